@@ -1,0 +1,25 @@
+#include "core/failure.hpp"
+
+#include <new>
+
+#include "core/records/timing.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp {
+
+std::optional<Failure> attempt(const std::function<void()>& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const OutOfMemory& error) {
+    return Failure{records::status::kOutOfMemory, error.what()};
+  } catch (const std::bad_alloc&) {
+    return Failure{records::status::kOutOfMemory, "the host is out of memory"};
+  } catch (const Unsupported& error) {
+    return Failure{records::status::kUnsupported, error.what()};
+  } catch (const Error& error) {
+    return Failure{records::status::kError, error.what()};
+  }
+}
+
+}  // namespace fullwarp

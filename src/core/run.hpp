@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/files.hpp"
+#include "core/record.hpp"
+
+namespace fullwarp {
+
+/// The records of one command. The first is its environment.
+struct Run {
+  /// The file that it was read from, if any.
+  std::string source;
+  std::vector<Record> records;
+
+  template <class Struct>
+  [[nodiscard]] std::vector<Struct> all() const {
+    std::vector<Struct> found;
+    for (const Record& record : records) {
+      if (record.kind() == Struct::kKind) found.push_back(record.as<Struct>());
+    }
+    return found;
+  }
+
+  /// Whether any record's status is "fail" or "error".
+  [[nodiscard]] bool has_failure() const;
+};
+
+/// Collects a run, and writes each record as it comes so that a crash loses none.
+class Recorder {
+ public:
+  /// The path "-" is standard output.
+  explicit Recorder(const std::vector<std::string>& jsonl_paths = {});
+
+  template <class Struct>
+  void add(const Struct& value) {
+    add_record(Record::of(value));
+  }
+
+  [[nodiscard]] const Run& run() const { return run_; }
+
+ private:
+  void add_record(Record record);
+
+  std::vector<File> files_;
+  Run run_;
+};
+
+}  // namespace fullwarp

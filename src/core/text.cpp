@@ -1,0 +1,112 @@
+#include "core/text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/locale/encoding_utf.hpp>
+#include <cctype>
+
+namespace fullwarp {
+namespace {
+
+using Utf8 = boost::locale::utf::utf_traits<char>;
+
+bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
+
+bool is_control(char32_t point) {
+  const bool reorders_text = (point >= 0x202a && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+  return point < 0x20 || (point >= 0x7f && point < 0xa0) || reorders_text;
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  std::u16string units(bytes.size() / 2, u'\0');
+  for (std::size_t i = 0; i < units.size(); ++i) {
+    const auto first = static_cast<unsigned char>(bytes[2 * i]);
+    const auto second = static_cast<unsigned char>(bytes[2 * i + 1]);
+    units[i] = static_cast<char16_t>(big_endian ? first << 8 | second : second << 8 | first);
+  }
+  return boost::locale::conv::utf_to_utf<char>(units);
+}
+
+}  // namespace
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (std::size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
+    parts.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  parts.push_back(text);
+  return parts;
+}
+
+std::string join(std::span<const std::string> parts, std::string_view separator) {
+  return fmt::format("{}", fmt::join(parts, separator));
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char *at = text.data(), *end = at + text.size(); at != end;) {
+    const char* start = at;
+    const char32_t point = Utf8::decode(at, end);
+    if (point == boost::locale::utf::illegal || point == boost::locale::utf::incomplete) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(*start));
+      at = start + 1;
+    } else if (point == '\n') {
+      result += "\\n";
+    } else if (is_control(point)) {
+      result += fmt::format("\\u{:04x}", static_cast<unsigned>(point));
+    } else {
+      result.append(start, at);
+    }
+  }
+  return result;
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::size_t kLongest = 120;
+  if (text.size() <= kLongest) return fmt::format("\"{}\"", printable(text));
+  std::size_t cut = kLongest;
+  while (cut > 0 && is_continuation(text[cut])) --cut;
+  return fmt::format("\"{}…\"", printable(text.substr(0, cut)));
+}
+
+std::string shell_line(std::span<const std::string> words) {
+  const auto is_plain = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
+           std::string_view("-_./,:=+@%").find(letter) != std::string_view::npos;
+  };
+  std::vector<std::string> quoted;
+  for (const std::string& word : words) {
+    const bool plain = !word.empty() && std::ranges::all_of(word, is_plain);
+    quoted.push_back(plain ? word : fmt::format("'{}'", fmt::join(split(word, '\''), "'\\''")));
+  }
+  return join(quoted, " ");
+}
+
+std::size_t display_width(std::string_view text) {
+  return text.size() - static_cast<std::size_t>(std::ranges::count_if(text, is_continuation));
+}
+
+std::string decode_text(std::string bytes) {
+  const std::string_view view = bytes;
+  if (view.starts_with("\xef\xbb\xbf")) return bytes.erase(0, 3);
+  if (view.starts_with("\xff\xfe")) return from_utf16(view.substr(2), false);
+  if (view.starts_with("\xfe\xff")) return from_utf16(view.substr(2), true);
+  return bytes;
+}
+
+}  // namespace fullwarp

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fullwarp {
+
+[[nodiscard]] std::string_view trim(std::string_view text);
+[[nodiscard]] std::string to_lower(std::string_view text);
+[[nodiscard]] std::vector<std::string_view> split(std::string_view text, char separator);
+[[nodiscard]] std::string join(std::span<const std::string> parts, std::string_view separator);
+
+/// Valid UTF-8 on one line that a terminal cannot act on: control characters are spelled as escapes.
+[[nodiscard]] std::string printable(std::string_view text);
+
+/// Someone's text for an error message: printable, cut if long, and in quotes.
+[[nodiscard]] std::string quote(std::string_view text);
+
+/// The words as one line that a shell reads back as the same words.
+[[nodiscard]] std::string shell_line(std::span<const std::string> words);
+
+/// Counts code points, which is right for all that we print ourselves.
+[[nodiscard]] std::size_t display_width(std::string_view text);
+
+/// UTF-8 from a file as an editor may have saved it: with a byte order mark, or as UTF-16.
+[[nodiscard]] std::string decode_text(std::string bytes);
+
+}  // namespace fullwarp

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace fullwarp {
+
+using Seconds = std::chrono::duration<double>;
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+inline constexpr std::size_t kKiB = 1024;
+inline constexpr std::size_t kMiB = 1024 * kKiB;
+inline constexpr std::size_t kGiB = 1024 * kMiB;
+
+[[nodiscard]] constexpr double to_mib(std::size_t bytes) { return static_cast<double>(bytes) / kMiB; }
+
+/// "10s", "1.5m", "250 ms". The unit is required. Throws `InvalidInput`.
+[[nodiscard]] Seconds parse_duration(std::string_view text);
+
+/// A whole number such as "4096", or "4k" for the same. Throws `InvalidInput`.
+[[nodiscard]] std::int64_t parse_count(std::string_view text);
+
+/// "79.6 GiB"
+[[nodiscard]] std::string format_bytes(std::size_t bytes);
+
+/// "10.2 µs"
+[[nodiscard]] std::string format_duration(Seconds duration);
+
+/// Three significant digits, but every digit before the point: "0.0123", "12.3", "1234".
+[[nodiscard]] std::string format_figure(double value);
+
+}  // namespace fullwarp

@@ -1,0 +1,29 @@
+#include "gpu/shared_library.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::gpu {
+
+SharedLibrary::SharedLibrary(std::string name, const std::vector<std::string>& folders)
+    : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_LAZY)) {
+  if (handle_ != nullptr) return;
+  const std::string reason = dlerror();
+  for (const std::string& folder : folders) {
+    handle_ = dlopen((folder + "/" + name_).c_str(), RTLD_LAZY);
+    if (handle_ != nullptr) return;
+  }
+  throw Unsupported(reason);
+}
+
+void* SharedLibrary::address_of(const char* symbol) const { return dlsym(handle_, symbol); }
+
+void SharedLibrary::refuse_missing(const char* symbol) const {
+  throw Unsupported(fmt::format("{} is too old: it lacks {}", name_, symbol));
+}
+
+}  // namespace fullwarp::gpu

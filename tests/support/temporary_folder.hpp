@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "core/files.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp {
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = std::filesystem::temp_directory_path() / "fullwarp-test-XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr) throw Error("cannot make a temporary folder");
+    path_ = name;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  void put(const std::string& name, std::string_view bytes) const {
+    make_folder((path_ / name).parent_path());
+    File::create(path_ / name).write(bytes);
+  }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace fullwarp
