@@ -1,0 +1,56 @@
+#include "measure/statistics.hpp"
+
+#include <algorithm>
+#include <boost/math/distributions/binomial.hpp>
+#include <cmath>
+#include <vector>
+
+namespace fullwarp::measure {
+namespace {
+
+std::vector<double> sorted(std::span<const double> values) {
+  std::vector<double> copy(values.begin(), values.end());
+  std::ranges::sort(copy);
+  return copy;
+}
+
+/// The median's standard error, with the deviation estimated so that outliers do not count.
+double median_error(std::span<const double> values) {
+  constexpr double kDeviationsPerMad = 1.4826;
+  constexpr double kMedianInefficiency = 1.2533;
+  const double centre = median(values);
+  std::vector<double> distances;
+  for (const double value : values) distances.push_back(std::abs(value - centre));
+  return kMedianInefficiency * kDeviationsPerMad * median(distances) /
+         std::sqrt(static_cast<double>(values.size()));
+}
+
+}  // namespace
+
+double median(std::span<const double> values) {
+  const std::vector<double> ordered = sorted(values);
+  return (ordered[(ordered.size() - 1) / 2] + ordered[ordered.size() / 2]) / 2;
+}
+
+std::optional<Range> median_interval(std::span<const double> values) {
+  if (values.empty()) return std::nullopt;
+  // How many values fall below the true median is binomial. Cut as many from each end as 2.5% allows.
+  const boost::math::binomial below(static_cast<double>(values.size()), 0.5);
+  if (cdf(below, 0) > 0.025) return std::nullopt;
+  const auto cut = static_cast<std::size_t>(quantile(below, 0.025));
+  const std::vector<double> ordered = sorted(values);
+  return Range{ordered[cut], ordered[ordered.size() - 1 - cut]};
+}
+
+bool drifts(std::span<const double> series, double margin) {
+  constexpr double kStandardErrors = 4;
+  const std::size_t third = series.size() / 3;
+  if (third < 3) return false;
+  const auto early = series.first(third);
+  const auto late = series.last(third);
+  const double change = std::abs(median(early) - median(late));
+  return change > margin * median(late) &&
+         change > kStandardErrors * std::hypot(median_error(early), median_error(late));
+}
+
+}  // namespace fullwarp::measure

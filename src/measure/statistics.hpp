@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+namespace fullwarp::measure {
+
+struct Range {
+  double low = 0;
+  double high = 0;
+};
+
+/// `values` must not be empty.
+[[nodiscard]] double median(std::span<const double> values);
+
+/// A 95% confidence interval for the median, from order statistics: it assumes no distribution.
+/// Fewer than six values cannot give one.
+[[nodiscard]] std::optional<Range> median_interval(std::span<const double> values);
+
+/// Whether the first and the last third of a series differ by more than both `margin`, a fraction,
+/// and their own scatter.
+[[nodiscard]] bool drifts(std::span<const double> series, double margin);
+
+}  // namespace fullwarp::measure

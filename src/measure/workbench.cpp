@@ -1,0 +1,38 @@
+#include "measure/workbench.hpp"
+
+#include "cpu/host.hpp"
+#include "gpu/build_info.hpp"
+#include "gpu/device.hpp"
+#include "gpu/stream.hpp"
+
+namespace fullwarp::measure {
+
+Device choose_device(std::optional<Device> asked) {
+  if (!asked) return gpu::inventory().devices.empty() ? Device::cpu() : Device::cuda();
+  if (asked->is_cuda()) static_cast<void>(gpu::properties(asked->index));
+  return *asked;
+}
+
+Workbench::Workbench(Device device, int threads)
+    : device_(choose_device(device)), threads_(threads > 0 ? threads : cpu::usable_cores()) {
+#if FULLWARP_WITH_CUDA
+  struct GpuState {
+    explicit GpuState(int index) : scope(index) {}
+    gpu::DeviceScope scope;
+    gpu::OwnedStream stream = gpu::make_stream();
+  };
+  if (device.is_cuda()) {
+    const auto state = std::make_shared<GpuState>(device.index);
+    stream_ = state->stream.get();
+    gpu_state_ = state;
+  }
+#endif
+}
+
+void Workbench::synchronize() const {
+  if constexpr (gpu::kBuiltWithCuda) {
+    if (device_.is_cuda()) gpu::synchronize(stream_);
+  }
+}
+
+}  // namespace fullwarp::measure
