@@ -1,0 +1,5 @@
+if(FULLWARP_WITH_CUDA)
+  add_executable(bench_tiles tiles.cpp)
+  target_link_libraries(bench_tiles PRIVATE fullwarp_commands)
+  fullwarp_link_self_contained(bench_tiles)
+endif()

@@ -1,0 +1,69 @@
+// Times every entry of the tile table that fits each shape of a suite, and marks the one that the planner
+// picks. It is how the table's rates are set, and how a new entry earns its place.
+//
+//     bench_tiles small|grid|decode [mma]
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <string_view>
+#include <vector>
+
+#include "attention/cuda/backends.hpp"
+#include "attention/slice.hpp"
+#include "attention/sweep/inputs.hpp"
+#include "attention/validate.hpp"
+#include "gpu/device.hpp"
+#include "measure/allocators.hpp"
+#include "measure/timer.hpp"
+
+namespace fullwarp::attn {
+namespace {
+
+void time_tiles(const Case& shape, KernelFamily family, const measure::Workbench& bench) {
+  const Inputs in = place_inputs(random_inputs(shape, 0), shape, bench);
+  const Tensor out(shape.dtype, shape.query_shape(), bench.device());
+  const Problem problem = fold_single_query(
+      make_problem(in.q.view(), in.k.view(), in.v.view(), out.view(), {.causal = shape.causal}));
+  const gpu::Properties& device = gpu::properties(bench.device().index);
+  const DeviceLimits limits{device.multiprocessors, device.l2_bytes};
+  measure::CachingAllocator memory(allocator_for(bench.device()));
+
+  std::vector<std::size_t> entries;
+  std::vector<measure::Workload> workloads;
+  for (std::size_t index = 0; index < kTileTable.size(); ++index) {
+    if (kTileTable[index].family != family || kTileTable[index].dim != shape.dim) continue;
+    const auto call = [&, plan = make_plan(problem, kTileTable[index], limits), index] {
+      launch_flash(problem, plan, flash_kernel(index, shape.dtype), bench.stream(), memory);
+    };
+    call();
+    entries.push_back(index);
+    workloads.push_back(measure::capturable(call, bench.device(), bench.stream()));
+  }
+
+  const auto outcomes =
+      measure::time_in_turns(workloads, bench.device(), bench.stream(), {.max_time = Seconds(0.15)});
+  std::string line = fmt::format("{:48}", describe(shape));
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (const auto* failure = std::get_if<Failure>(&outcomes[i])) throw Error(failure->reason);
+    const Milliseconds time(std::get<records::Timing>(outcomes[i]).median_ms.value_or(0));
+    const TileShape& tile = kTileTable[entries[i]];
+    line += fmt::format(" |{}{}x{} {} {:.0f}", entries[i] == choose_tile(problem, family, limits) ? '*' : ' ',
+                        tile.rows, tile.keys, format_duration(time), count_flops(shape) / time.count() / 1e9);
+  }
+  std::puts(line.c_str());
+}
+
+}  // namespace
+}  // namespace fullwarp::attn
+
+int main(int argc, char** argv) try {
+  using namespace fullwarp;
+  const bool mma = argc > 2 && std::string_view(argv[2]) == "mma";
+  const measure::Workbench bench(Device::cuda());
+  for (const attn::Case& shape : attn::suite_cases(argc > 1 ? argv[1] : "")) {
+    attn::time_tiles(shape, mma ? attn::KernelFamily::mma : attn::KernelFamily::hopper, bench);
+  }
+} catch (const std::exception& error) {
+  std::puts(error.what());
+  return 2;
+}

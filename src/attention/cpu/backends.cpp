@@ -1,0 +1,160 @@
+#include "attention/cpu/backends.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "attention/cpu/kernels.hpp"
+#include "attention/slice.hpp"
+#include "core/allocation.hpp"
+#include "core/arithmetic.hpp"
+#include "cpu/convert.hpp"
+#include "cpu/parallel.hpp"
+
+namespace fullwarp::attn {
+namespace {
+
+// A taller task reads, and converts, each block of keys for more queries; more tasks balance better.
+constexpr int kFewestTaskRows = 64;
+constexpr int kMostTaskRows = 256;
+constexpr std::int64_t kTasksWantedForEachThread = 16;
+constexpr int kFewestKeysForThread = 1024;
+
+/// Cuts a problem into row ranges, and gives each thread its scratch.
+class Tasks {
+ public:
+  Tasks(const Problem& problem, const CpuResources& resources, const CpuKernels& kernels, int splits = 1)
+      : problem_(problem),
+        rows_(choose_rows(problem, resources.threads)),
+        threads_(static_cast<int>(std::min<std::int64_t>(resources.threads, count() * splits))),
+        scratch_floats_(round_up(kernels.scratch_floats(problem.dim, std::min(rows_, problem.queries)),
+                                 Allocator::kAlignment / sizeof(float))),
+        scratch_(resources.allocator, scratch_floats_ * static_cast<std::size_t>(threads_) * sizeof(float)) {}
+
+  [[nodiscard]] static std::int64_t count(const Problem& problem, int rows) {
+    return std::int64_t{problem.batch} * problem.heads * ceil_div(problem.queries, rows);
+  }
+  [[nodiscard]] std::int64_t count() const { return count(problem_, rows_); }
+  [[nodiscard]] int threads() const { return threads_; }
+
+  /// Head after head, so that keys stay in cache; but the last heads mix, longest rows first, so that
+  /// no thread starts a long causal task as the others finish.
+  [[nodiscard]] RowRange range(std::int64_t index) const {
+    const std::int64_t heads = std::int64_t{problem_.batch} * problem_.heads;
+    const std::int64_t per_head = ceil_div(problem_.queries, rows_);
+    const std::int64_t mixed_heads =
+        std::min(heads, ceil_div<std::int64_t>(std::int64_t{4} * threads_, per_head));
+    const std::int64_t into_mixed = index - (heads - mixed_heads) * per_head;
+    const std::int64_t head =
+        into_mixed < 0 ? index / per_head : heads - mixed_heads + into_mixed % mixed_heads;
+    const std::int64_t rank = into_mixed < 0 ? index % per_head : into_mixed / mixed_heads;
+    const auto first = static_cast<int>((per_head - 1 - rank) * rows_);
+    return {static_cast<int>(head / problem_.heads), static_cast<int>(head % problem_.heads), first,
+            std::min(rows_, problem_.queries - first)};
+  }
+
+  [[nodiscard]] float* scratch(int worker) const {
+    return scratch_.data<float>() + static_cast<std::size_t>(worker) * scratch_floats_;
+  }
+
+ private:
+  static int choose_rows(const Problem& problem, int threads) {
+    int rows = kMostTaskRows;
+    while (rows > kFewestTaskRows && count(problem, rows) < kTasksWantedForEachThread * threads) rows /= 2;
+    return rows;
+  }
+
+  const Problem& problem_;
+  int rows_;
+  int threads_;
+  std::size_t scratch_floats_;
+  Allocation scratch_;
+};
+
+/// Splits the keys only to give idle threads work, as in decoding.
+int choose_splits(const Problem& problem, int threads) {
+  const std::int64_t room = threads / Tasks::count(problem, kFewestTaskRows);
+  const int worthwhile = problem.visible_keys(problem.queries - 1) / kFewestKeysForThread;
+  return static_cast<int>(std::max<std::int64_t>(1, std::min<std::int64_t>(room, worthwhile)));
+}
+
+/// A row's output is the mean of its parts' outputs, each weighted by its share of the softmax's sum.
+void merge_row(const Problem& problem, const std::vector<Problem>& parts, int batch, int head, int row) {
+  const auto log_sum = [&](const Problem& part) { return *part.log_sum_exp.row<float>(batch, head, row); };
+  float top = std::numeric_limits<float>::lowest();
+  for (const Problem& part : parts) top = std::max(top, log_sum(part));
+  float sum = 0;
+  for (const Problem& part : parts) sum += std::exp(log_sum(part) - top);
+
+  std::array<float, kWidestFlashHead> merged{};
+  for (const Problem& part : parts) {
+    const float weight = sum == 0 ? 0 : std::exp(log_sum(part) - top) / sum;
+    const float* partial = part.out.row<float>(batch, head, row);
+    for (int column = 0; column < problem.dim; ++column) merged[column] += weight * partial[column];
+  }
+  cpu::narrow(merged.data(), advanced(problem.out, problem.out_dtype, batch, head, row).data,
+              {problem.out_dtype, 1, problem.dim, 0, problem.out.column_stride});
+  if (problem.log_sum_exp.data != nullptr)
+    *problem.log_sum_exp.row<float>(batch, head, row) = top + std::log(sum);
+}
+
+void run_flash(const std::vector<Problem>& parts, const CpuResources& resources) {
+  const auto splits = static_cast<int>(parts.size());
+  const CpuKernels kernels = cpu_kernels(resources.isa, parts.front().queries);
+  const Tasks tasks(parts.front(), resources, kernels, splits);
+  cpu::parallel_for(tasks.count() * splits, tasks.threads(), [&](std::int64_t index, int worker) {
+    kernels.flash(parts[index % splits], tasks.range(index / splits), tasks.scratch(worker));
+  });
+}
+
+}  // namespace
+
+void flash_on_cpu(const Problem& problem, const CpuResources& resources) {
+  const int splits = choose_splits(problem, resources.threads);
+  if (splits == 1) {
+    run_flash({problem}, resources);
+    return;
+  }
+
+  const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
+  const Allocation partials(resources.allocator,
+                            checked_bytes({splits, rows, problem.dim + 1, sizeof(float)}));
+  const std::int64_t keys = problem.visible_keys(problem.queries - 1);
+  std::vector<Problem> parts;
+  for (int split = 0; split < splits; ++split) {
+    Problem& part = parts.emplace_back(slice_keys(problem, static_cast<int>(keys * split / splits),
+                                                  static_cast<int>(keys * (split + 1) / splits)));
+    float* memory = partials.data<float>() + split * rows * (problem.dim + 1);
+    part.out_dtype = DType::fp32;
+    part.out = packed_output(problem, memory, problem.dim);
+    part.log_sum_exp = packed_output(problem, memory + rows * problem.dim, 1);
+  }
+  run_flash(parts, resources);
+  cpu::parallel_for(std::int64_t{problem.batch} * problem.heads, resources.threads,
+                    [&](std::int64_t index, int) {
+                      for (int row = 0; row < problem.queries; ++row) {
+                        merge_row(problem, parts, static_cast<int>(index / problem.heads),
+                                  static_cast<int>(index % problem.heads), row);
+                      }
+                    });
+}
+
+void math_on_cpu(const Problem& problem, const CpuResources& resources) {
+  const CpuKernels kernels = cpu_kernels(resources.isa, problem.queries);
+  const std::int64_t padded_rows = round_up(problem.queries, kernels.strip_rows);
+  const Allocation scores(resources.allocator, checked_bytes({problem.batch, problem.heads, padded_rows,
+                                                              problem.keys, sizeof(float)}));
+  const Tasks tasks(problem, resources, kernels);
+  for (const auto pass : {kernels.math_scores, kernels.math_softmax, kernels.math_output}) {
+    cpu::parallel_for(tasks.count(), tasks.threads(), [&](std::int64_t index, int worker) {
+      const RowRange rows = tasks.range(index);
+      const std::int64_t first_row =
+          (std::int64_t{rows.batch} * problem.heads + rows.head) * padded_rows + rows.first;
+      pass(problem, rows, scores.data<float>() + first_row * problem.keys, tasks.scratch(worker));
+    });
+  }
+}
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,120 @@
+#pragma once
+
+#include "attention/cuda/hopper/block_layout.cuh"
+#include "attention/cuda/softmax.cuh"
+#include "attention/cuda/store_output.cuh"
+
+namespace fullwarp::attn::hopper {
+
+/// A warpgroup that computes 64 rows of each of its block's tiles.
+///
+/// Every step starts two products, this block's scores and the previous block's output, and does the
+/// softmax while the second runs. The steps run on across tiles, so the tensor cores never drain.
+/// Keys go from last to first: the masked blocks come first, and under a causal mask the nearest keys.
+template <class T, class Layout>
+class Consumer {
+ public:
+  __device__ __forceinline__ Consumer(const KernelArguments& arguments, int warp)
+      : arguments_(arguments),
+        row_in_tile_(warp * kFragmentRows),
+        queries_(Layout::queries(warp / kWarpgroupWarps)),
+        turns_(warp / kWarpgroupWarps) {}
+
+  __device__ __forceinline__ void run() {
+    TileCursor cursor(arguments_.problem, arguments_.schedule, static_cast<int>(blockIdx.x));
+    Tile tile;
+    cursor.next(tile);
+    output_.clear();
+
+    open(tile);
+    start_scores();
+    turns_.pass();
+    await<0>(scores_);
+    weigh(tile, tile.last_block);
+    narrow<T>(weights_, scores_);
+
+    while (true) {
+      for (int block = tile.last_block - 1; block >= tile.first_block; --block) {
+        start_scores();
+        start_output();
+        turns_.pass();
+        await<1>(scores_);
+        const Rescale rescale = weigh(tile, block);
+        finish_output();
+        rescale.apply(output_);
+        narrow<T>(weights_, scores_);
+      }
+
+      const Tile finished = tile;
+      if (!cursor.next(tile)) break;
+      open(tile);
+      start_scores();
+      start_output();
+      turns_.pass();
+      const RowTotals totals = softmax_.totals(arguments_.scale);
+      softmax_ = {};
+      await<1>(scores_);
+      weigh(tile, tile.last_block);
+      finish_output();
+      narrow<T>(weights_, scores_);
+      store(finished, totals);
+      output_.clear();
+    }
+
+    start_output();
+    const RowTotals totals = softmax_.totals(arguments_.scale);
+    finish_output();
+    store(tile, totals);
+  }
+
+ private:
+  __device__ __forceinline__ void open(const Tile& tile) {
+    mask_ = Mask(arguments_, tile.first_row + row_in_tile_);
+    queries_.wait();
+  }
+
+  __device__ __forceinline__ void start_scores() {
+    keys_.wait();
+    turns_.wait();
+    multiply_async<T>(scores_, queries_.slot(), keys_.slot());
+  }
+
+  __device__ __forceinline__ Rescale weigh(const Tile& tile, int block) {
+    keys_.release();
+    if (block == tile.first_block) queries_.release();
+    mask_.apply(scores_, arguments_, block);
+    const Rescale rescale = softmax_.update(scores_, arguments_.scale);
+    pin(scores_);
+    return rescale;
+  }
+
+  __device__ __forceinline__ void start_output() {
+    values_.wait();
+    accumulate_async<T>(output_, weights_, values_.slot());
+  }
+
+  __device__ __forceinline__ void finish_output() {
+    // This wait is long over. Its branch stops ptxas from lifting the next one above the softmax.
+    values_.wait();
+    await<0>(output_);
+    values_.release();
+  }
+
+  __device__ __forceinline__ void store(const Tile& tile, const RowTotals& totals) const {
+    store_output<T, Layout::kMaySplit>(arguments_, tile, tile.first_row + row_in_tile_, output_, totals);
+  }
+
+  const KernelArguments& arguments_;
+  int row_in_tile_;
+  typename Layout::QueryRing queries_;
+  typename Layout::KeyRing keys_ = Layout::keys();
+  typename Layout::KeyRing values_ = Layout::values();
+  Turns<Layout::kConsumersInTurns> turns_;
+  Mask mask_;
+  OnlineSoftmax softmax_;
+  Accumulator<Layout::kKeys> scores_;
+  LeftOperand<Layout::kKeys> weights_;
+  Accumulator<Layout::kDim> output_;
+};
+
+}  // namespace fullwarp::attn::hopper

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+
+#include "attention/cuda/kernel_arguments.hpp"
+#include "gpu/launch.hpp"
+#include "gpu/tensor_map.hpp"
+
+// What the .cu files export. Each comment gives the kernel's parameters.
+namespace fullwarp::attn {
+
+struct TensorMaps {
+  gpu::TensorMap q, k, v;
+};
+
+/// (KernelArguments, TensorMaps), for that entry of the tile table.
+template <DType kDType>
+[[nodiscard]] gpu::Kernel hopper_kernel(std::size_t tile_index);
+
+/// (KernelArguments)
+template <DType kDType>
+[[nodiscard]] gpu::Kernel mma_kernel(std::size_t tile_index);
+
+/// (Problem, Partials, int splits); a block a row. With no splits it writes the rows that see no key.
+[[nodiscard]] gpu::Kernel merge_kernel(DType dtype);
+
+struct PackedShape {
+  int batch = 0;
+  int heads = 0;
+  int rows = 0;
+  int columns = 0;
+};
+
+/// (Input, float* packed, PackedShape)
+[[nodiscard]] gpu::Kernel widen_kernel(DType dtype);
+
+/// (const float* packed, Output, PackedShape)
+[[nodiscard]] gpu::Kernel narrow_kernel(DType dtype);
+
+/// (Problem, float* scores); a warp a row. It masks, and normalises in place.
+[[nodiscard]] gpu::Kernel softmax_kernel();
+
+}  // namespace fullwarp::attn

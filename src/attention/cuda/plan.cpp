@@ -1,0 +1,132 @@
+#include "attention/cuda/plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "core/arithmetic.hpp"
+
+namespace fullwarp::attn {
+namespace {
+
+// The merge is a second launch, so a split must bring at least this many keys to repay it.
+constexpr int kFewestKeysInSplit = 1024;
+// Starting a tile and storing it cost about as much as this many keys.
+constexpr double kTileOverheadKeys = 64;
+
+int concurrent_workers(const TileShape& tile, const DeviceLimits& limits) {
+  return limits.multiprocessors * tile.resident_blocks;
+}
+
+std::int64_t count_tiles(const Problem& problem, const TileShape& tile) {
+  return std::int64_t{problem.batch} * problem.heads * ceil_div(problem.queries, tile.rows);
+}
+
+int longest_row(const Problem& problem) { return std::max(1, problem.visible_keys(problem.queries - 1)); }
+
+/// Splits the keys only to give idle multiprocessors work.
+int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
+  if (!tile.may_split) return 1;
+  const std::int64_t room = concurrent_workers(tile, limits) / count_tiles(problem, tile);
+  return static_cast<int>(
+      std::max<std::int64_t>(1, std::min<std::int64_t>(room, longest_row(problem) / kFewestKeysInSplit)));
+}
+
+TileOrder choose_order(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
+  if (!problem.masked() || problem.queries <= tile.rows) return TileOrder::by_head;
+  const double key_value_bytes = 4.0 * problem.batch * problem.kv_heads * longest_row(problem) * problem.dim;
+  const bool fits_in_l2 = key_value_bytes <= static_cast<double>(limits.l2_bytes) / 2;
+  const bool pairs_leave_workers_idle =
+      count_tiles(problem, tile) < std::int64_t{2} * concurrent_workers(tile, limits);
+  return fits_in_l2 || pairs_leave_workers_idle ? TileOrder::longest_first : TileOrder::paired;
+}
+
+/// The busiest worker's padded work over its share of the tile's rate, in no particular unit.
+double estimate_time(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
+  const int splits = choose_splits(problem, tile, limits);
+  const auto cost = [&](int row_tile) {
+    const int last_row = std::min(problem.queries, (row_tile + 1) * tile.rows) - 1;
+    const int blocks = std::max(1, ceil_div(problem.visible_keys(last_row), tile.keys));
+    return ceil_div(blocks, splits) * tile.keys + kTileOverheadKeys;
+  };
+  const int row_tiles = ceil_div(problem.queries, tile.rows);
+  const double longest = cost(row_tiles - 1);
+  const double mean = (cost(0) + cost((row_tiles - 1) / 2) + cost(row_tiles / 2) + longest) / 4;
+
+  const int workers = concurrent_workers(tile, limits);
+  const double rounds = static_cast<double>(count_tiles(problem, tile)) * splits / workers;
+  const bool equal_tiles_in_waves = mean == longest && rounds * tile.resident_blocks > 1;
+  // Blocks that share a multiprocessor hide each other's waits, so one alone is not that many times faster.
+  const double longest_alone = longest / std::sqrt(tile.resident_blocks);
+  const double busiest = std::max(longest_alone, mean * (equal_tiles_in_waves ? std::ceil(rounds) : rounds));
+  return busiest * tile.rows * tile.resident_blocks / tile.rate;
+}
+
+}  // namespace
+
+std::size_t choose_tile(const Problem& problem, KernelFamily family, const DeviceLimits& limits) {
+  const auto padded_dim = static_cast<int>(std::max(64U, std::bit_ceil(static_cast<unsigned>(problem.dim))));
+  std::size_t best = 0;
+  double best_time = std::numeric_limits<double>::infinity();
+  for (std::size_t index = 0; index < kTileTable.size(); ++index) {
+    const TileShape& tile = kTileTable[index];
+    if (tile.family != family || tile.dim != padded_dim) continue;
+    if (const double time = estimate_time(problem, tile, limits); time < best_time) {
+      best = index;
+      best_time = time;
+    }
+  }
+  return best;
+}
+
+Plan make_plan(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
+  return make_plan(problem, tile, limits, choose_order(problem, tile, limits),
+                   choose_splits(problem, tile, limits));
+}
+
+Plan make_plan(const Problem& problem, const TileShape& tile, const DeviceLimits& limits, TileOrder order,
+               int splits) {
+  Schedule schedule;
+  schedule.order = order;
+  schedule.tile_rows = tile.rows;
+  schedule.row_tiles = ceil_div(problem.queries, schedule.tile_rows);
+  const int blocks = ceil_div(longest_row(problem), tile.keys);
+  schedule.blocks_per_split = ceil_div(blocks, splits);
+  schedule.splits = Divisor(ceil_div(blocks, schedule.blocks_per_split));
+  schedule.block_keys = Divisor(tile.keys);
+  schedule.units_per_head =
+      Divisor(order == TileOrder::paired ? ceil_div(schedule.row_tiles, 2) : schedule.row_tiles);
+  schedule.heads = Divisor(problem.heads);
+  schedule.batch_heads = Divisor(problem.batch * problem.heads);
+  schedule.group = Divisor(problem.group());
+
+  const std::int64_t units =
+      std::int64_t{schedule.batch_heads.value()} * schedule.units_per_head.value() * schedule.splits.value();
+  // A worker looks up to two rounds past the last unit, in 32 bits.
+  if (units > std::numeric_limits<int>::max() / 3)
+    throw Unsupported("the problem has too many tiles for one launch");
+  schedule.units = static_cast<int>(units);
+  // Only Hopper's blocks are persistent; the others are dealt out by the hardware.
+  schedule.workers = tile.family == KernelFamily::hopper
+                         ? std::min(schedule.units, concurrent_workers(tile, limits))
+                         : schedule.units;
+  return {tile, schedule};
+}
+
+ScoreScale score_scale(float scale) {
+  // A weight may reach 2^8, well inside fp16.
+  constexpr float kHeadroomLog2 = 8;
+  // Up to here, rounding the scaled reference moves a weight by less than 1e-4.
+  constexpr float kFusedLimitLog2 = 2048;
+  // Below this every weight is 1, and the limits would overflow.
+  const bool vanishes = std::abs(scale) < 1e-30F;
+  const float log2 = vanishes ? 1 : std::abs(scale) * std::numbers::log2e_v<float>;
+  return {.log2 = log2,
+          .sign = vanishes ? 0 : std::copysign(1.0F, scale),
+          .headroom = kHeadroomLog2 / log2,
+          .fused_limit = kFusedLimitLog2 / log2};
+}
+
+}  // namespace fullwarp::attn

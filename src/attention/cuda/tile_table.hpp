@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace fullwarp::attn {
+
+enum class KernelFamily : std::uint8_t { hopper, mma };
+
+/// One compiled shape of a GPU kernel.
+struct TileShape {
+  KernelFamily family = KernelFamily::hopper;
+  /// The widest head that it takes; narrower ones are padded with zeros.
+  int dim = 0;
+  /// Query rows a block, and keys a step.
+  int rows = 0;
+  int keys = 0;
+  /// Blocks that share a multiprocessor.
+  int resident_blocks = 1;
+  /// Whether it can leave partial results, so that several blocks share one row's keys.
+  bool may_split = false;
+
+  /// Hopper: blocks of keys, and of values, in flight.
+  int stages = 2;
+  /// Hopper: whether the warpgroups start their products in a forced order.
+  bool takes_turns = false;
+  /// Its speed on long unmasked sequences, in TFLOP/s on an H100. Only ratios between entries matter.
+  int rate = 1;
+};
+
+// bench/tiles.cpp measures the entries against each other.
+// clang-format off
+inline constexpr auto kTileTable = std::to_array<TileShape>({
+    // family               dim  rows keys resident split  stages turns  rate
+    {KernelFamily::hopper,  64,  64,  64, 3,       false, 3,     false, 413},
+    {KernelFamily::hopper,  64,  64, 128, 2,       true,  2,     false, 405},
+    {KernelFamily::hopper,  64, 192, 128, 1,       false, 2,     true,  520},
+    {KernelFamily::hopper, 128,  64, 128, 1,       true,  2,     false, 420},
+    {KernelFamily::hopper, 128, 128, 128, 1,       false, 2,     false, 635},
+    {KernelFamily::hopper, 256,  64,  64, 1,       true,  3,     false, 520},
+    {KernelFamily::hopper, 256, 128,  64, 1,       false, 2,     true,  730},
+    {KernelFamily::mma,     64,  64, 128, 2,       true,  1,     false, 250},
+    {KernelFamily::mma,     64, 128,  64, 2,       false, 1,     false, 300},
+    {KernelFamily::mma,    128,  64,  64, 3,       true,  1,     false, 260},
+    {KernelFamily::mma,    128, 128,  48, 2,       false, 1,     false, 320},
+    {KernelFamily::mma,    256,  64,  64, 2,       true,  1,     false, 290},
+});
+// clang-format on
+
+/// Hands an entry to a kernel template.
+template <std::size_t kIndex>
+struct TileChoice {
+  static constexpr TileShape kTile = kTileTable[kIndex];
+};
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,83 @@
+#include "attention/dispatch.hpp"
+
+#include <fmt/core.h>
+
+#include "attention/cpu/backends.hpp"
+#include "attention/cuda/backends.hpp"
+#include "attention/slice.hpp"
+#include "attention/validate.hpp"
+#include "cpu/host.hpp"
+#include "cpu/memory.hpp"
+#include "cpu/parallel.hpp"
+#include "gpu/build_info.hpp"
+#include "gpu/memory.hpp"
+
+namespace fullwarp::attn {
+namespace {
+
+void run_on_cpu(const Problem& problem, const AttentionOptions& options) {
+  if (options.backend == AttentionBackend::flash_mma) throw Unsupported("flash-mma runs only on a GPU");
+  if (options.threads < 0 || options.threads > cpu::kMaxThreads) {
+    throw InvalidInput(
+        fmt::format("threads is {}, but must be from 0 to {}", options.threads, cpu::kMaxThreads));
+  }
+  const CpuResources resources{options.allocator != nullptr ? *options.allocator : cpu::host_allocator(),
+                               options.threads > 0 ? options.threads : cpu::usable_cores()};
+  if (options.backend == AttentionBackend::math) {
+    math_on_cpu(problem, resources);
+  } else {
+    flash_on_cpu(problem, resources);
+  }
+}
+
+void run_on_gpu(const Problem& problem, const AttentionOptions& options) {
+  [[maybe_unused]] const gpu::Capability capability = gpu::properties(problem.device.index).capability;
+  if constexpr (gpu::kBuiltWithCuda) {
+    const gpu::DeviceScope scope(problem.device.index);
+    Allocator& allocator = options.allocator != nullptr ? *options.allocator
+                                                        : gpu::stream_ordered_allocator(problem.device.index);
+    if (problem.keys == 0) {
+      attend_to_nothing_on_gpu(problem, options.stream);
+    } else if (options.backend == AttentionBackend::math) {
+      math_on_gpu(problem, options.stream, allocator);
+    } else {
+      flash_on_gpu(problem, flash_family(options.backend, capability), options.stream, allocator);
+    }
+  }
+}
+
+}  // namespace
+
+void dispatch(const Problem& problem, const AttentionOptions& options) {
+  if (problem.batch == 0 || problem.heads == 0 || problem.queries == 0) return;
+  if (options.backend != AttentionBackend::math) check_flash_takes(problem);
+  if (problem.device.is_cuda()) {
+    run_on_gpu(fold_single_query(problem), options);
+  } else {
+    run_on_cpu(fold_single_query(problem), options);
+  }
+}
+
+KernelFamily flash_family(AttentionBackend backend, gpu::Capability capability) {
+  if (capability.major < 8) {
+    throw Unsupported(
+        fmt::format("flash needs capability 8.0 or later, and this GPU is {}", capability.text()));
+  }
+  // wgmma exists on 9.0 alone: later GPUs dropped it.
+  const bool hopper = capability == gpu::Capability{9, 0};
+  return hopper && backend == AttentionBackend::flash ? KernelFamily::hopper : KernelFamily::mma;
+}
+
+std::string kernel_name(AttentionBackend backend, Device device) {
+  if (!device.is_cuda()) return cpu::name_of(cpu::chosen_isa());
+  if (backend == AttentionBackend::math) return "cublas";
+  return flash_family(backend, gpu::properties(device.index).capability) == KernelFamily::hopper ? "wgmma"
+                                                                                                 : "mma";
+}
+
+}  // namespace fullwarp::attn
+
+void fullwarp::attention(const ConstTensorView& q, const ConstTensorView& k, const ConstTensorView& v,
+                         const TensorView& out, const AttentionOptions& options) {
+  attn::dispatch(attn::make_problem(q, k, v, out, options), options);
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "attention/cuda/tile_table.hpp"
+#include "attention/problem.hpp"
+#include "fullwarp/attention/attention.hpp"
+#include "gpu/device.hpp"
+
+namespace fullwarp::attn {
+
+/// Runs a checked problem. Of `options` it reads the back end, the stream, the allocator and the threads.
+void dispatch(const Problem& problem, const AttentionOptions& options);
+
+/// Throws `Unsupported` below capability 8.0.
+[[nodiscard]] KernelFamily flash_family(AttentionBackend backend, gpu::Capability capability);
+
+/// What a back end runs on this device: "wgmma", "mma", "cublas", or the CPU's instruction set.
+[[nodiscard]] std::string kernel_name(AttentionBackend backend, Device device);
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,38 @@
+#include "attention/sweep/backend.hpp"
+
+#include <algorithm>
+
+#include "core/names.hpp"
+
+namespace fullwarp::attn {
+namespace {
+
+constexpr auto kOwnNames =
+    std::to_array<Named<AttentionBackend>>({{"math", AttentionBackend::math},
+                                            {"flash", AttentionBackend::flash},
+                                            {"flash-mma", AttentionBackend::flash_mma}});
+
+}  // namespace
+
+std::string name_of(AttentionBackend backend) { return name_in(kOwnNames, backend); }
+AttentionBackend parse_own_backend(std::string_view text) { return value_in(kOwnNames, "back end", text); }
+
+std::string parse_backend_name(std::string_view text) {
+  std::vector<Named<std::string_view>> all;
+  all.reserve(kOwnNames.size() + kPeerNames.size());
+  for (const auto& own : kOwnNames) all.push_back({own.name, own.name});
+  for (const std::string_view peer : kPeerNames) all.push_back({peer, peer});
+  return std::string(value_in(all, "back end", text));
+}
+
+std::shared_ptr<Backend> find_backend(const std::string& name, const Backends& peers) {
+  const auto peer = std::ranges::find(peers, name, &Backend::name);
+  return peer != peers.end() ? *peer : own_backend(parse_own_backend(name));
+}
+
+bool is_peer(const std::string& name) { return std::ranges::find(kPeerNames, name) != kPeerNames.end(); }
+bool is_fused_and_ours(const std::string& name) {
+  return !is_peer(name) && name != name_of(AttentionBackend::math);
+}
+
+}  // namespace fullwarp::attn

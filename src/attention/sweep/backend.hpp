@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "attention/sweep/inputs.hpp"
+#include "measure/stopwatch.hpp"
+
+namespace fullwarp::attn {
+
+/// A case, with its inputs on the device.
+struct Trial {
+  const Case& shape;
+  const Inputs& inputs;
+  const measure::Workbench& bench;
+};
+
+/// An implementation to measure: one of ours, or a peer. Each call stands alone, and holds no memory
+/// once its result is gone. It throws `Unsupported` or `OutOfMemory` where those are the reason.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+  /// What it runs on this device, where that is known.
+  [[nodiscard]] virtual std::optional<std::string> kernel(Device device) const = 0;
+  /// The most that one call holds beyond the inputs, its output included.
+  [[nodiscard]] virtual std::size_t extra_peak_bytes(const Trial& trial) = 0;
+  [[nodiscard]] virtual measure::Workload workload(const Trial& trial) = 0;
+  /// One call's output: packed B,H,N,D, in fp32 on the host.
+  [[nodiscard]] virtual Tensor output(const Trial& trial) = 0;
+
+  /// The back end that this one is checked against; none for the root of that chain.
+  [[nodiscard]] virtual std::shared_ptr<Backend> reference() = 0;
+  /// For a reference: its output before rounding, computed in slices so that it fits where it could not be
+  /// timed.
+  [[nodiscard]] virtual Tensor exact_output(const Trial& trial) = 0;
+};
+
+using Backends = std::vector<std::shared_ptr<Backend>>;
+
+[[nodiscard]] std::shared_ptr<Backend> own_backend(AttentionBackend backend);
+
+inline constexpr std::array<std::string_view, 4> kPeerNames{"torch-math", "torch-flash", "torch-efficient",
+                                                            "torch-cudnn"};
+
+[[nodiscard]] std::string name_of(AttentionBackend backend);
+[[nodiscard]] AttentionBackend parse_own_backend(std::string_view text);
+/// The proper spelling of one of ours or of a peer. Throws `InvalidInput`.
+[[nodiscard]] std::string parse_backend_name(std::string_view text);
+[[nodiscard]] std::shared_ptr<Backend> find_backend(const std::string& name, const Backends& peers);
+
+[[nodiscard]] bool is_peer(const std::string& name);
+[[nodiscard]] bool is_fused_and_ours(const std::string& name);
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,75 @@
+#include "attention/sweep/inputs.hpp"
+
+#include <fmt/core.h>
+
+#include "attention/sweep/output_check.hpp"
+#include "attention/validate.hpp"
+#include "core/error_context.hpp"
+#include "core/text.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/random.hpp"
+#include "tensor/safetensors.hpp"
+#include "tensor/shape.hpp"
+
+namespace fullwarp::attn {
+
+Inputs random_inputs(const Case& shape, std::uint64_t seed) {
+  return {random_normal(shape.dtype, shape.query_shape(), seed, 0),
+          random_normal(shape.dtype, shape.key_shape(), seed, 1),
+          random_normal(shape.dtype, shape.key_shape(), seed, 2)};
+}
+
+Inputs read_inputs(const std::filesystem::path& path, std::optional<DType> dtype) {
+  const safetensors::Reader file(path);
+  const auto read = [&](const char* name) {
+    Tensor tensor = file.read(name);
+    if (!dtype || dtype == tensor.view().dtype) return tensor;
+    Tensor converted = to_host(tensor.view(), *dtype);
+    if (!is_finite(converted) && is_finite(tensor)) {
+      throw InvalidInput(fmt::format("{}: {} has values too large for {}. Choose a wider --dtype",
+                                     printable(path.native()), name, fullwarp::name_of(*dtype)));
+    }
+    return converted;
+  };
+  Inputs inputs{read("q"), read("k"), read("v")};
+  const TensorView& q = inputs.q.view();
+  const TensorView& k = inputs.k.view();
+  const TensorView& v = inputs.v.view();
+  with_context(printable(path.native()), [&] {
+    check_shapes(q.shape, k.shape, v.shape);
+    if (is_empty(q.shape) || is_empty(k.shape))
+      throw InvalidInput("q or k is empty, so there is nothing to time");
+    if (k.dtype != q.dtype || v.dtype != q.dtype) {
+      throw InvalidInput(fmt::format("q, k and v are {}, {} and {}. Choose one with --dtype",
+                                     fullwarp::name_of(q.dtype), fullwarp::name_of(k.dtype),
+                                     fullwarp::name_of(v.dtype)));
+    }
+  });
+  return inputs;
+}
+
+Case case_of(const Inputs& inputs, Case like) {
+  const Extents& q = inputs.q.view().shape;
+  const Extents& k = inputs.k.view().shape;
+  like.batch = q[0];
+  like.heads = q[1];
+  like.kv_heads = k[1];
+  like.queries = q[2];
+  like.keys = k[2];
+  like.dim = q[3];
+  like.dtype = inputs.q.view().dtype;
+  return like;
+}
+
+Inputs place_inputs(const Inputs& on_host, const Case& shape, const measure::Workbench& bench) {
+  const auto place = [&](const Tensor& from) {
+    const Extents& sizes = from.view().shape;
+    Tensor placed(shape.dtype, sizes, strides_for(sizes, shape.layout), bench.device(),
+                  allocator_for(bench.device()));
+    copy_tensor(from.view(), placed.view(), bench.stream());
+    return placed;
+  };
+  return {place(on_host.q), place(on_host.k), place(on_host.v)};
+}
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "attention/sweep/case.hpp"
+#include "measure/workbench.hpp"
+#include "tensor/tensor.hpp"
+
+namespace fullwarp::attn {
+
+struct Inputs {
+  Tensor q, k, v;
+
+  [[nodiscard]] std::size_t bytes() const { return q.bytes() + k.bytes() + v.bytes(); }
+};
+
+/// Packed, on the host.
+[[nodiscard]] Inputs random_inputs(const Case& shape, std::uint64_t seed);
+
+/// The tensors q, k and v of a safetensors file, converted to `dtype` if one is given. Throws
+/// `InvalidInput` unless they make an attention problem.
+[[nodiscard]] Inputs read_inputs(const std::filesystem::path& path, std::optional<DType> dtype);
+
+/// `like`, with the sizes and the dtype of `inputs`.
+[[nodiscard]] Case case_of(const Inputs& inputs, Case like);
+
+/// A copy on the device, in the case's layout.
+[[nodiscard]] Inputs place_inputs(const Inputs& on_host, const Case& shape, const measure::Workbench& bench);
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <limits>
+
+#include "attention/dispatch.hpp"
+#include "attention/slice.hpp"
+#include "attention/sweep/backend.hpp"
+#include "attention/validate.hpp"
+#include "core/interrupt.hpp"
+#include "measure/allocators.hpp"
+
+namespace fullwarp::attn {
+namespace {
+
+class OwnBackend final : public Backend {
+ public:
+  explicit OwnBackend(AttentionBackend backend) : backend_(backend) {}
+
+  [[nodiscard]] std::string name() const override { return name_of(backend_); }
+
+  [[nodiscard]] std::optional<std::string> kernel(Device device) const override {
+    return kernel_name(backend_, device);
+  }
+
+  std::size_t extra_peak_bytes(const Trial& trial) override {
+    measure::CountingAllocator counter(allocator_for(trial.bench.device()));
+    const Tensor out = make_output(trial, counter);
+    call(trial, out, counter);
+    trial.bench.synchronize();
+    return counter.peak_bytes();
+  }
+
+  measure::Workload workload(const Trial& trial) override {
+    const auto memory = std::make_shared<measure::CachingAllocator>(allocator_for(trial.bench.device()));
+    const auto out = std::make_shared<Tensor>(make_output(trial, allocator_for(trial.bench.device())));
+    const auto once = [this, trial, memory, out] { call(trial, *out, *memory); };
+    // Fills the cache, so that no timed or captured call allocates.
+    once();
+    return measure::capturable(once, trial.bench.device(), trial.bench.stream());
+  }
+
+  Tensor output(const Trial& trial) override {
+    Allocator& allocator = allocator_for(trial.bench.device());
+    const Tensor out = make_output(trial, allocator);
+    // Reused memory may hold an earlier call's right answer, which would hide a row that was never written.
+    fill_tensor(out.view(), std::numeric_limits<float>::quiet_NaN(), trial.bench.stream());
+    call(trial, out, allocator);
+    return to_host(out.view(), DType::fp32, trial.bench.stream());
+  }
+
+  std::shared_ptr<Backend> reference() override {
+    return backend_ == AttentionBackend::math ? nullptr : own_backend(AttentionBackend::math);
+  }
+
+  Tensor exact_output(const Trial& trial) override {
+    constexpr int kScoresInSlice = 1 << 25;
+    const Inputs& in = trial.inputs;
+    const Tensor out(DType::fp32, trial.shape.query_shape(), trial.bench.device());
+    measure::CachingAllocator memory(allocator_for(trial.bench.device()));
+    const AttentionOptions options = options_for(trial, memory);
+    TensorView as_input_dtype = out.view();
+    as_input_dtype.dtype = trial.shape.dtype;
+    Problem whole = make_problem(in.q.view(), in.k.view(), in.v.view(), as_input_dtype, options);
+    whole.out_dtype = DType::fp32;
+
+    const int rows = std::max(1, kScoresInSlice / whole.keys);
+    for (int batch_head = 0; batch_head < whole.batch * whole.heads; ++batch_head) {
+      for (int first = 0; first < whole.queries; first += rows) {
+        stop_if_interrupted();
+        const int end = std::min(whole.queries, first + rows);
+        dispatch(slice_queries(whole, batch_head / whole.heads, batch_head % whole.heads, first, end),
+                 options);
+      }
+    }
+    return to_host(out.view(), DType::fp32, trial.bench.stream());
+  }
+
+ private:
+  static Tensor make_output(const Trial& trial, Allocator& allocator) {
+    const Extents shape = trial.shape.query_shape();
+    return {trial.shape.dtype, shape, strides_for(shape, trial.shape.layout), trial.bench.device(),
+            allocator};
+  }
+
+  [[nodiscard]] AttentionOptions options_for(const Trial& trial, Allocator& allocator) const {
+    return {.causal = trial.shape.causal,
+            .scale = trial.shape.scale,
+            .backend = backend_,
+            .stream = trial.bench.stream(),
+            .allocator = &allocator,
+            .threads = trial.bench.threads()};
+  }
+
+  void call(const Trial& trial, const Tensor& out, Allocator& allocator) const {
+    const Inputs& in = trial.inputs;
+    attention(in.q.view(), in.k.view(), in.v.view(), out.view(), options_for(trial, allocator));
+  }
+
+  AttentionBackend backend_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> own_backend(AttentionBackend backend) {
+  return std::make_shared<OwnBackend>(backend);
+}
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "attention/sweep/backend.hpp"
+
+namespace fullwarp::attn {
+
+/// PyTorch's back ends. They exist only inside Python, which hands them to the commands.
+struct Peers {
+  std::string torch_version;
+  Backends backends;
+};
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,158 @@
+#include "attention/sweep/sweep.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "attention/sweep/output_check.hpp"
+#include "support/attention_fixture.hpp"
+#include "support/expect.hpp"
+
+namespace fullwarp::attn {
+namespace {
+
+using ::testing::Optional;
+
+/// `flash` under another name, with a fault.
+class FaultyBackend final : public Backend {
+ public:
+  enum class Fault : std::uint8_t { wrong_answer, breaks_while_timed, crowded_out };
+
+  explicit FaultyBackend(Fault fault) : fault_(fault) {}
+
+  [[nodiscard]] std::string name() const override { return "faulty"; }
+  [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override { return std::nullopt; }
+  std::size_t extra_peak_bytes(const Trial& trial) override { return flash_->extra_peak_bytes(trial); }
+  std::shared_ptr<Backend> reference() override { return flash_->reference(); }
+  Tensor exact_output(const Trial& trial) override { return flash_->exact_output(trial); }
+
+  measure::Workload workload(const Trial& trial) override {
+    if (fault_ == Fault::breaks_while_timed) return {[] { throw DeviceError("it fell off the bus"); }};
+    if (fault_ == Fault::crowded_out && !std::exchange(tried_, true))
+      throw OutOfMemory("the others hold it all");
+    return flash_->workload(trial);
+  }
+
+  Tensor output(const Trial& trial) override {
+    Tensor out = flash_->output(trial);
+    if (fault_ == Fault::wrong_answer) out.floats()[100] += 0.01F;
+    return out;
+  }
+
+ private:
+  Fault fault_;
+  bool tried_ = false;
+  std::shared_ptr<Backend> flash_ = own_backend(AttentionBackend::flash);
+};
+
+const Case kTiny{.heads = 2, .kv_heads = 2, .queries = 64, .keys = 64};
+
+fullwarp::Run sweep(std::vector<Case> cases, Backends backends) {
+  Recorder recorder;
+  run_sweep({std::move(cases), std::move(backends), {.warmup = 0, .repeats = 1, .intervals = 1}},
+            measure::Workbench(Device::cpu(), 1), recorder, [](std::string_view) {});
+  return recorder.run();
+}
+
+fullwarp::Run sweep_with(FaultyBackend::Fault fault) {
+  return sweep({kTiny}, {std::make_shared<FaultyBackend>(fault), own_backend(AttentionBackend::flash)});
+}
+
+TEST(Sweep, OneWrongElementFailsTheCheckAndTheRun) {
+  const auto run = sweep_with(FaultyBackend::Fault::wrong_answer);
+  const auto checks = run.all<records::OutputCheck>();
+  EXPECT_EQ(checks.at(0).status, "fail");
+  EXPECT_NEAR(checks.at(0).max_abs_diff.value_or(0), 0.01, 1e-3);
+  EXPECT_EQ(checks.at(1).status, "ok");
+  EXPECT_TRUE(run.has_failure());
+}
+
+TEST(Sweep, ABackEndThatBreaksKeepsItsReasonAndTheOthersGoOn) {
+  const auto run = sweep_with(FaultyBackend::Fault::breaks_while_timed);
+  const auto rows = run.all<records::Measurement>();
+  EXPECT_EQ(rows.at(0).status, "error");
+  EXPECT_EQ(rows.at(0).reason, "it fell off the bus");
+  EXPECT_EQ(rows.at(0).timing.median_ms, std::nullopt);
+  EXPECT_EQ(rows.at(1).status, "ok");
+  EXPECT_TRUE(run.has_failure());
+}
+
+TEST(Sweep, ABackEndThatFitsAloneIsNotCalledOutOfMemory) {
+  const auto row = sweep_with(FaultyBackend::Fault::crowded_out).all<records::Measurement>().at(0);
+  EXPECT_EQ(row.status, "ok");
+  EXPECT_THAT(row.timing.warnings, ::testing::Contains("timed-alone"));
+}
+
+TEST(Sweep, ACaseThatCannotStartIsARecordAndTheNextRuns) {
+  const auto run = sweep({{.batch = 1 << 20, .queries = 1 << 20, .keys = 1}, kTiny},
+                         {own_backend(AttentionBackend::flash)});
+  EXPECT_EQ(run.all<records::Case>().at(0).status, "oom");
+  EXPECT_EQ(run.all<records::Measurement>().at(0).status, "ok");
+  EXPECT_FALSE(run.has_failure());
+}
+
+TEST(Sweep, MathsMemoryIsQuadraticAndFlashsIsLinear) {
+  std::vector<Case> cases;
+  for (const int length : {1024, 2048})
+    cases.push_back({.heads = 4, .kv_heads = 4, .queries = length, .keys = length, .dim = 8});
+  const auto rows = sweep(cases, {own_backend(AttentionBackend::math), own_backend(AttentionBackend::flash)})
+                        .all<records::Measurement>();
+  const auto growth = [&](std::size_t backend) {
+    return rows.at(2 + backend).extra_peak_mib.value_or(0) - rows.at(backend).extra_peak_mib.value_or(0);
+  };
+  constexpr double kOutputMib = 4 * 1024 * 8 * 2 / 1048576.0;
+  EXPECT_DOUBLE_EQ(growth(0), (64 - 16) + kOutputMib);
+  EXPECT_DOUBLE_EQ(growth(1), kOutputMib);
+  EXPECT_EQ(rows.at(0).baseline_mib, 3 * kOutputMib);
+}
+
+TEST(Sweep, TheReferenceInSlicesIsTheWholeAnswer) {
+  // Enough scores that each head takes two slices.
+  const Case shape{
+      .heads = 2, .kv_heads = 1, .queries = 40, .keys = 1 << 20, .dim = 1, .causal = Causal::top_left};
+  const measure::Workbench bench(Device::cpu());
+  const Inputs inputs = random_inputs(shape, 0);
+  const Tensor exact = own_backend(AttentionBackend::math)->exact_output({shape, inputs, bench});
+  const Reference reference = reference_attention(shape, inputs);
+  for (std::size_t i = 0; i < reference.out.size(); ++i)
+    EXPECT_NEAR(exact.floats()[i], reference.out[i], 1e-6);
+}
+
+TEST(OutputCheck, DifferencesAreNullWhenAnOutputIsNotFinite) {
+  const auto check = check_output(std::vector{1.0F, NAN}, std::vector{1.0F, 2.0F}, 0.1);
+  EXPECT_EQ(check.status, "fail");
+  EXPECT_EQ(check.finite, false);
+  EXPECT_EQ(check.max_abs_diff, std::nullopt);
+  EXPECT_EQ(check.mean_abs_diff, std::nullopt);
+  EXPECT_THAT(check.reason, Optional(HasSubstr("the output")));
+}
+
+TEST(OutputCheck, GivesTheLargestAndTheMeanDifference) {
+  const auto check = check_output(std::vector{1.0F, 2.5F, 2.75F}, std::vector{1.0F, 2.0F, 3.0F}, 0.5);
+  EXPECT_EQ(check.status, "ok");
+  EXPECT_EQ(check.max_abs_diff, 0.5);
+  EXPECT_EQ(check.mean_abs_diff, 0.25);
+}
+
+TEST(Flops, CountWhatTheMaskLeaves) {
+  const auto scores = [](std::int64_t queries, std::int64_t keys, Causal causal) {
+    return count_flops({.heads = 1, .queries = queries, .keys = keys, .dim = 1, .causal = causal}) / 4;
+  };
+  EXPECT_EQ(scores(100, 100, Causal::none), 10000);
+  EXPECT_EQ(scores(100, 100, Causal::top_left), 5000);
+  EXPECT_EQ(scores(10, 100, Causal::top_left), 50);
+  EXPECT_EQ(scores(10, 100, Causal::bottom_right), 950);
+  EXPECT_EQ(scores(100, 10, Causal::top_left), 950);
+  EXPECT_EQ(scores(100, 10, Causal::bottom_right), 50);
+}
+
+TEST(Suites, TheGridHoldsTokensAndChannelsFixed) {
+  const std::vector<Case> grid = suite_cases("grid");
+  EXPECT_EQ(grid.size(), 18U);
+  for (const Case& shape : grid) {
+    EXPECT_EQ(shape.batch * shape.queries, 16384);
+    EXPECT_EQ(shape.heads * shape.dim, 2048);
+  }
+}
+
+}  // namespace
+}  // namespace fullwarp::attn

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "attention/sweep/inputs.hpp"
+#include "support/reference_attention.hpp"
+
+namespace fullwarp::attn {
+
+struct Result {
+  std::vector<float> out;
+  std::vector<float> log_sum_exp;
+};
+
+/// A case's tensors on a device. The results start as NaN, so that an element that is never written shows.
+class PlacedCase {
+ public:
+  PlacedCase(const Case& shape, const Inputs& on_host, const measure::Workbench& bench);
+
+  [[nodiscard]] AttentionOptions options(AttentionBackend backend) const;
+  void call(const AttentionOptions& options) const;
+  [[nodiscard]] Result result() const;
+
+  Inputs inputs;
+  Tensor out;
+  Tensor log_sum_exp;
+
+ private:
+  Case shape_;
+  const measure::Workbench& bench_;
+};
+
+/// Each element is `value(row, column)`, in every head.
+[[nodiscard]] Tensor tensor_of(DType dtype, const Extents& shape,
+                               const std::function<float(std::int64_t, std::int64_t)>& value);
+
+void expect_matches(const Result& result, const Reference& reference);
+
+}  // namespace fullwarp::attn
