@@ -1,0 +1,55 @@
+# Enables CUDA if a toolkit works here, and sets FULLWARP_WITH_CUDA and the architectures to compile for.
+# scripts/choose-cuda.sh picks the toolkit, unless CMAKE_CUDA_COMPILER names one.
+
+set(FULLWARP_WITH_CUDA OFF)
+set(FULLWARP_CUDA_VERSION "")
+string(TOUPPER "${FULLWARP_CUDA}" cuda_wish)
+if(NOT cuda_wish STREQUAL AUTO AND NOT FULLWARP_CUDA)
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  execute_process(
+    COMMAND ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER} bash ${PROJECT_SOURCE_DIR}/scripts/choose-cuda.sh
+    OUTPUT_VARIABLE nvcc ERROR_VARIABLE why_not OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(NOT nvcc)
+    if(NOT cuda_wish STREQUAL AUTO)
+      message(FATAL_ERROR "FULLWARP_CUDA is ON, but no toolkit works:\n${why_not}")
+    endif()
+    message(NOTICE "fullwarp: building without CUDA.\n${why_not}")
+    return()
+  endif()
+  set(CMAKE_CUDA_COMPILER ${nvcc} CACHE FILEPATH "" FORCE)
+endif()
+
+if(NOT CMAKE_CUDA_HOST_COMPILER)
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
+# Each target sets its own; this one is only for CMake's probe, and every toolkit that we take has it.
+set(CMAKE_CUDA_ARCHITECTURES 80)
+set(CMAKE_CUDA_STANDARD 17)
+enable_language(CUDA)
+# Debian 12's CMake, 3.25.1, does not know that nvcc has C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+
+set(FULLWARP_WITH_CUDA ON)
+string(REGEX MATCH "^[0-9]+\\.[0-9]+" FULLWARP_CUDA_VERSION ${CMAKE_CUDA_COMPILER_VERSION})
+message(STATUS "fullwarp: building with CUDA ${FULLWARP_CUDA_VERSION} (${CMAKE_CUDA_COMPILER})")
+
+# FindCUDAToolkit insists on a libcudart.so, which NVIDIA's wheels lack; the compiler knows its own folders.
+find_library(FULLWARP_CUDART cudart_static REQUIRED NO_DEFAULT_PATH
+  PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib)
+get_filename_component(FULLWARP_CUDA_LIBRARY_DIR ${FULLWARP_CUDART} DIRECTORY)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+
+# Machine code serves every later minor version; GPUs after Hopper compile the PTX when they load it.
+set(FULLWARP_HOPPER_ARCHITECTURES 90a-real)
+set(FULLWARP_MMA_ARCHITECTURES 80-real 90)
+if(FULLWARP_CUDA_VERSION VERSION_LESS 13)
+  set(FULLWARP_PLAIN_ARCHITECTURES 50-real 60-real 70-real 80-real 90)
+else()
+  set(FULLWARP_PLAIN_ARCHITECTURES 75-real 80-real 90)
+endif()

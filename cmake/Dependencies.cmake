@@ -1,0 +1,33 @@
+# Every dependency is used as headers alone, so that nothing but glibc is needed at run time.
+
+set(missing "")
+set(FULLWARP_DEPENDENCY_INCLUDES "")
+foreach(header fmt/format.h CLI/CLI.hpp nlohmann/json.hpp hwy/highway.h boost/math/distributions/binomial.hpp)
+  string(MAKE_C_IDENTIFIER "FULLWARP_DIR_OF_${header}" folder)
+  find_path(${folder} ${header})
+  if(${folder})
+    list(APPEND FULLWARP_DEPENDENCY_INCLUDES ${${folder}})
+  else()
+    list(APPEND missing ${header})
+  endif()
+endforeach()
+
+find_file(FULLWARP_CHART_JS NAMES chart.min.js chart.umd.js PATH_SUFFIXES share/javascript/chart.js)
+if(NOT FULLWARP_CHART_JS)
+  list(APPEND missing "chart.min.js (or set FULLWARP_CHART_JS)")
+endif()
+
+if(missing)
+  list(JOIN missing ", " missing)
+  message(FATAL_ERROR "Not found: ${missing}.\nOn Debian or Ubuntu, `make deps` installs them. docs/building.md lists them.")
+endif()
+
+target_include_directories(fullwarp_settings SYSTEM INTERFACE ${FULLWARP_DEPENDENCY_INCLUDES})
+target_compile_definitions(fullwarp_settings INTERFACE FULLWARP_WITH_CUDA=$<BOOL:${FULLWARP_WITH_CUDA}>)
+find_package(Threads REQUIRED)
+
+# src/core/fmt_compiled.cpp fits fmt 9, which Debian 12 and Ubuntu 24.04 have. Others only build slower.
+file(STRINGS ${FULLWARP_DIR_OF_fmt_format_h}/fmt/core.h FULLWARP_COMPILES_FMT REGEX "^#define FMT_VERSION 9....$")
+if(NOT FULLWARP_COMPILES_FMT)
+  target_compile_definitions(fullwarp_settings INTERFACE FMT_HEADER_ONLY)
+endif()

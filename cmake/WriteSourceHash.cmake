@@ -1,0 +1,10 @@
+# Run at build time, with ROOT and OUTPUT: writes the definition of fullwarp::source_hash().
+file(GLOB_RECURSE sources ${ROOT}/src/* ${ROOT}/include/*)
+set(hashes "")
+foreach(source ${sources})
+  file(SHA256 ${source} hash)
+  string(APPEND hashes ${hash})
+endforeach()
+string(SHA256 hash "${hashes}")
+string(SUBSTRING ${hash} 0 8 hash)
+file(WRITE ${OUTPUT} "#include \"core/version.hpp\"\nconst char* fullwarp::source_hash() { return \"${hash}\"; }\n")

@@ -1,0 +1,94 @@
+configure_file(core/version.hpp.in generated/core/version.hpp @ONLY)
+
+# The library: all that the public headers need.
+add_library(fullwarp_library STATIC
+  core/device_name.cpp core/failure.cpp core/files.cpp core/interrupt.cpp core/json.cpp core/names.cpp
+  core/process.cpp core/record.cpp core/run.cpp core/text.cpp core/units.cpp
+  cpu/convert.cpp cpu/host.cpp cpu/isa.cpp cpu/memory.cpp cpu/parallel.cpp
+  gpu/device.cpp gpu/nvml.cpp gpu/shared_library.cpp
+  tensor/dtype.cpp tensor/random.cpp tensor/safetensors.cpp tensor/shape.cpp tensor/tensor.cpp
+  attention/dispatch.cpp attention/slice.cpp attention/validate.cpp
+  attention/cpu/backends.cpp attention/cpu/kernels.cpp attention/cuda/plan.cpp)
+if(FULLWARP_COMPILES_FMT)
+  target_sources(fullwarp_library PRIVATE core/fmt_compiled.cpp)
+endif()
+add_library(fullwarp::fullwarp ALIAS fullwarp_library)
+set_target_properties(fullwarp_library PROPERTIES OUTPUT_NAME fullwarp)
+target_compile_features(fullwarp_library PUBLIC cxx_std_20)
+target_include_directories(fullwarp_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(fullwarp_library PRIVATE fullwarp_settings Threads::Threads ${CMAKE_DL_LIBS})
+
+# What the commands do: measuring, reporting, and the command line itself.
+add_library(fullwarp_commands STATIC
+  measure/allocators.cpp measure/environment.cpp measure/protocol.cpp measure/sampler.cpp measure/sensor.cpp
+  measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/workbench.cpp
+  report/compose.cpp report/document.cpp report/results_file.cpp
+  report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
+  report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
+  report/sections/cells.cpp report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
+  attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp
+  attention/sweep/output_check.cpp attention/sweep/own_backend.cpp attention/sweep/sweep.cpp
+  verify/ceilings.cpp verify/cpu_product.cpp
+  survey/survey.cpp
+  cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/console.cpp cli/flags.cpp cli/outputs.cpp
+  cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp)
+target_include_directories(fullwarp_commands PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings)
+# Little here is hot, and this builds in half the time.
+target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(verify/cpu_product.cpp attention/sweep/output_check.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(core/json.cpp core/record.cpp tensor/safetensors.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+file(GLOB_RECURSE hashed CONFIGURE_DEPENDS * ${PROJECT_SOURCE_DIR}/include/*)
+add_custom_command(OUTPUT source_hash.cpp DEPENDS ${hashed} COMMAND ${CMAKE_COMMAND}
+  -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=source_hash.cpp -P ${PROJECT_SOURCE_DIR}/cmake/WriteSourceHash.cmake)
+target_sources(fullwarp_commands PRIVATE source_hash.cpp)
+
+set(assets report/assets/assets.hpp)
+fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::style report/assets/report.css)
+fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::chart_script report/assets/charts.js)
+fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::chart_library ${FULLWARP_CHART_JS})
+
+function(fullwarp_add_kernels name architectures)
+  add_library(${name} OBJECT ${ARGN})
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  target_link_libraries(${name} PRIVATE fullwarp_settings)
+  target_compile_options(${name} PRIVATE -Wno-deprecated-gpu-targets -Xfatbin=-compress-all)
+  target_sources(fullwarp_library PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+if(FULLWARP_WITH_CUDA)
+  target_sources(fullwarp_library PRIVATE
+    gpu/blas.cpp gpu/check.cpp gpu/device_with_cuda.cpp gpu/launch.cpp gpu/memory.cpp gpu/stream.cpp
+    gpu/stream_gate.cpp gpu/tensor_map.cpp attention/cuda/flash.cpp attention/cuda/math.cpp)
+  target_sources(fullwarp_commands PRIVATE measure/gpu_stopwatch.cpp)
+  target_include_directories(fullwarp_library SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  set_source_files_properties(gpu/blas.cpp PROPERTIES
+    COMPILE_DEFINITIONS FULLWARP_CUDA_LIBRARY_DIR="${FULLWARP_CUDA_LIBRARY_DIR}")
+  target_link_libraries(fullwarp_library PRIVATE ${FULLWARP_CUDART} rt)
+
+  fullwarp_add_kernels(fullwarp_plain_kernels "${FULLWARP_PLAIN_ARCHITECTURES}"
+    gpu/timing_kernels.cu attention/cuda/math_kernels.cu attention/cuda/merge_splits.cu)
+  foreach(dtype fp16 bf16)
+    fullwarp_add_kernels(fullwarp_hopper_${dtype} "${FULLWARP_HOPPER_ARCHITECTURES}" attention/cuda/hopper/kernels.cu)
+    fullwarp_add_kernels(fullwarp_mma_${dtype} "${FULLWARP_MMA_ARCHITECTURES}" attention/cuda/mma/kernels.cu)
+    foreach(family hopper mma)
+      target_compile_definitions(fullwarp_${family}_${dtype} PRIVATE FULLWARP_DTYPE=${dtype})
+    endforeach()
+  endforeach()
+else()
+  target_sources(fullwarp_library PRIVATE gpu/device_without_cuda.cpp)
+endif()
+
+add_executable(fullwarp cli/main.cpp)
+target_link_libraries(fullwarp PRIVATE fullwarp_commands)
+fullwarp_link_self_contained(fullwarp)
+set_target_properties(fullwarp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(SKBUILD)
+  install(TARGETS fullwarp DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS fullwarp fullwarp_library)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/fullwarp TYPE INCLUDE)
+endif()

@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <memory>
+
+#include "attention/sweep/sweep.hpp"
+#include "cli/attention_flags.hpp"
+#include "cli/command.hpp"
+#include "cli/console.hpp"
+#include "core/failure.hpp"
+#include "measure/environment.hpp"
+#include "tensor/safetensors.hpp"
+
+namespace fullwarp::cli {
+namespace {
+
+/// In the case's own dtype, so the file holds exactly the bits that flash produced.
+void write_flash_output(const std::string& path, const attn::Sweep& sweep, const measure::Workbench& bench) {
+  const attn::Case& shape = sweep.cases.front();
+  const auto fused =
+      std::ranges::find_if(sweep.backends, [](const auto& b) { return attn::is_fused_and_ours(b->name()); });
+  const auto backend = fused != sweep.backends.end() ? *fused : attn::own_backend(AttentionBackend::flash);
+  Tensor output;
+  const auto failure = attempt([&] {
+    const attn::Inputs placed = attn::place_inputs(*sweep.inputs, shape, bench);
+    output = to_host(backend->output({shape, placed, bench}).view(), shape.dtype);
+  });
+  if (failure) throw Error("--output was not written: " + failure->reason);
+  safetensors::write(path, {{"o", output.view()}});
+}
+
+int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
+  if (flags.output && !flags.input) throw InvalidInput("--output needs --input");
+  if (flags.output == "-") throw InvalidInput("--output needs a file, not standard output");
+  check_outputs({flags.measure.jsonl, flags.measure.html, flags.output}, given({flags.input}));
+
+  attn::Sweep sweep{.protocol = flags.protocol, .rank = flags.suite.has_value()};
+  sweep.seed = flags.seed.value_or(sweep.seed);
+  attn::Inputs inputs;
+  if (flags.input) {
+    inputs = attn::read_inputs(*flags.input, flags.dtype);
+    sweep.inputs = &inputs;
+  }
+  sweep.cases = flags.input ? std::vector{attn::case_of(inputs, flags.like)} : flags.cases();
+
+  const Device device = measure::choose_device(flags.measure.device);
+  const int threads = flags.measure.threads.value_or(0);
+  const std::vector<std::string> names = flags.backend_names();
+  std::optional<attn::Peers> peers;
+  if (std::ranges::any_of(names, attn::is_peer)) peers = invocation.load_peers(device, threads);
+  for (const std::string& name : names)
+    sweep.backends.push_back(attn::find_backend(name, peers ? peers->backends : attn::Backends{}));
+
+  const measure::Workbench bench(device, threads);
+  records::Environment environment = measure::describe_environment(bench, invocation.command_line());
+  environment.attention = attn::settings_of(sweep);
+  environment.attention.input = flags.input;
+  if (peers) environment.torch = peers->torch_version;
+  if (!flags.measure.device && environment.no_gpu_reason)
+    log("measuring the CPU: " + *environment.no_gpu_reason);
+
+  return measure_and_show({given({flags.measure.jsonl}), given({flags.measure.html})},
+                          [&](Recorder& recorder) {
+                            recorder.add(environment);
+                            attn::run_sweep(sweep, bench, recorder, show_progress);
+                            if (flags.output) write_flash_output(*flags.output, sweep, bench);
+                          });
+}
+
+Action declare_attention(Flags flags) {
+  const auto options = std::make_shared<AttentionFlags>();
+  options->declare(flags);
+  return [options](const Invocation& invocation) { return run_attention(*options, invocation); };
+}
+
+}  // namespace
+
+const Command kAttentionCommand{
+    "attention", "Compare attention back ends by time, memory and error",
+    "fullwarp attention --seq 1k,4k --heads 32 --kv-heads 8 --dim 128 --dtype bf16", declare_attention};
+
+}  // namespace fullwarp::cli

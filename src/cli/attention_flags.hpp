@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attention/sweep/case.hpp"
+#include "cli/flags.hpp"
+#include "cli/outputs.hpp"
+#include "measure/protocol.hpp"
+
+namespace fullwarp::cli {
+
+/// The flags of `fullwarp attention`.
+struct AttentionFlags {
+  std::vector<std::int64_t> lengths;
+  std::optional<std::int64_t> keys, batch, heads, kv_heads, dim;
+  std::optional<DType> dtype;
+  /// Holds the mask, the layout and the scale.
+  attn::Case like;
+  std::optional<std::string> suite, input, output;
+  std::vector<std::string> backends;
+  bool torch = false;
+  std::optional<std::uint64_t> seed;
+  measure::Protocol protocol;
+  MeasureFlags measure;
+
+  void declare(Flags& flags);
+
+  /// The shapes that the flags give, without --input. Throws `InvalidInput` if they make no problem.
+  [[nodiscard]] std::vector<attn::Case> cases() const;
+  [[nodiscard]] std::vector<std::string> backend_names() const;
+};
+
+}  // namespace fullwarp::cli

@@ -1,0 +1,40 @@
+#include "cli/command.hpp"
+
+#include <csignal>
+#include <map>
+
+#include "cli/console.hpp"
+#include "core/text.hpp"
+#include "core/version.hpp"
+#include "gpu/build_info.hpp"
+
+namespace fullwarp::cli {
+
+std::string Invocation::command_line() const { return "fullwarp " + shell_line(arguments); }
+
+std::string build_name() {
+  const std::string cuda = gpu::kBuiltWithCuda ? std::string("CUDA ") + kCudaVersion : "without CUDA";
+  return std::string("fullwarp ") + kVersion + " (sources " + source_hash() + ", " + cuda + ")";
+}
+
+int run(const Invocation& invocation) {
+  // A closed pipe or a file size limit is then an error that we report, after the other files are written.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
+  try {
+    Parser parser("Tells you what your GPUs really deliver, and gets you the rest.", build_name());
+    std::map<std::string, Action> actions;
+    for (const Command& command : {kSurveyCommand, kAttentionCommand, kReportCommand}) {
+      actions[command.name] =
+          command.declare(parser.add_command(command.name, command.description, command.example));
+    }
+    const std::optional<std::string> chosen = parser.parse(invocation.arguments);
+    return chosen ? actions.at(*chosen)(invocation) : kDone;
+  } catch (const std::bad_alloc&) {
+    log("the host is out of memory");
+  } catch (const std::exception& error) {
+    log(error.what());
+  }
+  return kCouldNotRun;
+}
+
+}  // namespace fullwarp::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "attention/sweep/peers.hpp"
+#include "cli/flags.hpp"
+
+namespace fullwarp::cli {
+
+inline constexpr int kDone = 0;
+inline constexpr int kFailed = 1;
+inline constexpr int kCouldNotRun = 2;
+
+struct Invocation {
+  /// What follows the program's name.
+  std::vector<std::string> arguments;
+  /// PyTorch's back ends on that device, with so many threads. Throws `Unsupported`, saying what to
+  /// install. In the plain command it may start the same command line again inside Python, so a command
+  /// calls it before it reads a pipe or writes anything.
+  std::function<attn::Peers(Device, int threads)> load_peers;
+
+  [[nodiscard]] std::string command_line() const;
+};
+
+/// Runs a command whose flags have been read, and gives its exit status.
+using Action = std::function<int(const Invocation&)>;
+
+struct Command {
+  const char* name;
+  const char* description;
+  const char* example;
+  Action (*declare)(Flags flags);
+};
+
+extern const Command kSurveyCommand;
+extern const Command kAttentionCommand;
+extern const Command kReportCommand;
+
+/// The whole program: it prints every error itself.
+[[nodiscard]] int run(const Invocation& invocation);
+
+/// Equal for the command and a Python module that were built alike.
+[[nodiscard]] std::string build_name();
+
+}  // namespace fullwarp::cli

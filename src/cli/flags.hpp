@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}  // namespace CLI
+
+// A small front for CLI11, whose header takes ten seconds to compile.
+namespace fullwarp::cli {
+
+/// The flags of one command.
+class Flags {
+ public:
+  using Read = std::function<void(const std::string&)>;
+
+  explicit Flags(CLI::App& app) : app_(&app) {}
+
+  /// `read` throws `InvalidInput` to refuse a value; the flag's name is put in front of its message.
+  void option(const std::string& name, const std::string& value_name, const std::string& help,
+              const Read& read);
+  /// Items are separated by commas or spaces, and the flag may be repeated.
+  void list(const std::string& name, const std::string& value_name, const std::string& help,
+            const Read& read_item);
+  void toggle(const std::string& name, const std::string& help, bool& value);
+  void operands(const std::string& name, const std::string& help, std::vector<std::string>& values);
+  void excludes(const std::string& name, const std::vector<std::string>& others);
+  /// The heading, in the help, of the flags that follow.
+  void group(const std::string& title);
+
+  void path(const std::string& name, const std::string& value_name, const std::string& help,
+            std::optional<std::string>& value);
+
+  template <class Integer>
+  void count(const std::string& name, const std::string& help, std::int64_t least, std::int64_t most,
+             std::optional<Integer>& value) {
+    option(name, "N", help, [=, &value](const std::string& text) {
+      value = static_cast<Integer>(count_within(text, least, most));
+    });
+  }
+
+  [[nodiscard]] static std::int64_t count_within(std::string_view text, std::int64_t least,
+                                                 std::int64_t most);
+
+ private:
+  CLI::App* app_;
+  std::string group_ = "Options";
+};
+
+class Parser {
+ public:
+  Parser(const std::string& description, const std::string& version);
+  Parser(const Parser&) = delete;
+  Parser& operator=(const Parser&) = delete;
+  ~Parser();
+
+  [[nodiscard]] Flags add_command(const std::string& name, const std::string& description,
+                                  const std::string& example);
+
+  /// The command that was named; empty once help or the version has been printed. Throws `InvalidInput`.
+  [[nodiscard]] std::optional<std::string> parse(std::vector<std::string> arguments);
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+};
+
+}  // namespace fullwarp::cli

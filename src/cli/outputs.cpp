@@ -1,0 +1,91 @@
+#include "cli/outputs.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/command.hpp"
+#include "cli/console.hpp"
+#include "core/device_name.hpp"
+#include "core/failure.hpp"
+#include "core/files.hpp"
+#include "core/interrupt.hpp"
+#include "core/text.hpp"
+#include "cpu/parallel.hpp"
+#include "report/formats/formats.hpp"
+
+namespace fullwarp::cli {
+
+std::vector<std::string> given(const std::vector<std::optional<std::string>>& paths) {
+  std::vector<std::string> present;
+  for (const auto& path : paths) {
+    if (path) present.push_back(*path);
+  }
+  return present;
+}
+
+void check_outputs(const std::vector<std::optional<std::string>>& outputs,
+                   const std::vector<std::string>& inputs) {
+  std::vector<std::string> earlier;
+  for (const std::string& path : given(outputs)) {
+    const auto is_same = [&](const std::string& other) {
+      return path != "/dev/null" && same_file(path, other);
+    };
+    if (path != "-" && std::ranges::any_of(inputs, is_same)) {
+      throw InvalidInput(
+          fmt::format("{} is an input, and would be overwritten. Choose another output", quote(path)));
+    }
+    if (std::ranges::any_of(earlier, is_same)) {
+      throw InvalidInput(fmt::format("two outputs go to {}. Give each its own",
+                                     path == "-" ? "standard output" : quote(path)));
+    }
+    require_writable(path);
+    earlier.push_back(path);
+  }
+}
+
+void MeasureFlags::declare(Flags& flags) {
+  flags.option("--device", "DEVICE", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)",
+               [this](const std::string& text) { device = parse_device(text); });
+  flags.count("--threads", "CPU threads (default: every usable core)", 1, cpu::kMaxThreads, threads);
+  flags.path("--jsonl", "FILE", "Write the records as they happen; - prints them in place of the tables",
+             jsonl);
+  flags.path("--html", "FILE", "Write a report with charts", html);
+}
+
+int measure_and_show(const Destinations& destinations, const std::function<void(Recorder&)>& measure) {
+  Recorder recorder(destinations.jsonl);
+  catch_interrupts();
+  int status = kDone;
+  try {
+    measure(recorder);
+    if (recorder.run().has_failure()) status = kFailed;
+  } catch (const Interrupted&) {
+    log("interrupted; keeping what was measured");
+    // What a shell reports for a process that the signal ended.
+    status = 128 + interrupting_signal();
+  } catch (const Error& error) {
+    log(error.what());
+    status = kCouldNotRun;
+  }
+
+  clear_progress();
+  const std::span<const Run> runs(&recorder.run(), 1);
+  if (recorder.run().records.empty()) return status;
+  // One output that cannot be written must not cost the others.
+  const auto deliver = [&](const std::function<void()>& write) {
+    if (const std::optional<Failure> failure = attempt(write)) {
+      log(failure->reason);
+      status = kCouldNotRun;
+    }
+  };
+  for (const std::string& path : destinations.html) {
+    deliver([&] { write_file(path, report::to_html(report::compose(runs, report::Detail::everything))); });
+  }
+  if (std::ranges::count(destinations.jsonl, "-") + std::ranges::count(destinations.html, "-") == 0) {
+    deliver([&] { print_tables(runs, destinations.detail); });
+  }
+  return status;
+}
+
+}  // namespace fullwarp::cli

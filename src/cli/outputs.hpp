@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/flags.hpp"
+#include "core/run.hpp"
+#include "fullwarp/core/device.hpp"
+#include "report/compose.hpp"
+
+namespace fullwarp::cli {
+
+/// Refuses, before any work, an output that cannot be written or that would destroy an input or another
+/// output. Paths that were not given are skipped.
+void check_outputs(const std::vector<std::optional<std::string>>& outputs,
+                   const std::vector<std::string>& inputs = {});
+
+/// The flags that every measuring command has.
+struct MeasureFlags {
+  std::optional<Device> device;
+  std::optional<int> threads;
+  std::optional<std::string> jsonl;
+  std::optional<std::string> html;
+
+  void declare(Flags& flags);
+};
+
+/// Where the results of a measuring command go. Each path may be "-", in place of the tables.
+struct Destinations {
+  std::vector<std::string> jsonl;
+  std::vector<std::string> html;
+  report::Detail detail = report::Detail::figures;
+};
+
+/// Runs `measure`, then writes the reports and prints the tables, also after Ctrl-C. Gives the exit status.
+[[nodiscard]] int measure_and_show(const Destinations& destinations,
+                                   const std::function<void(Recorder&)>& measure);
+
+/// The paths that were given.
+[[nodiscard]] std::vector<std::string> given(const std::vector<std::optional<std::string>>& paths);
+
+}  // namespace fullwarp::cli

@@ -1,0 +1,53 @@
+#include <algorithm>
+#include <memory>
+
+#include "cli/command.hpp"
+#include "cli/console.hpp"
+#include "cli/outputs.hpp"
+#include "core/files.hpp"
+#include "report/formats/formats.hpp"
+#include "report/results_file.hpp"
+
+namespace fullwarp::cli {
+namespace {
+
+struct ReportFlags {
+  std::vector<std::string> files;
+  std::optional<std::string> html, csv, markdown;
+};
+
+int run_report(const ReportFlags& options) {
+  check_outputs({options.html, options.csv, options.markdown}, options.files);
+  std::vector<Run> runs;
+  for (const std::string& path : options.files) {
+    report::Results results = report::read_results(path);
+    for (const std::string& warning : results.warnings) log(warning);
+    std::ranges::move(results.runs, std::back_inserter(runs));
+  }
+
+  if (options.html)
+    write_file(*options.html, report::to_html(report::compose(runs, report::Detail::everything)));
+  if (options.markdown)
+    write_file(*options.markdown, report::to_markdown(report::compose(runs, report::Detail::everything)));
+  if (options.csv) write_file(*options.csv, report::to_csv(runs));
+  if (options.html != "-" && options.csv != "-" && options.markdown != "-")
+    print_tables(runs, report::Detail::figures);
+  return kDone;
+}
+
+Action declare_report(Flags flags) {
+  const auto options = std::make_shared<ReportFlags>();
+  flags.operands("RESULTS", "Files of records (.jsonl); - is standard input", options->files);
+  flags.path("--html", "FILE", "Write one offline page, with charts", options->html);
+  flags.path("--csv", "FILE", "Write a row for each record", options->csv);
+  flags.path("--markdown", "FILE", "Write the tables as Markdown; - prints it in their place",
+             options->markdown);
+  return [options](const Invocation&) { return run_report(*options); };
+}
+
+}  // namespace
+
+const Command kReportCommand{"report", "Show stored results again, or convert them",
+                             "fullwarp report a100.jsonl h100.jsonl --html both.html", declare_report};
+
+}  // namespace fullwarp::cli

@@ -1,0 +1,73 @@
+#include <fmt/chrono.h>
+
+#include <ctime>
+#include <filesystem>
+#include <memory>
+
+#include "cli/command.hpp"
+#include "cli/console.hpp"
+#include "cli/outputs.hpp"
+#include "core/failure.hpp"
+#include "core/files.hpp"
+#include "survey/survey.hpp"
+
+namespace fullwarp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct SurveyFlags {
+  std::optional<std::string> out;
+  bool no_torch = false;
+  MeasureFlags measure;
+};
+
+/// A new one each time, so that no earlier survey is lost.
+fs::path fresh_folder() {
+  const std::string base =
+      fmt::format("fullwarp-results/{:%Y-%m-%d_%H%M%S}", fmt::localtime(std::time(nullptr)));
+  std::string folder = base;
+  std::error_code unreadable;
+  for (int copy = 2; fs::exists(folder, unreadable); ++copy) folder = fmt::format("{}-{}", base, copy);
+  return folder;
+}
+
+int run_survey(const SurveyFlags& options, const Invocation& invocation) {
+  const Device device = measure::choose_device(options.measure.device);
+  survey::Survey survey{.command = invocation.command_line(), .why_no_peers = "--no-torch was given"};
+  if (!options.no_torch) {
+    const auto failure =
+        attempt([&] { survey.peers = invocation.load_peers(device, options.measure.threads.value_or(0)); });
+    if (failure) survey.why_no_peers = failure->reason;
+  }
+  const measure::Workbench bench(device, options.measure.threads.value_or(0));
+
+  const fs::path folder = options.out ? fs::path(*options.out) : fresh_folder();
+  const std::string results = folder / "results.jsonl";
+  const std::string page = folder / "report.html";
+  make_folder(folder);
+  check_outputs({results, page, options.measure.jsonl, options.measure.html});
+  const int status = measure_and_show(
+      {given({results, options.measure.jsonl}), given({page, options.measure.html}), report::Detail::summary},
+      [&](Recorder& recorder) { survey::run_survey(survey, bench, recorder, show_progress); });
+  if (status != kCouldNotRun) log(fmt::format("wrote {} and {}", results, page));
+  return status;
+}
+
+Action declare_survey(Flags flags) {
+  const auto options = std::make_shared<SurveyFlags>();
+  flags.path("--out", "DIR",
+             "Where results.jsonl and report.html go (default: a new folder in fullwarp-results/)",
+             options->out);
+  flags.toggle("--no-torch", "Leave out PyTorch's back ends, even where they are installed",
+               options->no_torch);
+  options->measure.declare(flags);
+  return [options](const Invocation& invocation) { return run_survey(*options, invocation); };
+}
+
+}  // namespace
+
+const Command kSurveyCommand{"survey", "Describe this machine, and measure what it delivers",
+                             "fullwarp survey --out results", declare_survey};
+
+}  // namespace fullwarp::cli

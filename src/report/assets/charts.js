@@ -1,0 +1,33 @@
+"use strict";
+// Okabe and Ito's colours, which stay apart for colour-blind readers.
+const colours = ["#999999", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#f0e442"];
+const page = getComputedStyle(document.documentElement);
+Chart.defaults.color = page.getPropertyValue("--faint");
+Chart.defaults.borderColor = page.getPropertyValue("--rule");
+
+for (const canvas of document.querySelectorAll("canvas[data-chart]")) {
+  const { unit, labels, series, log } = JSON.parse(canvas.dataset.chart);
+  const barPixels = 14;
+  const tallestCanvas = 8000;
+  canvas.parentNode.style.height = `${Math.min(tallestCanvas, 110 + labels.length * (series.length + 1) * barPixels)}px`;
+  new Chart(canvas, {
+    type: "bar",
+    data: {
+      labels,
+      datasets: series.map(({ name, values }, i) => ({ label: name, data: values, backgroundColor: colours[i % colours.length] })),
+    },
+    options: {
+      indexAxis: "y",
+      animation: false,
+      maintainAspectRatio: false,
+      scales: {
+        x: {
+          type: log ? "logarithmic" : "linear",
+          title: { display: true, text: log ? `${unit}, logarithmic` : unit },
+          ticks: { maxRotation: 0 },
+        },
+        y: { grid: { display: false } },
+      },
+    },
+  });
+}

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// What a report says, in no format yet. All text is plain; each format escapes it in its own way.
+namespace fullwarp::report {
+
+struct Column {
+  enum class Align : std::uint8_t { left, right };
+
+  std::string title;
+  Align align = Align::right;
+};
+
+inline constexpr auto kLeft = Column::Align::left;
+
+struct Table {
+  std::string caption;
+  std::vector<Column> columns;
+  std::vector<std::vector<std::string>> rows;
+
+  void drop_empty_columns();
+};
+
+struct Series {
+  std::string name;
+  /// One for each of the chart's labels.
+  std::vector<std::optional<double>> values;
+};
+
+/// Grouped bars.
+struct Chart {
+  std::string title;
+  std::string unit;
+  std::vector<std::string> labels;
+  std::vector<Series> series;
+  bool logarithmic = false;
+};
+
+struct Section {
+  std::string title;
+  std::vector<std::pair<std::string, std::string>> facts;
+  std::vector<Table> tables;
+  std::vector<Chart> charts;
+  std::vector<std::string> notes;
+
+  [[nodiscard]] bool empty() const { return facts.empty() && tables.empty() && notes.empty(); }
+};
+
+/// One run.
+struct Chapter {
+  std::string title;
+  std::vector<Section> sections;
+};
+
+using Document = std::vector<Chapter>;
+
+}  // namespace fullwarp::report

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "core/run.hpp"
+#include "report/document.hpp"
+
+namespace fullwarp::report {
+
+[[nodiscard]] std::string to_terminal(const Document& document, bool colour);
+[[nodiscard]] std::string to_markdown(const Document& document);
+
+/// One file that needs no network.
+[[nodiscard]] std::string to_html(const Document& document);
+
+/// A row a record, and a column for every field of any of them, known to this release or not.
+[[nodiscard]] std::string to_csv(std::span<const Run> runs);
+
+}  // namespace fullwarp::report

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/run.hpp"
+
+namespace fullwarp::report {
+
+struct Results {
+  /// Each environment record starts one, so files may be joined with `cat`.
+  std::vector<Run> runs;
+  std::vector<std::string> warnings;
+};
+
+/// Throws `InvalidInput`, naming the line. A last line that was cut short is only a warning.
+[[nodiscard]] Results parse_results(std::string_view text, const std::string& source);
+
+/// The path "-" is standard input.
+[[nodiscard]] Results read_results(const std::filesystem::path& path);
+
+}  // namespace fullwarp::report

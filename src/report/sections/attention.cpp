@@ -1,0 +1,171 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+
+#include "core/records/verify.hpp"
+#include "core/text.hpp"
+#include "report/sections/attention_results.hpp"
+#include "report/sections/cells.hpp"
+#include "report/sections/sections.hpp"
+#include "report/sections/timing_notes.hpp"
+
+namespace fullwarp::report {
+namespace {
+
+namespace status = records::status;
+
+std::string time_or_status(const records::Measurement& measurement) {
+  return measurement.status == status::kOk ? time_cell(measurement.timing.median_ms) : measurement.status;
+}
+
+std::string check_cell(const std::optional<records::OutputCheck>& check) {
+  if (!check) return "";
+  if (check->finite == false) return "not finite";
+  return error_cell(check->max_abs_diff) + (check->status == status::kFail ? " FAIL" : "");
+}
+
+Table figures_table(const AttentionResults& results) {
+  Table table{.caption = results.shared_label,
+              .columns = {{"shape", kLeft},
+                          {"back end", kLeft},
+                          {"time"},
+                          {"within"},
+                          {"eager call"},
+                          {"TFLOP/s"},
+                          {"extra memory"},
+                          {"max error"},
+                          {"warnings", kLeft}}};
+  for (const ShapeResult& shape : results.shapes) {
+    if (shape.failed_to_start)
+      table.rows.push_back({shape.label, "all", shape.failed_to_start->status, "", "", "", "", "", ""});
+    for (const auto& [m, check] : shape.backends) {
+      // On the CPU nothing is launched, and the two times are one.
+      const std::string eager = m.timing.timer == "clock" ? "" : time_cell(m.timing.call_ms);
+      table.rows.push_back({shape.label, m.backend, time_or_status(m), uncertainty_cell(m.timing), eager,
+                            figure_cell(m.tflops), memory_cell(m.extra_peak_mib), check_cell(check),
+                            join(m.timing.warnings, ", ")});
+    }
+  }
+  table.drop_empty_columns();
+  return table;
+}
+
+/// A row a shape: each back end's time, and more about `flash`.
+Table summary_table(const AttentionResults& results, const std::vector<records::Probe>& probes) {
+  Table table{.caption = results.shared_label, .columns = {{"shape", kLeft}}};
+  for (const std::string& name : results.backend_names) table.columns.push_back({name});
+  table.columns.insert(table.columns.end(), {{"flash TFLOP/s"}, {"of matmul"}, {"max error"}});
+  for (const ShapeResult& shape : results.shapes) {
+    std::vector<std::string>& row = table.rows.emplace_back(1, shape.label);
+    for (const std::string& name : results.backend_names) {
+      const BackendResult* result = shape.find(name);
+      row.push_back(result != nullptr ? time_or_status(result->measurement) : "");
+    }
+    if (const BackendResult* flash = shape.find("flash")) {
+      const auto ceiling = std::ranges::find_if(probes, [&](const records::Probe& probe) {
+        return probe.name == records::Probe::kMatrixRate && probe.dtype == shape.shape.dtype;
+      });
+      // Decoding is bound by memory, so the matrix rate is not its ceiling.
+      const bool comparable = ceiling != probes.end() && shape.shape.queries > 1;
+      row.insert(row.end(), {figure_cell(flash->measurement.tflops),
+                             comparable ? percent_cell(flash->measurement.tflops, ceiling->value) : "",
+                             check_cell(flash->check)});
+    }
+    row.resize(table.columns.size());
+  }
+  table.drop_empty_columns();
+  return table;
+}
+
+template <class Value>
+Chart chart_of(const AttentionResults& results, Chart chart, Value value) {
+  for (const ShapeResult& shape : results.shapes) chart.labels.push_back(shape.label);
+  for (const std::string& name : results.backend_names) {
+    Series& series = chart.series.emplace_back(Series{.name = name});
+    for (const ShapeResult& shape : results.shapes) {
+      const BackendResult* result = shape.find(name);
+      series.values.push_back(result != nullptr ? value(result->measurement) : std::nullopt);
+    }
+  }
+  return chart;
+}
+
+/// Why figures are missing or wrong. A reason that holds on several shapes is given once.
+std::vector<std::string> reasons(const AttentionResults& results) {
+  std::vector<std::pair<std::string, std::string>> order;
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> labels;
+  const auto add = [&](const ShapeResult& shape, const std::string& who, const std::string& outcome,
+                       const records::Text& why) {
+    if (outcome == status::kOk) return;
+    const std::pair key(who, why ? outcome + ", " + *why : outcome);
+    if (labels[key].empty()) order.push_back(key);
+    labels[key].push_back(shape.label);
+  };
+  for (const ShapeResult& shape : results.shapes) {
+    if (const auto& failed = shape.failed_to_start)
+      add(shape, "All back ends", failed->status, failed->reason);
+    for (const auto& [m, check] : shape.backends) {
+      add(shape, m.backend, m.status, m.reason);
+      if (check && m.status == status::kOk)
+        add(shape, "The check of " + m.backend, check->status, check->reason);
+    }
+  }
+  std::vector<std::string> notes;
+  for (const auto& key : order) {
+    const std::vector<std::string>& at = labels[key];
+    const std::string where = at.size() == 1 ? "at " + at.front() : fmt::format("on {} shapes", at.size());
+    notes.push_back(
+        fmt::format("{} {}: {}{}", key.first, where, key.second, key.second.ends_with('.') ? "" : "."));
+  }
+  return notes;
+}
+
+std::string legend(const AttentionResults& results) {
+  std::set<std::string> kernels;
+  std::set<std::string> references;
+  for (const ShapeResult& shape : results.shapes) {
+    for (const auto& [m, check] : shape.backends) {
+      if (m.kernel) kernels.insert(m.backend + " ran " + *m.kernel);
+      if (check && check->reference && check->max_abs_diff) references.insert(*check->reference);
+    }
+  }
+  std::vector<std::string> parts;
+  if (!kernels.empty()) parts.push_back(fmt::format("Kernels: {}.", fmt::join(kernels, ", ")));
+  if (!references.empty())
+    parts.push_back(fmt::format("Errors are against {} in fp32.", fmt::join(references, " or ")));
+  return join(parts, " ");
+}
+
+}  // namespace
+
+Section attention_section(const Run& run, Detail detail) {
+  Section section{.title = "Attention, forward"};
+  const AttentionResults results = gather_attention(run);
+  if (results.shapes.empty()) return section;
+
+  std::vector<LabelledTiming> timings;
+  for (const ShapeResult& shape : results.shapes) {
+    for (const auto& [m, check] : shape.backends) {
+      if (m.status == status::kOk) timings.push_back({m.backend + " at " + shape.label, &m.timing});
+    }
+  }
+  section.tables.push_back(detail == Detail::summary ? summary_table(results, run.all<records::Probe>())
+                                                     : figures_table(results));
+  if (detail == Detail::everything && !timings.empty()) {
+    section.tables.push_back(context_table(timings));
+    section.charts = {
+        chart_of(results, {.title = "Speed", .unit = "TFLOP/s"}, std::mem_fn(&records::Measurement::tflops)),
+        chart_of(results, {.title = "Extra memory", .unit = "MiB", .logarithmic = true},
+                 std::mem_fn(&records::Measurement::extra_peak_mib))};
+  }
+  section.notes = reasons(results);
+  if (std::string line = legend(results); !line.empty() && detail != Detail::summary)
+    section.notes.push_back(line);
+  for (std::string& note : timing_notes(timings)) section.notes.push_back(std::move(note));
+  return section;
+}
+
+}  // namespace fullwarp::report

@@ -1,0 +1,58 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "core/records/machine.hpp"
+#include "core/text.hpp"
+#include "report/sections/cells.hpp"
+#include "report/sections/sections.hpp"
+
+namespace fullwarp::report {
+namespace {
+
+/// The parts that are known, with commas between.
+std::string listed(std::initializer_list<std::string> parts) {
+  std::vector<std::string> known(parts);
+  std::erase(known, "");
+  return join(known, ", ");
+}
+
+std::string around(std::string_view before, const records::Text& value, std::string_view after = "") {
+  return value && !value->empty() ? fmt::format("{}{}{}", before, *value, after) : "";
+}
+
+std::string describe(const records::Gpu& gpu) {
+  const std::size_t instances = gpu.mig_instances ? gpu.mig_instances->size() : 0;
+  return listed({gpu.name.value_or(""), around("capability ", gpu.capability), memory_cell(gpu.memory_mib),
+                 around("", count_cell(gpu.multiprocessors), " SMs"),
+                 figure_cell(gpu.max_sm_clock_mhz, " MHz"), figure_cell(gpu.power_limit_w, " W"),
+                 instances > 0 ? fmt::format("{} MIG instances", instances) : ""});
+}
+
+}  // namespace
+
+Section machine_section(const Run& run, Detail detail) {
+  Section section{.title = "Machine"};
+  const auto add = [&](const std::string& name, const std::string& value) {
+    if (!value.empty()) section.facts.emplace_back(name, value);
+  };
+  const auto gpus = run.all<records::Gpu>();
+  for (const records::Environment& e : run.all<records::Environment>()) {
+    add("Measured on", listed({e.device.value_or(e.gpu ? "" : "cpu"), e.gpu.value_or("")}));
+    for (const records::Gpu& gpu : gpus) add(gpu.device.value_or("GPU"), describe(gpu));
+    add("CPU", listed({e.cpu.value_or(""),
+                       around("", count_cell(e.threads), e.threads == 1 ? " thread" : " threads"),
+                       e.cpu_isa.value_or(""), memory_cell(e.host_memory_mib)}));
+    add("Software", listed({around("fullwarp ", e.version), around("driver ", e.driver),
+                            around("CUDA ", e.cuda_runtime), around("PyTorch ", e.torch)}));
+    add("Input", e.attention.input.value_or(""));
+    if (detail != Detail::everything) continue;
+    add("System", e.system.value_or(""));
+    add("Command", e.command.value_or(""));
+    add("Started", e.started.value_or(""));
+  }
+  return section;
+}
+
+}  // namespace fullwarp::report

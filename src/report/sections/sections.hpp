@@ -1,0 +1,16 @@
+#pragma once
+
+#include "core/run.hpp"
+#include "report/compose.hpp"
+#include "report/document.hpp"
+
+// Each is empty when the run has none of its records.
+namespace fullwarp::report {
+
+[[nodiscard]] Section machine_section(const Run& run, Detail detail);
+[[nodiscard]] Section ceilings_section(const Run& run, Detail detail);
+[[nodiscard]] Section attention_section(const Run& run, Detail detail);
+[[nodiscard]] Section benchmark_section(const Run& run, Detail detail);
+[[nodiscard]] Section findings_section(const Run& run, Detail detail);
+
+}  // namespace fullwarp::report

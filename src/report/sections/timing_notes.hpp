@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/records/timing.hpp"
+#include "report/document.hpp"
+
+namespace fullwarp::report {
+
+struct LabelledTiming {
+  std::string label;
+  const records::Timing* timing;
+};
+
+/// "±0.3%": half the width of the median's confidence interval.
+[[nodiscard]] std::string uncertainty_cell(const records::Timing& timing);
+
+/// One line on the cache, clocks and power, and one for each kind of warning, with its remedy.
+[[nodiscard]] std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings);
+
+[[nodiscard]] Table context_table(const std::vector<LabelledTiming>& timings);
+
+}  // namespace fullwarp::report

@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_executable(fullwarp_tests
+  support/attention_fixture.cpp support/reference_attention.cpp
+  core/files_test.cpp core/record_test.cpp core/text_test.cpp
+  cpu/convert_test.cpp cpu/host_test.cpp cpu/parallel_test.cpp
+  tensor/safetensors_test.cpp tensor/tensor_test.cpp
+  measure/statistics_test.cpp measure/timer_test.cpp
+  report/formats_test.cpp report/results_file_test.cpp
+  attention/attention_test.cpp attention/plan_test.cpp attention/sweep_test.cpp attention/validate_test.cpp)
+if(FULLWARP_WITH_CUDA)
+  target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp measure/gpu_stopwatch_test.cpp)
+endif()
+target_include_directories(fullwarp_tests PRIVATE .)
+target_link_libraries(fullwarp_tests PRIVATE fullwarp_commands GTest::gmock GTest::gtest_main rapidcheck)
+fullwarp_link_self_contained(fullwarp_tests)
+# Only the reference is worth optimising.
+target_compile_options(fullwarp_tests PRIVATE -O0)
+set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+set(seeded ENVIRONMENT RC_PARAMS=seed=1234)
+gtest_discover_tests(fullwarp_tests TEST_FILTER -Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES ${seeded})
+gtest_discover_tests(fullwarp_tests TEST_FILTER Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES LABELS gpu)
+
+# The tests above use the widest instructions that the CPU has.
+foreach(isa baseline avx2)
+  add_test(NAME Cpu/Attention.On_${isa} COMMAND fullwarp_tests --gtest_filter=Cpu/*)
+  set_tests_properties(Cpu/Attention.On_${isa} PROPERTIES
+    ENVIRONMENT FULLWARP_CPU_ISA=${isa} SKIP_REGULAR_EXPRESSION "which this CPU lacks")
+endforeach()

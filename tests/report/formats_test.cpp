@@ -1,0 +1,66 @@
+// tests/python/test_report.py reads the other formats back with real parsers.
+#include "report/formats/formats.hpp"
+
+#include "core/records/attention.hpp"
+#include "report/compose.hpp"
+#include "support/expect.hpp"
+
+namespace fullwarp::report {
+namespace {
+
+template <class... Structs>
+std::string tables(const Structs&... structs) {
+  const Run run{.records = {Record::of(records::Environment{}), Record::of(structs)...}};
+  return to_terminal(compose({&run, 1}, Detail::figures), false);
+}
+
+records::Shape shape_of(std::int64_t length) {
+  return {.queries = length,
+          .keys = length,
+          .batch = 1,
+          .heads = 8,
+          .kv_heads = 8,
+          .dim = 64,
+          .dtype = "fp16",
+          .causal = "top-left"};
+}
+
+TEST(Tables, ShowEachFigureWithItsUnitAndWhyOthersAreMissing) {
+  const records::Measurement flash{
+      .shape = shape_of(512),
+      .backend = "flash",
+      .status = "ok",
+      .tflops = 26.3,
+      .extra_peak_mib = 0.5,
+      .timing = {.median_ms = 0.0102, .median_low_ms = 0.0101, .median_high_ms = 0.0103, .call_ms = 0.0276}};
+  const records::OutputCheck check{.shape = shape_of(512),
+                                   .backend = "flash",
+                                   .reference = "math",
+                                   .status = "ok",
+                                   .max_abs_diff = 9.2e-4};
+  const records::Measurement math{
+      .shape = shape_of(1024), .backend = "math", .status = "oom", .reason = "it needs 4 TiB"};
+  EXPECT_THAT(tables(flash, check, math), HasSubstr(R"(Attention, forward: B=1 H=8 D=64 fp16 causal top-left
+  shape   back end     time  within  eager call  TFLOP/s  extra memory  max error
+  N=512   flash     10.2 µs   ±1.0%     27.6 µs     26.3     0.500 MiB    9.2e-04
+  N=1024  math          oom
+  math at N=1024: oom, it needs 4 TiB.
+)"));
+}
+
+TEST(Tables, TheGeometricMeanSaysWhenShapesAreMissingFromIt) {
+  const auto row = [](records::Number ours, double peer) {
+    return records::Benchmark{"case", ours, "peer", peer, "flash"};
+  };
+  EXPECT_THAT(tables(row(1, 8), row(2, 1), row(std::nullopt, 1)),
+              HasSubstr("flash: 2.00× in geometric mean over 2 of 3 shapes; the lowest is 0.50×."));
+}
+
+TEST(Tables, UsersTextCannotDriveTheTerminal) {
+  const std::string text = tables(records::Benchmark{.name = "a\x1b[2Jb"});
+  EXPECT_THAT(text, HasSubstr("a\\u001b[2Jb"));
+  EXPECT_THAT(text, Not(HasSubstr("\x1b")));
+}
+
+}  // namespace
+}  // namespace fullwarp::report

@@ -1,0 +1,55 @@
+#include "report/results_file.hpp"
+
+#include "support/expect.hpp"
+
+namespace fullwarp::report {
+namespace {
+
+const std::string kEnvironment = R"({"kind":"environment","schema":1})";
+const std::string kFinding = R"({"kind":"finding","id":"gpu","status":"skip"})";
+
+std::string complaint(const std::string& text) {
+  return message_of([&] { return parse_results(text, "r.jsonl"); });
+}
+
+TEST(ResultsFile, LineEndsAndBlankLinesDoNotMatter) {
+  for (const std::string end : {"\n", "\r\n", "\r", "\n\n  \n"}) {
+    EXPECT_EQ(parse_results(std::string(kEnvironment).append(end).append(kFinding).append(end), "")
+                  .runs.at(0)
+                  .records.size(),
+              2U);
+  }
+}
+
+TEST(ResultsFile, JoinedFilesAreSeparateRuns) {
+  const Results results = parse_results(kEnvironment + "\n" + kFinding + "\n\xef\xbb\xbf" + kEnvironment, "");
+  EXPECT_EQ(results.runs.size(), 2U);
+  EXPECT_THAT(results.warnings, IsEmpty());
+}
+
+TEST(ResultsFile, UnknownKindsAndFieldsAreKept) {
+  const std::string later = R"({"kind":"from-the-future","nested":{"a":[1]}})";
+  EXPECT_EQ(parse_results(kEnvironment + "\n" + later, "").runs.at(0).records.at(1).line(), later);
+}
+
+TEST(ResultsFile, ALastLineCutByACrashCostsOnlyItself) {
+  for (std::size_t size = 1; size < kFinding.size(); ++size) {
+    const Results results =
+        parse_results(std::string(kEnvironment).append("\n").append(kFinding, 0, size), "r.jsonl");
+    ASSERT_EQ(results.runs.at(0).records.size(), 1U);
+    ASSERT_THAT(results.warnings, ElementsAre(HasSubstr("r.jsonl:2: the last line is incomplete")));
+  }
+}
+
+TEST(ResultsFile, AnyOtherFaultNamesItsLine) {
+  EXPECT_THAT(complaint(kEnvironment + "\n{\"kind\n" + kFinding),
+              HasSubstr("r.jsonl:2: it is not valid JSON"));
+  EXPECT_THAT(complaint(kEnvironment + "\n\n{\"kind\":\"probe\",\"name\":3}"),
+              HasSubstr("r.jsonl:3: the field `name`"));
+  EXPECT_THAT(complaint(kFinding), HasSubstr("r.jsonl:1: a results file starts with an `environment`"));
+  EXPECT_THAT(complaint(R"({"kind":"environment","schema":2})"), HasSubstr("it has schema 2"));
+  EXPECT_THAT(complaint("\n"), HasSubstr("holds no records"));
+}
+
+}  // namespace
+}  // namespace fullwarp::report
