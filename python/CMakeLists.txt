@@ -1,0 +1,28 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
+  bindings/arrays.cpp bindings/attention.cpp bindings/command.cpp bindings/module.cpp bindings/timing.cpp)
+target_include_directories(_core PRIVATE .)
+target_link_libraries(_core PRIVATE fullwarp_commands)
+fullwarp_link_self_contained(_core)
+# Our CUDA runtime and libstdc++ must not stand in for PyTorch's.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS _core DESTINATION fullwarp)
+  return()
+endif()
+
+# In a build tree the package lies beside the command, which looks for it there.
+set(package ${PROJECT_BINARY_DIR}/python/fullwarp)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fullwarp fullwarp/*.py fullwarp/*.pyi fullwarp/py.typed)
+foreach(name ${sources})
+  add_custom_command(OUTPUT ${package}/${name} DEPENDS fullwarp/${name}
+    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/fullwarp/${name} ${package}/${name})
+  list(APPEND copies ${package}/${name})
+endforeach()
+add_custom_target(fullwarp_package ALL DEPENDS ${copies})

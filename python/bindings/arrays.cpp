@@ -1,0 +1,79 @@
+#include "bindings/arrays.hpp"
+
+#include <fmt/core.h>
+#include <nanobind/stl/string.h>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "cpu/host.hpp"
+#include "cpu/memory.hpp"
+#include "tensor/dtype.hpp"
+#include "tensor/tensor.hpp"
+
+namespace fullwarp::python {
+namespace {
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  const auto code = dtype == DType::bf16 ? nb::dlpack::dtype_code::Bfloat : nb::dlpack::dtype_code::Float;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType dtype_of(nb::dlpack::dtype type, std::string_view name) {
+  for (const DType dtype : {DType::fp16, DType::bf16, DType::fp32}) {
+    if (type == dlpack_type(dtype)) return dtype;
+  }
+  constexpr std::array kKinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool", "float"};
+  throw Unsupported(fmt::format("{} is {}{}, but fullwarp takes float16, bfloat16 and float32", name,
+                                kKinds.at(std::min<std::size_t>(type.code, kKinds.size() - 1)), type.bits));
+}
+
+Device device_of(int type, int index, std::string_view name) {
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Device::cpu();
+  if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) return Device::cuda(index);
+  throw Unsupported(
+      fmt::format("{} is neither on the CPU nor on a CUDA device (DLPack device type {})", name, type));
+}
+
+template <class View, class AnyArray>
+View make_view(const AnyArray& array, std::string_view name) {
+  return {array.data(), dtype_of(array.dtype(), name),
+          device_of(array.device_type(), array.device_id(), name), Extents({array.shape_ptr(), array.ndim()}),
+          Extents({array.stride_ptr(), array.ndim()})};
+}
+
+/// For frameworks whose own arrays must not be written to.
+ExportedArray empty_like(const Array& model, bool one_for_each_row) {
+  const ConstTensorView like = view_of(model, "query");
+  const Extents shape(
+      {like.shape.begin(), like.shape.size() - (one_for_each_row && like.shape.size() > 0 ? 1 : 0)});
+  auto tensor = std::make_unique<Tensor>(one_for_each_row ? DType::fp32 : like.dtype, shape, like.device);
+  const TensorView view = tensor->view();
+  const nb::capsule owner(tensor.release(), [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
+  return export_view(view, owner);
+}
+
+}  // namespace
+
+ConstTensorView view_of(const Array& array, std::string_view name) {
+  return make_view<ConstTensorView>(array, name);
+}
+TensorView view_of(const WritableArray& array, std::string_view name) {
+  return make_view<TensorView>(array, name);
+}
+
+ExportedArray export_view(const TensorView& view, nb::handle owner) {
+  const std::vector<std::size_t> shape(view.shape.begin(), view.shape.end());
+  const int device_type = view.device.is_cuda() ? nb::device::cuda::value : nb::device::cpu::value;
+  return {view.data,   shape.size(),     shape.data(), owner, view.strides.begin(), dlpack_type(view.dtype),
+          device_type, view.device.index};
+}
+
+void bind_arrays(nb::module_& module) {
+  module.def("require_host_memory",
+             [](std::size_t bytes) { cpu::require_room(bytes, cpu::Host().available_memory()); });
+  module.def("empty_like", &empty_like, nb::arg("model").noconvert(), nb::arg("one_for_each_row"));
+}
+
+}  // namespace fullwarp::python

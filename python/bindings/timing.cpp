@@ -1,0 +1,73 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/workload.hpp"
+#include "core/device_name.hpp"
+#include "core/record.hpp"
+#include "fullwarp/core/error.hpp"
+#include "gpu/build_info.hpp"
+#include "gpu/device.hpp"
+#include "measure/environment.hpp"
+#include "measure/gpu_stopwatch.hpp"
+#include "measure/timer.hpp"
+
+namespace fullwarp::python {
+namespace {
+
+/// A callable written in C would otherwise never let Ctrl-C through.
+measure::Workload interruptible(const nb::object& source) {
+  return workload_from(source, [](const auto& work) {
+    work();
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
+/// Each timing comes back as a JSON object, with the fields of a `measurement` record.
+std::vector<std::string> time_workloads(const std::vector<nb::object>& sources,
+                                        const std::string& device_name, std::uintptr_t stream,
+                                        std::optional<int> warmup, std::optional<int> repeats,
+                                        std::optional<int> intervals, const std::string& cache,
+                                        double max_seconds) {
+  const measure::Protocol protocol{warmup, repeats, intervals, measure::parse_cache(cache),
+                                   Seconds(max_seconds)};
+  const measure::Workbench bench(parse_device(device_name));
+  std::vector<measure::Workload> workloads;
+  workloads.reserve(sources.size());
+  for (const nb::object& source : sources) workloads.push_back(interruptible(source));
+
+  std::vector<std::string> timings;
+  for (const auto& outcome :
+       measure::time_in_turns(workloads, bench.device(), stream_from(stream), protocol)) {
+    if (const auto* failure = std::get_if<Failure>(&outcome)) throw Error(failure->reason);
+    timings.push_back(Record::of(std::get<records::Timing>(outcome)).line());
+  }
+  return timings;
+}
+
+bool uses_stream([[maybe_unused]] const nb::object& source, const std::string& device_name,
+                 [[maybe_unused]] std::uintptr_t stream) {
+  const measure::Workbench bench(parse_device(device_name));
+  if constexpr (gpu::kBuiltWithCuda) return measure::uses_stream(interruptible(source), stream_from(stream));
+  return false;
+}
+
+std::string environment(const std::string& device_name) {
+  return Record::of(measure::describe_environment(measure::Workbench(parse_device(device_name)), "")).line();
+}
+
+}  // namespace
+
+void bind_timing(nb::module_& module) {
+  module.def("time_workloads", &time_workloads, nb::arg("workloads"), nb::arg("device"), nb::arg("stream"),
+             nb::arg("warmup").none(), nb::arg("repeats").none(), nb::arg("intervals").none(),
+             nb::arg("cache"), nb::arg("max_seconds"));
+  module.def("uses_stream", &uses_stream, nb::arg("workload"), nb::arg("device"), nb::arg("stream"));
+  module.def("environment", &environment, nb::arg("device"));
+  module.def("device_name",
+             [](const std::string& text) { return name_of(measure::choose_device(parse_device(text))); });
+  module.def("parse_seconds", [](const std::string& text) { return parse_duration(text).count(); });
+  module.def("format_seconds", [](double seconds) { return format_duration(Seconds(seconds)); });
+}
+
+}  // namespace fullwarp::python

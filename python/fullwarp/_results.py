@@ -1,0 +1,65 @@
+"""What `fullwarp.time` and `fullwarp.compare` return."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fullwarp import _core
+
+
+def _duration(milliseconds: float) -> str:
+    return _core.format_seconds(milliseconds / 1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """The figures of one callable. Names and units are those of a `measurement` record."""
+
+    #: Device time a call, with the cost of launching kept out.
+    median_ms: float
+    #: The median's 95% confidence interval; None with fewer than six intervals.
+    median_low_ms: float | None
+    median_high_ms: float | None
+    min_ms: float
+    max_ms: float
+    #: Time a call in an eager loop, launch included.
+    call_ms: float
+    #: The most that one call holds at once; None where no allocator could be watched.
+    extra_peak_MiB: float | None
+    warnings: tuple[str, ...]
+    #: The machine, the protocol, and the device's clocks and power at the time.
+    context: Mapping[str, Any] = field(repr=False)
+
+    def __str__(self) -> str:
+        parts = [f"{_duration(self.median_ms)} on {self.context['device']}"]
+        if self.median_low_ms is not None and self.median_high_ms is not None and self.median_ms > 0:
+            parts[0] += f" (±{(self.median_high_ms - self.median_low_ms) / 2 / self.median_ms:.1%})"
+        if self.context["timer"] != "clock":
+            parts.append(f"{_duration(self.call_ms)} an eager call")
+        if self.extra_peak_MiB is not None:
+            parts.append(f"{self.extra_peak_MiB:.2f} MiB extra")
+        return ", ".join([*parts, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+class Comparison(Mapping[str, Timing]):
+    """Timings by name, taken in turns. The first is the baseline."""
+
+    def __init__(self, timings: Mapping[str, Timing]) -> None:
+        self._timings = dict(timings)
+
+    def ratio(self, name: str) -> float:
+        """That callable's device time over the baseline's: below 1, it is faster."""
+        return self[name].median_ms / next(iter(self.values())).median_ms
+
+    def __getitem__(self, name: str) -> Timing:
+        return self._timings[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._timings)
+
+    def __len__(self) -> int:
+        return len(self._timings)
+
+    def __repr__(self) -> str:
+        width = max(len(str(name)) for name in self)
+        return "\n".join(f"{name!s:<{width}}  {self.ratio(name):5.2f}×  {self[name]}" for name in self)

@@ -1,0 +1,112 @@
+"""An attention function for Hugging Face transformers."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from fullwarp._attention import attention
+
+#: Arguments through which some models change the scores.
+_SCORE_CHANGES = ("softcap", "s_aux", "position_bias", "head_mask", "indices")
+
+
+class _Window(NamedTuple):
+    """What one sequence's mask leaves: a range of keys, which grows by one a row over the first rows."""
+
+    first_key: int
+    end_key: int
+    growing_rows: int
+
+
+def _find_windows(mask: Tensor) -> list[_Window]:
+    if mask.dtype != torch.bool:
+        visible = mask == 0
+        if not bool((visible | (mask <= torch.finfo(mask.dtype).min)).all()):
+            raise NotImplementedError(
+                "fullwarp cannot add a bias to the scores. Use attn_implementation='sdpa'"
+            )
+        mask = visible
+    counts = mask.sum(-1)
+    first = mask[:, -1].to(torch.uint8).argmax(-1)
+    end = first + counts[:, -1]
+    growing = (counts < counts[:, -1:]).sum(-1)
+
+    rows = torch.arange(mask.shape[1], device=mask.device)
+    keys = torch.arange(mask.shape[2], device=mask.device)
+    row_ends = end[:, None] - (growing[:, None] - rows).clamp(min=0)
+    if not torch.equal(mask, (keys >= first[:, None, None]) & (keys < row_ends[:, :, None])):
+        raise NotImplementedError(
+            "fullwarp takes causal masks and padding at either end, but this mask has gaps or a sliding "
+            "window. To generate, pad on the left; or use attn_implementation='sdpa'"
+        )
+    return [_Window(*row) for row in torch.stack([first, end, growing], dim=1).tolist()]
+
+
+def _windows_of(mask: Tensor, batch: int, queries: int, keys: int) -> list[_Window]:
+    """Reading a mask waits for the device, so it is done once for all the layers that share it."""
+    if mask.ndim != 4 or mask.shape[1] != 1:
+        raise NotImplementedError(
+            f"fullwarp takes one mask for all heads, not one shaped {tuple(mask.shape)}"
+        )
+    # An inference tensor has no version, so a change made to it in place could not be seen.
+    stamp = None if mask.is_inference() else (mask._version, batch, queries, keys)
+    known = _KNOWN_MASKS.get(mask)
+    if stamp is None or known is None or known[0] != stamp:
+        known = _KNOWN_MASKS[mask] = (stamp, _find_windows(mask[:, 0, :, :keys].expand(batch, queries, keys)))
+    return list(known[1])
+
+
+_KNOWN_MASKS = WeakTensorKeyDictionary()
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _attend_masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    windows = _windows_of(mask, query.shape[0], query.shape[2], key.shape[2])
+    if len(set(windows)) == 1:
+        return _attend_window(query, key, value, windows[0], scale)
+    sequences = zip(query.split(1), key.split(1), value.split(1), windows, strict=True)
+    return torch.cat([_attend_window(q, k, v, window, scale) for q, k, v, window in sequences])
+
+
+def _attend_window(query: Tensor, key: Tensor, value: Tensor, window: _Window, scale: float | None) -> Tensor:
+    key, value = (tensor[:, :, window.first_key : window.end_key] for tensor in (key, value))
+    if window.growing_rows == 0:
+        return attention(query, key, value, scale=scale, enable_gqa=True)
+    # The first row that sees the whole range still lies on the diagonal.
+    split = window.growing_rows + 1
+    out = attention(query[:, :, :split], key, value, scale=scale, enable_gqa=True, causal="bottom-right")
+    if split == query.shape[2]:
+        return out
+    return torch.cat([out, attention(query[:, :, split:], key, value, scale=scale, enable_gqa=True)], dim=2)
+
+
+def attention_forward(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, None]:
+    for name in _SCORE_CHANGES:
+        if kwargs.get(name) is not None:
+            raise NotImplementedError(f"this model needs `{name}`, which fullwarp's attention lacks")
+    if kwargs.get("output_attentions"):
+        raise NotImplementedError("fullwarp keeps no attention weights. Use attn_implementation='eager'")
+    if dropout != 0:
+        raise NotImplementedError("fullwarp's attention has no dropout. Call model.eval() first")
+
+    if attention_mask is not None:
+        out = _attend_masked(query, key, value, attention_mask, scaling)
+    else:
+        # transformers leaves the mask out only where a top-left one, or none for one query, is right.
+        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        out = attention(
+            query, key, value, is_causal=causal and query.shape[2] > 1, scale=scaling, enable_gqa=True
+        )
+    return out.transpose(1, 2).contiguous(), None

@@ -1,0 +1,183 @@
+"""`fullwarp.attention` on each framework's arrays."""
+
+import subprocess
+import sys
+import threading
+import tracemalloc
+from types import SimpleNamespace
+
+import fullwarp
+import numpy as np
+import pytest
+import reference
+from conftest import BUILD
+
+
+def framework_named(name):
+    module_name, _, device = name.partition("-")
+    module = pytest.importorskip(module_name)
+    if module_name == "torch":
+        return (lambda a: module.from_numpy(a.copy()).to(device)), (lambda a: a.cpu().numpy())
+    if module_name == "jax":
+        return (lambda a: module.device_put(a, module.devices(device)[0])), np.asarray
+    return module.array, getattr(module, "asnumpy", np.asarray)
+
+
+ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy", "jax-cuda")]
+
+
+@pytest.fixture(params=["numpy", "torch-cpu", "jax-cpu", *ON_GPU])
+def framework(request):
+    load, fetch = framework_named(request.param)
+    return SimpleNamespace(name=request.param, load=load, fetch=fetch)
+
+
+def check(framework, q, k, v, causal=None, **options):
+    out = fullwarp.attention(q, k, v, causal=causal, **options)
+    assert type(out) is type(q)
+    assert (out.shape, out.dtype, out.device) == (q.shape, q.dtype, q.device)
+    expected, _ = reference.attention(*map(framework.fetch, (q, k, v)), causal, options.get("scale"))
+    np.testing.assert_allclose(framework.fetch(out), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("backend", ["flash", "math"])
+def test_the_callers_kind_of_array_comes_back(framework, backend):
+    q, k, v = map(framework.load, reference.normal(2, 4, 70, 64))
+    check(framework, q, k, v, backend=backend)
+    check(
+        framework,
+        q[:, :, :9],
+        k[:, :2],
+        v[:, :2],
+        "bottom-right",
+        scale=0.2,
+        enable_gqa=True,
+        backend=backend,
+    )
+
+
+def test_the_log_sum_exp_comes_on_request(framework):
+    arrays = reference.normal(2, 3, 20, 8)
+    out, lse = fullwarp.attention(*map(framework.load, arrays), is_causal=True, return_lse=True)
+    expected, expected_lse = reference.attention(*arrays, "top-left")
+    np.testing.assert_allclose(framework.fetch(out), expected, atol=2e-3)
+    np.testing.assert_allclose(framework.fetch(lse), expected_lse, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(9, 8), (3, 9, 8), (2, 3, 2, 9, 8), (0, 2, 9, 8), (2, 2, 0, 8)])
+def test_any_number_of_leading_axes_and_empty_ones(framework, shape):
+    arrays = reference.normal(*shape)
+    if 0 in shape:
+        assert fullwarp.attention(*map(framework.load, arrays)).shape == shape
+    else:
+        check(framework, *map(framework.load, arrays))
+
+
+def test_keys_without_a_batch_or_heads_of_their_own_are_shared(framework):
+    q, k, v = map(framework.load, reference.normal(3, 2, 9, 8))
+    check(framework, q, k[:1, :1], v[:1, :1])
+
+
+def test_a_transposed_view_is_right(framework):
+    check(framework, *(framework.load(a).swapaxes(1, 2) for a in reference.normal(2, 33, 4, 16)), "top-left")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [np.s_[::-1, :, :, :16], np.s_[:, :, ::-1, :16], np.s_[..., 1:17], np.s_[..., ::2], np.s_[..., 15::-1]],
+    ids=["batch reversed", "rows reversed", "misaligned", "every other column", "columns reversed"],
+)
+def test_odd_views_are_right_or_refused_on_a_gpu(framework, index):
+    if framework.name.startswith("torch") and any(part is not ... and part.step == -1 for part in index):
+        pytest.skip("PyTorch has no negative strides")
+    views = [framework.load(array)[index] for array in reference.normal(2, 2, 19, 32)]
+    check(framework, *views, "top-left", backend="math")
+    if framework.name in ("torch-cuda", "cupy"):
+        with pytest.raises(NotImplementedError, match="Copy it"):
+            fullwarp.attention(*views)
+    else:
+        check(framework, *views, "top-left")
+
+
+Q, K, V = reference.normal(2, 4, 5, 8)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "cause"),
+    [
+        ((Q, K, V), {"dropout_p": 0.1}, NotImplementedError, "dropout"),
+        ((Q, K, V, np.ones((5, 5), bool)), {}, NotImplementedError, "attn_mask"),
+        ((Q, K, V[..., :4]), {}, NotImplementedError, "head size"),
+        ((Q.astype(float), K, V), {}, NotImplementedError, "float64"),
+        ((Q.astype(">f2"), K, V), {}, NotImplementedError, ">f2"),
+        (reference.normal(1, 1, 2, 512), {}, NotImplementedError, "not 512"),
+        ((Q, K, V), {"backend": "flash-mma"}, NotImplementedError, "only on a GPU"),
+        ((Q, K[:, :2], V[:, :2]), {}, ValueError, "enable_gqa=True"),
+        ((Q, K[:, :3], V[:, :3]), {"enable_gqa": True}, ValueError, "do not divide"),
+        ((Q, K.astype(np.float32), V), {}, ValueError, "k is fp32"),
+        ((Q[0, 0, 0], K, V), {}, ValueError, "two axes"),
+        ((Q[None], K[:, None], V[:, None]), {}, ValueError, "batch axes"),
+        ((Q, K, V), {"is_causal": "bottom-right"}, TypeError, "pass causal="),
+        ((Q, K, V), {"causal": True}, ValueError, "top-left"),
+        ((Q, K, V), {"scale": float("nan")}, ValueError, "finite"),
+        ((Q, K, V), {"backend": "cudnn"}, ValueError, "Choose from"),
+        ((Q, K.tolist(), V), {}, TypeError, "key is a list"),
+        ((None, K, V), {}, TypeError, "NoneType"),
+        ((np.zeros((1 << 20, 1), np.float32),) * 3, {"backend": "math"}, MemoryError, "TiB"),
+    ],
+)
+def test_what_is_wrong_or_lacking_raises_with_the_cause(arguments, options, error, cause):
+    with pytest.raises(error, match=cause):
+        fullwarp.attention(*arguments, **options)
+
+
+def test_jax_transformations_are_refused():
+    import jax
+
+    with pytest.raises(NotImplementedError, match=r"jax\.jit"):
+        jax.jit(fullwarp.attention)(Q, K, V)
+
+
+def test_inputs_are_not_copied_even_when_read_only_and_strided():
+    keys = np.broadcast_to(np.ones(8, np.float32), (1 << 20, 8))
+    tracemalloc.start()
+    out = fullwarp.attention(keys[:1], keys, keys)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(out, 1, rtol=1e-4)
+    assert peak < keys.size
+
+
+def test_the_gil_is_released():
+    arrays = reference.normal(1, 8, 2048, 64)
+    done = []
+    worker = threading.Thread(target=lambda: done.append(fullwarp.attention(*arrays)))
+    interval = sys.getswitchinterval()
+    # With no forced switches, this thread gets on only if the worker lets go by itself.
+    sys.setswitchinterval(100)
+    try:
+        worker.start()
+        ran_meanwhile = not done
+    finally:
+        sys.setswitchinterval(interval)
+        worker.join()
+    assert ran_meanwhile
+
+
+def test_importing_loads_no_framework():
+    code = "import sys, fullwarp; print(sorted({'torch', 'numpy', 'jax', 'cupy'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=BUILD / "python", text=True) == "[]\n"
+
+
+@pytest.mark.gpu
+def test_cupy_runs_on_its_current_stream():
+    cupy = pytest.importorskip("cupy")
+    arrays = reference.normal(1, 2, 64, 64)
+    q, k, v = map(cupy.array, arrays)
+    late, busy = cupy.zeros_like(v), cupy.ones((8192, 8192), "float32")
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        busy @ busy
+        late[...] = v
+        out = fullwarp.attention(q, k, late).get()
+    np.testing.assert_allclose(out, reference.attention(*arrays)[0], atol=2e-3)

@@ -1,0 +1,101 @@
+import csv
+import io
+import json
+from html.parser import HTMLParser
+
+import pytest
+from conftest import ROOT
+from markdown_it import MarkdownIt
+
+GOLDEN = ROOT / "tests/golden"
+HOSTILE = '=1+1 </script><b x="y">&amp; | *a* [l](u) `c`, "q" \\'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.attributes = [], [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+@pytest.fixture
+def hostile(tmp_path):
+    records = [
+        {"kind": "environment", "schema": 1, "cpu": HOSTILE},
+        {"kind": "measurement", "N": 8, "backend": HOSTILE, "status": "ok", "median_ms": 1, "tflops": -2},
+    ]
+    (tmp_path / "r.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    return "r.jsonl"
+
+
+def test_schema_1_opens_whole(run):
+    golden = GOLDEN / "results-schema-1.jsonl"
+    assert run("report", "-", input=golden.read_bytes()).out == (GOLDEN / "results-schema-1.txt").read_text()
+    rows = list(csv.DictReader(io.StringIO(run("report", golden, "--csv", "-").out)))
+    for row, line in zip(rows, golden.read_text().splitlines(), strict=True):
+        for key, value in json.loads(line).items():
+            assert (row[key] if isinstance(value, str) else json.loads(row[key] or "null")) == value
+
+
+def test_today_writes_every_field_of_schema_1(run, measure, tmp_path):
+    run("survey", "--no-torch", "--out", ".")
+    lines = (tmp_path / "results.jsonl").read_text() + measure("--suite", "small", "--dtype", "fp32").out
+    lines += measure("--batch", "1024k", "--seq", "1024k").out
+    today = {record["kind"]: record for record in map(json.loads, lines.splitlines())}
+    for record in map(json.loads, (GOLDEN / "results-schema-1.jsonl").read_text().splitlines()):
+        if record["kind"] != "gpu" or "gpu" in today:
+            assert record.keys() <= today[record["kind"]].keys()
+
+
+def test_it_prints_the_tables_that_the_run_printed(run):
+    first = run("attention", "--seq", "16,32", "--max-time", "20ms", "--jsonl", "r.jsonl").out
+    assert run("report", "r.jsonl").out == first
+
+
+def test_users_text_stays_text_in_html(run, hostile):
+    page = Page(run("report", hostile, "--html", "-").out)
+    assert HOSTILE in page.texts
+    assert "b" not in page.tags
+    charts = [json.loads(value) for name, value in page.attributes if name == "data-chart"]
+    assert charts[0]["series"] == [{"name": HOSTILE, "values": [-2]}]
+
+
+def test_users_text_stays_text_in_markdown(run, hostile):
+    page = Page(
+        MarkdownIt("commonmark").enable("table").render(run("report", hostile, "--markdown", "-").out)
+    )
+    assert HOSTILE in page.texts
+    assert not {"b", "em", "a", "code"} & set(page.tags)
+
+
+def test_users_text_is_no_formula_in_csv_and_numbers_stay_numbers(run, hostile):
+    row = list(csv.DictReader(io.StringIO(run("report", hostile, "--csv", "-").out)))[1]
+    assert (row["backend"], row["tflops"]) == ("'" + HOSTILE, "-2")
+
+
+def test_the_page_loads_nothing_from_elsewhere(run):
+    page = Page(run("report", GOLDEN / "results-schema-1.jsonl", "--html", "-").out)
+    assert "canvas" in page.tags
+    assert not {"src", "href"} & {name for name, _ in page.attributes}
+    assert any("Chart.js" in text for text in page.texts)
+
+
+def test_several_files_keep_their_own_tables(run, hostile, tmp_path):
+    (tmp_path / "[b].jsonl").write_text((tmp_path / hostile).read_text(), encoding="utf-16")
+    out = run("report", hostile, "[b].jsonl").out
+    first, second = out.removeprefix("== r.jsonl\n").split("\n== [b].jsonl\n")
+    assert first == second
+
+
+def test_a_bad_file_leaves_an_earlier_report_alone(run, hostile, tmp_path):
+    (tmp_path / "old.html").write_text("old")
+    assert "absent.jsonl" in run("report", hostile, "absent.jsonl", "--html", "old.html", status=2).err
+    assert (tmp_path / "old.html").read_text() == "old"
+    assert "is an input" in run("report", hostile, "--csv", hostile, status=2).err

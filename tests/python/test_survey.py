@@ -1,0 +1,37 @@
+import json
+
+
+def records_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_one_screen_and_two_files_with_pytorchs_back_ends(run, tmp_path, device):
+    out = run("survey", "--device", device, "--out", "a/b").out
+    assert len(out.splitlines()) <= 40
+    assert "data-chart" in (tmp_path / "a/b/report.html").read_text()
+
+    records = records_in(tmp_path / "a/b/results.jsonl")
+    probes = {record["name"]: record for record in records if record["kind"] == "probe"}
+    assert (probes["memory-bandwidth"]["unit"], probes["matrix-rate"]["unit"]) == ("GB/s", "TFLOP/s")
+    assert all(0 < probe["value"] < (probe["peak"] or float("inf")) for probe in probes.values())
+    timed = {
+        record["backend"] for record in records if record["kind"] == "measurement" and record["median_ms"]
+    }
+    assert timed >= {"math", "flash", "torch-math", "torch-flash"}
+
+
+def test_what_cannot_run_here_is_a_skip(run, tmp_path):
+    run("survey", env={"CUDA_VISIBLE_DEVICES": "", "FULLWARP_PYTHON": "no-such-python"})
+    (results,) = tmp_path.glob("fullwarp-results/*/results.jsonl")
+    records = records_in(results)
+    assert records[0]["device"] == "cpu"
+    assert {r["id"]: r["status"] for r in records if r["kind"] == "finding"} == {
+        "gpu": "skip",
+        "torch": "skip",
+    }
+
+
+def test_an_unwritable_folder_is_refused_before_any_work(run, tmp_path):
+    (tmp_path / "file").touch()
+    finished = run("survey", "--no-torch", "--out", "file/x", status=2)
+    assert finished.err.startswith("fullwarp: file/x: cannot create it")
