@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Every static check. `make test` must have run first: clang-tidy reads its compile commands.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=.toolchain/venv/bin/python
+tracked() { git ls-files -z --cached --others --exclude-standard "$@"; }
+
+tracked '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
+tracked '*.sh' .ci/run | xargs -0 shellcheck
+"$python" -m ruff check
+"$python" -m ruff format --check
+"$python" -m mypy
+
+builds=(build)
+if [[ -e build-no-cuda/compile_commands.json ]]; then builds+=(build-no-cuda); fi
+"$python" scripts/tidy.py "${builds[@]}"
