@@ -5,8 +5,8 @@ cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# The same depth and flags as `make test`, so that ccache has every object.
-.toolchain/venv/bin/python -m pip wheel --quiet --disable-pip-version-check --no-build-isolation --no-deps \
+# The same compiler name, depth and flags as `make test`, so that ccache has every object.
+CXX=${CXX:-c++} .toolchain/venv/bin/python -m pip wheel --quiet --disable-pip-version-check --no-build-isolation --no-deps \
   --wheel-dir "$scratch" --config-settings build-dir=build-wheel --config-settings cmake.define.FULLWARP_WERROR=ON .
 .toolchain/venv/bin/python -m venv "$scratch/env"
 cd "$scratch"

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from fullwarp import _core, _torch_tools
-from fullwarp._workload import Call, Workload
+from fullwarp._workload import Workload
 
 _BACKENDS = {
     "torch-math": SDPBackend.MATH,
@@ -42,7 +43,7 @@ class Problem:
         queries, keys = self.query.shape[2], self.key.shape[2]
         return {"none": keys, "top-left": 0, "bottom-right": keys - queries}[self.causal]
 
-    def call(self) -> Call:
+    def call(self) -> Callable[[], Tensor]:
         """The cheapest way to ask PyTorch for it: a flag where one says the same as the mask."""
         queries, keys = self.query.shape[2], self.key.shape[2]
         mask: dict[str, Any] = {}

@@ -56,7 +56,7 @@ def cpu_peak_bytes(call: Call) -> int:
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
     assert profile.kineto_results is not None
-    on_cpu = torch.autograd.DeviceType.CPU  # type: ignore[attr-defined]
+    on_cpu = torch.autograd.DeviceType.CPU
     events = [
         e for e in profile.kineto_results.events() if e.name() == "[memory]" and e.device_type() == on_cpu
     ]

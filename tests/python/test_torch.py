@@ -1,6 +1,10 @@
+import subprocess
+import sys
+
 import fullwarp
 import pytest
 import torch
+from conftest import BUILD
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
@@ -115,3 +119,11 @@ def test_one_tensor_on_the_meta_device_is_refused():
 def test_autocast_does_not_narrow_what_pytorchs_would_not():
     with torch.autocast("cpu"), pytest.raises(NotImplementedError, match="float64"):
         fullwarp.attention(*(tensor.double() for tensor in tensors("cpu")))
+
+
+def test_the_very_first_call_may_be_a_compiled_one():
+    code = (
+        "import torch, fullwarp; q = torch.ones(1, 1, 4, 8);"
+        "print(torch.compile(fullwarp.attention, fullgraph=True, backend='eager')(q, q, q).sum().item())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=BUILD / "python", text=True) == "32.0\n"
