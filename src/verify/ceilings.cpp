@@ -25,7 +25,7 @@ namespace {
 records::Probe time_probe(records::Probe probe, double amount, const std::function<void()>& call,
                           const measure::Workbench& bench, const measure::Protocol& protocol) {
   call();
-  // Not as a graph: there a copy goes to the copy engine, which reaches only two thirds of the bandwidth.
+  // Not as a graph: a copy in one can run far below the memory's bandwidth.
   const measure::Workload workload{call};
   const measure::Outcome outcome =
       measure::time_in_turns({&workload, 1}, bench.device(), bench.stream(), protocol).front();
