@@ -1,7 +1,7 @@
 """The operators `torch.ops.fullwarp.attention` and `attention_with_lse`.
 
 Every PyTorch call goes through them, so that compilers and tracers see it. They are defined with
-`torch.library.Library`, which costs a call far less than `custom_op` does.
+`torch.library.Library`, to keep the Python wrappers of `custom_op` out of each call.
 """
 
 from functools import partial
