@@ -2,7 +2,8 @@
 
 set(missing "")
 set(FULLWARP_DEPENDENCY_INCLUDES "")
-foreach(header fmt/format.h CLI/CLI.hpp nlohmann/json.hpp hwy/highway.h boost/math/distributions/binomial.hpp)
+foreach(header fmt/format.h CLI/CLI.hpp nlohmann/json.hpp hwy/highway.h boost/math/distributions/binomial.hpp
+    boost/regex/v5/regex.hpp)
   string(MAKE_C_IDENTIFIER "FULLWARP_DIR_OF_${header}" folder)
   find_path(${folder} ${header})
   if(${folder})
@@ -23,7 +24,6 @@ if(missing)
 endif()
 
 target_include_directories(fullwarp_settings SYSTEM INTERFACE ${FULLWARP_DEPENDENCY_INCLUDES})
-target_compile_definitions(fullwarp_settings INTERFACE FULLWARP_WITH_CUDA=$<BOOL:${FULLWARP_WITH_CUDA}>)
 find_package(Threads REQUIRED)
 
 # src/core/fmt_compiled.cpp fits fmt 9, which Debian 12 and Ubuntu 24.04 have. Others only build slower.

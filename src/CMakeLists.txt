@@ -1,11 +1,13 @@
 configure_file(core/version.hpp.in generated/core/version.hpp @ONLY)
+configure_file(gpu/build_info.hpp.in generated/gpu/build_info.hpp)
+target_include_directories(fullwarp_settings INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # The library: all that the public headers need.
 add_library(fullwarp_library STATIC
   core/device_name.cpp core/failure.cpp core/files.cpp core/interrupt.cpp core/json.cpp core/names.cpp
-  core/process.cpp core/record.cpp core/run.cpp core/text.cpp core/units.cpp
+  core/record.cpp core/run.cpp core/text.cpp core/units.cpp
   cpu/convert.cpp cpu/host.cpp cpu/isa.cpp cpu/memory.cpp cpu/parallel.cpp
-  gpu/device.cpp gpu/nvml.cpp gpu/shared_library.cpp
+  gpu/device.cpp gpu/shared_library.cpp
   tensor/dtype.cpp tensor/random.cpp tensor/safetensors.cpp tensor/shape.cpp tensor/tensor.cpp
   attention/dispatch.cpp attention/slice.cpp attention/validate.cpp
   attention/cpu/backends.cpp attention/cpu/kernels.cpp attention/cuda/plan.cpp)
@@ -20,19 +22,26 @@ target_link_libraries(fullwarp_library PRIVATE fullwarp_settings Threads::Thread
 
 # What the commands do: measuring, reporting, and the command line itself.
 add_library(fullwarp_commands STATIC
-  measure/allocators.cpp measure/environment.cpp measure/protocol.cpp measure/sampler.cpp measure/sensor.cpp
-  measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/workbench.cpp
+  core/process.cpp core/process_tree.cpp core/supervisor.cpp
+  gpu/nvml.cpp gpu/visible_cards.cpp
+  measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp measure/protocol.cpp measure/sampler.cpp
+  measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/verdict.cpp
+  measure/workbench.cpp
   report/compose.cpp report/document.cpp report/results_file.cpp
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
-  report/sections/cells.cpp report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
+  report/sections/cells.cpp report/sections/compare.cpp report/sections/machine.cpp
+  report/sections/timing_notes.cpp report/sections/verify.cpp
   attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp
   attention/sweep/output_check.cpp attention/sweep/own_backend.cpp attention/sweep/sweep.cpp
+  compare/commands.cpp compare/conclusion.cpp compare/experiment.cpp compare/saved.cpp compare/settling.cpp
+  compare/shell_executor.cpp compare/stored_figures.cpp compare/variant.cpp compare/warnings.cpp
+  compare/metrics/escape_filter.cpp compare/metrics/json_readers.cpp compare/metrics/number.cpp
+  compare/metrics/regex_reader.cpp
   verify/ceilings.cpp verify/cpu_product.cpp
   survey/survey.cpp
-  cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/console.cpp cli/flags.cpp cli/outputs.cpp
-  cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp)
-target_include_directories(fullwarp_commands PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/compare_command.cpp cli/compare_flags.cpp
+  cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp)
 target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings)
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -7,8 +7,11 @@ add_executable(fullwarp_tests
   core/files_test.cpp core/record_test.cpp core/text_test.cpp
   cpu/convert_test.cpp cpu/host_test.cpp cpu/parallel_test.cpp
   tensor/safetensors_test.cpp tensor/tensor_test.cpp
-  measure/statistics_test.cpp measure/timer_test.cpp
+  gpu/visible_cards_test.cpp
+  measure/gpu_watch_test.cpp measure/statistics_test.cpp measure/timer_test.cpp
   report/formats_test.cpp report/results_file_test.cpp
+  compare/experiment_test.cpp compare/metrics_test.cpp compare/saved_test.cpp compare/simulation_test.cpp
+  compare/variant_test.cpp
   attention/attention_test.cpp attention/plan_test.cpp attention/sweep_test.cpp attention/validate_test.cpp)
 if(FULLWARP_WITH_CUDA)
   target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp measure/gpu_stopwatch_test.cpp)
@@ -19,6 +22,12 @@ fullwarp_link_self_contained(fullwarp_tests)
 # Only the reference is worth optimising.
 target_compile_options(fullwarp_tests PRIVATE -O0)
 set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+add_library(fullwarp_fake_nvml SHARED support/fake_nvml.cpp)
+target_link_libraries(fullwarp_fake_nvml PRIVATE fullwarp_settings)
+target_compile_options(fullwarp_fake_nvml PRIVATE -O0)
+set_target_properties(fullwarp_fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY fake_nvml
+  CXX_VISIBILITY_PRESET default)
 
 set(seeded ENVIRONMENT RC_PARAMS=seed=1234)
 gtest_discover_tests(fullwarp_tests TEST_FILTER -Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES ${seeded})

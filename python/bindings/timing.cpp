@@ -1,8 +1,10 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/workload.hpp"
+#include "compare/conclusion.hpp"
 #include "core/device_name.hpp"
 #include "core/record.hpp"
 #include "fullwarp/core/error.hpp"
@@ -23,12 +25,13 @@ measure::Workload interruptible(const nb::object& source) {
   });
 }
 
-/// Each timing comes back as a JSON object, with the fields of a `measurement` record.
-std::vector<std::string> time_workloads(const std::vector<nb::object>& sources,
-                                        const std::string& device_name, std::uintptr_t stream,
-                                        std::optional<int> warmup, std::optional<int> repeats,
-                                        std::optional<int> intervals, const std::string& cache,
-                                        double max_seconds) {
+/// A JSON object with the fields of a `measurement` record, and the seconds a call in each round.
+using Timed = std::pair<std::string, std::vector<double>>;
+
+std::vector<Timed> time_workloads(const std::vector<nb::object>& sources, const std::string& device_name,
+                                  std::uintptr_t stream, std::optional<int> warmup,
+                                  std::optional<int> repeats, std::optional<int> intervals,
+                                  const std::string& cache, double max_seconds) {
   const measure::Protocol protocol{warmup, repeats, intervals, measure::parse_cache(cache),
                                    Seconds(max_seconds)};
   const measure::Workbench bench(parse_device(device_name));
@@ -36,13 +39,20 @@ std::vector<std::string> time_workloads(const std::vector<nb::object>& sources,
   workloads.reserve(sources.size());
   for (const nb::object& source : sources) workloads.push_back(interruptible(source));
 
-  std::vector<std::string> timings;
+  std::vector<Timed> timings;
   for (const auto& outcome :
        measure::time_in_turns(workloads, bench.device(), stream_from(stream), protocol)) {
     if (const auto* failure = std::get_if<Failure>(&outcome)) throw Error(failure->reason);
-    timings.push_back(Record::of(std::get<records::Timing>(outcome)).line());
+    const auto& timing = std::get<records::Timing>(outcome);
+    timings.emplace_back(Record::of(timing).line(), timing.rounds_s);
   }
   return timings;
+}
+
+/// A `verdict` record.
+std::string judge(const std::vector<double>& a, const std::vector<double>& b, int verdicts, double margin) {
+  const measure::Criteria criteria{.margin = margin, .verdicts = verdicts};
+  return Record::of(compare::verdict_record(measure::paired_ratio(a, b), criteria)).line();
 }
 
 bool uses_stream([[maybe_unused]] const nb::object& source, const std::string& device_name,
@@ -63,6 +73,7 @@ void bind_timing(nb::module_& module) {
              nb::arg("warmup").none(), nb::arg("repeats").none(), nb::arg("intervals").none(),
              nb::arg("cache"), nb::arg("max_seconds"));
   module.def("uses_stream", &uses_stream, nb::arg("workload"), nb::arg("device"), nb::arg("stream"));
+  module.def("judge", &judge, nb::arg("a"), nb::arg("b"), nb::arg("verdicts"), nb::arg("margin"));
   module.def("environment", &environment, nb::arg("device"));
   module.def("device_name",
              [](const std::string& text) { return name_of(measure::choose_device(parse_device(text))); });

@@ -2,11 +2,11 @@
 
 from fullwarp._attention import attention
 from fullwarp._core import version as _version
-from fullwarp._results import Comparison, Timing
+from fullwarp._results import Comparison, Timing, Verdict
 from fullwarp._timing import compare, time
 
 __version__: str = _version
-__all__ = ["Comparison", "Timing", "attention", "compare", "time"]
+__all__ = ["Comparison", "Timing", "Verdict", "attention", "compare", "time"]
 
 
 def __getattr__(name: str) -> object:

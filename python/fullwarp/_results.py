@@ -1,8 +1,9 @@
 """What `fullwarp.time` and `fullwarp.compare` return."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 from fullwarp import _core
 
@@ -41,15 +42,41 @@ class Timing:
         return ", ".join([*parts, *(f"warning: {warning}" for warning in self.warnings)])
 
 
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """Whether a callable really differs from the baseline. Names are those of a `verdict` record."""
+
+    result: Literal["better", "worse", "same", "inconclusive"]
+    #: Its time over the baseline's, round by round.
+    ratio: float
+    #: The ratio's 95% confidence interval; None with too few rounds.
+    ratio_low: float | None
+    ratio_high: float | None
+
+
 class Comparison(Mapping[str, Timing]):
     """Timings by name, taken in turns. The first is the baseline."""
 
-    def __init__(self, timings: Mapping[str, Timing]) -> None:
+    def __init__(
+        self, timings: Mapping[str, Timing], rounds: Mapping[str, Sequence[float]] | None = None
+    ) -> None:
         self._timings = dict(timings)
+        self._rounds = dict(rounds or {})
 
     def ratio(self, name: str) -> float:
         """That callable's device time over the baseline's: below 1, it is faster."""
         return self[name].median_ms / next(iter(self.values())).median_ms
+
+    def verdict(self, name: str, *, margin: float = 0.02) -> Verdict:
+        """Judges that callable against the baseline. A difference within `margin`, a fraction, is "same"."""
+        if not 0 <= margin < float("inf"):
+            raise ValueError(f"margin is {margin}, but must be a fraction such as 0.02")
+        ratio = self.ratio(name)
+        a, b = self._rounds.get(next(iter(self)), ()), self._rounds.get(name, ())
+        if not a or not b or min(*a, *b) <= 0:
+            return Verdict(result="inconclusive", ratio=ratio, ratio_low=None, ratio_high=None)
+        record = json.loads(_core.judge(a, b, max(1, len(self) - 1), margin))
+        return Verdict(**{entry.name: record[entry.name] for entry in fields(Verdict)})
 
     def __getitem__(self, name: str) -> Timing:
         return self._timings[name]
@@ -62,4 +89,8 @@ class Comparison(Mapping[str, Timing]):
 
     def __repr__(self) -> str:
         width = max(len(str(name)) for name in self)
-        return "\n".join(f"{name!s:<{width}}  {self.ratio(name):5.2f}×  {self[name]}" for name in self)
+        results = ["baseline", *(self.verdict(name).result for name in list(self)[1:])]
+        return "\n".join(
+            f"{name!s:<{width}}  {self.ratio(name):5.2f}×  {result:<12}  {self[name]}"
+            for name, result in zip(self, results, strict=True)
+        )

@@ -104,7 +104,7 @@ def compare(
     environment = json.loads(_core.environment(where))
     machine = {key: environment[key] for key in _MACHINE_FIELDS}
     timings = {}
-    for (name, fn), text in zip(fns.items(), records, strict=True):
+    for (name, fn), (text, _) in zip(fns.items(), records, strict=True):
         record = json.loads(text)
         unseen = where == "cpu" and (
             name in on_gpu or any(platform != "cpu" for platform in jax_arrays[name])
@@ -113,7 +113,7 @@ def compare(
             record["warnings"].append("launch-included")
         peak = None if unseen or jax_arrays[name] else _memory.peak_bytes(fn, where)
         timings[name] = _timing_from(record, peak, machine)
-    return Comparison(timings)
+    return Comparison(timings, {name: rounds for name, (_, rounds) in zip(fns, records, strict=True)})
 
 
 def _count(name: str, value: int | None, least: int) -> int | None:

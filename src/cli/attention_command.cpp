@@ -30,7 +30,7 @@ void write_flash_output(const std::string& path, const attn::Sweep& sweep, const
 int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
   if (flags.output && !flags.input) throw InvalidInput("--output needs --input");
   if (flags.output == "-") throw InvalidInput("--output needs a file, not standard output");
-  check_outputs({flags.measure.jsonl, flags.measure.html, flags.output}, given({flags.input}));
+  flags.measure.outputs.check(given({flags.input}), {flags.output});
 
   attn::Sweep sweep{.protocol = flags.protocol, .rank = flags.suite.has_value()};
   sweep.seed = flags.seed.value_or(sweep.seed);
@@ -57,12 +57,11 @@ int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
   if (!flags.measure.device && environment.no_gpu_reason)
     log("measuring the CPU: " + *environment.no_gpu_reason);
 
-  return measure_and_show({given({flags.measure.jsonl}), given({flags.measure.html})},
-                          [&](Recorder& recorder) {
-                            recorder.add(environment);
-                            attn::run_sweep(sweep, bench, recorder, show_progress);
-                            if (flags.output) write_flash_output(*flags.output, sweep, bench);
-                          });
+  return measure_and_show(flags.measure.outputs.destinations(), [&](Recorder& recorder) {
+    recorder.add(environment);
+    attn::run_sweep(sweep, bench, recorder, show_progress);
+    if (flags.output) write_flash_output(*flags.output, sweep, bench);
+  });
 }
 
 Action declare_attention(Flags flags) {

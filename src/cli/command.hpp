@@ -36,6 +36,7 @@ struct Command {
 
 extern const Command kSurveyCommand;
 extern const Command kAttentionCommand;
+extern const Command kCompareCommand;
 extern const Command kReportCommand;
 
 /// The whole program: it prints every error itself.

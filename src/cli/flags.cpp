@@ -8,7 +8,6 @@
 #include "core/error_context.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
 
 namespace fullwarp::cli {
 
@@ -32,6 +31,24 @@ void Flags::list(const std::string& name, const std::string& value_name, const s
   app_->add_option_function<std::vector<std::string>>(name, read_all, help)
       ->type_name(value_name)
       ->group(group_);
+}
+
+void Flags::repeated(const std::string& name, const std::string& value_name, const std::string& help,
+                     const Read& read_one) {
+  const auto read_all = [name, read_one](const std::vector<std::string>& values) {
+    with_context(name, [&] { std::ranges::for_each(values, read_one); });
+  };
+  app_->add_option_function<std::vector<std::string>>(name, read_all, help)
+      ->allow_extra_args(false)
+      ->type_name(value_name)
+      ->group(group_);
+}
+
+void Flags::time_limit(const std::string& name, const std::string& help, std::optional<Seconds>& value) {
+  option(name, "T", help, [&value](const std::string& text) {
+    value = parse_duration(text);
+    if (value <= Seconds::zero()) throw InvalidInput("it must be above zero");
+  });
 }
 
 void Flags::toggle(const std::string& name, const std::string& help, bool& value) {

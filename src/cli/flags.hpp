@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/units.hpp"
+
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
 }  // namespace CLI
@@ -28,6 +30,11 @@ class Flags {
   /// Items are separated by commas or spaces, and the flag may be repeated.
   void list(const std::string& name, const std::string& value_name, const std::string& help,
             const Read& read_item);
+  /// One value each time that the flag is given.
+  void repeated(const std::string& name, const std::string& value_name, const std::string& help,
+                const Read& read_one);
+  /// A duration above zero.
+  void time_limit(const std::string& name, const std::string& help, std::optional<Seconds>& value);
   void toggle(const std::string& name, const std::string& help, bool& value);
   void operands(const std::string& name, const std::string& help, std::vector<std::string>& values);
   void excludes(const std::string& name, const std::vector<std::string>& others);

@@ -13,6 +13,7 @@
 #include "core/text.hpp"
 #include "cpu/parallel.hpp"
 #include "report/formats/formats.hpp"
+#include "report/results_file.hpp"
 
 namespace fullwarp::cli {
 
@@ -48,9 +49,28 @@ void MeasureFlags::declare(Flags& flags) {
   flags.option("--device", "DEVICE", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)",
                [this](const std::string& text) { device = parse_device(text); });
   flags.count("--threads", "CPU threads (default: every usable core)", 1, cpu::kMaxThreads, threads);
+  outputs.declare(flags);
+}
+
+void OutputFlags::declare(Flags& flags) {
   flags.path("--jsonl", "FILE", "Write the records as they happen; - prints them in place of the tables",
              jsonl);
   flags.path("--html", "FILE", "Write a report with charts", html);
+  flags.path("--markdown", "FILE", "Write the tables as Markdown; - prints it in their place", markdown);
+}
+
+void OutputFlags::check(const std::vector<std::string>& inputs,
+                        std::vector<std::optional<std::string>> others) const {
+  others.insert(others.end(), {jsonl, html, markdown});
+  check_outputs(others, inputs);
+}
+
+Destinations OutputFlags::destinations() const { return {given({jsonl}), given({html}), given({markdown})}; }
+
+std::vector<Run> read_runs(const std::string& path) {
+  report::Results results = report::read_results(path);
+  for (const std::string& warning : results.warnings) log(warning);
+  return std::move(results.runs);
 }
 
 int measure_and_show(const Destinations& destinations, const std::function<void(Recorder&)>& measure) {
@@ -82,7 +102,15 @@ int measure_and_show(const Destinations& destinations, const std::function<void(
   for (const std::string& path : destinations.html) {
     deliver([&] { write_file(path, report::to_html(report::compose(runs, report::Detail::everything))); });
   }
-  if (std::ranges::count(destinations.jsonl, "-") + std::ranges::count(destinations.html, "-") == 0) {
+  for (const std::string& path : destinations.markdown) {
+    deliver(
+        [&] { write_file(path, report::to_markdown(report::compose(runs, report::Detail::everything))); });
+  }
+  const auto is_printed = [](const std::vector<std::string>& paths) {
+    return std::ranges::count(paths, "-") > 0;
+  };
+  if (!is_printed(destinations.jsonl) && !is_printed(destinations.html) &&
+      !is_printed(destinations.markdown)) {
     deliver([&] { print_tables(runs, destinations.detail); });
   }
   return status;

@@ -17,22 +17,36 @@ namespace fullwarp::cli {
 void check_outputs(const std::vector<std::optional<std::string>>& outputs,
                    const std::vector<std::string>& inputs = {});
 
-/// The flags that every measuring command has.
-struct MeasureFlags {
-  std::optional<Device> device;
-  std::optional<int> threads;
-  std::optional<std::string> jsonl;
-  std::optional<std::string> html;
-
-  void declare(Flags& flags);
-};
-
 /// Where the results of a measuring command go. Each path may be "-", in place of the tables.
 struct Destinations {
   std::vector<std::string> jsonl;
   std::vector<std::string> html;
+  std::vector<std::string> markdown{};
   report::Detail detail = report::Detail::figures;
 };
+
+/// The flags that every measuring command has.
+struct OutputFlags {
+  std::optional<std::string> jsonl, html, markdown;
+
+  void declare(Flags& flags);
+  /// `check_outputs` on these and on `others`.
+  void check(const std::vector<std::string>& inputs = {},
+             std::vector<std::optional<std::string>> others = {}) const;
+  [[nodiscard]] Destinations destinations() const;
+};
+
+/// Those of a command that measures one device.
+struct MeasureFlags {
+  std::optional<Device> device;
+  std::optional<int> threads;
+  OutputFlags outputs;
+
+  void declare(Flags& flags);
+};
+
+/// The runs in a results file, of which there is at least one. Its warnings are logged.
+[[nodiscard]] std::vector<Run> read_runs(const std::string& path);
 
 /// Runs `measure`, then writes the reports and prints the tables, also after Ctrl-C. Gives the exit status.
 [[nodiscard]] int measure_and_show(const Destinations& destinations,

@@ -6,7 +6,6 @@
 #include "cli/outputs.hpp"
 #include "core/files.hpp"
 #include "report/formats/formats.hpp"
-#include "report/results_file.hpp"
 
 namespace fullwarp::cli {
 namespace {
@@ -19,11 +18,7 @@ struct ReportFlags {
 int run_report(const ReportFlags& options) {
   check_outputs({options.html, options.csv, options.markdown}, options.files);
   std::vector<Run> runs;
-  for (const std::string& path : options.files) {
-    report::Results results = report::read_results(path);
-    for (const std::string& warning : results.warnings) log(warning);
-    std::ranges::move(results.runs, std::back_inserter(runs));
-  }
+  for (const std::string& path : options.files) std::ranges::move(read_runs(path), std::back_inserter(runs));
 
   if (options.html)
     write_file(*options.html, report::to_html(report::compose(runs, report::Detail::everything)));

@@ -46,10 +46,13 @@ int run_survey(const SurveyFlags& options, const Invocation& invocation) {
   const std::string results = folder / "results.jsonl";
   const std::string page = folder / "report.html";
   make_folder(folder);
-  check_outputs({results, page, options.measure.jsonl, options.measure.html});
+  options.measure.outputs.check({}, {results, page});
+  Destinations destinations = options.measure.outputs.destinations();
+  destinations.jsonl.push_back(results);
+  destinations.html.push_back(page);
+  destinations.detail = report::Detail::summary;
   const int status = measure_and_show(
-      {given({results, options.measure.jsonl}), given({page, options.measure.html}), report::Detail::summary},
-      [&](Recorder& recorder) { survey::run_survey(survey, bench, recorder, show_progress); });
+      destinations, [&](Recorder& recorder) { survey::run_survey(survey, bench, recorder, show_progress); });
   if (status != kCouldNotRun) log(fmt::format("wrote {} and {}", results, page));
   return status;
 }

@@ -10,7 +10,7 @@ class Interrupted : public std::exception {
   [[nodiscard]] const char* what() const noexcept override { return "interrupted"; }
 };
 
-/// From now on the first SIGINT or SIGTERM only asks the work to stop; a second ends the process.
+/// From now on the first SIGINT, SIGTERM or SIGHUP only asks the work to stop; a second ends the process.
 void catch_interrupts();
 
 /// Throws `Interrupted` once one has come.

@@ -2,23 +2,19 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <system_error>
 
+#include "core/supervisor.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 std::vector<char*> argv_of(const std::vector<std::string>& command) {
   std::vector<char*> argv;
@@ -28,51 +24,58 @@ std::vector<char*> argv_of(const std::vector<std::string>& command) {
   return argv;
 }
 
-std::optional<pid_t> spawn_writing_to(int descriptor, const std::vector<std::string>& command) {
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, descriptor, STDOUT_FILENO);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  ::posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-  pid_t child = 0;
-  const int status =
-      ::posix_spawnp(&child, command.front().c_str(), &actions, nullptr, argv_of(command).data(), environ);
-  ::posix_spawn_file_actions_destroy(&actions);
-  return status == 0 ? std::optional(child) : std::nullopt;
-}
-
-/// Empty if the time or the size runs out before the writer closes its end.
-std::optional<std::string> read_to_end(int descriptor, Seconds limit) {
-  const auto start = Clock::now();
-  std::string text;
-  std::array<char, 4096> chunk{};
-  while (text.size() < kMiB) {
-    const Milliseconds left = limit - (Clock::now() - start);
-    pollfd readable{descriptor, POLLIN, 0};
-    if (left.count() <= 0) break;
-    if (::poll(&readable, 1, static_cast<int>(left.count()) + 1) <= 0) continue;
-    const ssize_t count = ::read(descriptor, chunk.data(), chunk.size());
-    if (count == 0) return text;
-    if (count > 0) text.append(chunk.data(), static_cast<std::size_t>(count));
+std::vector<std::string> environment_with(const Variables& variables) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  for (const auto& [name, value] : variables) {
+    const std::string start = name + "=";
+    std::erase_if(entries, [&](const std::string& entry) { return entry.starts_with(start); });
+    entries.push_back(start + value);
   }
-  return std::nullopt;
+  return entries;
 }
 
 }  // namespace
 
-std::optional<std::string> output_of(const std::vector<std::string>& command, Seconds limit) {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return std::nullopt;
-  const std::optional<pid_t> child = spawn_writing_to(ends[1], command);
-  ::close(ends[1]);
-  const std::optional<std::string> text = child ? read_to_end(ends[0], limit) : std::nullopt;
-  ::close(ends[0]);
-  if (!child) return std::nullopt;
-  if (!text) ::kill(*child, SIGKILL);
-  int status = 0;
-  while (::waitpid(*child, &status, 0) < 0 && errno == EINTR) {
+pid_t spawn(const std::vector<std::string>& command, const Variables& variables, int output, int errors) {
+  const std::vector<std::string> environment =
+      variables.empty() ? std::vector<std::string>() : environment_with(variables);
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  for (const auto& [stream, descriptor] : {std::pair(STDOUT_FILENO, output), {STDERR_FILENO, errors}}) {
+    if (descriptor >= 0) {
+      ::posix_spawn_file_actions_adddup2(&actions, descriptor, stream);
+    } else {
+      ::posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_WRONLY, 0);
+    }
   }
-  return status == 0 ? text : std::nullopt;
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+
+  // We ignore these two, and a child would inherit that: `yes | head` must end as it does in a shell.
+  sigset_t restored;
+  ::sigemptyset(&restored);
+  for (const int signal : {SIGPIPE, SIGXFSZ}) ::sigaddset(&restored, signal);
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setsigdefault(&attributes, &restored);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+
+  pid_t child = 0;
+  const int status =
+      ::posix_spawnp(&child, command.front().c_str(), &actions, &attributes, argv_of(command).data(),
+                     variables.empty() ? environ : argv_of(environment).data());
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (status != 0) throw Unsupported("could not start: " + std::generic_category().message(status));
+  return child;
+}
+
+std::optional<std::string> output_of(const std::vector<std::string>& command, Seconds limit) {
+  std::string text;
+  const Launch launch{.words = command, .timeout = limit, .on_output = [&](std::string_view bytes) {
+                        keep_tail(text, bytes, kMiB);
+                      }};
+  return Supervisor().run(launch).failure ? std::nullopt : std::optional(text);
 }
 
 void replace_process(const std::vector<std::string>& command) {

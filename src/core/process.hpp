@@ -1,15 +1,26 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/units.hpp"
 
 namespace fullwarp {
 
-/// What a short-lived program prints on standard output. Empty if it cannot start, fails, or runs past
-/// `limit`. The program is looked up on PATH.
+/// Names and values, for an environment. Of two with one name, the later counts.
+using Variables = std::vector<std::pair<std::string, std::string>>;
+
+/// Starts a program, looked up on PATH, with empty input. A negative descriptor discards that stream.
+/// Throws `Unsupported`. Most callers want a `Supervisor`.
+[[nodiscard]] pid_t spawn(const std::vector<std::string>& command, const Variables& variables, int output,
+                          int errors);
+
+/// What a short-lived program prints on standard output, up to 1 MiB. Empty if it cannot start, fails, or
+/// runs past `limit`.
 [[nodiscard]] std::optional<std::string> output_of(const std::vector<std::string>& command, Seconds limit);
 
 /// Becomes `command`, keeping this process's id and open standard streams. It returns only by throwing.

@@ -22,7 +22,11 @@ Recorder::Recorder(const std::vector<std::string>& jsonl_paths) {
 
 void Recorder::add_record(Record record) {
   run_.records.push_back(std::move(record));
-  for (File& file : files_) file.write(run_.records.back().line() + "\n");
+  write(run_.records.back());
+}
+
+void Recorder::write(const Record& record) {
+  for (File& file : files_) file.write(record.line() + "\n");
 }
 
 }  // namespace fullwarp

@@ -38,10 +38,17 @@ class Recorder {
     add_record(Record::of(value));
   }
 
+  /// For records that come in great numbers and that no table shows: they go to the files alone.
+  template <class Struct>
+  void stream(const Struct& value) {
+    if (!files_.empty()) write(Record::of(value));
+  }
+
   [[nodiscard]] const Run& run() const { return run_; }
 
  private:
   void add_record(Record record);
+  void write(const Record& record);
 
   std::vector<File> files_;
   Run run_;

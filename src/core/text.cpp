@@ -57,6 +57,27 @@ std::string join(std::span<const std::string> parts, std::string_view separator)
   return fmt::format("{}", fmt::join(parts, separator));
 }
 
+std::string unique_name(const std::string& name, std::set<std::string>& taken) {
+  std::string unique = name;
+  for (int copy = 2; !taken.insert(unique).second; ++copy) unique = fmt::format("{} ({})", name, copy);
+  return unique;
+}
+
+void keep_tail(std::string& tail, std::string_view more, std::size_t most) {
+  tail += more.substr(more.size() - std::min(more.size(), most));
+  if (tail.size() > most) tail.erase(0, tail.size() - most);
+}
+
+std::string last_lines(std::string_view text, std::size_t count) {
+  std::vector<std::string> lines;
+  for (const std::string_view line : split(text, '\n')) {
+    for (const std::string_view part : split(line, '\r')) {
+      if (!trim(part).empty()) lines.emplace_back(part);
+    }
+  }
+  return join(std::span(lines).last(std::min(count, lines.size())), "\n");
+}
+
 std::string printable(std::string_view text) {
   std::string result;
   for (const char *at = text.data(), *end = at + text.size(); at != end;) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +13,15 @@ namespace fullwarp {
 [[nodiscard]] std::string to_lower(std::string_view text);
 [[nodiscard]] std::vector<std::string_view> split(std::string_view text, char separator);
 [[nodiscard]] std::string join(std::span<const std::string> parts, std::string_view separator);
+
+/// `name`, or "name (2)" and so on if that is taken. The result is added to `taken`.
+[[nodiscard]] std::string unique_name(const std::string& name, std::set<std::string>& taken);
+
+/// Appends `more`, and keeps no more than the last `most` bytes.
+void keep_tail(std::string& tail, std::string_view more, std::size_t most);
+
+/// The last lines that are not blank. A carriage return ends a line too, as in a progress bar.
+[[nodiscard]] std::string last_lines(std::string_view text, std::size_t count);
 
 /// Valid UTF-8 on one line that a terminal cannot act on: control characters are spelled as escapes.
 [[nodiscard]] std::string printable(std::string_view text);

@@ -55,6 +55,16 @@ std::int64_t parse_count(std::string_view text) {
   throw InvalidInput(fmt::format("{} is not a whole number. Write it like 4096 or 4k", quote(text)));
 }
 
+double parse_percent(std::string_view text) {
+  std::string_view unit = text;
+  double value = 0;
+  if (!take_number(unit, value) || !std::isfinite(value) || (!unit.empty() && unit != "%"))
+    throw InvalidInput(fmt::format("{} is not a percentage. Write it like 2% or 0.5%", quote(text)));
+  if (unit.empty() && value > 0 && value < 1)
+    throw InvalidInput(fmt::format("{} is ambiguous. Write {}% or {:g}%", quote(text), value, 100 * value));
+  return value / 100;
+}
+
 std::string format_figure(double value) {
   if (value == 0 || !std::isfinite(value)) return fmt::format("{}", value);
   // The nudge puts 9.996 with 10.0, which is how it prints.

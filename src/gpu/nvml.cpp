@@ -1,22 +1,26 @@
 #include "gpu/nvml.hpp"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <cstdint>
 
 #include "core/names.hpp"
 #include "fullwarp/core/error.hpp"
+#include "gpu/nvml_calls.hpp"
 #include "gpu/shared_library.hpp"
 
 namespace fullwarp::gpu::nvml {
 namespace {
 
-// The little of NVML's C interface that we call is declared here, since some toolkits lack nvml.h.
-constexpr int kSuccess = 0;
-constexpr int kNotSupported = 3;
-constexpr int kUnavailable = -1;
+constexpr int kNoPermission = 4;
 constexpr int kSmClock = 1;
 constexpr int kMemoryClock = 2;
 constexpr int kDieSensor = 0;
+
+struct MemoryInfo {
+  unsigned long long total, free, used;
+};
 
 struct ProcessInfo {
   unsigned pid;
@@ -36,48 +40,59 @@ constexpr auto kThrottleReasons = std::to_array<Named<std::uint64_t>>({{"clock-s
                                                                        {"board-limit", 0x200},
                                                                        {"reliability", 0x400}});
 
-std::optional<SharedLibrary> load() {
+struct Loaded {
+  std::optional<SharedLibrary> library;
+  std::string why_not;
+};
+
+std::string error_text(const SharedLibrary& library, int status) {
+  auto* describe = library.find<const char*(int)>("nvmlErrorString");
+  return describe == nullptr ? fmt::format("error {}", status) : describe(status);
+}
+
+Loaded load() {
   try {
     SharedLibrary library("libnvidia-ml.so.1");
-    if (library.require<int()>("nvmlInit_v2")() != kSuccess) return std::nullopt;
-    return library;
-  } catch (const Unsupported&) {
-    return std::nullopt;
+    const int status = library.require<int()>("nvmlInit_v2")();
+    if (status == kSuccess) return {library, ""};
+    return {std::nullopt, "the NVIDIA driver does not answer: " + error_text(library, status)};
+  } catch (const Unsupported& error) {
+    return {std::nullopt, fmt::format("no NVIDIA driver is installed ({})", error.what())};
   }
 }
 
-const std::optional<SharedLibrary>& library() {
-  static const std::optional<SharedLibrary> loaded = load();
-  return loaded;
-}
-
-template <class... Arguments>
-int call(const char* name, Arguments... arguments) {
-  const std::optional<SharedLibrary>& nvml = library();
-  auto* function = nvml ? nvml->find<int(Arguments...)>(name) : nullptr;
-  return function == nullptr ? kUnavailable : function(arguments...);
-}
-
-template <class Value, class... Selectors>
-std::optional<Value> query(void* card, const char* name, Selectors... selectors) {
-  Value value{};
-  if (card == nullptr || call(name, card, selectors..., &value) != kSuccess) return std::nullopt;
-  return value;
-}
-
-template <class... Selectors>
-std::optional<std::string> query_text(const char* name, Selectors... selectors) {
-  std::array<char, 128> text{};
-  if (call(name, selectors..., text.data(), static_cast<unsigned>(text.size() - 1)) != kSuccess)
-    return std::nullopt;
-  return text.data();
-}
-
-std::optional<double> from_thousandths(std::optional<unsigned> value) {
-  return value ? std::optional(*value / 1000.0) : std::nullopt;
+const Loaded& loaded() {
+  static const Loaded once = load();
+  return once;
 }
 
 }  // namespace
+
+void* function_named(const char* name) {
+  const std::optional<SharedLibrary>& library = loaded().library;
+  return library ? library->find<void>(name) : nullptr;
+}
+
+Listing list_cards() {
+  const auto& [library, why_not] = loaded();
+  if (!library) return {.why_empty = why_not};
+  unsigned count = 0;
+  if (const int status = call("nvmlDeviceGetCount_v2", &count); status != kSuccess)
+    return {.why_empty = "the NVIDIA driver cannot list its GPUs: " + error_text(*library, status)};
+  Listing listing;
+  for (unsigned index = 0; index < count; ++index) {
+    void* handle = nullptr;
+    const int status = call("nvmlDeviceGetHandleByIndex_v2", index, &handle);
+    if (status == kSuccess) {
+      listing.cards.emplace_back(handle);
+    } else if (status != kNoPermission) {  // A scheduler hides the cards of other jobs so.
+      listing.faults.push_back(
+          fmt::format("GPU {} cannot be opened: {}", index, error_text(*library, status)));
+    }
+  }
+  if (listing.cards.empty()) listing.why_empty = "the NVIDIA driver offers no GPU to this process";
+  return listing;
+}
 
 std::optional<std::string> driver_version() { return query_text("nvmlSystemGetDriverVersion"); }
 
@@ -85,8 +100,36 @@ Card::Card(const std::string& pci_bus_id) {
   if (call("nvmlDeviceGetHandleByPciBusId_v2", pci_bus_id.c_str(), &handle_) != kSuccess) handle_ = nullptr;
 }
 
+std::optional<std::string> Card::name() const {
+  return handle_ == nullptr ? std::nullopt : query_text("nvmlDeviceGetName", handle_);
+}
+
+std::optional<std::string> Card::uuid() const {
+  return handle_ == nullptr ? std::nullopt : query_text("nvmlDeviceGetUUID", handle_);
+}
+
+std::optional<std::string> Card::pci_bus_id() const {
+  const auto info = query<PciInfo>(handle_, "nvmlDeviceGetPciInfo_v3");
+  return info ? std::optional<std::string>(info->bus_id.data()) : std::nullopt;
+}
+
+std::optional<Capability> Card::capability() const {
+  int major = 0;
+  const auto minor = query<int>(handle_, "nvmlDeviceGetCudaComputeCapability", &major);
+  return minor ? std::optional(Capability{major, *minor}) : std::nullopt;
+}
+
+std::optional<Memory> Card::memory() const {
+  const auto info = query<MemoryInfo>(handle_, "nvmlDeviceGetMemoryInfo");
+  return info ? std::optional(Memory{info->total, info->used}) : std::nullopt;
+}
+
 std::optional<double> Card::sm_clock_mhz() const {
   return query<unsigned>(handle_, "nvmlDeviceGetClockInfo", kSmClock);
+}
+
+std::optional<double> Card::max_sm_clock_mhz() const {
+  return query<unsigned>(handle_, "nvmlDeviceGetMaxClockInfo", kSmClock);
 }
 
 std::optional<double> Card::memory_clock_mhz() const {
@@ -99,6 +142,10 @@ std::optional<double> Card::power_w() const {
 
 std::optional<double> Card::power_limit_w() const {
   return from_thousandths(query<unsigned>(handle_, "nvmlDeviceGetEnforcedPowerLimit"));
+}
+
+std::optional<double> Card::energy_j() const {
+  return from_thousandths(query<unsigned long long>(handle_, "nvmlDeviceGetTotalEnergyConsumption"));
 }
 
 std::optional<double> Card::temperature_c() const {
@@ -134,8 +181,7 @@ std::optional<std::vector<MigInstance>> Card::mig_instances() const {
   std::vector<MigInstance> instances;
   for (unsigned slot = 0; slot < slots; ++slot) {
     if (const auto instance = query<void*>(handle_, "nvmlDeviceGetMigDeviceHandleByIndex", slot)) {
-      instances.push_back(
-          {query_text("nvmlDeviceGetName", *instance), query_text("nvmlDeviceGetUUID", *instance)});
+      instances.push_back({Card(*instance).name(), Card(*instance).uuid()});
     }
   }
   return instances;

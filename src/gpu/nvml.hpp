@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "gpu/device.hpp"
 
 // The driver's telemetry, read-only. It needs no toolkit. Whatever the driver does not report is empty.
 namespace fullwarp::gpu::nvml {
@@ -14,24 +17,52 @@ struct MigInstance {
   std::optional<std::string> uuid;
 };
 
+struct Memory {
+  std::size_t total_bytes = 0;
+  std::size_t used_bytes = 0;
+};
+
 class Card {
  public:
   /// By bus address, since NVML numbers cards in its own order and ignores CUDA_VISIBLE_DEVICES.
   explicit Card(const std::string& pci_bus_id);
+  explicit Card(void* handle) : handle_(handle) {}
 
+  [[nodiscard]] void* handle() const { return handle_; }
+
+  [[nodiscard]] std::optional<std::string> name() const;
+  [[nodiscard]] std::optional<std::string> uuid() const;
+  /// As in "00000000:3B:00.0".
+  [[nodiscard]] std::optional<std::string> pci_bus_id() const;
+  [[nodiscard]] std::optional<Capability> capability() const;
+  [[nodiscard]] std::optional<std::vector<MigInstance>> mig_instances() const;
+
+  [[nodiscard]] std::optional<Memory> memory() const;
   [[nodiscard]] std::optional<double> sm_clock_mhz() const;
+  [[nodiscard]] std::optional<double> max_sm_clock_mhz() const;
   [[nodiscard]] std::optional<double> memory_clock_mhz() const;
   [[nodiscard]] std::optional<double> power_w() const;
   [[nodiscard]] std::optional<double> power_limit_w() const;
+  /// Since the driver was loaded.
+  [[nodiscard]] std::optional<double> energy_j() const;
   [[nodiscard]] std::optional<double> temperature_c() const;
   /// What holds the clock down now, idleness aside.
   [[nodiscard]] std::optional<std::vector<std::string>> throttle_reasons() const;
   /// Those with a compute context, this one included.
   [[nodiscard]] std::optional<int> processes() const;
-  [[nodiscard]] std::optional<std::vector<MigInstance>> mig_instances() const;
 
  private:
   void* handle_ = nullptr;
 };
+
+struct Listing {
+  /// In the order of their bus addresses, whatever CUDA_VISIBLE_DEVICES says.
+  std::vector<Card> cards;
+  /// One for each card that the driver counts but cannot open, such as one that has fallen off the bus.
+  std::vector<std::string> faults;
+  std::string why_empty;
+};
+
+[[nodiscard]] Listing list_cards();
 
 }  // namespace fullwarp::gpu::nvml

@@ -10,11 +10,11 @@
 #include "cpu/host.hpp"
 #include "cpu/isa.hpp"
 #include "gpu/device.hpp"
-#include "gpu/nvml.hpp"
+#include "gpu/visible_cards.hpp"
 
 namespace fullwarp::measure {
 
-records::Environment describe_environment(const Workbench& bench, const std::string& command) {
+records::Environment describe_host(const std::string& command) {
   const cpu::Host host;
   utsname kernel{};
   ::uname(&kernel);
@@ -27,10 +27,40 @@ records::Environment describe_environment(const Workbench& bench, const std::str
       fmt::format("{}, kernel {}, {}", host.system_name().value_or("Linux"), kernel.release, kernel.machine);
   environment.cpu = host.model();
   environment.cpu_isa = cpu::name_of(cpu::chosen_isa());
-  environment.threads = bench.threads();
+  environment.threads = cpu::usable_cores();
   if (const auto memory = host.total_memory()) environment.host_memory_mib = to_mib(*memory);
-  environment.device = name_of(bench.device());
   environment.driver = gpu::nvml::driver_version();
+  return environment;
+}
+
+records::Gpu describe_card(const gpu::nvml::Card& card) {
+  records::Gpu record{.name = card.name(),
+                      .uuid = card.uuid(),
+                      .max_sm_clock_mhz = card.max_sm_clock_mhz(),
+                      .power_limit_w = card.power_limit_w()};
+  if (const auto capability = card.capability()) record.capability = capability->text();
+  if (const auto memory = card.memory()) record.memory_mib = to_mib(memory->total_bytes);
+  if (const auto instances = card.mig_instances()) {
+    auto& listed = record.mig_instances.emplace();
+    for (const auto& [name, uuid] : *instances) listed.push_back({name, uuid});
+  }
+  return record;
+}
+
+std::vector<records::Gpu> describe_visible_cards() {
+  const std::vector<gpu::nvml::Card> cards = gpu::nvml::list_cards().cards;
+  std::vector<records::Gpu> described;
+  for (const auto& [index, ordinal] : gpu::visible_cards(cards)) {
+    described.push_back(describe_card(cards[index]));
+    if (ordinal) described.back().device = name_of(Device::cuda(*ordinal));
+  }
+  return described;
+}
+
+records::Environment describe_environment(const Workbench& bench, const std::string& command) {
+  records::Environment environment = describe_host(command);
+  environment.threads = bench.threads();
+  environment.device = name_of(bench.device());
   environment.cuda_runtime = gpu::inventory().runtime_version;
   if (gpu::inventory().devices.empty()) environment.no_gpu_reason = gpu::inventory().why_empty;
   if (bench.device().is_cuda()) {
@@ -44,19 +74,15 @@ records::Environment describe_environment(const Workbench& bench, const std::str
 std::vector<records::Gpu> describe_gpus() {
   std::vector<records::Gpu> described;
   for (const gpu::Properties& device : gpu::inventory().devices) {
-    const gpu::nvml::Card card(device.pci_bus_id);
-    records::Gpu record{.device = name_of(Device::cuda(static_cast<int>(described.size()))),
-                        .name = device.name,
-                        .uuid = device.uuid,
-                        .capability = device.capability.text(),
-                        .memory_mib = to_mib(device.memory_bytes),
-                        .multiprocessors = device.multiprocessors,
-                        .max_sm_clock_mhz = device.clock_mhz,
-                        .power_limit_w = card.power_limit_w()};
-    if (const auto instances = card.mig_instances()) {
-      auto& listed = record.mig_instances.emplace();
-      for (const auto& [name, uuid] : *instances) listed.push_back({name, uuid});
-    }
+    records::Gpu record = describe_card(gpu::nvml::Card(device.pci_bus_id));
+    // CUDA's word counts: under MIG it describes the instance, and NVML the whole card.
+    record.device = name_of(Device::cuda(static_cast<int>(described.size())));
+    record.name = device.name;
+    record.uuid = device.uuid;
+    record.capability = device.capability.text();
+    record.memory_mib = to_mib(device.memory_bytes);
+    record.multiprocessors = device.multiprocessors;
+    record.max_sm_clock_mhz = device.clock_mhz;
     described.push_back(record);
   }
   return described;

@@ -4,9 +4,15 @@
 #include <vector>
 
 #include "core/records/machine.hpp"
+#include "gpu/nvml.hpp"
 #include "measure/workbench.hpp"
 
 namespace fullwarp::measure {
+
+/// These three do not start CUDA, which takes time and memory.
+[[nodiscard]] records::Environment describe_host(const std::string& command);
+[[nodiscard]] records::Gpu describe_card(const gpu::nvml::Card& card);
+[[nodiscard]] std::vector<records::Gpu> describe_visible_cards();
 
 /// The context that all figures of a run share.
 [[nodiscard]] records::Environment describe_environment(const Workbench& bench, const std::string& command);

@@ -148,6 +148,7 @@ records::Timing Sampler::result() const {
     timing.median_high_ms = to_ms(interval->high);
   }
   timing.call_ms = call_seconds_.empty() ? timing.median_ms : to_ms(median(call_seconds_));
+  timing.rounds_s = all_.seconds;
   timing.timer = stopwatch_->method();
   timing.cache = name_of(protocol_.cache);
   timing.warmup = warmup_calls_;

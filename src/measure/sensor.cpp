@@ -6,7 +6,6 @@
 
 #include "cpu/host.hpp"
 #include "gpu/device.hpp"
-#include "gpu/nvml.hpp"
 #include "measure/statistics.hpp"
 
 namespace fullwarp::measure {
@@ -16,17 +15,13 @@ using Clock = std::chrono::steady_clock;
 
 Sensor gpu_sensor(const gpu::Properties& device) {
   return [card = gpu::nvml::Card(device.pci_bus_id), normal_clock = device.clock_mhz] {
-    const std::optional<int> processes = card.processes();
-    return Reading{
-        .sm_clock_mhz = card.sm_clock_mhz(),
-        .normal_clock_mhz = normal_clock,
-        .memory_clock_mhz = card.memory_clock_mhz(),
-        .power_w = card.power_w(),
-        .temperature_c = card.temperature_c(),
-        .throttle_reasons = card.throttle_reasons(),
-        // Process ids do not match inside a container, so we count. A list without even us
-        // in it means that the driver hides them.
-        .other_processes = processes > 0 ? std::optional(processes.value_or(1) - 1) : std::nullopt};
+    Reading reading = read_card(card);
+    reading.normal_clock_mhz = normal_clock;
+    // Process ids do not match inside a container, so we count. A list without even us in it means that
+    // the driver hides them.
+    if (const int processes = card.processes().value_or(0); processes > 0)
+      reading.other_processes = processes - 1;
+    return reading;
   };
 }
 
@@ -58,6 +53,14 @@ std::optional<double> median_of(std::span<const Reading> readings, std::optional
 }
 
 }  // namespace
+
+Reading read_card(const gpu::nvml::Card& card) {
+  return {.sm_clock_mhz = card.sm_clock_mhz(),
+          .memory_clock_mhz = card.memory_clock_mhz(),
+          .power_w = card.power_w(),
+          .temperature_c = card.temperature_c(),
+          .throttle_reasons = card.throttle_reasons()};
+}
 
 Sensor make_sensor(Device device) {
   return device.is_cuda() ? gpu_sensor(gpu::properties(device.index)) : cpu_sensor();

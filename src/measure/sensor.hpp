@@ -8,6 +8,7 @@
 
 #include "core/records/timing.hpp"
 #include "fullwarp/core/device.hpp"
+#include "gpu/nvml.hpp"
 
 namespace fullwarp::measure {
 
@@ -21,6 +22,9 @@ struct Reading {
 };
 
 using Sensor = std::function<Reading()>;
+
+/// Its clocks, power, temperature and throttle reasons.
+[[nodiscard]] Reading read_card(const gpu::nvml::Card& card);
 
 [[nodiscard]] Sensor make_sensor(Device device);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/math/distributions/binomial.hpp>
+#include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <vector>
 
@@ -40,6 +41,10 @@ std::optional<Range> median_interval(std::span<const double> values) {
   const auto cut = static_cast<std::size_t>(quantile(below, 0.025));
   const std::vector<double> ordered = sorted(values);
   return Range{ordered[cut], ordered[ordered.size() - 1 - cut]};
+}
+
+double student_quantile(double degrees_of_freedom, double error_rate) {
+  return quantile(complement(boost::math::students_t(degrees_of_freedom), error_rate / 2));
 }
 
 bool drifts(std::span<const double> series, double margin) {

@@ -17,6 +17,9 @@ struct Range {
 /// Fewer than six values cannot give one.
 [[nodiscard]] std::optional<Range> median_interval(std::span<const double> values);
 
+/// How many standard errors Student's t passes, in either direction, with probability `error_rate`.
+[[nodiscard]] double student_quantile(double degrees_of_freedom, double error_rate);
+
 /// Whether the first and the last third of a series differ by more than both `margin`, a fraction,
 /// and their own scatter.
 [[nodiscard]] bool drifts(std::span<const double> series, double margin);

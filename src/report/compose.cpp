@@ -1,6 +1,7 @@
 #include "report/compose.hpp"
 
 #include "core/records/attention.hpp"
+#include "core/records/compare.hpp"
 #include "core/records/verify.hpp"
 #include "report/sections/sections.hpp"
 
@@ -19,8 +20,8 @@ Document compose(std::span<const Run> runs, Detail detail) {
   Document document;
   for (const Run& run : runs) {
     Chapter& chapter = document.emplace_back(Chapter{.title = run.source});
-    for (const auto make :
-         {machine_section, ceilings_section, attention_section, benchmark_section, findings_section}) {
+    for (const auto make : {machine_section, ceilings_section, attention_section, benchmark_section,
+                            variants_section, verdicts_section, findings_section}) {
       if (Section section = make(run, detail); !section.empty())
         chapter.sections.push_back(std::move(section));
     }
@@ -30,7 +31,8 @@ Document compose(std::span<const Run> runs, Detail detail) {
 
 void check_record(const Record& record) {
   using namespace records;
-  check_as_one_of<Environment, Gpu, Probe, Finding, Measurement, OutputCheck, Case, Benchmark>(record);
+  check_as_one_of<Environment, Gpu, Probe, Finding, Measurement, OutputCheck, Case, Benchmark, Sample,
+                  Variant, Verdict>(record);
 }
 
 }  // namespace fullwarp::report

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -62,6 +63,56 @@ def measure(run):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def fake_gpus(tmp_path):
+    """The environment in which NVML shows made-up, healthy V100s. See tests/support/fake_nvml.cpp."""
+
+    def fake_gpus(count, changes=None):
+        state = {"Driver": "580.95.05", "Count": count}
+        for i in range(count):
+            card = {
+                "GetName": "Tesla V100-SXM2-16GB",
+                "GetUUID": f"GPU-0000000{i}-made-up",
+                "GetPciInfo": f"00000000:0{i + 1}:00.0",
+                "GetCudaComputeCapability": "7 0",
+                "GetMemoryInfo": f"{16 << 30} {16 << 30} 0",
+                "GetClockInfo.1": 1530,
+                "GetMaxClockInfo.1": 1530,
+                "GetCurrentClocksEventReasons": 0,
+                "GetTotalEnergyConsumption": 0,
+                "GetEnforcedPowerLimit": 300_000,
+                "GetPowerManagementDefaultLimit": 300_000,
+                "GetCurrPcieLinkGeneration": 1,
+                "GetMaxPcieLinkGeneration": 3,
+                "GetCurrPcieLinkWidth": 16,
+                "GetMaxPcieLinkWidth": 16,
+                "GetEccMode": "1 1",
+                "Processes": 0,
+            }
+            state |= {f"{i}.{key}": value for key, value in card.items()}
+        path = tmp_path / "nvml.txt"
+        path.write_text("".join(f"{key} {value}\n" for key, value in (state | (changes or {})).items()))
+        return {"FAKE_NVML": str(path), "LD_LIBRARY_PATH": str(BUILD / "tests/fake_nvml")}
+
+    return fake_gpus
+
+
+@pytest.fixture(scope="session")
+def llama_bench():
+    found = shutil.which("llama-bench", path=f"{ROOT}/.toolchain/peers/bin:{os.environ['PATH']}")
+    if found is None and "FULLWARP_REQUIRE_PEERS" in os.environ:
+        pytest.fail("llama-bench is not installed")
+    return found or pytest.skip("needs llama-bench: run scripts/install-peers.sh")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    pytest.importorskip("gguf")
+    from gguf_model import write_model
+
+    return write_model(tmp_path_factory.mktemp("model") / "tiny.gguf")
 
 
 def pytest_runtest_setup(item):

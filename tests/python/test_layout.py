@@ -11,6 +11,7 @@ LAYERS = [
     ["tensor"],
     ["measure"],
     ["report"],
+    ["compare"],
     ["attention", "verify"],
     ["survey"],
     ["cli"],

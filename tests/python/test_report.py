@@ -35,9 +35,9 @@ def hostile(tmp_path):
     return "r.jsonl"
 
 
-def test_schema_1_opens_whole(run):
-    golden = GOLDEN / "results-schema-1.jsonl"
-    assert run("report", "-", input=golden.read_bytes()).out == (GOLDEN / "results-schema-1.txt").read_text()
+@pytest.mark.parametrize("golden", sorted(GOLDEN.glob("*schema-1.jsonl")), ids=lambda path: path.stem)
+def test_schema_1_opens_whole(run, golden):
+    assert run("report", "-", input=golden.read_bytes()).out == golden.with_suffix(".txt").read_text()
     rows = list(csv.DictReader(io.StringIO(run("report", golden, "--csv", "-").out)))
     for row, line in zip(rows, golden.read_text().splitlines(), strict=True):
         for key, value in json.loads(line).items():
@@ -48,8 +48,10 @@ def test_today_writes_every_field_of_schema_1(run, measure, tmp_path):
     run("survey", "--no-torch", "--out", ".")
     lines = (tmp_path / "results.jsonl").read_text() + measure("--suite", "small", "--dtype", "fp32").out
     lines += measure("--batch", "1024k", "--seq", "1024k").out
+    lines += run("compare", "true", "true", "--warmup", 0, "--runs", 1, "--jsonl", "-").out
     today = {record["kind"]: record for record in map(json.loads, lines.splitlines())}
-    for record in map(json.loads, (GOLDEN / "results-schema-1.jsonl").read_text().splitlines()):
+    golden = "".join(path.read_text() for path in GOLDEN.glob("*schema-1.jsonl"))
+    for record in map(json.loads, golden.splitlines()):
         if record["kind"] != "gpu" or "gpu" in today:
             assert record.keys() <= today[record["kind"]].keys()
 

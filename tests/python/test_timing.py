@@ -30,6 +30,17 @@ def test_compare_takes_turns():
     assert result.ratio("b") == result["b"].median_ms / result["a"].median_ms
 
 
+def test_compare_gives_a_verdict():
+    fns = {"short": lambda: sum(range(1000)), "long": lambda: sum(range(20000)), "least": int}
+    result = fullwarp.compare(fns, device="cpu", warmup=5, repeats=20, intervals=30)
+    verdict = result.verdict("long")
+    assert (verdict.result, result.verdict("least").result) == ("worse", "better")
+    assert 1 < verdict.ratio_low <= verdict.ratio <= verdict.ratio_high
+    assert result.verdict("long", margin=1000).result == "same"
+    assert "worse" in repr(result)
+    assert fullwarp.compare(fns, device="cpu", warmup=0, intervals=2).verdict("long").result == "inconclusive"
+
+
 @pytest.mark.parametrize("ones", [np.ones, torch.ones])
 def test_peak_memory_counts_what_is_freed_again(ones):
     def two_mebibytes_then_one():

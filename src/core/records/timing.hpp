@@ -8,7 +8,7 @@
 
 namespace fullwarp::records {
 
-/// The values of `status` in a measurement or a case.
+/// The values of `status`, in records of any kind.
 namespace status {
 inline constexpr const char* kOk = "ok";
 inline constexpr const char* kOutOfMemory = "oom";
@@ -16,6 +16,8 @@ inline constexpr const char* kUnsupported = "unsupported";
 inline constexpr const char* kError = "error";
 inline constexpr const char* kFail = "fail";
 inline constexpr const char* kSkip = "skip";
+inline constexpr const char* kPass = "pass";
+inline constexpr const char* kWarn = "warn";
 }  // namespace status
 
 /// The values in `warnings`.
@@ -38,6 +40,8 @@ struct Timing {
   Count other_processes;
   Number other_cpu_percent;
   std::vector<std::string> warnings;
+  /// Not stored: the time a call in each round of turns, for pairing with another workload's.
+  std::vector<double> rounds_s;
 
   static void fields(auto& self, auto field) {
     field("median_ms", self.median_ms);

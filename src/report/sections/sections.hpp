@@ -11,6 +11,8 @@ namespace fullwarp::report {
 [[nodiscard]] Section ceilings_section(const Run& run, Detail detail);
 [[nodiscard]] Section attention_section(const Run& run, Detail detail);
 [[nodiscard]] Section benchmark_section(const Run& run, Detail detail);
+[[nodiscard]] Section variants_section(const Run& run, Detail detail);
+[[nodiscard]] Section verdicts_section(const Run& run, Detail detail);
 [[nodiscard]] Section findings_section(const Run& run, Detail detail);
 
 }  // namespace fullwarp::report

@@ -1,0 +1,96 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "cli/command.hpp"
+#include "cli/compare_flags.hpp"
+#include "cli/console.hpp"
+#include "compare/saved.hpp"
+#include "core/interrupt.hpp"
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+#include "measure/environment.hpp"
+
+namespace fullwarp::cli {
+namespace {
+
+void record_conclusion(const compare::Conclusion& conclusion, const std::vector<std::string>& fail_if,
+                       Recorder& recorder) {
+  for (const records::Variant& variant : conclusion.variants) {
+    recorder.add(variant);
+    if (variant.status != records::status::kError) continue;
+    const std::string tail = variant.stderr_tail.value_or("");
+    const std::string command = variant.command.value_or(variant.name);
+    log(fmt::format("{}{} {}", quote(variant.name), command == variant.name ? "" : " (" + command + ")",
+                    variant.reason.value_or("")));
+    for (const std::string_view line : split(tail, '\n')) {
+      if (!line.empty()) log(fmt::format("> {}", line));
+    }
+  }
+  for (const records::Verdict& verdict : conclusion.verdicts) recorder.add(verdict);
+  for (const records::Finding& finding : conclusion.findings) recorder.add(finding);
+  for (const records::Verdict& verdict : conclusion.verdicts) {
+    if (std::ranges::find(fail_if, verdict.result) == fail_if.end()) continue;
+    recorder.add(records::Finding{
+        .id = "fail-if",
+        .status = records::status::kFail,
+        .message = fmt::format("The verdict on {} in {} is: {}.", quote(verdict.b.value_or("")),
+                               verdict.metric.value_or(""), verdict.result)});
+  }
+}
+
+int compare_saved_runs(const CompareFlags& options, const Invocation& invocation) {
+  if (options.operands.size() != 2) throw InvalidInput("--saved takes two files: OLD.jsonl NEW.jsonl");
+  options.outputs.check(options.operands);
+  const std::vector<Run> older = read_runs(options.operands.front());
+  const std::vector<Run> newer = read_runs(options.operands.back());
+  const compare::Conclusion conclusion = compare::compare_saved(older, newer, options.plan.margin);
+  // Nothing is measured here: the context is that of the newer run.
+  auto environment = newer.front().records.front().as<records::Environment>();
+  environment.command = invocation.command_line();
+  return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+    recorder.add(environment);
+    record_conclusion(conclusion, options.fail_if, recorder);
+  });
+}
+
+void record_machine(const Invocation& invocation, Recorder& recorder) {
+  const std::vector<records::Gpu> gpus = measure::describe_visible_cards();
+  records::Environment environment = measure::describe_host(invocation.command_line());
+  if (!gpus.empty()) {
+    environment.gpu = gpus.front().name;
+    environment.capability = gpus.front().capability;
+  }
+  recorder.add(environment);
+  for (const records::Gpu& gpu : gpus) recorder.add(gpu);
+}
+
+int compare_commands(const CompareFlags& options, const Invocation& invocation) {
+  const compare::CommandComparison comparison(options.variants(), options.metric, options.plan,
+                                              options.timeout);
+  options.outputs.check();
+  return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+    record_machine(invocation, recorder);
+    const auto keep_sample = [&](const records::Sample& sample) { recorder.stream(sample); };
+    record_conclusion(comparison.run(keep_sample, show_progress), options.fail_if, recorder);
+    stop_if_interrupted();
+  });
+}
+
+Action declare_compare(Flags flags) {
+  const auto options = std::make_shared<CompareFlags>();
+  options->declare(flags);
+  return [options](const Invocation& invocation) {
+    return options->saved ? compare_saved_runs(*options, invocation) : compare_commands(*options, invocation);
+  };
+}
+
+}  // namespace
+
+const Command kCompareCommand{
+    "compare", "Tell whether one command is really faster than another",
+    "fullwarp compare --param split=layer,tensor 'llama-bench -m model.gguf -fa 1 -sm {split} -o json'",
+    declare_compare};
+
+}  // namespace fullwarp::cli

@@ -1,0 +1,187 @@
+#include "compare/conclusion.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compare/experiment.hpp"
+#include "compare/settling.hpp"
+#include "compare/warnings.hpp"
+#include "core/text.hpp"
+
+namespace fullwarp::compare {
+namespace {
+
+namespace warning = records::warning;
+using records::Usage;
+
+/// Peaks are the highest of any run; the rest are medians.
+Usage overall_usage(const Side& side) {
+  const auto known = [&](records::Number Usage::* field) {
+    std::vector<double> values;
+    for (const Usage& usage : side.usage) {
+      if (const records::Number& value = usage.*field) values.push_back(*value);
+    }
+    return values;
+  };
+  Usage overall{.other_processes = side.other_processes};
+  for (const auto field : {&Usage::peak_host_mib, &Usage::peak_gpu_mib}) {
+    if (const auto values = known(field); !values.empty()) overall.*field = std::ranges::max(values);
+  }
+  for (const auto field :
+       {&Usage::wall_ms, &Usage::energy_j, &Usage::sm_clock_mhz, &Usage::power_w, &Usage::temperature_c}) {
+    if (const auto values = known(field); !values.empty()) overall.*field = measure::median(values);
+  }
+  std::set<std::string> reasons;
+  for (const Usage& usage : side.usage) {
+    if (!usage.throttle_reasons) continue;
+    reasons.insert(usage.throttle_reasons->begin(), usage.throttle_reasons->end());
+    overall.throttle_reasons.emplace(reasons.begin(), reasons.end());
+  }
+  return overall;
+}
+
+std::vector<records::Variant> variant_records(const Side& side, bool higher_is_better) {
+  records::Variant like{
+      .name = side.variant.name, .command = side.variant.command, .status = records::status::kOk};
+  for (const auto& [name, value] : side.variant.environment)
+    like.environment.push_back(fmt::format("{}={}", name, value));
+  if (side.fault) {
+    like.status = records::status::kError;
+    like.reason = side.fault->reason;
+    like.stderr_tail = side.fault->error_tail;
+    return {like};
+  }
+  if (side.usage.empty()) {
+    like.status = records::status::kSkip;
+    like.reason = "was not measured";
+    return {like};
+  }
+  like.higher_is_better = higher_is_better;
+  like.usage = overall_usage(side);
+  std::vector<records::Variant> described;
+  for (const Series& series : side.series) {
+    records::Variant& record = described.emplace_back(like);
+    record.metric = series.like.metric;
+    if (!series.like.unit.empty()) record.unit = series.like.unit;
+    record.warmup_runs = std::ssize(series.warm_up);
+    record.runs = std::ssize(series.values);
+    record.median = measure::median(series.values);
+    record.min = std::ranges::min(series.values);
+    record.max = std::ranges::max(series.values);
+    if (const auto interval = measure::median_interval(series.values)) {
+      record.median_low = interval->low;
+      record.median_high = interval->high;
+    }
+  }
+  return described;
+}
+
+class Judge {
+ public:
+  explicit Judge(const Evidence& evidence)
+      : baseline_(&evidence.sides.front()), criteria_(evidence.criteria) {}
+
+  void add_verdicts(const Side& side, std::vector<records::Verdict>& verdicts) {
+    if (side.fault || baseline_->fault || side.usage.empty() || baseline_->usage.empty()) return;
+    for (const Series& b : side.series) {
+      if (baseline_->find(b.like.metric) == nullptr) warnings.add(warning::kUnmatched, b.like.metric);
+    }
+    for (const Series& a : baseline_->series) {
+      if (const Series* b = side.find(a.like.metric)) {
+        verdicts.push_back(verdict_on(a, side, *b));
+      } else {
+        warnings.add(warning::kUnmatched, a.like.metric);
+      }
+    }
+  }
+
+  Warnings warnings;
+
+ private:
+  records::Verdict verdict_on(const Series& a, const Side& side, const Series& b) {
+    // The baseline runs on after a variant's verdict is firm: only the blocks that they shared count.
+    const std::size_t blocks = std::min(a.values.size(), b.values.size());
+    const auto a_values = std::span(a.values).first(blocks);
+    const auto b_values = std::span(b.values).first(blocks);
+    records::Verdict verdict = verdict_record(measure::paired_ratio(a_values, b_values), criteria_);
+    verdict.a = baseline_->variant.name;
+    verdict.b = side.variant.name;
+    verdict.metric = a.like.metric;
+    if (!a.like.unit.empty()) verdict.unit = a.like.unit;
+    verdict.a_median = measure::median(a_values);
+    verdict.b_median = measure::median(b_values);
+    verdict.runs = std::ssize(a_values);
+    verdict.interleaved = true;
+
+    warn_of(*baseline_, a.like, a_values, verdict);
+    warn_of(side, b.like, b_values, verdict);
+    const Variant& first = baseline_->variant;
+    const Variant& second = side.variant;
+    warn_if(!a.like.settings.empty() && a.like.settings == b.like.settings, warning::kSameSettings, side,
+            verdict);
+    warn_if(first.setup != second.setup && std::tie(first.command, first.environment, first.prepare) ==
+                                               std::tie(second.command, second.environment, second.prepare),
+            warning::kSameCommand, side, verdict);
+    return verdict;
+  }
+
+  void warn_of(const Side& side, const Figure& like, std::span<const double> values,
+               records::Verdict& verdict) {
+    constexpr Milliseconds kShortestRun{5};
+    const bool too_short =
+        like.metric == records::kWallTime && Milliseconds(measure::median(values)) < kShortestRun;
+    warn_if(side.still_warming, warning::kUnsettled, side, verdict);
+    warn_if(changes_level(values), warning::kDrifting, side, verdict);
+    warn_if(side.throttled, warning::kThrottled, side, verdict);
+    warn_if(side.other_processes > 0, warning::kShared, side, verdict);
+    warn_if(too_short, warning::kTooShort, side, verdict);
+    warn_if(like.one_of_several, warning::kSeveralValues, side, verdict);
+  }
+
+  void warn_if(bool applies, const char* id, const Side& side, records::Verdict& verdict) {
+    if (!applies) return;
+    warnings.add(id, side.variant.name);
+    if (std::ranges::find(verdict.warnings, id) == verdict.warnings.end()) verdict.warnings.emplace_back(id);
+  }
+
+  const Side* baseline_;
+  measure::Criteria criteria_;
+};
+
+}  // namespace
+
+records::Verdict verdict_record(const measure::LogEstimate& ratio, const measure::Criteria& criteria) {
+  const measure::Verdict verdict = measure::judge(ratio, criteria);
+  records::Verdict record{.higher_is_better = criteria.higher_is_better,
+                          .result = name_of(verdict.result),
+                          .ratio = verdict.ratio,
+                          .margin_percent = 100 * criteria.margin};
+  if (verdict.interval) {
+    record.ratio_low = verdict.interval->low;
+    record.ratio_high = verdict.interval->high;
+  }
+  return record;
+}
+
+Conclusion conclude(const Evidence& evidence) {
+  Conclusion conclusion;
+  Judge judge(evidence);
+  for (const Side& side : evidence.sides) {
+    std::ranges::move(variant_records(side, evidence.criteria.higher_is_better),
+                      std::back_inserter(conclusion.variants));
+    if (&side != &evidence.sides.front()) judge.add_verdicts(side, conclusion.verdicts);
+    if (const std::optional<Fault>& fault = side.cleanup_fault) {
+      const std::string tail = fault->error_tail.empty() ? "" : ": " + fault->error_tail;
+      conclusion.findings.push_back(
+          {.id = "cleanup",
+           .status = records::status::kError,
+           .message = fmt::format("{} {}{}", quote(side.variant.name), fault->reason, tail)});
+    }
+  }
+  std::ranges::move(judge.warnings.findings(), std::back_inserter(conclusion.findings));
+  return conclusion;
+}
+
+}  // namespace fullwarp::compare

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "core/records/compare.hpp"
+#include "core/records/verify.hpp"
+#include "measure/verdict.hpp"
+
+namespace fullwarp::compare {
+
+struct Evidence;
+
+struct Conclusion {
+  std::vector<records::Variant> variants;
+  std::vector<records::Verdict> verdicts;
+  /// One for each kind of warning, with its remedy, and one for each cleanup that failed.
+  std::vector<records::Finding> findings;
+};
+
+/// A variant that failed gets no verdict, even if some of its runs went well.
+[[nodiscard]] Conclusion conclude(const Evidence& evidence);
+
+/// A record with the result, the ratio and the criteria filled in.
+[[nodiscard]] records::Verdict verdict_record(const measure::LogEstimate& ratio,
+                                              const measure::Criteria& criteria);
+
+}  // namespace fullwarp::compare

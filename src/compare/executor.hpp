@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compare/metrics/metric.hpp"
+#include "core/records/compare.hpp"
+#include "core/units.hpp"
+
+namespace fullwarp::compare {
+
+struct Fault {
+  /// It follows the variant's name: "exited with status 3".
+  std::string reason;
+  std::string error_tail{};
+};
+
+/// One run of one variant.
+struct Trial {
+  std::optional<Fault> fault{};
+  std::vector<Figure> figures{};
+  records::Usage usage{};
+  bool throttled = false;
+};
+
+/// Runs variants, known by their places in the list. Tests script it, so the statistics are checked exactly.
+class Executor {
+ public:
+  Executor() = default;
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  virtual ~Executor() = default;
+
+  [[nodiscard]] virtual std::optional<Fault> set_up(std::size_t /*variant*/) { return std::nullopt; }
+  [[nodiscard]] virtual Trial run(std::size_t variant) = 0;
+  [[nodiscard]] virtual std::optional<Fault> clean_up(std::size_t /*variant*/) { return std::nullopt; }
+  /// Since it was made.
+  [[nodiscard]] virtual Seconds elapsed() const = 0;
+};
+
+}  // namespace fullwarp::compare

@@ -1,0 +1,131 @@
+#include "compare/metrics/number.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <vector>
+
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::compare {
+namespace {
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+bool are_digits(std::string_view text) { return !text.empty() && std::ranges::all_of(text, is_digit); }
+
+/// Marks that only ever group thousands become '_'.
+std::string with_plain_groups(std::string_view text) {
+  // No-break, thin and narrow no-break spaces, and the Swiss apostrophes.
+  constexpr std::array<std::string_view, 6> kMarks{" ", "\u00a0", "\u2009", "\u202f", "'", "\u2019"};
+  std::string plain;
+  while (!text.empty()) {
+    const auto* mark = std::ranges::find_if(kMarks, [&](std::string_view m) { return text.starts_with(m); });
+    plain += mark == kMarks.end() ? text.front() : '_';
+    text.remove_prefix(mark == kMarks.end() ? 1 : mark->size());
+  }
+  return plain;
+}
+
+/// The digits of "1,234,567", or of the Indian "12,34,567".
+std::optional<std::string> ungrouped(std::string_view whole) {
+  const std::size_t mark = whole.find_first_not_of("0123456789");
+  if (mark == std::string_view::npos) return std::string(whole);
+  if (std::string_view(",._").find(whole[mark]) == std::string_view::npos) return std::nullopt;
+  const std::vector<std::string_view> groups = split(whole, whole[mark]);
+  const std::size_t middle = groups.size() > 2 && whole[mark] == ',' && groups[1].size() == 2 ? 2 : 3;
+  std::string digits;
+  for (const std::string_view& group : groups) {
+    const bool fits = &group == &groups.front() ? group.size() <= middle && !group.starts_with('0')
+                                                : group.size() == (&group == &groups.back() ? 3 : middle);
+    if (!fits || !are_digits(group)) return std::nullopt;
+    digits += group;
+  }
+  return digits;
+}
+
+/// Reads `text` with `point` as its decimal mark.
+std::optional<double> read_with(char point, std::string_view text) {
+  const bool negative = text.starts_with('-');
+  if (negative || text.starts_with('+')) text.remove_prefix(1);
+  const std::size_t exponent = std::min(text.find_first_of("eE"), text.size());
+  const std::vector<std::string_view> parts = split(text.substr(0, exponent), point);
+  const std::optional<std::string> whole = ungrouped(parts.front());
+  const std::string_view fraction = parts.size() == 2 ? parts.back() : "";
+  if (!whole || parts.size() > 2 || !are_digits(*whole + std::string(fraction))) return std::nullopt;
+
+  const std::string plain = fmt::format("0{}.{}0{}", *whole, fraction, text.substr(exponent));
+  double value = 0;
+  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
+  if (error != std::errc() || end != plain.data() + plain.size()) return std::nullopt;
+  return negative ? -value : value;
+}
+
+std::vector<double> readings_of(std::string_view text) {
+  const std::string plain = with_plain_groups(text);
+  const std::optional<double> with_point = read_with('.', plain);
+  const std::optional<double> with_comma = read_with(',', plain);
+  std::vector<double> readings;
+  if (with_point) readings.push_back(*with_point);
+  if (with_comma && (!with_point || plain.find(',') != std::string::npos)) readings.push_back(*with_comma);
+  return readings;
+}
+
+/// A hyphen inside a word or a range is no sign.
+bool starts_a_number(std::string_view text, std::size_t at) {
+  const bool follows_word = at > 0 && std::isalnum(static_cast<unsigned char>(text[at - 1])) != 0;
+  const bool follows_dot_or_dash = at > 0 && (text[at - 1] == '.' || text[at - 1] == '-');
+  return is_digit(text[at]) ||
+         ((text[at] == '-' || text[at] == '.') && !follows_word && !follows_dot_or_dash);
+}
+
+}  // namespace
+
+double read_number(std::string_view text) {
+  std::string_view number = trim(text);
+  // A pattern such as [\d.,]+ takes the full stop of a sentence with it.
+  if (number.ends_with('.') || number.ends_with(',')) number.remove_suffix(1);
+  const std::vector<double> readings = readings_of(number);
+  if (readings.empty()) throw InvalidInput(fmt::format("printed {}, which is not a number", quote(text)));
+  if (readings.size() > 1) {
+    throw InvalidInput(
+        fmt::format("printed {}, which is ambiguous: it may be {} or {}. Make the command print plain "
+                    "numbers, as with LC_ALL=C",
+                    quote(text), readings.front(), readings.back()));
+  }
+  return readings.front();
+}
+
+std::optional<std::string> number_around(std::string_view text, std::size_t first, std::size_t last,
+                                         bool comma_separates_left, bool comma_separates_right) {
+  constexpr std::size_t kReach = 24;
+  const auto may_join = [](char letter, bool comma_separates) {
+    const bool is_wide = static_cast<unsigned char>(letter) >= 0x80;
+    return is_digit(letter) || is_wide || (letter == ',' && !comma_separates) ||
+           std::string_view(".eE+-'").find(letter) != std::string_view::npos;
+  };
+  std::size_t left = first;
+  while (left > 0 && first - left < kReach && may_join(text[left - 1], comma_separates_left)) --left;
+  std::size_t right = last;
+  while (right < text.size() && right - last < kReach && may_join(text[right], comma_separates_right))
+    ++right;
+
+  for (std::size_t from = left; from <= first; ++from) {
+    if (from < first && !starts_a_number(text, from)) continue;
+    for (std::size_t to = right; to >= last && (from < first || to > last); --to) {
+      const std::string_view longer = text.substr(from, to - from);
+      // It must take in whole runs of digits, or the list "17,1300" would hold the number "7,130".
+      const bool cuts_digits =
+          (from > 0 && from < first && is_digit(text[from]) && is_digit(text[from - 1])) ||
+          (to < text.size() && is_digit(text[to]));
+      if (is_digit(longer.back()) && !cuts_digits && !readings_of(longer).empty()) return std::string(longer);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace fullwarp::compare

@@ -1,0 +1,100 @@
+#include "compare/saved.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "compare/stored_figures.hpp"
+#include "compare/warnings.hpp"
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::compare {
+namespace {
+
+namespace warning = records::warning;
+
+std::vector<std::string> differences(Context older, Context newer) {
+  for (const auto& [name, value] : older) newer.try_emplace(name, "unknown");
+  std::vector<std::string> found;
+  for (const auto& [name, value] : newer) {
+    const std::string& before = older.try_emplace(name, "unknown").first->second;
+    if (before != value) found.push_back(fmt::format("{}: {} → {}", name, before, value));
+  }
+  return found;
+}
+
+/// A variant of `compare` that failed has no metric to its name, and stands for all of them.
+const StoredFigure* counterpart(const StoredFigure& figure, const std::vector<StoredFigure>& others) {
+  const auto found = std::ranges::find_if(others, [&](const StoredFigure& other) {
+    if (!other.value && figure.name.starts_with(other.name + ", ")) return true;
+    return other.name == figure.name && (other.unit == figure.unit || !other.value || !figure.value);
+  });
+  return found == others.end() ? nullptr : &*found;
+}
+
+records::Verdict verdict_on(const StoredFigure& a, const StoredFigure& b, measure::Criteria criteria) {
+  const StoredFigure& known = b.value ? b : a;
+  criteria.higher_is_better = known.higher_is_better;
+  records::Verdict verdict{.higher_is_better = known.higher_is_better,
+                           .result = name_of(b.value ? measure::Result::better : measure::Result::worse),
+                           .margin_percent = 100 * criteria.margin,
+                           .warnings = {warning::kNoFigure}};
+  if (a.value && b.value) verdict = verdict_record(measure::unpaired_ratio(a.estimate, b.estimate), criteria);
+  verdict.context_differences = differences(a.context, b.context);
+  constexpr double kNotableClockChange = 0.05;
+  if (a.sm_clock_mhz && b.sm_clock_mhz &&
+      std::abs(*b.sm_clock_mhz / *a.sm_clock_mhz - 1) > kNotableClockChange)
+    verdict.context_differences.push_back(
+        fmt::format("sm_clock_MHz: {:.0f} → {:.0f}", *a.sm_clock_mhz, *b.sm_clock_mhz));
+  verdict.metric = known.name;
+  verdict.unit = known.unit;
+  verdict.a_median = a.value;
+  verdict.b_median = b.value;
+  verdict.interleaved = false;
+  verdict.warnings.emplace_back(warning::kNotInterleaved);
+  return verdict;
+}
+
+std::string example_from(const Run& run, const std::vector<StoredFigure>& figures) {
+  return run.source + (figures.empty() ? " has none" : " has ones such as " + quote(figures.front().name));
+}
+
+}  // namespace
+
+Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer, double margin) {
+  const std::vector<StoredFigure> before = figures_of(older);
+  const std::vector<StoredFigure> after = figures_of(newer);
+  Warnings warnings;
+  std::vector<std::pair<const StoredFigure*, const StoredFigure*>> pairs;
+  for (const StoredFigure& a : before) {
+    const StoredFigure* b = a.value ? counterpart(a, after) : nullptr;
+    if (b != nullptr) pairs.emplace_back(&a, b);
+    if (a.value && b == nullptr) warnings.add(warning::kUnmatched, a.name);
+  }
+  for (const StoredFigure& b : after) {
+    const StoredFigure* a = b.value ? counterpart(b, before) : nullptr;
+    if (a != nullptr && !a->value) pairs.emplace_back(a, &b);
+    if (b.value && a == nullptr) warnings.add(warning::kUnmatched, b.name);
+  }
+  if (pairs.empty()) {
+    throw InvalidInput(fmt::format("the two runs share no figure: {}, and {}",
+                                   example_from(older.front(), before), example_from(newer.front(), after)));
+  }
+
+  const measure::Criteria criteria{
+      .margin = margin, .verdicts = static_cast<int>(pairs.size()), .looked_repeatedly = false};
+  Conclusion conclusion;
+  for (const auto& [a, b] : pairs) {
+    records::Verdict& verdict = conclusion.verdicts.emplace_back(verdict_on(*a, *b, criteria));
+    verdict.a = older.front().source;
+    verdict.b = newer.front().source;
+    if (!a->value || !b->value) warnings.add(warning::kNoFigure, verdict.metric.value_or(""));
+  }
+  warnings.add(warning::kNotInterleaved, "");
+  conclusion.findings = warnings.findings();
+  return conclusion;
+}
+
+}  // namespace fullwarp::compare

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/records/machine.hpp"
+#include "core/run.hpp"
+#include "measure/verdict.hpp"
+
+namespace fullwarp::compare {
+
+/// Facts by name, for finding how two contexts differ.
+using Context = std::map<std::string, std::string>;
+
+/// A headline figure of a stored run, of whatever command.
+struct StoredFigure {
+  /// Equal in two runs that measured the same thing.
+  std::string name;
+  records::Text unit;
+  bool higher_is_better = false;
+  /// Empty where the measurement failed.
+  std::optional<double> value{};
+  measure::LogEstimate estimate{};
+  Context context{};
+  records::Number sm_clock_mhz{};
+};
+
+/// Each has the context of its own run. Of two with one name, the second is "name (2)".
+[[nodiscard]] std::vector<StoredFigure> figures_of(std::span<const Run> runs);
+
+}  // namespace fullwarp::compare

@@ -1,0 +1,74 @@
+#include "compare/warnings.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "core/records/compare.hpp"
+#include "core/text.hpp"
+
+namespace fullwarp::compare {
+namespace {
+
+namespace warning = records::warning;
+
+struct Wording {
+  const char* id;
+  const char* message;
+  const char* remedy;
+};
+
+constexpr auto kWordings = std::to_array<Wording>({
+    {warning::kUnsettled, "Still warming when the warm-up's time ran out",
+     "Raise --max-time, or set --warmup."},
+    {warning::kDrifting, "The figure moved during the measured runs, so its median is unsettled",
+     "Interleaving protects the ratio from a drift that all share. Raise --warmup, or quieten the machine."},
+    {warning::kThrottled, "The GPU was held under 75% of its clock",
+     "Check cooling and the power limit with `fullwarp verify`."},
+    {warning::kShared, "Another process was on the GPU, and counts in the memory and energy",
+     "Stop it, or choose a free GPU with CUDA_VISIBLE_DEVICES."},
+    {warning::kTooShort, "Under 5 ms, so much of the time is the start of a shell and a process",
+     "Give the command more work, or let it print its own figure for --metric."},
+    {warning::kSameSettings, "llama-bench reports the same settings as for the baseline",
+     "If a flag was meant to differ, it had no effect: check its spelling and its place."},
+    {warning::kSameCommand,
+     "Only the setup differs from the baseline's, and all setups run before the first run",
+     "Let each setup make a file of its own, or use --prepare, which runs before each run."},
+    {warning::kSeveralValues, "The output held several values of the metric, and the last was taken",
+     "Narrow the metric if another was meant."},
+    {warning::kUnmatched, "Only one side has the figure, so it got no verdict",
+     "Run the same tests on both sides."},
+    {warning::kNoFigure, "One side failed where the other gave a figure", "Its record has the reason."},
+    {warning::kNotInterleaved,
+     "The runs were not interleaved: the intervals leave out whatever changed between them",
+     "To be sure of a small difference, run both commands under `fullwarp compare`."},
+});
+
+std::string listed(const std::set<std::string>& subjects) {
+  constexpr std::size_t kMostNamed = 4;
+  std::vector<std::string> named;
+  for (const std::string& subject : subjects) {
+    if (!subject.empty() && named.size() < kMostNamed) named.push_back(quote(subject));
+  }
+  if (subjects.size() > kMostNamed) named.push_back(fmt::format("and {} more", subjects.size() - kMostNamed));
+  return named.empty() ? "" : ": " + join(named, ", ");
+}
+
+}  // namespace
+
+void Warnings::add(const std::string& id, const std::string& subject) { subjects_[id].insert(subject); }
+
+std::vector<records::Finding> Warnings::findings() const {
+  std::vector<records::Finding> findings;
+  for (const auto& [id, message, remedy] : kWordings) {
+    const auto found = subjects_.find(id);
+    if (found == subjects_.end()) continue;
+    findings.push_back({.id = id,
+                        .status = records::status::kWarn,
+                        .message = message + listed(found->second) + ".",
+                        .remedy = remedy});
+  }
+  return findings;
+}
+
+}  // namespace fullwarp::compare

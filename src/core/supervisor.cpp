@@ -1,0 +1,236 @@
+#include "core/supervisor.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+
+#include "core/files.hpp"
+#include "core/interrupt.hpp"
+#include "core/process.hpp"
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kPipeBytes = 64 * kKiB;
+
+std::atomic<int> wake_descriptor{-1};
+
+void wake_supervisor(int /*signal*/) {
+  const int saved = errno;
+  ::eventfd_write(wake_descriptor, 1);
+  errno = saved;
+}
+
+/// Our end, which never blocks, and the child's.
+std::pair<Descriptor, Descriptor> make_pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0)
+    throw Error(fmt::format("cannot make a pipe: {}", std::strerror(errno)));
+  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+/// Empty if nothing is there now. It closes the pipe at its end.
+std::string_view read_some(Descriptor& pipe, std::vector<char>& buffer) {
+  if (!pipe.is_open()) return {};
+  const ssize_t count = ::read(pipe.get(), buffer.data(), buffer.size());
+  if (count == 0) pipe = Descriptor();
+  return {buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
+}
+
+std::optional<std::string> describe_status(int status) {
+  if (status == 0) return std::nullopt;
+  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  return fmt::format("was killed by signal {} ({})", WTERMSIG(status), ::strsignal(WTERMSIG(status)));
+}
+
+/// Not getrusage's figure, which holds our own parent's peak in the same way.
+long own_peak_kib() {
+  const std::string status = read_system_file("/proc/self/status").value_or("");
+  for (const std::string_view key : {"VmHWM:", "VmRSS:"}) {
+    if (const std::size_t at = status.find(key); at != std::string::npos)
+      return std::atol(&status[at + key.size()]);
+  }
+  return 0;
+}
+
+/// A child starts in our memory, and Linux carries that peak over into its own.
+std::optional<std::size_t> peak_above_ours(const rusage& child) {
+  // The kernel's counters lag by some pages on each core.
+  constexpr long kSlackKib = 1024;
+  // Ours only grows, so a child below the last reading needs no new one.
+  static long ours_kib = 0;
+  if (child.ru_maxrss > ours_kib + kSlackKib) ours_kib = own_peak_kib();
+  if (child.ru_maxrss <= ours_kib + kSlackKib) return std::nullopt;
+  return static_cast<std::size_t>(child.ru_maxrss) * kKiB;
+}
+
+/// A daemon, such as a compiler's server, is meant to serve the next run too.
+void end_leftovers(Pids spared) {
+  bool any = false;
+  for (const pid_t child : own_children()) {
+    if (::getsid(child) != ::getsid(0)) spared.insert(child);
+    any = any || !spared.contains(child);
+  }
+  if (any) end_children_except(spared);
+}
+
+}  // namespace
+
+class Supervisor::Child {
+ public:
+  /// Throws `Unsupported` if it cannot start.
+  explicit Child(const Launch& launch) : launch_(&launch) {
+    Descriptor output_end;
+    Descriptor errors_end;
+    if (launch.on_output) std::tie(output, output_end) = make_pipe();
+    std::tie(errors, errors_end) = make_pipe();
+    start = Clock::now();
+    pid = spawn(launch.words, launch.environment, output_end.get(), errors_end.get());
+  }
+
+  /// Whether anything came.
+  bool read_streams(std::vector<char>& buffer) {
+    const std::string_view printed = read_some(output, buffer);
+    if (!printed.empty()) launch_->on_output(printed);
+    const std::string_view complained = read_some(errors, buffer);
+    if (!complained.empty()) {
+      keep_tail(error_tail, complained, kTailBytes);
+      if (launch_->on_errors) launch_->on_errors(complained);
+    }
+    return !printed.empty() || !complained.empty();
+  }
+
+  bool has_ended() {
+    int status = 0;
+    rusage usage{};
+    if (::wait4(pid, &status, WNOHANG, &usage) != pid) return false;
+    ending = {.failure = describe_status(status), .wall = Clock::now() - start};
+    ending.peak_bytes = peak_above_ours(usage);
+    return true;
+  }
+
+  pid_t pid = 0;
+  Clock::time_point start;
+  Descriptor output, errors;
+  std::string error_tail;
+  Ending ending;
+
+ private:
+  static constexpr std::size_t kTailBytes = 4 * kKiB;
+
+  const Launch* launch_;
+};
+
+Supervisor::Supervisor()
+    : foreign_(own_children()),
+      wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      outer_wake_(wake_descriptor),
+      buffer_(kPipeBytes) {
+  if (!wake_.is_open()) throw Error(fmt::format("cannot watch child processes: {}", std::strerror(errno)));
+  wake_descriptor = wake_.get();
+  struct sigaction action{};
+  action.sa_handler = wake_supervisor;
+  action.sa_flags = SA_RESTART | SA_NOCLDSTOP;
+  ::sigaction(SIGCHLD, &action, &outer_action_);
+  // Orphans then become our children, wherever they have moved.
+  ::prctl(PR_GET_CHILD_SUBREAPER, &was_subreaper_);
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+Supervisor::~Supervisor() {
+  end_children_except(foreign_);
+  ::prctl(PR_SET_CHILD_SUBREAPER, was_subreaper_);
+  ::sigaction(SIGCHLD, &outer_action_, nullptr);
+  wake_descriptor = outer_wake_;
+}
+
+Ending Supervisor::run(const Launch& launch) {
+  const Pids earlier = own_children();
+  std::optional<Child> started;
+  try {
+    started.emplace(launch);
+  } catch (const Unsupported& error) {
+    return {.failure = error.what()};
+  }
+  Child& child = *started;
+  try {
+    wait_for(child, launch);
+  } catch (...) {
+    end_children_except(earlier);
+    throw;
+  }
+  if (child.ending.failure) {
+    end_children_except(earlier);
+  } else if (!launch.may_leave_processes) {
+    end_leftovers(earlier);
+  }
+
+  // All that it wrote is in the pipes by now, but a process that it left may write for ever.
+  constexpr std::size_t kLargestPipe = kMiB;
+  for (std::size_t bytes = 0; bytes < kLargestPipe && child.read_streams(buffer_);) bytes += buffer_.size();
+  for (Descriptor* pipe : {&child.output, &child.errors}) {
+    if (pipe->is_open()) strays_.push_back(std::move(*pipe));
+  }
+  constexpr std::size_t kTailLines = 10;
+  child.ending.error_tail = last_lines(child.error_tail, kTailLines);
+  return std::move(child.ending);
+}
+
+void Supervisor::wait_for(Child& child, const Launch& launch) {
+  // Another thread may take the signal that would have ended our wait.
+  constexpr Milliseconds kLongestWait{50};
+  const int earlier_signal = interrupting_signal();
+  for (bool ended = false; !ended;) {
+    const Milliseconds left =
+        launch.timeout ? Milliseconds(*launch.timeout - (Clock::now() - child.start)) : kLongestWait;
+    if (left.count() <= 0) {
+      if (child.has_ended()) return;
+      child.ending = {.failure = "was still running after " + format_duration(launch.timeout.value_or(left)),
+                      .timed_out = true};
+      return;
+    }
+    std::vector<pollfd> watched{
+        {wake_.get(), POLLIN, 0}, {child.output.get(), POLLIN, 0}, {child.errors.get(), POLLIN, 0}};
+    for (const Descriptor& stray : strays_) watched.push_back({stray.get(), POLLIN, 0});
+    ::poll(watched.data(), watched.size(), static_cast<int>(std::min(left, kLongestWait).count()) + 1);
+
+    ended = child.has_ended();
+    if (eventfd_t count = 0; watched.front().revents != 0 && ::eventfd_read(wake_.get(), &count) == 0) {
+      // The signal that we have just taken may be the child's own.
+      ended = ended || child.has_ended();
+      collect_orphans(child.pid);
+    }
+    if (!ended) child.read_streams(buffer_);
+    for (Descriptor& stray : strays_) read_some(stray, buffer_);
+    std::erase_if(strays_, std::not_fn(&Descriptor::is_open));
+    // A cleanup that starts after Ctrl-C must be let finish.
+    if (earlier_signal == 0) stop_if_interrupted();
+  }
+}
+
+/// A script that stops a server and waits for it to vanish would otherwise wait for ever.
+void Supervisor::collect_orphans(pid_t running) const {
+  while (true) {
+    siginfo_t ended{};
+    ::waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
+    if (ended.si_pid == 0 || ended.si_pid == running || foreign_.contains(ended.si_pid)) return;
+    ::waitpid(ended.si_pid, nullptr, WNOHANG);
+  }
+}
+
+}  // namespace fullwarp

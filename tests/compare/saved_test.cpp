@@ -1,0 +1,71 @@
+#include "compare/saved.hpp"
+
+#include "report/results_file.hpp"
+#include "support/expect.hpp"
+
+namespace fullwarp::compare {
+namespace {
+
+std::vector<Run> stored(const std::string& driver, const std::string& records) {
+  return report::parse_results(
+             R"({"kind":"environment","schema":1,"driver":")" + driver + "\"}\n" + records + "\n", driver)
+      .runs;
+}
+
+std::string flash(const std::string& fields) {
+  return R"({"kind":"measurement","N":512,"backend":"flash",)" + fields + "}\n";
+}
+
+std::string bandwidth(const std::string& value) {
+  return R"({"kind":"probe","name":"memory-bandwidth","unit":"GB/s","median_low_ms":0.999,"median_high_ms":1.001,"value":)" +
+         value + "}\n";
+}
+
+const std::string kOneMs = flash(R"("status":"ok","median_ms":1,"min_ms":0.99,"max_ms":1.01)");
+
+TEST(Saved, ATimeShouldFallAndARateRise) {
+  const auto verdicts =
+      compare_saved(stored("570", kOneMs + bandwidth("800")),
+                    stored("580", flash(R"("status":"ok","median_ms":1.5,"min_ms":1.49,"max_ms":1.51)") +
+                                      bandwidth("900")),
+                    0.02)
+          .verdicts;
+  ASSERT_EQ(verdicts.size(), 2U);
+  EXPECT_EQ(verdicts.at(0).result, "better");
+  EXPECT_EQ(verdicts.at(1).result, "worse");
+  EXPECT_EQ(verdicts.at(1).metric, "flash N=512");
+  EXPECT_THAT(verdicts.at(1).context_differences, ElementsAre("driver: 570 → 580"));
+  EXPECT_THAT(verdicts.at(1).warnings, ElementsAre("not-interleaved"));
+}
+
+TEST(Saved, ATinyDifferenceIsTheSame) {
+  EXPECT_EQ(compare_saved(stored("a", bandwidth("823.2")), stored("a", bandwidth("823.5")), 0.02)
+                .verdicts.at(0)
+                .result,
+            "same");
+}
+
+TEST(Saved, AFigureWithoutASpreadDecidesNothing) {
+  for (const std::string spread : {"", R"(,"min_ms":2,"max_ms":2,"intervals":1)"}) {
+    const auto single = stored("a", flash(R"("status":"ok","median_ms":2)" + spread));
+    EXPECT_EQ(compare_saved(stored("a", kOneMs), single, 0.02).verdicts.at(0).result, "inconclusive");
+  }
+}
+
+TEST(Saved, AMeasurementThatNowFailsIsWorse) {
+  const auto failed = stored("a", flash(R"("status":"oom")"));
+  EXPECT_EQ(compare_saved(stored("a", kOneMs), failed, 0.02).verdicts.at(0).result, "worse");
+  EXPECT_EQ(compare_saved(failed, stored("a", kOneMs), 0.02).verdicts.at(0).result, "better");
+}
+
+TEST(Saved, WhatOnlyOneRunHasIsSaid) {
+  const auto findings =
+      compare_saved(stored("a", kOneMs + bandwidth("1")), stored("a", kOneMs), 0.02).findings;
+  EXPECT_THAT(findings.at(0).message, testing::Optional(HasSubstr("memory-bandwidth")));
+  EXPECT_THAT(
+      message_of([] { return compare_saved(stored("a", bandwidth("1")), stored("b", kOneMs), 0.02); }),
+      HasSubstr("share no figure"));
+}
+
+}  // namespace
+}  // namespace fullwarp::compare

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "compare/conclusion.hpp"
+#include "compare/experiment.hpp"
+
+namespace fullwarp::compare {
+
+/// Runs nothing: a script gives each trial, and the trials' wall times make up the clock.
+class ScriptedExecutor final : public Executor {
+ public:
+  using Script = std::function<Trial(std::size_t variant, Seconds now)>;
+
+  explicit ScriptedExecutor(Script script) : script_(std::move(script)) {}
+
+  Trial run(std::size_t variant) override {
+    order.push_back(variant);
+    Trial trial = script_(variant, now_);
+    now_ += Milliseconds(trial.usage.wall_ms.value_or(0));
+    return trial;
+  }
+
+  std::optional<Fault> clean_up(std::size_t /*variant*/) override {
+    ++cleanups;
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Seconds elapsed() const override { return now_; }
+
+  Conclusion compare(const Plan& plan = {}, std::size_t count = 2) {
+    std::vector<Variant> variants(count);
+    for (std::size_t i = 0; i < count; ++i) variants[i].name = std::string(1, static_cast<char>('A' + i));
+    return conclude(run_experiment(variants, plan, *this, [](const auto&) {}, [](std::string_view) {}));
+  }
+
+  std::vector<std::size_t> order;
+  int cleanups = 0;
+
+ private:
+  Script script_;
+  Seconds now_{};
+};
+
+inline Trial took(double milliseconds) {
+  return {.figures = {{records::kWallTime, "ms", milliseconds}}, .usage = {.wall_ms = milliseconds}};
+}
+
+inline Trial printed(double value) { return {.figures = {{"metric", "", value}}, .usage = {.wall_ms = 100}}; }
+
+}  // namespace fullwarp::compare
