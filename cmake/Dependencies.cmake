@@ -1,9 +1,9 @@
-# Every dependency is used as headers alone, so that nothing but glibc is needed at run time.
+# Every dependency is used as headers or as an archive, so that nothing but glibc is needed at run time.
 
 set(missing "")
 set(FULLWARP_DEPENDENCY_INCLUDES "")
 foreach(header fmt/format.h CLI/CLI.hpp nlohmann/json.hpp hwy/highway.h boost/math/distributions/binomial.hpp
-    boost/regex/v5/regex.hpp)
+    boost/regex/v5/regex.hpp toml++/toml.h pugixml.hpp)
   string(MAKE_C_IDENTIFIER "FULLWARP_DIR_OF_${header}" folder)
   find_path(${folder} ${header})
   if(${folder})
@@ -16,6 +16,11 @@ endforeach()
 find_file(FULLWARP_CHART_JS NAMES chart.min.js chart.umd.js PATH_SUFFIXES share/javascript/chart.js)
 if(NOT FULLWARP_CHART_JS)
   list(APPEND missing "chart.min.js (or set FULLWARP_CHART_JS)")
+endif()
+
+find_library(FULLWARP_PUGIXML NAMES libpugixml.a pugixml)
+if(NOT FULLWARP_PUGIXML)
+  list(APPEND missing libpugixml.a)
 endif()
 
 if(missing)

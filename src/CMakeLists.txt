@@ -22,30 +22,40 @@ target_link_libraries(fullwarp_library PRIVATE fullwarp_settings Threads::Thread
 
 # What the commands do: measuring, reporting, and the command line itself.
 add_library(fullwarp_commands STATIC
-  core/process.cpp core/process_tree.cpp core/supervisor.cpp
-  gpu/nvml.cpp gpu/visible_cards.cpp
+  core/process.cpp core/process_tree.cpp core/supervisor.cpp core/toml.cpp
+  gpu/nvml.cpp gpu/nvml_health.cpp gpu/visible_cards.cpp
   measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp measure/protocol.cpp measure/sampler.cpp
   measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/verdict.cpp
   measure/workbench.cpp
   report/compose.cpp report/document.cpp report/results_file.cpp
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
-  report/sections/cells.cpp report/sections/compare.cpp report/sections/machine.cpp
-  report/sections/timing_notes.cpp report/sections/verify.cpp
+  report/sections/cells.cpp report/sections/claims.cpp report/sections/compare.cpp report/sections/findings.cpp
+  report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
   attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp
   attention/sweep/output_check.cpp attention/sweep/own_backend.cpp attention/sweep/sweep.cpp
   compare/commands.cpp compare/conclusion.cpp compare/experiment.cpp compare/saved.cpp compare/settling.cpp
   compare/shell_executor.cpp compare/stored_figures.cpp compare/variant.cpp compare/warnings.cpp
   compare/metrics/escape_filter.cpp compare/metrics/json_readers.cpp compare/metrics/number.cpp
   compare/metrics/regex_reader.cpp
-  verify/ceilings.cpp verify/cpu_product.cpp
+  verify/machine.cpp verify/verify.cpp
+  verify/checks/architectures.cpp verify/checks/card.cpp verify/checks/judge.cpp verify/checks/peaks.cpp
+  verify/checks/probes.cpp verify/checks/software.cpp
+  verify/gather/live.cpp verify/gather/smi_report.cpp verify/gather/software.cpp verify/gather/stored.cpp
+  verify/playbook/claims.cpp verify/playbook/context_fit.cpp verify/playbook/experiments.cpp verify/playbook/gguf.cpp
+  verify/playbook/playbook.cpp
+  verify/probes/cpu_probes.cpp verify/probes/cpu_product.cpp verify/probes/nccl_log.cpp verify/probes/prober.cpp
+  verify/probes/product_check.cpp verify/probes/request.cpp verify/probes/timed.cpp verify/probes/worker.cpp
+  verify/rules/conditions.cpp verify/rules/facts.cpp verify/rules/rules.cpp
   survey/survey.cpp
   cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/compare_command.cpp cli/compare_flags.cpp
-  cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp)
-target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings)
+  cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp
+  cli/verify_command.cpp)
+target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings PRIVATE ${FULLWARP_PUGIXML})
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
-set_source_files_properties(verify/cpu_product.cpp attention/sweep/output_check.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(verify/probes/buffer.cpp verify/probes/cpu_product.cpp attention/sweep/output_check.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(core/json.cpp core/record.cpp tensor/safetensors.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
@@ -59,6 +69,12 @@ fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::style repor
 fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::chart_script report/assets/charts.js)
 fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::chart_library ${FULLWARP_CHART_JS})
 
+fullwarp_embed(fullwarp_commands verify/rules/rules.hpp fullwarp::verify::built_in_rules verify/rules/built_in.toml)
+fullwarp_embed(fullwarp_commands verify/gather/software.hpp fullwarp::verify::python_inspection verify/gather/inspect_python.py)
+foreach(name general v100)
+  fullwarp_embed(fullwarp_commands verify/playbook/playbook.hpp fullwarp::verify::${name}_playbook ../playbooks/${name}.toml)
+endforeach()
+
 function(fullwarp_add_kernels name architectures)
   add_library(${name} OBJECT ${ARGN})
   set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
@@ -69,16 +85,19 @@ endfunction()
 
 if(FULLWARP_WITH_CUDA)
   target_sources(fullwarp_library PRIVATE
-    gpu/blas.cpp gpu/check.cpp gpu/device_with_cuda.cpp gpu/launch.cpp gpu/memory.cpp gpu/stream.cpp
-    gpu/stream_gate.cpp gpu/tensor_map.cpp attention/cuda/flash.cpp attention/cuda/math.cpp)
-  target_sources(fullwarp_commands PRIVATE measure/gpu_stopwatch.cpp)
+    gpu/blas.cpp gpu/check.cpp gpu/cuda_libraries.cpp gpu/device_with_cuda.cpp gpu/launch.cpp gpu/memory.cpp
+    gpu/square_product.cpp gpu/stream.cpp gpu/stream_gate.cpp
+    gpu/tensor_map.cpp attention/cuda/flash.cpp attention/cuda/math.cpp)
+  target_sources(fullwarp_commands PRIVATE gpu/nccl.cpp measure/gpu_stopwatch.cpp
+    verify/probes/all_reduce_probe.cpp verify/probes/buffer.cpp verify/probes/copy_probes.cpp
+    verify/probes/launch_probe.cpp verify/probes/matrix_probes.cpp)
   target_include_directories(fullwarp_library SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  set_source_files_properties(gpu/blas.cpp PROPERTIES
+  set_source_files_properties(gpu/cuda_libraries.cpp PROPERTIES
     COMPILE_DEFINITIONS FULLWARP_CUDA_LIBRARY_DIR="${FULLWARP_CUDA_LIBRARY_DIR}")
   target_link_libraries(fullwarp_library PRIVATE ${FULLWARP_CUDART} rt)
 
   fullwarp_add_kernels(fullwarp_plain_kernels "${FULLWARP_PLAIN_ARCHITECTURES}"
-    gpu/timing_kernels.cu attention/cuda/math_kernels.cu attention/cuda/merge_splits.cu)
+    gpu/timing_kernels.cu attention/cuda/math_kernels.cu attention/cuda/merge_splits.cu verify/probes/kernels.cu)
   foreach(dtype fp16 bf16)
     fullwarp_add_kernels(fullwarp_hopper_${dtype} "${FULLWARP_HOPPER_ARCHITECTURES}" attention/cuda/hopper/kernels.cu)
     fullwarp_add_kernels(fullwarp_mma_${dtype} "${FULLWARP_MMA_ARCHITECTURES}" attention/cuda/mma/kernels.cu)

@@ -12,13 +12,15 @@ add_executable(fullwarp_tests
   report/formats_test.cpp report/results_file_test.cpp
   compare/experiment_test.cpp compare/metrics_test.cpp compare/saved_test.cpp compare/simulation_test.cpp
   compare/variant_test.cpp
+  verify/hardware_test.cpp verify/playbook_test.cpp verify/prober_test.cpp verify/software_test.cpp
   attention/attention_test.cpp attention/plan_test.cpp attention/sweep_test.cpp attention/validate_test.cpp)
 if(FULLWARP_WITH_CUDA)
-  target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp measure/gpu_stopwatch_test.cpp)
+  target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp measure/gpu_stopwatch_test.cpp verify/gpu_probes_test.cpp)
 endif()
 target_include_directories(fullwarp_tests PRIVATE .)
 target_link_libraries(fullwarp_tests PRIVATE fullwarp_commands GTest::gmock GTest::gtest_main rapidcheck)
 fullwarp_link_self_contained(fullwarp_tests)
+fullwarp_embed(fullwarp_tests verify/made_up.hpp fullwarp::verify::two_v100_results verify/made-up-two-v100.jsonl)
 # Only the reference is worth optimising.
 target_compile_options(fullwarp_tests PRIVATE -O0)
 set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any, NoReturn
 
 from fullwarp import _core
@@ -21,7 +22,10 @@ def _load_peers(device: str, threads: int) -> tuple[str, list[Any]]:
 def main() -> NoReturn:
     # Ctrl-C ends the process, until there are results for the command to keep.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.exit(_core.run_command([os.fsencode(argument) for argument in sys.argv[1:]], _load_peers))
+    # Not `-m fullwarp`: that would look in the working directory, and miss a package in a build tree.
+    again = "import sys; sys.path[:1] = [sys.argv.pop(1)]; from fullwarp.__main__ import main; main()"
+    program = [sys.executable, "-c", again, str(Path(__file__).parents[1])]
+    sys.exit(_core.run_command([*map(os.fsencode, program)], [*map(os.fsencode, sys.argv[1:])], _load_peers))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ int run(const Invocation& invocation) {
   try {
     Parser parser("Tells you what your GPUs really deliver, and gets you the rest.", build_name());
     std::map<std::string, Action> actions;
-    for (const Command& command : {kSurveyCommand, kCompareCommand, kAttentionCommand, kReportCommand}) {
+    for (const Command& command : {kSurveyCommand, kVerifyCommand, kCompareCommand, kAttentionCommand,
+                                   kReportCommand, kProbeWorkerCommand}) {
       actions[command.name] =
           command.declare(parser.add_command(command.name, command.description, command.example));
     }

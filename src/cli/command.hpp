@@ -14,6 +14,8 @@ inline constexpr int kFailed = 1;
 inline constexpr int kCouldNotRun = 2;
 
 struct Invocation {
+  /// The words that start this program again.
+  std::vector<std::string> program;
   /// What follows the program's name.
   std::vector<std::string> arguments;
   /// PyTorch's back ends on that device, with so many threads. Throws `Unsupported`, saying what to
@@ -29,6 +31,7 @@ using Action = std::function<int(const Invocation&)>;
 
 struct Command {
   const char* name;
+  /// Without one, the command is ours alone, and the help leaves it out.
   const char* description;
   const char* example;
   Action (*declare)(Flags flags);
@@ -36,6 +39,8 @@ struct Command {
 
 extern const Command kSurveyCommand;
 extern const Command kAttentionCommand;
+extern const Command kVerifyCommand;
+extern const Command kProbeWorkerCommand;
 extern const Command kCompareCommand;
 extern const Command kReportCommand;
 

@@ -100,14 +100,19 @@ Parser::~Parser() = default;
 
 Flags Parser::add_command(const std::string& name, const std::string& description,
                           const std::string& example) {
-  return Flags(*app_->add_subcommand(name, description)->footer("Example:\n  " + example));
+  CLI::App* command = app_->add_subcommand(name, description)->footer("Example:\n  " + example);
+  if (description.empty()) command->group("");
+  return Flags(*command);
 }
 
 std::optional<std::string> Parser::parse(std::vector<std::string> arguments) {
   std::vector<std::string> commands;
-  for (const CLI::App* command : app_->get_subcommands({})) commands.push_back(command->get_name());
   const std::string first = arguments.empty() ? "" : arguments.front();
-  const bool names_command = std::ranges::find(commands, first) != commands.end();
+  bool names_command = false;
+  for (const CLI::App* command : app_->get_subcommands({})) {
+    if (!command->get_description().empty()) commands.push_back(command->get_name());
+    names_command = names_command || command->get_name() == first;
+  }
   if (!first.empty() && !first.starts_with('-') && !names_command) refuse_name("command", first, commands);
 
   std::ranges::reverse(arguments);

@@ -34,7 +34,9 @@ fs::path fresh_folder() {
 
 int run_survey(const SurveyFlags& options, const Invocation& invocation) {
   const Device device = measure::choose_device(options.measure.device);
-  survey::Survey survey{.command = invocation.command_line(), .why_no_peers = "--no-torch was given"};
+  survey::Survey survey{.command = invocation.command_line(),
+                        .program = invocation.program,
+                        .why_no_peers = "--no-torch was given"};
   if (!options.no_torch) {
     const auto failure =
         attempt([&] { survey.peers = invocation.load_peers(device, options.measure.threads.value_or(0)); });

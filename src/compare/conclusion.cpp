@@ -78,6 +78,30 @@ std::vector<records::Variant> variant_records(const Side& side, bool higher_is_b
   return described;
 }
 
+/// By more than the margin, beyond the interval.
+bool means_disagree(std::span<const double> a, std::span<const double> b, const records::Verdict& verdict) {
+  const double ratio = measure::mean_of(b) / measure::mean_of(a);
+  const double slack = 1 + std::max(2.0, verdict.margin_percent.value_or(0)) / 100;
+  return verdict.ratio_low && verdict.ratio_high &&
+         (ratio * slack < *verdict.ratio_low || ratio / slack > *verdict.ratio_high);
+}
+
+/// A variable that only the setup names counts as part of the setup.
+bool only_setups_differ(const Variant& a, const Variant& b) {
+  if (a.command != b.command || a.prepare != b.prepare) return false;
+  bool differ = a.setup != b.setup;
+  for (const auto& variable : b.environment) {
+    if (std::ranges::find(a.environment, variable) != a.environment.end()) continue;
+    const auto is_named_in = [&](const std::string& text) {
+      return text.find("$" + variable.first) != std::string::npos ||
+             text.find("${" + variable.first) != std::string::npos;
+    };
+    if (!is_named_in(b.setup) || is_named_in(b.command) || is_named_in(b.prepare)) return false;
+    differ = true;
+  }
+  return differ;
+}
+
 class Judge {
  public:
   explicit Judge(const Evidence& evidence)
@@ -93,6 +117,9 @@ class Judge {
         verdicts.push_back(verdict_on(a, side, *b));
       } else {
         warnings.add(warning::kUnmatched, a.like.metric);
+        records::Verdict& verdict = verdicts.emplace_back(unmatched_verdict(a.like.metric, criteria_));
+        verdict.a = baseline_->variant.name;
+        verdict.b = side.variant.name;
       }
     }
   }
@@ -115,28 +142,30 @@ class Judge {
     verdict.runs = std::ssize(a_values);
     verdict.interleaved = true;
 
-    warn_of(*baseline_, a.like, a_values, verdict);
-    warn_of(side, b.like, b_values, verdict);
-    const Variant& first = baseline_->variant;
-    const Variant& second = side.variant;
+    warn_of(*baseline_, a, blocks, verdict);
+    warn_of(side, b, blocks, verdict);
+    warn_if(means_disagree(a_values, b_values, verdict), warning::kOutliers, side, verdict);
     warn_if(!a.like.settings.empty() && a.like.settings == b.like.settings, warning::kSameSettings, side,
             verdict);
-    warn_if(first.setup != second.setup && std::tie(first.command, first.environment, first.prepare) ==
-                                               std::tie(second.command, second.environment, second.prepare),
-            warning::kSameCommand, side, verdict);
+    warn_if(only_setups_differ(baseline_->variant, side.variant), warning::kSameCommand, side, verdict);
     return verdict;
   }
 
-  void warn_of(const Side& side, const Figure& like, std::span<const double> values,
-               records::Verdict& verdict) {
+  void warn_of(const Side& side, const Series& series, std::size_t blocks, records::Verdict& verdict) {
+    const Figure& like = series.like;
+    const auto values = std::span(series.values).first(blocks);
     constexpr Milliseconds kShortestRun{5};
     const bool too_short =
         like.metric == records::kWallTime && Milliseconds(measure::median(values)) < kShortestRun;
-    warn_if(side.still_warming, warning::kUnsettled, side, verdict);
+    warn_if(side.still_warming || carries_on(series.warm_up, values), warning::kUnsettled, side, verdict);
     warn_if(changes_level(values), warning::kDrifting, side, verdict);
     warn_if(side.throttled, warning::kThrottled, side, verdict);
     warn_if(side.other_processes > 0, warning::kShared, side, verdict);
     warn_if(too_short, warning::kTooShort, side, verdict);
+    warn_if(side.left_jobs, warning::kBackgroundJobs, side, verdict);
+    warn_if(
+        like.metric == records::kWallTime && side.variant.command.find("llama-bench") != std::string::npos,
+        warning::kWholeProcess, side, verdict);
     warn_if(like.one_of_several, warning::kSeveralValues, side, verdict);
   }
 
@@ -163,6 +192,14 @@ records::Verdict verdict_record(const measure::LogEstimate& ratio, const measure
     record.ratio_high = verdict.interval->high;
   }
   return record;
+}
+
+records::Verdict unmatched_verdict(const std::string& metric, const measure::Criteria& criteria) {
+  return {.metric = metric,
+          .higher_is_better = criteria.higher_is_better,
+          .result = name_of(measure::Result::inconclusive),
+          .margin_percent = 100 * criteria.margin,
+          .warnings = {warning::kUnmatched}};
 }
 
 Conclusion conclude(const Evidence& evidence) {

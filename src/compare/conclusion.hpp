@@ -24,4 +24,8 @@ struct Conclusion {
 [[nodiscard]] records::Verdict verdict_record(const measure::LogEstimate& ratio,
                                               const measure::Criteria& criteria);
 
+/// For a figure that the baseline has and B lacks: a strict gate must not let that pass.
+[[nodiscard]] records::Verdict unmatched_verdict(const std::string& metric,
+                                                 const measure::Criteria& criteria);
+
 }  // namespace fullwarp::compare

@@ -23,6 +23,7 @@ struct Trial {
   std::vector<Figure> figures{};
   records::Usage usage{};
   bool throttled = false;
+  bool left_jobs = false;
 };
 
 /// Runs variants, known by their places in the list. Tests script it, so the statistics are checked exactly.

@@ -32,6 +32,17 @@ std::string metrics_of(const Side& side) {
   return join(names, ", ");
 }
 
+Fault mixed_units(const Figure& now, const Figure& earlier, std::string_view whose) {
+  return {fmt::format("printed {:g} {}, where {} printed {:g} {}. Make it print in one unit", now.value,
+                      now.unit, whose, earlier.value, earlier.unit)};
+}
+
+std::optional<Fault> unit_change(const Trial& trial, const Side& side) {
+  const Figure& first = side.series.front().like;
+  if (trial.figures.front().unit == first.unit) return std::nullopt;
+  return mixed_units(trial.figures.front(), first, "its first run");
+}
+
 class Experiment {
  public:
   Experiment(const std::vector<Variant>& variants, const Plan& plan, Executor& executor,
@@ -165,6 +176,7 @@ class Experiment {
     const auto metric_of = [](const Series& series) -> const std::string& { return series.like.metric; };
     if (!trial.fault && !std::ranges::equal(trial.figures, side.series, {}, &Figure::metric, metric_of))
       trial.fault = Fault{"gave other tests than in its first run, which had " + metrics_of(side)};
+    if (!trial.fault) trial.fault = unit_change(trial, side);
     if (trial.fault) {
       side.fault = std::move(trial.fault);
       return;
@@ -173,6 +185,7 @@ class Experiment {
     if (!warming) {
       side.usage.push_back(trial.usage);
       side.throttled = side.throttled || trial.throttled;
+      side.left_jobs = side.left_jobs || trial.left_jobs;
     }
     for (std::size_t i = 0; i < trial.figures.size(); ++i) {
       const Figure& figure = trial.figures[i];
@@ -194,6 +207,9 @@ class Experiment {
       if (shared == 0)
         side.fault =
             Fault{fmt::format("gave {}, but the baseline gave {}", metrics_of(side), metrics_of(baseline()))};
+      const Figure& own = side.series.front().like;
+      const Figure& theirs = baseline().series.front().like;
+      if (own.unit != theirs.unit) side.fault = mixed_units(own, theirs, "the baseline");
       if (index > 0) verdicts += static_cast<int>(shared);
     }
     evidence_.criteria.verdicts = std::max(1, verdicts);

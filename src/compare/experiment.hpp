@@ -40,6 +40,7 @@ struct Side {
   std::vector<records::Usage> usage{};
   records::Count other_processes{};
   bool throttled = false;
+  bool left_jobs = false;
   bool still_warming = false;
 
   [[nodiscard]] const Series* find(const std::string& metric) const;

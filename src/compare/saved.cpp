@@ -29,12 +29,13 @@ std::vector<std::string> differences(Context older, Context newer) {
 const StoredFigure* counterpart(const StoredFigure& figure, const std::vector<StoredFigure>& others) {
   const auto found = std::ranges::find_if(others, [&](const StoredFigure& other) {
     if (!other.value && figure.name.starts_with(other.name + ", ")) return true;
-    return other.name == figure.name && (other.unit == figure.unit || !other.value || !figure.value);
+    const bool alike = other.unit == figure.unit && other.higher_is_better == figure.higher_is_better;
+    return other.name == figure.name && (alike || !other.value);
   });
   return found == others.end() ? nullptr : &*found;
 }
 
-records::Verdict verdict_on(const StoredFigure& a, const StoredFigure& b, measure::Criteria criteria) {
+records::Verdict saved_verdict(const StoredFigure& a, const StoredFigure& b, measure::Criteria criteria) {
   const StoredFigure& known = b.value ? b : a;
   criteria.higher_is_better = known.higher_is_better;
   records::Verdict verdict{.higher_is_better = known.higher_is_better,
@@ -52,8 +53,9 @@ records::Verdict verdict_on(const StoredFigure& a, const StoredFigure& b, measur
   verdict.unit = known.unit;
   verdict.a_median = a.value;
   verdict.b_median = b.value;
-  verdict.interleaved = false;
-  verdict.warnings.emplace_back(warning::kNotInterleaved);
+  std::set<std::string> stored(a.warnings.begin(), a.warnings.end());
+  stored.insert(b.warnings.begin(), b.warnings.end());
+  verdict.warnings.insert(verdict.warnings.end(), stored.begin(), stored.end());
   return verdict;
 }
 
@@ -68,10 +70,11 @@ Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer,
   const std::vector<StoredFigure> after = figures_of(newer);
   Warnings warnings;
   std::vector<std::pair<const StoredFigure*, const StoredFigure*>> pairs;
+  std::vector<const StoredFigure*> lost;
   for (const StoredFigure& a : before) {
     const StoredFigure* b = a.value ? counterpart(a, after) : nullptr;
     if (b != nullptr) pairs.emplace_back(&a, b);
-    if (a.value && b == nullptr) warnings.add(warning::kUnmatched, a.name);
+    if (a.value && b == nullptr) warnings.add(warning::kUnmatched, lost.emplace_back(&a)->name);
   }
   for (const StoredFigure& b : after) {
     const StoredFigure* a = b.value ? counterpart(b, before) : nullptr;
@@ -87,10 +90,17 @@ Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer,
       .margin = margin, .verdicts = static_cast<int>(pairs.size()), .looked_repeatedly = false};
   Conclusion conclusion;
   for (const auto& [a, b] : pairs) {
-    records::Verdict& verdict = conclusion.verdicts.emplace_back(verdict_on(*a, *b, criteria));
+    const records::Verdict& verdict = conclusion.verdicts.emplace_back(saved_verdict(*a, *b, criteria));
+    if (!a->value || !b->value) warnings.add(warning::kNoFigure, verdict.metric.value_or(""));
+  }
+  for (const StoredFigure* a : lost)
+    conclusion.verdicts.push_back(
+        unmatched_verdict(a->name, {.margin = margin, .higher_is_better = a->higher_is_better}));
+  for (records::Verdict& verdict : conclusion.verdicts) {
     verdict.a = older.front().source;
     verdict.b = newer.front().source;
-    if (!a->value || !b->value) warnings.add(warning::kNoFigure, verdict.metric.value_or(""));
+    verdict.interleaved = false;
+    verdict.warnings.emplace_back(warning::kNotInterleaved);
   }
   warnings.add(warning::kNotInterleaved, "");
   conclusion.findings = warnings.findings();

@@ -13,6 +13,10 @@ constexpr double kSteadyWithin = 0.02;
 /// Three values in each third.
 constexpr std::size_t kLongSeries = 9;
 
+bool only_one_way(std::span<const double> values) {
+  return std::ranges::is_sorted(values) || std::ranges::is_sorted(values, std::greater());
+}
+
 }  // namespace
 
 bool has_settled(std::span<const double> warm_up) {
@@ -23,6 +27,14 @@ bool has_settled(std::span<const double> warm_up) {
   const double step = warm_up[count - 1] - warm_up[count - 2];
   const bool turned = count > 2 && step * (warm_up[count - 2] - warm_up[count - 3]) < 0;
   return turned || std::abs(step) <= kSteadyWithin * warm_up.back();
+}
+
+bool carries_on(std::span<const double> warm_up, std::span<const double> values) {
+  constexpr double kFarBeyondNoise = 0.1;
+  if (warm_up.empty() || values.size() < 3 || values.size() >= kLongSeries) return false;
+  std::vector<double> all{warm_up.back()};
+  all.insert(all.end(), values.begin(), values.end());
+  return only_one_way(all) && std::abs(values.back() / values.front() - 1) > kFarBeyondNoise;
 }
 
 bool changes_level(std::span<const double> values) {
@@ -40,9 +52,8 @@ bool changes_level(std::span<const double> values) {
                                                         std::ranges::min(late) - std::ranges::max(early));
   // About four standard errors of the difference of two medians.
   const double noise = 7 * step / std::sqrt(static_cast<double>(early.size()));
-  const bool only_one_way =
-      count > 5 && (std::ranges::is_sorted(values) || std::ranges::is_sorted(values, std::greater()));
-  return change > kSteadyWithin * measure::median(late) && (only_one_way || change > noise);
+  return change > kSteadyWithin * measure::median(late) &&
+         ((count > 5 && only_one_way(values)) || change > noise);
 }
 
 }  // namespace fullwarp::compare

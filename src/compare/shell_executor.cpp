@@ -102,6 +102,7 @@ Trial ShellExecutor::run(std::size_t variant) {
 
   const double wall_ms = Milliseconds(ending.wall).count();
   trial.usage.wall_ms = wall_ms;
+  trial.left_jobs = ending.left_jobs;
   if (ending.peak_bytes) trial.usage.peak_host_mib = to_mib(*ending.peak_bytes);
   try {
     trial.figures =

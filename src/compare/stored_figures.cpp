@@ -51,6 +51,7 @@ StoredFigure timed(StoredFigure figure, const records::Number& value, const reco
   if (timing.timer) figure.context["timer"] = *timing.timer;
   if (timing.cache) figure.context["cache"] = *timing.cache;
   figure.sm_clock_mhz = timing.sm_clock_mhz;
+  figure.warnings = timing.warnings;
   return with_value(
       std::move(figure), value,
       {timing.median_low_ms, timing.median_high_ms, timing.min_ms, timing.max_ms, timing.intervals});
@@ -86,16 +87,12 @@ void add_facts(const Record& record, const std::string& prefix, std::initializer
 std::vector<StoredFigure> figures_in(const Run& run) {
   std::vector<StoredFigure> figures;
   for (const records::Probe& probe : run.all<records::Probe>()) {
-    std::vector<std::string> words{probe.name, probe.dtype.value_or("")};
-    words.insert(words.end(), probe.devices.begin(), probe.devices.end());
-    std::erase(words, "");
-    const bool is_rate = probe.unit.value_or("").ends_with("/s");
-    figures.push_back(timed({join(words, " "), probe.unit, is_rate}, probe.value, probe.timing));
-    if (probe.method) figures.back().context["method"] = *probe.method;
+    figures.push_back(figure_of(probe));
   }
   // A `benchmark` record only repeats two of these.
   for (const records::Measurement& m : run.all<records::Measurement>()) {
     figures.push_back(timed({name_of(m), "ms"}, m.timing.median_ms, m.timing));
+    if (m.shape.scale) figures.back().context["scale"] = fmt::format("{:g}", *m.shape.scale);
     if (m.kernel) figures.back().context["kernel"] = *m.kernel;
   }
   for (const records::Variant& v : run.all<records::Variant>()) {
@@ -119,10 +116,12 @@ Context context_of(const Run& run) {
                 {"fullwarp", "system", "cpu", "cpu_isa", "threads", "host_memory_MiB", "device", "gpu",
                  "capability", "driver", "cuda_runtime", "torch", "input", "seed"},
                 context);
+    } else if (kind == records::Software::kKind) {
+      add_facts(record, record.as<records::Software>().name + " ", {"version"}, context);
     } else if (kind == records::Gpu::kKind) {
       add_facts(record, fmt::format("GPU {} ", gpus++),
                 {"name", "uuid", "memory_MiB", "multiprocessors", "max_sm_clock_MHz", "power_limit_W",
-                 "mig_instances"},
+                 "mig_instances", "ecc", "pcie_width", "pcie_max_generation"},
                 context);
     }
   }
@@ -130,6 +129,16 @@ Context context_of(const Run& run) {
 }
 
 }  // namespace
+
+StoredFigure figure_of(const records::Probe& probe) {
+  std::vector<std::string> words{probe.name, probe.dtype.value_or("")};
+  words.insert(words.end(), probe.devices.begin(), probe.devices.end());
+  std::erase(words, "");
+  const bool is_time = probe.unit == "µs";
+  StoredFigure figure = timed({join(words, " "), probe.unit, !is_time}, probe.value, probe.timing);
+  if (probe.method) figure.context["method"] = *probe.method;
+  return figure;
+}
 
 std::vector<StoredFigure> figures_of(std::span<const Run> runs) {
   std::vector<StoredFigure> figures;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/records/machine.hpp"
+#include "core/records/verify.hpp"
 #include "core/run.hpp"
 #include "measure/verdict.hpp"
 
@@ -26,7 +26,10 @@ struct StoredFigure {
   measure::LogEstimate estimate{};
   Context context{};
   records::Number sm_clock_mhz{};
+  std::vector<std::string> warnings{};
 };
+
+[[nodiscard]] StoredFigure figure_of(const records::Probe& probe);
 
 /// Each has the context of its own run. Of two with one name, the second is "name (2)".
 [[nodiscard]] std::vector<StoredFigure> figures_of(std::span<const Run> runs);

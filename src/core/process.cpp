@@ -7,6 +7,8 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
+#include <filesystem>
 #include <system_error>
 
 #include "core/supervisor.hpp"
@@ -68,6 +70,19 @@ pid_t spawn(const std::vector<std::string>& command, const Variables& variables,
   ::posix_spawn_file_actions_destroy(&actions);
   if (status != 0) throw Unsupported("could not start: " + std::generic_category().message(status));
   return child;
+}
+
+std::optional<std::string> find_program(const std::string& name) {
+  const auto runs = [](const std::string& path) {
+    std::error_code unreadable;
+    return ::access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path, unreadable);
+  };
+  if (name.find('/') != std::string::npos) return runs(name) ? std::optional(name) : std::nullopt;
+  const char* folders = std::getenv("PATH");
+  for (const std::string_view folder : split(folders == nullptr ? "" : folders, ':')) {
+    if (std::string path = fmt::format("{}/{}", folder.empty() ? "." : folder, name); runs(path)) return path;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> output_of(const std::vector<std::string>& command, Seconds limit) {

@@ -19,6 +19,9 @@ using Variables = std::vector<std::pair<std::string, std::string>>;
 [[nodiscard]] pid_t spawn(const std::vector<std::string>& command, const Variables& variables, int output,
                           int errors);
 
+/// Its path, as PATH or a path of its own gives it.
+[[nodiscard]] std::optional<std::string> find_program(const std::string& name);
+
 /// What a short-lived program prints on standard output, up to 1 MiB. Empty if it cannot start, fails, or
 /// runs past `limit`.
 [[nodiscard]] std::optional<std::string> output_of(const std::vector<std::string>& command, Seconds limit);

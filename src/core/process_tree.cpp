@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/files.hpp"
+#include "core/interrupt.hpp"
 
 namespace fullwarp {
 namespace {
@@ -70,7 +71,8 @@ Pids own_children() { return has_children() ? read_process_table()[::getpid()] :
 
 void end_children_except(const Pids& spared) {
   using namespace std::chrono_literals;
-  constexpr auto kGrace = 1s;
+  // After Ctrl-C, a second one would end us first.
+  const auto grace = interrupting_signal() == 0 ? 1000ms : 100ms;
   // A process of another user, or one stuck in a driver, outlasts any signal.
   constexpr auto kGiveUp = 10s;
   const auto start = std::chrono::steady_clock::now();
@@ -80,7 +82,7 @@ void end_children_except(const Pids& spared) {
     const auto waited = std::chrono::steady_clock::now() - start;
     if (alive.empty() || waited > kGiveUp) return;
     for (const pid_t pid : alive) {
-      if (waited > kGrace) {
+      if (waited > grace) {
         ::kill(pid, SIGKILL);
       } else if (asked.insert(pid).second) {
         ::kill(pid, SIGTERM);

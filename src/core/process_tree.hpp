@@ -12,7 +12,8 @@ using Pids = std::set<pid_t>;
 [[nodiscard]] Pids own_children();
 
 /// Ends every child of this process but the `spared`, with all that descends from it, and collects them.
-/// They get SIGTERM, and SIGKILL a second later. Orphans are found only if this process is a subreaper.
+/// They get SIGTERM, and SIGKILL a second later, or sooner after Ctrl-C. Orphans are found only if this
+/// process is a subreaper.
 void end_children_except(const Pids& spared);
 
 }  // namespace fullwarp

@@ -102,6 +102,16 @@ void Record::read(const char* key, std::string& value) const {
   field(*json_, key, "text", std::mem_fn(&Json::is_string)).get_to(value);
 }
 
+void Record::read(const char* key, std::variant<double, std::string>& value) const {
+  const Json& found = field(*json_, key, "a number or text",
+                            [](const Json& json) { return json.is_number() || json.is_string(); });
+  if (found.is_number()) {
+    value = found.get<double>();
+  } else {
+    value = found.get<std::string>();
+  }
+}
+
 void Record::read(const char* key, std::vector<std::string>& value) const {
   if (has(key)) list_field(*json_, key, "a list of text", std::mem_fn(&Json::is_string)).get_to(value);
 }
@@ -121,6 +131,10 @@ void Record::write(const char* key, const std::vector<std::string>& value) { (*j
 
 void Record::write(const char* key, double value) {
   (*json_)[key] = std::isfinite(value) ? Json(value) : Json(nullptr);
+}
+
+void Record::write(const char* key, const std::variant<double, std::string>& value) {
+  std::visit([&](const auto& held) { write(key, held); }, value);
 }
 
 void Record::write(const char* key, const std::vector<Record>& value) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace fullwarp {
@@ -63,6 +64,7 @@ class Record {
   void read(const char* key, std::int64_t& value) const;
   void read(const char* key, double& value) const;
   void read(const char* key, std::string& value) const;
+  void read(const char* key, std::variant<double, std::string>& value) const;
   void read(const char* key, std::vector<std::string>& value) const;
   void read(const char* key, std::vector<Record>& value) const;
 
@@ -86,6 +88,7 @@ class Record {
   void write(const char* key, std::int64_t value);
   void write(const char* key, double value);
   void write(const char* key, const std::string& value);
+  void write(const char* key, const std::variant<double, std::string>& value);
   void write(const char* key, const std::vector<std::string>& value);
   void write(const char* key, const std::vector<Record>& value);
 

@@ -79,14 +79,16 @@ std::optional<std::size_t> peak_above_ours(const rusage& child) {
   return static_cast<std::size_t>(child.ru_maxrss) * kKiB;
 }
 
-/// A daemon, such as a compiler's server, is meant to serve the next run too.
-void end_leftovers(Pids spared) {
+/// A daemon, such as a compiler's server, is meant to serve the next run too. It tells whether any others ran
+/// on.
+bool end_leftovers(Pids spared) {
   bool any = false;
   for (const pid_t child : own_children()) {
     if (::getsid(child) != ::getsid(0)) spared.insert(child);
-    any = any || !spared.contains(child);
+    any = any || (!spared.contains(child) && ::waitpid(child, nullptr, WNOHANG) == 0);
   }
   if (any) end_children_except(spared);
+  return any;
 }
 
 }  // namespace
@@ -99,7 +101,7 @@ class Supervisor::Child {
     Descriptor errors_end;
     if (launch.on_output) std::tie(output, output_end) = make_pipe();
     std::tie(errors, errors_end) = make_pipe();
-    start = Clock::now();
+    start = timed_from = Clock::now();
     pid = spawn(launch.words, launch.environment, output_end.get(), errors_end.get());
   }
 
@@ -107,6 +109,7 @@ class Supervisor::Child {
   bool read_streams(std::vector<char>& buffer) {
     const std::string_view printed = read_some(output, buffer);
     if (!printed.empty()) launch_->on_output(printed);
+    if (!printed.empty() && launch_->output_renews_timeout) timed_from = Clock::now();
     const std::string_view complained = read_some(errors, buffer);
     if (!complained.empty()) {
       keep_tail(error_tail, complained, kTailBytes);
@@ -125,7 +128,7 @@ class Supervisor::Child {
   }
 
   pid_t pid = 0;
-  Clock::time_point start;
+  Clock::time_point start, timed_from;
   Descriptor output, errors;
   std::string error_tail;
   Ending ending;
@@ -177,7 +180,7 @@ Ending Supervisor::run(const Launch& launch) {
   if (child.ending.failure) {
     end_children_except(earlier);
   } else if (!launch.may_leave_processes) {
-    end_leftovers(earlier);
+    child.ending.left_jobs = end_leftovers(earlier);
   }
 
   // All that it wrote is in the pipes by now, but a process that it left may write for ever.
@@ -197,11 +200,10 @@ void Supervisor::wait_for(Child& child, const Launch& launch) {
   const int earlier_signal = interrupting_signal();
   for (bool ended = false; !ended;) {
     const Milliseconds left =
-        launch.timeout ? Milliseconds(*launch.timeout - (Clock::now() - child.start)) : kLongestWait;
+        launch.timeout ? Milliseconds(*launch.timeout - (Clock::now() - child.timed_from)) : kLongestWait;
     if (left.count() <= 0) {
       if (child.has_ended()) return;
-      child.ending = {.failure = "was still running after " + format_duration(launch.timeout.value_or(left)),
-                      .timed_out = true};
+      child.ending = {.failure = "was still running after " + format_duration(launch.timeout.value_or(left))};
       return;
     }
     std::vector<pollfd> watched{

@@ -27,12 +27,15 @@ struct Launch {
   std::function<void(std::string_view)> on_output{}, on_errors{};
   /// What it starts in the background then lives on, until the supervisor ends.
   bool may_leave_processes = false;
+  /// The time limit then starts again with each piece of standard output.
+  bool output_renews_timeout = false;
 };
 
 struct Ending {
   /// Empty on success; else how it ended, such as "exited with status 3".
   std::optional<std::string> failure;
-  bool timed_out = false;
+  /// It succeeded, but background jobs of its own were still running, and were ended.
+  bool left_jobs = false;
   Seconds wall{};
   /// Of its largest process. Linux counts our own memory in, so a smaller peak is unknown.
   std::optional<std::size_t> peak_bytes;

@@ -4,7 +4,6 @@
 #include <library_types.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <map>
 #include <mutex>
@@ -12,7 +11,7 @@
 #include "core/allocation.hpp"
 #include "fullwarp/core/error.hpp"
 #include "gpu/check.hpp"
-#include "gpu/shared_library.hpp"
+#include "gpu/cuda_libraries.hpp"
 
 namespace fullwarp::gpu {
 namespace {
@@ -20,9 +19,6 @@ namespace {
 // The little of cuBLAS's C interface that we call is declared here, since some toolkits lack its headers.
 using Handle = void*;
 using Status = int;
-constexpr Status kAllocationFailed = 3;
-constexpr Status kArchitectureMismatch = 8;
-constexpr Status kNotSupported = 15;
 constexpr int kPlain = 0;
 constexpr int kTransposed = 1;
 constexpr int kComputeFp32 = 68;
@@ -31,18 +27,6 @@ constexpr int kDefaultAlgorithm = -1;
 using Gemm = Status(Handle, int, int, int, int, int, const void*, const void*, cudaDataType, int, long long,
                     const void*, cudaDataType, int, long long, const void*, void*, cudaDataType, int,
                     long long, int, int, int);
-
-SharedLibrary load_cublas() {
-  std::vector<std::string> folders{FULLWARP_CUDA_LIBRARY_DIR, "/usr/local/cuda/lib64"};
-  if (const char* home = std::getenv("CUDA_HOME"))
-    folders.insert(folders.begin(), std::string(home) + "/lib64");
-  try {
-    return SharedLibrary(fmt::format("libcublas.so.{}", CUDART_VERSION / 1000), folders);
-  } catch (const Unsupported& error) {
-    throw Unsupported(
-        fmt::format("cuBLAS cannot be loaded ({}). Add its folder to LD_LIBRARY_PATH", error.what()));
-  }
-}
 
 class Cublas {
  public:
@@ -83,14 +67,10 @@ class Cublas {
   }
 
   void require(Status status) const {
-    if (status == 0) return;
-    const std::string message = fmt::format("cuBLAS failed: {}", describe_(status));
-    if (status == kAllocationFailed) throw OutOfMemory(message);
-    if (status == kArchitectureMismatch || status == kNotSupported) throw Unsupported(message);
-    throw DeviceError(message);
+    if (status != 0) throw_cublas_error(status, describe_(status));
   }
 
-  SharedLibrary library_ = load_cublas();
+  SharedLibrary library_ = load_cuda_library(fmt::format("libcublas.so.{}", CUDART_VERSION / 1000), "cuBLAS");
   Status (*create_)(Handle*) = library_.require<Status(Handle*)>("cublasCreate_v2");
   Status (*set_stream_)(Handle, Stream) = library_.require<Status(Handle, Stream)>("cublasSetStream_v2");
   Status (*set_workspace_)(Handle, void*, std::size_t) =

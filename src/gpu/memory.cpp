@@ -76,6 +76,19 @@ class StreamOrderedAllocator final : public Allocator {
   cudaMemPool_t pool_ = nullptr;
 };
 
+class PinnedAllocator final : public Allocator {
+ public:
+  void* allocate(std::size_t bytes, Stream /*stream*/) override {
+    void* block = nullptr;
+    check(cudaHostAlloc(&block, bytes, cudaHostAllocPortable), "allocating pinned memory");
+    return block;
+  }
+
+  void deallocate(void* block, std::size_t /*bytes*/, Stream /*stream*/) noexcept override {
+    cudaFreeHost(block);
+  }
+};
+
 template <class Kind>
 Allocator& one_for_each(int device) {
   static std::mutex mutex;
@@ -88,6 +101,33 @@ Allocator& one_for_each(int device) {
 
 Allocator& direct_allocator(int device) { return one_for_each<DirectAllocator>(device); }
 Allocator& stream_ordered_allocator(int device) { return one_for_each<StreamOrderedAllocator>(device); }
+
+Allocator& pinned_allocator() {
+  static PinnedAllocator allocator;
+  return allocator;
+}
+
+std::size_t free_bytes() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "reading the free memory");
+  return free;
+}
+
+bool enable_peer_access(int device, int peer) {
+  if (device == peer) return true;
+  int possible = 0;
+  check(cudaDeviceCanAccessPeer(&possible, device, peer), "asking for peer access");
+  if (possible == 0) return false;
+  const DeviceScope scope(device);
+  const cudaError_t status = cudaDeviceEnablePeerAccess(peer, 0);
+  if (status == cudaErrorPeerAccessAlreadyEnabled) {
+    static_cast<void>(cudaGetLastError());
+  } else {
+    check(status, "enabling peer access");
+  }
+  return true;
+}
 
 void copy_async(void* to, const void* from, std::size_t bytes, Stream stream) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying memory");

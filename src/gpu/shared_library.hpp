@@ -32,4 +32,7 @@ class SharedLibrary {
   void* handle_;
 };
 
+/// More folders to look in, with colons between. It is for our own child processes.
+inline constexpr const char* kLibraryFoldersVariable = "FULLWARP_LIBRARY_FOLDERS";
+
 }  // namespace fullwarp::gpu

@@ -37,7 +37,8 @@ records::Gpu describe_card(const gpu::nvml::Card& card) {
   records::Gpu record{.name = card.name(),
                       .uuid = card.uuid(),
                       .max_sm_clock_mhz = card.max_sm_clock_mhz(),
-                      .power_limit_w = card.power_limit_w()};
+                      .power_limit_w = card.power_limit_w(),
+                      .pci_bus_id = card.pci_bus_id()};
   if (const auto capability = card.capability()) record.capability = capability->text();
   if (const auto memory = card.memory()) record.memory_mib = to_mib(memory->total_bytes);
   if (const auto instances = card.mig_instances()) {
@@ -77,6 +78,7 @@ std::vector<records::Gpu> describe_gpus() {
     records::Gpu record = describe_card(gpu::nvml::Card(device.pci_bus_id));
     // CUDA's word counts: under MIG it describes the instance, and NVML the whole card.
     record.device = name_of(Device::cuda(static_cast<int>(described.size())));
+    if (!record.pci_bus_id) record.pci_bus_id = device.pci_bus_id;
     record.name = device.name;
     record.uuid = device.uuid;
     record.capability = device.capability.text();

@@ -4,6 +4,7 @@
 #include <boost/math/distributions/binomial.hpp>
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 namespace fullwarp::measure {
@@ -31,6 +32,10 @@ double median_error(std::span<const double> values) {
 double median(std::span<const double> values) {
   const std::vector<double> ordered = sorted(values);
   return (ordered[(ordered.size() - 1) / 2] + ordered[ordered.size() / 2]) / 2;
+}
+
+double mean_of(std::span<const double> values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
 std::optional<Range> median_interval(std::span<const double> values) {

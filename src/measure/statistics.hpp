@@ -12,6 +12,7 @@ struct Range {
 
 /// `values` must not be empty.
 [[nodiscard]] double median(std::span<const double> values);
+[[nodiscard]] double mean_of(std::span<const double> values);
 
 /// A 95% confidence interval for the median, from order statistics: it assumes no distribution.
 /// Fewer than six values cannot give one.

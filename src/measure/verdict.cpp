@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 #include <vector>
 
 #include "core/names.hpp"
@@ -49,18 +48,19 @@ LogEstimate paired_ratio(std::span<const double> a, std::span<const double> b) {
   std::ranges::sort(logs);
   const std::size_t cut = logs.size() / 5;
   const auto kept = std::span(logs).subspan(cut, logs.size() - 2 * cut);
-  const auto mean_of = [](std::span<const double> values) {
-    return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
-  };
   const double centre = mean_of(kept);
-  if (kept.size() == 1) return {.value = centre};
+  const auto count = static_cast<double>(kept.size());
+  // Two coarse figures agree by chance too often.
+  if (kept.size() < (logs.front() == logs.back() ? 3 : 2)) return {.value = centre};
 
-  // Tukey and McLaughlin's standard error: the trimmed values count as if they lay at the edges.
-  for (double& value : logs) value = std::clamp(value, kept.front(), kept.back());
+  // Tukey and McLaughlin's standard error: the trimmed values count as if they lay at the edges. Where all
+  // the others tie, that would claim a certainty which the data denies.
+  if (kept.front() != kept.back()) {
+    for (double& value : logs) value = std::clamp(value, kept.front(), kept.back());
+  }
   const double mean = mean_of(logs);
   double squares = 0;
   for (const double value : logs) squares += (value - mean) * (value - mean);
-  const auto count = static_cast<double>(kept.size());
   return {centre, std::sqrt(squares / (count * (count - 1))), count - 1};
 }
 
@@ -87,7 +87,9 @@ Verdict judge(const LogEstimate& ratio, const Criteria& criteria) {
   const double size = std::abs(ratio.value);
   if (size + *width <= margin) {
     verdict.result = Result::same;
-    verdict.is_firm = true;
+    // A variant that is slow only now and then needs some runs to show it. This is reached with twelve.
+    constexpr double kFewestDegreesForSame = 7;
+    verdict.is_firm = ratio.degrees_of_freedom >= kFewestDegreesForSame;
   } else if (size > *width && size > margin) {
     verdict.result = (ratio.value > 0) == criteria.higher_is_better ? Result::better : Result::worse;
     // A real difference is not yet known to be one that matters.

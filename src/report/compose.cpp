@@ -21,7 +21,7 @@ Document compose(std::span<const Run> runs, Detail detail) {
   for (const Run& run : runs) {
     Chapter& chapter = document.emplace_back(Chapter{.title = run.source});
     for (const auto make : {machine_section, ceilings_section, attention_section, benchmark_section,
-                            variants_section, verdicts_section, findings_section}) {
+                            variants_section, verdicts_section, findings_section, claims_section}) {
       if (Section section = make(run, detail); !section.empty())
         chapter.sections.push_back(std::move(section));
     }
@@ -31,8 +31,8 @@ Document compose(std::span<const Run> runs, Detail detail) {
 
 void check_record(const Record& record) {
   using namespace records;
-  check_as_one_of<Environment, Gpu, Probe, Finding, Measurement, OutputCheck, Case, Benchmark, Sample,
-                  Variant, Verdict>(record);
+  check_as_one_of<Environment, Gpu, Probe, Software, Finding, Claim, Measurement, OutputCheck, Case,
+                  Benchmark, Sample, Variant, Verdict>(record);
 }
 
 }  // namespace fullwarp::report

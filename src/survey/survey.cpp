@@ -1,13 +1,11 @@
 #include "survey/survey.hpp"
 
-#include <functional>
-
 #include "attention/sweep/sweep.hpp"
 #include "core/failure.hpp"
 #include "core/interrupt.hpp"
 #include "measure/environment.hpp"
-#include "tensor/dtype.hpp"
-#include "verify/ceilings.hpp"
+#include "verify/probes/cpu_probes.hpp"
+#include "verify/verify.hpp"
 
 namespace fullwarp::survey {
 namespace {
@@ -19,12 +17,15 @@ void skip(Recorder& recorder, const std::string& id, const std::string& why) {
   recorder.add(records::Finding{.id = id, .status = records::status::kSkip, .message = why});
 }
 
-void measure_ceilings(const measure::Workbench& bench, Recorder& recorder, const Progress& progress) {
-  const auto run = [&](const std::string& id, const std::function<records::Probe()>& probe) {
+void survey_cpu(const records::Environment& environment, const measure::Workbench& bench, Recorder& recorder,
+                const Progress& progress) {
+  for (const records::Gpu& gpu : measure::describe_gpus()) recorder.add(gpu);
+  if (environment.no_gpu_reason) skip(recorder, "gpu", *environment.no_gpu_reason);
+  const auto run = [&](const std::string& id, auto probe) {
     stop_if_interrupted();
     progress(id);
     records::Probe result;
-    const std::optional<Failure> failure = attempt([&] { result = probe(); });
+    const std::optional<Failure> failure = attempt([&] { result = probe(bench, kProtocol); });
     if (!failure) {
       recorder.add(result);
     } else if (failure->status == records::status::kError) {
@@ -33,11 +34,22 @@ void measure_ceilings(const measure::Workbench& bench, Recorder& recorder, const
       skip(recorder, id, failure->reason);
     }
   };
-  run(records::Probe::kMemoryBandwidth, [&] { return verify::probe_memory_bandwidth(bench, kProtocol); });
-  for (const DType dtype : verify::native_dtypes(bench.device())) {
-    run(std::string(records::Probe::kMatrixRate) + "-" + name_of(dtype),
-        [&] { return verify::probe_matrix_rate(dtype, bench, kProtocol); });
+  run(records::Probe::kMemoryBandwidth, verify::probe_cpu_bandwidth);
+  run(std::string(records::Probe::kMatrixRate) + "-fp32", verify::probe_cpu_matrix_rate);
+}
+
+/// Every card is judged, and the survey's own is probed.
+void survey_gpu(const Survey& survey, const records::Environment& environment, int device, Recorder& recorder,
+                const Progress& progress) {
+  verify::Inspection inspection = verify::inspect(environment, survey.program, progress);
+  std::erase_if(inspection.devices, [&](int other) { return other != device; });
+  for (records::Gpu& gpu : inspection.machine.gpus) {
+    // This process has a context there already.
+    records::Count& others = gpu.health.other_processes;
+    if (gpu.device == environment.device && others > 0) others = others.value_or(1) - 1;
   }
+  verify::record_parts(inspection.machine, recorder);
+  verify::verify_here(inspection, verify::Level::quick, verify::Rules::load(), nullptr, recorder, progress);
 }
 
 attn::Sweep attention_sweep(const Survey& survey, Device device) {
@@ -67,10 +79,12 @@ void run_survey(const Survey& survey, const measure::Workbench& bench, Recorder&
   if (survey.peers) environment.torch = survey.peers->torch_version;
   recorder.add(environment);
 
-  for (const records::Gpu& gpu : measure::describe_gpus()) recorder.add(gpu);
-  if (environment.no_gpu_reason) skip(recorder, "gpu", *environment.no_gpu_reason);
+  if (bench.device().is_cuda()) {
+    survey_gpu(survey, environment, bench.device().index, recorder, progress);
+  } else {
+    survey_cpu(environment, bench, recorder, progress);
+  }
   if (!survey.peers) skip(recorder, "torch", survey.why_no_peers);
-  measure_ceilings(bench, recorder, progress);
   attn::run_sweep(sweep, bench, recorder, progress);
 }
 

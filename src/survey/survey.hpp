@@ -13,6 +13,8 @@ namespace fullwarp::survey {
 struct Survey {
   /// The command line, for the environment record.
   std::string command;
+  /// The words that start this program again, for the probes.
+  std::vector<std::string> program;
   std::optional<attn::Peers> peers{};
   std::string why_no_peers{};
 };

@@ -106,9 +106,58 @@ TEST(Experiment, NoiseIsSeldomCalledDrift) {
     for (int trial = 0; trial < 400; ++trial) {
       ScriptedExecutor executor(
           [&](std::size_t, Seconds) { return printed(100 + 10 * std::normal_distribution()(random)); });
-      warned += static_cast<int>(!executor.compare({.warmup = 0, .runs = runs}).findings.empty());
+      warned += static_cast<int>(std::ranges::count(
+          executor.compare({.warmup = 0, .runs = runs}).verdicts.at(0).warnings, "drifting"));
     }
     EXPECT_LE(warned, 20) << runs;
+  }
+}
+
+TEST(Experiment, AVariantThatIsSometimesMuchSlowerIsNotSimplyTheSame) {
+  std::mt19937 random(1);
+  for (const double noise : {0.0, 0.002}) {
+    int calls = 0;
+    ScriptedExecutor executor([&](std::size_t variant, Seconds) {
+      return printed((variant == 1 && ++calls % 7 == 0 ? 2000 : 100) *
+                     (1 + noise * std::normal_distribution()(random)));
+    });
+    const records::Verdict verdict = executor.compare({.warmup = 0}).verdicts.at(0);
+    EXPECT_TRUE(verdict.result == "inconclusive" || verdict.warnings == std::vector<std::string>{"outliers"})
+        << noise;
+  }
+}
+
+TEST(Experiment, ACoarseMetricSeldomMisleads) {
+  std::mt19937 random(1);
+  int falsely_same = 0;
+  int falsely_different = 0;
+  for (int trial = 0; trial < 200; ++trial) {
+    const auto coin = [&] { return printed(10 + static_cast<double>(random() % 2)); };
+    ScriptedExecutor slower(
+        [&](std::size_t variant, Seconds) { return variant == 0 ? printed(10) : coin(); });
+    falsely_same += static_cast<int>(slower.compare().verdicts.at(0).result == "same");
+    ScriptedExecutor alike([&](std::size_t, Seconds) { return coin(); });
+    falsely_different += static_cast<int>(alike.compare({.runs = 2}).verdicts.at(0).result != "inconclusive");
+  }
+  EXPECT_LE(falsely_same, 10);
+  EXPECT_LE(falsely_different, 10);
+}
+
+TEST(Experiment, AWarmUpThatGoesOnIntoAFewLongRunsIsAWarning) {
+  double figure = 3100;
+  ScriptedExecutor executor(
+      [&](std::size_t variant, Seconds) { return printed(variant == 0 ? 100 : figure = figure / 2 + 50); });
+  EXPECT_THAT(executor.compare({.max_time = Seconds(0.95)}).verdicts.at(0).warnings, Contains("unsettled"));
+}
+
+TEST(Experiment, UnitsAreNeverMixed) {
+  for (const Seconds from : {Seconds(0), Seconds(1)}) {
+    ScriptedExecutor executor([&](std::size_t variant, Seconds now) {
+      Trial trial = printed(950);
+      trial.figures.front().unit = variant == 1 && now >= from ? "s" : "ms";
+      return trial;
+    });
+    EXPECT_THAT(executor.compare().variants.at(1).reason, Optional(HasSubstr("in one unit")));
   }
 }
 

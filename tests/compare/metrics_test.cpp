@@ -68,17 +68,26 @@ TEST(RegexMetric, SeesThroughColourCodesWhereverAChunkEnds) {
 }
 
 TEST(RegexMetric, APieceOfANumberIsRefused) {
-  const std::vector<std::pair<std::string, std::string>> cases{{R"(([\d.]+) t/s)", "1,594.2 t/s"},
-                                                               {R"(x=([\d.]+))", "x=823,5"},
-                                                               {R"(x=([\d.]+))", "x=1.2e3"},
-                                                               {R"(([\d.]+) s)", "1.2e-3 s"},
-                                                               {R"(x=(\d+))", "x=34.7"},
-                                                               {R"(.*([\d.]+) t/s)", "594.2 t/s"},
-                                                               {R"(([\d.]+) s)", "took -5 s"},
-                                                               {R"(([\d.]+) s)", "1'594.2 s"},
-                                                               {R"(x.*?([\d.]+) s)", "x 1,594.2 s"},
-                                                               {R"(x=(\d\d))", "x=1234"},
-                                                               {R"((\d+) s)", "took .5 s"}};
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"(([\d.]+) t/s)", "1,594.2 t/s"},
+      {R"(x=([\d.]+))", "x=823,5"},
+      {R"(x=([\d.]+))", "x=1.2e3"},
+      {R"(([\d.]+) s)", "1.2e-3 s"},
+      {R"(x=(\d+))", "x=34.7"},
+      {R"(.*([\d.]+) t/s)", "594.2 t/s"},
+      {R"(([\d.]+) s)", "took -5 s"},
+      {R"(([\d.]+) s)", "1'594.2 s"},
+      {R"(x.*?([\d.]+) s)", "x 1,594.2 s"},
+      {R"(x=(\d\d))", "x=1234"},
+      {R"((\d+) s)", "took .5 s"},
+      {R"(x: ([\d.,]+))", "x: 1 594.2"},
+      {R"(([\d.,]+) t/s)", "1 594.2 t/s"},
+      {R"(x=(\d+))", "x=1_594"},
+      {R"(token, .*?([\d.]+) t/s)", "token, 1,594.2 t/s"},
+      {R"(x.*?(\d{1,6}) t/s)", "x 823,5 t/s"},
+      {R"(a, ([\d.]+).*t/s)", "a, 1,594.2 t/s"},
+      {R"(([\d.]+)s)", "real 1m2.5s"},
+      {R"(x=([\d.]+))", "x=1:02.5"}};
   for (const auto& one : cases)
     EXPECT_THAT(message_of([&] { return by_regex(one.first, one.second); }), HasSubstr("takes only"))
         << one.second;
@@ -89,7 +98,9 @@ TEST(RegexMetric, NeighboursThatAreNoPartOfItAreLeftAlone) {
   EXPECT_EQ(by_regex(R"(^run,\d+,([\d.]+))", "run,1,594.2"), 594.2);
   EXPECT_EQ(by_regex(R"(x=(\d+))", "x=12, y=3. x=12. Done"), 12);
   EXPECT_EQ(by_regex(R"(run-(\d+))", "run-5"), 5);
-  EXPECT_EQ(by_regex(R"((\d+) t/s)", "100 594 t/s"), 594);
+  EXPECT_EQ(by_regex(R"(\d+\s+(\d+) t/s)", "100 594 t/s"), 594);
+  EXPECT_EQ(by_regex(R"(([\d.]+) t/s)", "pp512 912.3 t/s"), 912.3);
+  EXPECT_EQ(by_regex(R"(0m([\d.]+)s)", "real 0m2.5s"), 2.5);
   EXPECT_EQ(by_regex(R"((\d+)ms)", "time...12ms"), 12);
   EXPECT_EQ(by_regex(R"(([\d.]+)µs)", "≈1.5µs"), 1.5);
   EXPECT_EQ(by_regex(R"(a=(\d+)|b=(\d+))", "b=2"), 2);
@@ -101,6 +112,13 @@ TEST(RegexMetric, TheLastOfSeveralIsTakenAndSaidToBe) {
   EXPECT_EQ(figure.value, 3);
   EXPECT_TRUE(figure.one_of_several);
   EXPECT_FALSE(figures_in(*reader, "at 3\nat 3\n").at(0).one_of_several);
+}
+
+TEST(RegexMetric, AUnitThatCouldChangeIsKept) {
+  const auto reader = regex_reader(R"(x ([\d.]+))");
+  for (const std::string unit : {"ms", "s", "k", "GB/s", "MiB", "s/it"})
+    EXPECT_EQ(figures_in(*reader, "x 1.2 " + unit + ".").at(0).unit, unit);
+  EXPECT_EQ(figures_in(*reader, "x 1.2 Total").at(0).unit, "");
 }
 
 TEST(RegexMetric, AMatchIsWholeWhereverTheWindowEnds) {
@@ -125,6 +143,13 @@ TEST(JsonMetric, IsFoundAmongLogLines) {
   EXPECT_EQ(by_pointer("/x", "{\"y\":1}\n{\"x\":\"1,594.2\"}\n{\"x\":null}"), 1594.2);
   EXPECT_EQ(by_pointer("/0", "\xef\xbb\xbf[7]"), 7);
   EXPECT_EQ(by_pointer("/x", std::string(9 << 20, 'y') + "\n{\"x\":4}\n"), 4);
+}
+
+TEST(JsonMetric, TheLastDocumentCounts) {
+  EXPECT_EQ(by_pointer("/s", R"({"s":5}{"s":9})"), 9);
+  EXPECT_EQ(by_pointer("/s", "{\"s\":NaN}\n{\"s\":9}\n{'a': 1}\n[1/2] done"), 9);
+  for (const std::string last : {R"({"s":NaN})", R"({"s":9,"x":)"})
+    EXPECT_THAT(message_of([&] { return by_pointer("/s", "{\"s\":5}\n" + last); }), HasSubstr("broken"));
 }
 
 TEST(JsonMetric, WhatIsWrongIsNamed) {
@@ -153,12 +178,13 @@ TEST(LlamaBenchMetric, NamesEachTestAsLlamaBenchDoes) {
 
 TEST(LlamaBenchMetric, ACutListIsNoResult) {
   EXPECT_THAT(message_of([] { return figures_in(*llama_bench_reader(), "[\n  {\"avg_ts\": 1},\n  {\"avg"); }),
-              HasSubstr("printed no results"));
+              HasSubstr("broken"));
 }
 
 TEST(LlamaBenchMetric, IsRecognisedByItsCommand) {
   EXPECT_TRUE(runs_llama_bench("X=1 ./bin/llama-bench -m a.gguf -o json -t 2 2>/dev/null"));
   EXPECT_TRUE(runs_llama_bench("'/opt/llama-bench' --output jsonl"));
+  EXPECT_TRUE(runs_llama_bench("llama-bench -o json | tee a.json"));
   EXPECT_FALSE(runs_llama_bench("llama-bench -m a.gguf"));
   EXPECT_FALSE(runs_llama_bench("llama-bench -o json | jq .[0]"));
 }

@@ -59,9 +59,10 @@ TEST(Saved, AMeasurementThatNowFailsIsWorse) {
 }
 
 TEST(Saved, WhatOnlyOneRunHasIsSaid) {
-  const auto findings =
-      compare_saved(stored("a", kOneMs + bandwidth("1")), stored("a", kOneMs), 0.02).findings;
-  EXPECT_THAT(findings.at(0).message, testing::Optional(HasSubstr("memory-bandwidth")));
+  const Conclusion conclusion =
+      compare_saved(stored("a", kOneMs + bandwidth("1")), stored("a", kOneMs), 0.02);
+  EXPECT_THAT(conclusion.findings.at(0).message, testing::Optional(HasSubstr("memory-bandwidth")));
+  EXPECT_EQ(conclusion.verdicts.at(1).result, "inconclusive");
   EXPECT_THAT(
       message_of([] { return compare_saved(stored("a", bandwidth("1")), stored("b", kOneMs), 0.02); }),
       HasSubstr("share no figure"));

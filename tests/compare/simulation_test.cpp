@@ -36,6 +36,7 @@ double draw(const Scenario& scenario, Seconds now, std::mt19937& random) {
 struct Tally {
   int better = 0;
   int different = 0;
+  int same = 0;
   int covered = 0;
   double median_runs = 0;
 };
@@ -54,6 +55,7 @@ Tally simulate(const Scenario& scenario) {
     const auto verdicts = executor.compare({.runs = scenario.runs, .seed = seed}, scenario.variants).verdicts;
     const records::Verdict& first = verdicts.at(0);
     tally.better += static_cast<int>(first.result == "better");
+    tally.same += static_cast<int>(first.result == "same");
     tally.different += static_cast<int>(std::ranges::any_of(
         verdicts, [](const records::Verdict& v) { return v.result == "better" || v.result == "worse"; }));
     tally.covered +=
@@ -62,10 +64,11 @@ Tally simulate(const Scenario& scenario) {
   }
   tally.median_runs = measure::median(runs);
   fmt::print(
-      "noise {:g}%, gain {:g}%, {} variants: of {} trials, {} different, {} better, {} covered; median {} "
+      "noise {:g}%, gain {:g}%, {} variants: of {} trials, {} different, {} better, {} same, {} covered; "
+      "median {} "
       "runs\n",
       100 * scenario.deviation, 100 * scenario.gain, scenario.variants, kTrials, tally.different,
-      tally.better, tally.covered, tally.median_runs);
+      tally.better, tally.same, tally.covered, tally.median_runs);
   return tally;
 }
 
@@ -90,6 +93,10 @@ TEST_P(Simulation, AGainOfFivePercentIsFoundSoon) {
   EXPECT_GE(tally.better, 950);
   EXPECT_GE(tally.covered, 950);
   EXPECT_LE(tally.median_runs, 15);
+}
+
+TEST_P(Simulation, AGainJustBeyondTheMarginIsSeldomCalledTheSame) {
+  EXPECT_LE(simulate({.noise = GetParam(), .deviation = 0.01, .gain = 0.021}).same, 50);
 }
 
 std::string noise_name(const testing::TestParamInfo<Noise>& noise) {

@@ -1,8 +1,8 @@
 #include "core/files.hpp"
 
 #include "core/process.hpp"
+#include "core/temporary_folder.hpp"
 #include "support/expect.hpp"
-#include "support/temporary_folder.hpp"
 
 namespace fullwarp {
 namespace {

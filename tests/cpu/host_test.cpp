@@ -1,8 +1,8 @@
 #include "cpu/host.hpp"
 
+#include "core/temporary_folder.hpp"
 #include "cpu/memory.hpp"
 #include "support/expect.hpp"
-#include "support/temporary_folder.hpp"
 
 namespace fullwarp::cpu {
 namespace {

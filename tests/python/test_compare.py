@@ -109,7 +109,14 @@ def test_a_bad_run_is_named_and_leaves_no_sample_and_no_process(compare, tmp_pat
 
 def test_a_background_process_that_holds_the_output_open_is_ended_with_its_run(compare):
     command = "test -e pid && kill -0 $(cat pid) && exit 1; sleep 600 & echo $! > pid; echo speed: 1"
-    assert compare(command, command, *SPEED, *QUICK).records("verdict")[0]["result"] == "same"
+    (verdict,) = compare(command, command, *SPEED, *QUICK).records("verdict")
+    assert (verdict["result"], verdict["warnings"]) == ("same", ["background-jobs"])
+
+
+@pytest.mark.parametrize("setup", [("echo {n} > cfg",), ("echo $N > cfg", "--env", "N={n}")])
+def test_setups_that_undo_one_another_are_a_warning(compare, setup):
+    finished = compare("cat cfg", "--param", "n=1,2", "--setup", *setup, "--metric", r"(\d)", *QUICK)
+    assert finished.records("verdict")[0]["warnings"] == ["same-command"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -49,11 +49,13 @@ def test_today_writes_every_field_of_schema_1(run, measure, tmp_path):
     lines = (tmp_path / "results.jsonl").read_text() + measure("--suite", "small", "--dtype", "fp32").out
     lines += measure("--batch", "1024k", "--seq", "1024k").out
     lines += run("compare", "true", "true", "--warmup", 0, "--runs", 1, "--jsonl", "-").out
+    lines += run(
+        "verify", "--from", GOLDEN / "verify-schema-1.jsonl", "--playbook", "general", "--jsonl", "-"
+    ).out
     today = {record["kind"]: record for record in map(json.loads, lines.splitlines())}
     golden = "".join(path.read_text() for path in GOLDEN.glob("*schema-1.jsonl"))
     for record in map(json.loads, golden.splitlines()):
-        if record["kind"] != "gpu" or "gpu" in today:
-            assert record.keys() <= today[record["kind"]].keys()
+        assert record.keys() <= today[record["kind"]].keys()
 
 
 def test_it_prints_the_tables_that_the_run_printed(run):

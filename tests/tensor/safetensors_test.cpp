@@ -4,8 +4,8 @@
 #include <cstring>
 #include <random>
 
+#include "core/temporary_folder.hpp"
 #include "support/expect.hpp"
-#include "support/temporary_folder.hpp"
 #include "tensor/random.hpp"
 
 namespace fullwarp::safetensors {

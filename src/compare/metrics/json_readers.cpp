@@ -37,33 +37,42 @@ class DocumentReader : public MetricReader {
   }
 
  protected:
-  /// A document starts on a line of its own. Gives a clause on why some may have been missed.
-  std::string for_each_document(const std::function<void(const Json&)>& visit) {
+  /// Documents start a line, or follow one another. Throws if the last is broken, or the one before it
+  /// would pass for the result.
+  void for_each_document(const std::function<void(const Json&)>& visit) {
     const std::string text = decode_text(text_);
     std::istringstream stream(text);
-    std::string trouble = was_cut_ ? fmt::format(" in its last {}", format_bytes(kKept)) : "";
-    for (std::size_t line = 0; line < text.size();) {
-      std::size_t end = std::min(text.find_first_not_of(" \t\n", line), text.size() - 1);
-      if (text[end] == '{' || text[end] == '[') {
-        const std::size_t start = end;
+    std::optional<std::string> broken;
+    for (std::size_t at = 0; (at = text.find_first_not_of(" \t\n", at)) != std::string::npos;) {
+      const bool is_document = starts_document(text, at);
+      if (is_document || text[at] == '[') {
         stream.clear();
-        stream.seekg(static_cast<std::streamoff>(start));
+        stream.seekg(static_cast<std::streamoff>(at));
         const std::optional<std::string> fault = read_document(stream, visit);
         stream.clear();
-        end = std::max(start, static_cast<std::size_t>(stream.tellg()) - 1);
-        const bool is_log_line = text[start] == '[' && text[start + 1] != '\n' && text[start + 1] != '{';
-        if (fault && !is_log_line) {
-          trouble = fmt::format(" (some JSON is broken: {})", *fault);
-          end = skip_indented(text, end);
-        }
+        at = std::max(at + 1, static_cast<std::size_t>(stream.tellg()));
+        if (is_document) broken = fault;
+        if (!fault) continue;
+        at = is_document ? skip_indented(text, at - 1) : at - 1;
       }
-      line = std::min(text.find('\n', end), text.size()) + 1;
+      at = text.find('\n', at);
     }
-    return trouble;
+    if (broken) throw InvalidInput("printed broken JSON: " + *broken);
+  }
+
+  [[nodiscard]] std::string where_sought() const {
+    return was_cut_ ? " in its last " + format_bytes(kKept) : "";
   }
 
  private:
   static constexpr std::size_t kKept = 4 * kMiB;
+
+  /// Not "[INFO] ...", nor a Python dict.
+  static bool starts_document(const std::string& text, std::size_t at) {
+    const std::size_t next = text.find_first_not_of(" \t\n", at + 1);
+    return (text[at] == '{' || text[at] == '[') &&
+           (next == std::string::npos || text[next] == (text[at] == '{' ? '"' : '{'));
+  }
 
   static std::optional<std::string> read_document(std::istream& stream,
                                                   const std::function<void(const Json&)>& visit) {
@@ -111,14 +120,14 @@ class PointerReader final : public DocumentReader {
 
   std::vector<Figure> finish() override {
     std::vector<Figure> found;
-    const std::string trouble = for_each_document([&](const Json& document) {
+    for_each_document([&](const Json& document) {
       if (!document.contains(pointer_) || document.at(pointer_).is_null()) return;
       const double value = number_in(document.at(pointer_), text_);
       const bool several = !found.empty() && (found.front().one_of_several || found.front().value != value);
       found = {{.metric = text_, .value = value, .one_of_several = several}};
     });
     if (found.empty())
-      throw InvalidInput(fmt::format("printed no JSON with a value at {}{}", quote(text_), trouble));
+      throw InvalidInput(fmt::format("printed no JSON with a value at {}{}", quote(text_), where_sought()));
     return found;
   }
 
@@ -176,12 +185,12 @@ class LlamaBenchReader final : public DocumentReader {
     const auto take = [&](const Json& row) {
       if (row.is_object() && row.contains("avg_ts")) figures.push_back(llama_figure(row));
     };
-    const std::string trouble = for_each_document([&](const Json& document) {
+    for_each_document([&](const Json& document) {
       take(document);
       if (document.is_array()) std::for_each(document.begin(), document.end(), take);
     });
     if (figures.empty())
-      throw InvalidInput(fmt::format("printed no results of llama-bench -o json{}", trouble));
+      throw InvalidInput(fmt::format("printed no results of llama-bench -o json{}", where_sought()));
     name_apart(figures);
     return figures;
   }

@@ -75,12 +75,18 @@ std::vector<double> readings_of(std::string_view text) {
   return readings;
 }
 
-/// A hyphen inside a word or a range is no sign.
+/// A hyphen inside a word or a range is no sign, and the digits that end a name are no number.
 bool starts_a_number(std::string_view text, std::size_t at) {
-  const bool follows_word = at > 0 && std::isalnum(static_cast<unsigned char>(text[at - 1])) != 0;
-  const bool follows_dot_or_dash = at > 0 && (text[at - 1] == '.' || text[at - 1] == '-');
-  return is_digit(text[at]) ||
-         ((text[at] == '-' || text[at] == '.') && !follows_word && !follows_dot_or_dash);
+  const char before = at > 0 ? text[at - 1] : ' ';
+  if (std::isalnum(static_cast<unsigned char>(before)) != 0) return false;
+  return is_digit(text[at]) || ((text[at] == '-' || text[at] == '.') && before != '.' && before != '-');
+}
+
+/// "1:02.5", or "1m2.5" as the shell's `time` prints it.
+bool is_clock_time(std::string_view text) {
+  const std::size_t mark = text.find_first_of(":m");
+  return mark != std::string_view::npos && are_digits(text.substr(0, mark)) &&
+         read_with('.', text.substr(mark + 1));
 }
 
 }  // namespace
@@ -101,31 +107,48 @@ double read_number(std::string_view text) {
 }
 
 std::optional<std::string> number_around(std::string_view text, std::size_t first, std::size_t last,
-                                         bool comma_separates_left, bool comma_separates_right) {
+                                         const std::function<bool(std::size_t)>& separates) {
   constexpr std::size_t kReach = 24;
-  const auto may_join = [](char letter, bool comma_separates) {
+  const auto may_join = [&](std::size_t at) {
+    const char letter = text[at];
+    if (std::string_view(", _:m").find(letter) != std::string_view::npos) return !separates(at);
     const bool is_wide = static_cast<unsigned char>(letter) >= 0x80;
-    return is_digit(letter) || is_wide || (letter == ',' && !comma_separates) ||
-           std::string_view(".eE+-'").find(letter) != std::string_view::npos;
+    return is_digit(letter) || is_wide || std::string_view(".eE+-'").find(letter) != std::string_view::npos;
   };
   std::size_t left = first;
-  while (left > 0 && first - left < kReach && may_join(text[left - 1], comma_separates_left)) --left;
+  while (left > 0 && first - left < kReach && may_join(left - 1)) --left;
   std::size_t right = last;
-  while (right < text.size() && right - last < kReach && may_join(text[right], comma_separates_right))
-    ++right;
+  while (right < text.size() && right - last < kReach && may_join(right)) ++right;
 
+  const bool follows_digit = first > 0 && is_digit(text[first - 1]);
   for (std::size_t from = left; from <= first; ++from) {
-    if (from < first && !starts_a_number(text, from)) continue;
+    const bool opens_digits =
+        follows_digit && is_digit(text[from]) && (from == 0 || !is_digit(text[from - 1]));
+    if (from < first && !starts_a_number(text, from) && !opens_digits) continue;
     for (std::size_t to = right; to >= last && (from < first || to > last); --to) {
       const std::string_view longer = text.substr(from, to - from);
-      // It must take in whole runs of digits, or the list "17,1300" would hold the number "7,130".
-      const bool cuts_digits =
-          (from > 0 && from < first && is_digit(text[from]) && is_digit(text[from - 1])) ||
-          (to < text.size() && is_digit(text[to]));
-      if (is_digit(longer.back()) && !cuts_digits && !readings_of(longer).empty()) return std::string(longer);
+      // It must take in whole runs of digits, or the list "17,1300" would hold the number "17,130".
+      const bool ends_digits = is_digit(longer.back()) && (to == text.size() || !is_digit(text[to]));
+      if (ends_digits && (!readings_of(longer).empty() || is_clock_time(longer))) return std::string(longer);
     }
   }
   return std::nullopt;
+}
+
+std::string unit_at(std::string_view text) {
+  static constexpr auto kPlain =
+      std::to_array<std::string_view>({"ns", "us", "µs", "ms", "s", "sec", "min", "h", "it/s", "s/it"});
+  static constexpr auto kPrefixed =
+      std::to_array<std::string_view>({"", "B", "iB", "b", "bit", "Hz", "ops", "FLOP", "FLOPS"});
+  if (text.starts_with(' ')) text.remove_prefix(1);
+  const std::string_view word = text.substr(0, text.find_first_of(" \t\n,.;:)]|=\""));
+  std::string_view stem = word.ends_with("/s") ? word.substr(0, word.size() - 2) : word;
+  const bool has_prefix =
+      !stem.empty() && std::string_view("kKMGT").find(stem.front()) != std::string_view::npos;
+  if (has_prefix) stem.remove_prefix(1);
+  const bool is_unit = std::ranges::count(kPlain, word) > 0 ||
+                       (std::ranges::count(kPrefixed, stem) > 0 && (has_prefix || stem == "B"));
+  return is_unit ? std::string(word) : "";
 }
 
 }  // namespace fullwarp::compare

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,9 +13,12 @@ namespace fullwarp::compare {
 [[nodiscard]] double read_number(std::string_view text);
 
 /// The longer number that `text[first, last)` is only a piece of, if there is one: "1,594.2" for "594.2".
-/// A comma beside the piece ends the number if the caller says that it is a separator.
+/// A mark such as a comma or a space ends the number if `separates` says so of its position.
 [[nodiscard]] std::optional<std::string> number_around(std::string_view text, std::size_t first,
-                                                       std::size_t last, bool comma_separates_left,
-                                                       bool comma_separates_right);
+                                                       std::size_t last,
+                                                       const std::function<bool(std::size_t)>& separates);
+
+/// The unit that `text` starts with, after any space, if it is one that programs rescale: "ms", "GB/s", "k".
+[[nodiscard]] std::string unit_at(std::string_view text);
 
 }  // namespace fullwarp::compare

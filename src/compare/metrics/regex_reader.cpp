@@ -23,9 +23,16 @@ boost::regex compile(const std::string& pattern) {
   }
   if (regex.mark_count() == 0) {
     throw InvalidInput(fmt::format(
-        R"({} has no group. Put parentheses around the number, as in 'speed: ([\d.,]+)')", quote(pattern)));
+        R"({} has no group. Put parentheses around the number, as in 'speed: (\S+)')", quote(pattern)));
   }
   return regex;
+}
+
+/// With alternatives, the first group that took part.
+std::string_view capture_of(const boost::cmatch& match) {
+  const auto group =
+      std::find_if(match.begin() + 1, match.end(), [](const auto& one) { return one.length() > 0; });
+  return group == match.end() ? std::string_view() : trim(std::string_view(group->first, group->second));
 }
 
 /// The last match in one stream, found through a window that slides over it.
@@ -33,11 +40,11 @@ class Search {
  public:
   struct Match {
     std::string captured;
-    /// The capture, with a little of the text on each side.
+    /// The whole match, with a little of the text on each side.
     std::string surroundings;
+    /// Where the match and its capture start in that.
+    std::size_t start = 0;
     std::size_t offset = 0;
-    bool comma_left_matched = false;
-    bool comma_right_matched = false;
   };
 
   void feed(std::string_view bytes, const boost::regex& regex) {
@@ -77,20 +84,16 @@ class Search {
   }
 
   void keep(const boost::cmatch& match) {
-    // With alternatives, the first group that took part.
-    const auto group =
-        std::find_if(match.begin() + 1, match.end(), [](const auto& g) { return g.length() > 0; });
-    if (group == match.end()) return;
-    const std::string_view captured = trim(std::string_view(group->first, group->second));
+    const std::string_view captured = capture_of(match);
     if (captured.empty()) return;
     values_differ = values_differ || (last && last->captured != captured);
-    const auto at = static_cast<std::size_t>(captured.data() - window_.data());
+    const auto at = static_cast<std::size_t>(match[0].first - window_.data());
     Match& kept = last ? *last : last.emplace();
     kept.captured = captured;
-    kept.offset = std::min(at, kContext);
-    kept.surroundings.assign(window_, at - kept.offset, kept.offset + captured.size() + kContext);
-    kept.comma_left_matched = match[0].first < group->first;
-    kept.comma_right_matched = match[0].second > group->second;
+    kept.start = std::min(at, kContext);
+    kept.offset = kept.start + static_cast<std::size_t>(captured.data() - match[0].first);
+    kept.surroundings.assign(window_, at - kept.start,
+                             kept.start + static_cast<std::size_t>(match.length()) + kContext);
   }
 
   EscapeFilter filter_;
@@ -116,26 +119,39 @@ class RegexReader final : public MetricReader {
             "printed text that takes too long to search for {}. Start the pattern with fixed text",
             quote(pattern_)));
       }
-      if (search.last)
-        return {
-            {.metric = "metric", .value = value_of(*search.last), .one_of_several = search.values_differ}};
+      if (search.last) return {figure_of(*search.last, search.values_differ)};
     }
     throw InvalidInput(fmt::format("printed nothing that matches {}", quote(pattern_)));
   }
 
  private:
-  [[nodiscard]] double value_of(const Search::Match& match) const {
-    // A comma that the pattern spells out is a separator.
-    const bool names_comma = pattern_.find(',') != std::string::npos;
-    const auto longer =
-        number_around(match.surroundings, match.offset, match.offset + match.captured.size(),
-                      names_comma && match.comma_left_matched, names_comma && match.comma_right_matched);
+  /// Whether the pattern itself asks for the character at `at`: without it, the capture would differ.
+  [[nodiscard]] bool spells_out(const Search::Match& match, std::size_t at) const {
+    std::string changed = match.surroundings;
+    changed[at] = '#';
+    const char* text = changed.data();
+    boost::cmatch again;
+    const auto flags =
+        match.start > 0 ? boost::match_continuous | boost::match_prev_avail : boost::match_continuous;
+    if (!boost::regex_search(text + match.start, text + changed.size(), again, regex_, flags)) return true;
+    return capture_of(again).data() != text + match.offset || capture_of(again) != match.captured;
+  }
+
+  [[nodiscard]] Figure figure_of(const Search::Match& match, bool one_of_several) const {
+    const std::size_t end = match.offset + match.captured.size();
+    const auto longer = number_around(match.surroundings, match.offset, end,
+                                      [&](std::size_t at) { return spells_out(match, at); });
     if (longer) {
-      throw InvalidInput(fmt::format(
-          R"(printed {}, of which the pattern takes only {}. Let the group take the whole number, as ([-+\d.,eE]+) does)",
-          quote(*longer), quote(match.captured)));
+      throw InvalidInput(
+          fmt::format("printed {}, of which the pattern takes only {}. Let the group take the whole number; "
+                      "or, if these are "
+                      "two, write what parts them into the pattern",
+                      quote(*longer), quote(match.captured)));
     }
-    return read_number(match.captured);
+    return {.metric = pattern_,
+            .unit = unit_at(std::string_view(match.surroundings).substr(end)),
+            .value = read_number(match.captured),
+            .one_of_several = one_of_several};
   }
 
   std::string pattern_;
@@ -151,7 +167,8 @@ std::unique_ptr<MetricReader> regex_reader(const std::string& pattern) {
 }
 
 bool runs_llama_bench(const std::string& command) {
-  static const boost::regex call(R"(llama-bench\b[^|;&]*\s(-o|--output)\s+['"]?jsonl?\b([^|>]|2>)*\z)");
+  static const boost::regex call(
+      R"(llama-bench\b[^|;&]*\s(-o|--output)\s+['"]?jsonl?\b([^|>]|2>|\|\s*tee\b)*\z)");
   return boost::regex_search(command, call);
 }
 

@@ -12,6 +12,9 @@ namespace fullwarp::records {
 namespace warning {
 inline constexpr const char* kDrifting = "drifting";
 inline constexpr const char* kTooShort = "too-short";
+inline constexpr const char* kOutliers = "outliers";
+inline constexpr const char* kBackgroundJobs = "background-jobs";
+inline constexpr const char* kWholeProcess = "whole-process";
 inline constexpr const char* kSameSettings = "same-settings";
 inline constexpr const char* kSameCommand = "same-command";
 inline constexpr const char* kSeveralValues = "several-values";

@@ -13,6 +13,7 @@ namespace fullwarp::records {
 using Count = std::optional<std::int64_t>;
 using Number = std::optional<double>;
 using Text = std::optional<std::string>;
+using Flag = std::optional<bool>;
 
 inline constexpr std::int64_t kSchema = 1;
 
@@ -74,10 +75,63 @@ struct Environment {
 
 struct MigInstance {
   Text name, uuid;
+  Number memory_mib;
+  Count multiprocessors;
 
   static void fields(auto& self, auto field) {
     field("name", self.name);
     field("uuid", self.uuid);
+    field("memory_MiB", self.memory_mib);
+    field("multiprocessors", self.multiprocessors);
+  }
+};
+
+struct NvLink {
+  bool active = false;
+  /// A GPU's bus address, or "switch".
+  Text peer;
+
+  static void fields(auto& self, auto field) {
+    field("active", self.active);
+    field("peer", self.peer);
+  }
+};
+
+/// The state of a card, before any work of ours.
+struct Health {
+  Count pcie_generation, pcie_max_generation, pcie_card_generation, pcie_width, pcie_max_width;
+  std::optional<std::vector<NvLink>> nvlinks;
+  Flag ecc, ecc_pending;
+  Count ecc_corrected, ecc_uncorrected, ecc_uncorrected_lifetime, retired_pages, remapped_rows;
+  Flag repair_pending, repair_failed;
+  Number default_power_limit_w, temperature_c, utilization_percent;
+  std::optional<std::vector<std::string>> throttle_reasons;
+  Flag mig, mig_pending;
+  Count other_processes;
+
+  static void fields(auto& self, auto field) {
+    field("pcie_generation", self.pcie_generation);
+    field("pcie_max_generation", self.pcie_max_generation);
+    field("pcie_card_generation", self.pcie_card_generation);
+    field("pcie_width", self.pcie_width);
+    field("pcie_max_width", self.pcie_max_width);
+    field("nvlinks", self.nvlinks);
+    field("ecc", self.ecc);
+    field("ecc_pending", self.ecc_pending);
+    field("ecc_corrected", self.ecc_corrected);
+    field("ecc_uncorrected", self.ecc_uncorrected);
+    field("ecc_uncorrected_lifetime", self.ecc_uncorrected_lifetime);
+    field("retired_pages", self.retired_pages);
+    field("remapped_rows", self.remapped_rows);
+    field("repair_pending", self.repair_pending);
+    field("repair_failed", self.repair_failed);
+    field("default_power_limit_W", self.default_power_limit_w);
+    field("temperature_C", self.temperature_c);
+    field("utilization_percent", self.utilization_percent);
+    field("throttle_reasons", self.throttle_reasons);
+    field("mig", self.mig);
+    field("mig_pending", self.mig_pending);
+    field("other_processes", self.other_processes);
   }
 };
 
@@ -89,6 +143,8 @@ struct Gpu {
   Count multiprocessors;
   Number max_sm_clock_mhz, power_limit_w;
   std::optional<std::vector<MigInstance>> mig_instances;
+  Text pci_bus_id;
+  Health health;
 
   static void fields(auto& self, auto field) {
     field("device", self.device);
@@ -100,6 +156,8 @@ struct Gpu {
     field("max_sm_clock_MHz", self.max_sm_clock_mhz);
     field("power_limit_W", self.power_limit_w);
     field("mig_instances", self.mig_instances);
+    field("pci_bus_id", self.pci_bus_id);
+    Health::fields(self.health, field);
   }
 };
 

@@ -48,7 +48,8 @@ std::string table_text(const Table& table) {
 std::string to_markdown(const Document& document) {
   std::vector<std::string> blocks;
   for (const Chapter& chapter : document) {
-    blocks.push_back("# fullwarp: " + markdown_text(chapter.title) + "\n");
+    blocks.push_back("# fullwarp" + (chapter.title.empty() ? "" : ": " + markdown_text(chapter.title)) +
+                     "\n");
     for (const Section& section : chapter.sections) {
       blocks.push_back("## " + markdown_text(section.title) + "\n");
       std::string facts;

@@ -40,7 +40,7 @@ std::optional<std::string> shared_by(const std::vector<Struct>& all, records::Te
 
 Table variants_table(const std::vector<records::Variant>& variants) {
   const auto metric = shared_by(variants, &records::Variant::metric);
-  Table table{.caption = metric == "metric" ? "" : metric.value_or(""),
+  Table table{.caption = metric.value_or(""),
               .columns = {{"variant", kLeft},
                           {"metric", kLeft},
                           {"median"},

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "core/records/machine.hpp"
+#include "core/records/verify.hpp"
 #include "core/text.hpp"
 #include "report/sections/cells.hpp"
 #include "report/sections/sections.hpp"
@@ -30,6 +30,14 @@ std::string describe(const records::Gpu& gpu) {
                  instances > 0 ? fmt::format("{} MIG instances", instances) : ""});
 }
 
+std::string installed(const Run& run) {
+  std::vector<std::string> parts;
+  for (const records::Software& software : run.all<records::Software>()) {
+    if (software.version) parts.push_back(software.name + " " + *software.version);
+  }
+  return join(parts, ", ");
+}
+
 }  // namespace
 
 Section machine_section(const Run& run, Detail detail) {
@@ -40,12 +48,14 @@ Section machine_section(const Run& run, Detail detail) {
   const auto gpus = run.all<records::Gpu>();
   for (const records::Environment& e : run.all<records::Environment>()) {
     add("Measured on", listed({e.device.value_or(e.gpu ? "" : "cpu"), e.gpu.value_or("")}));
-    for (const records::Gpu& gpu : gpus) add(gpu.device.value_or("GPU"), describe(gpu));
+    for (const records::Gpu& gpu : gpus)
+      add(gpu.device.value_or(fmt::format("GPU {}", &gpu - gpus.data())), describe(gpu));
     add("CPU", listed({e.cpu.value_or(""),
                        around("", count_cell(e.threads), e.threads == 1 ? " thread" : " threads"),
                        e.cpu_isa.value_or(""), memory_cell(e.host_memory_mib)}));
     add("Software", listed({around("fullwarp ", e.version), around("driver ", e.driver),
                             around("CUDA ", e.cuda_runtime), around("PyTorch ", e.torch)}));
+    if (detail != Detail::summary) add("Installed", installed(run));
     add("Input", e.attention.input.value_or(""));
     if (detail != Detail::everything) continue;
     add("System", e.system.value_or(""));

@@ -14,5 +14,6 @@ namespace fullwarp::report {
 [[nodiscard]] Section variants_section(const Run& run, Detail detail);
 [[nodiscard]] Section verdicts_section(const Run& run, Detail detail);
 [[nodiscard]] Section findings_section(const Run& run, Detail detail);
+[[nodiscard]] Section claims_section(const Run& run, Detail detail);
 
 }  // namespace fullwarp::report

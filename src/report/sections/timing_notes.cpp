@@ -18,9 +18,11 @@ namespace {
 namespace warning = records::warning;
 
 constexpr auto kExplanations = std::to_array<Named<std::string_view>>({
-    {warning::kUnsettled, "the time was still drifting. Let the machine settle, or raise --max-time"},
+    {warning::kUnsettled,
+     "the time was still drifting. Let the machine settle, or allow more time (--max-time of `attention`)"},
     {warning::kImprecise,
-     "the median is uncertain by more than 2%. Raise --max-time, or quieten the machine"},
+     "the median is uncertain by more than 2%. Quieten the machine, or allow more time (--max-time of "
+     "`attention`)"},
     {warning::kThrottled,
      "it includes samples under 75% of the normal clock. Check cooling and the power limit"},
     {warning::kShared, "other processes were using the device. Stop them for a clean figure"},

@@ -1,5 +1,6 @@
 #include "core/records/verify.hpp"
 
+#include "core/text.hpp"
 #include "report/sections/cells.hpp"
 #include "report/sections/sections.hpp"
 #include "report/sections/timing_notes.hpp"
@@ -14,7 +15,14 @@ Section ceilings_section(const Run& run, Detail detail) {
   Table table{.columns = {{"probe", kLeft}, {"measured"}, {"within"}, {"of peak"}, {"method", kLeft}}};
   std::vector<LabelledTiming> timings;
   for (const records::Probe& probe : probes) {
-    const std::string label = probe.dtype ? probe.name + " " + *probe.dtype : probe.name;
+    // The summary keeps to what bounds the figures that follow it.
+    const bool is_a_ceiling =
+        probe.name == records::Probe::kMemoryBandwidth ||
+        (probe.name == records::Probe::kMatrixRate && probe.dtype != "tf32" && probe.dtype != "int8");
+    if (detail == Detail::summary && !is_a_ceiling) continue;
+    std::string label = probe.dtype ? probe.name + " " + *probe.dtype : probe.name;
+    if (probe.devices != probes.front().devices || probes.back().devices != probes.front().devices)
+      label += " " + join(probe.devices, ", ");
     table.rows.push_back({label, figure_cell(probe.value, " " + probe.unit.value_or("")),
                           uncertainty_cell(probe.timing), percent_cell(probe.value, probe.peak),
                           probe.method.value_or("")});
@@ -24,16 +32,6 @@ Section ceilings_section(const Run& run, Detail detail) {
   section.tables.push_back(table);
   if (detail == Detail::everything) section.tables.push_back(context_table(timings));
   section.notes = timing_notes(timings);
-  return section;
-}
-
-Section findings_section(const Run& run, Detail /*detail*/) {
-  Section section{.title = "Findings"};
-  for (const records::Finding& finding : run.all<records::Finding>()) {
-    std::string text = finding.message.value_or("");
-    if (finding.remedy) text += " " + *finding.remedy;
-    section.facts.emplace_back(finding.id + ": " + finding.status, text);
-  }
   return section;
 }
 

@@ -10,11 +10,15 @@
 
 namespace fullwarp {
 
+/// Removed, with all that it holds, when this ends.
 class TemporaryFolder {
  public:
   TemporaryFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "fullwarp-test-XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr) throw Error("cannot make a temporary folder");
+    const char* chosen = std::getenv("TMPDIR");
+    const std::string parent = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+    std::string name = parent + "/fullwarp-XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr)
+      throw Error("cannot make a folder in " + parent + ". Set TMPDIR to one that is writable");
     path_ = name;
   }
   TemporaryFolder(const TemporaryFolder&) = delete;

@@ -1,9 +1,9 @@
-#include "verify/cpu_product.hpp"
+#include "verify/probes/cpu_product.hpp"
 
 #include "cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "verify/cpu_product.cpp"
+#define HWY_TARGET_INCLUDE "verify/probes/cpu_product.cpp"
 #include <hwy/foreach_target.h>
 
 #include "cpu/vector_ops-inl.hpp"

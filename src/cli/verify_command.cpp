@@ -1,0 +1,105 @@
+#include <array>
+#include <memory>
+
+#include "cli/command.hpp"
+#include "cli/console.hpp"
+#include "cli/outputs.hpp"
+#include "core/error_context.hpp"
+#include "core/names.hpp"
+#include "measure/environment.hpp"
+#include "verify/gather/stored.hpp"
+#include "verify/probes/worker.hpp"
+#include "verify/verify.hpp"
+
+namespace fullwarp::cli {
+namespace {
+
+struct VerifyFlags {
+  std::optional<std::string> from, playbook;
+  std::vector<std::string> rules;
+  Variables inputs;
+  verify::Level level = verify::Level::quick;
+  OutputFlags outputs;
+};
+
+std::optional<verify::Playbook> playbook_of(const VerifyFlags& options) {
+  if (!options.playbook && !options.inputs.empty()) throw InvalidInput("--set needs --playbook");
+  if (!options.playbook) return std::nullopt;
+  verify::Playbook playbook = verify::Playbook::load(*options.playbook);
+  for (const auto& input : options.inputs)
+    with_context("--set", [&] { playbook.set(input.first, input.second); });
+  return playbook;
+}
+
+int run_verify(const VerifyFlags& options, const Invocation& invocation) {
+  const verify::Rules rules = verify::Rules::load(options.rules);
+  const std::optional<verify::Playbook> playbook = playbook_of(options);
+  const verify::Playbook* claims = playbook ? &*playbook : nullptr;
+  std::vector<std::string> files = given({options.from, options.playbook});
+  files.insert(files.end(), options.rules.begin(), options.rules.end());
+  for (const auto& [name, value] : options.inputs) files.push_back(value);
+  options.outputs.check(files);
+
+  if (options.from) {
+    verify::Machine machine = verify::read_machine(*options.from, rules);
+    machine.environment.command = invocation.command_line();
+    return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+      recorder.add(machine.environment);
+      verify::record_parts(machine, recorder);
+      verify::verify_stored(machine, rules, claims, recorder);
+    });
+  }
+  return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+    verify::Inspection inspection =
+        verify::inspect(measure::describe_host(invocation.command_line()), invocation.program, show_progress);
+    const records::Text no_gpu_reason = inspection.machine.environment.no_gpu_reason;
+    recorder.add(inspection.machine.environment);
+    verify::record_parts(inspection.machine, recorder);
+    verify::verify_here(inspection, options.level, rules, claims, recorder, show_progress);
+    if (no_gpu_reason)
+      throw Unsupported("there is no GPU: " + *no_gpu_reason +
+                        ". Only the host was checked; --from judges another machine");
+  });
+}
+
+Action declare_verify(Flags flags) {
+  const auto options = std::make_shared<VerifyFlags>();
+  flags.option("--level", "LEVEL", "quick, or full: also a memory test and 30 s of load",
+               [options](const std::string& text) {
+                 constexpr auto kLevels = std::to_array<Named<verify::Level>>(
+                     {{"quick", verify::Level::quick}, {"full", verify::Level::full}});
+                 options->level = value_in(kLevels, "level", text);
+               });
+  flags.path("--from", "FILE", "Judge another machine, from its results.jsonl or its `nvidia-smi -q -x`",
+             options->from);
+  flags.excludes("--from", {"--level"});
+  flags.repeated("--rules", "FILE", "Add rules of your own",
+                 [options](const std::string& path) { options->rules.push_back(path); });
+  flags.path("--playbook", "NAME|FILE", "Test advice: general, v100, or a TOML file, whose commands are run",
+             options->playbook);
+  flags.repeated("--set", "KEY=VALUE", "Give the playbook an input", [options](const std::string& text) {
+    options->inputs.push_back(compare::parse_variable(text));
+  });
+  options->outputs.declare(flags);
+  return [options](const Invocation& invocation) { return run_verify(*options, invocation); };
+}
+
+Action declare_probe_worker(Flags flags) {
+  const auto requests = std::make_shared<std::vector<std::string>>();
+  flags.operands("REQUESTS", "", *requests);
+  return [requests](const Invocation&) {
+    Recorder answers({"-"});
+    verify::serve_probes(*requests, answers);
+    return kDone;
+  };
+}
+
+}  // namespace
+
+const Command kVerifyCommand{
+    "verify", "Find what is silently wrong with a GPU machine, and test advice on it",
+    "fullwarp verify --playbook v100 --set model=model.gguf --markdown v100.md", declare_verify};
+
+const Command kProbeWorkerCommand{verify::kWorkerCommand, "", "", declare_probe_worker};
+
+}  // namespace fullwarp::cli

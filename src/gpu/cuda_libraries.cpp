@@ -1,0 +1,39 @@
+#include "gpu/cuda_libraries.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::gpu {
+
+SharedLibrary load_cuda_library(const std::string& file, std::string_view product) {
+  std::vector<std::string> folders{FULLWARP_CUDA_LIBRARY_DIR, "/usr/local/cuda/lib64"};
+  if (const char* home = std::getenv("CUDA_HOME"))
+    folders.insert(folders.begin(), std::string(home) + "/lib64");
+  if (const char* more = std::getenv(kLibraryFoldersVariable)) {
+    for (const std::string_view folder : split(more, ':')) {
+      if (!folder.empty()) folders.emplace_back(folder);
+    }
+  }
+  try {
+    return SharedLibrary(file, folders);
+  } catch (const Unsupported& error) {
+    throw Unsupported(
+        fmt::format("{} cannot be loaded ({}). Add its folder to LD_LIBRARY_PATH", product, error.what()));
+  }
+}
+
+void throw_cublas_error(int status, std::string_view description) {
+  constexpr int kAllocationFailed = 3;
+  constexpr int kArchitectureMismatch = 8;
+  constexpr int kUnsupported = 15;
+  const std::string message = fmt::format("cuBLAS failed: {}", description);
+  if (status == kAllocationFailed) throw OutOfMemory(message);
+  if (status == kArchitectureMismatch || status == kUnsupported) throw Unsupported(message);
+  throw DeviceError(message);
+}
+
+}  // namespace fullwarp::gpu

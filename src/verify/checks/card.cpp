@@ -1,0 +1,271 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/text.hpp"
+#include "verify/checks/checks.hpp"
+#include "verify/checks/finding.hpp"
+#include "verify/rules/facts.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+using records::Finding;
+using records::Health;
+
+/// What the probes saw of a card while they worked it.
+struct UnderLoad {
+  records::Count pcie_generation, pcie_width;
+  std::set<std::string> throttle_reasons;
+  records::Number lowest_clock_mhz;
+};
+
+UnderLoad under_load(const Machine& machine, const records::Gpu& gpu) {
+  UnderLoad seen;
+  for (const records::Probe& probe : machine.probes) {
+    if (probe.devices.empty() || machine.find_gpu(probe.devices.front()) != &gpu) continue;
+    seen.pcie_generation = std::max(seen.pcie_generation, probe.pcie_generation);
+    seen.pcie_width = std::max(seen.pcie_width, probe.pcie_width);
+    if (const auto& reasons = probe.timing.throttle_reasons)
+      seen.throttle_reasons.insert(reasons->begin(), reasons->end());
+    const records::Number& clock = probe.timing.sm_clock_mhz;
+    if (probe.dtype && clock && (!seen.lowest_clock_mhz || clock < seen.lowest_clock_mhz))
+      seen.lowest_clock_mhz = clock;
+  }
+  return seen;
+}
+
+Finding check_tensor_cores(const Rules& rules, const Facts& facts) {
+  const std::optional<Hardware> hardware = rules.hardware_for(facts);
+  if (!hardware)
+    return skipped(facts.contains("capability") ? "No rule describes this capability."
+                                                : "The card's capability is unknown.");
+  std::vector<std::string> with;
+  std::vector<std::string> without;
+  for (const char* format : {"fp16", "int8", "bf16", "tf32", "fp8"})
+    (hardware->rates.contains(format) && hardware->rates.at(format) > 0 ? with : without)
+        .emplace_back(format);
+  if (hardware->rates.contains("fp4")) with.emplace_back("fp4");
+  std::vector<std::string> ruled_out;
+  for (const Feature& feature : rules.features) {
+    if (feature.needs.hold_for(facts) == false) ruled_out.push_back(feature.name);
+  }
+  std::string message =
+      with.empty() ? "It has no tensor cores." : "Tensor cores for " + join(with, ", ") + ".";
+  if (!with.empty() && !without.empty())
+    message += " None for " + join(without, ", ") + ": those are emulated or refused.";
+  if (!ruled_out.empty()) message += " It cannot run " + join(ruled_out, ", nor ") + ".";
+  Finding finding = with_values(passed(message), join(with, " "), std::nullopt);
+  finding.source = hardware->source;
+  return finding;
+}
+
+Finding check_pcie_width(const Health& card, const UnderLoad& load) {
+  const records::Count width = load.pcie_width ? load.pcie_width : card.pcie_width;
+  if (!width || !card.pcie_max_width) return skipped("The driver does not report the link's width.");
+  const std::string runs = fmt::format("The link runs at x{} of x{}.", *width, *card.pcie_max_width);
+  return with_counts(*width >= *card.pcie_max_width
+                         ? passed(runs)
+                         : warned(runs, "Move the card to a full-width slot, or check the riser."),
+                     *width, *card.pcie_max_width, "lanes");
+}
+
+// An idle link drops to a lower generation to save power, so a low one counts only under load.
+Finding check_pcie_generation(const Health& card, const UnderLoad& load) {
+  constexpr double kBusyPercent = 50;
+  const records::Count now = load.pcie_generation ? load.pcie_generation : card.pcie_generation;
+  if (!now || !card.pcie_max_generation) return skipped("The driver does not report the link's generation.");
+  const std::int64_t best = std::max(*card.pcie_max_generation, card.pcie_card_generation.value_or(0));
+  const std::string runs = fmt::format("The link runs at generation {} of {}", *now, best);
+  if (*now >= best) return with_counts(passed(runs + "."), *now, best, "generation");
+  if (!load.pcie_generation && card.utilization_percent.value_or(0) < kBusyPercent &&
+      *now < *card.pcie_max_generation)
+    return skipped(runs + " at rest, which saves power. It was not seen under load.");
+  if (*now >= *card.pcie_max_generation)
+    return with_counts(warned(runs + ", the most that its slot offers.",
+                              "Copies to and from the host would be faster in a newer slot."),
+                       *now, best, "generation");
+  return with_counts(
+      warned(runs + " under load.", "Check the slot's speed in the firmware's settings, and the riser."),
+      *now, best, "generation");
+}
+
+Finding check_nvlink(const records::Gpu& gpu, std::size_t gpus) {
+  const auto& links = gpu.health.nvlinks;
+  if (!links || links->empty())
+    return skipped(links ? "The driver shows no NVLink on this card." : "Nothing is known of NVLink.");
+  const std::int64_t active = std::ranges::count_if(*links, &records::NvLink::active);
+  const std::string up = fmt::format("{} of {} links are up.", active, links->size());
+  // A lone GPU has no one to link to, and a plug-in card's bridge is an extra.
+  const bool sits_on_a_board = gpu.name.value_or("").find("SXM") != std::string::npos ||
+                               gpu.name.value_or("").find("HBM3") != std::string::npos;
+  if (active == 0 && (gpus == 1 || !sits_on_a_board)) return skipped(up + " No bridge or peer is attached.");
+  return with_counts(active == std::ssize(*links)
+                         ? passed(up)
+                         : warned(up,
+                                  "Unless the board wires only some, reseat the card or the bridge; with "
+                                  "NVSwitch, start nvidia-fabricmanager."),
+                     active, std::ssize(*links), "links");
+}
+
+std::string on_or_off(bool on) { return on ? "on" : "off"; }
+
+Finding check_ecc_mode(const Health& card) {
+  if (!card.ecc) return skipped("The card reports no ECC.");
+  Finding finding = passed("ECC is on.");
+  if (!*card.ecc)
+    finding =
+        warned("ECC is off, so errors in memory go unseen.", "As root, run `nvidia-smi -e 1`, and reboot.");
+  if (card.ecc_pending && card.ecc_pending != card.ecc)
+    finding = warned(
+        fmt::format("ECC is {}, and will be {} after a reboot.", on_or_off(*card.ecc), on_or_off(!*card.ecc)),
+        "Reboot, or undo the change with `nvidia-smi -e`.");
+  return with_values(finding, on_or_off(*card.ecc), "on");
+}
+
+Finding check_ecc_errors(const Health& card) {
+  // A few corrected errors are what ECC is for.
+  constexpr std::int64_t kManyCorrected = 100;
+  const std::int64_t now = card.ecc_uncorrected.value_or(0);
+  const std::int64_t ever = card.ecc_uncorrected_lifetime.value_or(0);
+  const std::int64_t corrected = card.ecc_corrected.value_or(0);
+  if (now > 0) {
+    return with_counts(
+        failed(fmt::format("Uncorrected memory errors since the driver was loaded: {}.", now),
+               "Stop its work, reset the GPU or reboot, and run --level full. If more come, replace it."),
+        now, 0, "errors");
+  }
+  if (ever > 0)
+    return with_counts(warned(fmt::format("Uncorrected memory errors earlier in the card's life: {}.", ever),
+                              "Run --level full, and watch for new ones."),
+                       ever, 0, "errors");
+  if (corrected >= kManyCorrected)
+    return with_counts(
+        warned(fmt::format("Corrected memory errors since the driver was loaded: {}.", corrected),
+               "Run --level full, and watch whether they grow."),
+        corrected, 0, "errors");
+  if (!card.ecc_uncorrected) return skipped("The card counts no memory errors.");
+  return with_counts(passed(fmt::format("No uncorrected memory errors, and {} corrected.", corrected)), 0, 0,
+                     "errors");
+}
+
+Finding check_retired_memory(const Health& card) {
+  // NVIDIA's bar for a replacement; the table holds 64.
+  constexpr std::int64_t kTooManyPages = 60;
+  if (!card.retired_pages && !card.remapped_rows && !card.repair_pending && !card.repair_failed)
+    return skipped("The card reports no retired pages or remapped rows.");
+  const std::int64_t count = card.retired_pages.value_or(0) + card.remapped_rows.value_or(0);
+  const std::string so_far =
+      fmt::format("{}: {}.", card.remapped_rows ? "Remapped rows" : "Retired pages", count);
+  Finding finding =
+      count == 0 ? passed(so_far) : warned(so_far, "They are out of use. Watch whether they grow.");
+  if (card.repair_pending == true)
+    finding = failed("Faulty memory is still in use, until a reset. " + so_far,
+                     "Stop its work, and reset the GPU or reboot.");
+  if (card.repair_failed == true || card.retired_pages >= kTooManyPages)
+    finding = failed("The card has run out of spare memory. " + so_far, "Replace the card.");
+  return with_counts(finding, count, 0, card.remapped_rows ? "rows" : "pages");
+}
+
+Finding check_power_limit(const records::Gpu& gpu) {
+  const records::Number& normal = gpu.health.default_power_limit_w;
+  if (!gpu.power_limit_w || !normal) return skipped("The driver does not report the power limit.");
+  const std::string limit =
+      fmt::format("The power limit is {:.0f} W; the default is {:.0f} W.", *gpu.power_limit_w, *normal);
+  return with_values(
+      *gpu.power_limit_w + 1 >= *normal
+          ? passed(limit)
+          : warned(limit, fmt::format("Unless that is meant, run `nvidia-smi -pl {:.0f}` as root.", *normal)),
+      *gpu.power_limit_w, *normal, "W");
+}
+
+Finding check_throttling(const records::Gpu& gpu, const UnderLoad& load) {
+  std::set<std::string> reasons = load.throttle_reasons;
+  const auto& at_rest = gpu.health.throttle_reasons;
+  if (!at_rest && !load.lowest_clock_mhz && reasons.empty())
+    return skipped("The driver does not report what holds the clock.");
+  if (at_rest) reasons.insert(at_rest->begin(), at_rest->end());
+  const std::string listed =
+      reasons.empty() ? "nothing" : join(std::vector(reasons.begin(), reasons.end()), ", ");
+  const bool was_worked = load.lowest_clock_mhz && gpu.max_sm_clock_mhz;
+  const double share = was_worked ? *load.lowest_clock_mhz / *gpu.max_sm_clock_mhz : 1;
+  const std::string held = fmt::format(
+      "The clock is held down by {}{}.", listed,
+      was_worked ? fmt::format("; under load it ran at {:.0f}% of its most or more", 100 * share) : "");
+  // A healthy card meets its power cap in a large matrix product, well below its highest clock.
+  const double lowest_healthy_share = reasons.contains("power-cap") ? 0.4 : 0.7;
+  Finding finding = passed(held);
+  if (share < lowest_healthy_share)
+    finding =
+        warned(held, "Check the power limit. As root, `nvidia-smi -rgc` and `-rac` undo locked clocks.");
+  if (reasons.contains("thermal"))
+    finding = warned(held, "The card is too hot: check its fans, the airflow and the dust.");
+  if (reasons.contains("hardware-thermal") || reasons.contains("power-brake") ||
+      reasons.contains("hardware-slowdown"))
+    finding = failed(held,
+                     "The card is protecting itself, at half speed or less. Check its cooling, its power "
+                     "cables and the supply.");
+  return with_values(finding, listed, "nothing, or power-cap");
+}
+
+Finding check_mig(const records::Gpu& gpu) {
+  const std::vector<records::MigInstance> instances =
+      gpu.mig_instances.value_or(std::vector<records::MigInstance>());
+  const Health& card = gpu.health;
+  if (!card.mig && instances.empty()) return skipped("The card reports no MIG.");
+  std::vector<std::string> layout;
+  for (const records::MigInstance& one : instances)
+    layout.push_back(one.name.value_or(
+        fmt::format("{} SMs with {:.0f} MiB", one.multiprocessors.value_or(0), one.memory_mib.value_or(0))));
+  const bool is_on = card.mig.value_or(true);
+  Finding finding = passed("MIG is off.");
+  if (card.mig_pending && card.mig_pending != is_on)
+    finding =
+        warned(fmt::format("MIG is {}, and will be {} after a reset.", on_or_off(is_on), on_or_off(!is_on)),
+               "Reset the GPU, or undo the change with `nvidia-smi -mig`.");
+  if (is_on && !layout.empty()) {
+    finding = warned(fmt::format("MIG is on, so a job gets only one of these {} instances: {}.",
+                                 layout.size(), join(layout, "; ")),
+                     "Unless that is meant, remove them, and run `nvidia-smi -mig 0` as root.");
+  } else if (is_on && gpu.mig_instances) {
+    finding =
+        failed("MIG is on with no instance, so CUDA cannot use the card.",
+               "As root, create instances with `nvidia-smi mig -cgi ... -C`, or run `nvidia-smi -mig 0`.");
+  } else if (is_on) {
+    finding = warned("MIG is on, and its instances are unknown.", "`nvidia-smi -L` lists them.");
+  }
+  return with_values(finding, on_or_off(is_on), "off");
+}
+
+Finding check_other_processes(const Health& card) {
+  if (!card.other_processes) return skipped("The driver does not list the card's processes.");
+  const std::int64_t count = *card.other_processes;
+  return with_counts(
+      count == 0
+          ? passed("No other process computes on the card.")
+          : warned(
+                fmt::format("Other processes that compute on the card, and may slow the probes: {}.", count),
+                "`nvidia-smi` names them. Stop them for a clean figure."),
+      count, 0, "processes");
+}
+
+}  // namespace
+
+Findings check_card(const Machine& machine, const records::Gpu& gpu, const Rules& rules) {
+  const UnderLoad load = under_load(machine, gpu);
+  const std::vector<std::string> on{machine.label_of(gpu)};
+  return {named("tensor-cores", check_tensor_cores(rules, facts_of(machine, &gpu)), on),
+          named("pcie-width", check_pcie_width(gpu.health, load), on),
+          named("pcie-generation", check_pcie_generation(gpu.health, load), on),
+          named("nvlink", check_nvlink(gpu, machine.gpus.size()), on),
+          named("ecc-mode", check_ecc_mode(gpu.health), on),
+          named("ecc-errors", check_ecc_errors(gpu.health), on),
+          named("retired-memory", check_retired_memory(gpu.health), on),
+          named("power-limit", check_power_limit(gpu), on),
+          named("throttling", check_throttling(gpu, load), on),
+          named("mig", check_mig(gpu), on),
+          named("other-processes", check_other_processes(gpu.health), on)};
+}
+
+}  // namespace fullwarp::verify

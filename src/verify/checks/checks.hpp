@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "verify/machine.hpp"
+#include "verify/rules/rules.hpp"
+
+// Pure judgements. A check that lacks its data is a skip, never a pass.
+namespace fullwarp::verify {
+
+using Findings = std::vector<records::Finding>;
+
+/// The rules, the wheels' own lists of architectures, the trial compile, and the upgrades to come.
+[[nodiscard]] Findings check_software(const Machine& machine, const Rules& rules);
+
+/// What the driver reports of one card.
+[[nodiscard]] Findings check_card(const Machine& machine, const records::Gpu& gpu, const Rules& rules);
+
+[[nodiscard]] Findings check_probes(const Machine& machine, const Rules& rules);
+
+/// All of the above, after the machine's gaps.
+[[nodiscard]] Findings judge(const Machine& machine, const Rules& rules);
+
+/// Fills in the `peak` and the `link` that a probe lacks, where the machine's GPUs tell them.
+void add_peak(records::Probe& probe, const Machine& machine, const Rules& rules);
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,224 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "verify/checks/checks.hpp"
+#include "verify/checks/finding.hpp"
+#include "verify/probes/request.hpp"
+#include "verify/rules/facts.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+using records::Finding;
+using records::Probe;
+
+std::string amount(double value, const Probe& probe) {
+  return format_figure(value) + " " + probe.unit.value_or("");
+}
+
+std::string route_of(const Probe& probe) {
+  return join(probe.devices, probe.name == Probe::kAllReduce ? " and " : " to ");
+}
+
+Finding wrong_data(const Probe& probe) {
+  const std::string where =
+      probe.first_bad_byte ? fmt::format(", first at byte offset {}", *probe.first_bad_byte) : "";
+  Finding finding = failed(
+      fmt::format("Wrong data, {}: {}{}.", route_of(probe),
+                  probe.data_error.value_or("it differs from what was sent"), where),
+      probe.devices.size() > 1
+          ? "Do not use this pair: set NCCL_P2P_DISABLE=1. Check the IOMMU and ACS settings, and the bridge."
+          : "Do not trust this card's results. Undo any overclocking, check its cooling and its riser, and "
+            "run --level full.");
+  return with_values(finding, "wrong data", "right data");
+}
+
+/// `whole` is what `of_what` names: "the peak", unless the probe has a better measure.
+Finding check_share(const Probe& probe, records::Number whole, std::string_view of_what, const Limit& limit,
+                    const std::string& remedy) {
+  const double value = probe.value.value_or(0);
+  if (!whole || *whole <= 0)
+    return with_values(skipped(amount(value, probe) + "; no peak is known to judge it by."), value,
+                       std::nullopt, probe.unit);
+  const double share = value / *whole;
+  const std::string message = fmt::format("{}, {:.0f}% of {} ({}).", amount(value, probe), 100 * share,
+                                          of_what, format_figure(*whole));
+  Finding finding = share < limit.warn ? warned(message, remedy) : passed(message);
+  if (share < limit.fail) finding = failed(message, remedy);
+  return with_values(finding, value, *whole, probe.unit);
+}
+
+class ProbeJudge {
+ public:
+  ProbeJudge(const Machine& machine, const Rules& rules) : machine_(&machine), rules_(&rules) {}
+
+  /// Empty for a probe that only serves a playbook, or that is not of a GPU.
+  [[nodiscard]] std::optional<Finding> check(const Probe& probe) const {
+    const std::string& name = probe.name;
+    if (probe.data_ok == false || probe.first_bad_byte) return wrong_data(probe);
+    if (probe.devices == std::vector<std::string>{"cpu"}) return std::nullopt;
+    if (name == Probe::kGraphLatency || name == Probe::kMatrixRateOnZeros ||
+        name == Probe::kStagedPeerBandwidth)
+      return std::nullopt;
+    if (!probe.value) return skipped("The probe has no value.");
+    if (name == Probe::kMatrixRate) return check_matrix_rate(probe);
+    if (name == Probe::kPeerBandwidth) return check_peer_copy(probe);
+    if (name == Probe::kAllReduce) return check_all_reduce(probe);
+    if (name == Probe::kLaunchLatency) return check_launch_latency(probe);
+    if (name == Probe::kMemoryPattern)
+      return probe.data_ok ? passed(amount(*probe.value, probe) + " of memory held every pattern.")
+                           : skipped("The data was not checked.");
+    if (name == Probe::kSustainedLoad)
+      return check_share(probe, probe.start_value, "its rate at the start", limit_of(probe),
+                         "The card slows as it heats: check its cooling.");
+    return check_share(probe, probe.peak, "the peak", limit_of(probe),
+                       name == Probe::kMemoryBandwidth
+                           ? "Check the memory's clock under load, and other processes."
+                           : "Check the link's width and generation, and run on the GPU's own NUMA node.");
+  }
+
+ private:
+  [[nodiscard]] Limit limit_of(const Probe& probe) const { return rules_->limit_for(probe.name); }
+
+  [[nodiscard]] const records::Gpu* gpu_of(const Probe& probe) const {
+    return machine_->find_gpu(probe.devices.empty() ? "cuda:0" : probe.devices.front());
+  }
+
+  [[nodiscard]] records::Number rate_beside(const Probe& probe, std::string_view format) const {
+    const auto found = std::ranges::find_if(machine_->probes, [&](const Probe& other) {
+      return other.name == probe.name && other.devices == probe.devices && other.dtype == format &&
+             other.value > 0;
+    });
+    return found == machine_->probes.end() ? std::nullopt : found->value;
+  }
+
+  /// Libraries accept a format that the card has no units for, and say nothing.
+  [[nodiscard]] std::optional<Finding> check_emulation(const Probe& probe) const {
+    const std::string format = probe.dtype.value_or("fp32");
+    if (format == "fp32") return std::nullopt;
+    const auto hardware = rules_->hardware_for(facts_of(*machine_, gpu_of(probe)));
+    const bool lacks_units =
+        hardware && (!hardware->rates.contains(format) || hardware->rates.at(format) == 0);
+    const double value = probe.value.value_or(0);
+    const records::Number fp16 = rate_beside(probe, "fp16");
+    // Natively, tf32 has half of fp16's rate, and the others as much or more.
+    constexpr double kEmulatedBeyond = 4;
+    if (!lacks_units && (hardware || !fp16 || *fp16 < kEmulatedBeyond * value)) return std::nullopt;
+    const bool fp16_is_faster = fp16 && value > 0 && *fp16 > 1.5 * value;
+    const std::string beside = fp16_is_faster ? fmt::format(", {:.1f}× slower than fp16", *fp16 / value) : "";
+    return with_values(warned(fmt::format("{} is emulated{}: {}, without tensor cores.", format, beside,
+                                          amount(value, probe)),
+                              fp16_is_faster ? "Use fp16 on this card, even where a library says that " +
+                                                   format + " is supported."
+                                             : "Expect no gain over fp32 from it."),
+                       value, fp16_is_faster ? records::NumberOrText(*fp16) : std::nullopt, probe.unit);
+  }
+
+  /// The clock has a check of its own, so the rate is judged at the clock that it had.
+  [[nodiscard]] Finding check_matrix_rate(const Probe& probe) const {
+    if (auto emulated = check_emulation(probe)) return *emulated;
+    const records::Gpu* gpu = gpu_of(probe);
+    const records::Number& clock = probe.timing.sm_clock_mhz;
+    const std::string remedy =
+        "Check for other processes on the card, and that cuBLAS is not older than the card.";
+    if (gpu == nullptr || !gpu->max_sm_clock_mhz || !clock || !probe.peak)
+      return check_share(probe, probe.peak, "the peak", limit_of(probe), remedy);
+    return check_share(probe, *probe.peak * std::min(1.0, *clock / *gpu->max_sm_clock_mhz),
+                       fmt::format("the peak at {:.0f} MHz", *clock), limit_of(probe), remedy);
+  }
+
+  [[nodiscard]] Finding check_launch_latency(const Probe& probe) const {
+    const Limit limit = limit_of(probe);
+    const double value = probe.value.value_or(0);
+    const std::string message = amount(value, probe) + " a launch.";
+    const std::string remedy =
+        "Unset CUDA_LAUNCH_BLOCKING, and check for a profiler, a busy host or other processes on the card.";
+    Finding finding = value > limit.warn ? warned(message, remedy) : passed(message);
+    if (limit.fail > 0 && value > limit.fail) finding = failed(message, remedy);
+    return with_values(finding, value, limit.warn, probe.unit);
+  }
+
+  /// No PCIe link that has run beside NVLink reaches this.
+  static bool is_over_nvlink(const Probe& probe) {
+    constexpr double kBeyondPcie = 70;
+    return probe.link ? to_lower(*probe.link) == "nvlink" : probe.peak > kBeyondPcie;
+  }
+
+  [[nodiscard]] Finding check_peer_copy(const Probe& probe) const {
+    constexpr double kSlowestNvLink = 20;
+    const double value = probe.value.value_or(0);
+    const std::string remedy =
+        "Check `nvidia-smi topo -p2p r`. Turn off ACS or set iommu=pt, and with NVSwitch start "
+        "nvidia-fabricmanager.";
+    const Limit limit = limit_of(probe);
+    const bool is_as_slow_as_pcie = probe.peak ? value < limit.fail * *probe.peak : value < kSlowestNvLink;
+    const std::string off = fmt::format("Peer access is off from {}: copies pass through the host, at {}",
+                                        route_of(probe), amount(value, probe));
+    Finding finding = check_share(probe, probe.peak, "the link's peak",
+                                  is_over_nvlink(probe) ? limit : Limit{.warn = limit.fail}, remedy);
+    if (probe.peer_access == false)
+      finding = warned(off + ".", "GeForce cards have none. On others: " + remedy);
+    if (is_over_nvlink(probe) && (probe.peer_access == false || (is_as_slow_as_pcie && !probe.peer_access)))
+      finding = failed(off + ", in spite of NVLink.", remedy);
+    if (is_over_nvlink(probe) && is_as_slow_as_pcie && probe.peer_access == true)
+      finding = failed(fmt::format("Peer access is off in effect from {}: CUDA grants it, but copies run at "
+                                   "{} in spite of NVLink.",
+                                   route_of(probe), amount(value, probe)),
+                       remedy);
+    return with_values(finding, value, probe.peak ? records::NumberOrText(*probe.peak) : std::nullopt,
+                       probe.unit);
+  }
+
+  [[nodiscard]] Finding check_all_reduce(const Probe& probe) const {
+    const std::string remedy =
+        "Unset NCCL_P2P_DISABLE and NCCL_SHM_DISABLE, give a container more /dev/shm, and see "
+        "peer-bandwidth.";
+    const std::string transport = probe.transport.value_or("a transport that its log does not name");
+    const std::string message = fmt::format("NCCL joins {} by {}, at {}", route_of(probe), transport,
+                                            amount(probe.value.value_or(0), probe));
+    const bool by_network = transport.find("NET") != std::string::npos;
+    const bool by_host = by_network || transport.find("SHM") != std::string::npos;
+    if (by_host && is_over_nvlink(probe))
+      return with_values(failed(message + ", and leaves their NVLink unused.", remedy), transport, "P2P");
+    if (by_network)
+      return with_values(warned(message + ", through the network stack.", remedy), transport, "P2P or SHM");
+    Finding finding =
+        check_share(probe, probe.peak, "the link's peak", by_host ? Limit() : limit_of(probe), remedy);
+    finding.message = fmt::format("By {}: {}", transport, finding.message.value_or(""));
+    return finding;
+  }
+
+  const Machine* machine_;
+  const Rules* rules_;
+};
+
+}  // namespace
+
+Findings check_probes(const Machine& machine, const Rules& rules) {
+  Findings findings;
+  const ProbeJudge judge(machine, rules);
+  for (Probe probe : machine.probes) {
+    add_peak(probe, machine, rules);
+    if (auto finding = judge.check(probe))
+      findings.push_back(named(finding_id(probe.name, probe.dtype), *finding, probe.devices));
+  }
+  const auto was_asked = [&](const char* name) {
+    return std::ranges::count(machine.probes, name, &Probe::name) +
+               std::ranges::count(machine.gaps, name, &Finding::id) >
+           0;
+  };
+  for (const char* name : {Probe::kPeerBandwidth, Probe::kAllReduce}) {
+    if (!machine.gpus.empty() && !was_asked(name))
+      findings.push_back(
+          named(name, skipped(machine.gpus.size() == 1 ? "It needs two GPUs." : "It was not run.")));
+  }
+  if (!machine.gpus.empty() && machine.probes.empty() && !was_asked("probes") &&
+      !was_asked(Probe::kMemoryBandwidth))
+    findings.push_back(named("probes", skipped("No probe was run. Run `fullwarp verify` on that machine.")));
+  return findings;
+}
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,186 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/text.hpp"
+#include "verify/checks/architectures.hpp"
+#include "verify/checks/checks.hpp"
+#include "verify/checks/finding.hpp"
+#include "verify/rules/facts.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+using records::Finding;
+
+/// The rules that share an id give one finding.
+struct Topic {
+  std::string id;
+  std::string software;
+  std::vector<const Rule*> rules{};
+  bool is_about_a_gpu = false;
+};
+
+std::vector<Topic> topics_of(const Machine& machine, const Rules& rules) {
+  std::vector<Topic> topics;
+  const auto topic_for = [&](const std::string& id, const std::string& software) -> Topic& {
+    const auto found = std::ranges::find(topics, id, &Topic::id);
+    Topic& topic = found == topics.end() ? topics.emplace_back(id, software) : *found;
+    if (topic.software.empty()) topic.software = software;
+    return topic;
+  };
+  for (const Rule& rule : rules.rules) {
+    Topic& topic = topic_for(rule.id, rule.software);
+    topic.rules.push_back(&rule);
+    topic.is_about_a_gpu = topic.is_about_a_gpu || std::ranges::any_of(rule.when, &Conditions::mention_a_gpu);
+  }
+  for (const records::Software& software : machine.software) {
+    if (!software.architectures.empty())
+      topic_for(usual_name(software.name), usual_name(software.name)).is_about_a_gpu = true;
+  }
+  return topics;
+}
+
+/// Only the facts that the topic's rules ask about.
+std::string facts_in_words(const Topic& topic, const Facts& facts) {
+  std::set<std::string> names;
+  for (const Rule* rule : topic.rules) {
+    for (const Conditions& conditions : rule->when) {
+      for (const auto& [name, condition] : conditions.by_fact) names.insert(name);
+    }
+  }
+  std::vector<std::string> parts;
+  if (facts.contains(topic.software)) parts.push_back(topic.software + " " + facts.at(topic.software));
+  for (const auto& [name, value] : facts) {
+    if (names.contains(name) && name != topic.software && !name.ends_with("-cuda"))
+      parts.push_back(fmt::format("{} {}", name, value));
+  }
+  return join(parts, " with ");
+}
+
+Finding from_rule(const Rule& rule, const Topic& topic, const Facts& facts) {
+  Finding finding{.status = rule.status, .message = with_facts(rule.message, facts), .source = rule.source};
+  if (rule.remedy) finding.remedy = with_facts(*rule.remedy, facts);
+  if (rule.expected) finding.expected = with_facts(*rule.expected, facts);
+  finding.measured = facts_in_words(topic, facts);
+  return finding;
+}
+
+Finding from_list(const records::Software& software, const std::string& capability, const Finding* by_rule) {
+  const std::string subject = software.name + " " + software.version.value_or("");
+  const std::string listed = join(software.architectures, " ");
+  const std::string remedy =
+      by_rule != nullptr && by_rule->remedy ? *by_rule->remedy : "Install a build for this card.";
+  Finding finding = passed(fmt::format("{} is built for capability {}.", subject, capability));
+  switch (support_for(capability, software.architectures)) {
+    case Support::machine_code: break;
+    case Support::from_ptx:
+      finding =
+          warned(fmt::format("{} has only PTX for capability {}, which the driver compiles at first use.",
+                             subject, capability),
+                 remedy);
+      break;
+    case Support::none:
+      finding =
+          failed(fmt::format("{} is not built for capability {}, only for {}.", subject, capability, listed),
+                 remedy);
+  }
+  finding.source = "Its own list of architectures";
+  return with_values(finding, listed, "capability " + capability);
+}
+
+/// What the rules of a topic say, and what kept the others from speaking.
+struct Hearing {
+  std::optional<Finding> worst, silenced;
+  std::set<std::string> unknown;
+};
+
+Hearing hear_rules(const Topic& topic, const Facts& facts, bool is_listed, bool trial_compiles) {
+  Hearing hearing;
+  for (const Rule* rule : topic.rules) {
+    const bool is_silenced = (rule->unless == Rule::Unless::architectures_listed && is_listed) ||
+                             (rule->unless == Rule::Unless::trial_compiles && trial_compiles);
+    const std::optional<bool> holds = any_holds(rule->when, facts);
+    std::optional<Finding>& kept = is_silenced ? hearing.silenced : hearing.worst;
+    if (holds == true && (!kept || (kept->status != rule->status && rule->status == records::status::kFail)))
+      kept = from_rule(*rule, topic, facts);
+    if (holds || is_silenced) continue;
+    for (const Conditions& conditions : rule->when) {
+      if (!conditions.hold_for(facts))
+        std::ranges::move(conditions.unknown_in(facts),
+                          std::inserter(hearing.unknown, hearing.unknown.end()));
+    }
+  }
+  return hearing;
+}
+
+Finding check_topic(const Topic& topic, const Machine& machine, const Facts& facts) {
+  const records::Software* software = machine.find_software(topic.software);
+  if (!topic.software.empty() && !facts.contains(topic.software))
+    return skipped(software != nullptr ? topic.software + " was not found."
+                                       : "The version of " + topic.software + " is unknown.");
+  const records::Software* toolkit = machine.find_software("cuda");
+  const bool is_listed = software != nullptr && !software->architectures.empty() &&
+                         facts.contains("capability") && topic.id == topic.software;
+  const auto [worst, silenced, unknown] =
+      hear_rules(topic, facts, is_listed, toolkit != nullptr && toolkit->trial_compiles == true);
+
+  if (worst && worst->status == records::status::kFail) return *worst;
+  if (is_listed) {
+    Finding listed = from_list(*software, facts.at("capability"), silenced ? &*silenced : nullptr);
+    if (!worst || listed.status != records::status::kPass) return listed;
+  }
+  if (worst) return *worst;
+  if (!unknown.empty())
+    return skipped("Unknown here: " + join(std::vector(unknown.begin(), unknown.end()), ", ") + ".");
+  const std::string known = facts_in_words(topic, facts);
+  if (silenced)
+    return with_values(passed("The rules object to " + known + ", but the trial compile works."), known,
+                       std::nullopt);
+  return with_values(passed("No rule objects to " + known + "."), known, std::nullopt);
+}
+
+Finding check_trial_compile(const records::Software* toolkit) {
+  if (toolkit == nullptr || !toolkit->trial_compiles) return skipped("No nvcc was there to try.");
+  const std::string nvcc = toolkit->path.value_or("nvcc");
+  if (*toolkit->trial_compiles) return passed(nvcc + " compiles and links a small program.");
+  return failed(fmt::format("{} cannot build a small program: {}", nvcc, toolkit->trial_error.value_or("")),
+                "Mend that error; a failure under host-compiler or glibc is the likely cause.");
+}
+
+Finding check_upgrades(const Rules& rules, const Facts& facts) {
+  if (!facts.contains("capability")) return skipped("The card's capability is unknown.");
+  // Whatever is installed now, a rule that the card does not escape will bite some version.
+  const Facts of_card{{"capability", facts.at("capability")}};
+  std::vector<std::string> upgrades;
+  for (const Rule& rule : rules.rules) {
+    if (rule.upgrade && any_holds(rule.when, of_card) != false) upgrades.push_back(*rule.upgrade);
+  }
+  if (upgrades.empty()) return passed("No upgrade that the rules know of drops this card.");
+  Finding finding = passed("These drop this card: " + join(upgrades, "; ") + ".");
+  finding.remedy = "Hold those packages below these versions.";
+  return finding;
+}
+
+}  // namespace
+
+Findings check_software(const Machine& machine, const Rules& rules) {
+  Findings findings;
+  for (const Topic& topic : topics_of(machine, rules)) {
+    if (!topic.is_about_a_gpu) {
+      findings.push_back(named(topic.id, check_topic(topic, machine, facts_of(machine, nullptr))));
+      continue;
+    }
+    for (const records::Gpu& gpu : machine.gpus)
+      findings.push_back(
+          named(topic.id, check_topic(topic, machine, facts_of(machine, &gpu)), {machine.label_of(gpu)}));
+  }
+  findings.push_back(named("trial-compile", check_trial_compile(machine.find_software("cuda"))));
+  for (const records::Gpu& gpu : machine.gpus)
+    findings.push_back(
+        named("upgrades", check_upgrades(rules, facts_of(machine, &gpu)), {machine.label_of(gpu)}));
+  return findings;
+}
+
+}  // namespace fullwarp::verify

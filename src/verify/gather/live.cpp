@@ -1,0 +1,122 @@
+#include "verify/gather/live.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "core/failure.hpp"
+#include "core/text.hpp"
+#include "gpu/build_info.hpp"
+#include "gpu/nvml_health.hpp"
+#include "gpu/shared_library.hpp"
+#include "measure/environment.hpp"
+#include "verify/checks/checks.hpp"
+#include "verify/gather/software.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+bool has_nvidia_card_on_bus() {
+  std::error_code unreadable;
+  for (std::filesystem::directory_iterator entry("/sys/bus/pci/devices", unreadable), end; entry != end;
+       entry.increment(unreadable)) {
+    const auto starts_with = [&](const char* file, const char* start) {
+      return read_system_file(entry->path() / file).value_or("").starts_with(start);
+    };
+    if (starts_with("vendor", "0x10de") && starts_with("class", "0x03")) return true;
+  }
+  return false;
+}
+
+std::string why_no_gpu(const gpu::nvml::Listing& listing) {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (!listing.cards.empty() && visible != nullptr)
+    return fmt::format("CUDA_VISIBLE_DEVICES={} selects none of the driver's {} GPUs", quote(visible),
+                       listing.cards.size());
+  return listing.why_empty + (has_nvidia_card_on_bus() ? ", though an NVIDIA card is on the PCI bus"
+                                                       : ", and no NVIDIA card is on the PCI bus");
+}
+
+/// Starts from the cards that CUDA should see, and prefers those that it does see.
+void find_gpus(Inspection& inspection) {
+  Machine& machine = inspection.machine;
+  const gpu::nvml::Listing listing = gpu::nvml::list_cards();
+  std::vector<records::Gpu> cards;
+  for (const gpu::nvml::Card& card : listing.cards)
+    cards.emplace_back(measure::describe_card(card)).health = gpu::nvml::read_health(card);
+  for (const std::string& fault : listing.faults) {
+    machine.gaps.push_back({.id = "gpu",
+                            .status = records::status::kError,
+                            .message = fault + ".",
+                            .remedy = "Look for Xid messages in `dmesg`, and reboot."});
+  }
+  machine.gpus = with_health(measure::describe_visible_cards(), cards);
+
+  std::optional<Failure> failure = Failure{records::status::kSkip, "This build has no CUDA"};
+  if (gpu::kBuiltWithCuda)
+    failure = attempt([&] { machine.gpus = with_health(inspection.prober.devices(), cards); });
+  if (!failure) {
+    inspection.devices.resize(machine.gpus.size());
+    std::iota(inspection.devices.begin(), inspection.devices.end(), 0);
+  } else if (!machine.gpus.empty()) {
+    machine.gaps.push_back({.id = "probes",
+                            .status = failure->status,
+                            .message = "No probe could start. " + failure->reason + ".",
+                            .remedy = "Build with `make` on this machine, which picks a toolkit that suits "
+                                      "its driver and its cards."});
+  } else {
+    machine.environment.no_gpu_reason = why_no_gpu(listing);
+    machine.gaps.push_back({.id = "gpu",
+                            .status = records::status::kSkip,
+                            .message = "There is no GPU: " + why_no_gpu(listing) + "."});
+  }
+}
+
+}  // namespace
+
+std::vector<records::Gpu> with_health(std::vector<records::Gpu> devices,
+                                      std::span<const records::Gpu> cards) {
+  const auto address = [](const records::Gpu& gpu) {
+    return to_lower(gpu.pci_bus_id.value_or(gpu.uuid.value_or("")));
+  };
+  for (records::Gpu& device : devices) {
+    const auto card = std::ranges::find(cards, address(device), address);
+    if (card != cards.end()) device.health = card->health;
+  }
+  return devices;
+}
+
+Inspection inspect(records::Environment environment, std::vector<std::string> program,
+                   const Progress& progress) {
+  Inspection inspection{{std::move(environment)}, {std::move(program)}};
+  Machine& machine = inspection.machine;
+  progress("the GPUs");
+  find_gpus(inspection);
+  if (!machine.environment.gpu && !machine.gpus.empty()) {
+    machine.environment.gpu = machine.gpus.front().name;
+    machine.environment.capability = machine.gpus.front().capability;
+  }
+  progress("the software");
+  Installed installed = find_software(machine.gpus);
+  machine.software = std::move(installed.software);
+  std::ranges::move(installed.gaps, std::back_inserter(machine.gaps));
+  inspection.prober.environment = {{gpu::kLibraryFoldersVariable, join(installed.library_folders, ":")}};
+  return inspection;
+}
+
+void run_probes(std::span<const Request> requests, Inspection& inspection, const Rules& rules,
+                Recorder& recorder, const Progress& progress, std::vector<records::Finding>& gaps) {
+  const auto take = [&](Answer answer) {
+    if (auto* probe = std::get_if<records::Probe>(&answer)) {
+      add_peak(*probe, inspection.machine, rules);
+      recorder.add(inspection.machine.probes.emplace_back(std::move(*probe)));
+    } else {
+      gaps.push_back(std::get<records::Finding>(answer));
+    }
+  };
+  inspection.prober.run(requests, take, progress);
+}
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/records/verify.hpp"
+
+namespace fullwarp::verify {
+
+struct Installed {
+  std::vector<records::Software> software;
+  /// For what is there, but would not answer.
+  std::vector<records::Finding> gaps;
+  /// Where Python's wheels keep NVIDIA's libraries.
+  std::vector<std::string> library_folders;
+};
+
+/// What a user of this shell would get: nvcc, its host compiler, glibc, and the packages of FULLWARP_PYTHON
+/// or else python3. nvcc also builds a small program, for those of `gpus` that it knows.
+[[nodiscard]] Installed find_software(std::span<const records::Gpu> gpus);
+
+/// It prints a `software` record a line, and then each library folder.
+[[nodiscard]] std::string_view python_inspection();
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,55 @@
+#include "verify/gather/stored.hpp"
+
+#include <fmt/core.h>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "fullwarp/core/error.hpp"
+#include "report/results_file.hpp"
+#include "verify/gather/smi_report.hpp"
+#include "verify/probes/request.hpp"
+
+namespace fullwarp::verify {
+
+Machine machine_of(const Run& run) {
+  Machine machine{run.records.front().as<records::Environment>(), run.all<records::Gpu>(),
+                  run.all<records::Software>(), run.all<records::Probe>()};
+  for (const records::Finding& finding : run.all<records::Finding>()) {
+    // A probe that gave no result left only its finding. Other skips come back when the machine is judged.
+    const bool is_a_gap = finding.id == "gpu" || finding.id == "python" || finding.id == "probes" ||
+                          (!finding.devices.empty() && !finding.measured && is_probe_id(finding.id));
+    if (finding.status == records::status::kError || (finding.status == records::status::kSkip && is_a_gap))
+      machine.gaps.push_back(finding);
+  }
+  // The other commands record less, but something.
+  const records::Environment& environment = machine.environment;
+  if (machine.gpus.empty() && (environment.gpu || environment.capability))
+    machine.gpus.push_back(
+        {.device = environment.device, .name = environment.gpu, .capability = environment.capability});
+  if (machine.find_software("cuda") == nullptr && environment.cuda_runtime)
+    machine.software.push_back({"cuda", environment.cuda_runtime});
+  if (machine.find_software("torch") == nullptr && environment.torch)
+    machine.software.push_back({"torch", environment.torch});
+  return machine;
+}
+
+Machine read_machine(const std::string& path, const Rules& rules) {
+  const std::string source = path == "-" ? "standard input" : printable(path);
+  const std::string text = decode_text(read_file(path == "-" ? "/dev/stdin" : path, 2 * kGiB));
+  const std::string_view start = trim(text);
+  if (!start.starts_with('{')) {
+    // A report that was pasted may come after a prompt or a banner.
+    if (text.find('<') != std::string::npos) return parse_smi_report(text, source, rules);
+    throw InvalidInput(
+        source + ": it is neither a results file nor XML. Make it with `nvidia-smi -q -x > report.xml`");
+  }
+  const report::Results results = report::parse_results(text, source);
+  if (results.runs.size() > 1)
+    throw InvalidInput(fmt::format("{} joins {} runs. Give a file with one", source, results.runs.size()));
+  Machine machine = machine_of(results.runs.front());
+  for (const std::string& warning : results.warnings)
+    machine.gaps.push_back({.id = "file", .status = records::status::kSkip, .message = warning});
+  return machine;
+}
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "core/run.hpp"
+#include "verify/machine.hpp"
+#include "verify/rules/rules.hpp"
+
+namespace fullwarp::verify {
+
+/// The facts of a stored run, without its judgements. What it could not gather stays a gap.
+[[nodiscard]] Machine machine_of(const Run& run);
+
+/// From a results file with one run, or a report of nvidia-smi; "-" is standard input. Throws `InvalidInput`.
+[[nodiscard]] Machine read_machine(const std::string& path, const Rules& rules);
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,45 @@
+#include "verify/machine.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/names.hpp"
+#include "core/text.hpp"
+
+namespace fullwarp::verify {
+
+std::string usual_name(std::string_view software) {
+  static constexpr auto kOtherNames = std::to_array<Named<std::string_view>>({{"pytorch", "torch"},
+                                                                              {"nvcc", "cuda"},
+                                                                              {"cuda-toolkit", "cuda"},
+                                                                              {"toolkit", "cuda"},
+                                                                              {"g++", "gcc"},
+                                                                              {"libc", "glibc"},
+                                                                              {"nvidia-driver", "driver"}});
+  for (const auto& [other, usual] : kOtherNames) {
+    if (same_name(software, other)) return std::string(usual);
+  }
+  return to_lower(trim(software));
+}
+
+const records::Software* Machine::find_software(std::string_view name) const {
+  const auto found = std::ranges::find_if(
+      software, [&](const records::Software& one) { return usual_name(one.name) == name; });
+  return found == software.end() ? nullptr : &*found;
+}
+
+const records::Gpu* Machine::find_gpu(std::string_view device) const {
+  for (std::size_t place = 0; place < gpus.size(); ++place) {
+    const records::Gpu& gpu = gpus[place];
+    if (gpu.device.value_or(fmt::format("cuda:{}", place)) == device || gpu.uuid == device) return &gpu;
+  }
+  return nullptr;
+}
+
+std::string Machine::label_of(const records::Gpu& gpu) const {
+  return gpu.device.value_or(fmt::format("GPU {}", &gpu - gpus.data()));
+}
+
+}  // namespace fullwarp::verify

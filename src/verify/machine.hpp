@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/records/verify.hpp"
+
+namespace fullwarp::verify {
+
+/// All that is known of a machine, this one or another. Every judgement is made from this alone.
+struct Machine {
+  records::Environment environment;
+  std::vector<records::Gpu> gpus{};
+  std::vector<records::Software> software{};
+  std::vector<records::Probe> probes{};
+  /// What could not be gathered, and why: skips and errors.
+  std::vector<records::Finding> gaps{};
+
+  /// Null if there is none. Software is found under its usual other names too, such as "PyTorch".
+  [[nodiscard]] const records::Software* find_software(std::string_view name) const;
+  [[nodiscard]] const records::Gpu* find_gpu(std::string_view device) const;
+
+  /// "cuda:0"; or "GPU 0", by its place, where CUDA's number is unknown.
+  [[nodiscard]] std::string label_of(const records::Gpu& gpu) const;
+};
+
+/// "torch" for "PyTorch".
+[[nodiscard]] std::string usual_name(std::string_view software);
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "verify/checks/checks.hpp"
+#include "verify/playbook/playbook.hpp"
+
+namespace fullwarp::verify {
+
+/// Where a playbook is tried.
+struct Testbed {
+  const Machine* machine;
+  const Findings* findings;
+  /// Runs a probe that the machine lacks. Throws an `Error` if it gives no result. Empty for a stored
+  /// machine, on which nothing can be run.
+  std::function<records::Probe(const Request&)> run_probe{};
+  /// For the commands.
+  Variables environment{};
+  Progress progress = [](std::string_view) {};
+};
+
+struct Outcome {
+  /// Empty if the experiment did not settle it.
+  std::optional<bool> holds;
+  std::string measured;
+  records::Number ratio{};
+  /// In place of the claim's own.
+  records::Text recommendation{};
+};
+
+/// `inputs` has every input that the experiment uses. Throws an `Error` if it cannot be made here.
+[[nodiscard]] Outcome run_claims_experiment(const Claim& claim, const Variables& inputs,
+                                            const Testbed& testbed);
+
+/// The texts in which an experiment can name inputs.
+[[nodiscard]] std::vector<std::string> templates_of(const Claim& claim);
+
+/// Those of the machine and its first GPU.
+[[nodiscard]] Facts leading_facts(const Machine& machine);
+
+/// "gpu: V100 there, NVIDIA H100 here", for each condition that the facts do not meet.
+[[nodiscard]] std::vector<std::string> unmet(const Conditions& conditions, const Facts& facts,
+                                             std::string_view wanted_as);
+
+}  // namespace fullwarp::verify

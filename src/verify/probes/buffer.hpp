@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/allocation.hpp"
+#include "core/records/verify.hpp"
+#include "gpu/device.hpp"
+#include "gpu/launch.hpp"
+#include "gpu/stream.hpp"
+#include "verify/probes/pattern.hpp"
+
+namespace fullwarp::verify {
+
+/// Memory that can be filled with a pattern and checked where it lies. Each call waits for its own work.
+class Buffer {
+ public:
+  [[nodiscard]] static Buffer on_gpu(int device, std::size_t bytes);
+  [[nodiscard]] static Buffer on_host(std::size_t bytes, bool pinned);
+
+  [[nodiscard]] void* data() const { return memory_.data(); }
+  [[nodiscard]] std::size_t bytes() const { return memory_.bytes(); }
+
+  void fill(const Pattern& pattern) const;
+  [[nodiscard]] Damage check(const Pattern& pattern) const;
+  /// On a GPU only.
+  [[nodiscard]] std::uint64_t checksum() const;
+
+  /// Runs one of kernels.hpp over `count` elements, with the data and the count as its first arguments.
+  template <class... Arguments>
+  void run(const gpu::Kernel& kernel, std::uint64_t count, const Arguments&... arguments) const {
+    const gpu::DeviceScope scope(device_.index);
+    constexpr std::int64_t kBlocksForEachSm = 4;
+    gpu::launch(kernel, kBlocksForEachSm * gpu::properties(device_.index).multiprocessors, nullptr, data(),
+                count, arguments...);
+    gpu::synchronize(nullptr);
+  }
+
+ private:
+  Buffer(Device device, Allocation memory) : device_(device), memory_(std::move(memory)) {}
+
+  [[nodiscard]] std::uint64_t words() const { return bytes() / sizeof(std::uint32_t); }
+
+  template <class Result, class... Arguments>
+  [[nodiscard]] Result reduce(const gpu::Kernel& kernel, Result start, const Arguments&... arguments) const;
+
+  Device device_;
+  Allocation memory_;
+};
+
+/// Sets the probe's `data_ok`, and where it went wrong. Earlier damage stands.
+void note_damage(const Damage& damage, records::Probe& probe);
+
+/// Waits for the copy. `from` may be on any device.
+void read_back(void* to, const void* from, std::size_t bytes);
+
+}  // namespace fullwarp::verify

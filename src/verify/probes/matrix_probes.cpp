@@ -1,0 +1,156 @@
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "gpu/square_product.hpp"
+#include "measure/sensor.hpp"
+#include "measure/statistics.hpp"
+#include "verify/probes/buffer.hpp"
+#include "verify/probes/gpu_probes.hpp"
+#include "verify/probes/kernels.hpp"
+#include "verify/probes/product_check.hpp"
+#include "verify/probes/timed.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+/// A product with its operands, and what its result must be.
+class CheckedProduct {
+ public:
+  CheckedProduct(gpu::Format format, std::size_t size, bool on_zeros, const measure::Workbench& bench)
+      : bench_(&bench),
+        format_(format),
+        size_(size),
+        product_(format, static_cast<std::int64_t>(size), bench.device().index),
+        left_(matrix(gpu::operand_bytes(format))),
+        right_(matrix(gpu::operand_bytes(format))),
+        result_(matrix(gpu::result_bytes(format))) {
+    for (const Buffer* operand : {&left_, &right_}) {
+      const std::uint32_t seed = operand == &left_ ? 1 : 2;
+      on_zeros ? operand->fill({.seed = 0}) : operand->run(random_kernel(), size * size, format, seed);
+    }
+    result_.fill({});
+    run();
+    bench.synchronize();
+    first_checksum_ = result_.checksum();
+  }
+
+  void run() const { product_.run(left_.data(), right_.data(), result_.data(), bench_->stream()); }
+
+  [[nodiscard]] Seconds time_of(int calls) const {
+    gpu::Event start;
+    gpu::Event stop;
+    start.record(bench_->stream());
+    for (int i = 0; i < calls; ++i) run();
+    stop.record(bench_->stream());
+    return stop.time_since(start);
+  }
+
+  [[nodiscard]] double teraflop() const { return 2 * static_cast<double>(size_ * size_ * size_) / 1e12; }
+
+  [[nodiscard]] records::Probe blank_probe() const {
+    return {.unit = format_ == gpu::Format::int8 ? "TOP/s" : "TFLOP/s",
+            .method = fmt::format("cuBLAS, {0}×{0}×{0}", size_),
+            .data_ok = true};
+  }
+
+  /// cuBLAS gives the same bits each time, so any change in any element is a fault.
+  void check_unchanged(records::Probe& probe) const {
+    bench_->synchronize();
+    if (result_.checksum() == first_checksum_) return;
+    probe.data_ok = false;
+    probe.data_error = "the same product gave two results";
+  }
+
+  void check_elements(records::Probe& probe) const {
+    constexpr std::uint64_t kElements = 64;
+    std::vector<std::byte> left(size_ * gpu::operand_bytes(format_));
+    std::vector<std::byte> right(left.size());
+    std::vector<std::byte> result(gpu::result_bytes(format_));
+    const auto fetch = [](std::vector<std::byte>& to, const Buffer& from, std::size_t index) {
+      read_back(to.data(), static_cast<const std::byte*>(from.data()) + index * to.size(), to.size());
+    };
+    for (std::uint64_t draw = 0; draw < kElements; ++draw) {
+      const std::size_t element = scramble(draw) % (size_ * size_);
+      fetch(left, left_, element / size_);
+      fetch(right, right_, element % size_);
+      fetch(result, result_, element);
+      if (auto wrong = check_dot_product(format_, left, right, result)) {
+        probe.data_ok = false;
+        probe.first_bad_byte = static_cast<std::int64_t>(element * result.size());
+        probe.data_error = std::move(wrong);
+        return;
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] Buffer matrix(std::size_t element_bytes) const {
+    return Buffer::on_gpu(bench_->device().index, size_ * size_ * element_bytes);
+  }
+
+  const measure::Workbench* bench_;
+  gpu::Format format_;
+  std::size_t size_;
+  gpu::SquareProduct product_;
+  Buffer left_, right_, result_;
+  std::uint64_t first_checksum_ = 0;
+};
+
+/// As large as fits, up to 8,192, while a call stays short enough to sample many.
+std::size_t product_size(gpu::Format format, const measure::Workbench& bench) {
+  constexpr std::size_t kSmallest = 2048;
+  constexpr std::size_t kLargest = 8192;
+  constexpr Seconds kLongestCall = Milliseconds(16);
+  const std::size_t element_bytes = 2 * gpu::operand_bytes(format) + gpu::result_bytes(format);
+  std::size_t size = kSmallest;
+  Seconds call = CheckedProduct(format, size, false, bench).time_of(4) / 4;
+  while (size < kLargest && 8 * call < kLongestCall &&
+         4 * size * size * element_bytes < gpu::free_bytes() / 2) {
+    size *= 2;
+    call *= 8;
+  }
+  return size;
+}
+
+}  // namespace
+
+records::Probe probe_matrix_rate(int device, gpu::Format format, bool on_zeros) {
+  const measure::Workbench bench(Device::cuda(device));
+  const CheckedProduct product(format, product_size(format, bench), on_zeros, bench);
+  records::Probe probe = product.blank_probe();
+  time_rate(probe, product.teraflop(), [&] { product.run(); }, Timer::device, bench, kProbeProtocol);
+  product.check_unchanged(probe);
+  product.check_elements(probe);
+  return probe;
+}
+
+records::Probe probe_sustained_load(int device, Seconds duration) {
+  constexpr int kRounds = 120;
+  const measure::Workbench bench(Device::cuda(device));
+  const gpu::Format format =
+      gpu::properties(device).capability.major >= 7 ? gpu::Format::fp16 : gpu::Format::fp32;
+  const CheckedProduct product(format, product_size(format, bench), false, bench);
+  records::Probe probe = product.blank_probe();
+  const measure::Sensor sensor = measure::make_sensor(bench.device());
+  std::vector<double> rates;
+  std::vector<measure::Reading> readings;
+  Seconds call = product.time_of(1);
+  for (int round = 0; round < kRounds; ++round) {
+    const int calls = 1 + static_cast<int>(duration / kRounds / call);
+    call = product.time_of(calls) / calls;
+    rates.push_back(product.teraflop() / call.count());
+    readings.push_back(sensor());
+    product.check_unchanged(probe);
+  }
+  product.check_elements(probe);
+  // The power cap takes hold within the first second or so, which a median of the first sixth leaves out.
+  probe.start_value = measure::median(std::span(rates).first(kRounds / 6));
+  probe.value = measure::median(std::span(rates).last(kRounds / 6));
+  probe.dtype = name_in(gpu::kFormats, format);
+  probe.method = fmt::format("{}, at the end of {}", probe.method.value_or(""), format_duration(duration));
+  measure::describe_context(std::span(readings).last(kRounds / 2), probe.timing);
+  return probe;
+}
+
+}  // namespace fullwarp::verify

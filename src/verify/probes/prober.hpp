@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/process.hpp"
+#include "core/progress.hpp"
+#include "verify/probes/request.hpp"
+
+namespace fullwarp::verify {
+
+/// A probe's result, or the skip or error that stands for it.
+using Answer = std::variant<records::Probe, records::Finding>;
+
+/// Runs probes in a child process, so that a crash or a hang in the driver costs only one of them.
+struct Prober {
+  /// The words that start this program again.
+  std::vector<std::string> program;
+  Variables environment{};
+  /// For each probe. The longest takes half of it.
+  Seconds limit{60};
+
+  /// CUDA's devices. Throws `DeviceError`, saying why there are none.
+  [[nodiscard]] std::vector<records::Gpu> devices() const;
+
+  /// Gives exactly one answer for each request, in order.
+  void run(std::span<const Request> requests, const std::function<void(Answer)>& on_answer,
+           const Progress& progress) const;
+};
+
+}  // namespace fullwarp::verify

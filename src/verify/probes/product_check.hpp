@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "gpu/number_format.hpp"
+
+namespace fullwarp::verify {
+
+/// Recomputes one element of a product of standard normal matrices, from its two operand rows as they are
+/// stored. Empty if the stored `result` is right to within the format's rounding; else what is wrong.
+[[nodiscard]] std::optional<std::string> check_dot_product(gpu::Format format,
+                                                           std::span<const std::byte> left,
+                                                           std::span<const std::byte> right,
+                                                           std::span<const std::byte> result);
+
+}  // namespace fullwarp::verify

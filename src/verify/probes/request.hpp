@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/records/verify.hpp"
+
+namespace fullwarp::verify {
+
+enum class Level : std::uint8_t { quick, full };
+
+/// One probe to run.
+struct Request {
+  std::string name;
+  records::Text dtype{};
+  /// CUDA's numbers.
+  std::vector<int> devices{};
+
+  /// "matrix-rate bf16 0", as `parse_request` reads it.
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::vector<std::string> device_names() const;
+  [[nodiscard]] bool is_for_a_pair() const;
+  /// Whether `probe` is its result.
+  [[nodiscard]] bool gave(const records::Probe& probe) const;
+};
+
+/// Without devices, it is for the first GPU or the first two. Throws `InvalidInput`.
+[[nodiscard]] Request parse_request(std::string_view text);
+
+/// The id of the finding on a probe: "matrix-rate-bf16".
+[[nodiscard]] std::string finding_id(const std::string& name, const records::Text& dtype);
+[[nodiscard]] bool is_probe_id(const std::string& id);
+
+/// For each of `devices`, and for each pair of them.
+[[nodiscard]] std::vector<Request> requests_for(std::span<const int> devices, Level level);
+
+}  // namespace fullwarp::verify

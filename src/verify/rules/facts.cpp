@@ -1,0 +1,66 @@
+#include "verify/rules/facts.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "compare/variant.hpp"
+#include "core/text.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+/// "12.8" for "2.11.0+cu128".
+records::Text cuda_of_wheel(const std::string& version) {
+  if (version.ends_with("+cpu")) return "none";
+  const std::size_t mark = version.find("+cu");
+  if (mark == std::string::npos) return std::nullopt;
+  const std::vector<long> digits = version_parts(version.substr(mark + 3));
+  return digits.empty() ? records::Text() : fmt::format("{}.{}", digits.front() / 10, digits.front() % 10);
+}
+
+int nvlinks_to(const records::Gpu& from, const records::Text& peer) {
+  if (!from.health.nvlinks || !peer) return 0;
+  return static_cast<int>(std::ranges::count_if(*from.health.nvlinks, [&](const records::NvLink& link) {
+    return link.active && to_lower(link.peer.value_or("")) == to_lower(*peer);
+  }));
+}
+
+}  // namespace
+
+int nvlinks_between(const records::Gpu& from, const records::Gpu& to) {
+  return nvlinks_to(from, to.pci_bus_id) + std::min(nvlinks_to(from, "switch"), nvlinks_to(to, "switch"));
+}
+
+Facts facts_of(const Machine& machine, const records::Gpu* gpu) {
+  Facts facts;
+  const auto add = [&](const std::string& name, const records::Text& value) {
+    if (value && !value->empty()) facts.emplace(name, *value);
+  };
+  for (const records::Software& software : machine.software) {
+    const std::string name = usual_name(software.name);
+    add(name, software.version);
+    add(name + "-cuda", software.cuda ? software.cuda : cuda_of_wheel(software.version.value_or("")));
+  }
+  add("driver", machine.environment.driver);
+  add("system", machine.environment.system);
+  add("gpus", std::to_string(machine.gpus.size()));
+  if (gpu == nullptr) return facts;
+
+  add("gpu", gpu->name);
+  add("capability", gpu->capability);
+  if (gpu->health.ecc) add("ecc", *gpu->health.ecc ? "on" : "off");
+  if (gpu->memory_mib) add("memory_gib", fmt::format("{:.0f}", *gpu->memory_mib / 1024));
+  const bool linked = std::ranges::any_of(machine.gpus, [&](const records::Gpu& other) {
+    return &other != gpu && nvlinks_between(*gpu, other) > 0;
+  });
+  if (machine.gpus.size() == 1) add("link", "none");
+  if (gpu->health.nvlinks) add("link", linked ? "nvlink" : "pcie");
+  return facts;
+}
+
+std::string with_facts(const std::string& text, const Facts& facts) {
+  return compare::fill(text, Variables(facts.begin(), facts.end()));
+}
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,169 @@
+#include "verify/rules/rules.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "core/error_context.hpp"
+#include "core/files.hpp"
+#include "core/names.hpp"
+#include "core/records/timing.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+#include "verify/machine.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+std::vector<Conditions> read_when(const Toml& table) {
+  std::vector<Conditions> alternatives;
+  for (const Toml& one : table.list_at("when")) alternatives.push_back(Conditions::read(one));
+  if (alternatives.empty()) table.refuse("lacks `when`");
+  return alternatives;
+}
+
+Rule read_rule(const Toml& table) {
+  static constexpr auto kEvidence =
+      std::to_array<Named<Rule::Unless>>({{"trial-compiles", Rule::Unless::trial_compiles},
+                                          {"architectures-listed", Rule::Unless::architectures_listed}});
+  table.allow_only(
+      {"id", "software", "when", "status", "message", "remedy", "expected", "source", "upgrade", "unless"});
+  Rule rule{.id = table.at("id").text(),
+            .software = usual_name(table.text_at("software").value_or("")),
+            .when = read_when(table),
+            .status = table.at("status").text(),
+            .message = table.at("message").text(),
+            .remedy = table.text_at("remedy"),
+            .expected = table.text_at("expected"),
+            .source = table.text_at("source"),
+            .upgrade = table.text_at("upgrade")};
+  if (rule.status != records::status::kWarn && rule.status != records::status::kFail)
+    table.at("status").refuse(R"(must be "warn" or "fail")");
+  if (const auto unless = table.text_at("unless"))
+    rule.unless =
+        with_context(table.at("unless").where(), [&] { return value_in(kEvidence, "`unless`", *unless); });
+  return rule;
+}
+
+std::pair<long, long> read_device_ids(const Toml& range) {
+  const auto id_in = [&](std::string_view text) {
+    long id = 0;
+    if (text.size() != 4 || std::from_chars(text.data(), text.data() + 4, id, 16).ptr != text.data() + 4)
+      range.refuse(R"(must be like "1DB1" or "1D80-1DFF")");
+    return id;
+  };
+  const std::vector<std::string_view> ends = split(range.text(), '-');
+  return {id_in(ends.front()), id_in(ends.back())};
+}
+
+CardName read_card_name(const Toml& table) {
+  table.allow_only({"capability", "names", "device_ids", "architecture"});
+  CardName card{.capability = table.at("capability").text(), .architecture = table.text_at("architecture")};
+  if (version_parts(card.capability).size() != 2) table.at("capability").refuse(R"(must be like "8.6")");
+  for (const Toml& name : table.list_at("names")) {
+    const std::string& text = name.text();
+    card.names.push_back(with_context(name.where(), [&] { return Condition(text); }));
+  }
+  for (const Toml& range : table.list_at("device_ids")) card.device_ids.push_back(read_device_ids(range));
+  return card;
+}
+
+Hardware read_hardware(const Toml& table) {
+  table.allow_only({"when", "rates", "nvlink_GB_per_s", "source"});
+  Hardware hardware{.when = read_when(table), .source = table.text_at("source")};
+  if (const Toml* rates = table.find("rates")) {
+    rates->allow_only({"fp32", "tf32", "fp16", "bf16", "int8", "fp8", "fp4"});
+    for (const Toml& rate : rates->members()) hardware.rates[rate.key()] = rate.number();
+  }
+  if (const Toml* speed = table.find("nvlink_GB_per_s")) hardware.nvlink_gb_per_s = speed->number();
+  return hardware;
+}
+
+Feature read_feature(const Toml& table) {
+  table.allow_only({"name", "needs", "source"});
+  return {table.at("name").text(), Conditions::read(table.at("needs"))};
+}
+
+Limit read_limit(const Toml& table) {
+  table.allow_only({"probe", "warn", "fail"});
+  const Toml* fail = table.find("fail");
+  return {table.at("probe").text(), table.at("warn").number(), fail == nullptr ? 0 : fail->number()};
+}
+
+template <class Entry>
+void put_first(std::vector<Entry>& entries, const Toml& root, std::string_view key,
+               Entry (*read)(const Toml&)) {
+  std::vector<Entry> more;
+  for (const Toml& table : root.list_at(key)) more.push_back(read(table));
+  entries.insert(entries.begin(), more.begin(), more.end());
+}
+
+}  // namespace
+
+Rules Rules::load(std::span<const std::string> paths) {
+  Rules loaded;
+  loaded.extend(std::string(built_in_rules()), "the built-in rules");
+  for (const std::string& path : paths) loaded.extend(read_file(path, kMiB), printable(path));
+  return loaded;
+}
+
+void Rules::extend(std::string bytes, const std::string& source) {
+  const Toml root = Toml::parse(std::move(bytes), source);
+  root.allow_only({"version", "drop", "rule", "card", "hardware", "feature", "limit"});
+  for (const Toml& id : root.list_at("drop")) {
+    if (std::erase_if(rules, [&](const Rule& rule) { return rule.id == id.text(); }) == 0)
+      id.refuse("names no rule: " + quote(id.text()));
+  }
+  put_first(rules, root, "rule", read_rule);
+  put_first(cards, root, "card", read_card_name);
+  put_first(hardware, root, "hardware", read_hardware);
+  put_first(features, root, "feature", read_feature);
+  put_first(limits, root, "limit", read_limit);
+}
+
+records::Text Rules::capability_of(const std::string& name, std::optional<long> device_id,
+                                   const std::string& architecture) const {
+  const auto first = [&](auto matches) -> records::Text {
+    const auto found = std::ranges::find_if(cards, matches);
+    return found == cards.end() ? records::Text() : found->capability;
+  };
+  const auto by_name = first([&](const CardName& card) {
+    return std::ranges::any_of(card.names, [&](const Condition& one) { return one.holds_for(name); });
+  });
+  const auto by_id = first([&](const CardName& card) {
+    return std::ranges::any_of(
+        card.device_ids, [&](const auto& ids) { return device_id >= ids.first && device_id <= ids.second; });
+  });
+  // Several chips have been sold under one name, and several capabilities under one architecture.
+  if (by_id || by_name) return by_id ? by_id : by_name;
+  return first([&](const CardName& card) { return card.architecture == architecture; });
+}
+
+std::optional<Hardware> Rules::hardware_for(const Facts& facts) const {
+  std::optional<Hardware> merged;
+  for (const Hardware& entry : hardware) {
+    if (any_holds(entry.when, facts) != true) continue;
+    if (!merged) merged = entry;
+    merged->rates.insert(entry.rates.begin(), entry.rates.end());
+    if (!merged->nvlink_gb_per_s) merged->nvlink_gb_per_s = entry.nvlink_gb_per_s;
+  }
+  return merged;
+}
+
+Limit Rules::limit_for(const std::string& probe) const {
+  const auto found = std::ranges::find(limits, probe, &Limit::probe);
+  return found == limits.end() ? Limit{probe} : *found;
+}
+
+std::optional<bool> any_holds(std::span<const Conditions> alternatives, const Facts& facts) {
+  std::optional<bool> any = false;
+  for (const Conditions& conditions : alternatives) {
+    const std::optional<bool> holds = conditions.hold_for(facts);
+    if (holds == true) return true;
+    if (!holds) any = std::nullopt;
+  }
+  return any;
+}
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/records/machine.hpp"
+#include "verify/rules/conditions.hpp"
+
+// What is known of GPUs and their software, as data. docs/rules.md gives the format.
+namespace fullwarp::verify {
+
+/// Something that is wrong when any of `when` holds.
+struct Rule {
+  /// Better evidence than any table, which silences the rule where it is at hand.
+  enum class Unless : std::uint8_t { nothing, trial_compiles, architectures_listed };
+
+  std::string id;
+  /// Without it installed, the rule is skipped.
+  std::string software;
+  std::vector<Conditions> when;
+  std::string status, message;
+  records::Text remedy, expected, source;
+  /// The version that ends support for a GPU, in words.
+  records::Text upgrade;
+  Unless unless = Unless::nothing;
+};
+
+/// Tells a card's capability from what nvidia-smi prints.
+struct CardName {
+  std::string capability;
+  std::vector<Condition> names;
+  std::vector<std::pair<long, long>> device_ids;
+  records::Text architecture;
+};
+
+/// What the cards for which any of `when` holds can do. An earlier entry overrides a later one.
+struct Hardware {
+  std::vector<Conditions> when;
+  /// Operations a clock on each multiprocessor, by format. 0 for a format without tensor cores.
+  std::map<std::string, double> rates;
+  records::Number nvlink_gb_per_s;
+  records::Text source;
+};
+
+/// Software that needs some hardware.
+struct Feature {
+  std::string name;
+  Conditions needs;
+};
+
+/// Shares of its peak; for a time, µs.
+struct Limit {
+  std::string probe;
+  double warn = 0;
+  double fail = 0;
+};
+
+struct Rules {
+  std::vector<Rule> rules;
+  std::vector<CardName> cards;
+  std::vector<Hardware> hardware;
+  std::vector<Feature> features;
+  std::vector<Limit> limits;
+
+  /// The built-in ones, and the user's files over them. Throws `InvalidInput`.
+  [[nodiscard]] static Rules load(std::span<const std::string> paths = {});
+  /// What `bytes` says comes before what is here.
+  void extend(std::string bytes, const std::string& source);
+
+  [[nodiscard]] records::Text capability_of(const std::string& name, std::optional<long> device_id,
+                                            const std::string& architecture) const;
+  /// All the entries that apply, merged. Empty if none does.
+  [[nodiscard]] std::optional<Hardware> hardware_for(const Facts& facts) const;
+  [[nodiscard]] Limit limit_for(const std::string& probe) const;
+};
+
+/// Empty if that turns on a fact that is unknown.
+[[nodiscard]] std::optional<bool> any_holds(std::span<const Conditions> alternatives, const Facts& facts);
+
+[[nodiscard]] std::string_view built_in_rules();
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,78 @@
+#include "verify/verify.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/interrupt.hpp"
+#include "fullwarp/core/error.hpp"
+#include "verify/playbook/claims.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+Findings record_findings(const Machine& machine, const Rules& rules, Recorder& recorder) {
+  Findings findings = judge(machine, rules);
+  for (const records::Finding& finding : findings) recorder.add(finding);
+  return findings;
+}
+
+void record_claims(const Playbook* playbook, const Testbed& testbed, Recorder& recorder) {
+  if (playbook == nullptr) return;
+  for (const Claim& claim : playbook->claims) {
+    stop_if_interrupted();
+    recorder.add(test_claim(*playbook, claim, testbed));
+  }
+}
+
+/// So that a playbook's `fullwarp` is this one, installed or not.
+Variables with_own_folder_on_path(const Prober& prober) {
+  const char* path = std::getenv("PATH");
+  Variables environment = prober.environment;
+  environment.emplace_back("PATH", std::filesystem::path(prober.program.front()).parent_path().string() +
+                                       ":" + (path == nullptr ? "/usr/bin:/bin" : path));
+  return environment;
+}
+
+}  // namespace
+
+void record_parts(const Machine& machine, Recorder& recorder) {
+  for (const records::Gpu& gpu : machine.gpus) recorder.add(gpu);
+  for (const records::Software& software : machine.software) recorder.add(software);
+}
+
+void verify_here(Inspection& inspection, Level level, const Rules& rules, const Playbook* playbook,
+                 Recorder& recorder, const Progress& progress) {
+  Machine& machine = inspection.machine;
+  try {
+    run_probes(requests_for(inspection.devices, level), inspection, rules, recorder, progress, machine.gaps);
+  } catch (const Interrupted&) {
+    machine.gaps.push_back(
+        {.id = "probes", .status = records::status::kSkip, .message = "The rest were interrupted."});
+  }
+  const Findings findings = record_findings(machine, rules, recorder);
+  stop_if_interrupted();
+
+  const auto run_probe = [&](const Request& request) {
+    if (std::ranges::max(request.devices) >= std::ssize(inspection.devices))
+      throw Unsupported(inspection.devices.empty() ? "no GPU can be probed here" : "it needs more GPUs");
+    // A claim's probe that fails is no finding on the machine.
+    Findings gaps;
+    run_probes({&request, 1}, inspection, rules, recorder, progress, gaps);
+    if (!gaps.empty()) throw Error(gaps.front().message.value_or(""));
+    return machine.probes.back();
+  };
+  record_claims(playbook,
+                {&machine, &findings, run_probe, with_own_folder_on_path(inspection.prober), progress},
+                recorder);
+}
+
+void verify_stored(const Machine& machine, const Rules& rules, const Playbook* playbook, Recorder& recorder) {
+  for (records::Probe probe : machine.probes) {
+    add_peak(probe, machine, rules);
+    recorder.add(probe);
+  }
+  const Findings findings = record_findings(machine, rules, recorder);
+  record_claims(playbook, {&machine, &findings}, recorder);
+}
+
+}  // namespace fullwarp::verify

@@ -1,0 +1,83 @@
+#include "verify/probes/prober.hpp"
+
+#include "support/expect.hpp"
+#include "verify/probes/pattern.hpp"
+#include "verify/probes/product_check.hpp"
+
+namespace fullwarp::verify {
+namespace {
+
+/// "name: ok", or the status and message of what stands for it. The script gets the requests as its
+/// arguments.
+std::vector<std::string> answers_of(const Prober& prober, std::size_t count = 3) {
+  std::vector<Request> requests = requests_for(std::vector{0}, Level::quick);
+  requests.resize(count);
+  std::vector<std::string> answers;
+  const auto keep = [&](const Answer& answer) {
+    const auto* finding = std::get_if<records::Finding>(&answer);
+    answers.push_back(finding == nullptr
+                          ? "ok"
+                          : finding->id + " " + finding->status + ": " + finding->message.value_or(""));
+  };
+  prober.run(requests, keep, [](std::string_view) {});
+  return answers;
+}
+
+Prober scripted(const std::string& on_second, Seconds limit = Seconds(30)) {
+  return {.program = {"sh", "-c",
+                      R"(for r; do case $r in host-to-device*) )" + on_second +
+                          R"(;; esac; echo noise; echo '{"kind":"probe","name":"x"}'; done)"},
+          .limit = limit};
+}
+
+TEST(Prober, AProbeThatCannotStartIsAnError) {
+  EXPECT_THAT(answers_of({{"/no/such/program"}}, 5),
+              testing::AllOf(testing::SizeIs(5), testing::Each(HasSubstr(" error: "))));
+  EXPECT_THAT(message_of<DeviceError>([] { return Prober{{"/no/such/program"}}.devices(); }),
+              HasSubstr("could not start"));
+}
+
+TEST(Prober, ACrashCostsOnlyItsProbe) {
+  EXPECT_THAT(
+      answers_of(scripted("echo Xid 79 >&2; kill -9 $$")),
+      ElementsAre("ok", testing::MatchesRegex("host-to-device-pinned error: .*signal 9.*Xid 79"), "ok"));
+}
+
+TEST(Prober, SoDoesAHang) {
+  EXPECT_THAT(answers_of(scripted("sleep 600", Seconds(1))),
+              ElementsAre("ok", HasSubstr("still running after"), "ok"));
+}
+
+TEST(Prober, AfterAnErrorTheRestGetAFreshProcess) {
+  EXPECT_THAT(answers_of(scripted(R"(echo '{"kind":"finding","id":"a","status":"error"}'; exit)")),
+              ElementsAre("ok", "a error: ", "ok"));
+}
+
+TEST(Requests, CoverEachPairBothWaysAndSurviveAsText) {
+  std::vector<std::string> pairs;
+  for (const Request& request : requests_for(std::vector{0, 1, 2}, Level::full)) {
+    EXPECT_EQ(parse_request(request.text()).text(), request.text());
+    if (request.is_for_a_pair() && request.devices.front() + request.devices.back() == 3)
+      pairs.push_back(request.text());
+  }
+  EXPECT_THAT(pairs, ElementsAre("peer-bandwidth 1 2", "peer-bandwidth 2 1", "all-reduce 1 2"));
+  EXPECT_THAT(message_of([] { return parse_request("matrix-rate"); }), HasSubstr("needs a format"));
+  EXPECT_THAT(message_of([] { return parse_request("bandwidth"); }), HasSubstr("memory-bandwidth"));
+}
+
+TEST(ProductCheck, TellsRoundingFromAWrongElement) {
+  // 256 times 1.5 × -2 in E4M3, summed into bf16.
+  const std::vector<std::byte> left(256, std::byte{0x3c});
+  const std::vector<std::byte> right(256, std::byte{0xc0});
+  const auto check = [&](std::uint16_t bits) {
+    return check_dot_product(gpu::Format::fp8, left, right, std::as_bytes(std::span(&bits, 1)));
+  };
+  EXPECT_EQ(check(0xc440), std::nullopt);
+  EXPECT_EQ(check(0xc441), "an element is -772, and should be -768");
+  EXPECT_NE(check(0x7fc0), std::nullopt);
+}
+
+TEST(Pattern, LocatesTheFirstWrongByte) { EXPECT_EQ(first_wrong_byte(10, 0x01100000), 42U); }
+
+}  // namespace
+}  // namespace fullwarp::verify
