@@ -13,6 +13,7 @@
 #include "measure/environment.hpp"
 #include "measure/gpu_stopwatch.hpp"
 #include "measure/timer.hpp"
+#include "measure/workbench.hpp"
 
 namespace fullwarp::python {
 namespace {
@@ -63,7 +64,7 @@ bool uses_stream([[maybe_unused]] const nb::object& source, const std::string& d
 }
 
 std::string environment(const std::string& device_name) {
-  return Record::of(measure::describe_environment(measure::Workbench(parse_device(device_name)), "")).line();
+  return Record::of(measure::describe_environment(parse_device(device_name), 0, "")).line();
 }
 
 }  // namespace

@@ -67,6 +67,8 @@ class TorchBackend:
     def problem(query: Any, key: Any, value: Any, causal: str, scale: float, stream: int) -> Problem:
         q, k, v = (torch.from_dlpack(array) for array in (query, key, value))
         if q.is_cuda:
+            # Not on loading: it makes a context, which must wait until the survey's probes have run.
+            torch.cuda.set_device(q.device)
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream, q.device))
         return Problem(q, k, v, causal, scale)
 
@@ -147,7 +149,6 @@ def load(device: str, threads: int) -> tuple[str, list[Any]]:
             raise NotImplementedError(
                 f"PyTorch {torch.__version__} sees no GPU. Install one that does, or pass --device cpu"
             )
-        torch.cuda.set_device(device)
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     math = TorchBackend("torch-math", reference=None)

@@ -50,7 +50,8 @@ int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
     sweep.backends.push_back(attn::find_backend(name, peers ? peers->backends : attn::Backends{}));
 
   const measure::Workbench bench(device, threads);
-  records::Environment environment = measure::describe_environment(bench, invocation.command_line());
+  records::Environment environment =
+      measure::describe_environment(device, threads, invocation.command_line());
   environment.attention = attn::settings_of(sweep);
   environment.attention.input = flags.input;
   if (peers) environment.torch = peers->torch_version;

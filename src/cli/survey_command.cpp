@@ -9,6 +9,7 @@
 #include "cli/outputs.hpp"
 #include "core/failure.hpp"
 #include "core/files.hpp"
+#include "measure/workbench.hpp"
 #include "survey/survey.hpp"
 
 namespace fullwarp::cli {
@@ -42,7 +43,6 @@ int run_survey(const SurveyFlags& options, const Invocation& invocation) {
         attempt([&] { survey.peers = invocation.load_peers(device, options.measure.threads.value_or(0)); });
     if (failure) survey.why_no_peers = failure->reason;
   }
-  const measure::Workbench bench(device, options.measure.threads.value_or(0));
 
   const fs::path folder = options.out ? fs::path(*options.out) : fresh_folder();
   const std::string results = folder / "results.jsonl";
@@ -53,8 +53,9 @@ int run_survey(const SurveyFlags& options, const Invocation& invocation) {
   destinations.jsonl.push_back(results);
   destinations.html.push_back(page);
   destinations.detail = report::Detail::summary;
-  const int status = measure_and_show(
-      destinations, [&](Recorder& recorder) { survey::run_survey(survey, bench, recorder, show_progress); });
+  const int status = measure_and_show(destinations, [&](Recorder& recorder) {
+    survey::run_survey(survey, device, options.measure.threads.value_or(0), recorder, show_progress);
+  });
   if (status != kCouldNotRun) log(fmt::format("wrote {} and {}", results, page));
   return status;
 }

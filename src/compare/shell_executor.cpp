@@ -19,7 +19,9 @@ std::optional<int> processes_on(const std::vector<gpu::nvml::Card>& cards) {
   return sum;
 }
 
-void add_gpu_use(const measure::GpuUse& use, Trial& trial) {
+void add_gpu_use(const measure::GpuUse& use, int own_processes, Trial& trial) {
+  if (use.earlier_processes)
+    trial.usage.other_processes = std::max(0, *use.earlier_processes - own_processes);
   trial.usage.peak_gpu_mib = use.peak_mib;
   trial.usage.energy_j = use.energy_j;
   trial.usage.sm_clock_mhz = use.sm_clock_mhz;
@@ -89,13 +91,9 @@ Trial ShellExecutor::run(std::size_t variant) {
   }
   Trial trial;
   std::optional<measure::GpuWatch> watch;
-  if (target.worth_watching && !target.cards.empty()) {
-    if (const std::optional<int> count = processes_on(target.cards))
-      trial.usage.other_processes = std::max(0, *count - target.own_processes);
-    watch.emplace(target.cards, target.idle_bytes);
-  }
+  if (target.worth_watching && !target.cards.empty()) watch.emplace(target.cards, target.idle_bytes);
   const Ending ending = supervisor_.run(launch);
-  if (watch) add_gpu_use(watch->finish(), trial);
+  if (watch) add_gpu_use(watch->finish(), target.own_processes, trial);
   // A shorter run would get no reading, and only pay for the watch.
   target.worth_watching = ending.wall >= measure::GpuWatch::kPeriod;
   if (ending.failure) return {Fault{*ending.failure, ending.error_tail}};

@@ -113,7 +113,11 @@ void Record::read(const char* key, std::variant<double, std::string>& value) con
 }
 
 void Record::read(const char* key, std::vector<std::string>& value) const {
-  if (has(key)) list_field(*json_, key, "a list of text", std::mem_fn(&Json::is_string)).get_to(value);
+  if (!has(key)) return;
+  // A device may be given by its number.
+  const auto fits = [](const Json& item) { return item.is_string() || item.is_number_unsigned(); };
+  for (const Json& item : list_field(*json_, key, "a list of text", fits))
+    value.push_back(item.is_string() ? item.get<std::string>() : item.dump());
 }
 
 void Record::read(const char* key, std::vector<Record>& value) const {

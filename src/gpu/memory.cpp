@@ -114,19 +114,27 @@ std::size_t free_bytes() {
   return free;
 }
 
-bool enable_peer_access(int device, int peer) {
-  if (device == peer) return true;
+PeerAccess::PeerAccess(int device, int peer) : device_(device), peer_(peer) {
+  if (device == peer) return;
   int possible = 0;
   check(cudaDeviceCanAccessPeer(&possible, device, peer), "asking for peer access");
-  if (possible == 0) return false;
+  granted_ = possible != 0;
   const DeviceScope scope(device);
-  const cudaError_t status = cudaDeviceEnablePeerAccess(peer, 0);
+  const cudaError_t status = granted_ ? cudaDeviceEnablePeerAccess(peer, 0) : cudaSuccess;
+  // NCCL leaves it on.
   if (status == cudaErrorPeerAccessAlreadyEnabled) {
     static_cast<void>(cudaGetLastError());
   } else {
     check(status, "enabling peer access");
   }
-  return true;
+}
+
+PeerAccess::~PeerAccess() {
+  int current = 0;
+  if (!granted_ || device_ == peer_ || cudaGetDevice(&current) != cudaSuccess) return;
+  cudaSetDevice(device_);
+  cudaDeviceDisablePeerAccess(peer_);
+  cudaSetDevice(current);
 }
 
 void copy_async(void* to, const void* from, std::size_t bytes, Stream stream) {

@@ -19,8 +19,21 @@ namespace fullwarp::gpu {
 /// On the current device.
 [[nodiscard]] std::size_t free_bytes();
 
-/// Lets `device` reach `peer`'s memory directly, if it can. Copies otherwise pass through the host.
-[[nodiscard]] bool enable_peer_access(int device, int peer);
+/// While it lives, `device` reaches `peer`'s memory directly, if it can; copies otherwise pass through the
+/// host. A device may have only eight peers at a time.
+class PeerAccess {
+ public:
+  PeerAccess(int device, int peer);
+  PeerAccess(const PeerAccess&) = delete;
+  PeerAccess& operator=(const PeerAccess&) = delete;
+  ~PeerAccess();
+
+  [[nodiscard]] bool is_granted() const { return granted_; }
+
+ private:
+  int device_, peer_;
+  bool granted_ = true;
+};
 
 /// Between any two of host and device memory.
 void copy_async(void* to, const void* from, std::size_t bytes, Stream stream);

@@ -179,12 +179,14 @@ std::optional<std::vector<MigInstance>> Card::mig_instances() const {
   const int status = call("nvmlDeviceGetMaxMigDeviceCount", handle_, &slots);
   if (status != kSuccess && status != kNotSupported) return std::nullopt;
   std::vector<MigInstance> instances;
+  bool some_are_hidden = false;
   for (unsigned slot = 0; slot < slots; ++slot) {
-    if (const auto instance = query<void*>(handle_, "nvmlDeviceGetMigDeviceHandleByIndex", slot)) {
-      instances.push_back({Card(*instance).name(), Card(*instance).uuid()});
-    }
+    void* instance = nullptr;
+    const int found = call("nvmlDeviceGetMigDeviceHandleByIndex", handle_, slot, &instance);
+    some_are_hidden = some_are_hidden || found == kNoPermission;
+    if (found == kSuccess) instances.push_back({Card(instance).name(), Card(instance).uuid()});
   }
-  return instances;
+  return instances.empty() && some_are_hidden ? std::nullopt : std::optional(instances);
 }
 
 }  // namespace fullwarp::gpu::nvml

@@ -93,6 +93,7 @@ records::Health read_health(const Card& card) {
                          .default_power_limit_w = from_thousandths(
                              query<unsigned>(card.handle(), "nvmlDeviceGetPowerManagementDefaultLimit")),
                          .temperature_c = card.temperature_c(),
+                         .sm_clock_mhz = card.sm_clock_mhz(),
                          .throttle_reasons = card.throttle_reasons(),
                          .other_processes = card.processes()};
   if (const auto busy = query<std::array<unsigned, 2>>(card.handle(), "nvmlDeviceGetUtilizationRates"))

@@ -58,16 +58,16 @@ std::vector<records::Gpu> describe_visible_cards() {
   return described;
 }
 
-records::Environment describe_environment(const Workbench& bench, const std::string& command) {
+records::Environment describe_environment(Device device, int threads, const std::string& command) {
   records::Environment environment = describe_host(command);
-  environment.threads = bench.threads();
-  environment.device = name_of(bench.device());
+  if (threads > 0) environment.threads = threads;
+  environment.device = name_of(device);
   environment.cuda_runtime = gpu::inventory().runtime_version;
   if (gpu::inventory().devices.empty()) environment.no_gpu_reason = gpu::inventory().why_empty;
-  if (bench.device().is_cuda()) {
-    const gpu::Properties& device = gpu::properties(bench.device().index);
-    environment.gpu = device.name;
-    environment.capability = device.capability.text();
+  if (device.is_cuda()) {
+    const gpu::Properties& card = gpu::properties(device.index);
+    environment.gpu = card.name;
+    environment.capability = card.capability.text();
   }
   return environment;
 }

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/records/machine.hpp"
+#include "fullwarp/core/device.hpp"
 #include "gpu/nvml.hpp"
-#include "measure/workbench.hpp"
 
 namespace fullwarp::measure {
 
@@ -14,8 +14,9 @@ namespace fullwarp::measure {
 [[nodiscard]] records::Gpu describe_card(const gpu::nvml::Card& card);
 [[nodiscard]] std::vector<records::Gpu> describe_visible_cards();
 
-/// The context that all figures of a run share.
-[[nodiscard]] records::Environment describe_environment(const Workbench& bench, const std::string& command);
+/// The context that all figures of a run share. 0 `threads` stands for every usable core.
+[[nodiscard]] records::Environment describe_environment(Device device, int threads,
+                                                        const std::string& command);
 
 /// Every visible GPU.
 [[nodiscard]] std::vector<records::Gpu> describe_gpus();

@@ -36,9 +36,10 @@ GpuUse summarise_use(std::span<const CardTrace> traces, Seconds span) {
   std::vector<Reading> readings;
   for (const CardTrace& trace : traces) {
     if (any_rose && !rose(trace)) continue;
+    if (trace.processes) use.earlier_processes = use.earlier_processes.value_or(0) + *trace.processes;
     add(use.peak_mib,
         trace.idle_bytes && trace.peak_bytes ? std::optional(to_mib(rise_of(trace))) : std::nullopt);
-    add(use.energy_j, trace.energy_j);
+    add(use.energy_j, trace.mean_power_w ? std::optional(*trace.mean_power_w * span.count()) : std::nullopt);
     const auto held = std::ranges::count_if(trace.readings, is_held_down);
     use.throttled = use.throttled || (held > 0 && 10 * held >= std::ssize(trace.readings));
     readings.insert(readings.end(), trace.readings.begin(), trace.readings.end());
@@ -54,24 +55,38 @@ GpuUse summarise_use(std::span<const CardTrace> traces, Seconds span) {
 
 GpuWatch::GpuWatch(std::vector<gpu::nvml::Card> cards, std::span<const std::optional<std::size_t>> idle_bytes)
     : cards_(std::move(cards)) {
-  for (std::size_t i = 0; i < cards_.size(); ++i)
-    traces_.push_back({.idle_bytes = idle_bytes[i], .energy_j = cards_[i].energy_j()});
+  for (std::size_t i = 0; i < cards_.size(); ++i) traces_.push_back({.idle_bytes = idle_bytes[i]});
   start_ = std::chrono::steady_clock::now();
   thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
 
 void GpuWatch::watch(const std::stop_token& stop) {
-  std::vector<std::optional<double>> normal_clocks;
-  for (const gpu::nvml::Card& card : cards_) normal_clocks.push_back(card.max_sm_clock_mhz());
+  using Clock = std::chrono::steady_clock;
+  struct Start {
+    std::optional<double> normal_clock_mhz, energy_j;
+    Clock::time_point time;
+  };
+  for (std::size_t i = 0; i < cards_.size(); ++i) traces_[i].processes = cards_[i].processes();
+  std::vector<Start> starts;
+  for (const gpu::nvml::Card& card : cards_)
+    starts.push_back({card.max_sm_clock_mhz(), card.energy_j(), Clock::now()});
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any stopped;
-  while (!stopped.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
-    for (std::size_t i = 0; i < cards_.size(); ++i) {
+  // Reading the counter is slow, and it moves no faster than this.
+  constexpr int kPeriodsAnEnergyReading = 4;
+  for (int period = 1; !stopped.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); });
+       ++period) {
+    for (std::size_t i = 0; i < cards_.size() && !stop.stop_requested(); ++i) {
       CardTrace& trace = traces_[i];
+      const Start& start = starts[i];
       if (const auto memory = cards_[i].memory())
         trace.peak_bytes = std::max(trace.peak_bytes.value_or(0), memory->used_bytes);
-      trace.readings.emplace_back(read_card(cards_[i])).normal_clock_mhz = normal_clocks[i];
+      trace.readings.emplace_back(read_card(cards_[i])).normal_clock_mhz = start.normal_clock_mhz;
+      const std::optional<double> energy =
+          period % kPeriodsAnEnergyReading == 0 ? cards_[i].energy_j() : std::nullopt;
+      if (energy && start.energy_j && energy >= start.energy_j)
+        trace.mean_power_w = (*energy - *start.energy_j) / Seconds(Clock::now() - start.time).count();
     }
   }
 }
@@ -79,11 +94,6 @@ void GpuWatch::watch(const std::stop_token& stop) {
 GpuUse GpuWatch::finish() {
   const Seconds span = std::chrono::steady_clock::now() - start_;
   thread_ = {};
-  for (std::size_t i = 0; i < cards_.size(); ++i) {
-    const std::optional<double> now = cards_[i].energy_j();
-    std::optional<double>& energy = traces_[i].energy_j;
-    energy = energy && now >= energy ? std::optional(now.value_or(0) - *energy) : std::nullopt;
-  }
   return summarise_use(traces_, span);
 }
 

@@ -16,8 +16,11 @@ namespace fullwarp::measure {
 /// What one card did while someone else's work ran.
 struct CardTrace {
   std::optional<std::size_t> idle_bytes, peak_bytes;
-  std::optional<double> energy_j;
+  /// By the energy counter, from its first reading to its last.
+  std::optional<double> mean_power_w;
   std::vector<Reading> readings;
+  /// At the start, before new work can have made a context.
+  std::optional<int> processes{};
 };
 
 struct GpuUse {
@@ -29,12 +32,14 @@ struct GpuUse {
   std::optional<std::vector<std::string>> throttle_reasons;
   /// For a tenth of the time or more, something held a clock under 75% of its most.
   bool throttled = false;
+  std::optional<int> earlier_processes;
 };
 
 /// Only the cards whose memory use rose count; if none did, all do.
 [[nodiscard]] GpuUse summarise_use(std::span<const CardTrace> traces, Seconds span);
 
-/// Reads cards from a thread of its own, for as long as it lives.
+/// Reads cards from a thread of its own, for as long as it lives. Some readings take milliseconds, which
+/// the caller thus does not wait for.
 class GpuWatch {
  public:
   /// NVML refreshes little more often, and each reading costs the driver some time.

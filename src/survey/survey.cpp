@@ -43,11 +43,6 @@ void survey_gpu(const Survey& survey, const records::Environment& environment, i
                 const Progress& progress) {
   verify::Inspection inspection = verify::inspect(environment, survey.program, progress);
   std::erase_if(inspection.devices, [&](int other) { return other != device; });
-  for (records::Gpu& gpu : inspection.machine.gpus) {
-    // This process has a context there already.
-    records::Count& others = gpu.health.other_processes;
-    if (gpu.device == environment.device && others > 0) others = others.value_or(1) - 1;
-  }
   verify::record_parts(inspection.machine, recorder);
   verify::verify_here(inspection, verify::Level::quick, verify::Rules::load(), nullptr, recorder, progress);
 }
@@ -71,19 +66,18 @@ attn::Sweep attention_sweep(const Survey& survey, Device device) {
 
 }  // namespace
 
-void run_survey(const Survey& survey, const measure::Workbench& bench, Recorder& recorder,
+void run_survey(const Survey& survey, Device device, int threads, Recorder& recorder,
                 const Progress& progress) {
-  const attn::Sweep sweep = attention_sweep(survey, bench.device());
-  records::Environment environment = measure::describe_environment(bench, survey.command);
+  const attn::Sweep sweep = attention_sweep(survey, device);
+  records::Environment environment = measure::describe_environment(device, threads, survey.command);
   environment.attention = attn::settings_of(sweep);
   if (survey.peers) environment.torch = survey.peers->torch_version;
   recorder.add(environment);
 
-  if (bench.device().is_cuda()) {
-    survey_gpu(survey, environment, bench.device().index, recorder, progress);
-  } else {
-    survey_cpu(environment, bench, recorder, progress);
-  }
+  // Before this process has a context: the probes would count it as a stranger, or be shut out by it.
+  if (device.is_cuda()) survey_gpu(survey, environment, device.index, recorder, progress);
+  const measure::Workbench bench(device, threads);
+  if (!device.is_cuda()) survey_cpu(environment, bench, recorder, progress);
   if (!survey.peers) skip(recorder, "torch", survey.why_no_peers);
   attn::run_sweep(sweep, bench, recorder, progress);
 }

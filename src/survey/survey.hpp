@@ -6,7 +6,7 @@
 #include "attention/sweep/peers.hpp"
 #include "core/progress.hpp"
 #include "core/run.hpp"
-#include "measure/workbench.hpp"
+#include "fullwarp/core/device.hpp"
 
 namespace fullwarp::survey {
 
@@ -20,7 +20,8 @@ struct Survey {
 };
 
 /// Runs every section that applies here. One that cannot run becomes a finding, and the rest go on.
-void run_survey(const Survey& survey, const measure::Workbench& bench, Recorder& recorder,
+/// With 0 `threads`, the CPU's sections use every usable core.
+void run_survey(const Survey& survey, Device device, int threads, Recorder& recorder,
                 const Progress& progress);
 
 }  // namespace fullwarp::survey

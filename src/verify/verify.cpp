@@ -43,8 +43,16 @@ void record_parts(const Machine& machine, Recorder& recorder) {
 void verify_here(Inspection& inspection, Level level, const Rules& rules, const Playbook* playbook,
                  Recorder& recorder, const Progress& progress) {
   Machine& machine = inspection.machine;
+  std::vector<Request> requests = requests_for(inspection.devices, level);
+  // MIG instances have no peers.
+  const auto is_an_instance = [&](int device) {
+    return machine.gpus.at(static_cast<std::size_t>(device)).health.mig == true;
+  };
+  std::erase_if(requests, [&](const Request& request) {
+    return request.is_for_a_pair() && std::ranges::any_of(request.devices, is_an_instance);
+  });
   try {
-    run_probes(requests_for(inspection.devices, level), inspection, rules, recorder, progress, machine.gaps);
+    run_probes(requests, inspection, rules, recorder, progress, machine.gaps);
   } catch (const Interrupted&) {
     machine.gaps.push_back(
         {.id = "probes", .status = records::status::kSkip, .message = "The rest were interrupted."});

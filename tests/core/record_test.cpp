@@ -17,7 +17,7 @@ TEST(Record, WhatIsUnknownOrNotFiniteIsNull) {
 TEST(Record, AStructSurvivesTheRoundTrip) {
   const records::Gpu gpu{.name = "µ", .multiprocessors = 132, .mig_instances = {{{"1g.10gb", "MIG-1"}}}};
   const std::string line = Record::of(gpu).line();
-  EXPECT_THAT(line, HasSubstr(R"("mig_instances":[{"name":"1g.10gb","uuid":"MIG-1"}])"));
+  EXPECT_THAT(line, HasSubstr(R"("mig_instances":[{"name":"1g.10gb","uuid":"MIG-1",)"));
   EXPECT_EQ(Record::of(Record::parse(line).as<records::Gpu>()).line(), line);
 }
 

@@ -5,6 +5,7 @@
 #include "gpu/memory.hpp"
 #include "measure/environment.hpp"
 #include "measure/timer.hpp"
+#include "measure/workbench.hpp"
 #include "support/expect.hpp"
 #include "support/gpu.hpp"
 #include "tensor/tensor.hpp"
@@ -72,7 +73,7 @@ TEST_F(GpuTimer, ACallThatQueuesNothingIsToldApart) {
 }
 
 TEST_F(GpuTimer, AFigureCarriesItsContext) {
-  const records::Environment environment = describe_environment(bench(), "");
+  const records::Environment environment = describe_environment(Device::cuda(), 0, "");
   if (!environment.driver) GTEST_SKIP() << "NVML is not available";
   const records::Timing timing = time({[&] { queue_work(); }});
   EXPECT_GT(timing.sm_clock_mhz, 100);

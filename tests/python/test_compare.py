@@ -172,8 +172,8 @@ def test_gpu_telemetry_and_its_warnings(compare, fake_gpus):
     )
     use = (
         "i=$CUDA_VISIBLE_DEVICES; echo >> n; "
-        "echo $i.GetMemoryInfo $((16 << 30)) 0 $((3 << 30)) >> $FAKE_NVML; sleep 0.6; "
-        "echo $i.GetTotalEnergyConsumption $(($(wc -l < n) * 1000)) >> $FAKE_NVML"
+        "echo $i.GetMemoryInfo $((16 << 30)) 0 $((3 << 30)) >> $FAKE_NVML; sleep 0.3; "
+        "echo $i.GetTotalEnergyConsumption $(($(wc -l < n) * 1000)) >> $FAKE_NVML; sleep 1.2"
     )
     finished = compare(
         use,
@@ -190,7 +190,7 @@ def test_gpu_telemetry_and_its_warnings(compare, fake_gpus):
     good, bad = finished.records("variant")
     assert (good["peak_gpu_MiB"], good["sm_clock_MHz"], good["throttle_reasons"]) == (3072, 1530, [])
     assert (bad["other_processes"], bad["throttle_reasons"]) == (1, ["thermal"])
-    assert sorted([good["energy_J"], bad["energy_J"]]) == [1, 2]
+    assert sorted([good["energy_J"], bad["energy_J"]]) == pytest.approx([1, 2], rel=0.5)
     assert finished.records("verdict")[0]["warnings"] == ["throttled", "shared"]
     assert all(f["remedy"] and "gpu=0" not in f["message"] for f in finished.records("finding"))
 

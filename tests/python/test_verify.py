@@ -74,7 +74,7 @@ def test_real_reports_of_nvidia_smi(verify, name, capability, memory, instances,
 
 
 def report(inside, driver="535.54.03"):
-    return f"<nvidia_smi_log><driver_version>{driver}</driver_version>\n<gpu>{inside}</gpu></nvidia_smi_log>".encode()
+    return nested("nvidia_smi_log", f"{nested('driver_version', driver)}\n<gpu>{inside}</gpu>").encode()
 
 
 def nested(path, value):
@@ -100,6 +100,8 @@ def nested(path, value):
             "warn",
         ),
         ("clocks_event_reasons/clocks_event_reason_hw_slowdown", "Active", "throttling", "fail"),
+        ("ecc_errors/aggregate/sram_threshold_exceeded", "Yes", "retired-memory", "fail"),
+        ("gpu_recovery_action", "Reset", "retired-memory", "fail"),
         ("processes/process_info/type", "C", "other-processes", "warn"),
         ("processes/process_info/type", "G", "other-processes", "pass"),
         ("processes", "Not Supported", "other-processes", "skip"),
@@ -147,6 +149,25 @@ def test_a_cards_capability_comes_from_its_name_where_nothing_else_tells(verify)
 )
 def test_a_file_that_is_no_report_is_refused(verify, text, complaint):
     assert complaint in verify("--from", "-", input=text, status=2).err
+
+
+def test_a_file_with_the_fewest_fields_is_judged(verify):
+    records = [
+        {"kind": "environment", "schema": 1},
+        {"kind": "gpu", "name": "Tesla V100-SXM2-16GB"},
+        {"kind": "software", "name": "CUDA", "version": "13.0"},
+        {"kind": "probe", "name": "peer-bandwidth", "devices": [0, 1], "value": 12, "peak": 150},
+        {"kind": "probe", "name": "matrix-rate", "dtype": "fp16", "devices": [0], "value": 97.7},
+        {"kind": "probe", "name": "matrix-rate", "dtype": "bf16", "devices": [0], "value": 10.2},
+    ]
+    text = "\n".join(map(json.dumps, records)).encode()
+    finished = verify("--from", "-", "--playbook", "v100", input=text, status=1)
+    assert statuses(finished, "fail", "warn") == {
+        "cuda": "fail",
+        "peer-bandwidth": "fail",
+        "matrix-rate-bf16": "warn",
+    }
+    assert claims_of(finished)["fp16-not-bf16"]["result"] == "holds"
 
 
 def test_a_stored_error_stays_an_error(verify):
@@ -284,7 +305,7 @@ def test_the_default_context_is_computed_from_a_real_gguf_header(verify, tmp_pat
             "default-context"
         ]
 
-    # 2 layers × 2 heads × (16 + 16) × 2 bytes a token, in 2 × 15 GiB.
+    # 2 layers * 2 heads * (16 + 16) * 2 bytes a token, in 2 * 15 GiB.
     model = write_model(tmp_path / "long.gguf", context=1 << 30)
     assert claim(model)["result"] == "holds"
     assert f"-c {((30 << 30) - model.stat().st_size) // 256} " in claim(model)["recommendation"]
@@ -325,7 +346,13 @@ def test_a_real_gpu_gives_right_data_and_agrees_with_nvidia_smi(verify):
     ours = finished.records("gpu")[0]
     xml = subprocess.check_output(["nvidia-smi", "-q", "-x", "-i", ours["pci_bus_id"]])
     (theirs,) = verify("--from", "-", input=xml).records("gpu")
-    stable = "capability power_limit_W default_power_limit_W pcie_max_width pcie_max_generation ecc mig remapped_rows"
-    for key in [*stable.split(), "ecc_uncorrected_lifetime", "repair_pending", "retired_pages"]:
+    stable = "capability power_limit_W default_power_limit_W pcie_max_width pcie_max_generation ecc mig"
+    for key in [
+        *stable.split(),
+        "remapped_rows",
+        "ecc_uncorrected_lifetime",
+        "repair_pending",
+        "retired_pages",
+    ]:
         assert ours[key] == theirs[key], key
     assert verify(env={"CUDA_VISIBLE_DEVICES": ours["uuid"]}).records("gpu")[0]["ecc"] == ours["ecc"]

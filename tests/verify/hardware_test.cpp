@@ -42,6 +42,39 @@ TEST_F(TwoV100, AnNvLinkPairAtPcieSpeedHasLostPeerAccess) {
   }
 }
 
+TEST_F(TwoV100, SoHasAPairWithOneLink) {
+  health().nvlinks = {{{true, machine.gpus.back().pci_bus_id}}};
+  probe("peer-bandwidth").value = 24;
+  EXPECT_EQ(finding("peer-bandwidth").status, "pass");
+  probe("peer-bandwidth").value = 12;
+  EXPECT_EQ(finding("peer-bandwidth").status, "fail");
+}
+
+TEST_F(TwoV100, AProbeThatCannotBeJudgedIsNoPass) {
+  machine.probes = {{.name = "matmul", .value = 1, .peak = 1},
+                    {.name = "launch-latency", .value = 5, .unit = "ms"},
+                    {.name = "memory-bandwidth", .value = 5000, .peak = 900},
+                    {.name = "all-reduce", .devices = {"cuda:0", "cuda:1"}, .value = 100}};
+  for (const records::Probe& one : machine.probes) EXPECT_EQ(finding(one.name).status, "skip") << one.name;
+}
+
+TEST_F(TwoV100, AStuckClockFailsUnderAnyonesLoad) {
+  machine.probes.clear();
+  health().sm_clock_mhz = 135;
+  EXPECT_EQ(finding("throttling").status, "pass");
+  health().utilization_percent = 100;
+  EXPECT_EQ(finding("throttling").status, "fail");
+}
+
+TEST_F(TwoV100, LinksThatAreAllDownMatterOnlyOnABoard) {
+  health().nvlinks = {{{false}, {false}}};
+  machine.gpus.front().capability = "9.0";
+  for (const auto& [name, status] : {std::pair("NVIDIA H200", "warn"), {"NVIDIA H100 PCIe", "skip"}}) {
+    machine.gpus.front().name = name;
+    EXPECT_EQ(finding("nvlink").status, status) << name;
+  }
+}
+
 TEST_F(TwoV100, APciePairAtThatSpeedIsFine) {
   for (records::Gpu& gpu : machine.gpus) gpu.health.nvlinks.emplace();
   probe("peer-bandwidth").value = 12;

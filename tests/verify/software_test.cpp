@@ -82,6 +82,8 @@ TEST_F(TwoV100, TheDriverAndCudnnHaveCeilings) {
   install("cudnn", "9.11.0");
   EXPECT_EQ(finding("driver").status, "fail");
   EXPECT_EQ(finding("cudnn").status, "fail");
+  install("cudnn", "91002");
+  EXPECT_EQ(finding("cudnn").status, "pass");
 }
 
 TEST_F(TwoV100, ADriverOlderThanTheToolkitsIsAWarningDownToTheFloor) {
@@ -104,7 +106,9 @@ TEST_F(TwoV100, ATrialCompileOutranksTheTable) {
 }
 
 TEST_F(TwoV100, WhatIsUnknownIsASkipAndNeverAPass) {
-  machine = {.gpus = {{.name = "Some card"}}};
+  machine = {.environment = {.driver = "N/A"},
+             .gpus = {{.name = "Some card", .capability = "seven"}},
+             .software = {{"cuda", "unknown"}}};
   for (const records::Finding& one : judge(machine, rules)) EXPECT_EQ(one.status, "skip") << one.id;
 }
 
@@ -129,6 +133,8 @@ warn = 0.95)",
   EXPECT_EQ(said("site"), "warn: Tesla V100-SXM2-16GB has cuDNN 9.10.2.21");
   EXPECT_EQ(finding("triton").status, "(none)");
   EXPECT_EQ(finding("memory-bandwidth").status, "warn");
+  probe("memory-bandwidth").value = 9;
+  EXPECT_EQ(finding("memory-bandwidth").status, "fail");
 }
 
 TEST_F(TwoV100, AFaultInTheRulesNamesItsLine) {
@@ -143,6 +149,9 @@ TEST_F(TwoV100, AFaultInTheRulesNamesItsLine) {
               StartsWith("r.toml:3: \">=twelve\" is not a condition"));
   EXPECT_THAT(complaint("[[limit]]\nprobe = 'x'\nwarn = '5%'"),
               StartsWith("r.toml:3: `warn` must be a number"));
+  EXPECT_THAT(complaint("[[rule]]\nid = 'x'\nwhen = { capabilty = 7 }"),
+              HasSubstr("`capabilty` is not a fact"));
+  EXPECT_THAT(complaint("[[limit]]\nprobe = 'memory-bandwidth'\nwarn = 70"), HasSubstr("shares of the peak"));
   EXPECT_THAT(complaint("a = \n"), StartsWith("r.toml:1: it is not valid TOML"));
   EXPECT_THAT(complaint("version = 2"), HasSubstr("reads version 1"));
 }

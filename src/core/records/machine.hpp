@@ -104,7 +104,7 @@ struct Health {
   Flag ecc, ecc_pending;
   Count ecc_corrected, ecc_uncorrected, ecc_uncorrected_lifetime, retired_pages, remapped_rows;
   Flag repair_pending, repair_failed;
-  Number default_power_limit_w, temperature_c, utilization_percent;
+  Number default_power_limit_w, temperature_c, utilization_percent, sm_clock_mhz;
   std::optional<std::vector<std::string>> throttle_reasons;
   Flag mig, mig_pending;
   Count other_processes;
@@ -128,6 +128,7 @@ struct Health {
     field("default_power_limit_W", self.default_power_limit_w);
     field("temperature_C", self.temperature_c);
     field("utilization_percent", self.utilization_percent);
+    field("sm_clock_MHz", self.sm_clock_mhz);
     field("throttle_reasons", self.throttle_reasons);
     field("mig", self.mig);
     field("mig_pending", self.mig_pending);

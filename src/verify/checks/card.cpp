@@ -22,7 +22,13 @@ struct UnderLoad {
 };
 
 UnderLoad under_load(const Machine& machine, const records::Gpu& gpu) {
+  constexpr double kBusyPercent = 50;
   UnderLoad seen;
+  // Someone else's work will do, where no probe ran.
+  if (machine.probes.empty() && gpu.health.utilization_percent >= kBusyPercent) {
+    seen.pcie_generation = gpu.health.pcie_generation;
+    seen.lowest_clock_mhz = gpu.health.sm_clock_mhz;
+  }
   for (const records::Probe& probe : machine.probes) {
     if (probe.devices.empty() || machine.find_gpu(probe.devices.front()) != &gpu) continue;
     seen.pcie_generation = std::max(seen.pcie_generation, probe.pcie_generation);
@@ -63,7 +69,8 @@ Finding check_tensor_cores(const Rules& rules, const Facts& facts) {
 
 Finding check_pcie_width(const Health& card, const UnderLoad& load) {
   const records::Count width = load.pcie_width ? load.pcie_width : card.pcie_width;
-  if (!width || !card.pcie_max_width) return skipped("The driver does not report the link's width.");
+  if (!width || !card.pcie_max_width || card.pcie_max_width == 0)
+    return skipped("The driver does not report the link's width.");
   const std::string runs = fmt::format("The link runs at x{} of x{}.", *width, *card.pcie_max_width);
   return with_counts(*width >= *card.pcie_max_width
                          ? passed(runs)
@@ -73,15 +80,15 @@ Finding check_pcie_width(const Health& card, const UnderLoad& load) {
 
 // An idle link drops to a lower generation to save power, so a low one counts only under load.
 Finding check_pcie_generation(const Health& card, const UnderLoad& load) {
-  constexpr double kBusyPercent = 50;
   const records::Count now = load.pcie_generation ? load.pcie_generation : card.pcie_generation;
   if (!now || !card.pcie_max_generation) return skipped("The driver does not report the link's generation.");
   const std::int64_t best = std::max(*card.pcie_max_generation, card.pcie_card_generation.value_or(0));
   const std::string runs = fmt::format("The link runs at generation {} of {}", *now, best);
   if (*now >= best) return with_counts(passed(runs + "."), *now, best, "generation");
-  if (!load.pcie_generation && card.utilization_percent.value_or(0) < kBusyPercent &&
-      *now < *card.pcie_max_generation)
-    return skipped(runs + " at rest, which saves power. It was not seen under load.");
+  if (!load.pcie_generation && *now < *card.pcie_max_generation)
+    return skipped(
+        fmt::format("{} at rest, which saves power. It was not seen under load; its slot allows {}.", runs,
+                    *card.pcie_max_generation));
   if (*now >= *card.pcie_max_generation)
     return with_counts(warned(runs + ", the most that its slot offers.",
                               "Copies to and from the host would be faster in a newer slot."),
@@ -98,8 +105,10 @@ Finding check_nvlink(const records::Gpu& gpu, std::size_t gpus) {
   const std::int64_t active = std::ranges::count_if(*links, &records::NvLink::active);
   const std::string up = fmt::format("{} of {} links are up.", active, links->size());
   // A lone GPU has no one to link to, and a plug-in card's bridge is an extra.
-  const bool sits_on_a_board = gpu.name.value_or("").find("SXM") != std::string::npos ||
-                               gpu.name.value_or("").find("HBM3") != std::string::npos;
+  const auto is_called = [&](const char* words) { return Condition(words).holds_for(gpu.name.value_or("")); };
+  const bool sits_on_a_board =
+      is_called("SXM*") || (Condition(">=9, <11").holds_for(gpu.capability.value_or("")) &&
+                            !is_called("PCIe") && !is_called("NVL"));
   if (active == 0 && (gpus == 1 || !sits_on_a_board)) return skipped(up + " No bridge or peer is attached.");
   return with_counts(active == std::ssize(*links)
                          ? passed(up)
@@ -161,10 +170,10 @@ Finding check_retired_memory(const Health& card) {
   Finding finding =
       count == 0 ? passed(so_far) : warned(so_far, "They are out of use. Watch whether they grow.");
   if (card.repair_pending == true)
-    finding = failed("Faulty memory is still in use, until a reset. " + so_far,
-                     "Stop its work, and reset the GPU or reboot.");
+    finding =
+        failed("A repair is waiting for a reset. " + so_far, "Stop its work, and reset the GPU or reboot.");
   if (card.repair_failed == true || card.retired_pages >= kTooManyPages)
-    finding = failed("The card has run out of spare memory. " + so_far, "Replace the card.");
+    finding = failed("The card has more faulty memory than it can repair. " + so_far, "Replace the card.");
   return with_counts(finding, count, 0, card.remapped_rows ? "rows" : "pages");
 }
 
@@ -190,15 +199,17 @@ Finding check_throttling(const records::Gpu& gpu, const UnderLoad& load) {
       reasons.empty() ? "nothing" : join(std::vector(reasons.begin(), reasons.end()), ", ");
   const bool was_worked = load.lowest_clock_mhz && gpu.max_sm_clock_mhz;
   const double share = was_worked ? *load.lowest_clock_mhz / *gpu.max_sm_clock_mhz : 1;
-  const std::string held = fmt::format(
-      "The clock is held down by {}{}.", listed,
-      was_worked ? fmt::format("; under load it ran at {:.0f}% of its most or more", 100 * share) : "");
+  const std::string held =
+      (reasons.empty() ? "The driver names nothing that holds the clock."
+                       : "The clock is held down by " + listed + ".") +
+      (was_worked ? fmt::format(" Under load it fell to {:.0f}% of its most.", 100 * share) : "");
   // A healthy card meets its power cap in a large matrix product, well below its highest clock.
   const double lowest_healthy_share = reasons.contains("power-cap") ? 0.4 : 0.7;
   Finding finding = passed(held);
   if (share < lowest_healthy_share)
     finding =
         warned(held, "Check the power limit. As root, `nvidia-smi -rgc` and `-rac` undo locked clocks.");
+  if (share < lowest_healthy_share / 2) finding.status = records::status::kFail;
   if (reasons.contains("thermal"))
     finding = warned(held, "The card is too hot: check its fans, the airflow and the dust.");
   if (reasons.contains("hardware-thermal") || reasons.contains("power-brake") ||

@@ -21,7 +21,7 @@ using Findings = std::vector<records::Finding>;
 /// All of the above, after the machine's gaps.
 [[nodiscard]] Findings judge(const Machine& machine, const Rules& rules);
 
-/// Fills in the `peak` and the `link` that a probe lacks, where the machine's GPUs tell them.
+/// Sets a probe's `peak` and `link`, where the machine's GPUs tell them.
 void add_peak(records::Probe& probe, const Machine& machine, const Rules& rules);
 
 }  // namespace fullwarp::verify

@@ -47,7 +47,7 @@ void add_peak(records::Probe& probe, const Machine& machine, const Rules& rules)
   if (const records::Gpu* other =
           probe.devices.size() == 2 ? machine.find_gpu(probe.devices.back()) : nullptr)
     peak = pair_peak(probe, *gpu, *other, hardware);
-  if (!probe.peak) probe.peak = peak;
+  if (peak) probe.peak = peak;
 }
 
 }  // namespace fullwarp::verify

@@ -23,6 +23,14 @@ std::string route_of(const Probe& probe) {
   return join(probe.devices, probe.name == Probe::kAllReduce ? " and " : " to ");
 }
 
+bool is_usual_unit(const Probe& probe) {
+  if (probe.name == Probe::kLaunchLatency) return probe.unit == "µs" || probe.unit == "us";
+  if (probe.name == Probe::kMemoryPattern) return probe.unit == "GiB";
+  if (probe.name == Probe::kMatrixRate || probe.name == Probe::kSustainedLoad)
+    return probe.unit == "TFLOP/s" || probe.unit == "TOP/s";
+  return probe.unit == "GB/s";
+}
+
 Finding wrong_data(const Probe& probe) {
   const std::string where =
       probe.first_bad_byte ? fmt::format(", first at byte offset {}", *probe.first_bad_byte) : "";
@@ -47,8 +55,21 @@ Finding check_share(const Probe& probe, records::Number whole, std::string_view 
   const std::string message = fmt::format("{}, {:.0f}% of {} ({}).", amount(value, probe), 100 * share,
                                           of_what, format_figure(*whole));
   Finding finding = share < limit.warn ? warned(message, remedy) : passed(message);
+  constexpr double kBeyondBelief = 1.5;
+  if (share > kBeyondBelief) finding = skipped(message + " That peak cannot be right.");
   if (share < limit.fail) finding = failed(message, remedy);
   return with_values(finding, value, *whole, probe.unit);
+}
+
+Finding check_memory_pattern(const Probe& probe) {
+  if (!probe.data_ok) return skipped("The data was not checked.");
+  const double tested = probe.value.value_or(0);
+  const std::string held = amount(tested, probe) + " of memory held every pattern.";
+  return with_values(2 * tested < probe.peak
+                         ? warned(held + " Most of the card's was in use, and was not tested.",
+                                  "Stop its other processes, and run it again.")
+                         : passed(held),
+                     tested, probe.peak.value_or(tested), probe.unit);
 }
 
 class ProbeJudge {
@@ -63,14 +84,15 @@ class ProbeJudge {
     if (name == Probe::kGraphLatency || name == Probe::kMatrixRateOnZeros ||
         name == Probe::kStagedPeerBandwidth)
       return std::nullopt;
+    if (!is_probe_id(name)) return skipped("No check knows a probe of this name.");
     if (!probe.value) return skipped("The probe has no value.");
+    if (probe.unit && !is_usual_unit(probe))
+      return skipped("No check knows this probe in " + *probe.unit + ".");
     if (name == Probe::kMatrixRate) return check_matrix_rate(probe);
     if (name == Probe::kPeerBandwidth) return check_peer_copy(probe);
     if (name == Probe::kAllReduce) return check_all_reduce(probe);
     if (name == Probe::kLaunchLatency) return check_launch_latency(probe);
-    if (name == Probe::kMemoryPattern)
-      return probe.data_ok ? passed(amount(*probe.value, probe) + " of memory held every pattern.")
-                           : skipped("The data was not checked.");
+    if (name == Probe::kMemoryPattern) return check_memory_pattern(probe);
     if (name == Probe::kSustainedLoad)
       return check_share(probe, probe.start_value, "its rate at the start", limit_of(probe),
                          "The card slows as it heats: check its cooling.");
@@ -106,11 +128,17 @@ class ProbeJudge {
     const records::Number fp16 = rate_beside(probe, "fp16");
     // Natively, tf32 has half of fp16's rate, and the others as much or more.
     constexpr double kEmulatedBeyond = 4;
-    if (!lacks_units && (hardware || !fp16 || *fp16 < kEmulatedBeyond * value)) return std::nullopt;
+    const bool is_far_too_slow = format != "int8" && fp16 > kEmulatedBeyond * value;
+    if (!lacks_units && !is_far_too_slow) return std::nullopt;
+    // Some cards without tensor cores have quick instructions for fp16 or int8.
+    if (const records::Number fp32 = rate_beside(probe, "fp32");
+        fp32 && value > 1.5 * *fp32 && !(fp16 > 1.5 * value))
+      return with_values(passed(fmt::format("{}, {:.1f}× fp32's rate, without tensor cores.",
+                                            amount(value, probe), value / *fp32)),
+                         value, *fp32, probe.unit);
     const bool fp16_is_faster = fp16 && value > 0 && *fp16 > 1.5 * value;
     const std::string beside = fp16_is_faster ? fmt::format(", {:.1f}× slower than fp16", *fp16 / value) : "";
-    return with_values(warned(fmt::format("{} is emulated{}: {}, without tensor cores.", format, beside,
-                                          amount(value, probe)),
+    return with_values(warned(fmt::format("{} is emulated{}: {}.", format, beside, amount(value, probe)),
                               fp16_is_faster ? "Use fp16 on this card, even where a library says that " +
                                                    format + " is supported."
                                              : "Expect no gain over fp32 from it."),
@@ -148,13 +176,14 @@ class ProbeJudge {
   }
 
   [[nodiscard]] Finding check_peer_copy(const Probe& probe) const {
-    constexpr double kSlowestNvLink = 20;
+    // PCIe 3.0 reaches no more, and one NVLink of any card does.
+    constexpr double kSlowestNvLink = 16;
     const double value = probe.value.value_or(0);
     const std::string remedy =
         "Check `nvidia-smi topo -p2p r`. Turn off ACS or set iommu=pt, and with NVSwitch start "
         "nvidia-fabricmanager.";
     const Limit limit = limit_of(probe);
-    const bool is_as_slow_as_pcie = probe.peak ? value < limit.fail * *probe.peak : value < kSlowestNvLink;
+    const bool is_as_slow_as_pcie = value < kSlowestNvLink || value < limit.fail * probe.peak.value_or(0);
     const std::string off = fmt::format("Peer access is off from {}: copies pass through the host, at {}",
                                         route_of(probe), amount(value, probe));
     Finding finding = check_share(probe, probe.peak, "the link's peak",
@@ -186,7 +215,9 @@ class ProbeJudge {
     if (by_network)
       return with_values(warned(message + ", through the network stack.", remedy), transport, "P2P or SHM");
     Finding finding =
-        check_share(probe, probe.peak, "the link's peak", by_host ? Limit() : limit_of(probe), remedy);
+        check_share(probe, probe.peak, "the link's peak",
+                    by_host ? Limit{.warn = limit_of(probe).warn / 5} : limit_of(probe), remedy);
+    if (!probe.transport && finding.status == records::status::kPass) finding.status = records::status::kSkip;
     finding.message = fmt::format("By {}: {}", transport, finding.message.value_or(""));
     return finding;
   }

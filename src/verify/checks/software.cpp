@@ -118,8 +118,9 @@ Hearing hear_rules(const Topic& topic, const Facts& facts, bool is_listed, bool 
 Finding check_topic(const Topic& topic, const Machine& machine, const Facts& facts) {
   const records::Software* software = machine.find_software(topic.software);
   if (!topic.software.empty() && !facts.contains(topic.software))
-    return skipped(software != nullptr ? topic.software + " was not found."
-                                       : "The version of " + topic.software + " is unknown.");
+    return skipped(software != nullptr && !software->version
+                       ? topic.software + " was not found."
+                       : "The version of " + topic.software + " is unknown.");
   const records::Software* toolkit = machine.find_software("cuda");
   const bool is_listed = software != nullptr && !software->architectures.empty() &&
                          facts.contains("capability") && topic.id == topic.software;

@@ -112,6 +112,14 @@ class SmiReader {
     return text == "disabled" || text == "no" || text == "not active" ? records::Flag(false) : std::nullopt;
   }
 
+  /// Cards that repair nothing say No to the `alarms` too, so those count only when they say Yes.
+  static records::Flag any_flag(Node node, Paths paths, Paths alarms) {
+    records::Flag any;
+    for (const char* path : paths) any = std::max(any, flag(node, {path}));
+    return std::ranges::any_of(alarms, [&](const char* path) { return flag(node, {path}) == true; }) ? true
+                                                                                                     : any;
+  }
+
   /// "20B210DE": the device, then NVIDIA as its vendor.
   static std::optional<long> device_id(Node node) {
     const std::string text = smi_text(node, {"pci/pci_device_id"}).value_or("");
@@ -119,7 +127,9 @@ class SmiReader {
     return (both & 0xffff) == 0x10de ? std::optional(both >> 16) : std::nullopt;
   }
 
-  [[nodiscard]] std::vector<records::MigInstance> mig_instances(Node node) const {
+  [[nodiscard]] std::optional<std::vector<records::MigInstance>> mig_instances(Node node) const {
+    // Such as "Insufficient Permissions".
+    if (smi_text(node, {"mig_devices"}).value_or("None") != "None") return std::nullopt;
     std::vector<records::MigInstance> instances;
     for (const Node instance : node.child("mig_devices").children("mig_device")) {
       instances.push_back(
@@ -177,11 +187,19 @@ class SmiReader {
                                                                "double_bit_retirement/retired_count"}),
             .remapped_rows = sum(node.child("remapped_rows"), {"remapped_row_corr", "remapped_row_unc"}),
             .repair_pending =
-                std::max(flag(node, {"remapped_rows/remapped_row_pending"}),
-                         flag(node, {"retired_pages/pending_retirement", "retired_pages/pending_blacklist"})),
-            .repair_failed = flag(node, {"remapped_rows/remapped_row_failure"}),
+                smi_text(node, {"gpu_recovery_action"}).value_or("None") != "None"
+                    ? true
+                    : any_flag(node,
+                               {"remapped_rows/remapped_row_pending", "retired_pages/pending_retirement",
+                                "retired_pages/pending_blacklist"},
+                               {"ecc_errors/channel_repair_pending", "ecc_errors/tpc_repair_pending",
+                                "gpu_reset_status/reset_required"}),
+            .repair_failed =
+                any_flag(node, {"remapped_rows/remapped_row_failure"},
+                         {"ecc_errors/aggregate/sram_threshold_exceeded", "ecc_errors/unrepairable_memory"}),
             .temperature_c = number(node, {"temperature/gpu_temp"}, "C"),
             .utilization_percent = number(node, {"utilization/gpu_util"}, "%"),
+            .sm_clock_mhz = number(node, {"clocks/sm_clock"}, "MHz"),
             .throttle_reasons = throttle_reasons(node),
             .mig = flag(node, {"mig_mode/current_mig"}),
             .mig_pending = flag(node, {"mig_mode/pending_mig"}),

@@ -21,6 +21,11 @@ Machine machine_of(const Run& run) {
     if (finding.status == records::status::kError || (finding.status == records::status::kSkip && is_a_gap))
       machine.gaps.push_back(finding);
   }
+  for (records::Probe& probe : machine.probes) {
+    for (std::string& device : probe.devices) {
+      if (device.find_first_not_of("0123456789") == std::string::npos) device.insert(0, "cuda:");
+    }
+  }
   // The other commands record less, but something.
   const records::Environment& environment = machine.environment;
   if (machine.gpus.empty() && (environment.gpu || environment.capability))
@@ -47,6 +52,11 @@ Machine read_machine(const std::string& path, const Rules& rules) {
   if (results.runs.size() > 1)
     throw InvalidInput(fmt::format("{} joins {} runs. Give a file with one", source, results.runs.size()));
   Machine machine = machine_of(results.runs.front());
+  for (records::Gpu& gpu : machine.gpus) {
+    if (!gpu.capability) gpu.capability = rules.capability_of(gpu.name.value_or(""), std::nullopt, "");
+  }
+  if (!machine.environment.gpu && !machine.environment.device && !machine.gpus.empty())
+    machine.environment.gpu = machine.gpus.front().name;
   for (const std::string& warning : results.warnings)
     machine.gaps.push_back({.id = "file", .status = records::status::kSkip, .message = warning});
   return machine;

@@ -33,7 +33,8 @@ Outcome weigh(const Claim& claim, std::span<const records::Verdict> verdicts) {
   Outcome outcome{.holds = true, .ratio = verdicts.size() == 1 ? verdicts.front().ratio : std::nullopt};
   std::vector<std::string> parts;
   for (const records::Verdict& verdict : verdicts) {
-    parts.push_back(verdict_in_words(verdict, verdicts.size() > 1));
+    parts.push_back(
+        verdict_in_words(verdict, verdicts.size() > 1 || verdict.metric.value_or("").starts_with('/')));
     if (verdict.result == name_of(measure::Result::inconclusive)) {
       if (outcome.holds == true) outcome.holds = std::nullopt;
     } else if (std::ranges::count(claim.holds_if, verdict.result) == 0) {
@@ -55,9 +56,17 @@ Outcome weigh_probes(const Claim& claim, const records::Probe& a, const records:
     throw InvalidInput(fmt::format("{} and {} are in different units", a.name, b.name));
   const compare::StoredFigure first = compare::figure_of(a);
   const compare::StoredFigure second = compare::figure_of(b);
+  measure::LogEstimate ratio = measure::unpaired_ratio(first.estimate, second.estimate);
+  // A file that was written by hand has only values: they are judged as they stand, and that is said.
+  const bool has_spread = ratio.degrees_of_freedom > 0;
+  if (!has_spread) ratio = {ratio.value, 0, 1};
   records::Verdict verdict = compare::verdict_record(
-      measure::unpaired_ratio(first.estimate, second.estimate),
+      ratio,
       {.margin = claim.margin, .higher_is_better = first.higher_is_better, .looked_repeatedly = false});
+  if (!has_spread) {
+    verdict.ratio_low.reset();
+    verdict.warnings = {"no spread is known"};
+  }
   verdict.a_median = a.value;
   verdict.b_median = b.value;
   verdict.unit = b.unit;
@@ -103,11 +112,13 @@ class Experimenter {
   }
 
   Outcome operator()(const SavedPair& pair) const {
-    const auto [a, a_memory] = saved_probe(pair.before, pair.probe, pair.before_has);
-    const auto [b, b_memory] = saved_probe(pair.after, pair.probe, pair.after_has);
+    const auto [a, a_gpu] = saved_probe(pair.before, pair.probe, pair.before_has);
+    const auto [b, b_gpu] = saved_probe(pair.after, pair.probe, pair.after_has);
+    if (a_gpu.uuid && b_gpu.uuid && a_gpu.uuid != b_gpu.uuid)
+      throw InvalidInput("the two runs are of different cards");
     Outcome outcome = weigh_probes(*claim_, a, b);
-    if (a_memory && b_memory)
-      outcome.measured += fmt::format("; memory {:.0f} → {:.0f} MiB", *a_memory, *b_memory);
+    if (a_gpu.memory_mib && b_gpu.memory_mib)
+      outcome.measured += fmt::format("; memory {:.0f} → {:.0f} MiB", *a_gpu.memory_mib, *b_gpu.memory_mib);
     outcome.measured += "; not interleaved";
     return outcome;
   }
@@ -161,10 +172,9 @@ class Experimenter {
     return testbed_->run_probe(request);
   }
 
-  /// With the memory of its GPU.
-  [[nodiscard]] std::pair<records::Probe, records::Number> saved_probe(const std::string& file,
-                                                                       const Request& request,
-                                                                       const Conditions& must_have) const {
+  [[nodiscard]] std::pair<records::Probe, records::Gpu> saved_probe(const std::string& file,
+                                                                    const Request& request,
+                                                                    const Conditions& must_have) const {
     const std::string path = compare::fill(file, *inputs_);
     const Machine machine = read_machine(path, Rules::load());
     const records::Probe* probe = stored_probe(machine, request);
@@ -175,7 +185,7 @@ class Experimenter {
     if (must_have.hold_for(facts) == false)
       throw InvalidInput(fmt::format("{} is not the run that it stands for ({})", quote(path),
                                      join(unmet(must_have, facts, "wanted"), "; ")));
-    return {*probe, gpu == nullptr ? std::nullopt : gpu->memory_mib};
+    return {*probe, gpu == nullptr ? records::Gpu() : *gpu};
   }
 
   const Claim* claim_;

@@ -23,7 +23,7 @@ auto parsed(const Toml& value, Parse parse) {
 
 Conditions conditions_at(const Toml& table, std::string_view key) {
   const Toml* found = table.find(key);
-  return found == nullptr ? Conditions() : Conditions::read(*found);
+  return found == nullptr ? Conditions() : Conditions::read_checked(*found);
 }
 
 std::optional<int> count_at(const Toml& table, std::string_view key, int least) {
@@ -92,7 +92,7 @@ decltype(Claim::experiment) read_experiment(const Toml& table) {
   }
   if (kind == "facts") {
     table.allow_only({"holds_when", "findings"});
-    return FactTest{Conditions::read(table.at("holds_when")), table.texts_at("findings")};
+    return FactTest{Conditions::read_checked(table.at("holds_when")), table.texts_at("findings")};
   }
   table.allow_only({"model"});
   return ContextTest{table.at("model").text()};
@@ -101,6 +101,8 @@ decltype(Claim::experiment) read_experiment(const Toml& table) {
 Claim read_claim(const Toml& table, const Toml& root) {
   table.allow_only({"id", "advice", "origin", "source", "published", "context", "needs", "steps", "if_holds",
                     "if_not", "holds_if", "margin", "probes", "commands", "saved", "facts", "context_fit"});
+  // A context may name what we cannot look up, such as a cooler.
+  const Toml* context = (table.find("context") == nullptr ? root : table).find("context");
   Claim claim{.id = table.at("id").text(),
               .advice = table.at("advice").text(),
               .origin = table.text_at("origin"),
@@ -108,7 +110,7 @@ Claim read_claim(const Toml& table, const Toml& root) {
               .published = table.text_at("published"),
               .if_holds = table.text_at("if_holds"),
               .if_not = table.text_at("if_not"),
-              .context = conditions_at(table.find("context") == nullptr ? root : table, "context"),
+              .context = context == nullptr ? Conditions() : Conditions::read(*context),
               .needs = conditions_at(table, "needs"),
               .steps = table.texts_at("steps")};
   std::vector<const Toml*> experiments;

@@ -68,7 +68,8 @@ records::Probe probe_host_copy(int device, bool to_device, bool pinned) {
 }
 
 records::Probe probe_peer_copy(int from, int to, bool staged, const Copy& copy) {
-  const bool direct = !staged && gpu::enable_peer_access(from, to) && gpu::enable_peer_access(to, from);
+  const gpu::PeerAccess there(from, to);
+  const gpu::PeerAccess back(to, from);
   const measure::Workbench bench(Device::cuda(from));
   const Buffer source = Buffer::on_gpu(from, kLinkCopyBytes);
   const Buffer target = Buffer::on_gpu(to, kLinkCopyBytes);
@@ -78,7 +79,7 @@ records::Probe probe_peer_copy(int from, int to, bool staged, const Copy& copy) 
     copy(target.data(), staged ? host.data() : source.data(), kLinkCopyBytes, bench.stream());
   };
   records::Probe probe = time_copy(source, target, send, 1, Timer::host, bench);
-  probe.peer_access = direct;
+  probe.peer_access = !staged && there.is_granted() && back.is_granted();
   return probe;
 }
 

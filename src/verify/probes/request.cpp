@@ -84,7 +84,8 @@ std::string finding_id(const std::string& name, const records::Text& dtype) {
 }
 
 bool is_probe_id(const std::string& id) {
-  return std::ranges::any_of(probe_names(), [&](const std::string& name) { return id.starts_with(name); });
+  return std::ranges::any_of(
+      probe_names(), [&](const std::string& name) { return id == name || id.starts_with(name + "-"); });
 }
 
 std::vector<Request> requests_for(std::span<const int> devices, Level level) {
@@ -94,10 +95,13 @@ std::vector<Request> requests_for(std::span<const int> devices, Level level) {
     for (const auto& format : gpu::kFormats)
       requests.push_back({Probe::kMatrixRate, std::string(format.name), {device}});
   }
-  for (const int first : devices) {
-    for (const int second : devices) {
-      if (first != second) requests.push_back({Probe::kPeerBandwidth, std::nullopt, {first, second}});
-      if (first > second) requests.push_back({Probe::kAllReduce, std::nullopt, {second, first}});
+  // NCCL leaves peer access on, of which a device has only so much: it comes last.
+  for (const char* name : {Probe::kPeerBandwidth, Probe::kAllReduce}) {
+    for (const int first : devices) {
+      for (const int second : devices) {
+        if (first < second || (first > second && name == std::string_view(Probe::kPeerBandwidth)))
+          requests.push_back({name, std::nullopt, {first, second}});
+      }
     }
   }
   if (level == Level::quick) return requests;

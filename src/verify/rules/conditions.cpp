@@ -85,6 +85,17 @@ Conditions Conditions::read(const Toml& table) {
   return conditions;
 }
 
+Conditions Conditions::read_checked(const Toml& table, const std::string& own_software) {
+  constexpr std::string_view kFacts =
+      "gpu capability memory_gib ecc link gpus system driver cuda gcc glibc cudnn torch torch-cuda triton";
+  for (const Toml& entry : table.members()) {
+    const std::string name = usual_name(entry.key());
+    if (name != own_software && std::ranges::count(split(kFacts, ' '), name) == 0)
+      entry.refuse(fmt::format("is not a fact. These are: {}", kFacts));
+  }
+  return read(table);
+}
+
 std::optional<bool> Conditions::hold_for(const Facts& facts) const {
   for (const auto& [name, condition] : by_fact) {
     const auto fact = facts.find(name);

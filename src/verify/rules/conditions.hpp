@@ -40,6 +40,8 @@ struct Conditions {
 
   /// From a table such as `{ capability = "<7.5", cuda = ">=13" }`.
   [[nodiscard]] static Conditions read(const Toml& table);
+  /// Also refuses a fact that no machine has, other than `own_software`.
+  [[nodiscard]] static Conditions read_checked(const Toml& table, const std::string& own_software = "");
 
   /// Empty if that turns on a fact that is unknown.
   [[nodiscard]] std::optional<bool> hold_for(const Facts& facts) const;

@@ -19,6 +19,14 @@ records::Text cuda_of_wheel(const std::string& version) {
   return digits.empty() ? records::Text() : fmt::format("{}.{}", digits.front() / 10, digits.front() % 10);
 }
 
+/// cuDNN itself reports 9.10.2 as 91002, and 8.9.7 as 8907.
+records::Text dotted_cudnn(const records::Text& version) {
+  const std::vector<long> parts = version_parts(version.value_or(""));
+  if (parts.size() != 1 || parts.front() < 1000) return version;
+  const long major = parts.front() < 10000 ? 1000 : 10000;
+  return fmt::format("{}.{}.{}", parts.front() / major, parts.front() % major / 100, parts.front() % 100);
+}
+
 int nvlinks_to(const records::Gpu& from, const records::Text& peer) {
   if (!from.health.nvlinks || !peer) return 0;
   return static_cast<int>(std::ranges::count_if(*from.health.nvlinks, [&](const records::NvLink& link) {
@@ -37,18 +45,22 @@ Facts facts_of(const Machine& machine, const records::Gpu* gpu) {
   const auto add = [&](const std::string& name, const records::Text& value) {
     if (value && !value->empty()) facts.emplace(name, *value);
   };
+  // "N/A" would meet no condition, and so pass every rule.
+  const auto add_version = [&](const std::string& name, const records::Text& value) {
+    if (value && !version_parts(*value).empty()) add(name, value);
+  };
   for (const records::Software& software : machine.software) {
     const std::string name = usual_name(software.name);
-    add(name, software.version);
+    add_version(name, name == "cudnn" ? dotted_cudnn(software.version) : software.version);
     add(name + "-cuda", software.cuda ? software.cuda : cuda_of_wheel(software.version.value_or("")));
   }
-  add("driver", machine.environment.driver);
+  add_version("driver", machine.environment.driver);
   add("system", machine.environment.system);
   add("gpus", std::to_string(machine.gpus.size()));
   if (gpu == nullptr) return facts;
 
   add("gpu", gpu->name);
-  add("capability", gpu->capability);
+  add_version("capability", gpu->capability);
   if (gpu->health.ecc) add("ecc", *gpu->health.ecc ? "on" : "off");
   if (gpu->memory_mib) add("memory_gib", fmt::format("{:.0f}", *gpu->memory_mib / 1024));
   const bool linked = std::ranges::any_of(machine.gpus, [&](const records::Gpu& other) {

@@ -12,13 +12,16 @@
 #include "core/units.hpp"
 
 #include "verify/machine.hpp"
+#include "verify/probes/request.hpp"
 
 namespace fullwarp::verify {
 namespace {
 
 std::vector<Conditions> read_when(const Toml& table) {
   std::vector<Conditions> alternatives;
-  for (const Toml& one : table.list_at("when")) alternatives.push_back(Conditions::read(one));
+  const std::string software = usual_name(table.text_at("software").value_or(""));
+  for (const Toml& one : table.list_at("when"))
+    alternatives.push_back(Conditions::read_checked(one, software));
   if (alternatives.empty()) table.refuse("lacks `when`");
   return alternatives;
 }
@@ -82,13 +85,17 @@ Hardware read_hardware(const Toml& table) {
 
 Feature read_feature(const Toml& table) {
   table.allow_only({"name", "needs", "source"});
-  return {table.at("name").text(), Conditions::read(table.at("needs"))};
+  return {table.at("name").text(), Conditions::read_checked(table.at("needs"))};
 }
 
 Limit read_limit(const Toml& table) {
   table.allow_only({"probe", "warn", "fail"});
-  const Toml* fail = table.find("fail");
-  return {table.at("probe").text(), table.at("warn").number(), fail == nullptr ? 0 : fail->number()};
+  Limit limit{table.at("probe").text(), table.at("warn").number()};
+  if (const Toml* fail = table.find("fail")) limit.fail = fail->number();
+  if (!is_probe_id(limit.probe)) table.at("probe").refuse("names no probe: " + quote(limit.probe));
+  if (limit.probe != records::Probe::kLaunchLatency && std::max(limit.warn, limit.fail) > 1)
+    table.refuse("takes shares of the peak, such as 0.7");
+  return limit;
 }
 
 template <class Entry>
@@ -152,8 +159,13 @@ std::optional<Hardware> Rules::hardware_for(const Facts& facts) const {
 }
 
 Limit Rules::limit_for(const std::string& probe) const {
-  const auto found = std::ranges::find(limits, probe, &Limit::probe);
-  return found == limits.end() ? Limit{probe} : *found;
+  Limit merged{probe};
+  for (const Limit& limit : limits) {
+    if (limit.probe != probe) continue;
+    if (merged.warn == 0) merged.warn = limit.warn;
+    if (merged.fail == 0) merged.fail = limit.fail;
+  }
+  return merged;
 }
 
 std::optional<bool> any_holds(std::span<const Conditions> alternatives, const Facts& facts) {
