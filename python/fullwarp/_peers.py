@@ -144,11 +144,10 @@ def _require_room_for_scores(problem: Problem) -> None:
 
 
 def load(device: str, threads: int) -> tuple[str, list[Any]]:
-    if device != "cpu":
-        if not torch.cuda.is_available():
-            raise NotImplementedError(
-                f"PyTorch {torch.__version__} sees no GPU. Install one that does, or pass --device cpu"
-            )
+    if device != "cpu" and not torch.cuda.is_available():
+        raise NotImplementedError(
+            f"PyTorch {torch.__version__} sees no GPU. Install one that does, or pass --device cpu"
+        )
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     math = TorchBackend("torch-math", reference=None)

@@ -45,9 +45,13 @@ std::optional<Fault> unit_change(const Trial& trial, const Side& side) {
 
 class Experiment {
  public:
-  Experiment(const std::vector<Variant>& variants, const Plan& plan, Executor& executor,
-             const SampleSink& on_sample, const Progress& progress)
-      : plan_(plan), executor_(&executor), on_sample_(on_sample), progress_(progress), random_(plan.seed) {
+  Experiment(const std::vector<Variant>& variants, const Plan& plan, Executor& executor, SampleSink on_sample,
+             Progress progress)
+      : plan_(plan),
+        executor_(&executor),
+        on_sample_(std::move(on_sample)),
+        progress_(std::move(progress)),
+        random_(plan.seed) {
     for (const Variant& variant : variants) evidence_.sides.push_back({variant});
     evidence_.criteria = {
         .margin = plan.margin, .higher_is_better = plan.higher_is_better, .looked_repeatedly = true};

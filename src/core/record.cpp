@@ -138,7 +138,11 @@ void Record::write(const char* key, double value) {
 }
 
 void Record::write(const char* key, const std::variant<double, std::string>& value) {
-  std::visit([&](const auto& held) { write(key, held); }, value);
+  if (const auto* number = std::get_if<double>(&value)) {
+    write(key, *number);
+  } else {
+    write(key, std::get<std::string>(value));
+  }
 }
 
 void Record::write(const char* key, const std::vector<Record>& value) {

@@ -11,7 +11,7 @@
 namespace fullwarp {
 
 /// A value of a TOML file. Each reader throws `InvalidInput`, naming the file, the line and the key.
-class Toml {
+class Toml {  // NOLINT(misc-no-recursion): it is a tree, and so is its copy.
  public:
   /// `bytes` may have a byte order mark, and any line ends. The file must say `version = 1`, or nothing.
   [[nodiscard]] static Toml parse(std::string bytes, const std::string& source);

@@ -169,6 +169,7 @@ TEST(LlamaBenchMetric, NamesEachTestAsLlamaBenchDoes) {
   {"n_prompt": 8, "n_gen": 4, "n_depth": 0, "avg_ts": 1}
 ])");
   std::vector<std::string> names;
+  names.reserve(figures.size());
   for (const Figure& figure : figures) names.push_back(figure.metric);
   EXPECT_THAT(names, ElementsAre("pp512 n_threads=1", "pp512 n_threads=2", "tg128 @ d4096", "pp8+tg4"));
   EXPECT_EQ(figures.at(2).value, 34.7);

@@ -187,7 +187,8 @@ class LlamaBenchReader final : public DocumentReader {
     };
     for_each_document([&](const Json& document) {
       take(document);
-      if (document.is_array()) std::for_each(document.begin(), document.end(), take);
+      if (!document.is_array()) return;
+      for (const Json& row : document) take(row);
     });
     if (figures.empty())
       throw InvalidInput(fmt::format("printed no results of llama-bench -o json{}", where_sought()));

@@ -88,7 +88,7 @@ class Search {
     if (captured.empty()) return;
     values_differ = values_differ || (last && last->captured != captured);
     const auto at = static_cast<std::size_t>(match[0].first - window_.data());
-    Match& kept = last ? *last : last.emplace();
+    Match& kept = last ? *last : last.emplace(Match{});
     kept.captured = captured;
     kept.start = std::min(at, kContext);
     kept.offset = kept.start + static_cast<std::size_t>(captured.data() - match[0].first);

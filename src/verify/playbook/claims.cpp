@@ -15,7 +15,7 @@ namespace {
 /// Empty if the input can be used.
 std::optional<std::string> what_it_lacks(const Input& input) {
   const char* shape = input.kind == Input::Kind::text ? "VALUE" : "FILE";
-  const std::string flag =
+  std::string flag =
       fmt::format("--set {}={}{}", input.name, shape, input.help.empty() ? "" : " (" + input.help + ")");
   if (!input.value) return flag;
   const bool exists = input.kind == Input::Kind::program

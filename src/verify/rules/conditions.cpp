@@ -85,14 +85,17 @@ Conditions Conditions::read(const Toml& table) {
   return conditions;
 }
 
-Conditions Conditions::read_checked(const Toml& table, const std::string& own_software) {
+std::string fact_named(const std::string& name, const Toml& where) {
   constexpr std::string_view kFacts =
       "gpu capability memory_gib ecc link gpus system driver cuda gcc glibc cudnn torch torch-cuda triton";
-  for (const Toml& entry : table.members()) {
-    const std::string name = usual_name(entry.key());
-    if (name != own_software && std::ranges::count(split(kFacts, ' '), name) == 0)
-      entry.refuse(fmt::format("is not a fact. These are: {}", kFacts));
-  }
+  std::string usual = usual_name(name);
+  if (std::ranges::count(split(kFacts, ' '), usual) == 0)
+    where.refuse(fmt::format("is not a fact. These are: {}", kFacts));
+  return usual;
+}
+
+Conditions Conditions::read_checked(const Toml& table) {
+  for (const Toml& entry : table.members()) fact_named(entry.key(), entry);
   return read(table);
 }
 

@@ -40,14 +40,17 @@ struct Conditions {
 
   /// From a table such as `{ capability = "<7.5", cuda = ">=13" }`.
   [[nodiscard]] static Conditions read(const Toml& table);
-  /// Also refuses a fact that no machine has, other than `own_software`.
-  [[nodiscard]] static Conditions read_checked(const Toml& table, const std::string& own_software = "");
+  /// Also refuses a fact that no machine has.
+  [[nodiscard]] static Conditions read_checked(const Toml& table);
 
   /// Empty if that turns on a fact that is unknown.
   [[nodiscard]] std::optional<bool> hold_for(const Facts& facts) const;
   [[nodiscard]] std::vector<std::string> unknown_in(const Facts& facts) const;
   [[nodiscard]] bool mention_a_gpu() const;
 };
+
+/// Refuses `where` unless `name` is that of a fact. Gives its usual spelling.
+std::string fact_named(const std::string& name, const Toml& where);
 
 /// The numbers that `text` starts with: {2, 11, 0} for "2.11.0+cu128".
 [[nodiscard]] std::vector<long> version_parts(std::string_view text);

@@ -11,7 +11,6 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 
-#include "verify/machine.hpp"
 #include "verify/probes/request.hpp"
 
 namespace fullwarp::verify {
@@ -19,9 +18,7 @@ namespace {
 
 std::vector<Conditions> read_when(const Toml& table) {
   std::vector<Conditions> alternatives;
-  const std::string software = usual_name(table.text_at("software").value_or(""));
-  for (const Toml& one : table.list_at("when"))
-    alternatives.push_back(Conditions::read_checked(one, software));
+  for (const Toml& one : table.list_at("when")) alternatives.push_back(Conditions::read_checked(one));
   if (alternatives.empty()) table.refuse("lacks `when`");
   return alternatives;
 }
@@ -33,7 +30,7 @@ Rule read_rule(const Toml& table) {
   table.allow_only(
       {"id", "software", "when", "status", "message", "remedy", "expected", "source", "upgrade", "unless"});
   Rule rule{.id = table.at("id").text(),
-            .software = usual_name(table.text_at("software").value_or("")),
+
             .when = read_when(table),
             .status = table.at("status").text(),
             .message = table.at("message").text(),
@@ -41,6 +38,7 @@ Rule read_rule(const Toml& table) {
             .expected = table.text_at("expected"),
             .source = table.text_at("source"),
             .upgrade = table.text_at("upgrade")};
+  if (const Toml* software = table.find("software")) rule.software = fact_named(software->text(), *software);
   if (rule.status != records::status::kWarn && rule.status != records::status::kFail)
     table.at("status").refuse(R"(must be "warn" or "fail")");
   if (const auto unless = table.text_at("unless"))
@@ -52,7 +50,8 @@ Rule read_rule(const Toml& table) {
 std::pair<long, long> read_device_ids(const Toml& range) {
   const auto id_in = [&](std::string_view text) {
     long id = 0;
-    if (text.size() != 4 || std::from_chars(text.data(), text.data() + 4, id, 16).ptr != text.data() + 4)
+    const auto read = std::from_chars(text.data(), text.data() + text.size(), id, 16);
+    if (text.size() != 4 || read.ptr != text.data() + text.size())
       range.refuse(R"(must be like "1DB1" or "1D80-1DFF")");
     return id;
   };
