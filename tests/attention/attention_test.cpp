@@ -168,6 +168,16 @@ TEST_P(Attention, NanInAQueryShowsInItsRowAlone) {
   for (std::size_t i = 0; i < result.out.size(); ++i) EXPECT_EQ(std::isnan(result.out[i]), i / 8 == 3) << i;
 }
 
+TEST_P(Attention, KeysThatNoQuerySeesMayHoldAnything) {
+  const Case shape = with_dtype(
+      {.heads = 1, .kv_heads = 1, .queries = 100, .keys = 256, .dim = 8, .causal = Causal::top_left});
+  if (GetParam().backend == AttentionBackend::math)
+    GTEST_SKIP() << "the plain formula multiplies every value";
+  Inputs inputs = random_inputs(shape, 1);
+  inputs.v = tensor_of(dtype(), inputs.v.view().shape, [](auto row, auto) { return row < 100 ? 1 : NAN; });
+  EXPECT_THAT(run(shape, inputs).out, testing::Each(testing::FloatNear(1, 0.01)));
+}
+
 TEST_P(Attention, ARerunGivesTheSameBits) {
   const Case shape = with_dtype({.batch = 2, .heads = 4, .kv_heads = 2, .queries = 333, .keys = 333});
   const Inputs inputs = random_inputs(shape, 3);

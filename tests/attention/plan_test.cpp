@@ -119,6 +119,9 @@ TEST(Plan, SmallProblemsGetShortTilesAndLargeOnesTall) {
 TEST(Plan, KeysAreSplitOnlyWhenMultiprocessorsWouldIdle) {
   EXPECT_GE(chosen_plan(problem_of(1, 8, 4, 32768, 128, 32768)).schedule.workers, 120);
   EXPECT_EQ(chosen_plan(problem_of(64, 8, 4, 32768, 128, 32768)).schedule.splits.value(), 1);
+  // 128 tiles fill the GPU; 136 would leave four to run alone.
+  EXPECT_EQ(chosen_plan(problem_of(16, 8, 4, 8192, 128, 8192)).schedule.splits.value(), 1);
+  EXPECT_GT(chosen_plan(problem_of(17, 8, 4, 8192, 128, 8192)).schedule.splits.value(), 2);
 }
 
 }  // namespace

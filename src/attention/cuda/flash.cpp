@@ -59,7 +59,10 @@ void attend_to_nothing_on_gpu(const Problem& problem, Stream stream) {
   gpu::launch(merge_kernel(problem.out_dtype), rows, stream, problem, Partials{}, 0);
 }
 
-void flash_on_gpu(const Problem& problem, KernelFamily family, Stream stream, Allocator& allocator) {
+void flash_on_gpu(const Problem& asked, KernelFamily family, Stream stream, Allocator& allocator) {
+  // Keys that no query sees may be uninitialised, and a weight of zero would not cancel a NaN there.
+  Problem problem = asked;
+  problem.keys = asked.visible_keys(asked.queries - 1);
   const gpu::Properties& device = gpu::properties(problem.device.index);
   const DeviceLimits limits{device.multiprocessors, device.l2_bytes};
   const std::size_t tile_index = choose_tile(problem, family, limits);

@@ -15,6 +15,8 @@ namespace {
 constexpr int kFewestKeysInSplit = 1024;
 // Starting a tile and storing it cost about as much as this many keys.
 constexpr double kTileOverheadKeys = 64;
+// On an H100, 72 of 132 workers read as fast as all of them.
+constexpr double kShareThatFillsMemory = 0.55;
 
 int concurrent_workers(const TileShape& tile, const DeviceLimits& limits) {
   return limits.multiprocessors * tile.resident_blocks;
@@ -29,9 +31,26 @@ int longest_row(const Problem& problem) { return std::max(1, problem.visible_key
 /// Splits the keys only to give idle multiprocessors work.
 int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
   if (!tile.may_split) return 1;
-  const std::int64_t room = concurrent_workers(tile, limits) / count_tiles(problem, tile);
-  return static_cast<int>(
-      std::max<std::int64_t>(1, std::min<std::int64_t>(room, longest_row(problem) / kFewestKeysInSplit)));
+  const int workers = concurrent_workers(tile, limits);
+  const std::int64_t tiles = count_tiles(problem, tile);
+  const int most = std::max(1, longest_row(problem) / kFewestKeysInSplit);
+  const int filling = static_cast<int>(std::clamp<std::int64_t>(workers / tiles, 1, most));
+  if (problem.queries > tile.rows) return filling;
+
+  // A decoding step is bound by memory, which about half of the workers keep busy: only a last wave that is
+  // emptier than that loses time.
+  const auto time_with = [&](int splits) {
+    const double waves = static_cast<double>(tiles) * splits / workers;
+    const double last = waves - std::floor(waves);
+    const double keys = static_cast<double>(longest_row(problem)) / splits + kTileOverheadKeys;
+    return (std::floor(waves) + (last > 0 ? std::max(last, kShareThatFillsMemory) : 0)) * keys;
+  };
+  constexpr double kWorthAMerge = 0.96;
+  int best = filling;
+  for (int splits = filling + 1; splits <= std::min(most, 8 * filling); ++splits) {
+    if (time_with(splits) < kWorthAMerge * time_with(best)) best = splits;
+  }
+  return best;
 }
 
 TileOrder choose_order(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
