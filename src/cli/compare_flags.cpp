@@ -78,6 +78,7 @@ std::vector<compare::Variant> CompareFlags::variants() const {
   if (names.size() > count)
     throw InvalidInput(fmt::format("--name is given {} times, for fewer commands", names.size()));
   std::vector<compare::Variant> templates;
+  templates.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
     templates.push_back({.name = i < names.size() ? names[i] : "",
                          .command = operands[i],

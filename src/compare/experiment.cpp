@@ -28,6 +28,7 @@ int look_after(int blocks) { return blocks + 1 + blocks / 32; }
 
 std::string metrics_of(const Side& side) {
   std::vector<std::string> names;
+  names.reserve(side.series.size());
   for (const Series& series : side.series) names.push_back(series.like.metric);
   return join(names, ", ");
 }

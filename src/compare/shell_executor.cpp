@@ -54,6 +54,7 @@ std::optional<Fault> ShellExecutor::run_helper(const char* role, const std::stri
                                                const Variant& variant) {
   if (command.empty()) return std::nullopt;
   std::vector<int> before;
+  before.reserve(targets_.size());
   for (const Target& target : targets_) before.push_back(processes_on(target.cards).value_or(0));
   Launch launch = launch_of(command, variant);
   launch.may_leave_processes = true;

@@ -31,6 +31,7 @@ std::optional<std::size_t> card_with_number(std::span<const CardIdentity> cards,
 
 std::vector<VisibleCard> all_cards(std::size_t count, bool numbered) {
   std::vector<VisibleCard> all;
+  all.reserve(count);
   for (std::size_t index = 0; index < count; ++index)
     all.push_back({index, numbered ? std::optional(static_cast<int>(index)) : std::nullopt});
   return all;

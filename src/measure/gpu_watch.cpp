@@ -68,6 +68,7 @@ void GpuWatch::watch(const std::stop_token& stop) {
   };
   for (std::size_t i = 0; i < cards_.size(); ++i) traces_[i].processes = cards_[i].processes();
   std::vector<Start> starts;
+  starts.reserve(cards_.size());
   for (const gpu::nvml::Card& card : cards_)
     starts.push_back({card.max_sm_clock_mhz(), card.energy_j(), Clock::now()});
   std::mutex mutex;

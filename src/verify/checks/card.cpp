@@ -226,6 +226,7 @@ Finding check_mig(const records::Gpu& gpu) {
   const Health& card = gpu.health;
   if (!card.mig && instances.empty()) return skipped("The card reports no MIG.");
   std::vector<std::string> layout;
+  layout.reserve(instances.size());
   for (const records::MigInstance& one : instances)
     layout.push_back(one.name.value_or(
         fmt::format("{} SMs with {:.0f} MiB", one.multiprocessors.value_or(0), one.memory_mib.value_or(0))));

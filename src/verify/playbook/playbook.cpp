@@ -164,6 +164,7 @@ void Playbook::set(const std::string& input, const std::string& value) {
     return;
   }
   std::vector<std::string> known;
+  known.reserve(inputs.size());
   for (const Input& one : inputs) known.push_back(one.name);
   throw InvalidInput(fmt::format("the playbook has no input {}. It has: {}", quote(input),
                                  known.empty() ? "none" : join(known, ", ")));
