@@ -223,11 +223,13 @@ def test_a_card_that_cuda_cannot_use_is_still_judged(run, verify, fake_gpus, too
     ("visible", "widths"),
     [("2,0", [4, 16]), ("GPU-00000001", [8]), ("MIG-abc,0", [4, 16]), ("1,9,0", [8]), ("", [])],
 )
-def test_each_cuda_device_gets_its_own_card(verify, fake_gpus, toolkit, visible, widths):
+def test_each_cuda_device_gets_its_own_card(run, verify, fake_gpus, toolkit, visible, widths):
     changes = {"1.GetCurrPcieLinkWidth": 8, "2.GetCurrPcieLinkWidth": 4, "2.GetMaxMigDeviceCount": 7}
     changes |= {"2.GetMigDeviceHandleByIndex.3": 10, "9.GetUUID": "MIG-abc"}
     environment = fake_gpus(3, changes) | toolkit("12.9") | {"CUDA_VISIBLE_DEVICES": visible}
-    finished = verify(env=environment, status=1 if widths else 2)
+    # A build with CUDA cannot start its probes on these cards, which is an error.
+    with_cards = int("without CUDA" not in run("--version").out)
+    finished = verify(env=environment, status=with_cards if widths else 2)
     assert [(g["device"], g["pcie_width"]) for g in finished.records("gpu")] == [
         (f"cuda:{i}", width) for i, width in enumerate(widths)
     ]

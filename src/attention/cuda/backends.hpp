@@ -10,7 +10,7 @@ namespace fullwarp::attn {
 
 void math_on_gpu(const Problem& problem, Stream stream, Allocator& allocator);
 
-void flash_on_gpu(const Problem& problem, KernelFamily family, Stream stream, Allocator& allocator);
+void flash_on_gpu(const Problem& asked, KernelFamily family, Stream stream, Allocator& allocator);
 
 /// With no keys at all: zeros, and a log-sum-exp of minus infinity.
 void attend_to_nothing_on_gpu(const Problem& problem, Stream stream);
