@@ -3,7 +3,8 @@
 set(missing "")
 set(FULLWARP_DEPENDENCY_INCLUDES "")
 foreach(header fmt/format.h CLI/CLI.hpp nlohmann/json.hpp hwy/highway.h boost/math/distributions/binomial.hpp
-    boost/regex/v5/regex.hpp toml++/toml.h pugixml.hpp)
+    boost/regex/v5/regex.hpp boost/beast/http/basic_parser.hpp toml++/toml.h pugixml.hpp openssl/ssl.h
+    nghttp2/nghttp2.h protozero/pbf_writer.hpp stb/stb_image.h stb/stb_image_resize.h)
   string(MAKE_C_IDENTIFIER "FULLWARP_DIR_OF_${header}" folder)
   find_path(${folder} ${header})
   if(${folder})
@@ -18,10 +19,14 @@ if(NOT FULLWARP_CHART_JS)
   list(APPEND missing "chart.min.js (or set FULLWARP_CHART_JS)")
 endif()
 
-find_library(FULLWARP_PUGIXML NAMES libpugixml.a pugixml)
-if(NOT FULLWARP_PUGIXML)
-  list(APPEND missing libpugixml.a)
-endif()
+foreach(name pugixml ssl crypto nghttp2 stb)
+  string(TOUPPER FULLWARP_${name} library)
+  find_library(${library} NAMES lib${name}.a ${name})
+  if(NOT ${library})
+    list(APPEND missing lib${name}.a)
+  endif()
+endforeach()
+set(FULLWARP_LOAD_LIBRARIES ${FULLWARP_SSL} ${FULLWARP_CRYPTO} ${FULLWARP_NGHTTP2} ${FULLWARP_STB})
 
 if(missing)
   list(JOIN missing ", " missing)

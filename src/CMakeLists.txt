@@ -31,6 +31,7 @@ add_library(fullwarp_commands STATIC
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
   report/sections/cells.cpp report/sections/claims.cpp report/sections/compare.cpp report/sections/findings.cpp
+  report/sections/load.cpp report/sections/load_seconds.cpp
   report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
   attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp
   attention/sweep/output_check.cpp attention/sweep/own_backend.cpp attention/sweep/sweep.cpp
@@ -109,8 +110,28 @@ else()
   target_sources(fullwarp_library PRIVATE gpu/device_without_cuda.cpp)
 endif()
 
+# Apart from the other commands, since Debian's nghttp2 archive cannot go into the Python module.
+add_library(fullwarp_load STATIC
+  load/demo_server.cpp load/load.cpp
+  load/api/completion_reply.cpp load/api/grpc_apis.cpp load/api/openai.cpp load/api/replies.cpp
+  load/api/rest_apis.cpp load/api/tensor_api.cpp
+  load/net/connection.cpp load/net/fetch.cpp load/net/grpc.cpp load/net/grpc_reply.cpp load/net/http1.cpp
+  load/net/loop.cpp load/net/message.cpp load/net/pool.cpp load/net/server.cpp load/net/socket.cpp load/net/tls.cpp
+  load/net/url.cpp
+  load/payload/array.cpp load/payload/array_files.cpp load/payload/image.cpp load/payload/prompts.cpp
+  load/payload/tensor_inputs.cpp
+  load/plan/objective.cpp load/plan/options.cpp load/plan/preparation.cpp load/plan/prepare_prompts.cpp
+  load/plan/prepare_tensors.cpp load/plan/scenario.cpp load/plan/secrets.cpp load/plan/settings.cpp
+  load/plan/spec.cpp load/plan/values.cpp load/plan/workload.cpp
+  load/run/diagnosis.cpp load/run/drive.cpp load/run/histogram.cpp load/run/outlet.cpp load/run/search.cpp
+  load/run/sender.cpp load/run/sender_summary.cpp load/run/step.cpp load/run/tally.cpp load/run/telemetry.cpp
+  load/schedule/schedule.cpp load/schedule/schedule_files.cpp load/schedule/sheet.cpp
+  cli/load_command.cpp)
+target_link_libraries(fullwarp_load PUBLIC fullwarp_commands PRIVATE ${FULLWARP_LOAD_LIBRARIES})
+target_compile_options(fullwarp_load PRIVATE $<$<CONFIG:Release>:-O2>)
+
 add_executable(fullwarp cli/main.cpp)
-target_link_libraries(fullwarp PRIVATE fullwarp_commands)
+target_link_libraries(fullwarp PRIVATE fullwarp_load)
 fullwarp_link_self_contained(fullwarp)
 set_target_properties(fullwarp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -18,7 +18,7 @@ if(FULLWARP_WITH_CUDA)
   target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp measure/gpu_stopwatch_test.cpp verify/gpu_probes_test.cpp)
 endif()
 target_include_directories(fullwarp_tests PRIVATE .)
-target_link_libraries(fullwarp_tests PRIVATE fullwarp_commands GTest::gmock GTest::gtest_main rapidcheck)
+target_link_libraries(fullwarp_tests PRIVATE fullwarp_load GTest::gmock GTest::gtest_main rapidcheck)
 fullwarp_link_self_contained(fullwarp_tests)
 fullwarp_embed(fullwarp_tests verify/made_up.hpp fullwarp::verify::two_v100_results verify/made-up-two-v100.jsonl)
 # Only the reference is worth optimising.

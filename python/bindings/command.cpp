@@ -107,9 +107,10 @@ attn::Peers load_peers(const nb::callable& load, Device device, int threads) {
 }
 
 /// Arguments are bytes, since a path need not be UTF-8.
-int run_command(const std::vector<nb::bytes>& program, const std::vector<nb::bytes>& arguments,
-                const nb::callable& load) {
+int run_command(const std::vector<nb::bytes>& program, const nb::bytes& executable,
+                const std::vector<nb::bytes>& arguments, const nb::callable& load) {
   cli::Invocation invocation{
+      .executable = {executable.c_str(), executable.size()},
       .load_peers = [&](Device device, int threads) { return load_peers(load, device, threads); }};
   for (const nb::bytes& word : program) invocation.program.emplace_back(word.c_str(), word.size());
   for (const nb::bytes& argument : arguments)
@@ -120,7 +121,8 @@ int run_command(const std::vector<nb::bytes>& program, const std::vector<nb::byt
 }  // namespace
 
 void bind_command(nb::module_& module) {
-  module.def("run_command", &run_command, nb::arg("program"), nb::arg("arguments"), nb::arg("load_peers"));
+  module.def("run_command", &run_command, nb::arg("program"), nb::arg("executable"), nb::arg("arguments"),
+             nb::arg("load_peers"));
   module.def("build_name", &cli::build_name);
 }
 

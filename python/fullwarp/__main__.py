@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,13 +20,24 @@ def _load_peers(device: str, threads: int) -> tuple[str, list[Any]]:
     return _peers.load(device, threads)
 
 
+def _find_executable() -> str:
+    """The plain command: the one that started us, a build tree's, or the wheel's. Empty if there is none."""
+    folders = [Path(__file__).parents[2], Path(sysconfig.get_path("scripts"))]
+    places = [os.environ.get("FULLWARP_EXECUTABLE", ""), *(str(folder / "fullwarp") for folder in folders)]
+    return next((place for place in places if os.path.isfile(place)), "")
+
+
 def main() -> NoReturn:
     # Ctrl-C ends the process, until there are results for the command to keep.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    executable = _find_executable()
+    if sys.argv[1:2] == ["load"] and executable:
+        os.execv(executable, [executable, *sys.argv[1:]])
     # Not `-m fullwarp`: that would look in the working directory, and miss a package in a build tree.
     again = "import sys; sys.path[:1] = [sys.argv.pop(1)]; from fullwarp.__main__ import main; main()"
     program = [sys.executable, "-c", again, str(Path(__file__).parents[1])]
-    sys.exit(_core.run_command([*map(os.fsencode, program)], [*map(os.fsencode, sys.argv[1:])], _load_peers))
+    arguments = [*map(os.fsencode, sys.argv[1:])]
+    sys.exit(_core.run_command([*map(os.fsencode, program)], os.fsencode(executable), arguments, _load_peers))
 
 
 if __name__ == "__main__":

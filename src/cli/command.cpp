@@ -17,14 +17,16 @@ std::string build_name() {
   return std::string("fullwarp ") + kVersion + " (sources " + source_hash() + ", " + cuda + ")";
 }
 
-int run(const Invocation& invocation) {
+int run(const Invocation& invocation, const std::vector<Command>& more_commands) {
   // A closed pipe or a file size limit is then an error that we report, after the other files are written.
   for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
   try {
     Parser parser("Tells you what your GPUs really deliver, and gets you the rest.", build_name());
     std::map<std::string, Action> actions;
-    for (const Command& command : {kSurveyCommand, kVerifyCommand, kCompareCommand, kAttentionCommand,
-                                   kReportCommand, kProbeWorkerCommand}) {
+    std::vector commands{kSurveyCommand, kVerifyCommand, kCompareCommand, kAttentionCommand};
+    commands.insert(commands.end(), more_commands.begin(), more_commands.end());
+    commands.insert(commands.end(), {kReportCommand, kProbeWorkerCommand});
+    for (const Command& command : commands) {
       actions[command.name] =
           command.declare(parser.add_command(command.name, command.description, command.example));
     }

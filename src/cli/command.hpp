@@ -16,6 +16,8 @@ inline constexpr int kCouldNotRun = 2;
 struct Invocation {
   /// The words that start this program again.
   std::vector<std::string> program;
+  /// The command itself, which alone has `load`. Empty inside Python if it cannot be found.
+  std::string executable;
   /// What follows the program's name.
   std::vector<std::string> arguments;
   /// PyTorch's back ends on that device, with so many threads. Throws `Unsupported`, saying what to
@@ -43,9 +45,11 @@ extern const Command kVerifyCommand;
 extern const Command kProbeWorkerCommand;
 extern const Command kCompareCommand;
 extern const Command kReportCommand;
+/// Its libraries cannot be part of a Python module, so it is in a library of its own.
+extern const Command kLoadCommand;
 
 /// The whole program: it prints every error itself.
-[[nodiscard]] int run(const Invocation& invocation);
+[[nodiscard]] int run(const Invocation& invocation, const std::vector<Command>& more_commands = {});
 
 /// Equal for the command and a Python module that were built alike.
 [[nodiscard]] std::string build_name();

@@ -55,6 +55,16 @@ void Flags::toggle(const std::string& name, const std::string& help, bool& value
   app_->add_flag(name, value, help)->group(group_);
 }
 
+void Flags::toggle(const std::string& name, const std::string& help, const std::function<void()>& on_given) {
+  app_->add_flag_callback(name, on_given, help)->group(group_);
+}
+
+void Flags::operand(const std::string& name, const std::string& help, std::optional<std::string>& value) {
+  app_->add_option_function<std::string>(
+          name, [&value](const std::string& text) { value = text; }, help)
+      ->type_name("");
+}
+
 void Flags::operands(const std::string& name, const std::string& help, std::vector<std::string>& values) {
   app_->add_option(name, values, help)->required()->type_name("");
 }

@@ -36,6 +36,8 @@ class Flags {
   /// A duration above zero.
   void time_limit(const std::string& name, const std::string& help, std::optional<Seconds>& value);
   void toggle(const std::string& name, const std::string& help, bool& value);
+  void toggle(const std::string& name, const std::string& help, const std::function<void()>& on_given);
+  void operand(const std::string& name, const std::string& help, std::optional<std::string>& value);
   void operands(const std::string& name, const std::string& help, std::vector<std::string>& values);
   void excludes(const std::string& name, const std::vector<std::string>& others);
   /// The heading, in the help, of the flags that follow.

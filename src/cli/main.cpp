@@ -8,7 +8,7 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   std::error_code unreadable;
   const std::string self = std::filesystem::read_symlink("/proc/self/exe", unreadable);
-  return cli::run({{self.empty() ? argv[0] : self}, arguments, [&](Device, int) -> attn::Peers {
-                     cli::hand_over_to_python(arguments);
-                   }});
+  const std::string executable = self.empty() ? argv[0] : self;
+  const auto load_peers = [&](Device, int) -> attn::Peers { cli::hand_over_to_python(arguments); };
+  return cli::run({{executable}, executable, arguments, load_peers}, {cli::kLoadCommand});
 }

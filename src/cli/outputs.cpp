@@ -67,8 +67,8 @@ void OutputFlags::check(const std::vector<std::string>& inputs,
 
 Destinations OutputFlags::destinations() const { return {given({jsonl}), given({html}), given({markdown})}; }
 
-std::vector<Run> read_runs(const std::string& path) {
-  report::Results results = report::read_results(path);
+std::vector<Run> read_runs(const std::string& path, report::Requests requests) {
+  report::Results results = report::read_results(path, requests);
   for (const std::string& warning : results.warnings) log(warning);
   return std::move(results.runs);
 }

@@ -9,6 +9,7 @@
 #include "core/run.hpp"
 #include "fullwarp/core/device.hpp"
 #include "report/compose.hpp"
+#include "report/results_file.hpp"
 
 namespace fullwarp::cli {
 
@@ -46,7 +47,8 @@ struct MeasureFlags {
 };
 
 /// The runs in a results file, of which there is at least one. Its warnings are logged.
-[[nodiscard]] std::vector<Run> read_runs(const std::string& path);
+[[nodiscard]] std::vector<Run> read_runs(const std::string& path,
+                                         report::Requests requests = report::Requests::skip);
 
 /// Runs `measure`, then writes the reports and prints the tables, also after Ctrl-C. Gives the exit status.
 [[nodiscard]] int measure_and_show(const Destinations& destinations,

@@ -70,7 +70,8 @@ std::string what_is_missing(const std::string& python, const std::optional<std::
 
 void hand_over_to_python(const std::vector<std::string>& arguments) {
   std::error_code unreadable;
-  const fs::path own_folder = fs::read_symlink("/proc/self/exe", unreadable).parent_path();
+  const fs::path executable = fs::read_symlink("/proc/self/exe", unreadable);
+  const fs::path own_folder = executable.parent_path();
   const auto script = [&](const std::string& python, const char* body) {
     return std::vector<std::string>{python, "-c", std::string(kSetPath) + body, own_folder / "python"};
   };
@@ -81,6 +82,7 @@ void hand_over_to_python(const std::vector<std::string>& arguments) {
     if (missing.empty()) {
       std::vector<std::string> command = script(python, kRun);
       command.insert(command.end(), arguments.begin(), arguments.end());
+      ::setenv("FULLWARP_EXECUTABLE", executable.c_str(), 1);
       replace_process(command);
     }
     if (first_complaint.empty()) first_complaint = missing;

@@ -18,7 +18,9 @@ struct ReportFlags {
 int run_report(const ReportFlags& options) {
   check_outputs({options.html, options.csv, options.markdown}, options.files);
   std::vector<Run> runs;
-  for (const std::string& path : options.files) std::ranges::move(read_runs(path), std::back_inserter(runs));
+  const auto requests = options.csv ? report::Requests::keep : report::Requests::skip;
+  for (const std::string& path : options.files)
+    std::ranges::move(read_runs(path, requests), std::back_inserter(runs));
 
   if (options.html)
     write_file(*options.html, report::to_html(report::compose(runs, report::Detail::everything)));

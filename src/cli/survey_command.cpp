@@ -37,6 +37,7 @@ int run_survey(const SurveyFlags& options, const Invocation& invocation) {
   const Device device = measure::choose_device(options.measure.device);
   survey::Survey survey{.command = invocation.command_line(),
                         .program = invocation.program,
+                        .executable = invocation.executable,
                         .why_no_peers = "--no-torch was given"};
   if (!options.no_torch) {
     const auto failure =

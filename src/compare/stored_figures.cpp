@@ -9,6 +9,7 @@
 
 #include "core/records/attention.hpp"
 #include "core/records/compare.hpp"
+#include "core/records/load.hpp"
 #include "core/records/verify.hpp"
 #include "core/text.hpp"
 
@@ -84,6 +85,46 @@ void add_facts(const Record& record, const std::string& prefix, std::initializer
   }
 }
 
+/// A load's requests are not independent of each other, so its seconds serve as the samples.
+template <class Value>
+Spread spread_over(const std::vector<records::Second>& seconds, const records::LoadKey& key,
+                   std::optional<Value> records::Second::* member) {
+  std::vector<double> values;
+  for (const records::Second& second : seconds) {
+    const auto value = static_cast<double>((second.*member).value_or(0));
+    if (second.key == key && second.sent > 0 && value > 0) values.push_back(value);
+  }
+  if (values.empty()) return {.count = 0};
+  return {.min = std::ranges::min(values), .max = std::ranges::max(values), .count = std::ssize(values)};
+}
+
+void add_load_figures(const records::Summary& s, const std::vector<records::Second>& seconds,
+                      std::vector<StoredFigure>& figures) {
+  const std::string name = fmt::format("{}, {}", s.key.load.value_or("load"), s.schedule.value_or(""));
+  const Context context{
+      {"url", s.url.value_or("")}, {"model", s.model.value_or("")}, {"payload", s.payload.value_or("")}};
+  // Times that leave failures out, or that are the client's own, say nothing of the server.
+  const bool is_sound = s.passed != false || s.failed == 0;
+  const auto add = [&](const char* what, const char* unit, const records::Number& value,
+                       const Spread& spread) {
+    StoredFigure figure{
+        .name = name + ": " + what, .unit = unit, .higher_is_better = unit[0] == '/', .context = context};
+    figures.push_back(
+        with_value(std::move(figure), is_sound && s.client_limited != true ? value : std::nullopt, spread));
+  };
+  const records::Distribution latency = s.latency_ms.value_or(records::Distribution{});
+  add("latency p50", "ms", latency.p50, spread_over(seconds, s.key, &records::Second::latency_p50_ms));
+  add("latency p99", "ms", latency.p99, spread_over(seconds, s.key, &records::Second::latency_p99_ms));
+  // In an open loop the rate is what was asked for.
+  if (!s.rate) add("requests", "/s", s.achieved_rate, spread_over(seconds, s.key, &records::Second::done));
+  if (s.ttft_ms)
+    add("first token p50", "ms", s.ttft_ms->p50,
+        {.low = s.ttft_ms->p50_low, .high = s.ttft_ms->p50_high, .count = s.ttft_ms->count});
+  if (s.tpot_ms)
+    add("time a token p50", "ms", s.tpot_ms->p50,
+        {.low = s.tpot_ms->p50_low, .high = s.tpot_ms->p50_high, .count = s.tpot_ms->count});
+}
+
 std::vector<StoredFigure> figures_in(const Run& run) {
   std::vector<StoredFigure> figures;
   for (const records::Probe& probe : run.all<records::Probe>()) {
@@ -103,6 +144,9 @@ std::vector<StoredFigure> figures_in(const Run& run) {
     figure.sm_clock_mhz = v.usage.sm_clock_mhz;
     figures.push_back(with_value(figure, v.median, {v.median_low, v.median_high, v.min, v.max, v.runs}));
   }
+  const std::vector<records::Second> seconds = run.all<records::Second>();
+  for (const records::Summary& summary : run.all<records::Summary>())
+    add_load_figures(summary, seconds, figures);
   return figures;
 }
 

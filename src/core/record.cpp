@@ -120,6 +120,10 @@ void Record::read(const char* key, std::vector<std::string>& value) const {
     value.push_back(item.is_string() ? item.get<std::string>() : item.dump());
 }
 
+void Record::read(const char* key, Record& value) const {
+  *value.json_ = field(*json_, key, "an object", std::mem_fn(&Json::is_object));
+}
+
 void Record::read(const char* key, std::vector<Record>& value) const {
   if (!has(key)) return;
   for (const Json& item : list_field(*json_, key, "a list of objects", std::mem_fn(&Json::is_object))) {
@@ -132,6 +136,8 @@ void Record::write(const char* key, bool value) { (*json_)[key] = value; }
 void Record::write(const char* key, std::int64_t value) { (*json_)[key] = value; }
 void Record::write(const char* key, const std::string& value) { (*json_)[key] = value; }
 void Record::write(const char* key, const std::vector<std::string>& value) { (*json_)[key] = value; }
+
+void Record::write(const char* key, const Record& value) { (*json_)[key] = *value.json_; }
 
 void Record::write(const char* key, double value) {
   (*json_)[key] = std::isfinite(value) ? Json(value) : Json(nullptr);

@@ -11,6 +11,9 @@
 
 namespace fullwarp {
 
+template <class Struct>
+concept HasFields = requires(Struct& value) { Struct::fields(value, [](const char*, auto&) {}); };
+
 /// One line of a results file. It keeps fields that this release does not know.
 ///
 /// Code works on structs, which list their fields once for both directions:
@@ -66,7 +69,15 @@ class Record {
   void read(const char* key, std::string& value) const;
   void read(const char* key, std::variant<double, std::string>& value) const;
   void read(const char* key, std::vector<std::string>& value) const;
+  void read(const char* key, Record& value) const;
   void read(const char* key, std::vector<Record>& value) const;
+
+  template <HasFields Struct>
+  void read(const char* key, Struct& value) const {
+    Record record;
+    read(key, record);
+    value = record.as<Struct>();
+  }
 
   template <class T>
   void read(const char* key, std::optional<T>& value) const {
@@ -90,7 +101,13 @@ class Record {
   void write(const char* key, const std::string& value);
   void write(const char* key, const std::variant<double, std::string>& value);
   void write(const char* key, const std::vector<std::string>& value);
+  void write(const char* key, const Record& value);
   void write(const char* key, const std::vector<Record>& value);
+
+  template <HasFields Struct>
+  void write(const char* key, const Struct& value) {
+    write(key, of(value));
+  }
 
   template <class T>
   void write(const char* key, const std::optional<T>& value) {

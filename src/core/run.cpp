@@ -20,13 +20,15 @@ Recorder::Recorder(const std::vector<std::string>& jsonl_paths) {
     files_.push_back(path == "-" ? File::standard_output() : File::create(path));
 }
 
-void Recorder::add_record(Record record) {
+void Recorder::add(Record record) {
   run_.records.push_back(std::move(record));
   write(run_.records.back());
 }
 
-void Recorder::write(const Record& record) {
-  for (File& file : files_) file.write(record.line() + "\n");
+void Recorder::write(const Record& record) { stream_lines(record.line() + "\n"); }
+
+void Recorder::stream_lines(std::string_view lines) {
+  for (File& file : files_) file.write(lines);
 }
 
 }  // namespace fullwarp

@@ -33,9 +33,11 @@ class Recorder {
   /// The path "-" is standard output.
   explicit Recorder(const std::vector<std::string>& jsonl_paths = {});
 
+  void add(Record record);
+
   template <class Struct>
   void add(const Struct& value) {
-    add_record(Record::of(value));
+    add(Record::of(value));
   }
 
   /// For records that come in great numbers and that no table shows: they go to the files alone.
@@ -44,10 +46,13 @@ class Recorder {
     if (!files_.empty()) write(Record::of(value));
   }
 
+  /// The same, for whole lines that are already JSON.
+  void stream_lines(std::string_view lines);
+
+  [[nodiscard]] bool has_files() const { return !files_.empty(); }
   [[nodiscard]] const Run& run() const { return run_; }
 
  private:
-  void add_record(Record record);
   void write(const Record& record);
 
   std::vector<File> files_;

@@ -55,6 +55,30 @@ std::int64_t parse_count(std::string_view text) {
   throw InvalidInput(fmt::format("{} is not a whole number. Write it like 4096 or 4k", quote(text)));
 }
 
+std::size_t parse_bytes(std::string_view text) {
+  static constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>({{"b", 1},
+                                                                                     {"kb", 1e3},
+                                                                                     {"mb", 1e6},
+                                                                                     {"gb", 1e9},
+                                                                                     {"tb", 1e12},
+                                                                                     {"kib", 0x1p10},
+                                                                                     {"mib", 0x1p20},
+                                                                                     {"gib", 0x1p30},
+                                                                                     {"tib", 0x1p40},
+                                                                                     {"k", 0x1p10},
+                                                                                     {"m", 0x1p20},
+                                                                                     {"g", 0x1p30},
+                                                                                     {"t", 0x1p40}});
+  std::string_view unit = text;
+  double value = 0;
+  if (take_number(unit, value)) {
+    for (const auto& [name, bytes] : kUnits) {
+      if (to_lower(unit) == name && value * bytes < 0x1p63) return static_cast<std::size_t>(value * bytes);
+    }
+  }
+  throw InvalidInput(fmt::format("{} is not a size. Write it like 512MB or 4GiB", quote(text)));
+}
+
 double parse_percent(std::string_view text) {
   std::string_view unit = text;
   double value = 0;

@@ -23,6 +23,9 @@ inline constexpr std::size_t kGiB = 1024 * kMiB;
 /// A whole number such as "4096", or "4k" for the same. Throws `InvalidInput`.
 [[nodiscard]] std::int64_t parse_count(std::string_view text);
 
+/// "4GiB", "512 MB". The unit is required. Throws `InvalidInput`.
+[[nodiscard]] std::size_t parse_bytes(std::string_view text);
+
 /// A fraction, from "2%", "2" or "0.5 %". Throws `InvalidInput`, also for a bare "0.05", which may mean 5%.
 [[nodiscard]] double parse_percent(std::string_view text);
 

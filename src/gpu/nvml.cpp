@@ -152,6 +152,11 @@ std::optional<double> Card::temperature_c() const {
   return query<unsigned>(handle_, "nvmlDeviceGetTemperature", kDieSensor);
 }
 
+std::optional<double> Card::utilization_percent() const {
+  const auto rates = query<std::array<unsigned, 2>>(handle_, "nvmlDeviceGetUtilizationRates");
+  return rates ? std::optional<double>(rates->front()) : std::nullopt;
+}
+
 std::optional<std::vector<std::string>> Card::throttle_reasons() const {
   auto bits = query<unsigned long long>(handle_, "nvmlDeviceGetCurrentClocksEventReasons");
   if (!bits) bits = query<unsigned long long>(handle_, "nvmlDeviceGetCurrentClocksThrottleReasons");

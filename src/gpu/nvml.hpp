@@ -46,6 +46,8 @@ class Card {
   /// Since the driver was loaded.
   [[nodiscard]] std::optional<double> energy_j() const;
   [[nodiscard]] std::optional<double> temperature_c() const;
+  /// The share of the last moment for which any kernel ran.
+  [[nodiscard]] std::optional<double> utilization_percent() const;
   /// What holds the clock down now, idleness aside.
   [[nodiscard]] std::optional<std::vector<std::string>> throttle_reasons() const;
   /// Those with a compute context, this one included.

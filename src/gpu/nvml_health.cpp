@@ -96,8 +96,7 @@ records::Health read_health(const Card& card) {
                          .sm_clock_mhz = card.sm_clock_mhz(),
                          .throttle_reasons = card.throttle_reasons(),
                          .other_processes = card.processes()};
-  if (const auto busy = query<std::array<unsigned, 2>>(card.handle(), "nvmlDeviceGetUtilizationRates"))
-    health.utilization_percent = busy->front();
+  health.utilization_percent = card.utilization_percent();
   read_mode(card, "nvmlDeviceGetEccMode", health.ecc, health.ecc_pending);
   read_mode(card, "nvmlDeviceGetMigMode", health.mig, health.mig_pending);
   read_ecc_errors(card, health);

@@ -1,8 +1,12 @@
 #include "report/compose.hpp"
 
+#include <algorithm>
+#include <functional>
+
 #include "core/records/attention.hpp"
 #include "core/records/compare.hpp"
 #include "core/records/verify.hpp"
+#include "report/sections/load.hpp"
 #include "report/sections/sections.hpp"
 
 namespace fullwarp::report {
@@ -21,10 +25,11 @@ Document compose(std::span<const Run> runs, Detail detail) {
   for (const Run& run : runs) {
     Chapter& chapter = document.emplace_back(Chapter{.title = run.source});
     for (const auto make : {machine_section, ceilings_section, attention_section, benchmark_section,
-                            variants_section, verdicts_section, findings_section, claims_section}) {
-      if (Section section = make(run, detail); !section.empty())
-        chapter.sections.push_back(std::move(section));
-    }
+                            variants_section, verdicts_section})
+      chapter.sections.push_back(make(run, detail));
+    std::ranges::move(load_sections(run, detail), std::back_inserter(chapter.sections));
+    for (const auto make : {findings_section, claims_section}) chapter.sections.push_back(make(run, detail));
+    std::erase_if(chapter.sections, std::mem_fn(&Section::empty));
   }
   return document;
 }
@@ -32,7 +37,7 @@ Document compose(std::span<const Run> runs, Detail detail) {
 void check_record(const Record& record) {
   using namespace records;
   check_as_one_of<Environment, Gpu, Probe, Software, Finding, Claim, Measurement, OutputCheck, Case,
-                  Benchmark, Sample, Variant, Verdict>(record);
+                  Benchmark, Sample, Variant, Verdict, Request, Second, Telemetry, Summary, Capacity>(record);
 }
 
 }  // namespace fullwarp::report

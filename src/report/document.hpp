@@ -32,13 +32,15 @@ struct Series {
   std::vector<std::optional<double>> values;
 };
 
-/// Grouped bars.
+/// Grouped bars, or lines.
 struct Chart {
   std::string title;
   std::string unit;
   std::vector<std::string> labels;
   std::vector<Series> series;
   bool logarithmic = false;
+  /// For lines, what the labels count.
+  std::optional<std::string> lines_over{};
 };
 
 struct Section {

@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/error_context.hpp"
 #include "core/files.hpp"
 #include "core/records/machine.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "cpu/host.hpp"
 #include "report/compose.hpp"
 
 namespace fullwarp::report {
@@ -37,14 +40,16 @@ std::string_view content_of(std::string_view line) {
 
 }  // namespace
 
-Results parse_results(std::string_view text, const std::string& source) {
+Results parse_results(std::string_view text, const std::string& source, Requests requests) {
   Results results;
   // Old Mac line ends; JSON itself never holds a raw carriage return.
   const bool only_returns = text.find('\n') == std::string_view::npos;
   const std::vector<std::string_view> lines = split(text, only_returns ? '\r' : '\n');
   for (std::size_t index = 0; index < lines.size(); ++index) {
     const std::string_view line = content_of(lines[index]);
-    if (line.empty()) continue;
+    const bool is_request =
+        line.starts_with(R"({"kind":"request",)") && line.ends_with('}') && !results.runs.empty();
+    if (line.empty() || (is_request && requests == Requests::skip)) continue;
     const std::string where = fmt::format("{}:{}", source, index + 1);
     Record record;
     try {
@@ -64,10 +69,12 @@ Results parse_results(std::string_view text, const std::string& source) {
   return results;
 }
 
-Results read_results(const std::filesystem::path& path) {
+Results read_results(const std::filesystem::path& path, Requests requests) {
   const bool piped = path == "-";
-  return parse_results(decode_text(read_file(piped ? "/dev/stdin" : path, 2 * kGiB)),
-                       piped ? "standard input" : printable(path.native()));
+  return parse_results(
+      decode_text(read_file(piped ? "/dev/stdin" : path,
+                            std::max(2 * kGiB, cpu::Host().available_memory().value_or(0) / 3))),
+      piped ? "standard input" : printable(path.native()), requests);
 }
 
 }  // namespace fullwarp::report

@@ -3,6 +3,9 @@
 #include "attention/sweep/sweep.hpp"
 #include "core/failure.hpp"
 #include "core/interrupt.hpp"
+#include "core/records/load.hpp"
+#include "core/supervisor.hpp"
+#include "core/text.hpp"
 #include "measure/environment.hpp"
 #include "verify/probes/cpu_probes.hpp"
 #include "verify/verify.hpp"
@@ -47,6 +50,30 @@ void survey_gpu(const Survey& survey, const records::Environment& environment, i
   verify::verify_here(inspection, verify::Level::quick, verify::Rules::load(), nullptr, recorder, progress);
 }
 
+/// In a process of its own, since this one may be Python, which cannot hold the load client.
+void survey_load(const std::string& executable, Recorder& recorder, const Progress& progress) {
+  if (executable.empty())
+    return skip(recorder, "load", "the `fullwarp` command is not installed beside this Python package");
+  stop_if_interrupted();
+  progress("load");
+  std::string lines;
+  const Ending ending = Supervisor().run({.words = {executable, "load", "--demo", "--jsonl", "-"},
+                                          .timeout = Seconds(90),
+                                          .on_output = [&](std::string_view bytes) { lines += bytes; }});
+  if (ending.failure) {
+    recorder.add(
+        records::Finding{.id = "load",
+                         .status = records::status::kError,
+                         .message = "`fullwarp load --demo` " + *ending.failure + ": " + ending.error_tail});
+    return;
+  }
+  for (const std::string_view line : split(trim(lines), '\n')) {
+    Record record = Record::parse(line);
+    if (record.kind() == records::Second::kKind || record.kind() == records::Summary::kKind)
+      recorder.add(std::move(record));
+  }
+}
+
 attn::Sweep attention_sweep(const Survey& survey, Device device) {
   // A CPU computes in fp32 whatever it is given, so that is the format to set beside its ceiling.
   const attn::Case like{.dtype = device.is_cuda() ? DType::fp16 : DType::fp32};
@@ -80,6 +107,7 @@ void run_survey(const Survey& survey, Device device, int threads, Recorder& reco
   if (!device.is_cuda()) survey_cpu(environment, bench, recorder, progress);
   if (!survey.peers) skip(recorder, "torch", survey.why_no_peers);
   attn::run_sweep(sweep, bench, recorder, progress);
+  survey_load(survey.executable, recorder, progress);
 }
 
 }  // namespace fullwarp::survey

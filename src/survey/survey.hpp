@@ -15,6 +15,8 @@ struct Survey {
   std::string command;
   /// The words that start this program again, for the probes.
   std::vector<std::string> program;
+  /// The command that has `load`. It may be empty.
+  std::string executable;
   std::optional<attn::Peers> peers{};
   std::string why_no_peers{};
 };

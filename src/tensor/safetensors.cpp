@@ -175,6 +175,12 @@ Tensor Reader::read(const std::string& name) const {
   return tensor;
 }
 
+std::string Reader::read_bytes(const Entry& entry) const {
+  std::string bytes(entry.end - entry.begin, '\0');
+  file_.read_at(data_start_ + entry.begin, bytes.data(), bytes.size());
+  return bytes;
+}
+
 void write(const std::filesystem::path& path, const std::map<std::string, ConstTensorView>& tensors,
            const std::map<std::string, std::string>& metadata) {
   nlohmann::json header = nlohmann::json::object();

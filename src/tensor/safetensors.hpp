@@ -36,6 +36,8 @@ class Reader {
 
   [[nodiscard]] const Header& header() const { return header_; }
   [[nodiscard]] Tensor read(const std::string& name) const;
+  /// Of any dtype.
+  [[nodiscard]] std::string read_bytes(const Entry& entry) const;
 
  private:
   void read_header(std::uint64_t file_bytes);

@@ -12,7 +12,7 @@ LAYERS = [
     ["measure"],
     ["report"],
     ["compare"],
-    ["attention", "verify"],
+    ["attention", "verify", "load"],
     ["survey"],
     ["cli"],
 ]

@@ -5,8 +5,30 @@ const page = getComputedStyle(document.documentElement);
 Chart.defaults.color = page.getPropertyValue("--faint");
 Chart.defaults.borderColor = page.getPropertyValue("--rule");
 
-for (const canvas of document.querySelectorAll("canvas[data-chart]")) {
-  const { unit, labels, series, log } = JSON.parse(canvas.dataset.chart);
+function drawLines(canvas, { unit, labels, series, over }) {
+  canvas.parentNode.style.height = "260px";
+  new Chart(canvas, {
+    type: "line",
+    data: {
+      labels,
+      datasets: series.map(({ name, values }, i) => {
+        const colour = colours[i % colours.length];
+        return { label: name, data: values, borderColor: colour, backgroundColor: colour, borderWidth: 2, pointRadius: labels.length > 60 ? 0 : 2 };
+      }),
+    },
+    options: {
+      animation: false,
+      maintainAspectRatio: false,
+      interaction: { mode: "index", intersect: false },
+      scales: {
+        x: { title: { display: true, text: over }, ticks: { maxRotation: 0 }, grid: { display: false } },
+        y: { title: { display: true, text: unit }, beginAtZero: true },
+      },
+    },
+  });
+}
+
+function drawBars(canvas, { unit, labels, series, log }) {
   const barPixels = 14;
   const tallestCanvas = 8000;
   canvas.parentNode.style.height = `${Math.min(tallestCanvas, 110 + labels.length * (series.length + 1) * barPixels)}px`;
@@ -30,4 +52,9 @@ for (const canvas of document.querySelectorAll("canvas[data-chart]")) {
       },
     },
   });
+}
+
+for (const canvas of document.querySelectorAll("canvas[data-chart]")) {
+  const chart = JSON.parse(canvas.dataset.chart);
+  (chart.over ? drawLines : drawBars)(canvas, chart);
 }

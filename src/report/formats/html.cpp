@@ -49,8 +49,9 @@ std::string chart_html(const Chart& chart) {
     for (const auto& value : values) points.push_back(value ? nlohmann::json(*value) : nlohmann::json());
     series.push_back({{"name", name}, {"values", points}});
   }
-  const nlohmann::json data{
+  nlohmann::json data{
       {"unit", chart.unit}, {"labels", chart.labels}, {"series", series}, {"log", chart.logarithmic}};
+  if (chart.lines_over) data["over"] = *chart.lines_over;
   const std::string caption = fmt::format("{} ({})", chart.title, chart.unit);
   return fmt::format(
       "<figure>{}<div><canvas role=\"img\" aria-label=\"{}\" data-chart=\"{}\"></canvas></div></figure>\n",

@@ -1,0 +1,78 @@
+#include "load/api/replies.hpp"
+
+#include <charconv>
+
+#include "core/text.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+class AnyReply final : public ReplyReader {
+  void begin() override {}
+  void feed(std::string_view /*bytes*/, Instant /*now*/) override {}
+  std::optional<Fault> finish(Instant /*now*/) override { return std::nullopt; }
+};
+
+/// What follows the key's colon; empty without the key.
+std::string_view value_after(std::string_view json, std::string_view quoted_key) {
+  const std::size_t key = json.find(quoted_key);
+  const std::string_view rest =
+      key == std::string_view::npos ? "" : trim(json.substr(key + quoted_key.size()));
+  return rest.starts_with(':') ? trim(rest.substr(1)) : "";
+}
+
+class JsonReply final : public ReplyReader {
+ public:
+  explicit JsonReply(bool tensors_may_follow) : tensors_may_follow_(tensors_may_follow) {}
+
+ private:
+  static constexpr std::size_t kKept = 512;
+
+  void begin() override {
+    start_.clear();
+    end_.clear();
+    tokens_ = {};
+  }
+
+  void feed(std::string_view bytes, Instant /*now*/) override {
+    start_ += bytes.substr(0, kKept - start_.size());
+    keep_tail(end_, bytes.substr(bytes.size() - std::min(bytes.size(), kKept)), kKept);
+  }
+
+  std::optional<Fault> finish(Instant /*now*/) override {
+    const std::string_view start = trim(start_);
+    if (!start.starts_with('{')) return Fault{Fault::kGarbage, "the reply is not a JSON object: " + start_};
+    const bool has_tensors =
+        tensors_may_follow_ &&
+        (start_.size() == kKept || start.find("binary_data_size") != std::string_view::npos);
+    if (!has_tensors && !trim(end_).ends_with('}'))
+      return Fault{Fault::kGarbage, "the reply's JSON does not end"};
+    if (trim(start.substr(1)).starts_with("\"error\"") &&
+        !value_after(start, "\"error\"").starts_with("null"))
+      return Fault{Fault::kErrorInReply, start_};
+    // An embedding's usage is at one end or the other.
+    for (const std::string_view part : {std::string_view(end_), start}) {
+      const std::string_view digits = value_after(part, "\"prompt_tokens\"");
+      std::int32_t count = 0;
+      const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
+      if (error == std::errc() && stop != digits.data() + digits.size()) tokens_.input = count;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] const Tokens* tokens() const override { return &tokens_; }
+
+  bool tensors_may_follow_;
+  std::string start_, end_;
+  Tokens tokens_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyReader> make_reader(ReplyKind kind) {
+  if (kind == ReplyKind::anything) return std::make_unique<AnyReply>();
+  if (kind == ReplyKind::completion) return make_completion_reader();
+  return std::make_unique<JsonReply>(kind == ReplyKind::json_and_tensors);
+}
+
+}  // namespace fullwarp::load

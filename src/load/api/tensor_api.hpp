@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "load/net/exchange.hpp"
+#include "load/net/message.hpp"
+#include "load/payload/array.hpp"
+
+namespace fullwarp::load {
+
+struct ModelName {
+  std::string name;
+  /// TF Serving also takes a label here.
+  std::optional<std::string> version{};
+  /// TF Serving's alone.
+  std::optional<std::string> signature{};
+};
+
+/// How one protocol asks about a model, and asks it to infer.
+class TensorApi {
+ public:
+  virtual ~TensorApi() = default;
+
+  [[nodiscard]] virtual Message metadata_request() const = 0;
+  /// Empty if the reply is not such metadata. Throws `InvalidInput` if it lacks the signature.
+  [[nodiscard]] virtual std::vector<InputInfo> read_metadata(std::string_view reply) const = 0;
+  /// With no body, for the user's own.
+  [[nodiscard]] virtual Message empty_request() const = 0;
+  /// Throws `InvalidInput`.
+  [[nodiscard]] virtual Message request(const std::vector<Array>& inputs) const = 0;
+};
+
+/// `prefix` is the part of the URL's path that comes before the protocol's own.
+[[nodiscard]] std::unique_ptr<TensorApi> make_tfserving_rest(const std::string& prefix, ModelName model);
+[[nodiscard]] std::unique_ptr<TensorApi> make_tfserving_grpc(ModelName model);
+[[nodiscard]] std::unique_ptr<TensorApi> make_kserve_rest(const std::string& prefix, const ModelName& model,
+                                                          bool binary);
+[[nodiscard]] std::unique_ptr<TensorApi> make_kserve_grpc(ModelName model);
+
+/// Whether the reply to `GET /v2` lists the binary extension.
+[[nodiscard]] bool offers_binary_tensors(std::string_view reply);
+
+// What the two transports of a protocol share.
+
+inline constexpr const char* kDefaultSignature = "serving_default";
+[[nodiscard]] bool is_version_number(std::string_view version);
+[[noreturn]] void refuse_signature(const std::string& wanted, const std::vector<std::string>& known);
+/// Throws `InvalidInput` for one that has no name.
+void require_names(const std::vector<Array>& inputs);
+/// KServe's raw form, in which each string follows its length.
+[[nodiscard]] std::string raw_contents(const Array& array);
+
+}  // namespace fullwarp::load

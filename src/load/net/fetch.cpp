@@ -1,0 +1,56 @@
+#include "load/net/fetch.hpp"
+
+#include <algorithm>
+
+#include "core/interrupt.hpp"
+#include "load/net/pool.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+class Collector final : public ReplyReader, public ExchangeListener {
+ public:
+  Fetched fetched;
+  bool is_done = false;
+
+ private:
+  static constexpr std::size_t kLargest = 16 * kMiB;
+
+  void begin() override {}
+  void feed(std::string_view bytes, Instant /*now*/) override {
+    fetched.body += bytes.substr(0, kLargest - fetched.body.size());
+  }
+
+  std::optional<Fault> finish(Instant /*now*/) override {
+    if (fetched.body.size() < kLargest) return std::nullopt;
+    return Fault{Fault::kGarbage, "the reply is too large"};
+  }
+
+  void on_sent(Exchange& /*exchange*/, Instant /*now*/) override {}
+
+  void on_done(Exchange& /*exchange*/, Instant /*now*/, std::optional<Fault> fault) override {
+    fetched.fault = std::move(fault);
+    is_done = true;
+  }
+};
+
+}  // namespace
+
+Fetched fetch(const Server& server, const Payload& payload, Nanos timeout) {
+  const Instant end = Clock::now() + timeout;
+  Loop loop;
+  Collector collector;
+  Exchange exchange{.payload = &payload, .reader = &collector};
+  Pool pool(loop, server, {}, collector);
+  if (std::optional<Fault> fault = pool.warm_up(timeout)) return {.fault = std::move(fault)};
+  pool.submit(exchange);
+  while (!collector.is_done) {
+    stop_if_interrupted();
+    if (Clock::now() >= end) return {.fault = Fault{Fault::kTimeout, "no reply came"}};
+    loop.step(std::min(end, Clock::now() + std::chrono::milliseconds(100)));
+    pool.dispatch();
+  }
+  return std::move(collector.fetched);
+}
+
+}  // namespace fullwarp::load

@@ -1,0 +1,129 @@
+#include <fmt/core.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "core/text.hpp"
+#include "load/net/connection.hpp"
+#include "load/net/http1_parser.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+class ReplyParser final : public Http1Parser<false> {
+ public:
+  explicit ReplyParser(Exchange& exchange) : exchange_(exchange) { skip(!exchange.payload->expects_body); }
+
+  [[nodiscard]] bool is_interim() const { return status_ / 100 == 1; }
+
+  [[nodiscard]] std::optional<Fault> verdict() {
+    if (is_good()) return exchange_.reader->finish(now);
+    return Fault{fmt::format("http {}", status_), std::move(complaint_)};
+  }
+
+  Instant now;
+
+ private:
+  [[nodiscard]] bool is_good() const { return status_ / 100 == 2; }
+
+  void on_response_impl(int status, Text, int, Code&) override { status_ = status; }
+
+  void on_header_impl(Code&) override {
+    if (!is_interim()) exchange_.status = status_;
+    if (is_good()) exchange_.reader->begin();
+  }
+
+  void on_body(std::string_view bytes) override {
+    constexpr std::size_t kMostKept = 4096;
+    if (is_good()) {
+      exchange_.reader->feed(bytes, now);
+    } else {
+      complaint_ += bytes.substr(0, kMostKept - complaint_.size());
+    }
+  }
+
+  Exchange& exchange_;
+  int status_ = 0;
+  std::string complaint_;
+};
+
+/// One request at a time, kept alive for as long as the server allows. A request is never sent twice.
+class Http1Connection final : public Connection {
+ public:
+  using Connection::Connection;
+
+  [[nodiscard]] std::int64_t room() const override {
+    return has_opened() && !is_closed() && !is_busy() ? 1 : 0;
+  }
+  [[nodiscard]] bool is_busy() const override { return exchange_ != nullptr; }
+
+  void start(Exchange& exchange) override {
+    exchange_ = &exchange;
+    parser_.emplace(exchange);
+    const Payload& payload = *exchange.payload;
+    const std::string_view body = payload.body;
+    if (exchange.tag && payload.tag_at) {
+      socket().queue(payload.tagged_head);
+      socket().queue(body.substr(0, *payload.tag_at));
+      socket().queue_copy({exchange.tag->data(), exchange.tag->size()});
+      socket().queue(body.substr(*payload.tag_at));
+    } else {
+      socket().queue(payload.head);
+      socket().queue(body);
+    }
+    flush();
+  }
+
+  void cancel(Exchange& /*exchange*/) override {
+    exchange_ = nullptr;
+    close({Fault::kClosed});
+  }
+
+ private:
+  void on_connected() override { announce_open(); }
+
+  void on_bytes(std::string_view bytes, Instant now) override {
+    // Some servers say 408 before they drop an idle connection.
+    if (exchange_ == nullptr || !parser_) return close({Fault::kGarbage, "the server spoke unasked"});
+    for (std::string_view fresh = bytes;; fresh = {}) {
+      parser_->now = now;
+      if (const auto code = parser_->feed(fresh, held_))
+        return close({Fault::kGarbage,
+                      fmt::format("it is not HTTP/1.1 ({}): {}", code.message(), bytes.substr(0, 256))});
+      if (!parser_->is_done()) return;
+      if (!parser_->is_interim()) break;
+      parser_.emplace(*exchange_);
+    }
+    const bool reusable = parser_->keep_alive() && held_.empty() && socket().queued() == 0;
+    owner().on_done(*std::exchange(exchange_, nullptr), now, parser_->verdict());
+    reusable ? owner().on_room(*this, false) : close({Fault::kClosed});
+  }
+
+  void on_closing(const Fault& fault) override {
+    if (exchange_ == nullptr || !parser_) return;
+    std::optional<Fault> result = fault;
+    parser_->now = Clock::now();
+    if (fault.cause == Fault::kClosed && parser_->is_header_done()) {
+      // Without a length, the end of the connection is the end of the reply.
+      result = parser_->need_eof()
+                   ? parser_->verdict()
+                   : Fault{Fault::kTruncated, "the server closed the connection in mid-reply"};
+    } else if (fault.cause == Fault::kClosed && !held_.empty() && !held_.starts_with("HTTP/")) {
+      result = {Fault::kGarbage, "it is not HTTP/1.1: " + held_.substr(0, 256)};
+    }
+    owner().on_done(*std::exchange(exchange_, nullptr), parser_->now, std::move(result));
+  }
+
+  Exchange* exchange_ = nullptr;
+  std::optional<ReplyParser> parser_;
+  std::string held_;
+};
+
+}  // namespace
+
+std::unique_ptr<Connection> make_http1_connection(Connection::Setup setup) {
+  return std::make_unique<Http1Connection>(std::move(setup));
+}
+
+}  // namespace fullwarp::load

@@ -1,0 +1,223 @@
+#include "load/net/pool.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+
+#include "core/interrupt.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool is_our_shortage(int error) {
+  return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM || error == ENOSPC ||
+         error == EADDRNOTAVAIL || error == EAGAIN;
+}
+
+}  // namespace
+
+Pool::Pool(Loop& loop, const Server& server, Sizing sizing, ExchangeListener& listener)
+    : loop_(loop),
+      server_(server),
+      sizing_(sizing),
+      listener_(listener),
+      room_of_new_(server.url.grpc ? 100 : 1) {}
+
+Pool::~Pool() {
+  with_room_.clear();
+  for (auto* list : {&opening_, &open_, &closed_}) list->clear_and_dispose(std::default_delete<Connection>());
+}
+
+std::optional<Fault> Pool::warm_up(Nanos limit) {
+  const auto wait = [&](Nanos patience) {
+    for (Instant end = Clock::now() + patience; !opening_.empty() && Clock::now() < end;) {
+      stop_if_interrupted();
+      const std::int64_t before = opened_;
+      loop_.step(std::min(end, Clock::now() + 100ms));
+      if (opened_ > before) end = Clock::now() + patience;
+    }
+  };
+  // A name such as localhost has several addresses, and the server may listen on one alone.
+  const Instant start = Clock::now();
+  for (address_ = 0; address_ < server_.addresses.size(); ++address_) {
+    open_one();
+    wait(limit / std::ssize(server_.addresses));
+    if (opened_ > 0) break;
+    while (!opening_.empty()) opening_.front().close({Fault::kTimeout, "no answer to the connection"});
+  }
+  if (opened_ == 0) {
+    // A server that starts late is most likely to listen on IPv4.
+    const auto ipv4 = std::ranges::find(server_.addresses, AF_INET,
+                                        [](const Address& address) { return address.storage.ss_family; });
+    address_ =
+        ipv4 == server_.addresses.end() ? 0 : static_cast<std::size_t>(ipv4 - server_.addresses.begin());
+    return last_failure_;
+  }
+  // Those that a short backlog drops are not waited for.
+  const Nanos patience = 100ms + 4 * (Clock::now() - start);
+  const std::int64_t wanted = std::min(sizing_.warm, sizing_.most_in_flight);
+  for (std::int64_t had = 0; room() < wanted && room() > had && opening_.empty();) {
+    had = room();
+    open_for(wanted, 64);
+    wait(patience);
+  }
+  traffic_ = {};
+  return std::nullopt;
+}
+
+std::int64_t Pool::room() const {
+  if (!server_.url.grpc) return std::ssize(with_room_);
+  std::int64_t sum = 0;
+  for (const Connection& connection : with_room_) sum += connection.room();
+  return sum;
+}
+
+void Pool::open_for(std::int64_t requests, int most) {
+  for (; most > 0 && !is_out_of_sockets_ && room() + room_of_new_ * std::ssize(opening_) < requests; --most) {
+    const std::size_t before = opening_.size();
+    open_one();
+    if (opening_.size() == before) return;
+  }
+}
+
+void Pool::open_one() {
+  Descriptor descriptor(::socket(address().storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (descriptor.is_open() &&
+      (::connect(descriptor.get(), address().get(), address().size) == 0 || errno == EINPROGRESS)) {
+    Connection::Setup setup{loop_, *this, traffic_,
+                            Socket(std::move(descriptor), server_.tls ? &*server_.tls : nullptr)};
+    auto connection =
+        server_.url.grpc ? make_grpc_connection(std::move(setup)) : make_http1_connection(std::move(setup));
+    if (connection->watch()) {
+      opening_.push_back(*connection.release());
+      return;
+    }
+  }
+  // Without one good connection, "no address" means that this kind of address cannot be used here.
+  const int error = errno;
+  if (is_our_shortage(error) && opened_ > 0) {
+    is_out_of_sockets_ = true;
+    if (!waiting_.empty()) starved_by_ = error;
+  } else {
+    fail_to_open(fault_from_errno(error));
+  }
+}
+
+void Pool::fail_to_open(const Fault& fault) {
+  last_failure_ = fault;
+  // Each request gets one try; a spare that fails costs none.
+  if (std::ssize(waiting_) <= room() + room_of_new_ * std::ssize(opening_)) return;
+  Exchange& exchange = *waiting_.front();
+  waiting_.pop_front();
+  listener_.on_done(exchange, Clock::now(), fault);
+}
+
+void Pool::submit(Exchange& exchange) {
+  waiting_.push_back(&exchange);
+  dispatch();
+  // Only a request earns a spare, so a server that drops idle connections is not called again and again.
+  if (!last_failure_)
+    open_for(std::min(std::ssize(waiting_) + sizing_.spare, sizing_.most_in_flight - in_flight_), 2);
+}
+
+void Pool::dispatch() {
+  closed_.clear_and_dispose(std::default_delete<Connection>());
+  while (!waiting_.empty() && has_room()) {
+    Exchange& exchange = *waiting_.front();
+    waiting_.pop_front();
+    Connection& connection = with_room_.front();
+    if (connection.room() == 1) with_room_.pop_front();
+    exchange.connection = &connection;
+    ++in_flight_;
+    if (!exchange.sent) listener_.on_sent(exchange, exchange.sent.emplace(Clock::now()));
+    connection.start(exchange);
+  }
+  // A spare met the shortage first. Now that a request waits, it is met again, and noted.
+  if (!waiting_.empty() && starved_by_ == 0) is_out_of_sockets_ = false;
+  for (std::size_t before = 0; before != waiting_.size();) {
+    before = waiting_.size();
+    open_for(std::ssize(waiting_), 4);
+  }
+}
+
+void Pool::cancel(Exchange& exchange) {
+  if (exchange.connection == nullptr) {
+    waiting_.erase(std::ranges::find(waiting_, &exchange));
+    return;
+  }
+  --in_flight_;
+  exchange.connection->cancel(exchange);
+}
+
+void Pool::tend(Instant now, Nanos timeout) {
+  is_out_of_sockets_ = false;
+  // The kernel waits ever longer between its tries, so a server whose backlog has cleared would sit idle.
+  constexpr Nanos kRedialAfter = 2500ms;
+  for (auto next = opening_.begin();
+       next != opening_.end() && now - next->created() > std::min(kRedialAfter, timeout);) {
+    Connection& connection = *next++;
+    if (connection.is_dialling() || now - connection.created() > timeout) connection.close({});
+  }
+}
+
+void Pool::close_idle() {
+  // A few at a time, so that the replies still to come are timed promptly.
+  for (int left = 32; left > 0 && has_room() && !with_room_.front().is_busy() && waiting_.empty(); --left)
+    with_room_.front().close({Fault::kClosed});
+}
+
+bool Pool::waits_for_link() {
+  constexpr int kMostAsked = 32;
+  int asked = 0;
+  bool waits = false;
+  for (Connection& connection : open_) {
+    if (!connection.is_busy()) continue;
+    waits = connection.waits_for_link() || waits;
+    if (++asked == kMostAsked) break;
+  }
+  return waits;
+}
+
+void Pool::on_room(Connection& connection, bool is_new) {
+  if (is_new) {
+    open_.splice(open_.end(), opening_, opening_.iterator_to(connection));
+    ++opened_;
+    last_failure_.reset();
+    room_of_new_ = std::max<std::int64_t>(1, connection.room());
+  }
+  const bool listed = connection.room_hook.is_linked();
+  if (listed == (connection.room() > 0)) return;
+  if (listed) {
+    with_room_.erase(with_room_.iterator_to(connection));
+  } else {
+    with_room_.insert(is_new ? with_room_.end() : with_room_.begin(), connection);
+  }
+}
+
+void Pool::on_closed(Connection& connection, const Fault& fault) {
+  if (connection.room_hook.is_linked()) with_room_.erase(with_room_.iterator_to(connection));
+  auto& list = connection.has_opened() ? open_ : opening_;
+  closed_.splice(closed_.end(), list, list.iterator_to(connection));
+  is_out_of_sockets_ = false;
+  // One that we gave up on has no cause.
+  if (!connection.has_opened() && !fault.cause.empty()) fail_to_open(fault);
+}
+
+void Pool::on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) {
+  --in_flight_;
+  listener_.on_done(exchange, now, std::move(fault));
+}
+
+void Pool::on_unread(Exchange& exchange) {
+  constexpr int kMostRefusals = 3;
+  if (++exchange.refusals > kMostRefusals)
+    return on_done(exchange, Clock::now(), Fault{Fault::kRefused, "the server refused the stream"});
+  --in_flight_;
+  exchange.connection = nullptr;
+  waiting_.push_front(&exchange);
+}
+
+}  // namespace fullwarp::load

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "load/payload/array.hpp"
+
+namespace fullwarp::load {
+
+/// NumPy's format, in either byte order and either order of axes. Throws `InvalidInput`.
+[[nodiscard]] Array parse_npy(std::string_view bytes);
+
+/// Every tensor, under its own name. Throws `InvalidInput`, naming the file.
+[[nodiscard]] std::vector<Array> read_safetensors(const std::filesystem::path& path);
+
+}  // namespace fullwarp::load

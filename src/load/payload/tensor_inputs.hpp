@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "load/payload/image.hpp"
+
+namespace fullwarp::load {
+
+/// What the user says of a model's inputs. It counts above what the server says.
+struct TensorOptions {
+  /// The input that a file feeds.
+  std::optional<std::string> name;
+  /// By the input's name. The empty name stands for the input that a file feeds, or the only one.
+  std::map<std::string, Dims> shapes;
+  std::map<std::string, Element> elements;
+  std::optional<std::int64_t> batch;
+
+  std::optional<ImageSize> size;
+  std::optional<Layout> layout;
+  std::optional<Fit> fit;
+  std::optional<Normalisation> normalisation;
+  bool bgr = false;
+};
+
+/// Makes the inputs of one request after another, from files or at random. Each call throws
+/// `InvalidInput`, naming the flag that would help.
+class TensorInputs {
+ public:
+  struct Setup {
+    TensorOptions options;
+    /// Empty if the server has not said.
+    std::vector<InputInfo> model;
+    /// Where neither the user nor the model's shape says.
+    Layout usual_layout = Layout::nhwc;
+    std::uint64_t seed = 0;
+    /// No tensor is made that is larger.
+    std::size_t budget = SIZE_MAX;
+  };
+
+  explicit TensorInputs(Setup setup);
+
+  /// An image, .npy or safetensors. Inputs that the file does not feed are random.
+  [[nodiscard]] std::vector<Array> from_file(const std::filesystem::path& path);
+  [[nodiscard]] std::vector<Array> random();
+
+ private:
+  [[nodiscard]] const InputInfo& fed_input() const;
+  [[nodiscard]] Array from_image(std::string bytes) const;
+  [[nodiscard]] Array fitted(Array array, const InputInfo& input) const;
+  [[nodiscard]] Array random_array(const InputInfo& input);
+  [[nodiscard]] std::vector<Array> completed(std::vector<Array> arrays);
+  [[nodiscard]] std::int64_t batch_of(const InputInfo& input) const;
+  void refuse_image_flags() const;
+  void require_budget(const Dims& dims, Element element) const;
+
+  TensorOptions options_;
+  /// With the user's word on top of the server's. Never empty.
+  std::vector<InputInfo> inputs_;
+  bool is_described_;
+  Layout usual_layout_;
+  std::size_t budget_;
+  std::mt19937_64 random_;
+};
+
+}  // namespace fullwarp::load

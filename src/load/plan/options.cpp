@@ -1,0 +1,189 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "core/names.hpp"
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+#include "load/plan/settings.hpp"
+#include "load/plan/values.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+using Text = const std::string&;
+using enum Option::Form;
+
+constexpr auto kApis = std::to_array<Named<Api>>({{"http", Api::http},
+                                                  {"tfserving", Api::tfserving},
+                                                  {"kserve", Api::kserve},
+                                                  {"openai", Api::openai},
+                                                  {"tf-serving", Api::tfserving},
+                                                  {"triton", Api::kserve}});
+constexpr auto kArrivals = std::to_array<Named<Arrival>>(
+    {{"uniform", Arrival::uniform}, {"poisson", Arrival::poisson}, {"bursty", Arrival::bursty}});
+constexpr auto kEndpoints = std::to_array<Named<Endpoint>>(
+    {{"chat", Endpoint::chat}, {"completions", Endpoint::completions}, {"embeddings", Endpoint::embeddings}});
+constexpr auto kEncodings = std::to_array<Named<bool>>({{"json", false}, {"binary", true}});
+constexpr auto kLayouts = std::to_array<Named<Layout>>({{"nhwc", Layout::nhwc}, {"nchw", Layout::nchw}});
+constexpr auto kFits = std::to_array<Named<Fit>>({{"resize", Fit::resize}, {"letterbox", Fit::letterbox}});
+constexpr auto kNormalisations = std::to_array<Named<Normalisation>>({{"unit", Normalisation::unit},
+                                                                      {"symmetric", Normalisation::symmetric},
+                                                                      {"imagenet", Normalisation::imagenet},
+                                                                      {"none", Normalisation::none}});
+
+constexpr unsigned bit(Api api) { return 1U << static_cast<unsigned>(api); }
+constexpr unsigned kForTensors = bit(Api::tfserving) | bit(Api::kserve);
+constexpr unsigned kForOpenAi = bit(Api::openai);
+constexpr std::int64_t kMostAtOnce = 1'000'000;
+
+void use_key(Spec& spec, std::string_view key) {
+  if (trim(key).empty()) throw InvalidInput("the key is empty");
+  spec.headers.push_back(parse_header("Authorization: Bearer " + std::string(trim(key))));
+}
+
+void use_key_from(Spec& spec, Text variable) {
+  const char* key = std::getenv(variable.c_str());
+  // The name is not repeated: it may be the key, given by mistake.
+  if (key == nullptr) throw InvalidInput("no variable of that name is set");
+  use_key(spec, key);
+}
+
+void use_method(Spec& spec, std::string method) {
+  for (char& letter : method) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  if (method.empty() || method.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ") != std::string::npos)
+    throw InvalidInput(quote(method) + " is not an HTTP method");
+  spec.method = method;
+}
+
+void add_parameter(Spec& spec, Text text) {
+  const std::size_t sign = text.find('=');
+  if (sign == 0 || sign == std::string::npos) throw InvalidInput("write it like temperature=0");
+  spec.openai.parameters.emplace_back(trim(text.substr(0, sign)), text.substr(sign + 1));
+}
+
+void add_objectives(Spec& spec, Text text) {
+  for (const std::string_view part : split(text, ',')) spec.objectives.push_back(Objective::parse(part));
+}
+
+std::string filled(Text text) {
+  if (text.empty()) throw InvalidInput("it is empty");
+  return text;
+}
+
+// clang-format off
+constexpr std::string_view kServer = "Server", kWhen = "Schedule", kWhat = "Payload", kTensors = "Tensors and images",
+                           kLanguage = "Language models";
+
+constexpr auto kOptions = std::to_array<Option>({
+    {"url", "", "", "", [](Spec& s, Text v) { s.url = Url::parse(v); }},
+    {"api", "API", kServer, "tfserving, kserve, openai or http (default: http)",
+     [](Spec& s, Text v) { s.api = value_in(kApis, "API", v); }},
+    {"model", "NAME", kServer, "The model to ask",
+     [](Spec& s, Text v) { s.model = filled(v); }, single, kForTensors | kForOpenAi},
+    {"model-version", "V", kServer, "Its version, or TF Serving's label",
+     [](Spec& s, Text v) { s.model_version = filled(v); }, single, kForTensors},
+    {"signature", "NAME", kServer, "TF Serving's signature (default: serving_default)",
+     [](Spec& s, Text v) { s.signature = filled(v); }, single, bit(Api::tfserving)},
+    {"encoding", "E", kServer, "json or binary, for KServe's REST (default: binary if the server offers it)",
+     [](Spec& s, Text v) { s.binary = value_in(kEncodings, "encoding", v); }, single, bit(Api::kserve)},
+    {"method", "M", kServer, "For plain HTTP (default: GET, or POST with a body)",
+     [](Spec& s, Text v) { use_method(s, v); }, single, bit(Api::http)},
+    {"header", "'N: V'", kServer, "Add a header; its value is never recorded",
+     [](Spec& s, Text v) { s.headers.push_back(parse_header(v)); }, repeated},
+    {"api-key-env", "VAR", kServer, "Send that variable's value as a bearer token", use_key_from},
+    {"api-key", "KEY", kServer, "The same, where other users of this machine can see it",
+     [](Spec& s, Text v) { use_key(s, v); }},
+    {"ca-file", "FILE", kServer, "Trust these authorities in place of the system's",
+     [](Spec& s, Text v) { s.tls.ca_file = v; }, path},
+    {"insecure", "", kServer, "Do not verify the server's certificate",
+     [](Spec& s, Text v) { s.tls.insecure = v == "true"; }, toggle},
+
+    {"rate", "R", kWhen, "Requests a second; 10..100 is a ramp, and 10,20,50 a sweep",
+     [](Spec& s, Text v) { read_rate(v, s.schedule); }},
+    {"duration", "T", kWhen, "How long to send, in each step (default: 10s)",
+     [](Spec& s, Text v) { s.schedule.duration = read_time(v); }},
+    {"requests", "N", kWhen, "Stop after so many",
+     [](Spec& s, Text v) { s.schedule.requests = read_amount(v, 1'000'000'000'000); }},
+    {"arrival", "A", kWhen, "uniform, poisson or bursty (default: uniform)",
+     [](Spec& s, Text v) { s.schedule.arrival = value_in(kArrivals, "arrival", v); }},
+    {"burst", "N", kWhen, "Requests in each burst (default: 10)",
+     [](Spec& s, Text v) { s.schedule.burst = read_amount(v, kMostAtOnce); }},
+    {"schedule", "FILE", kWhen, "A CSV file of rates, in place of --rate",
+     [](Spec& s, Text v) { s.schedule.rates_file = v; }, path},
+    {"trace", "FILE", kWhen, "The time of each request, in place of --rate",
+     [](Spec& s, Text v) { s.schedule.trace_file = v; }, path},
+    {"concurrency", "N", kWhen, "A closed loop with so many in flight, in place of --rate",
+     [](Spec& s, Text v) { s.schedule.concurrency = read_amount(v, kMostAtOnce); }},
+    {"seed", "N", kWhen, "For arrivals and made-up payloads (default: 0)",
+     [](Spec& s, Text v) { s.seed = static_cast<std::uint64_t>(parse_count(v)); }},
+    {"max-in-flight", "N", kWhen, "Queue the rest; the wait counts as latency (default: no limit)",
+     [](Spec& s, Text v) { s.max_in_flight = read_amount(v, kMostAtOnce); }},
+    {"warm-connections", "N", kWhen, "Open room for so many requests before the clock starts",
+     [](Spec& s, Text v) { s.connections = read_amount(v, kMostAtOnce); }},
+    {"timeout", "T", kWhen, "For each request, from its scheduled time (default: 60s)",
+     [](Spec& s, Text v) { s.timeout = read_time(v); }},
+    {"slo", "'p99<T'", kWhen, "Exit with 1 unless met; also ttft_p90<1s, tpot_mean<50ms, errors<1%",
+     add_objectives, repeated},
+
+    {"input", "PATH", kWhat, "JPEG, PNG, .npy or safetensors, or a folder of them; for openai, prompts",
+     [](Spec& s, Text v) { s.input = v; }, path, kForTensors | kForOpenAi},
+    {"body", "PATH", kWhat, "A file, or a folder of files, to send as they are",
+     [](Spec& s, Text v) { s.body = v; }, path},
+    {"memory-budget", "SIZE", kWhat, "For prepared payloads (default: 1GiB, or half of what is free)",
+     [](Spec& s, Text v) { s.memory_budget = parse_bytes(v); }},
+
+    {"input-name", "NAME", kTensors, "The model's input that --input feeds",
+     [](Spec& s, Text v) { s.tensors.name = filled(v); }, single, kForTensors},
+    {"input-size", "WxH", kTensors, "An image's size, where the model's is open",
+     [](Spec& s, Text v) { s.tensors.size = read_image_size(v); }, single, kForTensors},
+    {"input-shape", "[NAME=]DIMS", kTensors, "A tensor's shape, as 1,128",
+     [](Spec& s, Text v) { s.tensors.shapes[split_name(v).first] = read_dims(split_name(v).second); },
+     repeated, kForTensors},
+    {"input-dtype", "[NAME=]T", kTensors, "fp32, fp16, uint8, int64 and so on; bytes sends an image's file",
+     [](Spec& s, Text v) { s.tensors.elements[split_name(v).first] = parse_element(split_name(v).second); },
+     repeated, kForTensors},
+    {"batch", "N", kTensors, "The size of an open first axis (default: 1)",
+     [](Spec& s, Text v) { s.tensors.batch = read_amount(v, kMostAtOnce); }, single, kForTensors},
+    {"layout", "L", kTensors, "nhwc or nchw (default: as the model's shape shows)",
+     [](Spec& s, Text v) { s.tensors.layout = value_in(kLayouts, "layout", v); }, single, kForTensors},
+    {"fit", "F", kTensors, "resize or letterbox (default: resize)",
+     [](Spec& s, Text v) { s.tensors.fit = value_in(kFits, "fit", v); }, single, kForTensors},
+    {"normalize", "N", kTensors, "unit (0 to 1; the default), symmetric (-1 to 1), imagenet or none",
+     [](Spec& s, Text v) { s.tensors.normalisation = value_in(kNormalisations, "normalisation", v); },
+     single, kForTensors},
+    {"bgr", "", kTensors, "Put blue first",
+     [](Spec& s, Text v) { s.tensors.bgr = v == "true"; }, toggle, kForTensors},
+
+    {"prompt", "TEXT", kLanguage, "The one prompt to send",
+     [](Spec& s, Text v) { s.prompt = v; }, single, kForOpenAi},
+    {"prompt-words", "N", kLanguage, "Make up prompts of so many words (the default, with 64)",
+     [](Spec& s, Text v) { s.prompt_words = read_amount(v, 10'000'000); }, single, kForOpenAi},
+    {"unique-prompts", "", kLanguage, "Start each prompt with a new word, so that no cache has it",
+     [](Spec& s, Text v) { s.unique_prompts = v == "true"; }, toggle, kForOpenAi},
+    {"endpoint", "E", kLanguage, "chat, completions or embeddings (default: the URL's, or chat)",
+     [](Spec& s, Text v) { s.openai.endpoint = value_in(kEndpoints, "endpoint", v); }, single, kForOpenAi},
+    {"max-tokens", "N", kLanguage, "The longest answer (default: the prompt's own, or the server's)",
+     [](Spec& s, Text v) { s.openai.max_tokens = read_amount(v, INT32_MAX); }, single, kForOpenAi},
+    {"no-stream", "", kLanguage, "Ask for whole replies",
+     [](Spec& s, Text v) { s.openai.no_stream = v == "true"; }, toggle, kForOpenAi},
+    {"param", "KEY=JSON", kLanguage, "Another field for each request, as ignore_eos=true",
+     add_parameter, repeated, kForOpenAi},
+});
+// clang-format on
+
+}  // namespace
+
+std::string name_of(Api api) { return name_in(kApis, api); }
+
+std::span<const Option> options() { return kOptions; }
+
+const Option* find_option(std::string_view name) {
+  const auto* found =
+      std::ranges::find_if(kOptions, [&](const Option& option) { return same_name(name, option.name); });
+  return found == kOptions.end() ? nullptr : found;
+}
+
+}  // namespace fullwarp::load

@@ -1,0 +1,136 @@
+#include "load/plan/preparation.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/files.hpp"
+#include "core/interrupt.hpp"
+#include "core/text.hpp"
+#include "cpu/host.hpp"
+#include "cpu/memory.hpp"
+#include "fullwarp/core/error.hpp"
+#include "load/plan/secrets.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+std::string content_type_of(std::string_view body) {
+  if (trim(body).starts_with('{') || trim(body).starts_with('[')) return "application/json";
+  if (is_image(body)) return body[1] == 'P' ? "image/png" : "image/jpeg";
+  return "application/octet-stream";
+}
+
+}  // namespace
+
+Preparation::Preparation(Workload& workload, std::size_t shares, const Progress& progress)
+    : workload_(workload),
+      progress_(progress),
+      budget_(workload.spec.memory_budget.value_or(
+          std::min(kGiB, cpu::Host().available_memory().value_or(SIZE_MAX) / 2) / shares)) {}
+
+bool Preparation::add(Message message) {
+  if (is_full_) return false;
+  Payload payload(std::move(message), workload_.server.url, workload_.spec.headers);
+  const std::size_t size = payload.size() + payload.tagged_head.size() + sizeof payload;
+  is_full_ = size > budget_ - used_;
+  if (is_full_ && workload_.payloads.empty())
+    throw InvalidInput(
+        fmt::format("one request takes {}, over the memory budget of {}. Raise --memory-budget",
+                    format_bytes(size), format_bytes(budget_)));
+  if (is_full_) return false;
+  // A budget above what the machine has must end in an error, and not with the OOM killer.
+  constexpr std::size_t kCheckEvery = 64 * kMiB;
+  if (used_ / kCheckEvery != (used_ + size) / kCheckEvery)
+    cpu::require_room(std::max(size, kCheckEvery), cpu::Host().available_memory());
+  used_ += size;
+  workload_.payloads.push_back(std::move(payload));
+  return true;
+}
+
+void Preparation::warn_of_budget(std::size_t wanted) {
+  if (!is_full_) return;
+  workload_.warnings.push_back(
+      fmt::format("only the first {} of {} payloads fit in the memory budget of {}, and are sent. Raise "
+                  "--memory-budget for more",
+                  workload_.payloads.size(), wanted, format_bytes(budget_)));
+}
+
+void Preparation::add_each(std::size_t count, const std::function<Message(std::size_t)>& make) {
+  Instant next_word = Clock::now();
+  for (std::size_t i = 0; i < count; ++i) {
+    stop_if_interrupted();
+    if (Clock::now() >= next_word) {
+      progress_(fmt::format("preparing payload {} of {} ({} so far)", i + 1, count, format_bytes(used_)));
+      next_word = Clock::now() + std::chrono::milliseconds(500);
+    }
+    if (!add(make(i))) break;
+  }
+  warn_of_budget(count);
+}
+
+void Preparation::add_bodies(const std::string& path, const Message& empty) {
+  const std::vector<std::filesystem::path> files = files_at(path);
+  add_each(files.size(), [&](std::size_t i) {
+    Message message = empty;
+    message.body = read_file(files[i], budget_);
+    if (message.headers.empty()) message.headers = {{"Content-Type", content_type_of(message.body)}};
+    return message;
+  });
+  workload_.description = "the bytes of " + path;
+}
+
+std::vector<std::filesystem::path> Preparation::files_at(const std::string& path,
+                                                         const std::vector<std::string>& extensions) {
+  std::error_code error;
+  if (!std::filesystem::is_directory(path, error)) return {path};
+  std::vector<std::filesystem::path> files;
+  int others = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
+    if (entry.path().filename().native().starts_with('.')) continue;
+    std::error_code unreadable;
+    if (entry.is_regular_file(unreadable) &&
+        (extensions.empty() ||
+         std::ranges::count(extensions, to_lower(entry.path().extension().native())) > 0)) {
+      files.push_back(entry.path());
+    } else {
+      ++others;
+    }
+  }
+  if (error) throw InvalidInput(fmt::format("{}: cannot read it: {}", printable(path), error.message()));
+  if (files.empty())
+    throw InvalidInput(fmt::format("{}: the folder holds no {}{}files", printable(path),
+                                   join(extensions, ", "), extensions.empty() ? "" : " "));
+  if (others > 0)
+    workload_.warnings.push_back(fmt::format(
+        "{} of the entries in {} are folders or files of another kind, and are left out", others, path));
+  std::ranges::sort(files);
+  return files;
+}
+
+Fetched Preparation::ask(Message message) const {
+  constexpr Seconds kLongestWait{5};
+  const Payload payload(std::move(message), workload_.server.url, workload_.spec.headers);
+  Fetched fetched =
+      fetch(workload_.server, payload, to_nanos(std::min(kLongestWait, workload_.spec.timeout)));
+  if (!fetched.fault) return fetched;
+  fetched.fault->detail = safe_complaint(fetched.fault->detail, workload_.spec);
+  if (fetched.fault->cause == Fault::kTls)
+    throw InvalidInput(fmt::format("{}: {}", workload_.server.url.shown(), fetched.fault->detail));
+  return fetched;
+}
+
+std::string describe(const Fault& fault) {
+  return fault.detail.empty() ? fault.cause : fault.cause + ": " + fault.detail;
+}
+
+void prepare_http(Preparation& preparation) {
+  Workload& workload = preparation.workload();
+  const Spec& spec = workload.spec;
+  const Message message{spec.method.value_or(spec.body ? "POST" : "GET"), spec.url.path};
+  if (spec.body) return preparation.add_bodies(*spec.body, message);
+  preparation.add(message);
+  workload.description = message.method + " with no body";
+}
+
+}  // namespace fullwarp::load

@@ -1,0 +1,99 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+#include "load/api/tensor_api.hpp"
+#include "load/plan/preparation.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+/// Takes the model and its version from a URL that names them, and gives the part of the path before them.
+std::string split_model_path(Spec& spec) {
+  const bool is_tf = spec.api == Api::tfserving;
+  std::string_view path = spec.url.path;
+  for (const std::string_view ending : {"/", is_tf ? ":predict" : "/infer"}) {
+    if (path.ends_with(ending)) path.remove_suffix(ending.size());
+  }
+  const std::string_view marker = is_tf ? "/v1/models/" : "/v2/models/";
+  const std::size_t start = path.find(marker);
+  if (start == std::string_view::npos) {
+    for (const std::size_t length : {marker.size() - 1, std::size_t{3}}) {
+      if (path.ends_with(marker.substr(0, length))) path.remove_suffix(length);
+    }
+    return std::string(path);
+  }
+  const std::vector<std::string_view> parts = split(path.substr(start + marker.size()), '/');
+  if (parts.size() != 1 && parts.size() != 3)
+    throw InvalidInput("the URL's path is not a model's. Give the server's root, and --model");
+  const auto take = [](std::optional<std::string>& value, std::string_view part, const char* flag) {
+    if (value && value != percent_decode(part))
+      throw InvalidInput(fmt::format("the URL has {}, and {} says {}", quote(part), flag, quote(*value)));
+    value = percent_decode(part);
+  };
+  if (parts[0].find(':') != std::string_view::npos)
+    throw InvalidInput("only `:predict` is spoken. For another method, use --api http with --body");
+  take(spec.model, parts[0], "--model");
+  if (parts.size() == 3) take(spec.model_version, parts[2], "--model-version");
+  return std::string(path.substr(0, start));
+}
+
+std::unique_ptr<TensorApi> choose_api(Preparation& preparation) {
+  Workload& workload = preparation.workload();
+  Spec& spec = workload.spec;
+  const std::string prefix = split_model_path(spec);
+  if (!spec.model && !(spec.url.grpc && spec.body)) throw InvalidInput("name the model with --model");
+  const ModelName model{spec.model.value_or(""), spec.model_version, spec.signature};
+  if (spec.url.grpc) return spec.api == Api::tfserving ? make_tfserving_grpc(model) : make_kserve_grpc(model);
+  workload.reply = ReplyKind::json;
+  if (spec.api == Api::tfserving) return make_tfserving_rest(prefix, model);
+  if (!spec.binary && !spec.body)
+    spec.binary = offers_binary_tensors(preparation.ask({"GET", prefix + "/v2"}).body);
+  workload.reply = ReplyKind::json_and_tensors;
+  return make_kserve_rest(prefix, model, spec.binary.value_or(false));
+}
+
+std::string describe_arrays(const Spec& spec, const std::vector<Array>& arrays) {
+  std::vector<std::string> parts;
+  parts.reserve(arrays.size());
+  for (const Array& array : arrays) parts.push_back(array.describe());
+  const char* rest_form = spec.binary.value_or(false) ? "binary" : "JSON";
+  return fmt::format("{} {}, as {}", join(parts, ", "), spec.input ? "from " + *spec.input : "at random",
+                     spec.url.grpc ? "gRPC" : rest_form);
+}
+
+}  // namespace
+
+void prepare_tensors(Preparation& preparation) {
+  Workload& workload = preparation.workload();
+  const Spec& spec = workload.spec;
+  const std::unique_ptr<TensorApi> api = choose_api(preparation);
+  if (spec.body) return preparation.add_bodies(*spec.body, api->empty_request());
+
+  std::vector<std::filesystem::path> files;
+  if (spec.input)
+    files = preparation.files_at(*spec.input, {".jpg", ".jpeg", ".png", ".npy", ".safetensors"});
+  const Fetched metadata = preparation.ask(api->metadata_request());
+  const std::vector<InputInfo> model =
+      metadata.fault ? std::vector<InputInfo>() : api->read_metadata(metadata.body);
+  const std::string silence = fmt::format("{} does not describe the model's inputs{}", spec.url.shown(),
+                                          metadata.fault ? " (" + describe(*metadata.fault) + ")" : "");
+  if (model.empty()) workload.warnings.push_back(silence + ", so they follow the flags and the defaults");
+
+  try {
+    TensorInputs inputs({spec.tensors, model, spec.api == Api::kserve ? Layout::nchw : Layout::nhwc,
+                         spec.seed, preparation.budget()});
+    preparation.add_each(std::max<std::size_t>(1, files.size()), [&](std::size_t i) {
+      const std::vector<Array> arrays = files.empty() ? inputs.random() : inputs.from_file(files[i]);
+      if (i == 0) workload.description = describe_arrays(spec, arrays);
+      return api->request(arrays);
+    });
+  } catch (const InvalidInput& error) {
+    if (!model.empty()) throw;
+    throw InvalidInput(fmt::format("{}. Also, {}", error.what(), silence));
+  }
+}
+
+}  // namespace fullwarp::load

@@ -1,0 +1,99 @@
+#include "load/plan/secrets.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "core/text.hpp"
+#include "load/api/replies.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+constexpr const char* kHidden = "[hidden]";
+
+bool names_a_secret(std::string_view name) {
+  const std::string lower = to_lower(name);
+  return lower.ends_with("token") ||
+         std::ranges::any_of(std::array{"key", "secret", "password", "auth"},
+                             [&](const char* word) { return lower.find(word) != std::string::npos; });
+}
+
+std::string hidden_value(std::string_view flag, std::string value) {
+  if (flag == "--api-key") return kHidden;
+  if (flag == "--header") return value.substr(0, value.find(':')) + ": " + kHidden;
+  if (flag == "--param" && names_a_secret(value.substr(0, value.find('='))))
+    return value.substr(0, value.find('=') + 1) + kHidden;
+  const std::size_t scheme = value.find("://");
+  if (scheme == std::string::npos || flag == "--prompt") return value;
+  if (const std::size_t query = value.find_first_of("?#"); query != std::string::npos)
+    value.replace(query + 1, std::string::npos, kHidden);
+  const std::size_t at = value.rfind('@', value.find('/', scheme + 3));
+  if (at != std::string::npos && at > scheme) value.replace(scheme + 3, at - scheme - 3, kHidden);
+  return value;
+}
+
+std::vector<std::string> secrets_of(const Spec& spec) {
+  std::vector<std::string> secrets;
+  // The pieces of a value, since a server may repeat a token without its "Bearer".
+  const auto add_pieces = [&](std::string value) {
+    std::ranges::replace_if(
+        value,
+        [](char letter) { return std::string_view(";,&=:?\"").find(letter) != std::string_view::npos; }, ' ');
+    for (const std::string_view piece : split(value, ' ')) secrets.emplace_back(piece);
+  };
+  for (const auto& [name, value] : spec.headers) {
+    const std::array plain{"content-type", "accept", "host", "user-agent"};
+    if (std::ranges::count(plain, to_lower(name)) == 0) add_pieces(value);
+  }
+  for (const auto& [name, value] : spec.openai.parameters) {
+    if (names_a_secret(name)) add_pieces(value);
+  }
+  if (spec.url.credentials) add_pieces(*spec.url.credentials + " " + base64(*spec.url.credentials));
+  add_pieces(spec.url.query + " " + percent_decode(spec.url.query));
+  std::erase_if(secrets, [](const std::string& secret) { return secret.size() < 4 || secret == "Bearer"; });
+  // A short one inside a long one must not break the long one up.
+  std::ranges::sort(secrets, std::greater(), &std::string::size);
+  return secrets;
+}
+
+}  // namespace
+
+std::vector<std::string> without_secrets(std::vector<std::string> arguments) {
+  std::string flag;
+  for (std::string& word : arguments) {
+    const std::size_t sign = word.find('=');
+    const bool is_value = flag == "--api-key" || flag == "--header" || !word.starts_with("--");
+    if (is_value) {
+      word = hidden_value(std::exchange(flag, ""), word);
+    } else if (sign == std::string::npos) {
+      flag = word;
+    } else {
+      flag.clear();
+      word = word.substr(0, sign + 1) + hidden_value(word.substr(0, sign), word.substr(sign + 1));
+    }
+  }
+  return arguments;
+}
+
+std::string safe_complaint(std::string_view body, const Spec& spec) {
+  std::string text = message_in(body);
+  for (const std::string& secret : secrets_of(spec)) {
+    // By its start, since the text may have been cut in the middle of it.
+    const std::string start = secret.substr(0, 8);
+    for (std::size_t at = text.find(start); at != std::string::npos;
+         at = text.find(start, at + std::string_view(kHidden).size())) {
+      const auto length =
+          std::ranges::mismatch(secret, std::string_view(text).substr(at)).in1 - secret.begin();
+      text.replace(at, static_cast<std::size_t>(length), kHidden);
+    }
+  }
+  std::ranges::replace_if(text, [](unsigned char letter) { return std::isspace(letter) != 0; }, ' ');
+  text.erase(std::ranges::unique(text, [](char first, char second) { return first == ' ' && second == ' '; })
+                 .begin(),
+             text.end());
+  constexpr std::size_t kLongest = 240;
+  return printable(text.size() > kLongest ? text.substr(0, kLongest) + "…" : text);
+}
+
+}  // namespace fullwarp::load

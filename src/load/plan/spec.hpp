@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "load/api/openai.hpp"
+#include "load/net/message.hpp"
+#include "load/net/tls.hpp"
+#include "load/payload/tensor_inputs.hpp"
+#include "load/plan/objective.hpp"
+#include "load/schedule/schedule.hpp"
+
+namespace fullwarp::load {
+
+enum class Api : std::uint8_t { http, tfserving, kserve, openai };
+
+[[nodiscard]] std::string name_of(Api api);
+
+struct ScheduleOptions {
+  /// Several are the steps of a sweep.
+  std::vector<double> rates;
+  std::optional<double> ramp_to;
+  std::optional<std::string> rates_file, trace_file;
+  std::optional<std::int64_t> concurrency, requests, burst;
+  std::optional<Seconds> duration;
+  std::optional<Arrival> arrival;
+};
+
+/// One load: what to send, where, and when.
+struct Spec {
+  /// Within a scenario.
+  std::optional<std::string> name;
+  Url url;
+  Api api = Api::http;
+  std::optional<std::string> model, model_version, signature, method;
+  /// KServe's binary extension.
+  std::optional<bool> binary;
+  Headers headers;
+  TlsOptions tls;
+
+  std::optional<std::string> body, input, prompt;
+  std::optional<std::int64_t> prompt_words;
+  bool unique_prompts = false;
+  std::optional<std::size_t> memory_budget;
+  TensorOptions tensors;
+  OpenAiOptions openai;
+
+  ScheduleOptions schedule;
+  std::uint64_t seed = 0;
+  std::optional<std::int64_t> max_in_flight, connections;
+  Seconds timeout{60};
+  std::vector<Objective> objectives;
+};
+
+/// Reads the schedule's file, if it has one. `rate` takes the place of the spec's own, for a step of a
+/// sweep. Throws `InvalidInput`.
+[[nodiscard]] Schedule make_schedule(const Spec& spec, std::optional<double> rate = {});
+
+}  // namespace fullwarp::load

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/progress.hpp"
+#include "load/api/replies.hpp"
+#include "load/net/server.hpp"
+#include "load/plan/spec.hpp"
+
+namespace fullwarp::load {
+
+/// A load whose requests are ready to send. It lasts through all the steps of a sweep.
+struct Workload {
+  Spec spec;
+  Server server;
+  std::vector<Payload> payloads{};
+  ReplyKind reply = ReplyKind::anything;
+  /// What the payloads are, in words.
+  std::string description{};
+  std::vector<std::string> warnings{};
+  Seconds prepare_time{};
+
+  /// Payloads are sent in turn, and a later step goes on where the one before stopped.
+  std::uint64_t taken = 0;
+  /// From this one on, each prompt gets a tag.
+  std::uint64_t first_tagged = UINT64_MAX;
+  /// Differs from run to run, since the server's cache outlives us.
+  std::uint64_t tag_salt = 0;
+
+  /// Gives the exchange the next payload, and its tag.
+  void deal(Exchange& exchange);
+  [[nodiscard]] double mean_bytes() const;
+};
+
+/// Asks the server about its model where that is needed, and makes every payload. `in_steps` is for a sweep
+/// or a search. The default memory budget is split `shares` ways. Throws `InvalidInput`.
+[[nodiscard]] Workload prepare(Spec spec, bool in_steps, std::size_t shares, const Progress& progress);
+
+}  // namespace fullwarp::load

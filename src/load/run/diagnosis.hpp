@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "load/clock.hpp"
+#include "load/net/server.hpp"
+#include "load/run/trend.hpp"
+
+namespace fullwarp::load {
+
+/// Far above a scheduler's hiccup, and enough to change what a server sees.
+inline constexpr Nanos kLate = std::chrono::milliseconds(20);
+
+/// What a run saw of its own keeping up.
+struct Evidence {
+  bool is_closed_loop = false;
+  std::int64_t requests = 0;
+  /// Requests that the client took up more than `kLate` after it could have.
+  std::int64_t late = 0;
+  Nanos worst_lateness{};
+  /// Those that then waited that long for a new connection.
+  std::int64_t slow_to_connect = 0;
+  /// Those that waited for `--max-in-flight`.
+  std::int64_t queued = 0;
+  /// Time-outs, and replies that say "too busy".
+  std::int64_t turned_away = 0;
+
+  /// Of one core: over the whole run, and while requests were late.
+  double cpu_share = 0, cpu_share_when_late = 0;
+  /// The error that denied a socket.
+  int starved_by = 0;
+  bool waited_for_output = false;
+
+  /// The share of the run for which bytes were waiting for the network.
+  double link_wait_share = 0;
+  std::optional<Interface> interface{};
+  double needed_bytes_per_s = 0, sent_bytes_per_s = 0, received_bytes_per_s = 0;
+
+  /// Seconds of latency, and of service, against the scheduled time.
+  Trend latency{}, service{};
+  double achieved_rate = 0;
+};
+
+/// What held the run back.
+struct Limit {
+  /// One of `records::limit`.
+  std::string name;
+  bool is_clients = false;
+  std::string reason, remedy;
+};
+
+/// Empty if everything kept up.
+[[nodiscard]] std::optional<Limit> diagnose(const Evidence& evidence);
+
+inline constexpr const char* kLinkRemedy =
+    "Send less: uint8 pixels (--input-dtype uint8), the JPEG itself (--input-dtype bytes), or gRPC in place "
+    "of JSON; or run the client nearer the server.";
+
+/// "245 MB/s"
+[[nodiscard]] std::string format_bandwidth(double bytes_per_s);
+
+}  // namespace fullwarp::load

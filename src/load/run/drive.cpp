@@ -1,0 +1,45 @@
+#include "load/run/drive.hpp"
+
+#include <algorithm>
+#include <ctime>
+
+#include "core/interrupt.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+Nanos thread_cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + Nanos(time.tv_nsec);
+}
+
+}  // namespace
+
+void drive(Loop& loop, std::list<Sender>& senders, const std::stop_token& stop) {
+  // It shares no beat with round rates, so its samples fall on every phase of a request.
+  constexpr Nanos kTick = std::chrono::microseconds(97'331);
+  const Instant start = Clock::now() + std::chrono::milliseconds(1);
+  for (Sender& sender : senders) sender.start(start);
+  Instant last_tick = start;
+  Nanos cpu_at_tick = thread_cpu_time();
+  const auto tick = [&](Instant now) {
+    const Nanos before = std::exchange(cpu_at_tick, thread_cpu_time());
+    for (Sender& sender : senders) sender.tick(now, now - last_tick, cpu_at_tick - before);
+    last_tick = now;
+  };
+
+  while (interrupting_signal() == 0 && !stop.stop_requested()) {
+    const Instant now = Clock::now();
+    Instant wake = last_tick + kTick;
+    for (Sender& sender : senders) wake = std::min(wake, sender.advance(now));
+    if (std::ranges::all_of(senders, &Sender::is_finished)) break;
+    if (now >= last_tick + kTick) tick(now);
+    loop.step(wake);
+  }
+  const Instant end = Clock::now();
+  tick(end);
+  for (Sender& sender : senders) sender.interrupt(end);
+}
+
+}  // namespace fullwarp::load

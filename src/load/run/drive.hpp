@@ -1,0 +1,14 @@
+#pragma once
+
+#include <list>
+#include <stop_token>
+
+#include "load/run/sender.hpp"
+
+namespace fullwarp::load {
+
+/// Starts the clock, and runs the senders on the calling thread until they finish, a signal comes, or a
+/// stop is asked for.
+void drive(Loop& loop, std::list<Sender>& senders, const std::stop_token& stop);
+
+}  // namespace fullwarp::load

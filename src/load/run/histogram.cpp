@@ -1,0 +1,70 @@
+#include "load/run/histogram.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace fullwarp::load {
+
+void Histogram::add(Nanos time) {
+  time = std::max(time, Nanos::zero());
+  const auto value = static_cast<std::uint64_t>(time.count());
+  // Octaves 0 and 1 count single nanoseconds.
+  const auto octave = static_cast<std::size_t>(std::bit_width(value >> kBucketBits));
+  std::vector<std::int64_t>& buckets = octaves_[octave];
+  if (buckets.empty()) buckets.resize(1 << kBucketBits);
+  ++buckets[(value >> (octave == 0 ? 0 : octave - 1)) % (1 << kBucketBits)];
+  ++count_;
+  sum_ns_ += static_cast<double>(value);
+  least_ = std::min(least_, time);
+  most_ = std::max(most_, time);
+}
+
+void Histogram::clear() {
+  for (std::vector<std::int64_t>& buckets : octaves_) buckets.clear();
+  count_ = 0;
+  sum_ns_ = 0;
+  least_ = Nanos::max();
+  most_ = {};
+}
+
+std::optional<double> Histogram::at_rank(std::int64_t rank) const {
+  if (rank < 1 || rank > count_) return std::nullopt;
+  if (rank == count_) return to_ms(most_);
+  for (std::size_t octave = 0; octave < octaves_.size(); ++octave) {
+    for (std::size_t bucket = 0; bucket < octaves_[octave].size(); ++bucket) {
+      rank -= octaves_[octave][bucket];
+      if (rank > 0) continue;
+      const std::size_t shift = octave == 0 ? 0 : octave - 1;
+      const std::uint64_t start = (bucket + (octave == 0 ? 0 : 1 << kBucketBits)) << shift;
+      return to_ms(std::clamp(Nanos(start + (std::uint64_t{1} << shift) / 2), least_, most_));
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<double> Histogram::quantile(double share) const {
+  // 0.07 × 100 is a little over 7.
+  return at_rank(std::max<std::int64_t>(
+      1, static_cast<std::int64_t>(std::ceil(share * static_cast<double>(count_) * (1 - 1e-14)))));
+}
+
+std::optional<double> Histogram::mean() const {
+  return count_ == 0 ? std::nullopt : std::optional(sum_ns_ / 1e6 / static_cast<double>(count_));
+}
+
+std::optional<records::Distribution> Histogram::describe() const {
+  if (count_ == 0) return std::nullopt;
+  // The count of values below a true quantile is binomial, here taken as normal.
+  const auto bound = [&](double share, double deviations) {
+    const auto count = static_cast<double>(count_);
+    const double rank = count * share + deviations * std::sqrt(count * share * (1 - share));
+    return at_rank(static_cast<std::int64_t>(deviations < 0 ? std::floor(rank) : std::ceil(rank) + 1));
+  };
+  return records::Distribution{
+      mean(),       quantile(0.5),     quantile(0.9),    quantile(0.99),     quantile(0.999),
+      to_ms(most_), bound(0.5, -1.96), bound(0.5, 1.96), bound(0.99, -1.96), bound(0.99, 1.96),
+      count_};
+}
+
+}  // namespace fullwarp::load

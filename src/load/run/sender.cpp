@@ -1,0 +1,211 @@
+#include "load/run/sender.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace fullwarp::load {
+namespace {
+
+Pool::Sizing size_pool(const Spec& spec, const Schedule& schedule) {
+  if (schedule.concurrency)
+    return {spec.connections.value_or(*schedule.concurrency), 0, *schedule.concurrency};
+  const auto due_within = [&](double seconds) {
+    return static_cast<std::int64_t>(std::ceil(schedule.peak_rate().value_or(0) * seconds));
+  };
+  // Enough to go on while a connection opens, and few enough not to fill a small server's threads.
+  const std::int64_t spare = std::clamp<std::int64_t>(due_within(0.02), 2, 64) + 2 * (schedule.burst - 1);
+  return {spec.connections.value_or(std::max(spare, std::min<std::int64_t>(due_within(0.1), 128))), spare,
+          spec.max_in_flight.value_or(INT64_MAX)};
+}
+
+}  // namespace
+
+Sender::Sender(Loop& loop, Workload& workload, Schedule schedule, records::LoadKey key, Outlet& outlet)
+    : loop_(loop),
+      workload_(workload),
+      schedule_(std::move(schedule)),
+      key_(std::move(key)),
+      outlet_(outlet),
+      cap_(schedule_.concurrency.value_or(workload.spec.max_in_flight.value_or(INT64_MAX))),
+      timeout_(to_nanos(workload.spec.timeout)),
+      to_count_(schedule_),
+      to_send_(schedule_),
+      pool_(loop, workload.server, size_pool(workload.spec, schedule_), *this),
+      tally_({}, {}),
+      dealt_before_(workload.taken) {}
+
+std::optional<Fault> Sender::warm_up() {
+  std::optional<Fault> fault = pool_.warm_up(std::min<Nanos>(timeout_, std::chrono::seconds(5)));
+  interface_ = interface_towards(pool_.address());
+  return fault;
+}
+
+std::optional<double> Sender::needed_bytes_per_s() const {
+  const std::optional<double> rate = schedule_.peak_rate();
+  return rate ? std::optional(*rate * workload_.mean_bytes()) : std::nullopt;
+}
+
+void Sender::start(Instant start) {
+  start_ = slot_freed_at_ = last_scheduled_ = last_sent_ = start;
+  tally_ = Tally(start, workload_.spec.objectives);
+}
+
+std::optional<Instant> Sender::next_scheduled() const {
+  if (!schedule_.concurrency)
+    return to_send_.next() ? std::optional(start_ + to_send_.next().value_or(Nanos())) : std::nullopt;
+  const bool is_over = (schedule_.requests && taken_ >= *schedule_.requests) ||
+                       (schedule_.duration && slot_freed_at_ >= start_ + *schedule_.duration);
+  return is_over ? std::nullopt : std::optional(slot_freed_at_);
+}
+
+Timeline Sender::take_next(Instant scheduled, Instant now) {
+  ++taken_;
+  last_scheduled_ = scheduled;
+  schedule_.concurrency ? tally_.count_scheduled() : to_send_.pop();
+  return {scheduled, is_at_cap() ? now : std::max(scheduled, slot_freed_at_), now};
+}
+
+Instant Sender::advance(Instant now) {
+  if (is_finished()) return Instant::max();
+  catch_up(now);
+  expire(now);
+  // A few at a time, so that a client that is behind still reads its replies.
+  constexpr int kMostAtOnce = 8;
+  for (int i = 0; i < kMostAtOnce && !is_at_cap() && !pool_.is_starved(); ++i) {
+    const std::optional<Instant> scheduled = next_scheduled();
+    // A reply that has come frees a connection sooner than a new one would open.
+    if (!scheduled || *scheduled > now || (!pool_.has_room() && loop_.has_fetched_events())) break;
+    send(*scheduled, now);
+  }
+  pool_.dispatch();
+
+  Instant wake = active_.empty() ? Instant::max() : active_.front().timeline.scheduled + timeout_;
+  if (const std::optional<Instant> scheduled = next_scheduled())
+    return std::min(wake, is_at_cap() || pool_.is_starved() ? *scheduled + timeout_ : *scheduled);
+  if (!active_.empty()) return wake;
+  const bool has_all = schedule_.requests && taken_ >= *schedule_.requests;
+  wake = start_ + (has_all ? Nanos() : schedule_.duration.value_or(Nanos()));
+  if (now >= wake) finish(Clock::now());
+  return wake;
+}
+
+void Sender::send(Instant scheduled, Instant now) {
+  if (idle_.empty()) idle_.emplace_front().own_reader = make_reader(workload_.reply);
+  Request& request = idle_.front();
+  request.timeline = take_next(scheduled, now);
+  request.place = idle_.begin();
+  active_.splice(active_.end(), idle_, idle_.begin());
+  static_cast<Exchange&>(request) = {.reader = request.own_reader.get()};
+  workload_.deal(request);
+  pool_.submit(request);
+}
+
+void Sender::expire(Instant now) {
+  while (!active_.empty() && active_.front().timeline.scheduled + timeout_ <= now) {
+    Request& request = active_.front();
+    pool_.cancel(request);
+    const char* progress = request.status == 0 ? "no reply" : "an unfinished reply";
+    on_done(request, now,
+            Fault{Fault::kTimeout, fmt::format("{} after {}", request.sent ? progress : "no connection",
+                                               format_duration(timeout_))});
+  }
+  if (schedule_.concurrency) return;
+  for (auto scheduled = next_scheduled(); scheduled && *scheduled + timeout_ <= now;
+       scheduled = next_scheduled()) {
+    const Timeline timeline = take_next(*scheduled, now);
+    tally_.count_failed(timeline, std::nullopt, now,
+                        {Fault::kNotSent, "its time-out passed before its turn came"});
+    record(timeline, {}, now, Fault::kNotSent);
+  }
+}
+
+void Sender::catch_up(Instant now) {
+  while (true) {
+    const Instant end = tally_.end_of_second();
+    for (const auto& next = to_count_.next(); next && start_ + *next <= now && start_ + *next < end;
+         to_count_.pop())
+      tally_.count_scheduled();
+    if (now < end) return;
+    close_second();
+  }
+}
+
+void Sender::close_second() {
+  records::Second second = tally_.close_second();
+  second.key = key_;
+  outlet_.put(std::move(second));
+}
+
+void Sender::on_sent(Exchange& exchange, Instant now) {
+  catch_up(now);
+  last_sent_ = now;
+  tally_.count_sent(static_cast<Request&>(exchange).timeline, now);
+}
+
+void Sender::on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) {
+  auto& request = static_cast<Request&>(exchange);
+  catch_up(now);
+  if (fault) {
+    tally_.count_failed(request.timeline, request.sent, now, *fault);
+  } else {
+    tally_.count_ok(request.timeline, request.sent.value_or(now), now, request.reader->tokens());
+  }
+  record(request.timeline, request, now, fault ? fault->cause.c_str() : nullptr);
+  if (is_at_cap()) slot_freed_at_ = now;
+  idle_.splice(idle_.begin(), active_, request.place);
+}
+
+void Sender::record(const Timeline& timeline, const Exchange& exchange, Instant now, const char* error) {
+  if (!outlet_.wants_requests()) return;
+  const auto seconds_to = [&](std::optional<Instant> time) {
+    return time ? std::optional(to_seconds(*time - start_)) : std::nullopt;
+  };
+  records::Request request{key_, seconds_to(timeline.scheduled), seconds_to(exchange.sent),
+                           was_interrupted_ ? std::nullopt : seconds_to(now)};
+  if (exchange.status != 0) request.status = exchange.status;
+  if (error != nullptr) {
+    request.error = error;
+  } else if (const Tokens* tokens = exchange.reader->tokens()) {
+    request.first_token_s = seconds_to(tokens->first);
+    request.output_tokens = tokens->output;
+  }
+  outlet_.put(std::move(request));
+}
+
+void Sender::tick(Instant now, Nanos span, Nanos busy) {
+  watched_ += span;
+  busy_ += busy;
+  if (std::exchange(late_before_tick_, tally_.evidence().late) != tally_.evidence().late) {
+    watched_late_ += span;
+    busy_late_ += busy;
+  }
+  if (pool_.waits_for_link()) link_wait_ += span;
+  pool_.tend(now, timeout_);
+  if (!next_scheduled()) pool_.close_idle();
+}
+
+void Sender::interrupt(Instant now) {
+  if (is_finished()) return;
+  was_interrupted_ = true;
+  catch_up(now);
+  for (const Request& request : active_) {
+    tally_.count_unfinished();
+    record(request.timeline, request, now, Fault::kInterrupted);
+  }
+  for (auto scheduled = next_scheduled(); !schedule_.concurrency && scheduled && *scheduled <= now;
+       scheduled = next_scheduled()) {
+    tally_.count_unfinished();
+    record(take_next(*scheduled, now), {}, now, Fault::kInterrupted);
+  }
+  finish(now);
+}
+
+void Sender::finish(Instant now) {
+  catch_up(now);
+  if (!tally_.second_is_empty()) close_second();
+  finished_at_ = now;
+}
+
+}  // namespace fullwarp::load

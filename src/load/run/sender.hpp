@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "load/net/pool.hpp"
+#include "load/plan/workload.hpp"
+#include "load/run/outlet.hpp"
+#include "load/run/tally.hpp"
+
+namespace fullwarp::load {
+
+/// Sends one load by one schedule, and accounts for each request exactly once.
+class Sender final : private ExchangeListener {
+ public:
+  Sender(Loop& loop, Workload& workload, Schedule schedule, records::LoadKey key, Outlet& outlet);
+
+  /// Gives the reason if no connection opens.
+  [[nodiscard]] std::optional<Fault> warm_up();
+  [[nodiscard]] const Workload& workload() const { return workload_; }
+  [[nodiscard]] std::optional<double> needed_bytes_per_s() const;
+  /// Known after `warm_up`.
+  [[nodiscard]] const std::optional<Interface>& interface() const { return interface_; }
+
+  void start(Instant start);
+  /// Sends what is due, and gives up on what is overdue. Gives the time at which to call it again.
+  [[nodiscard]] Instant advance(Instant now);
+  /// Call it about ten times a second, with the time since the last call and the CPU time used in it.
+  void tick(Instant now, Nanos span, Nanos busy);
+  [[nodiscard]] bool is_finished() const { return finished_at_.has_value(); }
+  /// What is in flight or waiting is counted as unfinished.
+  void interrupt(Instant now);
+
+  [[nodiscard]] records::Summary summarise() const;
+
+ private:
+  struct Request : Exchange {
+    Timeline timeline;
+    std::unique_ptr<ReplyReader> own_reader;
+    std::list<Request>::iterator place;
+  };
+
+  void on_sent(Exchange& exchange, Instant now) override;
+  void on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) override;
+
+  /// Empty once all have been taken up.
+  [[nodiscard]] std::optional<Instant> next_scheduled() const;
+  [[nodiscard]] bool is_at_cap() const { return std::ssize(active_) >= cap_; }
+  [[nodiscard]] Timeline take_next(Instant scheduled, Instant now);
+  void send(Instant scheduled, Instant now);
+  void expire(Instant now);
+  void catch_up(Instant now);
+  void close_second();
+  void finish(Instant now);
+  void record(const Timeline& timeline, const Exchange& exchange, Instant now, const char* error);
+  [[nodiscard]] Evidence gather_evidence(const records::Summary& summary) const;
+
+  Loop& loop_;
+  Workload& workload_;
+  Schedule schedule_;
+  records::LoadKey key_;
+  Outlet& outlet_;
+  std::int64_t cap_;
+  Nanos timeout_;
+
+  /// A queue behind `--max-in-flight` takes no memory: it is the distance between these two.
+  Arrivals to_count_, to_send_;
+  /// In the order of their scheduled times, and so of their time-outs.
+  std::list<Request> active_, idle_;
+  Pool pool_;
+  Tally tally_;
+  std::optional<Interface> interface_;
+
+  Instant start_, slot_freed_at_, last_scheduled_, last_sent_;
+  std::optional<Instant> finished_at_;
+  std::int64_t taken_ = 0, late_before_tick_ = 0;
+  std::uint64_t dealt_before_;
+  bool was_interrupted_ = false;
+  Nanos watched_{}, busy_{}, watched_late_{}, busy_late_{}, link_wait_{};
+};
+
+}  // namespace fullwarp::load

@@ -1,0 +1,87 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "load/plan/secrets.hpp"
+#include "load/run/sender.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+double share(Nanos part, Nanos whole) {
+  return whole > Nanos::zero() ? to_seconds(part) / to_seconds(whole) : 0;
+}
+
+}  // namespace
+
+Evidence Sender::gather_evidence(const records::Summary& summary) const {
+  Evidence evidence = tally_.evidence();
+  evidence.is_closed_loop = schedule_.concurrency.has_value();
+  evidence.cpu_share = share(busy_, watched_);
+  evidence.cpu_share_when_late = share(busy_late_, watched_late_);
+  evidence.starved_by = pool_.starved_by();
+  evidence.waited_for_output = outlet_.made_sender_wait();
+  evidence.link_wait_share = share(link_wait_, watched_);
+  evidence.interface = interface_;
+  evidence.needed_bytes_per_s = summary.needed_bytes_per_s.value_or(0);
+  evidence.sent_bytes_per_s = summary.sent_bytes_per_s.value_or(0);
+  evidence.received_bytes_per_s = summary.received_bytes_per_s.value_or(0);
+  evidence.achieved_rate = summary.achieved_rate.value_or(0);
+  return evidence;
+}
+
+records::Summary Sender::summarise() const {
+  const Seconds elapsed = std::max<Seconds>(finished_at_.value_or(start_) - start_, Nanos(1));
+  const bool has_all = schedule_.requests && taken_ >= *schedule_.requests;
+  // Zero for a closed loop that ended on a count. Random arrivals that do so end when they happen to.
+  Seconds planned = has_all && schedule_.concurrency ? Nanos() : schedule_.planned().value_or(Nanos());
+  if (has_all && schedule_.arrival != Arrival::uniform) planned = last_scheduled_ - start_;
+  const Seconds least_window = was_interrupted_ || planned == Seconds::zero() ? elapsed : planned;
+  const Seconds window = std::max(elapsed, least_window);
+
+  const Spec& spec = workload_.spec;
+  records::Summary summary = tally_.summarise(window);
+  summary.key = key_;
+  summary.url = spec.url.shown();
+  summary.api = name_of(spec.api);
+  summary.model = spec.model;
+  summary.schedule = schedule_.description;
+  summary.seed = static_cast<std::int64_t>(spec.seed);
+  summary.rate = schedule_.mean_rate();
+  summary.payload = workload_.description;
+  summary.payloads = std::ssize(workload_.payloads);
+  summary.request_bytes = workload_.mean_bytes();
+  summary.needed_bytes_per_s = needed_bytes_per_s();
+  summary.connections = pool_.opened();
+  if (planned > Seconds::zero()) summary.planned_s = planned.count();
+  summary.elapsed_s = elapsed.count();
+  summary.prepare_s = workload_.prepare_time.count();
+  summary.send_rate = static_cast<double>(summary.sent.value_or(0)) /
+                      std::max<Seconds>(least_window, last_sent_ - start_).count();
+  summary.sent_bytes_per_s = static_cast<double>(pool_.traffic().sent_bytes) / window.count();
+  summary.received_bytes_per_s = static_cast<double>(pool_.traffic().received_bytes) / window.count();
+  summary.client_cpu_percent = 100 * share(busy_, watched_);
+  if (was_interrupted_) summary.passed = false;
+
+  for (records::ErrorCount& error : summary.errors)
+    error.example = safe_complaint(error.example.value_or(""), spec);
+  summary.warnings.insert(summary.warnings.begin(), workload_.warnings.begin(), workload_.warnings.end());
+  const std::uint64_t first_repeat = std::max<std::uint64_t>(dealt_before_, workload_.payloads.size());
+  if (workload_.reply == ReplyKind::completion &&
+      std::min(workload_.taken, workload_.first_tagged) > first_repeat) {
+    summary.warnings.push_back(fmt::format(
+        "{} requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
+        workload_.taken - first_repeat, spec.body ? "--input in place of --body" : "--unique-prompts"));
+  }
+
+  const std::optional<Limit> limit = diagnose(gather_evidence(summary));
+  summary.client_limited = limit && limit->is_clients;
+  if (limit) {
+    summary.limit = limit->name;
+    summary.limit_reason = limit->reason;
+    summary.remedy = limit->remedy;
+  }
+  return summary;
+}
+
+}  // namespace fullwarp::load

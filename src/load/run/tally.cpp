@@ -1,0 +1,162 @@
+#include "load/run/tally.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace fullwarp::load {
+namespace {
+
+bool says_too_busy(const Fault& fault, bool was_sent) {
+  const std::array causes{"http 429",         "http 503",
+                          "http 504",         "grpc RESOURCE_EXHAUSTED",
+                          "grpc UNAVAILABLE", "grpc DEADLINE_EXCEEDED"};
+  return (was_sent && fault.cause == Fault::kTimeout) || std::ranges::count(causes, fault.cause) > 0;
+}
+
+void add_to(std::optional<std::int64_t>& sum, std::optional<std::int64_t> more) {
+  if (more) sum = sum.value_or(0) + *more;
+}
+
+}  // namespace
+
+void Tally::count_scheduled() {
+  ++scheduled_;
+  ++second_.scheduled;
+}
+
+void Tally::count_sent(const Timeline& timeline, Instant now) {
+  const Nanos lag = now - timeline.due;
+  send_lag_.add(lag);
+  queue_.add(timeline.due - timeline.scheduled);
+  peak_in_flight_ = std::max(peak_in_flight_, ++in_flight_);
+  ++second_.sent;
+  second_.last_send = now;
+  second_.worst_lag = std::max(second_.worst_lag, lag);
+  if (timeline.started - timeline.due > kLate) ++evidence_.late;
+}
+
+void Tally::count_end(const Timeline& timeline, std::optional<Instant> sent, Instant now) {
+  ++second_.done;
+  ++evidence_.requests;
+  if (sent) --in_flight_;
+  if (!sent && timeline.started - timeline.due > kLate) ++evidence_.late;
+  evidence_.worst_lateness = std::max<Nanos>(evidence_.worst_lateness, timeline.started - timeline.due);
+  if (timeline.due > timeline.scheduled) ++evidence_.queued;
+  if (sent.value_or(now) - timeline.started > kLate) ++evidence_.slow_to_connect;
+}
+
+void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const Tokens* tokens) {
+  count_end(timeline, sent, now);
+  ++ok_;
+  second_latency_.add(now - timeline.scheduled);
+  const double when = to_seconds(timeline.scheduled - start_);
+  evidence_.latency.add(when, to_seconds(now - timeline.scheduled));
+  evidence_.service.add(when, to_seconds(now - sent));
+
+  std::array<std::optional<Nanos>, kTimedMetrics> times{now - timeline.scheduled, now - sent};
+  const auto time_of = [&](Metric metric) -> std::optional<Nanos>& {
+    return times[static_cast<std::size_t>(metric)];
+  };
+  if (tokens != nullptr) {
+    if (tokens->first) time_of(Metric::ttft) = *tokens->first - timeline.scheduled;
+    if (tokens->first_answer) time_of(Metric::first_answer) = *tokens->first_answer - timeline.scheduled;
+    if (tokens->first && tokens->output.value_or(0) > 1)
+      time_of(Metric::tpot) = (now - *tokens->first) / (tokens->output.value_or(0) - 1);
+    for (const Nanos gap : tokens->gaps) chunk_gaps_.add(gap);
+    add_to(input_tokens_, tokens->input);
+    add_to(output_tokens_, tokens->output);
+    add_to(second_.output_tokens, tokens->output);
+    if (tokens->counted_by_chunks) ++counted_by_chunks_;
+  }
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    if (const std::optional<Nanos> time = times[i]) times_[i].add(*time);
+  }
+  const auto is_met = [&](const Objective& objective) {
+    if (objective.metric == Metric::errors) return true;
+    const std::optional<Nanos> time = time_of(objective.metric);
+    // An answer of one token has no time a token, and is not slow. One of none never had a first.
+    return time ? objective.allows(to_ms(*time)) : objective.metric == Metric::tpot;
+  };
+  if (std::ranges::all_of(objectives_, is_met)) ++good_;
+}
+
+void Tally::count_failed(const Timeline& timeline, std::optional<Instant> sent, Instant now,
+                         const Fault& fault) {
+  count_end(timeline, sent, now);
+  ++failed_;
+  ++second_.failed;
+  if (says_too_busy(fault, sent.has_value())) ++evidence_.turned_away;
+  records::ErrorCount& error = errors_[fault.cause];
+  if (error.count++ == 0) error = {fault.cause, 1, fault.detail};
+}
+
+records::Second Tally::close_second() {
+  const ThisSecond ended = std::exchange(second_, {second_.index + 1});
+  records::Second record{.second = ended.index,
+                         .scheduled = ended.scheduled,
+                         .sent = ended.sent,
+                         .done = ended.done,
+                         .failed = ended.failed,
+                         .in_flight = in_flight_,
+                         .latency_p50_ms = second_latency_.quantile(0.5),
+                         .latency_p99_ms = second_latency_.quantile(0.99),
+                         .output_tokens = ended.output_tokens};
+  if (ended.last_send) {
+    record.last_send_s = to_seconds(*ended.last_send - start_);
+    record.send_lag_max_ms = to_ms(ended.worst_lag);
+  }
+  second_latency_.clear();
+  return record;
+}
+
+records::ObjectiveResult Tally::judge(const Objective& objective) const {
+  records::ObjectiveResult result{.objective = objective.text,
+                                  .unit = objective.metric == Metric::errors ? "%" : "ms"};
+  if (objective.metric != Metric::errors) {
+    const Histogram& times = times_of(objective.metric);
+    result.measured = objective.quantile ? times.quantile(*objective.quantile) : times.mean();
+  } else if (ok_ + failed_ > 0) {
+    result.measured = 100.0 * static_cast<double>(failed_) / static_cast<double>(ok_ + failed_);
+  }
+  result.met = result.measured && objective.allows(*result.measured);
+  return result;
+}
+
+records::Summary Tally::summarise(Seconds window) const {
+  const auto per_second = [&](std::int64_t count) { return static_cast<double>(count) / window.count(); };
+  records::Summary summary{.scheduled = scheduled_,
+                           .sent = send_lag_.count(),
+                           .ok = ok_,
+                           .failed = failed_,
+                           .unfinished = unfinished_,
+                           .peak_in_flight = peak_in_flight_,
+                           .achieved_rate = per_second(ok_),
+                           .latency_ms = times_of(Metric::latency).describe(),
+                           .service_ms = times_of(Metric::service).describe(),
+                           .send_lag_ms = send_lag_.describe(),
+                           .ttft_ms = times_of(Metric::ttft).describe(),
+                           .first_answer_ms = times_of(Metric::first_answer).describe(),
+                           .tpot_ms = times_of(Metric::tpot).describe(),
+                           .chunk_gap_ms = chunk_gaps_.describe(),
+                           .input_tokens = input_tokens_,
+                           .output_tokens = output_tokens_};
+  if (evidence_.queued > 0) summary.queue_ms = queue_.describe();
+  if (output_tokens_) summary.output_tokens_per_s = per_second(*output_tokens_);
+  if (!objectives_.empty()) summary.goodput = per_second(good_);
+  if (counted_by_chunks_ > 0)
+    summary.warnings.push_back(fmt::format(
+        "{} replies gave no usage, so each of their chunks counts as one token; there may have been more",
+        counted_by_chunks_));
+
+  for (const auto& [cause, error] : errors_) summary.errors.push_back(error);
+  std::ranges::stable_sort(summary.errors, std::greater(), &records::ErrorCount::count);
+  for (const Objective& objective : objectives_) summary.objectives.push_back(judge(objective));
+  const bool allows_errors = std::ranges::count(objectives_, Metric::errors, &Objective::metric) > 0;
+  summary.passed = (failed_ == 0 || allows_errors) && unfinished_ == 0 &&
+                   std::ranges::all_of(summary.objectives, &records::ObjectiveResult::met);
+  return summary;
+}
+
+}  // namespace fullwarp::load

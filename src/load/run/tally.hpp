@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/records/load.hpp"
+#include "load/net/exchange.hpp"
+#include "load/plan/objective.hpp"
+#include "load/run/diagnosis.hpp"
+#include "load/run/histogram.hpp"
+
+namespace fullwarp::load {
+
+/// A request's way to the wire. Each time is no earlier than the one before.
+struct Timeline {
+  Instant scheduled;
+  /// Later if it waited for `--max-in-flight`.
+  Instant due;
+  /// When the client took it up.
+  Instant started;
+};
+
+/// Adds up the requests of one load in constant memory, by the second and in all.
+class Tally {
+ public:
+  Tally(Instant start, std::span<const Objective> objectives) : start_(start), objectives_(objectives) {}
+
+  void count_scheduled();
+  void count_sent(const Timeline& timeline, Instant now);
+  /// `tokens` may be null.
+  void count_ok(const Timeline& timeline, Instant sent, Instant now, const Tokens* tokens);
+  void count_failed(const Timeline& timeline, std::optional<Instant> sent, Instant now, const Fault& fault);
+  void count_unfinished() { ++unfinished_; }
+
+  /// Gives the second that has just ended, and starts the next.
+  [[nodiscard]] records::Second close_second();
+  [[nodiscard]] Instant end_of_second() const { return start_ + std::chrono::seconds(second_.index + 1); }
+  [[nodiscard]] bool second_is_empty() const { return second_.scheduled + second_.sent + second_.done == 0; }
+
+  [[nodiscard]] const Evidence& evidence() const { return evidence_; }
+  /// The counts, times, errors and objectives. Rates are over `window`; an error's example is raw.
+  [[nodiscard]] records::Summary summarise(Seconds window) const;
+
+ private:
+  struct ThisSecond {
+    std::int64_t index = 0, scheduled = 0, sent = 0, done = 0, failed = 0;
+    std::optional<std::int64_t> output_tokens{};
+    std::optional<Instant> last_send{};
+    Nanos worst_lag{};
+  };
+
+  void count_end(const Timeline& timeline, std::optional<Instant> sent, Instant now);
+  [[nodiscard]] const Histogram& times_of(Metric metric) const {
+    return times_[static_cast<std::size_t>(metric)];
+  }
+  [[nodiscard]] records::ObjectiveResult judge(const Objective& objective) const;
+
+  Instant start_;
+  std::span<const Objective> objectives_;
+  ThisSecond second_;
+  Histogram second_latency_, send_lag_, queue_, chunk_gaps_;
+  std::array<Histogram, kTimedMetrics> times_;
+  std::int64_t scheduled_ = 0, ok_ = 0, good_ = 0, failed_ = 0, unfinished_ = 0, in_flight_ = 0,
+               peak_in_flight_ = 0, counted_by_chunks_ = 0;
+  std::optional<std::int64_t> input_tokens_, output_tokens_;
+  std::map<std::string, records::ErrorCount> errors_;
+  Evidence evidence_;
+};
+
+}  // namespace fullwarp::load

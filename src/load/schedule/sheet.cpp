@@ -1,0 +1,179 @@
+#include "load/schedule/sheet.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+std::string with_plain_lines_and_spaces(std::string_view text) {
+  std::string plain;
+  plain.reserve(text.size());
+  while (!text.empty()) {
+    std::size_t taken = 1;
+    char letter = text.front() == '\r' ? '\n' : text.front();
+    if (text.starts_with("\r\n")) taken = 2;
+    for (const std::string_view space : {"\u00a0", "\u202f", "\u2009"}) {
+      if (!text.starts_with(space)) continue;
+      taken = space.size();
+      letter = ' ';
+    }
+    plain += letter;
+    text.remove_prefix(taken);
+  }
+  return plain;
+}
+
+/// From the first row. A row of one cell has none, and a comma further down is then part of a number.
+char separator_of(std::string_view text) {
+  for (const std::string_view line : split(text, '\n')) {
+    if (trim(line).empty() || trim(line).starts_with('#')) continue;
+    std::string unquoted;
+    const std::vector<std::string_view> parts = split(trim(line), '"');
+    for (std::size_t i = 0; i < parts.size(); i += 2) unquoted += parts[i];
+    for (const char separator : {';', '\t', ','}) {
+      if (unquoted.find(separator) != std::string::npos) return separator;
+    }
+    break;
+  }
+  // A program quotes a cell's comma only if commas are its separator.
+  return text.find('"') == std::string_view::npos ? '\n' : ',';
+}
+
+/// Whether `mark` could be grouping thousands, as in 1,000 and 12,500,000.
+bool groups_thousands(std::string_view digits, char mark) {
+  const std::vector<std::string_view> groups = split(digits, mark);
+  const auto is_group = [](std::string_view group) {
+    return group.size() == 3 && std::ranges::all_of(group, is_digit);
+  };
+  return groups.size() > 1 && !groups[0].empty() && groups[0].size() <= 3 && groups[0][0] != '0' &&
+         std::all_of(groups.begin() + 1, groups.end(), is_group);
+}
+
+/// With a point for the decimals and no grouping. Empty where "1,500" may be either.
+std::optional<std::string> plain_number(std::string text, char separator) {
+  for (const char mark : {' ', '\''}) {
+    if (groups_thousands(text.substr(0, text.find_first_of(".,")), mark)) std::erase(text, mark);
+  }
+  const std::size_t comma = text.rfind(',');
+  const std::size_t point = text.rfind('.');
+  if (comma != std::string::npos && point != std::string::npos) {
+    const char mark = comma < point ? ',' : '.';
+    if (groups_thousands(text.substr(0, std::max(comma, point)), mark)) std::erase(text, mark);
+  } else if (groups_thousands(text, ',') && separator != ';') {
+    if (separator != ',') return std::nullopt;
+    std::erase(text, ',');
+  } else if (groups_thousands(text, '.') && separator == ';') {
+    return std::nullopt;
+  }
+  std::ranges::replace(text, ',', '.');
+  return text;
+}
+
+std::string simplified(std::string_view name) {
+  std::string simple = to_lower(name);
+  std::erase_if(simple, [](unsigned char letter) { return std::isalnum(letter) == 0; });
+  return simple;
+}
+
+}  // namespace
+
+Sheet::Sheet(std::string bytes, std::string source) : source_(std::move(source)) {
+  if (bytes.starts_with("PK\x03\x04"))
+    throw InvalidInput(source_ + ": it is a workbook. Save the sheet as CSV");
+  const std::string text = with_plain_lines_and_spaces(decode_text(std::move(bytes)));
+  // Excel's own way to name the separator.
+  const bool is_named = text.starts_with("sep=") && text.size() > 6 && text[5] == '\n';
+  separator_ = is_named ? text[4] : separator_of(text);
+  read_rows(std::string_view(text).substr(is_named ? 6 : 0), is_named ? 2 : 1);
+
+  const auto is_title = [](const std::string& cell) {
+    return cell.empty() || std::string_view("0123456789.,+-").find(cell.front()) == std::string_view::npos;
+  };
+  if (!rows_.empty() && std::ranges::all_of(rows_.front().cells, is_title)) {
+    header_ = rows_.front().cells;
+    header_line_ = rows_.front().line;
+    rows_.erase(rows_.begin());
+  }
+  if (rows_.empty()) throw InvalidInput(source_ + ": it has no rows of numbers");
+  width_ = has_header() ? header_.size() : rows_.front().cells.size();
+  for (const Row& row : rows_) {
+    if (row.cells.size() > width_)
+      refuse(row.line, fmt::format("it has {} cells, and the first row has {}", row.cells.size(), width_));
+  }
+}
+
+void Sheet::read_rows(std::string_view text, std::size_t first_line) {
+  Row row{first_line, {""}};
+  std::size_t line = first_line;
+  const auto end_row = [&] {
+    for (std::string& cell : row.cells) cell = std::string(trim(cell));
+    while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
+    if (!row.cells.empty() && !row.cells.front().starts_with('#')) rows_.push_back(std::move(row));
+    row = {line, {""}};
+  };
+  bool quoted = false;
+  for (const char letter : text) {
+    if (letter == '\n') ++line;
+    if (letter == '"' && !row.cells.front().starts_with('#')) {
+      quoted = !quoted;
+    } else if (letter == '\n' && !quoted) {
+      end_row();
+    } else if (letter == separator_ && !quoted) {
+      row.cells.emplace_back();
+    } else {
+      row.cells.back() += letter;
+    }
+  }
+  if (quoted) refuse(row.line, "a quotation mark is never closed");
+  end_row();
+}
+
+std::optional<std::size_t> Sheet::column(std::initializer_list<std::string_view> names) const {
+  for (const std::string_view name : names) {
+    const auto found = std::ranges::find(header_, name, simplified);
+    if (found == header_.end()) continue;
+    if (std::ranges::count(header_, name, simplified) > 1)
+      refuse(header_line_, fmt::format("two columns are named {}", quote(*found)));
+    return static_cast<std::size_t>(found - header_.begin());
+  }
+  return std::nullopt;
+}
+
+const std::string& Sheet::text(const Row& row, std::size_t column) const {
+  if (column >= row.cells.size() || row.cells[column].empty())
+    refuse(row.line, fmt::format("column {} is empty", column + 1));
+  return row.cells[column];
+}
+
+long double Sheet::number(const Row& row, std::size_t column) const {
+  const std::string& cell = text(row, column);
+  const std::optional<std::string> plain = plain_number(cell, separator_);
+  if (!plain)
+    refuse(
+        row.line,
+        fmt::format(
+            "{} may have thousands or decimals. Write it without grouping, or with other than three decimals",
+            quote(cell)));
+  char* end = nullptr;
+  const long double value = std::strtold(plain->c_str(), &end);
+  if (end != plain->data() + plain->size() || plain->find_first_of("xX") != std::string::npos ||
+      !std::isfinite(static_cast<double>(value)) || value < 0)
+    refuse(row.line, fmt::format("{} is not a number of zero or more", quote(cell)));
+  return value;
+}
+
+void Sheet::refuse(std::size_t line, std::string_view why) const {
+  throw InvalidInput(fmt::format("{}:{}: {}", source_, line, why));
+}
+
+}  // namespace fullwarp::load

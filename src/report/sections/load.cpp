@@ -1,0 +1,220 @@
+#include "report/sections/load.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "report/sections/cells.hpp"
+
+namespace fullwarp::report {
+namespace {
+
+using records::Distribution;
+using records::Summary;
+
+records::Number part_of(const std::optional<Distribution>& times, records::Number Distribution::* part) {
+  return times ? *times.*part : std::nullopt;
+}
+
+std::string load_label(const Summary& summary) {
+  if (summary.key.load) return *summary.key.load;
+  return summary.key.step ? fmt::format("{:g}/s", summary.rate.value_or(0)) : "";
+}
+
+std::string describe_counts(const Summary& s) {
+  return fmt::format("{} scheduled, {} sent, {} ok, {} failed{}; at most {} in flight",
+                     count_cell(s.scheduled), count_cell(s.sent), count_cell(s.ok), count_cell(s.failed),
+                     s.unfinished > 0 ? fmt::format(", {} unfinished", count_cell(s.unfinished)) : "",
+                     count_cell(s.peak_in_flight));
+}
+
+std::string describe_limit(const Summary& s) {
+  if (!s.limit) return "none seen";
+  return fmt::format(
+      "{}{}: {}. {}",
+      s.client_limited == true ? "CLIENT-LIMITED, so these figures are not the server's. " : "", *s.limit,
+      s.limit_reason.value_or(""), s.remedy.value_or(""));
+}
+
+std::string describe_result(const records::ObjectiveResult& result) {
+  const std::string measured =
+      result.unit == "ms" ? time_cell(result.measured) : figure_cell(result.measured, "%");
+  return fmt::format("{} {} ({})", result.objective, result.met ? "met" : "MISSED",
+                     result.measured ? measured : "nothing to measure");
+}
+
+Table times_table(const Summary& s) {
+  Table table{
+      .columns = {
+          {"", kLeft}, {"mean"}, {"p50"}, {"p90"}, {"p99"}, {"p99.9"}, {"max"}, {"p99, 95% interval"}}};
+  const auto add = [&](const char* name, const std::optional<Distribution>& d) {
+    if (!d) return;
+    table.rows.push_back(
+        {name, time_cell(d->mean), time_cell(d->p50), time_cell(d->p90), time_cell(d->p99),
+         time_cell(d->p999), time_cell(d->max),
+         d->p99_low && d->p99_high ? time_cell(d->p99_low) + " – " + time_cell(d->p99_high) : ""});
+  };
+  add("latency", s.latency_ms);
+  add("service", s.service_ms);
+  add("queue", s.queue_ms);
+  add("send lag", s.send_lag_ms);
+  add("first token", s.ttft_ms);
+  if (part_of(s.first_answer_ms, &Distribution::mean) != part_of(s.ttft_ms, &Distribution::mean))
+    add("first answer token", s.first_answer_ms);
+  add("time a token", s.tpot_ms);
+  add("gap between chunks", s.chunk_gap_ms);
+  table.drop_empty_columns();
+  return table;
+}
+
+Section result_section(const Summary& s) {
+  Section section{.title = "Load" + (load_label(s).empty() ? "" : " " + load_label(s))};
+  const auto fact = [&](const char* name, const std::string& value) {
+    if (!value.empty()) section.facts.emplace_back(name, value);
+  };
+  fact("server",
+       fmt::format("{} ({}{})", s.url.value_or(""), s.api.value_or(""), s.model ? ", " + *s.model : ""));
+  fact("schedule", s.schedule.value_or(""));
+  fact("payload",
+       fmt::format(
+           "{}; {} a request", s.payload.value_or(""),
+           format_bytes(static_cast<std::size_t>(std::clamp(s.request_bytes.value_or(0), 0.0, 1e18)))));
+  fact("requests", describe_counts(s));
+  fact("time", fmt::format("{:.3f} s{}", s.elapsed_s.value_or(0),
+                           s.planned_s ? fmt::format(", of {:.3f} planned", *s.planned_s) : ""));
+  fact("a second",
+       fmt::format("{} sent, {} ok{}", figure_cell(s.send_rate), figure_cell(s.achieved_rate),
+                   s.goodput ? ", " + figure_cell(s.goodput) + " within the objectives (goodput)" : ""));
+  if (s.output_tokens)
+    fact("tokens", fmt::format("{} out, {} a second{}", *s.output_tokens, figure_cell(s.output_tokens_per_s),
+                               s.input_tokens ? fmt::format("; {} in", *s.input_tokens) : ""));
+  fact("client", fmt::format("{:.0f}% of a core, {}, {} connections", s.client_cpu_percent.value_or(0),
+                             memory_cell(s.client_peak_mib), count_cell(s.connections)));
+  for (const records::ObjectiveResult& result : s.objectives) fact("objective", describe_result(result));
+  for (const records::ErrorCount& error : s.errors)
+    fact("failed", fmt::format("{} × {}{}", error.count, error.cause,
+                               error.example.value_or("").empty() ? "" : ": " + error.example.value_or("")));
+  fact("limit", describe_limit(s));
+
+  if (Table times = times_table(s); !times.rows.empty()) section.tables.push_back(std::move(times));
+  if (s.failed > 0 && s.ok > 0)
+    section.notes.emplace_back("The times are those of the requests that succeeded.");
+  section.notes.insert(section.notes.end(), s.warnings.begin(), s.warnings.end());
+  return section;
+}
+
+Section overview_section(const std::vector<Summary>& summaries) {
+  Section section{.title = "Load"};
+  Table table{.columns = {{"load", kLeft},
+                          {"asked/s"},
+                          {"ok/s"},
+                          {"goodput"},
+                          {"failed"},
+                          {"p50"},
+                          {"p99"},
+                          {"first token p99"},
+                          {"tokens/s"},
+                          {"send lag p99"},
+                          {"objectives", kLeft},
+                          {"limit", kLeft}}};
+  Chart chart{.title = "Latency", .unit = "ms", .series = {{"p50"}, {"p99"}}, .logarithmic = true};
+  for (const Summary& s : summaries) {
+    const bool met = std::ranges::all_of(s.objectives, &records::ObjectiveResult::met);
+    const char* verdict = met ? "met" : "missed";
+    table.rows.push_back(
+        {s.key.load.value_or(""), figure_cell(s.rate), figure_cell(s.achieved_rate), figure_cell(s.goodput),
+         count_cell(s.failed), time_cell(part_of(s.latency_ms, &Distribution::p50)),
+         time_cell(part_of(s.latency_ms, &Distribution::p99)),
+         time_cell(part_of(s.ttft_ms, &Distribution::p99)), figure_cell(s.output_tokens_per_s),
+         time_cell(part_of(s.send_lag_ms, &Distribution::p99)), s.objectives.empty() ? "" : verdict,
+         s.limit.value_or("")});
+    chart.labels.push_back(load_label(s));
+    chart.series[0].values.push_back(part_of(s.latency_ms, &Distribution::p50));
+    chart.series[1].values.push_back(part_of(s.latency_ms, &Distribution::p99));
+  }
+  table.drop_empty_columns();
+  section.tables.push_back(std::move(table));
+  section.charts.push_back(std::move(chart));
+  return section;
+}
+
+std::string describe_capacity(const records::Capacity& capacity) {
+  const std::string objective = capacity.objective.value_or("the objective");
+  if (!capacity.max_rate)
+    return fmt::format("No rate meets {}, down to {:g} a second.", objective,
+                       capacity.failed_rate.value_or(0));
+  return fmt::format("The highest rate that meets {} is {:g} a second{}.{}", objective, *capacity.max_rate,
+                     capacity.failed_rate ? fmt::format("; {:g} does not", *capacity.failed_rate) : "",
+                     capacity.client_limited == true
+                         ? " That step was limited by the client or the link, so the server may take more."
+                         : "");
+}
+
+/// For the survey's one screen.
+Section brief_section(const Summary& s) {
+  return {
+      .title = "Load client",
+      .notes = {fmt::format(
+          "{}, to a built-in server: {} of {} ok; send lag p50 {}, p99 {}{}", s.schedule.value_or(""),
+          count_cell(s.ok), count_cell(s.scheduled), time_cell(part_of(s.send_lag_ms, &Distribution::p50)),
+          time_cell(part_of(s.send_lag_ms, &Distribution::p99)), s.limit ? "; limited by " + *s.limit : "")}};
+}
+
+template <class Struct, class Fits>
+std::vector<Struct> those(std::vector<Struct> all, Fits fits) {
+  std::erase_if(all, [&](const Struct& record) { return !fits(record); });
+  return all;
+}
+
+}  // namespace
+
+std::vector<Section> load_sections(const Run& run, Detail detail) {
+  std::vector<Summary> summaries = run.all<Summary>();
+  const std::vector<records::Second> seconds = run.all<records::Second>();
+  const std::vector<records::Telemetry> telemetry = run.all<records::Telemetry>();
+  if (detail == Detail::summary)
+    return summaries.empty() ? std::vector<Section>() : std::vector{brief_section(summaries.front())};
+
+  std::vector<records::LoadKey> keys;
+  const auto note_key = [&](const auto& record) {
+    if (std::ranges::count(keys, record.key) == 0) keys.push_back(record.key);
+  };
+  std::ranges::for_each(summaries, note_key);
+  // A run that was killed has seconds, and no summary.
+  std::ranges::for_each(seconds, note_key);
+
+  std::vector<Section> sections;
+  for (const records::LoadKey& key : keys) {
+    const auto summary = std::ranges::find(summaries, key, &Summary::key);
+    const bool has_summary = summary != summaries.end();
+    Section by_second{.title = has_summary
+                                   ? join(std::vector<std::string>{"By the second", load_label(*summary)},
+                                          key == records::LoadKey{} ? "" : ", ")
+                                   : "By the second, of a load that did not end"};
+    if (!key.step || detail == Detail::everything || !has_summary) {
+      add_seconds(those(seconds, [&](const auto& second) { return second.key == key; }),
+                  those(telemetry, [&](const auto& reading) { return reading.step == key.step; }), by_second);
+    }
+    // On a terminal the result comes last, where it stays in view.
+    if (has_summary && detail == Detail::everything) sections.push_back(result_section(*summary));
+    sections.push_back(std::move(by_second));
+    if (has_summary && detail != Detail::everything &&
+        (!key.step || summary->failed > 0 || summary->client_limited == true || !summary->warnings.empty()))
+      sections.push_back(result_section(*summary));
+  }
+  sections.push_back(telemetry_section(telemetry));
+
+  const std::vector<records::Capacity> capacities = run.all<records::Capacity>();
+  if (std::ranges::any_of(summaries, [](const Summary& s) { return s.key != records::LoadKey{}; })) {
+    if (!capacities.empty()) std::ranges::stable_sort(summaries, {}, &Summary::rate);
+    Section overview = overview_section(summaries);
+    for (const records::Capacity& capacity : capacities)
+      overview.notes.push_back(describe_capacity(capacity));
+    sections.insert(detail == Detail::everything ? sections.begin() : sections.end(), std::move(overview));
+  }
+  return sections;
+}
+
+}  // namespace fullwarp::report
