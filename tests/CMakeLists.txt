@@ -12,6 +12,7 @@ add_executable(fullwarp_tests
   report/formats_test.cpp report/results_file_test.cpp
   compare/experiment_test.cpp compare/metrics_test.cpp compare/saved_test.cpp compare/simulation_test.cpp
   compare/variant_test.cpp
+  load/replies_test.cpp load/schedule_test.cpp load/settings_test.cpp load/tally_test.cpp
   verify/hardware_test.cpp verify/playbook_test.cpp verify/prober_test.cpp verify/software_test.cpp
   attention/attention_test.cpp attention/plan_test.cpp attention/sweep_test.cpp attention/validate_test.cpp)
 if(FULLWARP_WITH_CUDA)

@@ -1,10 +1,12 @@
 #include "load/load.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 
+#include "core/descriptor.hpp"
 #include "core/text.hpp"
 #include "load/run/search.hpp"
 
@@ -19,6 +21,9 @@ void allow_many_sockets() {
   if (::getrlimit(RLIMIT_NOFILE, &files) != 0) return;
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
+  // With several threads, each growth of the descriptor table stalls for milliseconds. So grow it now.
+  const Descriptor highest(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC,
+                                   static_cast<int>(std::min<rlim_t>(files.rlim_cur, 1 << 16)) - 1));
 }
 
 bool has_passed(const records::Summary& summary) { return summary.passed.value_or(false); }

@@ -1,12 +1,13 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from servers.programs import find_peer
+from servers.scripted import Scripted, taking
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FULLWARP_BUILD", ROOT / "build")).resolve()
@@ -26,6 +27,11 @@ class Finished:
     def records(self, kind=None):
         records = [json.loads(line) for line in self.out.splitlines()]
         return [record for record in records if kind in (None, record["kind"])]
+
+    @property
+    def summary(self):
+        (summary,) = self.records("summary")
+        return summary
 
 
 @pytest.fixture
@@ -58,6 +64,26 @@ def measure(run):
         return run("attention", "--device", device, *quick, "--jsonl", "-", *arguments, **options)
 
     return measure
+
+
+@pytest.fixture
+def load(run):
+    """Runs `fullwarp load`, with records on standard output."""
+    return lambda *arguments, **options: run("load", *arguments, "--jsonl", "-", **options)
+
+
+@pytest.fixture
+def serve():
+    """Starts servers that answer as told. See servers/scripted.py."""
+    started = []
+
+    def serve(answer=None, pages=None):
+        started.append(Scripted(answer or taking(0), pages))
+        return started[-1]
+
+    yield serve
+    for server in started:
+        server.stop()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -101,10 +127,7 @@ def fake_gpus(tmp_path):
 
 @pytest.fixture(scope="session")
 def llama_bench():
-    found = shutil.which("llama-bench", path=f"{ROOT}/.toolchain/peers/bin:{os.environ['PATH']}")
-    if found is None and "FULLWARP_REQUIRE_PEERS" in os.environ:
-        pytest.fail("llama-bench is not installed")
-    return found or pytest.skip("needs llama-bench: run scripts/install-peers.sh")
+    return find_peer("llama-bench")
 
 
 @pytest.fixture(scope="session")

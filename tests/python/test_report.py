@@ -44,7 +44,7 @@ def test_schema_1_opens_whole(run, golden):
             assert (row[key] if isinstance(value, str) else json.loads(row[key] or "null")) == value
 
 
-def test_today_writes_every_field_of_schema_1(run, measure, tmp_path):
+def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, tmp_path):
     run("survey", "--no-torch", "--out", ".")
     lines = (tmp_path / "results.jsonl").read_text() + measure("--suite", "small", "--dtype", "fp32").out
     lines += measure("--batch", "1024k", "--seq", "1024k").out
@@ -52,6 +52,8 @@ def test_today_writes_every_field_of_schema_1(run, measure, tmp_path):
     lines += run(
         "verify", "--from", GOLDEN / "verify-schema-1.jsonl", "--playbook", "general", "--jsonl", "-"
     ).out
+    search = ("--find-max", "--slo", "p50<1us", "--duration", "200ms", "--jsonl", "-")
+    lines += run("load", "--demo", "--rate", 20, *search, env=fake_gpus(1), status=1).out
     today = {record["kind"]: record for record in map(json.loads, lines.splitlines())}
     golden = "".join(path.read_text() for path in GOLDEN.glob("*schema-1.jsonl"))
     for record in map(json.loads, golden.splitlines()):

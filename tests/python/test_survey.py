@@ -18,6 +18,8 @@ def test_one_screen_and_two_files_with_pytorchs_back_ends(run, tmp_path, device)
         record["backend"] for record in records if record["kind"] == "measurement" and record["median_ms"]
     }
     assert timed >= {"math", "flash", "torch-math", "torch-flash"}
+    assert [record["ok"] for record in records if record["kind"] == "summary"] == [400]
+    assert "send lag" in out
 
 
 def test_what_cannot_run_here_is_a_skip(run, tmp_path):

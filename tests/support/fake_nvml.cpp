@@ -115,6 +115,7 @@ int nvmlDeviceGetRemappedRows(Handle card, unsigned* a, unsigned* b, unsigned* p
 }
 
 ONE(GetPowerUsage, unsigned)
+ONE(GetUtilizationRates, unsigned)
 ONE(GetEnforcedPowerLimit, unsigned)
 ONE(GetPowerManagementDefaultLimit, unsigned)
 ONE(GetTotalEnergyConsumption, Big)

@@ -36,7 +36,7 @@ void add_settings(const Toml& table, std::initializer_list<std::string_view> own
 }  // namespace
 
 std::vector<Spec> read_scenario(const std::filesystem::path& path, std::span<const Setting> flags) {
-  const Toml file = Toml::parse(read_file(path, 16 * kMiB), printable(path.native()));
+  const Toml file = Toml::parse(read_file(path, kMiB), printable(path.native()));
   std::vector<Setting> shared;
   add_settings(file, {"version", "load"}, path.parent_path(), shared);
   std::vector<Spec> specs;

@@ -19,6 +19,15 @@ bool are_many(std::int64_t count, const Evidence& evidence) {
   return count >= 2 && 100 * count > evidence.requests;
 }
 
+/// Seconds of latency a second, or 0.
+double growth_of(const Evidence& evidence) {
+  if (evidence.is_closed_loop) return 0;
+  // Where all requests share the server or the link, the last are fast again, as the others leave.
+  const bool piles_up = evidence.late_backlog.clear_rise(2 * kLeastGrowth) > 0;
+  return std::max(evidence.latency.clear_rise(kLeastGrowth),
+                  piles_up ? evidence.early_latency.clear_rise(kLeastGrowth, 3) : 0);
+}
+
 std::optional<Limit> clients_limit(const Evidence& evidence) {
   constexpr const char* kMoreClients =
       "Split the load over several clients. With large payloads, send less or leave out TLS.";
@@ -78,7 +87,7 @@ std::string format_bandwidth(double bytes_per_s) {
 
 std::optional<Limit> diagnose(const Evidence& evidence) {
   if (std::optional<Limit> own = clients_limit(evidence)) return own;
-  const double growth = evidence.is_closed_loop ? 0 : evidence.latency.clear_rise(kLeastGrowth);
+  const double growth = growth_of(evidence);
   const bool turns_away = are_many(evidence.turned_away, evidence);
   if (growth > 0 || turns_away || evidence.is_closed_loop) {
     if (std::optional<Limit> link = links_limit(evidence)) return link;

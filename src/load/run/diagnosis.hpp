@@ -40,6 +40,9 @@ struct Evidence {
 
   /// Seconds of latency, and of service, against the scheduled time.
   Trend latency{}, service{};
+  /// The same for the schedule's first half; and for its last third, the requests in flight against those
+  /// sent.
+  Trend early_latency{}, late_backlog{};
   double achieved_rate = 0;
 };
 

@@ -33,7 +33,7 @@ Sender::Sender(Loop& loop, Workload& workload, Schedule schedule, records::LoadK
       to_count_(schedule_),
       to_send_(schedule_),
       pool_(loop, workload.server, size_pool(workload.spec, schedule_), *this),
-      tally_({}, {}),
+      tally_({}, {}, {}),
       dealt_before_(workload.taken) {}
 
 std::optional<Fault> Sender::warm_up() {
@@ -49,7 +49,7 @@ std::optional<double> Sender::needed_bytes_per_s() const {
 
 void Sender::start(Instant start) {
   start_ = slot_freed_at_ = last_scheduled_ = last_sent_ = start;
-  tally_ = Tally(start, workload_.spec.objectives);
+  tally_ = Tally(start, schedule_.planned().value_or(Nanos()), workload_.spec.objectives);
 }
 
 std::optional<Instant> Sender::next_scheduled() const {

@@ -31,6 +31,8 @@ void Tally::count_sent(const Timeline& timeline, Instant now) {
   send_lag_.add(lag);
   queue_.add(timeline.due - timeline.scheduled);
   peak_in_flight_ = std::max(peak_in_flight_, ++in_flight_);
+  if (timeline.scheduled - start_ > planned_ / 3 * 2)
+    evidence_.late_backlog.add(static_cast<double>(send_lag_.count()), static_cast<double>(in_flight_));
   ++second_.sent;
   second_.last_send = now;
   second_.worst_lag = std::max(second_.worst_lag, lag);
@@ -53,6 +55,8 @@ void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const 
   second_latency_.add(now - timeline.scheduled);
   const double when = to_seconds(timeline.scheduled - start_);
   evidence_.latency.add(when, to_seconds(now - timeline.scheduled));
+  if (timeline.scheduled - start_ < planned_ / 2)
+    evidence_.early_latency.add(when, to_seconds(now - timeline.scheduled));
   evidence_.service.add(when, to_seconds(now - sent));
 
   std::array<std::optional<Nanos>, kTimedMetrics> times{now - timeline.scheduled, now - sent};

@@ -27,7 +27,8 @@ struct Timeline {
 /// Adds up the requests of one load in constant memory, by the second and in all.
 class Tally {
  public:
-  Tally(Instant start, std::span<const Objective> objectives) : start_(start), objectives_(objectives) {}
+  Tally(Instant start, Nanos planned, std::span<const Objective> objectives)
+      : start_(start), planned_(planned), objectives_(objectives) {}
 
   void count_scheduled();
   void count_sent(const Timeline& timeline, Instant now);
@@ -60,6 +61,7 @@ class Tally {
   [[nodiscard]] records::ObjectiveResult judge(const Objective& objective) const;
 
   Instant start_;
+  Nanos planned_;
   std::span<const Objective> objectives_;
   ThisSecond second_;
   Histogram second_latency_, send_lag_, queue_, chunk_gaps_;

@@ -20,14 +20,13 @@ class Trend {
     yy_ += dy * (y - mean_y_);
   }
 
-  /// The slope if it is at least `least` and far above its own error, or else 0.
-  [[nodiscard]] double clear_rise(double least) const {
+  /// The slope if it is at least `least` and so many `errors` above zero, or else 0.
+  [[nodiscard]] double clear_rise(double least, double errors = 5) const {
     constexpr std::int64_t kFewest = 5;
-    constexpr double kErrors = 5;
     if (count_ < kFewest || xx_ <= 0) return 0;
     const double slope = xy_ / xx_;
     const double error = std::sqrt(std::max(0.0, yy_ - slope * xy_) / static_cast<double>(count_ - 2) / xx_);
-    return slope >= least && slope > kErrors * error ? slope : 0;
+    return slope >= least && slope > errors * error ? slope : 0;
   }
 
  private:

@@ -1,0 +1,134 @@
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "load/schedule/schedule_files.hpp"
+#include "support/expect.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::vector<Nanos> times_of(const Schedule& schedule) {
+  std::vector<Nanos> times;
+  for (Arrivals arrivals(schedule); arrivals.next(); arrivals.pop())
+    times.push_back(arrivals.next().value_or(0ns));
+  return times;
+}
+
+Schedule steady(double rate, double seconds) { return {.stretches = {{seconds, rate, rate}}}; }
+
+std::vector<std::pair<double, double>> rates_in(const std::string& text) {
+  std::vector<std::pair<double, double>> rows;
+  for (const Stretch& stretch : parse_rates(text, "s.csv"))
+    rows.emplace_back(stretch.seconds, stretch.from_rate);
+  return rows;
+}
+
+TEST(Schedule, TwoHundredASecondForTenSecondsEndsAt9995) {
+  const std::vector<Nanos> times = times_of(steady(200, 10));
+  EXPECT_EQ(times.size(), 2000);
+  EXPECT_EQ(times.front(), 0ms);
+  EXPECT_EQ(times.back(), 9995ms);
+}
+
+TEST(Schedule, TheCountIsExactWhereTheProductRoundsUp) {
+  EXPECT_TRUE(rc::check([] {
+    const int tenths = *rc::gen::inRange(1, 3000);
+    const int tens = *rc::gen::inRange(1, 4);
+    RC_ASSERT(std::ssize(times_of(steady(tenths / 10.0, 10.0 * tens))) == tenths * tens);
+  }));
+}
+
+TEST(Schedule, EachSecondGetsItsOwnRate) {
+  EXPECT_TRUE(rc::check([] {
+    const auto rates = *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 200));
+    Schedule schedule;
+    for (const int rate : rates) schedule.stretches.push_back({1, 1.0 * rate, 1.0 * rate});
+    std::vector<int> counts(rates.size());
+    for (const Nanos time : times_of(schedule)) ++counts.at(static_cast<std::size_t>(time / 1s));
+    RC_ASSERT(counts == rates);
+  }));
+}
+
+TEST(Schedule, ARampFollowsItsIntegral) {
+  const std::vector<Nanos> up = times_of({.stretches = {{10, 0, 100}}});
+  ASSERT_EQ(up.size(), 500);
+  EXPECT_EQ(up[125], 5s);
+  const std::vector<Nanos> down = times_of({.stretches = {{10, 100, 0}}});
+  ASSERT_EQ(down.size(), 500);
+  EXPECT_EQ(down[375], 5s);
+}
+
+TEST(Schedule, PoissonGapsAreExponentialAndFollowTheSeed) {
+  Schedule schedule = steady(1000, 20);
+  schedule.arrival = Arrival::poisson;
+  const std::vector<Nanos> times = times_of(schedule);
+  EXPECT_NEAR(static_cast<double>(times.size()), 20'000, 500);
+  double long_gaps = 0;
+  for (std::size_t i = 1; i < times.size(); ++i) long_gaps += times[i] - times[i - 1] > 1ms ? 1 : 0;
+  EXPECT_NEAR(long_gaps / static_cast<double>(times.size()), std::exp(-1), 0.015);
+  EXPECT_EQ(times_of(schedule), times);
+  schedule.seed = 1;
+  EXPECT_NE(times_of(schedule), times);
+}
+
+TEST(Schedule, BurstsKeepTheMeanRate) {
+  Schedule schedule = steady(1000, 20);
+  schedule.arrival = Arrival::bursty;
+  schedule.burst = 8;
+  std::map<Nanos, int> sizes;
+  for (const Nanos time : times_of(schedule)) ++sizes[time];
+  EXPECT_NEAR(static_cast<double>(sizes.size()), 2500, 200);
+  EXPECT_TRUE(std::ranges::all_of(sizes, [](const auto& burst) { return burst.second == 8; }));
+}
+
+TEST(RatesFile, ASpreadsheetsReadsLikeACleanOne) {
+  const auto clean = rates_in("second,rate\n0,2.5\n1,1200\n2,0\n");
+  EXPECT_THAT(clean, ElementsAre(std::pair(1, 2.5), std::pair(1, 1200), std::pair(1, 0)));
+  for (const char* saved :
+       {"\xef\xbb\xbfSecond,Rate\r\n0,2.5\r\n1,1200\r\n2,0\r\n,\r\n,\r\n",
+        "\"second\",\"rate\"\r\"0\",\"2.5\"\r\"1\",\"1,200\"\r\"2\",\"0\"",
+        "second;rate;\n0;2,5;\n1;1.200,00;\n2;0;\n",
+        "sep=;\r\nrate;second\r\n2,5;1\r\n1\u00a0200;2\r\n0;3\r\n",
+        "second\trate\n0\t2,5\n1\t1.2E+03\n2\t0\n",
+        "# a comment, with \"one quote\n\n0, 2.5\n1, 1200\n2, 0\n", "2.5\n1200\n0\n", "Rate\n2,5\n1200\n0\n",
+        "rate,,\n2.5,,\n1200,,\n0,,\n",
+        "Time (s),Requests/s,note\n00:00:00,2.5,\"a, \"\"b\"\"\nc\"\n00:00:01,1200\n00:00:02,0,\n"}) {
+    EXPECT_EQ(rates_in(saved), clean) << saved;
+  }
+}
+
+TEST(RatesFile, ARateHoldsUntilTheNextRow) {
+  EXPECT_THAT(rates_in("0,5\n10,6\n40,7\n"),
+              ElementsAre(std::pair(10, 5), std::pair(30, 6), std::pair(30, 7)));
+  EXPECT_THAT(rates_in("duration,rate\n0.5,4\n3,8\n"), ElementsAre(std::pair(0.5, 4), std::pair(3, 8)));
+}
+
+TEST(RatesFile, WhatCannotBeReadIsNamedByItsLine) {
+  const auto complaint = [](const char* text) { return message_of([&] { return rates_in(text); }); };
+  EXPECT_THAT(complaint("second,rate\n0,5\n1,-5\n"), HasSubstr("s.csv:3: \"-5\" is not a number"));
+  EXPECT_THAT(complaint("second,rate\n0,5\n1,nan\n"), HasSubstr("s.csv:3"));
+  EXPECT_THAT(complaint("second,rate\n0,5\n1,\n"), HasSubstr("s.csv:3: column 2 is empty"));
+  EXPECT_THAT(complaint("second,rate\n1,5\n1,6\n"), HasSubstr("s.csv:3: its time is not after"));
+  EXPECT_THAT(complaint("second,rate\n0,1,200\n"), HasSubstr("s.csv:2: it has 3 cells"));
+  EXPECT_THAT(complaint("second;rate\n0;1.200\n"), HasSubstr("thousands or decimals"));
+  EXPECT_THAT(complaint("hour,rate\n0,5\n"), HasSubstr("s.csv:1: no column beside the rate"));
+  EXPECT_THAT(complaint("rate\n"), HasSubstr("no rows"));
+}
+
+TEST(Trace, TimesAreSortedAndCountFromTheFirst) {
+  for (const char* text :
+       {"1700000001.5\n1700000000.25\n1700000000.250001\n", "id,time_ms\na,250\nb,1500\nc,250.001\n",
+        "TIMESTAMP\n2024-05-10 23:59:59.25+00:00\n2024-05-11T01:59:59.250001+02:00\n2024-05-11T00:00:00.5Z\n",
+        "{\"kind\":\"environment\"}\n{\"kind\":\"request\",\"scheduled_s\":0}\n{\"scheduled_s\":1.25}\n{"
+        "\"scheduled_s\":1e-6}\n"}) {
+    EXPECT_THAT(parse_trace(text, "t"), ElementsAre(0us, 1us, 1250ms)) << text;
+  }
+}
+
+}  // namespace
+}  // namespace fullwarp::load

@@ -1,0 +1,98 @@
+#include "load/plan/settings.hpp"
+
+#include "core/temporary_folder.hpp"
+#include "core/text.hpp"
+#include "load/plan/scenario.hpp"
+#include "load/plan/secrets.hpp"
+#include "support/expect.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+Spec spec_of(const std::vector<std::pair<const char*, const char*>>& flags) {
+  std::vector settings{flag_setting("url", "http://h"), flag_setting("rate", "1")};
+  for (const auto& [name, value] : flags) settings.push_back(flag_setting(name, value));
+  return make_spec(settings);
+}
+
+std::string refusal_of(const std::vector<std::pair<const char*, const char*>>& flags) {
+  return message_of([&] { return spec_of(flags); });
+}
+
+TEST(Url, IsSplitAndShownWithoutItsKeys) {
+  const Url url = Url::parse("HTTPS://me:p%40ss@[::1]:8443/a b/ü?key=k#part");
+  EXPECT_EQ(url.host, "::1");
+  EXPECT_EQ(url.credentials, "me:p@ss");
+  EXPECT_EQ(url.query, "?key=k");
+  EXPECT_EQ(url.shown(), "https://[::1]:8443/a%20b/%C3%BC");
+  EXPECT_EQ(Url::parse("http://h:80").authority(), "h");
+  for (const char* bad : {"localhost:80", "ftp://h", "http://", "http://h:0", "http://h:65536", "http://h:8x",
+                          "http://[::1", "grpc://h", "http://a b"})
+    EXPECT_THAT(message_of([&] { return Url::parse(bad); }), HasSubstr("URL")) << bad;
+}
+
+TEST(LoadSettings, RatesAreReadAsPeopleTypeThem) {
+  EXPECT_THAT(spec_of({{"rate", "20k"}}).schedule.rates, ElementsAre(20'000));
+  EXPECT_THAT(spec_of({{"rate", "60,120/min"}}).schedule.rates, ElementsAre(1, 2));
+  EXPECT_EQ(spec_of({{"rate", "0..2.5"}}).schedule.ramp_to, 2.5);
+  for (const char* bad : {"0", "-1", "nan", "inf", "fast", "20,000", "1e9", ""})
+    EXPECT_THAT(refusal_of({{"rate", bad}}), HasSubstr("--rate: ")) << bad;
+}
+
+TEST(LoadSettings, ObjectivesNameAMetricAndAStatistic) {
+  const Objective objective = Objective::parse(" first_answer_p99.9 <= 1.5s");
+  EXPECT_EQ(objective.metric, Metric::first_answer);
+  EXPECT_DOUBLE_EQ(objective.quantile.value_or(0), 0.999);
+  EXPECT_TRUE(objective.allows(1500));
+  EXPECT_EQ(Objective::parse("ttft.p90<1s").metric, Metric::ttft);
+  for (const char* bad : {"p99", "p99>1s", "p99<100", "p101<1s", "p<1s", "speed_p99<1s", "<1s"})
+    EXPECT_THAT(refusal_of({{"slo", bad}}), HasSubstr("--slo: ")) << bad;
+}
+
+TEST(LoadSettings, AFlagThatWouldDoNothingIsRefused) {
+  EXPECT_THAT(refusal_of({{"prompt", "hi"}}), HasSubstr("--prompt is for --api openai, not http"));
+  EXPECT_THAT(refusal_of({{"concurrency", "2"}}), HasSubstr("--rate does not go with --concurrency"));
+  EXPECT_THAT(refusal_of({{"insecure", "true"}}), HasSubstr("is for https://"));
+  EXPECT_THAT(refusal_of({{"slo", "ttft_p99<1s"}}), HasSubstr("only a streamed completion"));
+  EXPECT_THAT(refusal_of({{"url", "grpc://h:1"}}), HasSubstr("needs --api tfserving"));
+  EXPECT_THAT(refusal_of({{"header", "A: b\r\nC: d"}}), HasSubstr("line break"));
+}
+
+TEST(Scenario, ALoadHasTheSharedKeysThenItsOwnThenTheFlags) {
+  const TemporaryFolder folder;
+  folder.put("s.toml",
+             "rate = 5\ntimeout = '1s'\n[[load]]\nurl = 'http://a'\nbody = 'b.bin'\n[[load]]\nurl = "
+             "'http://a'\nrate = 7\n");
+  const std::vector<Spec> specs =
+      read_scenario(folder.path() / "s.toml", std::vector{flag_setting("timeout", "2s")});
+  ASSERT_EQ(specs.size(), 2);
+  EXPECT_THAT(specs[0].schedule.rates, ElementsAre(5));
+  EXPECT_THAT(specs[1].schedule.rates, ElementsAre(7));
+  EXPECT_EQ(specs[0].body, folder.path() / "b.bin");
+  EXPECT_EQ(specs[1].timeout, Seconds(2));
+  EXPECT_EQ(specs[1].name, "a (2)");
+  EXPECT_NE(specs[0].seed, specs[1].seed);
+
+  folder.put("s.toml", "[[load]]\nurl = 'http://a'\nraet = 5\n");
+  EXPECT_THAT(message_of([&] { return read_scenario(folder.path() / "s.toml", {}); }),
+              HasSubstr("s.toml:3: `raet` is not a key"));
+}
+
+TEST(Secrets, LeaveTheCommandLine) {
+  EXPECT_EQ(join(without_secrets({"load", "--bgr", "https://u:pw@h/p?key=k", "--header", "X-Key: k",
+                                  "--header=A: k", "--api-key", "--k", "--api-key=k", "--param", "api_key=k",
+                                  "--param", "max_tokens=5"}),
+                 " "),
+            "load --bgr https://[hidden]@h/p?[hidden] --header X-Key: [hidden] --header=A: [hidden] "
+            "--api-key [hidden] --api-key=[hidden] --param api_key=[hidden] --param max_tokens=5");
+}
+
+TEST(Secrets, LeaveAServersComplaintEvenWhenItIsCut) {
+  const Spec spec = spec_of({{"api-key", "sk-0123456789abcdef"}});
+  EXPECT_EQ(safe_complaint(R"({"error":{"message":"bad key\n sk-0123456789abcdef"}})", spec),
+            "bad key [hidden]");
+  EXPECT_EQ(safe_complaint("got Bearer sk-0123456789a", spec), "got Bearer [hidden]");
+}
+
+}  // namespace
+}  // namespace fullwarp::load

@@ -1,0 +1,160 @@
+#include "load/run/tally.hpp"
+
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <functional>
+
+#include "core/record.hpp"
+#include "load/run/outlet.hpp"
+#include "load/run/search.hpp"
+#include "support/expect.hpp"
+
+namespace fullwarp::load {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// 500 requests at 50 a second. `play` gives each its delays: the queue, the client's own, and the server's.
+Tally played(const std::function<std::array<Nanos, 3>(int)>& play,
+             std::span<const Objective> objectives = {}) {
+  Tally tally({}, 10s, objectives);
+  for (int i = 0; i < 500; ++i) {
+    const auto [queue, lateness, service] = play(i);
+    const Instant scheduled(i * 20ms);
+    const Timeline timeline{scheduled, scheduled + queue, scheduled + queue + lateness};
+    tally.count_scheduled();
+    tally.count_sent(timeline, timeline.started);
+    tally.count_ok(timeline, timeline.started, timeline.started + service, nullptr);
+  }
+  return tally;
+}
+
+std::string limit_of(const Evidence& evidence) {
+  const Limit limit = diagnose(evidence).value_or(Limit{"none"});
+  return limit.name + (limit.is_clients ? "!" : "");
+}
+
+TEST(Histogram, AQuantileIsTheNearestRankWithinATwentiethOfAPercent) {
+  EXPECT_TRUE(rc::check([] {
+    auto values = *rc::gen::nonEmpty(
+        rc::gen::container<std::vector<std::int64_t>>(rc::gen::map(rc::gen::inRange(0, 450), [](int power) {
+          return static_cast<std::int64_t>(std::pow(2, power / 10.0));
+        })));
+    Histogram histogram;
+    histogram.add(5s);
+    histogram.clear();
+    for (const std::int64_t value : values) histogram.add(Nanos(value));
+    std::ranges::sort(values);
+    const std::size_t percent = *rc::gen::inRange<std::size_t>(1, 101);
+    const double exact = to_ms(Nanos(values[(percent * values.size() + 99) / 100 - 1]));
+    RC_ASSERT(std::abs(histogram.quantile(static_cast<double>(percent) / 100).value_or(-1) - exact) <=
+              exact * 0.0005);
+  }));
+}
+
+TEST(Histogram, ATailWithFewValuesHasNoInterval) {
+  Histogram histogram;
+  EXPECT_FALSE(histogram.describe());
+  for (int i = 1; i <= 100; ++i) histogram.add(Nanos(i));
+  const auto described = histogram.describe().value_or(records::Distribution{});
+  EXPECT_EQ(described.p50_low, to_ms(40ns));
+  EXPECT_EQ(described.p50_high, to_ms(61ns));
+  EXPECT_EQ(described.p99_high, std::nullopt);
+}
+
+TEST(Tally, LatencyCountsFromTheScheduleAndServiceFromTheSend) {
+  const records::Summary summary =
+      played([](int) { return std::array<Nanos, 3>{7ms, 1ms, 100ms}; }).summarise(10s);
+  const auto most = [](const auto& times) { return times.value_or(records::Distribution{}).max; };
+  EXPECT_EQ(most(summary.latency_ms), 108);
+  EXPECT_EQ(most(summary.service_ms), 100);
+  EXPECT_EQ(most(summary.queue_ms), 7);
+  EXPECT_EQ(most(summary.send_lag_ms), 1);
+  EXPECT_EQ(summary.achieved_rate, 50);
+}
+
+TEST(Tally, GoodputCountsEachRequestAgainstTheBound) {
+  const std::vector objectives{Objective::parse("p90<100ms"), Objective::parse("service_max<=1s")};
+  const records::Summary summary =
+      played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, i % 20 == 0 ? 1000ms : 10ms}; }, objectives)
+          .summarise(10s);
+  EXPECT_EQ(summary.goodput, 47.5);
+  EXPECT_EQ(summary.passed, true);
+}
+
+TEST(Tally, AFailureFailsTheRunUnlessAnObjectiveAllowsIt) {
+  const auto passes = [](const char* text) {
+    const std::vector objectives{Objective::parse(text)};
+    Tally tally = played([](int) { return std::array<Nanos, 3>{}; }, objectives);
+    tally.count_failed({}, std::nullopt, {}, {Fault::kRefused});
+    return tally.summarise(10s).passed;
+  };
+  EXPECT_EQ(passes("p99<1s"), false);
+  EXPECT_EQ(passes("errors<1%"), true);
+  EXPECT_EQ(passes("errors<0.1%"), false);
+}
+
+TEST(Diagnosis, ASlowServerIsNoLimitButOneThatFallsBehindIs) {
+  EXPECT_EQ(limit_of(played([](int i) {
+                       return std::array<Nanos, 3>{0ms, 0ms, 3s + i * 7919 % 1000 * 1ms};
+                     }).evidence()),
+            "none");
+  Evidence serial = played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, 100ms + i * 80ms}; }).evidence();
+  EXPECT_EQ(limit_of(serial), "server");
+  serial.link_wait_share = 0.9;
+  EXPECT_EQ(limit_of(serial), "link!");
+  serial.link_wait_share = 0;
+  serial.interface = {"eth0", 125e6};
+  serial.sent_bytes_per_s = 117e6;
+  EXPECT_THAT(diagnose(serial).value_or(Limit{}).remedy, HasSubstr("uint8"));
+}
+
+TEST(Diagnosis, AQueueBehindTheCapIsNotTheClientsFault) {
+  EXPECT_EQ(limit_of(played([](int i) { return std::array<Nanos, 3>{i * 80ms, 0ms, 100ms}; }).evidence()),
+            "max-in-flight");
+}
+
+TEST(Diagnosis, ALateClientIsNamedBeforeAnythingElse) {
+  EXPECT_EQ(
+      limit_of(played([](int i) { return std::array<Nanos, 3>{0ms, i == 9 ? 30ms : 0ms, 1ms}; }).evidence()),
+      "none");
+  Evidence late = played([](int i) { return std::array<Nanos, 3>{0ms, i * 5ms, i * 80ms}; }).evidence();
+  EXPECT_EQ(limit_of(late), "client-paused!");
+  late.cpu_share_when_late = 0.99;
+  EXPECT_EQ(limit_of(late), "client-cpu!");
+  late.waited_for_output = true;
+  EXPECT_EQ(limit_of(late), "client-output!");
+  late.starved_by = EMFILE;
+  EXPECT_EQ(limit_of(late), "client-sockets!");
+  EXPECT_EQ(limit_of({.is_closed_loop = true, .cpu_share = 0.97}), "client-cpu!");
+}
+
+TEST(RateSearch, EndsWithinFivePercentBelowTheTrueLimit) {
+  EXPECT_TRUE(rc::check([] {
+    const double limit = *rc::gen::inRange(10, 1'000'000) / 7.0;
+    RateSearch search(10, 0.5);
+    int steps = 0;
+    for (; search.next(); ++steps) search.report(search.next() <= limit);
+    RC_ASSERT(search.highest_held() <= limit && search.highest_held() >= limit / 1.05);
+    RC_ASSERT(steps <= 20);
+  }));
+}
+
+TEST(RateSearch, GivesUpAtItsLowestRate) {
+  RateSearch search(10, 2);
+  while (search.next()) search.report(false);
+  EXPECT_EQ(search.highest_held(), std::nullopt);
+  EXPECT_EQ(search.lowest_failed(), 2.5);
+}
+
+TEST(RequestLine, ReadsBackAsTheRecord) {
+  const records::Request request{{"a \"b\"\n\xff", 2}, 0.1, std::nullopt, 1e-7, 503, "http 503"};
+  std::string line;
+  append_line(request, line);
+  EXPECT_EQ(Record::parse(line).line(), Record::of(request).line());
+}
+
+}  // namespace
+}  // namespace fullwarp::load

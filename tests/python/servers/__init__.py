@@ -1,0 +1,1 @@
+"""The servers that the load tests start on loopback."""

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+TWICE = ("--api", "openai", "--model", "m", "--rate", 5, "--requests", 2)
+
+
+def delta(**fields):
+    return {"choices": [{"delta": fields}]}
+
+
+def streaming(*timed_events):
+    return lambda request: request.stream(*timed_events)
+
+
+def test_the_first_token_and_the_first_answer(load, serve):
+    events = (0.005, delta(role="assistant")), (0.2, delta(reasoning_content="so")), (0.9, delta(content="a"))
+    summary = load(serve(streaming(*events)).url, *TWICE).summary
+    assert 200 <= summary["ttft_ms"]["p50"] < 600
+    assert 900 <= summary["first_answer_ms"]["p50"] < 1300
+    assert "gave no usage" in summary["warnings"][0]
+
+
+def test_tokens_are_counted_by_the_usage(load, serve):
+    chunks = [(0.039 * i, delta(content="four tokens in here")) for i in range(10)]
+    usage = {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 40}}
+    server = serve(streaming(*chunks, (0.39, usage)))
+    summary = load(server.url, *TWICE).summary
+    assert (summary["output_tokens"], summary["input_tokens"], summary["chunk_gap_ms"]["count"]) == (
+        80,
+        6,
+        18,
+    )
+    assert summary["tpot_ms"]["p50"] == pytest.approx(10, rel=0.4)
+    assert server.requests[0].json["stream_options"] == {"include_usage": True}
+
+
+def test_prompts_go_as_they_were_written(load, serve, tmp_path):
+    text = 'say "é" \\ \n {} \u2028'
+    messages = [
+        {"role": "system", "content": "s"},
+        {"role": "user", "content": [{"type": "text", "text": "t"}]},
+    ]
+    lines = [{"prompt": text, "max_tokens": 7, "id": 1}, {"messages": messages}]
+    (tmp_path / "p.jsonl").write_text(
+        "".join(json.dumps(line, ensure_ascii=False) + "\r\n" for line in lines), "utf-8-sig"
+    )
+    server = serve(streaming((0, delta(content="a"))), {"/v1/models": {"data": [{"id": "only"}]}})
+    load(
+        server.url + "/v1/",
+        "--api=openai",
+        "--input=p.jsonl",
+        "--param=ignore_eos=true",
+        "--concurrency=1",
+        "--requests=2",
+    )
+    first, second = (request.json for request in server.requests)
+    assert (first["model"], first["messages"][0]["content"], first["max_tokens"]) == ("only", text, 7)
+    assert (second["messages"], second["ignore_eos"], "id" in first) == (messages, True, False)
+
+
+@pytest.mark.parametrize("source", [("--prompt", "alike"), ("--input", "p.txt"), ()])
+def test_the_steps_of_a_sweep_share_no_prompt(load, serve, tmp_path, source):
+    (tmp_path / "p.txt").write_text("".join(f"{i} alike\n" for i in range(5)))
+    server = serve(streaming((0, delta(content="a"))))
+    done = load(
+        server.url + "/v1/completions",
+        "--api=openai",
+        "--model=m",
+        *source,
+        "--rate=20,40,100",
+        "--duration=200ms",
+    )
+    assert [summary["ok"] for summary in done.records("summary")] == [4, 8, 20]
+    assert len({request.json["prompt"][:4] for request in server.requests}) == 32
+
+
+def test_a_repeated_prompt_is_pointed_out(load, serve):
+    server = serve(streaming((0, delta(content="a"))))
+    done = load(server.url, *TWICE, "--prompt", "hi")
+    assert [request.json["messages"] for request in server.requests] == [
+        [{"role": "user", "content": "hi"}]
+    ] * 2
+    assert "1 requests repeated an earlier prompt" in done.summary["warnings"][-1]
