@@ -33,4 +33,4 @@ lint:
 	bash scripts/lint.sh
 
 clean:
-	rm -rf build build-no-cuda build-wheel
+	rm -rf build build-no-cuda build-tsan build-wheel

@@ -4,7 +4,7 @@ set(missing "")
 set(FULLWARP_DEPENDENCY_INCLUDES "")
 foreach(header fmt/format.h CLI/CLI.hpp nlohmann/json.hpp hwy/highway.h boost/math/distributions/binomial.hpp
     boost/regex/v5/regex.hpp boost/beast/http/basic_parser.hpp toml++/toml.h pugixml.hpp openssl/ssl.h
-    nghttp2/nghttp2.h protozero/pbf_writer.hpp stb/stb_image.h stb/stb_image_resize.h)
+    nghttp2/nghttp2.h protozero/pbf_writer.hpp stb/stb_image.h stb/stb_image_resize.h xxhash.h)
   string(MAKE_C_IDENTIFIER "FULLWARP_DIR_OF_${header}" folder)
   find_path(${folder} ${header})
   if(${folder})

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
-  bindings/arrays.cpp bindings/attention.cpp bindings/command.cpp bindings/module.cpp bindings/timing.cpp)
+  bindings/arrays.cpp bindings/attention.cpp bindings/command.cpp bindings/module.cpp bindings/timing.cpp
+  bindings/link.cpp bindings/link_channel.cpp bindings/link_pool.cpp bindings/link_tensor.cpp bindings/link_wire.cpp)
 target_include_directories(_core PRIVATE .)
 target_link_libraries(_core PRIVATE fullwarp_commands)
 fullwarp_link_self_contained(_core)
@@ -19,7 +20,8 @@ endif()
 # In a build tree the package lies beside the command, which looks for it there.
 set(package ${PROJECT_BINARY_DIR}/python/fullwarp)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fullwarp fullwarp/*.py fullwarp/*.pyi fullwarp/py.typed)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fullwarp fullwarp/*.py fullwarp/link/*.py
+  fullwarp/*.pyi fullwarp/py.typed)
 foreach(name ${sources})
   add_custom_command(OUTPUT ${package}/${name} DEPENDS fullwarp/${name}
     COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/fullwarp/${name} ${package}/${name})

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the missing Debian or Ubuntu packages of the named groups: build, test, lint, venv.
+# Installs the missing Debian or Ubuntu packages of the named groups: build, test, lint, fuzz, venv.
 # None of them is, or depends on, a GPU driver.
 set -euo pipefail
 
@@ -19,9 +19,11 @@ boost_package() {
 packages_of() {
   case $1 in
     build) echo g++ cmake ninja-build ccache libcli11-dev libfmt-dev nlohmann-json3-dev libhwy-dev libjs-chart.js \
-      libtomlplusplus-dev libpugixml-dev libssl-dev libnghttp2-dev libprotozero-dev libstb-dev "$(boost_package)" ;;
+      libtomlplusplus-dev libpugixml-dev libssl-dev libnghttp2-dev libprotozero-dev libstb-dev \
+      libxxhash-dev "$(boost_package)" ;;
     test) echo libgtest-dev libgmock-dev librapidcheck-dev python3-dev python3-venv binutils git openssl ;;
     lint) echo clang-format-19 clang-tidy-19 shellcheck ;;
+    fuzz) echo clang-19 libclang-rt-19-dev ;;
     venv) echo python3-venv ca-certificates ;;
     *) echo "unknown group: $1" >&2; return 2 ;;
   esac

@@ -47,7 +47,8 @@ def gather_units(builds: list[Path]) -> list[Unit]:
             ours = source.is_relative_to(ROOT) and not {build.name, ".toolchain"} & set(
                 source.relative_to(ROOT).parts
             )
-            if not ours or source.suffix != ".cpp" or source in seen:
+            # A target that is built only on request has no inputs on record.
+            if not ours or source.suffix != ".cpp" or source in seen or source not in inputs:
                 continue
             seen.add(source)
             # Highway's files include themselves, once for each instruction set.

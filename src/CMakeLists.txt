@@ -10,7 +10,17 @@ add_library(fullwarp_library STATIC
   gpu/device.cpp gpu/shared_library.cpp
   tensor/dtype.cpp tensor/random.cpp tensor/safetensors.cpp tensor/shape.cpp tensor/tensor.cpp
   attention/dispatch.cpp attention/slice.cpp attention/validate.cpp
-  attention/cpu/backends.cpp attention/cpu/kernels.cpp attention/cuda/plan.cpp)
+  attention/cpu/backends.cpp attention/cpu/kernels.cpp attention/cuda/plan.cpp
+  link/element_type.cpp link/fork.cpp link/layout.cpp link/pool/arena.cpp link/pool/backing.cpp
+  link/pool/block_owner.cpp link/pool/heap.cpp link/pool/pool.cpp link/pool/pool_state.cpp link/pool/shared_file.cpp
+  link/wire/batcher.cpp link/wire/checksum.cpp link/wire/frame.cpp link/wire/tensor_frame.cpp
+  link/channel/after_streams.cpp link/channel/attachment.cpp link/channel/doorbell.cpp link/channel/hub.cpp
+  link/channel/ledger.cpp link/channel/note.cpp link/channel/porter.cpp link/channel/publisher.cpp
+  link/channel/reader.cpp link/channel/rendezvous.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(fullwarp_library PRIVATE link/wire/checksum_avx2.cpp)
+  set_source_files_properties(link/wire/checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 if(FULLWARP_COMPILES_FMT)
   target_sources(fullwarp_library PRIVATE core/fmt_compiled.cpp)
 endif()
@@ -31,7 +41,7 @@ add_library(fullwarp_commands STATIC
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
   report/sections/cells.cpp report/sections/claims.cpp report/sections/compare.cpp report/sections/findings.cpp
-  report/sections/load.cpp report/sections/load_seconds.cpp
+  report/sections/link.cpp report/sections/load.cpp report/sections/load_seconds.cpp
   report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
   attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp
   attention/sweep/output_check.cpp attention/sweep/own_backend.cpp attention/sweep/sweep.cpp
@@ -48,10 +58,12 @@ add_library(fullwarp_commands STATIC
   verify/probes/cpu_probes.cpp verify/probes/cpu_product.cpp verify/probes/nccl_log.cpp verify/probes/prober.cpp
   verify/probes/product_check.cpp verify/probes/request.cpp verify/probes/timed.cpp verify/probes/worker.cpp
   verify/rules/conditions.cpp verify/rules/facts.cpp verify/rules/rules.cpp
+  link/tools/bench.cpp link/tools/bench_channel.cpp link/tools/bench_pool.cpp link/tools/bench_wire.cpp
+  link/tools/transfer.cpp
   survey/survey.cpp
   cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/compare_command.cpp cli/compare_flags.cpp
   cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp
-  cli/verify_command.cpp)
+  cli/link_command.cpp cli/verify_command.cpp)
 target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings PRIVATE ${FULLWARP_PUGIXML})
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
@@ -87,7 +99,8 @@ endfunction()
 if(FULLWARP_WITH_CUDA)
   target_sources(fullwarp_library PRIVATE
     gpu/blas.cpp gpu/check.cpp gpu/cuda_libraries.cpp gpu/device_with_cuda.cpp gpu/launch.cpp gpu/memory.cpp
-    gpu/square_product.cpp gpu/stream.cpp gpu/stream_gate.cpp
+    gpu/square_product.cpp gpu/stream.cpp gpu/stream_gate.cpp gpu/driver.cpp gpu/ordering.cpp gpu/virtual_memory.cpp
+    link/pool/gpu_backing.cpp
     gpu/tensor_map.cpp attention/cuda/flash.cpp attention/cuda/math.cpp)
   target_sources(fullwarp_commands PRIVATE gpu/nccl.cpp measure/gpu_stopwatch.cpp
     verify/probes/all_reduce_probe.cpp verify/probes/buffer.cpp verify/probes/copy_probes.cpp
@@ -98,7 +111,8 @@ if(FULLWARP_WITH_CUDA)
   target_link_libraries(fullwarp_library PRIVATE ${FULLWARP_CUDART} rt)
 
   fullwarp_add_kernels(fullwarp_plain_kernels "${FULLWARP_PLAIN_ARCHITECTURES}"
-    gpu/timing_kernels.cu attention/cuda/math_kernels.cu attention/cuda/merge_splits.cu verify/probes/kernels.cu)
+    gpu/gather.cu gpu/timing_kernels.cu
+    attention/cuda/math_kernels.cu attention/cuda/merge_splits.cu verify/probes/kernels.cu)
   foreach(dtype fp16 bf16)
     fullwarp_add_kernels(fullwarp_hopper_${dtype} "${FULLWARP_HOPPER_ARCHITECTURES}" attention/cuda/hopper/kernels.cu)
     fullwarp_add_kernels(fullwarp_mma_${dtype} "${FULLWARP_MMA_ARCHITECTURES}" attention/cuda/mma/kernels.cu)

@@ -2,6 +2,13 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+set(link_tests link/batcher_test.cpp link/channel_test.cpp link/frame_test.cpp link/pool_test.cpp)
+# They need only the library, so that the `tsan` preset builds little.
+add_executable(fullwarp_link_tests EXCLUDE_FROM_ALL ${link_tests})
+target_include_directories(fullwarp_link_tests PRIVATE .)
+target_link_libraries(fullwarp_link_tests PRIVATE fullwarp_library fullwarp_settings GTest::gmock GTest::gtest_main rapidcheck)
+target_compile_options(fullwarp_link_tests PRIVATE -O0)
+
 add_executable(fullwarp_tests
   support/attention_fixture.cpp support/reference_attention.cpp
   core/files_test.cpp core/record_test.cpp core/text_test.cpp
@@ -12,11 +19,13 @@ add_executable(fullwarp_tests
   report/formats_test.cpp report/results_file_test.cpp
   compare/experiment_test.cpp compare/metrics_test.cpp compare/saved_test.cpp compare/simulation_test.cpp
   compare/variant_test.cpp
+  ${link_tests} link/death_test.cpp
   load/replies_test.cpp load/schedule_test.cpp load/settings_test.cpp load/tally_test.cpp
   verify/hardware_test.cpp verify/playbook_test.cpp verify/prober_test.cpp verify/software_test.cpp
   attention/attention_test.cpp attention/plan_test.cpp attention/sweep_test.cpp attention/validate_test.cpp)
 if(FULLWARP_WITH_CUDA)
-  target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp measure/gpu_stopwatch_test.cpp verify/gpu_probes_test.cpp)
+  target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp link/gpu_test.cpp
+    measure/gpu_stopwatch_test.cpp verify/gpu_probes_test.cpp)
 endif()
 target_include_directories(fullwarp_tests PRIVATE .)
 target_link_libraries(fullwarp_tests PRIVATE fullwarp_load GTest::gmock GTest::gtest_main rapidcheck)

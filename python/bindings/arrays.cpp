@@ -29,13 +29,6 @@ DType dtype_of(nb::dlpack::dtype type, std::string_view name) {
                                 kKinds.at(std::min<std::size_t>(type.code, kKinds.size() - 1)), type.bits));
 }
 
-Device device_of(int type, int index, std::string_view name) {
-  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Device::cpu();
-  if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) return Device::cuda(index);
-  throw Unsupported(
-      fmt::format("{} is neither on the CPU nor on a CUDA device (DLPack device type {})", name, type));
-}
-
 template <class View, class AnyArray>
 View make_view(const AnyArray& array, std::string_view name) {
   return {array.data(), dtype_of(array.dtype(), name),
@@ -55,6 +48,13 @@ ExportedArray empty_like(const Array& model, bool one_for_each_row) {
 }
 
 }  // namespace
+
+Device device_of(int type, int index, std::string_view name) {
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Device::cpu();
+  if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) return Device::cuda(index);
+  throw Unsupported(
+      fmt::format("{} is neither on the CPU nor on a CUDA device (DLPack device type {})", name, type));
+}
 
 ConstTensorView view_of(const Array& array, std::string_view name) {
   return make_view<ConstTensorView>(array, name);

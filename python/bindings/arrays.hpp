@@ -22,4 +22,7 @@ using ExportedArray = nb::ndarray<nb::array_api>;
 /// `owner` keeps the memory alive; with None, the caller must.
 [[nodiscard]] ExportedArray export_view(const TensorView& view, nb::handle owner);
 
+/// From DLPack's type and index.
+[[nodiscard]] Device device_of(int type, int index, std::string_view name);
+
 }  // namespace fullwarp::python

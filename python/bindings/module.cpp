@@ -25,5 +25,6 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_attention(module);
   bind_command(module);
+  bind_link(module);
   bind_timing(module);
 }

@@ -10,9 +10,9 @@ __all__ = ["Comparison", "Timing", "Verdict", "attention", "compare", "time"]
 
 
 def __getattr__(name: str) -> object:
-    # `fullwarp.torch` imports PyTorch, so it loads on first use.
-    if name == "torch":
+    # `fullwarp.torch` imports PyTorch, and `fullwarp.link` asyncio, so they load on first use.
+    if name in ("link", "torch"):
         import importlib
 
-        return importlib.import_module("fullwarp.torch")
+        return importlib.import_module(f"fullwarp.{name}")
     raise AttributeError(f"module 'fullwarp' has no attribute {name!r}")

@@ -12,6 +12,12 @@ namespace fullwarp::cli {
 
 std::string Invocation::command_line() const { return "fullwarp " + shell_line(arguments); }
 
+std::vector<std::string> Invocation::link_reader() const {
+  std::vector<std::string> words = program;
+  words.emplace_back(kLinkReaderCommand.name);
+  return words;
+}
+
 std::string build_name() {
   const std::string cuda = gpu::kBuiltWithCuda ? std::string("CUDA ") + kCudaVersion : "without CUDA";
   return std::string("fullwarp ") + kVersion + " (sources " + source_hash() + ", " + cuda + ")";
@@ -23,9 +29,9 @@ int run(const Invocation& invocation, const std::vector<Command>& more_commands)
   try {
     Parser parser("Tells you what your GPUs really deliver, and gets you the rest.", build_name());
     std::map<std::string, Action> actions;
-    std::vector commands{kSurveyCommand, kVerifyCommand, kCompareCommand, kAttentionCommand};
+    std::vector commands{kSurveyCommand, kVerifyCommand, kCompareCommand, kAttentionCommand, kLinkCommand};
     commands.insert(commands.end(), more_commands.begin(), more_commands.end());
-    commands.insert(commands.end(), {kReportCommand, kProbeWorkerCommand});
+    commands.insert(commands.end(), {kReportCommand, kProbeWorkerCommand, kLinkReaderCommand});
     for (const Command& command : commands) {
       actions[command.name] =
           command.declare(parser.add_command(command.name, command.description, command.example));

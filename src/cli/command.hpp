@@ -26,6 +26,8 @@ struct Invocation {
   std::function<attn::Peers(Device, int threads)> load_peers;
 
   [[nodiscard]] std::string command_line() const;
+  /// The words that start the other end of `link bench`.
+  [[nodiscard]] std::vector<std::string> link_reader() const;
 };
 
 /// Runs a command whose flags have been read, and gives its exit status.
@@ -44,6 +46,8 @@ extern const Command kAttentionCommand;
 extern const Command kVerifyCommand;
 extern const Command kProbeWorkerCommand;
 extern const Command kCompareCommand;
+extern const Command kLinkCommand;
+extern const Command kLinkReaderCommand;
 extern const Command kReportCommand;
 /// Its libraries cannot be part of a Python module, so it is in a library of its own.
 extern const Command kLoadCommand;

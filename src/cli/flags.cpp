@@ -73,6 +73,13 @@ void Flags::excludes(const std::string& name, const std::vector<std::string>& ot
   for (const std::string& other : others) app_->get_option(name)->excludes(other);
 }
 
+Flags Flags::subcommand(const std::string& name, const std::string& description, const std::string& example,
+                        const std::function<void()>& on_chosen) {
+  app_->require_subcommand(0, 1);
+  return Flags(
+      *app_->add_subcommand(name, description)->footer("Example:\n  " + example)->callback(on_chosen));
+}
+
 void Flags::group(const std::string& title) { group_ = title; }
 
 void Flags::path(const std::string& name, const std::string& value_name, const std::string& help,

@@ -38,6 +38,7 @@ int run_survey(const SurveyFlags& options, const Invocation& invocation) {
   survey::Survey survey{.command = invocation.command_line(),
                         .program = invocation.program,
                         .executable = invocation.executable,
+                        .link_reader = invocation.link_reader(),
                         .why_no_peers = "--no-torch was given"};
   if (!options.no_torch) {
     const auto failure =

@@ -130,7 +130,12 @@ std::vector<StoredFigure> figures_in(const Run& run) {
   for (const records::Probe& probe : run.all<records::Probe>()) {
     figures.push_back(figure_of(probe));
   }
-  // A `benchmark` record only repeats two of these.
+  for (const records::Benchmark& b : run.all<records::Benchmark>()) {
+    // Attention's only repeat two of the measurements below. Link's come once for each baseline.
+    if (b.backend != records::Benchmark::kLink || (!figures.empty() && figures.back().name == b.name))
+      continue;
+    figures.push_back(with_value({b.name, "ms"}, b.operation_ms, {.min = b.min_ms, .max = b.max_ms}));
+  }
   for (const records::Measurement& m : run.all<records::Measurement>()) {
     figures.push_back(timed({name_of(m), "ms"}, m.timing.median_ms, m.timing));
     if (m.shape.scale) figures.back().context["scale"] = fmt::format("{:g}", *m.shape.scale);

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/failure.hpp"
 #include "core/units.hpp"
 #include "fullwarp/core/error.hpp"
 #include "gpu/check.hpp"
@@ -135,6 +136,22 @@ PeerAccess::~PeerAccess() {
   cudaSetDevice(device_);
   cudaDeviceDisablePeerAccess(peer_);
   cudaSetDevice(current);
+}
+
+void pin(int device, void* memory, std::size_t bytes) {
+  const DeviceScope scope(device);
+  const RelaxedCapture relaxed;
+  check(cudaHostRegister(memory, bytes, cudaHostRegisterPortable), "pinning memory");
+}
+
+void unpin(int device, void* memory) noexcept {
+  // It fails while the process exits, when there is nothing left to free.
+  static_cast<void>(attempt([&] {
+    const DeviceScope scope(device);
+    const RelaxedCapture relaxed;
+    check(cudaDeviceSynchronize(), "waiting for the device");
+    check(cudaHostUnregister(memory), "unpinning memory");
+  }));
 }
 
 void copy_async(void* to, const void* from, std::size_t bytes, Stream stream) {

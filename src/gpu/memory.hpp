@@ -16,6 +16,11 @@ namespace fullwarp::gpu {
 /// Host memory that a GPU can copy to and from by itself.
 [[nodiscard]] Allocator& pinned_allocator();
 
+/// Makes the caller's own host memory such. Throws `OutOfMemory`.
+void pin(int device, void* memory, std::size_t bytes);
+/// Waits for the device first.
+void unpin(int device, void* memory) noexcept;
+
 /// On the current device.
 [[nodiscard]] std::size_t free_bytes();
 

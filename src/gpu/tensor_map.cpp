@@ -6,13 +6,12 @@
 #include <bit>
 
 #include "fullwarp/core/error.hpp"
-#include "gpu/shared_library.hpp"
+#include "gpu/driver.hpp"
 
 namespace fullwarp::gpu {
 
 TensorMap make_tensor_map(const TiledTensor& tensor) {
-  static auto* const encode =
-      SharedLibrary("libcuda.so.1").require<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  auto* const encode = FULLWARP_DRIVER(cuTensorMapEncodeTiled);
 
   const std::array<cuuint32_t, 4> box{tensor.box_columns, tensor.box_rows, 1, 1};
   const std::array<cuuint32_t, 4> every_element{1, 1, 1, 1};

@@ -5,6 +5,7 @@
 
 #include "core/records/attention.hpp"
 #include "core/records/compare.hpp"
+#include "core/records/link.hpp"
 #include "core/records/verify.hpp"
 #include "report/sections/load.hpp"
 #include "report/sections/sections.hpp"
@@ -25,7 +26,7 @@ Document compose(std::span<const Run> runs, Detail detail) {
   for (const Run& run : runs) {
     Chapter& chapter = document.emplace_back(Chapter{.title = run.source});
     for (const auto make : {machine_section, ceilings_section, attention_section, benchmark_section,
-                            variants_section, verdicts_section})
+                            link_section, channels_section, variants_section, verdicts_section})
       chapter.sections.push_back(make(run, detail));
     std::ranges::move(load_sections(run, detail), std::back_inserter(chapter.sections));
     for (const auto make : {findings_section, claims_section}) chapter.sections.push_back(make(run, detail));
@@ -37,7 +38,8 @@ Document compose(std::span<const Run> runs, Detail detail) {
 void check_record(const Record& record) {
   using namespace records;
   check_as_one_of<Environment, Gpu, Probe, Software, Finding, Claim, Measurement, OutputCheck, Case,
-                  Benchmark, Sample, Variant, Verdict, Request, Second, Telemetry, Summary, Capacity>(record);
+                  Benchmark, Sample, Variant, Verdict, Request, Second, Telemetry, Summary, Capacity,
+                  Channel>(record);
 }
 
 }  // namespace fullwarp::report

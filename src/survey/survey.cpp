@@ -6,6 +6,7 @@
 #include "core/records/load.hpp"
 #include "core/supervisor.hpp"
 #include "core/text.hpp"
+#include "link/tools/bench.hpp"
 #include "measure/environment.hpp"
 #include "verify/probes/cpu_probes.hpp"
 #include "verify/verify.hpp"
@@ -107,6 +108,7 @@ void run_survey(const Survey& survey, Device device, int threads, Recorder& reco
   if (!device.is_cuda()) survey_cpu(environment, bench, recorder, progress);
   if (!survey.peers) skip(recorder, "torch", survey.why_no_peers);
   attn::run_sweep(sweep, bench, recorder, progress);
+  link::run_bench({.device = device, .reader_command = survey.link_reader, .rounds = 3}, recorder, progress);
   survey_load(survey.executable, recorder, progress);
 }
 

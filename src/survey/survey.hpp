@@ -17,6 +17,7 @@ struct Survey {
   std::vector<std::string> program;
   /// The command that has `load`. It may be empty.
   std::string executable;
+  std::vector<std::string> link_reader;
   std::optional<attn::Peers> peers{};
   std::string why_no_peers{};
 };

@@ -177,31 +177,44 @@ Tensor Reader::read(const std::string& name) const {
 
 std::string Reader::read_bytes(const Entry& entry) const {
   std::string bytes(entry.end - entry.begin, '\0');
-  file_.read_at(data_start_ + entry.begin, bytes.data(), bytes.size());
+  read_into(entry, bytes.data());
   return bytes;
+}
+
+void Reader::read_into(const Entry& entry, void* to) const {
+  file_.read_at(data_start_ + entry.begin, to, entry.end - entry.begin);
 }
 
 void write(const std::filesystem::path& path, const std::map<std::string, ConstTensorView>& tensors,
            const std::map<std::string, std::string>& metadata) {
+  std::vector<Packed> packed;
+  for (const auto& [name, tensor] : tensors) {
+    if (name == kMetadataKey || tensor.device.is_cuda() || tensor.strides != packed_strides(tensor.shape))
+      throw InvalidInput(
+          fmt::format("tensor {} must be packed, on the host, and not named as metadata", quote(name)));
+    const std::size_t bytes = element_count(tensor.shape) * static_cast<std::size_t>(size_of(tensor.dtype));
+    packed.push_back({name,
+                      name_in(kOurTypes, tensor.dtype),
+                      {tensor.shape.begin(), tensor.shape.end()},
+                      {static_cast<const char*>(tensor.data), bytes}});
+  }
+  write(path, std::move(packed), metadata);
+}
+
+void write(const std::filesystem::path& path, std::vector<Packed> tensors,
+           const std::map<std::string, std::string>& metadata) {
+  // Wider types go first, so that every tensor is aligned for a reader that maps the file.
+  std::ranges::stable_sort(tensors, std::greater(), [](const Packed& tensor) {
+    const auto* type = std::ranges::find(kBitsOfType, tensor.dtype, &Named<std::uint64_t>::name);
+    return type == kBitsOfType.end() ? 0 : type->value;
+  });
   nlohmann::json header = nlohmann::json::object();
   if (!metadata.empty()) header[std::string(kMetadataKey)] = metadata;
-  std::vector<std::string_view> data;
-  std::uint64_t offset = 0;
-  // Wider types go first, so that every tensor is aligned for a reader that maps the file.
-  for (const std::int64_t width : {4, 2}) {
-    for (const auto& [name, tensor] : tensors) {
-      if (size_of(tensor.dtype) != width) continue;
-      if (name == kMetadataKey || tensor.device.is_cuda() || tensor.strides != packed_strides(tensor.shape)) {
-        throw InvalidInput(
-            fmt::format("tensor {} must be packed, on the host, and not named as metadata", quote(name)));
-      }
-      const std::size_t bytes = element_count(tensor.shape) * static_cast<std::size_t>(width);
-      header[name] = {{"dtype", name_in(kOurTypes, tensor.dtype)},
-                      {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())},
-                      {"data_offsets", {offset, offset + bytes}}};
-      data.emplace_back(static_cast<const char*>(tensor.data), bytes);
-      offset += bytes;
-    }
+  for (std::uint64_t offset = 0; const Packed& tensor : tensors) {
+    header[tensor.name] = {{"dtype", tensor.dtype},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+    offset += tensor.bytes.size();
   }
 
   std::string json = dump_json(header);
@@ -210,7 +223,7 @@ void write(const std::filesystem::path& path, const std::map<std::string, ConstT
   ReplacedFile file(path);
   file.write({length.data(), length.size()});
   file.write(json);
-  for (const std::string_view bytes : data) file.write(bytes);
+  for (const Packed& tensor : tensors) file.write(tensor.bytes);
   file.commit();
 }
 

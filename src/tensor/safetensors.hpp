@@ -38,6 +38,7 @@ class Reader {
   [[nodiscard]] Tensor read(const std::string& name) const;
   /// Of any dtype.
   [[nodiscard]] std::string read_bytes(const Entry& entry) const;
+  void read_into(const Entry& entry, void* to) const;
 
  private:
   void read_header(std::uint64_t file_bytes);
@@ -47,6 +48,17 @@ class Reader {
   std::uint64_t data_start_ = 0;
   Header header_;
 };
+
+/// Of any dtype, in row-major order.
+struct Packed {
+  std::string name, dtype;
+  std::vector<std::int64_t> shape;
+  std::string_view bytes;
+};
+
+/// The names must differ.
+void write(const std::filesystem::path& path, std::vector<Packed> tensors,
+           const std::map<std::string, std::string>& metadata);
 
 /// The tensors must be packed, and on the host.
 void write(const std::filesystem::path& path, const std::map<std::string, ConstTensorView>& tensors,

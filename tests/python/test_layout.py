@@ -12,7 +12,7 @@ LAYERS = [
     ["measure"],
     ["report"],
     ["compare"],
-    ["attention", "verify", "load"],
+    ["attention", "verify", "load", "link"],
     ["survey"],
     ["cli"],
 ]

@@ -95,12 +95,16 @@ struct Case {
 /// One of ours beside its baseline.
 struct Benchmark {
   static constexpr std::string_view kKind = "benchmark";
+  /// The `backend` of those that `link bench` makes. Their times are of all the operations.
+  static constexpr const char* kLink = "link";
 
   std::string name;
   Number median_ms;
   Text peer;
   Number peer_median_ms;
   Text backend;
+  Count operations;
+  Number operation_ms, min_ms, max_ms;
 
   static void fields(auto& self, auto field) {
     field("name", self.name);
@@ -108,6 +112,10 @@ struct Benchmark {
     field("peer", self.peer);
     field("peer_median_ms", self.peer_median_ms);
     field("backend", self.backend);
+    field("operations", self.operations);
+    field("operation_ms", self.operation_ms);
+    field("min_ms", self.min_ms);
+    field("max_ms", self.max_ms);
   }
 };
 

@@ -36,6 +36,7 @@ Section benchmark_section(const Run& run, Detail /*detail*/) {
           {"case", kLeft}, {"ours", kLeft}, {"time"}, {"peer", kLeft}, {"peer's time"}, {"speed-up"}}};
   std::map<std::string, Ratios> by_backend;
   for (const records::Benchmark& b : run.all<records::Benchmark>()) {
+    if (b.backend == records::Benchmark::kLink) continue;
     Ratios& ratios = by_backend[b.backend.value_or("fullwarp")];
     std::string speed_up;
     if (b.median_ms && b.peer_median_ms && *b.median_ms > 0 && *b.peer_median_ms > 0) {

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fullwarp/link/frame.hpp"
+#include "fullwarp/link/pool.hpp"
+
+// Tensors from one process to others, without a copy. docs/link.md has the rules. Any thread may call any
+// function, and each that waits throws `TimedOut`.
+namespace fullwarp::link {
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+enum class Delivery : std::uint8_t {
+  /// Every reader gets each message that is published while it is attached.
+  broadcast,
+  /// One reader gets each message.
+  queue,
+};
+
+/// Called some twenty times a second during a wait. It may throw to end the wait.
+using OnWait = std::function<void()>;
+
+struct ChannelOptions {
+  Device device{};
+  Delivery delivery = Delivery::broadcast;
+  /// The pool's size at the start, and at most.
+  std::size_t initial_bytes = 0;
+  std::size_t max_bytes = std::size_t{1} << 30;
+  /// Messages that may be published and not yet released.
+  std::size_t depth = 64;
+  OnWait on_wait{};
+};
+
+struct ChannelStatus {
+  struct Reader {
+    /// Zero if it is in another PID namespace.
+    int pid = 0;
+    /// Messages that it has yet to release.
+    std::size_t held = 0;
+  };
+
+  std::string name;
+  int pid = 0;
+  Delivery delivery = Delivery::broadcast;
+  /// Empty on the CPU.
+  std::string gpu_uuid{};
+  std::vector<Reader> readers{};
+  std::size_t published = 0, in_flight = 0;
+  /// Messages that were let go because a reader died or left before it had released them.
+  std::size_t abandoned = 0;
+  PoolStatistics pool{};
+};
+
+class Publisher {
+ public:
+  /// Throws `InvalidInput` if this user has a channel of that name already.
+  explicit Publisher(std::string_view name, const ChannelOptions& options = {});
+  Publisher(Publisher&&) noexcept;
+  Publisher& operator=(Publisher&&) = delete;
+  ~Publisher();
+
+  void wait_for_readers(std::size_t count, Timeout timeout = {});
+
+  /// A packed tensor in the channel's pool, to be filled on `stream`. It waits while the pool is full.
+  [[nodiscard]] Tensor borrow(ElementType type, const Extents& shape, Stream stream = nullptr,
+                              Timeout timeout = {});
+
+  /// Waits for a reader and for room, but not for the GPU: readers get the message once the work that is now
+  /// on `stream` has ended. A borrowed tensor, or any view of one, is not copied, and must not be written to
+  /// while readers hold it. Any other is copied once.
+  void publish(std::span<const NamedTensor> tensors, Bytes bytes = {}, Stream stream = nullptr,
+               Timeout timeout = {});
+
+  /// Waits until every message has been released.
+  void flush(Timeout timeout = {});
+
+  /// Readers still get all that was published. The name is free again.
+  void close();
+  /// The same, but readers then get `PeerLost`. The destructor does this while an exception passes.
+  void abort();
+
+  [[nodiscard]] ChannelStatus status() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+/// It is released when it, its copies and all its tensors are gone, and its streams have done their work.
+struct Message {
+  /// Counts the channel's messages from 0.
+  std::uint64_t sequence = 0;
+  std::vector<NamedTensor> tensors{};
+  Bytes bytes{};
+  /// Also each tensor's.
+  std::shared_ptr<Owner> owner{};
+
+  /// Throws `InvalidInput`.
+  [[nodiscard]] const Tensor& at(std::string_view name) const;
+};
+
+class Reader {
+ public:
+  /// Waits for the channel to appear. Throws `Unsupported` if its GPU is not visible here.
+  explicit Reader(std::string_view name, Timeout timeout = {}, OnWait on_wait = {});
+  Reader(Reader&&) noexcept = default;
+  Reader& operator=(Reader&&) = delete;
+  ~Reader();
+
+  /// By this process's own numbering.
+  [[nodiscard]] Device device() const;
+
+  /// Empty once the channel is closed and all has been received. Throws `PeerLost`. The tensors are
+  /// complete; `stream` is where they will be used.
+  [[nodiscard]] std::optional<Message> receive(Stream stream = nullptr, Timeout timeout = {});
+
+  /// Takes no more. Messages that it has received stay valid.
+  void close();
+  /// The same, and the publisher counts those as abandoned: for a reader that could not deal with them.
+  void abort();
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+/// This user's channels, by name. One whose publisher is stopped has only its name and process.
+[[nodiscard]] std::vector<ChannelStatus> list_channels();
+
+}  // namespace fullwarp::link

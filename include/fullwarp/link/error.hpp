@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::link {
+
+/// Empty to wait without end; zero not to wait.
+using Timeout = std::optional<std::chrono::nanoseconds>;
+
+/// Nothing was changed, so the call can be made again.
+class TimedOut : public Error {
+ public:
+  using Error::Error;
+};
+
+class Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The publisher ended without closing its channel. All that it had published has been received.
+class PeerLost : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Bytes from a file or a peer are not what they should be.
+class FrameError : public InvalidInput {
+ public:
+  enum class Kind : std::uint8_t {
+    /// More bytes may make it whole.
+    truncated,
+    not_a_frame,
+    newer_version,
+    bad_checksum,
+    wrong_type,
+    malformed,
+  };
+
+  FrameError(Kind kind, const std::string& message) : InvalidInput(message), kind_(kind) {}
+
+  [[nodiscard]] Kind kind() const { return kind_; }
+
+ private:
+  Kind kind_;
+};
+
+}  // namespace fullwarp::link

@@ -1,0 +1,120 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/link.hpp"
+#include "core/device_name.hpp"
+#include "fullwarp/link/channel.hpp"
+
+namespace fullwarp::python {
+namespace {
+
+using Patience = std::optional<double>;
+
+/// So that Ctrl-C ends a wait.
+void check_signals() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+struct PublisherHandle {
+  std::shared_ptr<link::Publisher> publisher;
+};
+
+struct ReaderHandle {
+  std::shared_ptr<link::Reader> reader;
+};
+
+void publish(const PublisherHandle& self, const nb::dict& tensors, nb::handle data, std::uintptr_t stream,
+             Patience timeout) {
+  std::vector<link::NamedTensor> named;
+  named.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) {
+    if (!nb::isinstance<nb::str>(name)) throw nb::type_error("a tensor's name must be a str");
+    named.push_back({nb::cast<std::string>(name), tensor_from(tensor)});
+  }
+  const HeldBytes held(data);
+  const nb::gil_scoped_release unlocked;
+  self.publisher->publish(named, held.bytes(), stream_from(stream), timeout_from(timeout));
+}
+
+/// The sequence number, the tensors, the bytes, and an empty tensor that holds the message; or None.
+nb::object receive(const ReaderHandle& self, std::uintptr_t stream, Patience timeout) {
+  std::optional<link::Message> message;
+  {
+    const nb::gil_scoped_release unlocked;
+    message = self.reader->receive(stream_from(stream), timeout_from(timeout));
+  }
+  if (!message) return nb::none();
+  nb::dict tensors;
+  for (auto& [name, tensor] : message->tensors) {
+    const nb::object key = nb::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
+    tensors[key] = nb::cast(std::move(tensor));
+  }
+  return nb::make_tuple(message->sequence, tensors, nb::bytes(message->bytes.data(), message->bytes.size()),
+                        link::Tensor{.shape = {0}, .owner = message->owner});
+}
+
+}  // namespace
+
+void bind_link_channel(nb::module_& module) {
+  using link::ChannelStatus;
+  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<ChannelStatus>(module, "ChannelStatus")
+      .def_ro("published", &ChannelStatus::published)
+      .def_ro("in_flight", &ChannelStatus::in_flight)
+      .def_ro("abandoned", &ChannelStatus::abandoned)
+      .def_ro("pool", &ChannelStatus::pool)
+      .def_prop_ro("readers", [](const ChannelStatus& status) { return status.readers.size(); });
+
+  nb::class_<PublisherHandle>(module, "Publisher")
+      .def("__init__",
+           [](PublisherHandle* self, const std::string& name, const std::string& device, bool is_queue,
+              std::size_t initial_bytes, std::size_t max_bytes, std::size_t depth) {
+             const link::ChannelOptions options{parse_device(device),
+                                                is_queue ? link::Delivery::queue : link::Delivery::broadcast,
+                                                initial_bytes,
+                                                max_bytes,
+                                                depth,
+                                                check_signals};
+             new (self) PublisherHandle{make_unlocked<link::Publisher>(name, options)};
+           })
+      .def(
+          "wait_for_readers",
+          [](const PublisherHandle& self, std::size_t count, Patience timeout) {
+            self.publisher->wait_for_readers(count, timeout_from(timeout));
+          },
+          nb::arg("count"), nb::arg("timeout").none(), unlocked)
+      .def(
+          "borrow",
+          [](const PublisherHandle& self, const std::vector<std::int64_t>& shape, const std::string& dtype,
+             std::uintptr_t stream, Patience timeout) {
+            return self.publisher->borrow(link::ElementType::named(dtype), Extents(shape),
+                                          stream_from(stream), timeout_from(timeout));
+          },
+          nb::arg("shape"), nb::arg("dtype"), nb::arg("stream"), nb::arg("timeout").none(), unlocked)
+      .def("publish", &publish, nb::arg("tensors"), nb::arg("data"), nb::arg("stream"),
+           nb::arg("timeout").none())
+      .def(
+          "flush",
+          [](const PublisherHandle& self, Patience timeout) { self.publisher->flush(timeout_from(timeout)); },
+          nb::arg("timeout").none(), unlocked)
+      .def(
+          "status", [](const PublisherHandle& self) { return self.publisher->status(); }, unlocked)
+      .def(
+          "close", [](const PublisherHandle& self) { self.publisher->close(); }, unlocked)
+      .def("abort", [](const PublisherHandle& self) { self.publisher->abort(); }, unlocked);
+
+  nb::class_<ReaderHandle>(module, "Reader")
+      .def(
+          "__init__",
+          [](ReaderHandle* self, const std::string& name, Patience timeout) {
+            new (self) ReaderHandle{make_unlocked<link::Reader>(name, timeout_from(timeout), check_signals)};
+          },
+          nb::arg("name"), nb::arg("timeout").none())
+      .def_prop_ro("device", [](const ReaderHandle& self) { return name_of(self.reader->device()); })
+      .def("receive", &receive, nb::arg("stream"), nb::arg("timeout").none())
+      .def("close", [](const ReaderHandle& self) { self.reader->close(); }, unlocked);
+}
+
+}  // namespace fullwarp::python

@@ -1,0 +1,37 @@
+"""Memory pools, and tensors between processes without a copy. See docs/link.md."""
+
+from fullwarp._core import Cancelled, FrameError, PeerLost, Tensor
+from fullwarp.link._channel import Message, Publisher, Reader
+from fullwarp.link._pool import Allocation, Pool
+from fullwarp.link._wire import (
+    Batcher,
+    Frame,
+    deserialize,
+    frame_size,
+    pack,
+    serialize,
+    unbatch,
+    unpack,
+    write_frame,
+)
+
+__all__ = [
+    "Allocation",
+    "Batcher",
+    "Cancelled",
+    "Frame",
+    "FrameError",
+    "Message",
+    "PeerLost",
+    "Pool",
+    "Publisher",
+    "Reader",
+    "Tensor",
+    "deserialize",
+    "frame_size",
+    "pack",
+    "serialize",
+    "unbatch",
+    "unpack",
+    "write_frame",
+]

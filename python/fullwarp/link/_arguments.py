@@ -1,0 +1,78 @@
+"""Sizes, types, streams and arrays, as each framework's users write them."""
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from fullwarp import _core
+
+Size = int | str
+Shape = int | Sequence[int]
+
+_DLPACK_CUDA = 2
+#: DLPack's name for the legacy default stream, since it does not allow 0.
+_LEGACY_STREAM = 1
+
+
+def size_of(size: Size) -> int:
+    count = _core.parse_bytes(size) if isinstance(size, str) else operator.index(size)
+    if not 0 <= count < 1 << 62:
+        raise ValueError(f"{size} is not a size that memory can have")
+    return count
+
+
+def shape_of(shape: Shape) -> Sequence[int]:
+    return shape if isinstance(shape, Sequence) else (shape,)
+
+
+def dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str):
+        return dtype
+    if getattr(dtype, "byteorder", "=") == ">":
+        raise ValueError("a tensor is little-endian")
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.").removesuffix("_")
+
+
+def device_of(device: Any) -> tuple[str, int | None]:
+    """Its name, and its number if it is a GPU."""
+    name = str(device)
+    torch = sys.modules.get("torch")
+    if name == "cuda" and torch is not None and torch.cuda.is_initialized():
+        name = f"cuda:{torch.cuda.current_device()}"
+    name = _core.device_name(name)
+    return name, int(name[5:]) if name.startswith("cuda:") else None
+
+
+def stream_handle(stream: Any, gpu: int | None) -> int:
+    """Without a stream: PyTorch's current one on that GPU, or else CuPy's, or else the default."""
+    if stream is not None:
+        return operator.index(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+    if gpu is None:
+        return 0
+    torch = sys.modules.get("torch")
+    if (
+        torch is not None
+        and torch.cuda.is_initialized()
+        and (handle := torch._C._cuda_getCurrentRawStream(gpu))
+    ):
+        return int(handle)
+    cupy = sys.modules.get("cupy")
+    return 0 if cupy is None else int(cupy.cuda.get_current_stream(gpu).ptr)
+
+
+def share(array: Any, stream: int) -> Any:
+    """What `_core` takes. The array's framework orders `stream` after the work that makes it."""
+    if type(array) is _core.Tensor:
+        return array
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        # DLPack has no place for a gradient, nor for a lazy conjugate or negation.
+        array = array.detach().resolve_conj().resolve_neg()
+    elif hasattr(array, "mask") and hasattr(array, "filled"):
+        raise NotImplementedError("a masked array would lose its mask. Send the two apart")
+    elif not hasattr(array, "__dlpack__"):
+        raise TypeError(f"a {type(array).__name__} is not a tensor: it has no __dlpack__")
+    if array.__dlpack_device__()[0] == _DLPACK_CUDA:
+        return array.__dlpack__(stream=stream or _LEGACY_STREAM)
+    return array

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "link/channel/note.hpp"
+#include "link/channel/rendezvous.hpp"
+#include "link/pool/shared_file.hpp"
+
+namespace fullwarp::gpu {
+class VirtualRange;
+}  // namespace fullwarp::gpu
+
+namespace fullwarp::link {
+
+/// A reader's connection, and its mappings of the publisher's memory, which outlive the publisher.
+class Attachment {
+ public:
+  /// Waits for the channel, and checks all that the publisher says. Throws `TimedOut`.
+  [[nodiscard]] static std::unique_ptr<Attachment> open(std::string_view name, Deadline deadline,
+                                                        const OnWait& on_wait);
+
+  Attachment(PrivateSocket socket, const Welcome& welcome, std::span<const Descriptor> descriptors);
+
+  [[nodiscard]] const Welcome& welcome() const { return welcome_; }
+  [[nodiscard]] const Board& board() const { return board_; }
+  [[nodiscard]] const PoolView& pool() const { return pool_; }
+  /// Throws `FrameError`.
+  [[nodiscard]] Bytes note_at(std::uint64_t offset, std::uint64_t bytes) const;
+
+  /// Maps the chunks that have come, and notices if the publisher has gone.
+  void read_socket();
+  [[nodiscard]] bool has_hung_up() const { return has_hung_up_; }
+
+ private:
+  PrivateSocket socket_;
+  Welcome welcome_;
+  SharedFile board_file_, notes_;
+  Board board_;
+  std::optional<SharedFile> host_pool_;
+  /// Shared only so that a build without CUDA needs no destructor for it.
+  std::shared_ptr<gpu::VirtualRange> gpu_pool_;
+  PoolView pool_;
+  bool has_hung_up_ = false;
+};
+
+}  // namespace fullwarp::link

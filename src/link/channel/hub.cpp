@@ -1,0 +1,46 @@
+#include "link/channel/hub.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "core/units.hpp"
+#include "gpu/device.hpp"
+
+namespace fullwarp::link {
+namespace {
+
+/// Only addresses, until they are used.
+constexpr std::size_t kMostNoteBytes = 256 * kMiB;
+
+std::size_t checked_depth(std::size_t depth) {
+  if (depth < 1 || depth > kMostDepth)
+    throw InvalidInput(fmt::format("a channel's depth must be from 1 to {}", kMostDepth));
+  return depth;
+}
+
+}  // namespace
+
+Hub::Hub(std::string_view channel_name, const ChannelOptions& options)
+    : name(channel_name),
+      delivery(options.delivery),
+      pool(PoolState::make({options.device, options.initial_bytes, options.max_bytes}, true)),
+      notes(PoolState::make({.max_bytes = kMostNoteBytes}, true)),
+      gpu_uuid(options.device.is_cuda() ? gpu::properties(options.device.index).uuid : ""),
+      board_file(Board::size_for(checked_depth(options.depth))),
+      board(board_file.base(), options.depth),
+      ledger(board, delivery) {
+  board_file.back(0, board_file.size());
+}
+
+ChannelStatus Hub::status() {
+  ledger.collect();
+  ChannelStatus status{.name = name,
+                       .pid = ::getpid(),
+                       .delivery = delivery,
+                       .gpu_uuid = gpu_uuid,
+                       .pool = pool->statistics()};
+  ledger.describe(status);
+  return status;
+}
+
+}  // namespace fullwarp::link

@@ -1,0 +1,122 @@
+#include "link/channel/ledger.hpp"
+
+#include <bit>
+
+namespace fullwarp::link {
+
+Ledger::Ledger(Board board, Delivery delivery)
+    : board_(board), is_queue_(delivery == Delivery::queue), slots_(board.depth()) {
+  free_slots_.reserve(slots_.size());
+  for (std::size_t slot = slots_.size(); slot-- > 0;) free_slots_.push_back(slot);
+}
+
+std::optional<std::size_t> Ledger::seat_reader(int pid) {
+  const auto seat = static_cast<std::size_t>(std::countr_one(seated_));
+  if (seat == kMostReaders) return std::nullopt;
+  guests_[seat] = {pid};
+  board_.seat(seat).stop_stamp = 0;
+  board_.seat(seat).has_left = 0;
+  for (std::size_t count = 0; count < slots_.size(); ++count) board_.return_word(seat, count) = 0;
+  seated_ |= bit(seat);
+  receiving_ |= bit(seat);
+  return seat;
+}
+
+std::uint64_t Ledger::first_sequence() const {
+  return is_queue_ ? published_ - std::min<std::uint64_t>(published_, slots_.size()) : published_;
+}
+
+std::size_t Ledger::receiving_readers() const { return static_cast<std::size_t>(std::popcount(receiving_)); }
+
+bool Ledger::holds(std::size_t seat, std::size_t slot) const {
+  if (slot >= slots_.size() || !slots_[slot].is_announced) return false;
+  return is_queue_ ? board_.claim(slot) == Board::claimed_by(seat) : (slots_[slot].holders & bit(seat)) != 0;
+}
+
+void Ledger::release(std::size_t seat, std::size_t slot) {
+  slots_[slot].holders &= ~bit(seat);
+  if (slots_[slot].holders == 0) free_slot(slot);
+}
+
+void Ledger::free_slot(std::size_t slot) {
+  if (slots_[slot].is_abandoned) ++abandoned_;
+  slots_[slot] = {};
+  free_slots_.push_back(slot);
+}
+
+void Ledger::collect_from(std::size_t seat) {
+  // No honest reader has more to return, and another must not keep us here.
+  for (std::size_t left = slots_.size(); left > 0; --left) {
+    std::uint64_t& count = guests_[seat].returns;
+    const std::uint64_t slot = board_.return_word(seat, count) - Board::returned(count, 0);
+    if (slot >= kMostDepth) break;
+    ++count;
+    if (holds(seat, slot)) release(seat, slot);
+  }
+}
+
+void Ledger::abandon_from(std::size_t seat, std::uint64_t sequence) {
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    if (!holds(seat, slot) || slots_[slot].sequence < sequence) continue;
+    slots_[slot].is_abandoned = true;
+    release(seat, slot);
+  }
+}
+
+void Ledger::collect() {
+  for (std::uint64_t seats = seated_; seats != 0; seats &= seats - 1) {
+    const auto seat = static_cast<std::size_t>(std::countr_zero(seats));
+    collect_from(seat);
+    const std::uint64_t stop = (receiving_ & bit(seat)) != 0 ? board_.seat(seat).stop_stamp.load() : 0;
+    if (stop == 0) continue;
+    stop_serving(seat);
+    abandon_from(seat, stop - 1);
+  }
+}
+
+void Ledger::unseat(std::size_t seat) {
+  collect_from(seat);
+  abandon_from(seat, 0);
+  stop_serving(seat);
+  seated_ &= ~bit(seat);
+}
+
+std::size_t Ledger::reserve_slot(Goods goods) {
+  const std::size_t slot = free_slots_.back();
+  free_slots_.pop_back();
+  slots_[slot].goods = std::move(goods);
+  return slot;
+}
+
+void Ledger::announce(std::size_t slot, const std::byte* notes_base) {
+  Slot& message = slots_[slot];
+  message.is_announced = true;
+  message.sequence = published_++;
+  message.holders = is_queue_ ? 0 : receiving_;
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  Board::Entry& entry = board_.entry(message.sequence);
+  entry.slot.store(slot, kRelaxed);
+  entry.note_offset.store(
+      static_cast<std::uint64_t>(static_cast<const std::byte*>(message.goods.note.data()) - notes_base),
+      kRelaxed);
+  entry.note_bytes.store(message.goods.note.size(), kRelaxed);
+  if (is_queue_) board_.claim(slot).store(published_, kRelaxed);
+  entry.stamp = published_;
+  board_.header().to_readers.ring();
+  // The last reader may have gone while the GPU was filling it.
+  message.is_abandoned = !is_queue_ && message.holders == 0;
+  if (message.is_abandoned) free_slot(slot);
+}
+
+void Ledger::describe(ChannelStatus& status) const {
+  for (std::size_t seat = 0; seat < kMostReaders; ++seat) {
+    if ((seated_ & bit(seat)) == 0) continue;
+    ChannelStatus::Reader& reader = status.readers.emplace_back(ChannelStatus::Reader{guests_[seat].pid});
+    for (std::size_t slot = 0; slot < slots_.size(); ++slot) reader.held += holds(seat, slot) ? 1U : 0U;
+  }
+  status.published = published_;
+  status.in_flight = in_flight();
+  status.abandoned = abandoned_;
+}
+
+}  // namespace fullwarp::link

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "fullwarp/link/channel.hpp"
+
+// A note says what a message holds: its bytes, and where its tensors lie in the pool.
+namespace fullwarp::link {
+
+[[nodiscard]] std::size_t note_size(std::span<const NamedTensor> tensors, Bytes bytes);
+
+/// The tensors lie in the pool that starts at `pool_base`, or are empty.
+void write_note(std::span<const NamedTensor> tensors, Bytes bytes, const std::byte* pool_base,
+                std::byte* note);
+
+/// A reader's view of the pool.
+struct PoolView {
+  std::byte* base = nullptr;
+  Device device;
+  std::size_t mapped_bytes = 0;
+};
+
+/// Fills in the message's tensors and bytes. Throws `FrameError`, also for a tensor that reaches outside
+/// the pool.
+void read_note(Bytes note, const PoolView& pool, Message& message);
+
+}  // namespace fullwarp::link

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "core/descriptor.hpp"
+
+// A forked child, such as a data loader's worker, has copies of its parent's objects but not its threads.
+// It must neither keep the parent's leases alive nor end them.
+namespace fullwarp::link {
+
+/// One more in a child than in its parent.
+inline std::atomic<unsigned> fork_generation{0};
+
+/// Knows whether it was made in this very process.
+class Birthplace {
+ public:
+  Birthplace();
+
+  [[nodiscard]] bool is_here() const {
+    return generation_ == fork_generation.load(std::memory_order_relaxed);
+  }
+
+  /// Throws `InvalidInput` in a forked child. `what` is "a pool" or the like.
+  void require_here(const char* what) const {
+    if (!is_here()) refuse(what);
+  }
+
+ private:
+  [[noreturn]] static void refuse(const char* what);
+
+  unsigned generation_;
+};
+
+/// For what a forked child cannot destroy, such as an object with a thread.
+template <class Value>
+void leak(std::unique_ptr<Value>& owner) {
+  [[maybe_unused]] const Value* left = owner.release();
+}
+
+/// A socket that a forked child does not inherit, so that it ends with this process.
+class PrivateSocket {
+ public:
+  PrivateSocket() = default;
+  /// No fork can come between `open` and our knowing of it. It keeps `errno`.
+  explicit PrivateSocket(const std::function<int()>& open);
+  PrivateSocket(PrivateSocket&&) noexcept = default;
+  PrivateSocket& operator=(PrivateSocket other) noexcept;
+  ~PrivateSocket();
+
+  [[nodiscard]] int get() const { return descriptor_.get(); }
+  [[nodiscard]] bool is_open() const { return descriptor_.is_open(); }
+
+ private:
+  Descriptor descriptor_;
+};
+
+}  // namespace fullwarp::link

@@ -1,0 +1,173 @@
+#include "link/pool/pool_state.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/units.hpp"
+
+namespace fullwarp::link {
+
+std::shared_ptr<PoolState> PoolState::make(PoolOptions options, bool is_shareable) {
+  if (options.max_bytes == 0) options.max_bytes = options.initial_bytes;
+  if (options.max_bytes == 0) throw InvalidInput("a pool needs a size: give initial_bytes or max_bytes");
+  if (options.initial_bytes > options.max_bytes)
+    throw InvalidInput("a pool's initial_bytes cannot be over its max_bytes");
+  if (options.pinned && options.device.is_cuda()) throw InvalidInput("pinned memory is on the CPU");
+  // No process has more addresses.
+  if (options.max_bytes > std::size_t{1} << 46)
+    throw OutOfMemory(fmt::format("a pool cannot be {}", format_bytes(options.max_bytes)));
+  std::unique_ptr<Backing> backing = make_backing(options, is_shareable);
+  return std::make_shared<PoolState>(options.device,
+                                     Heap(options, std::move(backing), make_stream_order(options)));
+}
+
+Block PoolState::block_at(Arena::Node node, std::size_t bytes, Stream stream) {
+  Block block;
+  block.pool_ = shared_from_this();
+  block.data_ = heap_.address_of(node);
+  block.size_ = bytes;
+  block.stream_ = stream;
+  block.node_ = node;
+  return block;
+}
+
+Block PoolState::allocate(std::size_t bytes, Stream stream) {
+  birthplace_.require_here("a pool");
+  const std::scoped_lock lock(mutex_);
+  if (!waiters_.empty())
+    throw OutOfMemory(fmt::format("the pool is full, and {} requests are waiting for room", waiters_.size()));
+  const Arena::Node node = heap_.take(bytes, stream);
+  if (node == Arena::kNone) throw OutOfMemory(heap_.why_no_room(bytes));
+  return block_at(node, bytes, stream);
+}
+
+std::optional<Block> PoolState::try_locked(std::size_t bytes, Stream stream) {
+  if (const Arena::Node node = heap_.take(bytes, stream); node != Arena::kNone)
+    return block_at(node, bytes, stream);
+  if (bytes > heap_.statistics().max_bytes || heap_.statistics().blocks == 0)
+    throw OutOfMemory(heap_.why_no_room(bytes));
+  return std::nullopt;
+}
+
+std::optional<Block> PoolState::try_allocate(std::size_t bytes, Stream stream) {
+  const std::scoped_lock lock(mutex_);
+  return try_locked(bytes, stream);
+}
+
+void PoolState::free(Block& block) noexcept {
+  if (!birthplace_.is_here()) return;
+  const std::scoped_lock lock(mutex_);
+  heap_.give(block.node_, block.stream_, block.is_on_one_stream_);
+  if (!waiters_.empty()) changed_.notify_one();
+}
+
+bool PoolState::settle(Waiter& waiter) {
+  try {
+    std::optional<Block> block = try_locked(waiter.bytes, waiter.stream);
+    if (!block) return false;
+    waiter.block = std::move(*block);
+  } catch (const Error&) {
+    waiter.error = std::current_exception();
+  }
+  return true;
+}
+
+Request PoolState::enqueue(std::size_t bytes, Pool::Callback callback, Stream stream, Timeout timeout) {
+  birthplace_.require_here("a pool");
+  Waiter waiter{0, bytes, stream, deadline_after(timeout), std::move(callback)};
+  Request request;
+  std::unique_lock lock(mutex_);
+  if (is_shut_down_) waiter.error = std::make_exception_ptr(Cancelled("the pool was closed"));
+  // One that can never fit must not hold up the queue.
+  if (is_shut_down_ || ((waiters_.empty() || bytes > heap_.statistics().max_bytes) && settle(waiter))) {
+    lock.unlock();
+    waiter.callback(std::move(waiter.block), waiter.error);
+    return request;
+  }
+  if (!thread_.joinable()) thread_ = std::thread([self = shared_from_this()] { self->serve_waiters(); });
+  request.pool_ = weak_from_this();
+  request.id_ = waiter.id = ++last_id_;
+  waiters_.push_back(std::move(waiter));
+  changed_.notify_one();
+  return request;
+}
+
+void PoolState::serve_waiters() {
+  std::unique_lock lock(mutex_);
+  while (!is_shut_down_) {
+    std::list<Waiter> done;
+    while (!waiters_.empty() && settle(waiters_.front())) done.splice(done.end(), waiters_, waiters_.begin());
+    Deadline soonest = Deadline::max();
+    const Deadline now = Clock::now();
+    for (auto next = waiters_.begin(); next != waiters_.end();) {
+      const auto waiter = next++;
+      soonest = std::min(soonest, waiter->deadline);
+      if (waiter->deadline > now) continue;
+      waiter->error = std::make_exception_ptr(
+          TimedOut(fmt::format("the pool had no room for {} in time", format_bytes(waiter->bytes))));
+      done.splice(done.end(), waiters_, waiter);
+    }
+    if (done.empty()) {
+      soonest == Deadline::max() ? changed_.wait(lock)
+                                 : static_cast<void>(changed_.wait_until(lock, soonest));
+      continue;
+    }
+    lock.unlock();
+    for (; !done.empty(); done.pop_front())
+      done.front().callback(std::move(done.front().block), done.front().error);
+    lock.lock();
+  }
+}
+
+bool PoolState::cancel(std::uint64_t id) {
+  if (!birthplace_.is_here()) return false;
+  std::list<Waiter> cancelled;
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto waiter = std::ranges::find(waiters_, id, &Waiter::id);
+    if (waiter == waiters_.end()) return false;
+    cancelled.splice(cancelled.end(), waiters_, waiter);
+    // The next in line may be smaller.
+    changed_.notify_one();
+  }
+  cancelled.front().callback({}, std::make_exception_ptr(Cancelled("the allocation was cancelled")));
+  return true;
+}
+
+void PoolState::shut_down() {
+  // In a forked child, the reference that the thread held keeps this from being destroyed.
+  if (!birthplace_.is_here()) return;
+  std::list<Waiter> cancelled;
+  {
+    const std::scoped_lock lock(mutex_);
+    is_shut_down_ = true;
+    cancelled.swap(waiters_);
+    changed_.notify_one();
+  }
+  if (thread_.joinable()) thread_.get_id() == std::this_thread::get_id() ? thread_.detach() : thread_.join();
+  for (const Waiter& waiter : cancelled)
+    waiter.callback({}, std::make_exception_ptr(Cancelled("the pool was closed")));
+}
+
+PoolStatistics PoolState::statistics() const {
+  birthplace_.require_here("a pool");
+  const std::scoped_lock lock(mutex_);
+  PoolStatistics statistics = heap_.statistics();
+  statistics.waiting = waiters_.size();
+  return statistics;
+}
+
+std::size_t PoolState::trim() {
+  birthplace_.require_here("a pool");
+  const std::scoped_lock lock(mutex_);
+  return heap_.trim();
+}
+
+std::optional<PoolState::SharedChunk> PoolState::share_chunk(std::size_t index) const {
+  const std::scoped_lock lock(mutex_);
+  if (index >= heap_.chunk_sizes().size()) return std::nullopt;
+  return SharedChunk{heap_.chunk_sizes()[index], heap_.backing().share(index)};
+}
+
+}  // namespace fullwarp::link

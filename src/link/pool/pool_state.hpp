@@ -1,0 +1,77 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "link/deadline.hpp"
+#include "link/fork.hpp"
+#include "link/pool/heap.hpp"
+
+namespace fullwarp::link {
+
+/// A heap behind a lock, with the queue of those who wait for room. The pool and its blocks share it.
+class PoolState : public std::enable_shared_from_this<PoolState> {
+ public:
+  /// Throws `InvalidInput`, `Unsupported` or `OutOfMemory`.
+  [[nodiscard]] static std::shared_ptr<PoolState> make(PoolOptions options, bool is_shareable);
+
+  PoolState(Device device, Heap heap) : device_(device), heap_(std::move(heap)) {}
+
+  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] std::byte* base() const { return heap_.backing().base(); }
+
+  [[nodiscard]] Block allocate(std::size_t bytes, Stream stream);
+  /// Empty while blocks in use take the room. Throws `OutOfMemory` if no wait would help.
+  [[nodiscard]] std::optional<Block> try_allocate(std::size_t bytes, Stream stream);
+  void free(Block& block) noexcept;
+
+  Request enqueue(std::size_t bytes, Pool::Callback callback, Stream stream, Timeout timeout);
+  bool cancel(std::uint64_t id);
+  /// Cancels all who wait, and ends the thread.
+  void shut_down();
+
+  [[nodiscard]] PoolStatistics statistics() const;
+  std::size_t trim();
+
+  struct SharedChunk {
+    std::size_t bytes;
+    Descriptor descriptor;
+  };
+  /// Empty past the last. It is for a pool that is never trimmed.
+  [[nodiscard]] std::optional<SharedChunk> share_chunk(std::size_t index) const;
+  [[nodiscard]] Descriptor share_whole() const { return heap_.backing().share(0); }
+
+ private:
+  struct Waiter {
+    std::uint64_t id;
+    std::size_t bytes;
+    Stream stream;
+    Deadline deadline;
+    Pool::Callback callback;
+    Block block{};
+    std::exception_ptr error{};
+  };
+
+  [[nodiscard]] Block block_at(Arena::Node node, std::size_t bytes, Stream stream);
+  [[nodiscard]] std::optional<Block> try_locked(std::size_t bytes, Stream stream);
+  /// True if it now has a block or an error.
+  [[nodiscard]] bool settle(Waiter& waiter);
+  void serve_waiters();
+
+  Device device_;
+  Birthplace birthplace_;
+  mutable std::mutex mutex_;
+  Heap heap_;
+  std::list<Waiter> waiters_;
+  std::uint64_t last_id_ = 0;
+  std::condition_variable changed_;
+  std::thread thread_;
+  bool is_shut_down_ = false;
+};
+
+}  // namespace fullwarp::link

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/descriptor.hpp"
+
+namespace fullwarp::link {
+
+/// Memory with no name, mapped whole, that another process can map by its descriptor. Its size is sealed,
+/// so no peer can take pages from under us.
+class SharedFile {
+ public:
+  /// No page is backed yet.
+  explicit SharedFile(std::size_t bytes);
+  /// A peer's. Throws `FrameError` unless it is sealed at that size. It does not keep the descriptor.
+  SharedFile(const Descriptor& descriptor, std::size_t bytes);
+  SharedFile(const SharedFile&) = delete;
+  SharedFile& operator=(const SharedFile&) = delete;
+  ~SharedFile();
+
+  [[nodiscard]] std::byte* base() const { return base_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] int descriptor() const { return descriptor_.get(); }
+
+  /// Throws `OutOfMemory` now, in place of a SIGBUS or the OOM killer on first use.
+  void back(std::size_t offset, std::size_t bytes);
+  void unback(std::size_t offset, std::size_t bytes);
+
+ private:
+  void map(int descriptor);
+
+  Descriptor descriptor_;
+  std::size_t size_;
+  std::byte* base_ = nullptr;
+};
+
+}  // namespace fullwarp::link

@@ -1,0 +1,136 @@
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <random>
+
+#include "core/interrupt.hpp"
+#include "core/process.hpp"
+#include "fullwarp/link/batcher.hpp"
+#include "fullwarp/link/channel.hpp"
+#include "gpu/build_info.hpp"
+#include "gpu/device.hpp"
+#include "gpu/stream.hpp"
+#include "link/layout.hpp"
+#include "link/tools/contest.hpp"
+
+namespace fullwarp::link {
+namespace {
+
+constexpr std::chrono::seconds kPatience{60};
+
+/// A channel whose reader is another process.
+class Duo {
+ public:
+  Duo(const BenchPlan& plan, ChannelOptions options)
+      : name_(fmt::format("bench-{}-{:x}", ::getpid(), std::random_device()())),
+        publisher_(name_, watched(std::move(options))) {
+    std::vector<std::string> command = plan.reader_command;
+    command.push_back(name_);
+    child_ = spawn(command, {}, -1, STDERR_FILENO);
+  }
+  Duo(const Duo&) = delete;
+  Duo& operator=(const Duo&) = delete;
+
+  ~Duo() {
+    if (child_ == 0) return;
+    ::kill(child_, SIGKILL);
+    ::waitpid(child_, nullptr, 0);
+  }
+
+  [[nodiscard]] Publisher& once_read() {
+    publisher_.wait_for_readers(1, kPatience);
+    return publisher_;
+  }
+
+ private:
+  ChannelOptions watched(ChannelOptions options) {
+    options.on_wait = [this] {
+      stop_if_interrupted();
+      if (::waitpid(child_, nullptr, WNOHANG) != child_) return;
+      child_ = 0;
+      throw Error("the reading process has ended");
+    };
+    return options;
+  }
+
+  std::string name_;
+  Publisher publisher_;
+  pid_t child_ = 0;
+};
+
+void wait_for([[maybe_unused]] Device device) {
+  if constexpr (gpu::kBuiltWithCuda) {
+    if (!device.is_cuda()) return;
+    const gpu::DeviceScope scope(device.index);
+    gpu::synchronize(nullptr);
+  }
+}
+
+}  // namespace
+
+void bench_batching(const BenchPlan& plan, Recorder& recorder) {
+  Duo duo(plan, {});
+  Publisher& publisher = duo.once_read();
+  const std::vector<std::byte> message(plan.message_bytes, std::byte{1});
+  const auto send = [&](Bytes frame) { publisher.publish({}, frame, nullptr, kPatience); };
+  const auto until_taken = [&](auto send_one, auto finish) {
+    return time_of(plan.messages, send_one) + time_of(1, [&] {
+             finish();
+             publisher.flush(kPatience);
+           });
+  };
+  Batcher batcher(send, {.count = static_cast<std::size_t>(plan.batch), .bytes = SIZE_MAX});
+  std::vector<std::byte> frame(kFrameHeaderBytes + message.size());
+  const auto batched = [&] {
+    return until_taken([&] { batcher.add(1, message); }, [&] { batcher.flush(); });
+  };
+  const auto singly = [&] {
+    return until_taken([&] { send({frame.data(), pack(1, message, frame)}); }, [] {});
+  };
+  run_contest(fmt::format("send {} bytes, in batches of {}", plan.message_bytes, plan.batch), plan.messages,
+              batched, {{"unbatched sends", singly}}, plan, recorder);
+}
+
+void bench_handoff(const BenchPlan& plan, std::size_t bytes, Recorder& recorder) {
+  const std::size_t room = 2 * (bytes + kKiB);
+  Duo duo(plan, {.device = plan.device, .initial_bytes = room, .max_bytes = room});
+  Publisher& publisher = duo.once_read();
+  const ElementType type = ElementType::named("uint8");
+  const Extents shape{static_cast<std::int64_t>(bytes)};
+  // About a gigabyte of copying a round.
+  const auto count = static_cast<std::int64_t>(std::clamp<std::size_t>(kGiB / bytes, 4, 200));
+  const auto ours = [&] {
+    return time_of(count, [&] {
+      publisher.publish(std::array{NamedTensor{"x", publisher.borrow(type, shape, nullptr, kPatience)}}, {},
+                        nullptr, kPatience);
+      publisher.flush(kPatience);
+    });
+  };
+  const auto copy = [&] {
+    const Tensor from = publisher.borrow(type, shape, nullptr, kPatience);
+    Tensor to = publisher.borrow(type, shape, nullptr, kPatience);
+    return time_of(count, [&] {
+      copy_into(to, from, nullptr);
+      wait_for(plan.device);
+    });
+  };
+  run_contest(fmt::format("hand off {} and get it back", format_bytes(bytes)), count, ours,
+              {{plan.device.is_cuda() ? "one cudaMemcpy" : "one memcpy", copy}}, plan, recorder);
+}
+
+void read_until_closed(const std::string& channel) {
+  Reader reader(channel, kPatience);
+  while (const std::optional<Message> message = reader.receive()) {
+    if (message->bytes.empty()) continue;
+    // A real reader would check and split them.
+    std::uint16_t type = 0;
+    std::memcpy(&type, message->bytes.data() + 6, sizeof type);
+    keep(type == kBatchFrame ? unbatch(message->bytes).back().payload.data()
+                             : unpack(message->bytes).payload.data());
+  }
+}
+
+}  // namespace fullwarp::link

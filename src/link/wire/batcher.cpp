@@ -1,0 +1,156 @@
+#include "fullwarp/link/batcher.hpp"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "core/arithmetic.hpp"
+#include "link/deadline.hpp"
+#include "link/fork.hpp"
+#include "link/wire/framing.hpp"
+
+namespace fullwarp::link {
+namespace {
+
+struct ItemHeader {
+  std::uint32_t length;
+  std::uint16_t type, zero;
+};
+
+std::size_t padded(std::size_t length) { return round_up<std::size_t>(length, 8); }
+
+}  // namespace
+
+class Batcher::State {
+ public:
+  State(Sink sink, const BatchLimits& limits)
+      : sink_(std::move(sink)), limits_(limits), frame_(kFrameHeaderBytes) {
+    if (!sink_ || limits.count == 0) throw InvalidInput("a batcher needs a sink, and a count of at least 1");
+    if (limits.delay) timer_ = std::thread([this] { keep_deadlines(); });
+  }
+
+  void add(std::uint16_t type, Bytes message) {
+    if (message.size() > UINT32_MAX) throw InvalidInput("a message in a batch cannot be over 4 GiB");
+    const std::size_t size = sizeof(ItemHeader) + padded(message.size());
+    const std::scoped_lock lock(mutex_);
+    if (is_closed_) throw InvalidInput("the batcher is closed");
+    if (was_refused_ || used_ + size > limits_.bytes) send();
+    if (frame_.size() < used_ + size) frame_.resize(used_ + size);
+    WriteCursor cursor(&frame_[used_]);
+    cursor.write(ItemHeader{static_cast<std::uint32_t>(message.size()), type, 0});
+    cursor.put(message);
+    used_ += size;
+    std::fill(cursor.position(), frame_.data() + used_, std::byte{0});
+    if (++count_ == limits_.count || used_ >= limits_.bytes) {
+      try {
+        send();
+      } catch (...) {
+        // The caller may add it again.
+        used_ -= size;
+        --count_;
+        throw;
+      }
+    } else if (count_ == 1 && limits_.delay) {
+      due_ = deadline_after(limits_.delay);
+      if (timer_is_idle_) changed_.notify_one();
+    }
+  }
+
+  void flush() {
+    const std::scoped_lock lock(mutex_);
+    send();
+  }
+
+  /// With `must_end`, a sink that fails does not keep it open.
+  void close(bool must_end) {
+    std::unique_lock lock(mutex_);
+    try {
+      send();
+    } catch (...) {
+      if (!must_end) throw;
+    }
+    is_closed_ = true;
+    changed_.notify_one();
+    std::thread timer = std::move(timer_);
+    lock.unlock();
+    if (timer.joinable()) timer.join();
+  }
+
+  const Birthplace birthplace;
+
+ private:
+  void send() {
+    if (count_ == 0) return;
+    const std::span<std::byte> frame(frame_.data(), used_);
+    seal_frame(kBatchFrame, frame);
+    was_refused_ = true;
+    due_ = Deadline::max();
+    sink_(frame);
+    was_refused_ = false;
+    count_ = 0;
+    used_ = kFrameHeaderBytes;
+  }
+
+  /// Deadlines only move later, so a batch that leaves early need not wake this thread.
+  void keep_deadlines() {
+    std::unique_lock lock(mutex_);
+    while (!is_closed_) {
+      timer_is_idle_ = due_ == Deadline::max();
+      if (timer_is_idle_) {
+        changed_.wait(lock);
+      } else if (const Deadline due = due_; Clock::now() < due) {
+        changed_.wait_until(lock, due);
+      } else {
+        try {
+          send();
+        } catch (...) {  // NOLINT(bugprone-empty-catch): the next call offers the batch again, and hears why.
+        }
+      }
+    }
+  }
+
+  Sink sink_;
+  BatchLimits limits_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<std::byte> frame_;
+  std::size_t used_ = kFrameHeaderBytes, count_ = 0;
+  Deadline due_ = Deadline::max();
+  bool was_refused_ = false, is_closed_ = false, timer_is_idle_ = false;
+  std::thread timer_;
+};
+
+Batcher::Batcher(Sink sink, const BatchLimits& limits)
+    : state_(std::make_unique<State>(std::move(sink), limits)) {}
+Batcher::Batcher(Batcher&&) noexcept = default;
+
+Batcher::~Batcher() {
+  // A forked child has no such thread to end, and must not send its parent's messages.
+  if (state_ && !state_->birthplace.is_here()) leak(state_);
+  if (state_) state_->close(true);
+}
+
+void Batcher::add(std::uint16_t type, Bytes message) {
+  state_->birthplace.require_here("a batcher");
+  state_->add(type, message);
+}
+
+void Batcher::flush() {
+  state_->birthplace.require_here("a batcher");
+  state_->flush();
+}
+
+void Batcher::close() {
+  if (state_->birthplace.is_here()) state_->close(false);
+}
+
+std::vector<Frame> unbatch(Bytes frame) {
+  std::vector<Frame> messages;
+  for (ReadCursor cursor(payload_of(frame, kBatchFrame, "a batch")); !cursor.rest().empty();) {
+    const auto header = cursor.read<ItemHeader>();
+    messages.push_back({header.type, cursor.take(padded(header.length)).first(header.length)});
+  }
+  return messages;
+}
+
+}  // namespace fullwarp::link
