@@ -46,6 +46,16 @@ constexpr auto kSpellings = std::to_array<Spelling>({
 ElementType ElementType::named(std::string_view name) { return value_in(kSpellings, "dtype", name); }
 std::string ElementType::name() const { return name_in(kSpellings, *this); }
 
+bool can_be_sent(ElementType type) {
+  // For each code, a bit for each width in bytes: this is asked several times for each message.
+  static constexpr auto kWidths = [] {
+    std::array<std::uint32_t, 256> widths{};
+    for (const Spelling& spelling : kSpellings) widths[spelling.value.code] |= 1U << spelling.value.bits / 8;
+    return widths;
+  }();
+  return type.bits % 8 == 0 && (kWidths[type.code] >> type.bits / 8 & 1U) != 0;
+}
+
 std::string_view safetensors_name(ElementType type) {
   const auto* found = std::ranges::find(kSpellings, type, &Spelling::value);
   return found == kSpellings.end() ? "" : found->safetensors;

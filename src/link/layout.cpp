@@ -21,10 +21,12 @@ namespace {
 /// Far beyond any memory, and far from overflowing.
 constexpr std::int64_t kLargestReach = std::int64_t{1} << 60;
 
+[[noreturn]] void refuse_overflow() { throw InvalidInput("the tensor's size overflows"); }
+
 std::int64_t bounded_product(std::int64_t first, std::int64_t second) {
   std::int64_t product = 0;
   if (__builtin_mul_overflow(first, second, &product) || product > kLargestReach || product < -kLargestReach)
-    throw InvalidInput("the tensor's size overflows");
+    refuse_overflow();
   return product;
 }
 
@@ -75,16 +77,18 @@ void copy_with_gpu([[maybe_unused]] const Tensor& to, const Tensor& from, [[mayb
 }  // namespace
 
 std::size_t Tensor::bytes() const {
-  if (type.name().empty())
+  if (!can_be_sent(type))
     throw InvalidInput(fmt::format("DLPack's type {} with {} bits cannot be sent", type.code, type.bits));
   if (strides.size() != 0 && strides.size() != shape.size())
     throw InvalidInput("the tensor's shape and strides differ in rank");
   auto product = static_cast<std::int64_t>(type.bytes());
+  bool has_none = false;
   for (const std::int64_t size : shape) {
+    has_none = has_none || size == 0;
     if (size < 0) throw InvalidInput(fmt::format("the shape {} has a negative size", to_text(shape)));
     product = bounded_product(product, std::max<std::int64_t>(1, size));
   }
-  return is_empty(shape) ? 0 : static_cast<std::size_t>(product);
+  return has_none ? 0 : static_cast<std::size_t>(product);
 }
 
 Extents strides_of(const Tensor& tensor) {

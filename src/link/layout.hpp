@@ -29,6 +29,8 @@ void gather(const Tensor& from, std::byte* to);
 /// gets them. Memory on the CPU is complete on return.
 void copy_into(Tensor& to, const Tensor& from, Stream stream);
 
+[[nodiscard]] bool can_be_sent(ElementType type);
+
 /// Empty where the format has none.
 [[nodiscard]] std::string_view safetensors_name(ElementType type);
 [[nodiscard]] std::optional<ElementType> from_safetensors_name(std::string_view name);

@@ -64,10 +64,15 @@ void Ledger::abandon_from(std::size_t seat, std::uint64_t sequence) {
 }
 
 void Ledger::collect() {
-  for (std::uint64_t seats = seated_; seats != 0; seats &= seats - 1) {
+  for (std::uint64_t seats = seated_; seats != 0; seats &= seats - 1)
+    collect_from(static_cast<std::size_t>(std::countr_zero(seats)));
+  notice_stops();
+}
+
+void Ledger::notice_stops() {
+  for (std::uint64_t seats = receiving_; seats != 0; seats &= seats - 1) {
     const auto seat = static_cast<std::size_t>(std::countr_zero(seats));
-    collect_from(seat);
-    const std::uint64_t stop = (receiving_ & bit(seat)) != 0 ? board_.seat(seat).stop_stamp.load() : 0;
+    const std::uint64_t stop = board_.seat(seat).stop_stamp;
     if (stop == 0) continue;
     stop_serving(seat);
     abandon_from(seat, stop - 1);

@@ -32,6 +32,8 @@ class Ledger {
 
   /// Takes note of what readers have released, and of those that have stopped.
   void collect();
+  /// Only the latter, which costs next to nothing.
+  void notice_stops();
 
   [[nodiscard]] std::size_t receiving_readers() const;
   [[nodiscard]] std::size_t in_flight() const { return slots_.size() - free_slots_.size(); }

@@ -62,15 +62,15 @@ class Publisher::State {
   void wait_for_readers(std::size_t count, Deadline deadline) {
     if (count > kMostReaders)
       throw InvalidInput(fmt::format("a channel has at most {} readers", kMostReaders));
-    if (!wait(deadline, [&] { return hub_.ledger.receiving_readers() >= count; }))
+    if (!wait(deadline, [&](Effort) { return hub_.ledger.receiving_readers() >= count; }))
       time_out(fmt::format("{} readers", count));
   }
 
   Tensor borrow(ElementType type, const Extents& shape, Stream stream, Deadline deadline) {
     const std::size_t bytes = Tensor{.type = type, .shape = shape}.bytes();
     Tensor tensor;
-    const auto lend = [&] {
-      std::optional<Block> block = hub_.pool->try_allocate(bytes, stream);
+    const auto lend = [&](Effort effort) {
+      std::optional<Block> block = hub_.pool->try_allocate(bytes, stream, effort);
       if (!block) return false;
       tensor = tensor_in(std::move(*block), type, hub_.pool->device(), shape, stream);
       loans_.add(std::static_pointer_cast<BlockOwner>(tensor.owner));
@@ -91,15 +91,17 @@ class Publisher::State {
     bring_into_pool(parcel, stream, deadline);
 
     std::size_t slot = 0;
-    const auto reserve = [&] {
+    const auto reserve = [&](Effort effort) {
       if (hub_.ledger.receiving_readers() == 0 || !hub_.ledger.has_free_slot()) return false;
-      std::optional<Block> note = hub_.notes->try_allocate(note_size(parcel.tensors, bytes), nullptr);
+      std::optional<Block> note = hub_.notes->try_allocate(note_size(parcel.tensors, bytes), nullptr, effort);
       if (!note) return false;
       if (after_streams_) porter_->share_new_chunks();
       write_note(parcel.tensors, bytes, hub_.pool->base(), static_cast<std::byte*>(note->data()));
       slot = hub_.ledger.reserve_slot({std::move(*note), std::move(parcel.owners)});
       if (after_streams_) ++unannounced_;
       if (!after_streams_) hub_.ledger.announce(slot, hub_.notes->base());
+      // Now that the message is on its way.
+      hub_.ledger.collect();
       return true;
     };
     if (!wait(deadline, reserve)) time_out("a reader with room for the message");
@@ -110,7 +112,7 @@ class Publisher::State {
   }
 
   void flush(Deadline deadline) {
-    if (!wait(deadline, [&] { return hub_.ledger.in_flight() == 0; }))
+    if (!wait(deadline, [&](Effort) { return hub_.ledger.in_flight() == 0; }))
       time_out("its messages to be released");
   }
 
@@ -153,8 +155,11 @@ class Publisher::State {
       const std::scoped_lock lock(hub_.mutex);
       if (gpu_error_) std::rethrow_exception(gpu_error_);
       if (is_closed_) throw InvalidInput(fmt::format("the channel {} is closed", quote(hub_.name)));
+      // What readers have released is in their caches, and slow to fetch.
+      hub_.ledger.notice_stops();
+      if (try_it(Effort::slight)) return true;
       hub_.ledger.collect();
-      return try_it();
+      return try_it(Effort::full);
     };
     return hub_.board.header().to_publisher.wait(deadline, is_done, [&] {
       if (on_wait_) on_wait_();

@@ -43,7 +43,7 @@ Heap::Lane* Heap::open_lane(Stream stream) {
   return idle == lanes_.end() ? nullptr : &(*idle = {stream, idle->list, false});
 }
 
-Arena::Node Heap::take(std::size_t bytes, Stream stream) {
+Arena::Node Heap::take(std::size_t bytes, Stream stream, Effort effort) {
   if (order_ && order_->is_capturing(stream))
     throw Unsupported(
         "a pool cannot allocate on a stream that is being captured: the graph would use the block after it "
@@ -53,7 +53,7 @@ Arena::Node Heap::take(std::size_t bytes, Stream stream) {
   Lane* lane = open_lane(stream);
   Arena::Node node = lane != nullptr ? arena_.take(lane->list, bytes) : Arena::kNone;
   if (node == Arena::kNone) {
-    node = take_common(bytes);
+    node = effort == Effort::full ? take_common(bytes) : arena_.take(Arena::kCommon, bytes);
     if (node == Arena::kNone) return node;
     try {
       if (has_mark_ && (lane == nullptr || !lane->is_behind_mark)) order_->hold_back_until_mark(stream);

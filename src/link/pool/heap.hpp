@@ -11,6 +11,9 @@
 
 namespace fullwarp::link {
 
+/// `slight` takes only what lies ready: it neither waits for streams nor grows.
+enum class Effort : std::uint8_t { slight, full };
+
 /// A pool's policy: which memory a stream may have, and when to grow. It has no lock.
 ///
 /// A block that is freed stays with its stream, which can have it again at no cost. Only when some stream
@@ -21,7 +24,7 @@ class Heap {
   Heap(const PoolOptions& options, std::unique_ptr<Backing> backing, std::unique_ptr<StreamOrder> order);
 
   /// `Arena::kNone` if there is no room. Throws `Unsupported` for a stream that is being captured.
-  [[nodiscard]] Arena::Node take(std::size_t bytes, Stream stream);
+  [[nodiscard]] Arena::Node take(std::size_t bytes, Stream stream, Effort effort = Effort::full);
   void give(Arena::Node node, Stream stream, bool is_on_one_stream) noexcept;
   std::size_t trim();
 

@@ -50,9 +50,11 @@ std::optional<Block> PoolState::try_locked(std::size_t bytes, Stream stream) {
   return std::nullopt;
 }
 
-std::optional<Block> PoolState::try_allocate(std::size_t bytes, Stream stream) {
+std::optional<Block> PoolState::try_allocate(std::size_t bytes, Stream stream, Effort effort) {
   const std::scoped_lock lock(mutex_);
-  return try_locked(bytes, stream);
+  if (effort == Effort::full) return try_locked(bytes, stream);
+  const Arena::Node node = heap_.take(bytes, stream, effort);
+  return node == Arena::kNone ? std::nullopt : std::optional(block_at(node, bytes, stream));
 }
 
 void PoolState::free(Block& block) noexcept {

@@ -27,7 +27,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   [[nodiscard]] Block allocate(std::size_t bytes, Stream stream);
   /// Empty while blocks in use take the room. Throws `OutOfMemory` if no wait would help.
-  [[nodiscard]] std::optional<Block> try_allocate(std::size_t bytes, Stream stream);
+  [[nodiscard]] std::optional<Block> try_allocate(std::size_t bytes, Stream stream, Effort effort);
   void free(Block& block) noexcept;
 
   Request enqueue(std::size_t bytes, Pool::Callback callback, Stream stream, Timeout timeout);

@@ -74,6 +74,11 @@ class Batcher::State {
     std::thread timer = std::move(timer_);
     lock.unlock();
     if (timer.joinable()) timer.join();
+    // It may hold on to the batcher itself, as a Python function does through its module.
+    lock.lock();
+    const Sink last = std::exchange(sink_, nullptr);
+    count_ = 0;
+    lock.unlock();
   }
 
   const Birthplace birthplace;
