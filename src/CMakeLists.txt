@@ -67,7 +67,7 @@ add_library(fullwarp_commands STATIC
 target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings PRIVATE ${FULLWARP_PUGIXML})
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
-set_source_files_properties(verify/probes/buffer.cpp verify/probes/cpu_product.cpp attention/sweep/output_check.cpp
+set_source_files_properties(link/tools/bench_pool.cpp verify/probes/buffer.cpp verify/probes/cpu_product.cpp attention/sweep/output_check.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(core/json.cpp core/record.cpp tensor/safetensors.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

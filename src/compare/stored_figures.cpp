@@ -101,8 +101,10 @@ Spread spread_over(const std::vector<records::Second>& seconds, const records::L
 void add_load_figures(const records::Summary& s, const std::vector<records::Second>& seconds,
                       std::vector<StoredFigure>& figures) {
   const std::string name = fmt::format("{}, {}", s.key.load.value_or("load"), s.schedule.value_or(""));
-  const Context context{
-      {"url", s.url.value_or("")}, {"model", s.model.value_or("")}, {"payload", s.payload.value_or("")}};
+  const Context context{{"url", s.url.value_or("")},
+                        {"model", s.model.value_or("")},
+                        {"payload", s.payload.value_or("")},
+                        {"max-in-flight", s.max_in_flight ? std::to_string(*s.max_in_flight) : "none"}};
   // Times that leave failures out, or that are the client's own, say nothing of the server.
   const bool is_sound = s.passed != false || s.failed == 0;
   const auto add = [&](const char* what, const char* unit, const records::Number& value,

@@ -1,5 +1,7 @@
 #include "gpu/ordering.hpp"
 
+#include <thread>
+
 #include "gpu/check.hpp"
 #include "gpu/driver.hpp"
 
@@ -49,6 +51,11 @@ void Mark::hold_back(Stream stream) const {
 
 void Mark::wait() const {
   const RelaxedCapture relaxed;
+  // Waking from the driver's sleep takes a few hundred microseconds, so a short wait is spun through.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  while (std::chrono::steady_clock::now() < end &&
+         FULLWARP_DRIVER(cuEventQuery)(event_.get()) == CUDA_ERROR_NOT_READY)
+    std::this_thread::yield();
   check(cudaEventSynchronize(event_.get()), "waiting for a stream");
 }
 

@@ -13,7 +13,7 @@ namespace fullwarp::gpu {
 /// Whether all its work has ended. It must not be capturing.
 [[nodiscard]] bool is_idle(int device, Stream stream);
 
-/// A point in the work of one device, which the host waits for asleep.
+/// A point in the work of one device, for the host or a stream to wait for.
 class Mark {
  public:
   explicit Mark(int device);

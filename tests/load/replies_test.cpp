@@ -96,6 +96,10 @@ TEST(Completion, ABadStreamFailsByItsCause) {
   EXPECT_EQ(cause_of(ReplyKind::completion, text + "event: error\ndata: x\n\n"), Fault::kErrorInReply);
   EXPECT_EQ(cause_of(ReplyKind::completion, text + "data: junk\n\n" + kDone), Fault::kGarbage);
   EXPECT_EQ(cause_of(ReplyKind::completion, "<html>Sign in</html>"), Fault::kGarbage);
+  EXPECT_EQ(cause_of(ReplyKind::completion, text + R"(data: {"choices":[{"finish_reason":"error"}]})"),
+            Fault::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::completion, std::string("data: {\"choices\":[]}\n\n") + kDone),
+            Fault::kGarbage);
   EXPECT_EQ(cause_of(ReplyKind::completion, "{}"), Fault::kGarbage);
   EXPECT_EQ(cause_of(ReplyKind::completion, ""), Fault::kGarbage);
 }
@@ -105,6 +109,9 @@ TEST(JsonReply, IsJudgedByItsEnds) {
   EXPECT_EQ(cause_of(ReplyKind::json, R"({"error": null, "outputs": []})"), "");
   EXPECT_EQ(cause_of(ReplyKind::json, R"({ "error": "no"})"), Fault::kErrorInReply);
   EXPECT_EQ(cause_of(ReplyKind::json, R"({"predictions": [1, 2)"), Fault::kGarbage);
+  EXPECT_EQ(cause_of(ReplyKind::json, R"({"model_name":"m","error":"no"})"), Fault::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::json, R"({"object":"error"})"), Fault::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::json, R"({"outputs":[{"error":"a class"}]})"), "");
   EXPECT_EQ(cause_of(ReplyKind::json, "<html>"), Fault::kGarbage);
   EXPECT_EQ(cause_of(ReplyKind::json_and_tensors, R"({"outputs":[{"parameters":{"binary_data_size":2}}]}ab)"),
             "");

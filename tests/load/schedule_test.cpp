@@ -95,7 +95,8 @@ TEST(RatesFile, ASpreadsheetsReadsLikeACleanOne) {
         "second;rate;\n0;2,5;\n1;1.200,00;\n2;0;\n",
         "sep=;\r\nrate;second\r\n2,5;1\r\n1\u00a0200;2\r\n0;3\r\n",
         "second\trate\n0\t2,5\n1\t1.2E+03\n2\t0\n",
-        "# a comment, with \"one quote\n\n0, 2.5\n1, 1200\n2, 0\n", "2.5\n1200\n0\n", "Rate\n2,5\n1200\n0\n",
+        "# a comment, with \"one quote\n\n0, 2.5\n1, 1200\n2, 0\n", "2.5\n1200\n0\n",
+        "Monday, the peak\n\nsecond;rate\n0;2,5\n1;1200\n2;0\n", "Rate\n2,5\n1200\n0\n",
         "rate,,\n2.5,,\n1200,,\n0,,\n",
         "Time (s),Requests/s,note\n00:00:00,2.5,\"a, \"\"b\"\"\nc\"\n00:00:01,1200\n00:00:02,0,\n"}) {
     EXPECT_EQ(rates_in(saved), clean) << saved;
@@ -105,6 +106,7 @@ TEST(RatesFile, ASpreadsheetsReadsLikeACleanOne) {
 TEST(RatesFile, ARateHoldsUntilTheNextRow) {
   EXPECT_THAT(rates_in("0,5\n10,6\n40,7\n"),
               ElementsAre(std::pair(10, 5), std::pair(30, 6), std::pair(30, 7)));
+  EXPECT_THAT(rates_in("minute,requests\n0,600\n1,60\n"), ElementsAre(std::pair(60, 10), std::pair(60, 1)));
   EXPECT_THAT(rates_in("duration,rate\n0.5,4\n3,8\n"), ElementsAre(std::pair(0.5, 4), std::pair(3, 8)));
 }
 
@@ -117,6 +119,10 @@ TEST(RatesFile, WhatCannotBeReadIsNamedByItsLine) {
   EXPECT_THAT(complaint("second,rate\n0,1,200\n"), HasSubstr("s.csv:2: it has 3 cells"));
   EXPECT_THAT(complaint("second;rate\n0;1.200\n"), HasSubstr("thousands or decimals"));
   EXPECT_THAT(complaint("hour,rate\n0,5\n"), HasSubstr("s.csv:1: no column beside the rate"));
+  EXPECT_THAT(complaint("second,rate\n#REF!,5\n1,5\n"), HasSubstr("s.csv:2"));
+  EXPECT_THAT(complaint("rate\n\"10,5\"\n\"1,500\"\n"), HasSubstr("thousands or decimals"));
+  EXPECT_THAT(complaint("second,duration,rate\n0,1,10\n30,1,200\n"), HasSubstr("s.csv:3: it does not start"));
+  EXPECT_THAT(message_of([] { return parse_trace("23:59:59\n00:00:01\n", "t"); }), HasSubstr("midnight"));
   EXPECT_THAT(complaint("rate\n"), HasSubstr("no rows"));
 }
 

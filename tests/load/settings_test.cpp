@@ -92,6 +92,8 @@ TEST(Secrets, LeaveAServersComplaintEvenWhenItIsCut) {
   EXPECT_EQ(safe_complaint(R"({"error":{"message":"bad key\n sk-0123456789abcdef"}})", spec),
             "bad key [hidden]");
   EXPECT_EQ(safe_complaint("got Bearer sk-0123456789a", spec), "got Bearer [hidden]");
+  EXPECT_EQ(safe_complaint(R"({"seen":"abc\/DEFGHIJKLM\/n"})", spec_of({{"api-key", "abc/DEFGHIJKLM/n"}})),
+            R"({"seen":"[hidden]"})");
 }
 
 }  // namespace

@@ -128,7 +128,26 @@ TEST(Diagnosis, ALateClientIsNamedBeforeAnythingElse) {
   EXPECT_EQ(limit_of(late), "client-output!");
   late.starved_by = EMFILE;
   EXPECT_EQ(limit_of(late), "client-sockets!");
-  EXPECT_EQ(limit_of({.is_closed_loop = true, .cpu_share = 0.97}), "client-cpu!");
+  EXPECT_EQ(limit_of({.is_closed_loop = true, .sent = 9, .cpu_share = 0.97}), "client-cpu!");
+  EXPECT_EQ(limit_of({.is_closed_loop = true, .sent = 0, .cpu_share = 0.97}), "none");
+}
+
+TEST(Diagnosis, RepliesThatLayUnreadAreNotTheServersFault) {
+  Evidence growing = played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, i * 8ms}; }).evidence();
+  growing.sent = 500;
+  growing.saturated_share = 0.9;
+  EXPECT_EQ(limit_of(growing), "client-cpu!");
+  EXPECT_EQ(limit_of({.requests = 40, .stalled = 15, .worst_stall = 1500ms, .median_latency = 500ms}),
+            "client-paused!");
+  EXPECT_EQ(limit_of({.requests = 40, .stalled = 15, .worst_stall = 150ms, .median_latency = 20s}), "none");
+}
+
+TEST(Diagnosis, ARequestThatIsTooLargeIsNotABusyServer) {
+  Tally tally({}, 1s, {});
+  for (int i = 0; i < 9; ++i)
+    tally.count_failed({}, Instant(), {}, {"grpc RESOURCE_EXHAUSTED", "Received message larger than max"});
+  EXPECT_EQ(limit_of(tally.evidence()), "none");
+  EXPECT_THAT(tally.summarise(1s).warnings, ElementsAre(HasSubstr("limit on size")));
 }
 
 TEST(RateSearch, EndsWithinFivePercentBelowTheTrueLimit) {

@@ -130,7 +130,6 @@ print(len(held), torch.stack([tensor[-1] for tensor in held]).sum().item(), held
         with python("link.Reader(name)", name, env={"CUDA_VISIBLE_DEVICES": ""}) as blind:
             assert "which this process cannot see" in blind.communicate(timeout=60)[1]
         with python(program, name, env=visible) as reader:
-            time.sleep(5.5)
             publisher.wait_for_readers(timeout=120)
             for i in range(10_000):
                 publisher.publish({"x": torch.full((4096,), i, device="cuda")}, timeout=60)

@@ -78,7 +78,9 @@ def test_a_server_that_refuses_or_never_accepts(load, tmp_path, scheme, listens,
 
 
 def test_a_stall_behind_the_cap_still_ends_within_the_time_out(load, serve):
-    assert_each_counted_once(load(serve(saying(b"")).url, *PLAN, "--max-in-flight", 1, status=1))
+    done = load(serve(saying(b"")).url, *PLAN, "--max-in-flight", 2, status=1)
+    assert_each_counted_once(done)
+    assert done.summary["limit"] == "server"
 
 
 def test_a_server_that_dies(load, serve):

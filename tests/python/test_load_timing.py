@@ -83,7 +83,7 @@ def test_a_serial_server_is_named_as_the_limit(load, serve):
 
 
 @pytest.mark.parametrize("version", ["HTTP/1.0", "HTTP/1.1"])
-def test_idle_connections_do_not_block_a_server_with_one_thread(load, version):
+def test_a_server_with_one_thread_and_a_short_backlog_is_kept_busy(load, version):
     class Handler(BaseHTTPRequestHandler):
         protocol_version = version
 
@@ -92,7 +92,8 @@ def test_idle_connections_do_not_block_a_server_with_one_thread(load, version):
             self.wfile.write(f"{version} 200 OK\r\nContent-Length: 0\r\n\r\n".encode())
 
     with serving(HTTPServer(("127.0.0.1", 0), Handler)) as url:
-        assert load(url, "--rate", 30, "--duration", "1s", "--timeout", "30s").summary["ok"] == 30
+        summary = load(url, "--rate", 100, "--duration", "1s", "--timeout", "12s").summary
+    assert (summary["ok"], summary["limit"]) == (100, "server")
 
 
 def test_slow_preparation_makes_no_burst(load, serve):
@@ -137,6 +138,17 @@ def test_a_client_that_was_stopped_says_so(serve):
         summary = read_summary()
     assert (summary["client_limited"], summary["limit"], summary["ok"]) == (True, "client-paused", 300)
     assert summary["latency_ms"]["max"] >= summary["send_lag_ms"]["max"] > 600
+
+
+def test_a_stop_with_nothing_due_is_seen_too(serve):
+    with in_the_background(serve(taking(0.05)).url, "--concurrency", 4, "--duration", "2s") as (
+        process,
+        read,
+    ):
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.5)
+        process.send_signal(signal.SIGCONT)
+        assert read()["limit"] == "client-paused"
 
 
 def test_an_impossible_rate_is_the_clients_limit_and_still_ends(run):

@@ -34,7 +34,7 @@ class Block {
  private:
   friend class PoolState;
 
-  std::shared_ptr<PoolState> pool_;
+  PoolState* pool_ = nullptr;
   void* data_ = nullptr;
   std::size_t size_ = 0;
   Stream stream_ = nullptr;

@@ -68,7 +68,11 @@ def share(array: Any, stream: int) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         # DLPack has no place for a gradient, nor for a lazy conjugate or negation.
-        array = array.detach().resolve_conj().resolve_neg()
+        if array.requires_grad or array.is_conj() or array.is_neg():
+            array = array.detach().resolve_conj().resolve_neg()
+        # On its own stream there is nothing to order, and its __dlpack__ takes 25 µs to find that out.
+        if array.is_cuda and stream == torch._C._cuda_getCurrentRawStream(array.get_device()):
+            return torch._C._to_dlpack(array)
     elif hasattr(array, "mask") and hasattr(array, "filled"):
         raise NotImplementedError("a masked array would lose its mask. Send the two apart")
     elif not hasattr(array, "__dlpack__"):

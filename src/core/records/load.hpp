@@ -154,7 +154,7 @@ struct Summary {
 
   LoadKey key;
   Text url, api, model, schedule, payload;
-  Count seed, payloads;
+  Count seed, max_in_flight, payloads;
   Number rate, request_bytes, needed_bytes_per_s;
 
   Count scheduled, sent, ok, failed, unfinished, peak_in_flight, connections;
@@ -179,6 +179,7 @@ struct Summary {
     field("schedule", self.schedule);
     field("seed", self.seed);
     field("rate", self.rate);
+    field("max_in_flight", self.max_in_flight);
     field("payload", self.payload);
     field("payloads", self.payloads);
     field("request_bytes", self.request_bytes);

@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "link/channel/after_streams.hpp"
 #include "link/channel/attachment.hpp"
+#include "link/short_lock.hpp"
 #include "link/wire/cursor.hpp"
 
 namespace fullwarp::link {
@@ -162,7 +163,8 @@ class Reader::State : public std::enable_shared_from_this<State> {
   const Device device_;
   std::unique_ptr<AfterStreams> after_streams_;
 
-  std::mutex mutex_, return_mutex_;
+  std::mutex mutex_;
+  ShortLock return_mutex_;
   std::uint64_t next_, returns_ = 0;
   bool is_closed_ = false;
   std::atomic<bool> is_aborted_ = false;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/units.hpp"
@@ -38,8 +39,8 @@ Heap::Lane* Heap::open_lane(Stream stream) {
   // Streams come and go, and we are not told. So the search stays short, and an empty lane is given away.
   constexpr std::size_t kMostLanes = 32;
   if (lanes_.size() < kMostLanes) return &lanes_.emplace_back(Lane{stream, arena_.add_list(), false});
-  const auto idle =
-      std::ranges::find_if(lanes_, [&](const Lane& lane) { return arena_.is_empty(lane.list); });
+  const auto idle = std::ranges::find_if(
+      lanes_, [&](const Lane& lane) { return arena_.is_empty(lane.list) && lane.spare == Arena::kNone; });
   return idle == lanes_.end() ? nullptr : &(*idle = {stream, idle->list, false});
 }
 
@@ -51,7 +52,7 @@ Arena::Node Heap::take(std::size_t bytes, Stream stream, Effort effort) {
   if (bytes > statistics_.max_bytes) return Arena::kNone;
   bytes = round_up(std::max<std::size_t>(bytes, 1), Arena::kUnit);
   Lane* lane = open_lane(stream);
-  Arena::Node node = lane != nullptr ? arena_.take(lane->list, bytes) : Arena::kNone;
+  Arena::Node node = lane != nullptr ? take_own(*lane, bytes) : Arena::kNone;
   if (node == Arena::kNone) {
     node = effort == Effort::full ? take_common(bytes) : arena_.take(Arena::kCommon, bytes);
     if (node == Arena::kNone) return node;
@@ -70,6 +71,17 @@ Arena::Node Heap::take(std::size_t bytes, Stream stream, Effort effort) {
   return node;
 }
 
+void Heap::merge_spare(Lane& lane) {
+  if (lane.spare != Arena::kNone) arena_.give(std::exchange(lane.spare, Arena::kNone), lane.list);
+}
+
+Arena::Node Heap::take_own(Lane& lane, std::size_t bytes) {
+  if (lane.spare != Arena::kNone && arena_.size_of(lane.spare) == bytes)
+    return std::exchange(lane.spare, Arena::kNone);
+  merge_spare(lane);
+  return arena_.take(lane.list, bytes);
+}
+
 Arena::Node Heap::take_common(std::size_t bytes) {
   Arena::Node node = arena_.take(Arena::kCommon, bytes);
   if (node != Arena::kNone) return node;
@@ -81,12 +93,16 @@ Arena::Node Heap::take_common(std::size_t bytes) {
 void Heap::give(Arena::Node node, Stream stream, bool is_on_one_stream) noexcept {
   statistics_.used_bytes -= arena_.size_of(node);
   --statistics_.blocks;
-  const Lane* lane = is_on_one_stream ? find_lane(stream) : nullptr;
-  const Arena::List unowned = order_ ? unsorted_ : Arena::kCommon;
-  arena_.give(node, lane != nullptr ? lane->list : unowned);
+  if (Lane* lane = is_on_one_stream ? find_lane(stream) : nullptr) {
+    merge_spare(*lane);
+    lane->spare = node;
+  } else {
+    arena_.give(node, order_ ? unsorted_ : Arena::kCommon);
+  }
 }
 
 void Heap::make_common() {
+  for (Lane& lane : lanes_) merge_spare(lane);
   if (arena_.is_empty(unsorted_) &&
       std::ranges::all_of(lanes_, [&](const Lane& lane) { return arena_.is_empty(lane.list); }))
     return;

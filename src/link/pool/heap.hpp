@@ -41,11 +41,15 @@ class Heap {
     Stream stream;
     Arena::List list;
     bool is_behind_mark;
+    /// The block that was freed last. It is not yet merged, since the same size is usually wanted next.
+    Arena::Node spare = Arena::kNone;
   };
 
   [[nodiscard]] Lane* find_lane(Stream stream);
   [[nodiscard]] Lane* open_lane(Stream stream);
   [[nodiscard]] Arena::Node take_common(std::size_t bytes);
+  [[nodiscard]] Arena::Node take_own(Lane& lane, std::size_t bytes);
+  void merge_spare(Lane& lane);
   void make_common();
   [[nodiscard]] bool grow_for(std::size_t bytes);
   [[nodiscard]] bool add_chunk(std::size_t bytes);

@@ -14,7 +14,7 @@ Block::Block(Block&& other) noexcept { *this = std::move(other); }
 Block& Block::operator=(Block&& other) noexcept {
   if (this == &other) return *this;
   reset();
-  pool_ = std::move(other.pool_);
+  pool_ = std::exchange(other.pool_, nullptr);
   data_ = std::exchange(other.data_, nullptr);
   size_ = std::exchange(other.size_, 0);
   stream_ = other.stream_;
@@ -24,9 +24,8 @@ Block& Block::operator=(Block&& other) noexcept {
 }
 
 void Block::reset() noexcept {
-  if (!pool_) return;
-  pool_->free(*this);
-  pool_.reset();
+  if (pool_ == nullptr) return;
+  std::exchange(pool_, nullptr)->free(*this);
   data_ = nullptr;
   size_ = 0;
 }

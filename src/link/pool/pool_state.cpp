@@ -18,13 +18,23 @@ std::shared_ptr<PoolState> PoolState::make(PoolOptions options, bool is_shareabl
   if (options.max_bytes > std::size_t{1} << 46)
     throw OutOfMemory(fmt::format("a pool cannot be {}", format_bytes(options.max_bytes)));
   std::unique_ptr<Backing> backing = make_backing(options, is_shareable);
-  return std::make_shared<PoolState>(options.device,
-                                     Heap(options, std::move(backing), make_stream_order(options)));
+  return {new PoolState(options.device, Heap(options, std::move(backing), make_stream_order(options))),
+          disown};
+}
+
+void PoolState::disown(PoolState* state) {
+  // A forked child has neither its thread nor the GPU's context.
+  if (!state->birthplace_.is_here()) return;
+  std::unique_lock lock(state->mutex_);
+  state->is_disowned_ = true;
+  if (state->heap_.statistics().blocks > 0) return;
+  lock.unlock();
+  delete state;
 }
 
 Block PoolState::block_at(Arena::Node node, std::size_t bytes, Stream stream) {
   Block block;
-  block.pool_ = shared_from_this();
+  block.pool_ = this;
   block.data_ = heap_.address_of(node);
   block.size_ = bytes;
   block.stream_ = stream;
@@ -59,9 +69,12 @@ std::optional<Block> PoolState::try_allocate(std::size_t bytes, Stream stream, E
 
 void PoolState::free(Block& block) noexcept {
   if (!birthplace_.is_here()) return;
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   heap_.give(block.node_, block.stream_, block.is_on_one_stream_);
   if (!waiters_.empty()) changed_.notify_one();
+  if (!is_disowned_ || heap_.statistics().blocks > 0) return;
+  lock.unlock();
+  delete this;
 }
 
 bool PoolState::settle(Waiter& waiter) {
@@ -138,7 +151,6 @@ bool PoolState::cancel(std::uint64_t id) {
 }
 
 void PoolState::shut_down() {
-  // In a forked child, the reference that the thread held keeps this from being destroyed.
   if (!birthplace_.is_here()) return;
   std::list<Waiter> cancelled;
   {

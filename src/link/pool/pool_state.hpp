@@ -11,10 +11,12 @@
 #include "link/deadline.hpp"
 #include "link/fork.hpp"
 #include "link/pool/heap.hpp"
+#include "link/short_lock.hpp"
 
 namespace fullwarp::link {
 
-/// A heap behind a lock, with the queue of those who wait for room. The pool and its blocks share it.
+/// A heap behind a lock, with the queue of those who wait for room. It ends once its last owner and its
+/// last block have both gone. Blocks are counted under the lock, which spares them a shared pointer.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
   /// Throws `InvalidInput`, `Unsupported` or `OutOfMemory`.
@@ -62,16 +64,17 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   /// True if it now has a block or an error.
   [[nodiscard]] bool settle(Waiter& waiter);
   void serve_waiters();
+  static void disown(PoolState* state);
 
   Device device_;
   Birthplace birthplace_;
-  mutable std::mutex mutex_;
+  mutable ShortLock mutex_;
   Heap heap_;
   std::list<Waiter> waiters_;
   std::uint64_t last_id_ = 0;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::thread thread_;
-  bool is_shut_down_ = false;
+  bool is_shut_down_ = false, is_disowned_ = false;
 };
 
 }  // namespace fullwarp::link

@@ -57,6 +57,7 @@ class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
     if (!is_at(0, "choices")) return note_value();
     if (depth_ == 2) {
       found_.finish = found_.finish || is_at(1, "finish_reason");
+      found_.error = found_.error || (is_at(1, "finish_reason") && (text == "error" || text == "abort"));
       found_.answer = found_.answer || is_at(1, "text");
     } else if (is_at(1, "delta") || is_at(1, "message")) {
       found_.reasoning = found_.reasoning || is_at(2, "reasoning_content") || is_at(2, "reasoning");
@@ -167,7 +168,8 @@ class CompletionReply final : public ReplyReader {
       return;
     }
     if (found->error) fault_ = {Fault::kErrorInReply, std::string(json.substr(0, 4096))};
-    has_events_ = has_events_ || found->choices;
+    has_events_ = has_events_ || (form_ == Form::whole ? found->choices
+                                                       : found->answer || found->reasoning || found->finish);
     has_ended_ = has_ended_ || found->finish;
     if (found->input_tokens) tokens_.input = found->input_tokens;
     if (found->output_tokens) tokens_.output = found->output_tokens;
@@ -213,6 +215,10 @@ class CompletionReply final : public ReplyReader {
 }  // namespace
 
 std::unique_ptr<ReplyReader> make_completion_reader() { return std::make_unique<CompletionReply>(); }
+
+bool reports_error(std::string_view json) {
+  return ChunkScanner().scan(json).value_or(ChunkScanner::Found{}).error;
+}
 
 std::string message_in(std::string_view body) {
   const auto json = nlohmann::json::parse(body, nullptr, false);

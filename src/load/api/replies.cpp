@@ -47,8 +47,11 @@ class JsonReply final : public ReplyReader {
         (start_.size() == kKept || start.find("binary_data_size") != std::string_view::npos);
     if (!has_tensors && !trim(end_).ends_with('}'))
       return Fault{Fault::kGarbage, "the reply's JSON does not end"};
-    if (trim(start.substr(1)).starts_with("\"error\"") &&
-        !value_after(start, "\"error\"").starts_with("null"))
+    // An error's reply is short, or else starts with it.
+    const bool starts_as_error = trim(start.substr(1)).starts_with("\"error\"") &&
+                                 !value_after(start, "\"error\"").starts_with("null");
+    if (start.find("\"error\"") != std::string_view::npos &&
+        (start_.size() < kKept ? reports_error(start) : starts_as_error))
       return Fault{Fault::kErrorInReply, start_};
     // An embedding's usage is at one end or the other.
     for (const std::string_view part : {std::string_view(end_), start}) {

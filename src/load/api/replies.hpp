@@ -23,6 +23,9 @@ enum class ReplyKind : std::uint8_t {
 [[nodiscard]] std::unique_ptr<ReplyReader> make_reader(ReplyKind kind);
 [[nodiscard]] std::unique_ptr<ReplyReader> make_completion_reader();
 
+/// Whether a whole JSON object reports an error.
+[[nodiscard]] bool reports_error(std::string_view json);
+
 /// The message in an error's JSON body, or else the body.
 [[nodiscard]] std::string message_in(std::string_view body);
 

@@ -1,5 +1,6 @@
 #include "load/net/connection.hpp"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <utility>
@@ -12,6 +13,11 @@ Connection::Connection(Setup setup)
 Connection::~Connection() { loop_.forget(*this); }
 
 bool Connection::watch() { return loop_.watch(socket_.descriptor(), events_, *this); }
+
+bool Connection::has_answer() const {
+  pollfd state{socket_.descriptor(), POLLOUT, 0};
+  return ::poll(&state, 1, 0) > 0;
+}
 
 void Connection::wait_for(std::uint32_t events) {
   if (std::exchange(events_, events) != events) loop_.change(socket_.descriptor(), events, *this);

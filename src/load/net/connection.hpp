@@ -58,6 +58,8 @@ class Connection : public Loop::Handler {
 
   [[nodiscard]] bool has_opened() const { return has_opened_; }
   [[nodiscard]] bool is_dialling() const { return state_ == State::dialling; }
+  /// Whether a dial has succeeded or failed, though the loop has not come to it yet.
+  [[nodiscard]] bool has_answer() const;
   [[nodiscard]] Instant created() const { return created_; }
   /// Whether bytes are waiting for the network, and not for a server that has stopped reading. It
   /// compares with the call before.

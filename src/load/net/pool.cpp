@@ -12,6 +12,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// The kernel has tried twice by then.
+constexpr Nanos kLongestDial = 2500ms;
+
 bool is_our_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM || error == ENOSPC ||
          error == EADDRNOTAVAIL || error == EAGAIN;
@@ -24,7 +27,8 @@ Pool::Pool(Loop& loop, const Server& server, Sizing sizing, ExchangeListener& li
       server_(server),
       sizing_(sizing),
       listener_(listener),
-      room_of_new_(server.url.grpc ? 100 : 1) {}
+      room_of_new_(server.url.grpc ? 100 : 1),
+      dial_patience_(kLongestDial) {}
 
 Pool::~Pool() {
   with_room_.clear();
@@ -76,7 +80,9 @@ std::int64_t Pool::room() const {
 }
 
 void Pool::open_for(std::int64_t requests, int most) {
-  for (; most > 0 && !is_out_of_sockets_ && room() + room_of_new_ * std::ssize(opening_) < requests; --most) {
+  for (; most > 0 && !is_out_of_sockets_ && std::ssize(opening_) < dial_window_ &&
+         room() + room_of_new_ * std::ssize(opening_) < requests;
+       --most) {
     const std::size_t before = opening_.size();
     open_one();
     if (opening_.size() == before) return;
@@ -135,6 +141,7 @@ void Pool::dispatch() {
     if (!exchange.sent) listener_.on_sent(exchange, exchange.sent.emplace(Clock::now()));
     connection.start(exchange);
   }
+  if (!waiting_.empty() && !opening_.empty()) drop_hung_dials(Clock::now());
   // A spare met the shortage first. Now that a request waits, it is met again, and noted.
   if (!waiting_.empty() && starved_by_ == 0) is_out_of_sockets_ = false;
   for (std::size_t before = 0; before != waiting_.size();) {
@@ -154,13 +161,24 @@ void Pool::cancel(Exchange& exchange) {
 
 void Pool::tend(Instant now, Nanos timeout) {
   is_out_of_sockets_ = false;
-  // The kernel waits ever longer between its tries, so a server whose backlog has cleared would sit idle.
-  constexpr Nanos kRedialAfter = 2500ms;
-  for (auto next = opening_.begin();
-       next != opening_.end() && now - next->created() > std::min(kRedialAfter, timeout);) {
+  drop_hung_dials(now);
+  while (!opening_.empty() && now - opening_.front().created() > timeout) opening_.front().close({});
+}
+
+// A full backlog drops dials. The kernel would repeat them ever more slowly, and in bursts that leave
+// connections half open for a minute. So they are dropped, and tried again a few at a time.
+void Pool::drop_hung_dials(Instant now) {
+  bool has_hung = false;
+  for (auto next = opening_.begin(); next != opening_.end() && now - next->created() > dial_patience_;) {
     Connection& connection = *next++;
-    if (connection.is_dialling() || now - connection.created() > timeout) connection.close({});
+    if (!connection.is_dialling() || connection.has_answer()) continue;
+    connection.close({});
+    has_hung = true;
   }
+  if (!has_hung) return;
+  dial_window_ = 1;
+  // It may be the network that has become slow.
+  dial_patience_ = std::min(2 * dial_patience_, kLongestDial);
 }
 
 void Pool::close_idle() {
@@ -185,6 +203,8 @@ void Pool::on_room(Connection& connection, bool is_new) {
   if (is_new) {
     open_.splice(open_.end(), opening_, opening_.iterator_to(connection));
     ++opened_;
+    ++dial_window_;
+    dial_patience_ = std::min<Nanos>(20ms + 4 * (Clock::now() - connection.created()), kLongestDial);
     last_failure_.reset();
     room_of_new_ = std::max<std::int64_t>(1, connection.room());
   }

@@ -64,6 +64,7 @@ class Pool final : private Connection::Owner {
   void open_for(std::int64_t requests, int most);
   void open_one();
   void fail_to_open(const Fault& fault);
+  void drop_hung_dials(Instant now);
   [[nodiscard]] std::int64_t room() const;
 
   Loop& loop_;
@@ -81,6 +82,9 @@ class Pool final : private Connection::Owner {
   Traffic traffic_;
   std::size_t address_ = 0;
   std::int64_t opened_ = 0, in_flight_ = 0, room_of_new_ = 1;
+  /// How many may be opening at once, and how long a dial may take.
+  std::int64_t dial_window_ = INT32_MAX;
+  Nanos dial_patience_;
   std::optional<Fault> last_failure_;
   int starved_by_ = 0;
   bool is_out_of_sockets_ = false;

@@ -194,6 +194,11 @@ std::vector<Array> TensorInputs::from_file(const std::filesystem::path& path) {
 
 std::vector<Array> TensorInputs::random() {
   refuse_image_flags();
+  const std::size_t rank = options_.size ? fed_input().dims.value_or(Dims(4)).size() : 4;
+  if (rank != 3 && rank != 4)
+    throw InvalidInput(fmt::format("{} is no image, so --input-size cannot apply. Give --input-shape",
+                                   label_of(fed_input())));
+  if (options_.layout && !options_.size) throw InvalidInput("without an image, --layout needs --input-size");
   return completed({});
 }
 

@@ -33,6 +33,11 @@ std::string hidden_value(std::string_view flag, std::string value) {
   return value;
 }
 
+std::string replaced(std::string_view text, char letter, std::string_view spelling) {
+  const std::vector<std::string_view> parts = split(text, letter);
+  return join(std::vector<std::string>(parts.begin(), parts.end()), spelling);
+}
+
 std::vector<std::string> secrets_of(const Spec& spec) {
   std::vector<std::string> secrets;
   // The pieces of a value, since a server may repeat a token without its "Bearer".
@@ -40,7 +45,11 @@ std::vector<std::string> secrets_of(const Spec& spec) {
     std::ranges::replace_if(
         value,
         [](char letter) { return std::string_view(";,&=:?\"").find(letter) != std::string_view::npos; }, ' ');
-    for (const std::string_view piece : split(value, ' ')) secrets.emplace_back(piece);
+    for (const std::string_view piece : split(value, ' ')) {
+      // As it is, and as a URL, PHP's JSON and .NET's JSON spell it.
+      secrets.insert(secrets.end(), {std::string(piece), percent_encode(piece), replaced(piece, '/', "\\/"),
+                                     replaced(piece, '+', "\\u002B")});
+    }
   };
   for (const auto& [name, value] : spec.headers) {
     const std::array plain{"content-type", "accept", "host", "user-agent"};
@@ -52,8 +61,6 @@ std::vector<std::string> secrets_of(const Spec& spec) {
   if (spec.url.credentials) add_pieces(*spec.url.credentials + " " + base64(*spec.url.credentials));
   add_pieces(spec.url.query + " " + percent_decode(spec.url.query));
   std::erase_if(secrets, [](const std::string& secret) { return secret.size() < 4 || secret == "Bearer"; });
-  // A short one inside a long one must not break the long one up.
-  std::ranges::sort(secrets, std::greater(), &std::string::size);
   return secrets;
 }
 
@@ -78,15 +85,18 @@ std::vector<std::string> without_secrets(std::vector<std::string> arguments) {
 
 std::string safe_complaint(std::string_view body, const Spec& spec) {
   std::string text = message_in(body);
-  for (const std::string& secret : secrets_of(spec)) {
-    // By its start, since the text may have been cut in the middle of it.
-    const std::string start = secret.substr(0, 8);
-    for (std::size_t at = text.find(start); at != std::string::npos;
-         at = text.find(start, at + std::string_view(kHidden).size())) {
-      const auto length =
-          std::ranges::mismatch(secret, std::string_view(text).substr(at)).in1 - secret.begin();
-      text.replace(at, static_cast<std::size_t>(length), kHidden);
+  const std::vector<std::string> secrets = secrets_of(spec);
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    std::size_t longest = 0;
+    for (const std::string& secret : secrets) {
+      // Its start is enough, since the text may have been cut in the middle of it.
+      const auto length = static_cast<std::size_t>(
+          std::ranges::mismatch(secret, std::string_view(text).substr(at)).in1 - secret.begin());
+      if (length >= std::min<std::size_t>(secret.size(), 8)) longest = std::max(longest, length);
     }
+    if (longest == 0) continue;
+    text.replace(at, longest, kHidden);
+    at += std::string_view(kHidden).size() - 1;
   }
   std::ranges::replace_if(text, [](unsigned char letter) { return std::isspace(letter) != 0; }, ' ');
   text.erase(std::ranges::unique(text, [](char first, char second) { return first == ' ' && second == ' '; })

@@ -32,7 +32,7 @@ std::optional<Limit> clients_limit(const Evidence& evidence) {
   constexpr const char* kMoreClients =
       "Split the load over several clients. With large payloads, send less or leave out TLS.";
   const bool is_held_back = evidence.is_closed_loop || are_many(evidence.queued, evidence);
-  if (is_held_back && evidence.cpu_share >= 0.9)
+  if (evidence.sent > 0 && ((is_held_back && evidence.cpu_share >= 0.9) || evidence.saturated_share >= 0.25))
     return Limit{
         limit::kClientCpu, true,
         fmt::format("the client's sending thread used {:.0f}% of its core", 100 * evidence.cpu_share),
@@ -44,9 +44,15 @@ std::optional<Limit> clients_limit(const Evidence& evidence) {
         fmt::format("the client could open no more connections ({})", std::strerror(evidence.starved_by)),
         "Raise `ulimit -Hn` or net.ipv4.ip_local_port_range, or give --max-in-flight."};
   }
-  if (!are_many(evidence.late, evidence)) return std::nullopt;
-  const std::string lateness = fmt::format("{} of {} requests were taken up late, by up to {}", evidence.late,
-                                           evidence.requests, format_duration(evidence.worst_lateness));
+  const bool was_late = are_many(evidence.late, evidence);
+  if (!was_late &&
+      (!are_many(evidence.stalled, evidence) || 10 * evidence.worst_stall < evidence.median_latency))
+    return std::nullopt;
+  const std::string lateness =
+      was_late ? fmt::format("{} of {} requests were taken up late, by up to {}", evidence.late,
+                             evidence.requests, format_duration(evidence.worst_lateness))
+               : fmt::format("{} of {} replies may have lain unread for up to {}", evidence.stalled,
+                             evidence.requests, format_duration(evidence.worst_stall));
   if (evidence.waited_for_output)
     return Limit{limit::kClientOutput, true,
                  lateness + ", while the records could not be written fast enough",
@@ -102,7 +108,7 @@ std::optional<Limit> diagnose(const Evidence& evidence) {
                     format_figure(evidence.achieved_rate), format_duration(Seconds(growth))),
         kLessLoad};
   }
-  if (turns_away && !cap_held)
+  if (turns_away)
     return Limit{limit::kServer, false,
                  fmt::format("the server was too busy or too slow for {} of {} requests",
                              evidence.turned_away, evidence.requests),

@@ -13,13 +13,19 @@ namespace fullwarp::load {
 /// Far above a scheduler's hiccup, and enough to change what a server sees.
 inline constexpr Nanos kLate = std::chrono::milliseconds(20);
 
+/// A pause of the client that is longer spoils the times of what was in flight.
+inline constexpr Nanos kStall = std::chrono::milliseconds(100);
+
 /// What a run saw of its own keeping up.
 struct Evidence {
   bool is_closed_loop = false;
-  std::int64_t requests = 0;
+  std::int64_t requests = 0, sent = 0;
   /// Requests that the client took up more than `kLate` after it could have.
   std::int64_t late = 0;
   Nanos worst_lateness{};
+  /// Those that were in flight while the client stood still for over `kStall`.
+  std::int64_t stalled = 0;
+  Nanos worst_stall{}, median_latency{};
   /// Those that then waited that long for a new connection.
   std::int64_t slow_to_connect = 0;
   /// Those that waited for `--max-in-flight`.
@@ -29,6 +35,8 @@ struct Evidence {
 
   /// Of one core: over the whole run, and while requests were late.
   double cpu_share = 0, cpu_share_when_late = 0;
+  /// The share of the run for which the core was full. Replies then wait unread, though sends are on time.
+  double saturated_share = 0;
   /// The error that denied a socket.
   int starved_by = 0;
   bool waited_for_output = false;

@@ -29,12 +29,16 @@ void drive(Loop& loop, std::list<Sender>& senders, const std::stop_token& stop) 
     last_tick = now;
   };
 
-  while (interrupting_signal() == 0 && !stop.stop_requested()) {
+  for (Instant expected = start; interrupting_signal() == 0 && !stop.stop_requested();) {
     const Instant now = Clock::now();
+    for (Sender& sender : senders) {
+      if (now - expected > kStall) sender.note_stall(now - expected);
+    }
     Instant wake = last_tick + kTick;
     for (Sender& sender : senders) wake = std::min(wake, sender.advance(now));
     if (std::ranges::all_of(senders, &Sender::is_finished)) break;
     if (now >= last_tick + kTick) tick(now);
+    expected = std::max(now, wake);
     loop.step(wake);
   }
   const Instant end = Clock::now();

@@ -177,13 +177,20 @@ void Sender::record(const Timeline& timeline, const Exchange& exchange, Instant 
 void Sender::tick(Instant now, Nanos span, Nanos busy) {
   watched_ += span;
   busy_ += busy;
-  if (std::exchange(late_before_tick_, tally_.evidence().late) != tally_.evidence().late) {
+  if (20 * busy >= 19 * span) saturated_ += span;
+  const std::int64_t late = tally_.evidence().late + stalled_;
+  if (std::exchange(late_before_tick_, late) != late) {
     watched_late_ += span;
     busy_late_ += busy;
   }
   if (pool_.waits_for_link()) link_wait_ += span;
   pool_.tend(now, timeout_);
   if (!next_scheduled()) pool_.close_idle();
+}
+
+void Sender::note_stall(Nanos time) {
+  stalled_ += std::ssize(active_);
+  if (!active_.empty()) worst_stall_ = std::max(worst_stall_, time);
 }
 
 void Sender::interrupt(Instant now) {

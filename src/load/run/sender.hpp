@@ -29,6 +29,8 @@ class Sender final : private ExchangeListener {
   [[nodiscard]] Instant advance(Instant now);
   /// Call it about ten times a second, with the time since the last call and the CPU time used in it.
   void tick(Instant now, Nanos span, Nanos busy);
+  /// The sending thread has come back so much later than it meant to.
+  void note_stall(Nanos time);
   [[nodiscard]] bool is_finished() const { return finished_at_.has_value(); }
   /// What is in flight or waiting is counted as unfinished.
   void interrupt(Instant now);
@@ -75,10 +77,10 @@ class Sender final : private ExchangeListener {
 
   Instant start_, slot_freed_at_, last_scheduled_, last_sent_;
   std::optional<Instant> finished_at_;
-  std::int64_t taken_ = 0, late_before_tick_ = 0;
+  std::int64_t taken_ = 0, late_before_tick_ = 0, stalled_ = 0;
   std::uint64_t dealt_before_;
   bool was_interrupted_ = false;
-  Nanos watched_{}, busy_{}, watched_late_{}, busy_late_{}, link_wait_{};
+  Nanos watched_{}, busy_{}, watched_late_{}, busy_late_{}, link_wait_{}, saturated_{}, worst_stall_{};
 };
 
 }  // namespace fullwarp::load

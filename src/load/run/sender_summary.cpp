@@ -19,6 +19,12 @@ Evidence Sender::gather_evidence(const records::Summary& summary) const {
   evidence.is_closed_loop = schedule_.concurrency.has_value();
   evidence.cpu_share = share(busy_, watched_);
   evidence.cpu_share_when_late = share(busy_late_, watched_late_);
+  evidence.saturated_share = share(saturated_, watched_);
+  evidence.sent = summary.sent.value_or(0);
+  evidence.stalled = std::min(stalled_, evidence.requests);
+  evidence.worst_stall = worst_stall_;
+  evidence.median_latency =
+      to_nanos(Milliseconds(summary.latency_ms.value_or(records::Distribution{}).p50.value_or(0)));
   evidence.starved_by = pool_.starved_by();
   evidence.waited_for_output = outlet_.made_sender_wait();
   evidence.link_wait_share = share(link_wait_, watched_);
@@ -48,6 +54,7 @@ records::Summary Sender::summarise() const {
   summary.schedule = schedule_.description;
   summary.seed = static_cast<std::int64_t>(spec.seed);
   summary.rate = schedule_.mean_rate();
+  summary.max_in_flight = spec.max_in_flight;
   summary.payload = workload_.description;
   summary.payloads = std::ssize(workload_.payloads);
   summary.request_bytes = workload_.mean_bytes();
@@ -72,6 +79,13 @@ records::Summary Sender::summarise() const {
     summary.warnings.push_back(fmt::format(
         "{} requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
         workload_.taken - first_repeat, spec.body ? "--input in place of --body" : "--unique-prompts"));
+  }
+
+  if (workload_.reply == ReplyKind::completion && summary.ok > 0) {
+    if (!summary.ttft_ms && !spec.openai.no_stream && !spec.body)
+      summary.warnings.emplace_back("no reply streamed a token, so there is no time to the first");
+    if (!summary.output_tokens)
+      summary.warnings.emplace_back("no reply gave its usage, so no tokens are counted");
   }
 
   const std::optional<Limit> limit = diagnose(gather_evidence(summary));

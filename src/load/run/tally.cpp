@@ -8,11 +8,16 @@
 namespace fullwarp::load {
 namespace {
 
-bool says_too_busy(const Fault& fault, bool was_sent) {
+bool says_too_large(const Fault& fault) {
+  return fault.cause == "http 413" || (fault.cause == "grpc RESOURCE_EXHAUSTED" &&
+                                       fault.detail.find("larger than max") != std::string::npos);
+}
+
+bool says_too_busy(const Fault& fault) {
   const std::array causes{"http 429",         "http 503",
                           "http 504",         "grpc RESOURCE_EXHAUSTED",
                           "grpc UNAVAILABLE", "grpc DEADLINE_EXCEEDED"};
-  return (was_sent && fault.cause == Fault::kTimeout) || std::ranges::count(causes, fault.cause) > 0;
+  return std::ranges::count(causes, fault.cause) > 0 && !says_too_large(fault);
 }
 
 void add_to(std::optional<std::int64_t>& sum, std::optional<std::int64_t> more) {
@@ -91,7 +96,10 @@ void Tally::count_failed(const Timeline& timeline, std::optional<Instant> sent, 
   count_end(timeline, sent, now);
   ++failed_;
   ++second_.failed;
-  if (says_too_busy(fault, sent.has_value())) ++evidence_.turned_away;
+  // One that spent most of its time in our own queue is not the server's doing.
+  const bool was_too_slow =
+      fault.cause == Fault::kTimeout && sent && now - *sent > timeline.due - timeline.scheduled;
+  if (was_too_slow || says_too_busy(fault)) ++evidence_.turned_away;
   records::ErrorCount& error = errors_[fault.cause];
   if (error.count++ == 0) error = {fault.cause, 1, fault.detail};
 }
@@ -154,7 +162,13 @@ records::Summary Tally::summarise(Seconds window) const {
         "{} replies gave no usage, so each of their chunks counts as one token; there may have been more",
         counted_by_chunks_));
 
-  for (const auto& [cause, error] : errors_) summary.errors.push_back(error);
+  for (const auto& [cause, error] : errors_) {
+    summary.errors.push_back(error);
+    if (says_too_large({cause, error.example.value_or("")}))
+      summary.warnings.emplace_back(
+          "the request is over the server's limit on size. Raise that, or send less, as with --input-dtype "
+          "uint8");
+  }
   std::ranges::stable_sort(summary.errors, std::greater(), &records::ErrorCount::count);
   for (const Objective& objective : objectives_) summary.objectives.push_back(judge(objective));
   const bool allows_errors = std::ranges::count(objectives_, Metric::errors, &Objective::metric) > 0;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <ctime>
 
@@ -67,6 +68,8 @@ struct RateColumns {
   std::size_t rate = 0;
   std::optional<TimeColumn> time{};
   std::optional<std::size_t> duration{};
+  /// The column counts the requests of its whole row.
+  bool is_count = false;
 };
 
 RateColumns find_rate_columns(const Sheet& sheet) {
@@ -76,10 +79,11 @@ RateColumns find_rate_columns(const Sheet& sheet) {
                    "with more than two columns, a first row must name them: second, rate");
     return sheet.width() == 1 ? RateColumns{} : RateColumns{1, TimeColumn{}};
   }
-  const auto rate =
-      sheet.column({"rate", "rates", "rps", "qps", "requestspersecond", "requestss", "reqs", "requests"});
-  if (!rate) sheet.refuse(sheet.header_line(), "no column is named `rate`");
-  RateColumns columns{*rate, find_time_column(sheet), sheet.column({"duration", "durations"})};
+  const auto rate = sheet.column({"rate", "rates", "rps", "qps", "requestspersecond", "requestss", "reqs"});
+  const auto count = sheet.column({"requests", "count"});
+  if (!rate && !count) sheet.refuse(sheet.header_line(), "no column is named `rate`");
+  RateColumns columns{rate.value_or(count.value_or(0)), find_time_column(sheet),
+                      sheet.column({"duration", "durations"}), !rate};
   // Its rows might be minutes, or have gaps.
   if (sheet.width() > 1 && !columns.time && !columns.duration)
     sheet.refuse(sheet.header_line(), "no column beside the rate is named `second` or `duration`");
@@ -117,7 +121,15 @@ std::vector<Stamp> stamps_in_sheet(const Sheet& sheet) {
     sheet.refuse(sheet.header_line(), "no column is named `time` or `time_ms`");
   std::vector<Stamp> stamps;
   stamps.reserve(sheet.rows().size());
-  for (const Sheet::Row& row : sheet.rows()) stamps.push_back(time.value_or(TimeColumn{}).read(sheet, row));
+  const TimeColumn column = time.value_or(TimeColumn{});
+  for (const Sheet::Row& row : sheet.rows()) {
+    const std::string& text = sheet.text(row, column.index);
+    const Stamp stamp = column.read(sheet, row);
+    constexpr Stamp kHalfADay = 12 * 3600;
+    if (!stamps.empty() && text.find(':') < 3 && std::abs(stamp - stamps.back()) > kHalfADay)
+      sheet.refuse(row.line, "the times seem to pass midnight. Give them with their dates");
+    stamps.push_back(stamp);
+  }
   return stamps;
 }
 
@@ -135,6 +147,10 @@ std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
     double seconds = 1;
     if (columns.duration) {
       seconds = static_cast<double>(sheet.number(row, *columns.duration));
+      const Stamp start = columns.time ? columns.time->read(sheet, row) : before;
+      if (!stretches.empty() && std::abs(start - before) > 1e-6L)
+        sheet.refuse(row.line, "it does not start when the row before it ends");
+      before = start + seconds;
     } else if (columns.time) {
       const Stamp start = columns.time->read(sheet, row);
       if (!stretches.empty() && start <= before)
@@ -145,6 +161,9 @@ std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
       before = start;
     }
     stretches.push_back({seconds, rate, rate});
+  }
+  for (Stretch& stretch : stretches) {
+    if (columns.is_count && stretch.seconds > 0) stretch.from_rate = stretch.to_rate /= stretch.seconds;
   }
   return stretches;
 }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cmath>
 #include <cstdlib>
@@ -33,17 +34,33 @@ std::string with_plain_lines_and_spaces(std::string_view text) {
   return plain;
 }
 
-/// From the first row. A row of one cell has none, and a comma further down is then part of a number.
+/// A spreadsheet's errors, as #REF! and ####, are none.
+bool is_comment(std::string_view text) {
+  return text.starts_with('#') &&
+         (text.size() == 1 || (text[1] != '#' && !text.starts_with("#N/A") &&
+                               !(std::isupper(static_cast<unsigned char>(text[1])) != 0 &&
+                                 text.substr(0, 8).find_first_of("!?") != std::string_view::npos)));
+}
+
+bool starts_as_number(std::string_view text) {
+  text = text.substr(std::min(text.size(), text.find_first_not_of(" \t\"")));
+  return !text.empty() && std::string_view("0123456789.+-#").find(text.front()) != std::string_view::npos;
+}
+
+/// From the last row above the numbers, or else the first row. A row of one cell has none, and a comma
+/// further down is then part of a number.
 char separator_of(std::string_view text) {
+  std::string_view chosen;
   for (const std::string_view line : split(text, '\n')) {
-    if (trim(line).empty() || trim(line).starts_with('#')) continue;
-    std::string unquoted;
-    const std::vector<std::string_view> parts = split(trim(line), '"');
-    for (std::size_t i = 0; i < parts.size(); i += 2) unquoted += parts[i];
-    for (const char separator : {';', '\t', ','}) {
-      if (unquoted.find(separator) != std::string::npos) return separator;
-    }
-    break;
+    if (trim(line).empty() || is_comment(trim(line))) continue;
+    if (chosen.empty() || !starts_as_number(line)) chosen = trim(line);
+    if (starts_as_number(line)) break;
+  }
+  std::string unquoted;
+  const std::vector<std::string_view> parts = split(chosen, '"');
+  for (std::size_t i = 0; i < parts.size(); i += 2) unquoted += parts[i];
+  for (const char separator : {';', '\t', ','}) {
+    if (unquoted.find(separator) != std::string::npos) return separator;
   }
   // A program quotes a cell's comma only if commas are its separator.
   return text.find('"') == std::string_view::npos ? '\n' : ',';
@@ -85,6 +102,12 @@ std::string simplified(std::string_view name) {
   return simple;
 }
 
+bool names_a_column(const std::vector<std::string>& cells) {
+  const std::array names{"rate", "time", "second", "rps", "qps"};
+  return std::ranges::any_of(
+      cells, [&](const std::string& cell) { return std::ranges::count(names, simplified(cell)) > 0; });
+}
+
 }  // namespace
 
 Sheet::Sheet(std::string bytes, std::string source) : source_(std::move(source)) {
@@ -96,10 +119,9 @@ Sheet::Sheet(std::string bytes, std::string source) : source_(std::move(source))
   separator_ = is_named ? text[4] : separator_of(text);
   read_rows(std::string_view(text).substr(is_named ? 6 : 0), is_named ? 2 : 1);
 
-  const auto is_title = [](const std::string& cell) {
-    return cell.empty() || std::string_view("0123456789.,+-").find(cell.front()) == std::string_view::npos;
-  };
-  if (!rows_.empty() && std::ranges::all_of(rows_.front().cells, is_title)) {
+  // Of several rows above the numbers, the earlier are titles.
+  while (!rows_.empty() && std::ranges::none_of(rows_.front().cells, starts_as_number) &&
+         (!has_header() || !names_a_column(header_))) {
     header_ = rows_.front().cells;
     header_line_ = rows_.front().line;
     rows_.erase(rows_.begin());
@@ -107,6 +129,10 @@ Sheet::Sheet(std::string bytes, std::string source) : source_(std::move(source))
   if (rows_.empty()) throw InvalidInput(source_ + ": it has no rows of numbers");
   width_ = has_header() ? header_.size() : rows_.front().cells.size();
   for (const Row& row : rows_) {
+    for (const std::string& cell : row.cells)
+      has_decimal_commas_ =
+          has_decimal_commas_ || (cell.find_first_not_of("0123456789,") == std::string::npos &&
+                                  cell.find(',') != std::string::npos && !groups_thousands(cell, ','));
     if (row.cells.size() > width_)
       refuse(row.line, fmt::format("it has {} cells, and the first row has {}", row.cells.size(), width_));
   }
@@ -118,7 +144,7 @@ void Sheet::read_rows(std::string_view text, std::size_t first_line) {
   const auto end_row = [&] {
     for (std::string& cell : row.cells) cell = std::string(trim(cell));
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-    if (!row.cells.empty() && !row.cells.front().starts_with('#')) rows_.push_back(std::move(row));
+    if (!row.cells.empty() && !is_comment(row.cells.front())) rows_.push_back(std::move(row));
     row = {line, {""}};
   };
   bool quoted = false;
@@ -157,7 +183,9 @@ const std::string& Sheet::text(const Row& row, std::size_t column) const {
 
 long double Sheet::number(const Row& row, std::size_t column) const {
   const std::string& cell = text(row, column);
-  const std::optional<std::string> plain = plain_number(cell, separator_);
+  // Where another cell has a decimal comma, this one's cannot be taken for grouping.
+  const bool may_group = separator_ != ',' || !groups_thousands(cell, ',') || !has_decimal_commas_;
+  const std::optional<std::string> plain = may_group ? plain_number(cell, separator_) : std::nullopt;
   if (!plain)
     refuse(
         row.line,

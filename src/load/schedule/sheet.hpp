@@ -40,6 +40,7 @@ class Sheet {
 
   std::string source_;
   char separator_ = ',';
+  bool has_decimal_commas_ = false;
   std::vector<std::string> header_;
   std::size_t header_line_ = 1, width_ = 0;
   std::vector<Row> rows_;
