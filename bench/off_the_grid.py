@@ -1,4 +1,4 @@
-"""Usage: off_the_grid.py FULLWARP DTYPE  Whether flash keeps its lead on shapes that the grid lacks.
+"""Usage: off_the_grid.py FULLWARP DTYPE [D...]  Whether flash keeps its lead on shapes that the grid lacks.
 
 Each changes one thing in a shape like the grid's: its length, its KV heads or its layout. A cell is the
 speed-up over the faster of PyTorch's cuDNN and flash, and then that over the plain shape's own.
@@ -26,10 +26,10 @@ def speed_ups(command: list[str], lengths: list[int]) -> dict[int, float]:
     return {length: best(length, ours=False) / best(length, ours=True) for length in lengths}
 
 
-def main(fullwarp: str, dtype: str) -> None:
+def main(fullwarp: str, dtype: str, dims: list[int]) -> None:
     plain = list(CHANGED_LENGTHS.values())
     print("D, mask | plain | lengths off the tile | a quarter of the KV heads | B,N,H,D")
-    for dim, mask in itertools.product((64, 128, 256), ("none", "top-left")):
+    for dim, mask in itertools.product(dims, ("none", "top-left")):
         heads = 2048 // dim
         flags = f"--batch 8 --heads {heads} --dim {dim} --causal {mask} --dtype {dtype}"
         flags += " --max-time 100ms --jsonl -"
@@ -45,4 +45,4 @@ def main(fullwarp: str, dtype: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2])
+    main(sys.argv[1], sys.argv[2], [*map(int, sys.argv[3:])] or [64, 128, 256])

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "core/host_device.hpp"
@@ -48,6 +49,12 @@ struct Problem {
   Output out;
   /// Null unless asked for.
   Output log_sum_exp;
+  /// For one part of the keys, on the CPU: `log_sum_exp` then gets each row's maximum and sum, side by side.
+  /// Beside a huge maximum, the logarithm would lose the sum.
+  bool is_part = false;
+
+  /// What the CPU's scores are multiplied by, once they have the scale's sign.
+  [[nodiscard]] float scale_size() const { return scale == 0 ? 1 : std::abs(scale); }
 
   [[nodiscard]] FULLWARP_HOST_DEVICE int group() const { return heads / kv_heads; }
   [[nodiscard]] FULLWARP_HOST_DEVICE bool masked() const { return diagonal < keys - 1; }

@@ -159,6 +159,18 @@ TEST_P(Attention, HugeScoresPickTheirKeyAndDoNotOverflow) {
   }
 }
 
+TEST_P(Attention, HugeScoresThatTieAcrossSplitKeysShareTheWeight) {
+  const Case shape =
+      with_dtype({.heads = 1, .kv_heads = 1, .queries = 1, .keys = 16384, .causal = Causal::none});
+  // Three of the four lie in the first part, and only the last has a value.
+  const auto key = [](std::int64_t row, std::int64_t) { return row < 3 || row == 16383 ? 2048.0F : 0.0F; };
+  const Inputs inputs{
+      tensor_of(dtype(), shape.query_shape(), [](auto, auto) { return 2048.0F; }),
+      tensor_of(dtype(), shape.key_shape(), key),
+      tensor_of(dtype(), shape.key_shape(), [](auto row, auto) { return row == 16383 ? 1.0F : 0.0F; })};
+  EXPECT_THAT(run(shape, inputs, 4).out, Each(0.25F));
+}
+
 TEST_P(Attention, NanInAQueryShowsInItsRowAlone) {
   const Case shape =
       with_dtype({.heads = 1, .kv_heads = 1, .queries = 20, .keys = 200, .dim = 8, .causal = Causal::none});
@@ -179,9 +191,14 @@ TEST_P(Attention, KeysThatNoQuerySeesMayHoldAnything) {
 }
 
 TEST_P(Attention, ARerunGivesTheSameBits) {
-  const Case shape = with_dtype({.batch = 2, .heads = 4, .kv_heads = 2, .queries = 333, .keys = 333});
-  const Inputs inputs = random_inputs(shape, 3);
-  EXPECT_EQ(run(shape, inputs).out, run(shape, inputs).out);
+  for (const Case& plain :
+       {Case{.batch = 2, .heads = 4, .kv_heads = 2, .queries = 333, .keys = 333},
+        Case{.heads = 1, .kv_heads = 1, .queries = 1025, .keys = 4097},
+        Case{.heads = 4, .kv_heads = 1, .queries = 1, .keys = 9000, .causal = Causal::none}}) {
+    const Case shape = with_dtype(plain);
+    const Inputs inputs = random_inputs(shape, 3);
+    EXPECT_EQ(run(shape, inputs, 3).out, run(shape, inputs, 3).out);
+  }
 }
 
 TEST_P(Attention, AStrideOfZeroSharesOneBatchOfKeys) {

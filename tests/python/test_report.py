@@ -1,11 +1,14 @@
 import csv
 import io
 import json
+import os
 from html.parser import HTMLParser
 
 import pytest
 from conftest import ROOT
 from markdown_it import MarkdownIt
+
+from fullwarp import link
 
 GOLDEN = ROOT / "tests/golden"
 HOSTILE = '=1+1 </script><b x="y">&amp; | *a* [l](u) `c`, "q" \\'
@@ -54,6 +57,8 @@ def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, tmp_path)
     ).out
     search = ("--find-max", "--slo", "p50<1us", "--duration", "200ms", "--jsonl", "-")
     lines += run("load", "--demo", "--rate", 20, *search, env=fake_gpus(1), status=1).out
+    with link.Publisher(f"fields-{os.getpid()}"):
+        lines += run("link", "status", "--jsonl", "-").out
     today = {record["kind"]: record for record in map(json.loads, lines.splitlines())}
     golden = "".join(path.read_text() for path in GOLDEN.glob("*schema-1.jsonl"))
     for record in map(json.loads, golden.splitlines()):

@@ -20,6 +20,7 @@ def test_one_screen_and_two_files_with_pytorchs_back_ends(run, tmp_path, device)
     assert timed >= {"math", "flash", "torch-math", "torch-flash"}
     assert [record["ok"] for record in records if record["kind"] == "summary"] == [400]
     assert "send lag" in out
+    assert "hand off" in out
 
 
 def test_what_cannot_run_here_is_a_skip(run, tmp_path):

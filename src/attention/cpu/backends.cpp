@@ -82,22 +82,26 @@ int choose_splits(const Problem& problem, int threads) {
 
 /// A row's output is the mean of its parts' outputs, each weighted by its share of the softmax's sum.
 void merge_row(const Problem& problem, const std::vector<Problem>& parts, int batch, int head, int row) {
-  const auto log_sum = [&](const Problem& part) { return *part.log_sum_exp.row<float>(batch, head, row); };
+  const auto totals = [&](const Problem& part) { return part.log_sum_exp.row<float>(batch, head, row); };
   float top = std::numeric_limits<float>::lowest();
-  for (const Problem& part : parts) top = std::max(top, log_sum(part));
+  for (const Problem& part : parts) top = std::max(top, totals(part)[0]);
+  const auto share = [&](const Problem& part) {
+    return totals(part)[1] * std::exp((totals(part)[0] - top) * problem.scale_size());
+  };
   float sum = 0;
-  for (const Problem& part : parts) sum += std::exp(log_sum(part) - top);
+  for (const Problem& part : parts) sum += share(part);
 
   std::array<float, kWidestFlashHead> merged{};
   for (const Problem& part : parts) {
-    const float weight = sum == 0 ? 0 : std::exp(log_sum(part) - top) / sum;
+    const float weight = sum == 0 ? 0 : share(part) / sum;
     const float* partial = part.out.row<float>(batch, head, row);
     for (int column = 0; column < problem.dim; ++column) merged[column] += weight * partial[column];
   }
   cpu::narrow(merged.data(), advanced(problem.out, problem.out_dtype, batch, head, row).data,
               {problem.out_dtype, 1, problem.dim, 0, problem.out.column_stride});
   if (problem.log_sum_exp.data != nullptr)
-    *problem.log_sum_exp.row<float>(batch, head, row) = top + std::log(sum);
+    *problem.log_sum_exp.row<float>(batch, head, row) =
+        sum == 0 ? -INFINITY : top * problem.scale_size() + std::log(sum);
 }
 
 void run_flash(const std::vector<Problem>& parts, const CpuResources& resources) {
@@ -120,16 +124,17 @@ void flash_on_cpu(const Problem& problem, const CpuResources& resources) {
 
   const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
   const Allocation partials(resources.allocator,
-                            checked_bytes({splits, rows, problem.dim + 1, sizeof(float)}));
+                            checked_bytes({splits, rows, problem.dim + 2, sizeof(float)}));
   const std::int64_t keys = problem.visible_keys(problem.queries - 1);
   std::vector<Problem> parts;
   for (int split = 0; split < splits; ++split) {
     Problem& part = parts.emplace_back(slice_keys(problem, static_cast<int>(keys * split / splits),
                                                   static_cast<int>(keys * (split + 1) / splits)));
-    float* memory = partials.data<float>() + split * rows * (problem.dim + 1);
+    float* memory = partials.data<float>() + split * rows * (problem.dim + 2);
     part.out_dtype = DType::fp32;
     part.out = packed_output(problem, memory, problem.dim);
-    part.log_sum_exp = packed_output(problem, memory + rows * problem.dim, 1);
+    part.log_sum_exp = packed_output(problem, memory + rows * problem.dim, 2);
+    part.is_part = true;
   }
   run_flash(parts, resources);
   cpu::parallel_for(std::int64_t{problem.batch} * problem.heads, resources.threads,

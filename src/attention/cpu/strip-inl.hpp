@@ -167,13 +167,14 @@ class Strip {
   void store_log_sum_exp() const {
     if (problem_.log_sum_exp.data == nullptr) return;
     for (int row = 0; row < rows_.count; ++row) {
-      *problem_.log_sum_exp.row<float>(rows_.batch, rows_.head, rows_.first + row) =
-          maximum_[row] * scale_size() + std::log(sum_[row]);
+      auto* totals = problem_.log_sum_exp.row<float>(rows_.batch, rows_.head, rows_.first + row);
+      totals[0] = problem_.is_part ? maximum_[row] : maximum_[row] * scale_size() + std::log(sum_[row]);
+      if (problem_.is_part) totals[1] = sum_[row];
     }
   }
 
  private:
-  [[nodiscard]] float scale_size() const { return problem_.scale == 0 ? 1 : std::abs(problem_.scale); }
+  [[nodiscard]] float scale_size() const { return problem_.scale_size(); }
 
   static HWY_INLINE Vector load(const float* from) { return hn::Load(kFloats, from); }
   static HWY_INLINE void store(Vector value, float* to) { hn::Store(value, kFloats, to); }

@@ -42,8 +42,9 @@ void launch_flash(const Problem& problem, const Plan& plan, const gpu::Kernel& k
   const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
   Allocation partials;
   if (splits > 1) {
-    partials = Allocation(allocator, checked_bytes({rows, splits, problem.dim + 1, sizeof(float)}), stream);
-    arguments.partials = {partials.data<float>(), partials.data<float>() + rows * splits * problem.dim};
+    partials = Allocation(allocator, checked_bytes({rows, splits, problem.dim + 2, sizeof(float)}), stream);
+    arguments.partials = {partials.data<float>(),
+                          partials.data<Partials::Share>() + rows * splits * problem.dim / 2};
   }
 
   if (plan.tile.family == KernelFamily::hopper) {
@@ -51,12 +52,14 @@ void launch_flash(const Problem& problem, const Plan& plan, const gpu::Kernel& k
   } else {
     gpu::launch(kernel, plan.schedule.workers, stream, arguments);
   }
-  if (splits > 1) gpu::launch(merge_kernel(problem.dtype), rows, stream, problem, arguments.partials, splits);
+  if (splits > 1)
+    gpu::launch(merge_kernel(problem.dtype), rows, stream, problem, arguments.partials, splits,
+                arguments.scale.log2);
 }
 
 void attend_to_nothing_on_gpu(const Problem& problem, Stream stream) {
   const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
-  gpu::launch(merge_kernel(problem.out_dtype), rows, stream, problem, Partials{}, 0);
+  gpu::launch(merge_kernel(problem.out_dtype), rows, stream, problem, Partials{}, 0, 1.0F);
 }
 
 void flash_on_gpu(const Problem& asked, KernelFamily family, Stream stream, Allocator& allocator) {

@@ -22,8 +22,13 @@ struct ScoreScale {
 
 /// Where tiles leave their results when the keys are split: fp32, packed as B,H,Nq,split(,D).
 struct Partials {
+  /// The sum of a part's weights, and the score that they are relative to.
+  struct alignas(8) Share {
+    float reference, sum;
+  };
+
   float* out = nullptr;
-  float* log_sum_exp = nullptr;
+  Share* shares = nullptr;
 };
 
 struct KernelArguments {

@@ -58,6 +58,8 @@ struct Rescale {
 struct RowTotals {
   float inverse_sum[2];
   float log_sum_exp[2];
+  /// What the logarithm is made of. Beside a huge reference it would lose the sum.
+  float reference[2], sum[2];
 };
 
 /// The running softmax of a warp's 16 rows. Weights are relative to a reference that trails the row's
@@ -103,6 +105,8 @@ class OnlineSoftmax {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float sum = quad_sum(sum_[half]);
+      result.reference[half] = reference_[half];
+      result.sum[half] = sum;
       result.inverse_sum[half] = sum == 0 ? 0 : __fdividef(1, sum);
       result.log_sum_exp[half] =
           sum == 0 ? -INFINITY : fmaf(reference_[half], scale.log2, __log2f(sum)) * kLn2;

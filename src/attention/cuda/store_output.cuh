@@ -60,7 +60,8 @@ __device__ __forceinline__ void store_partial(const KernelArguments& arguments, 
       *reinterpret_cast<float2*>(destination + column) = make_float2(
           output.values[i] * totals.inverse_sum[half], output.values[i + 1] * totals.inverse_sum[half]);
     }
-    if (first_lane_column() == 0) arguments.partials.log_sum_exp[slot] = totals.log_sum_exp[half];
+    if (first_lane_column() == 0)
+      arguments.partials.shares[slot] = {totals.reference[half], totals.sum[half]};
   }
 }
 

@@ -54,7 +54,6 @@ struct Wgmma;
   FULLWARP_WGMMA_FOR(__nv_bfloat16, "bf16", columns, registers)
 
 FULLWARP_WGMMA(64, 32)
-FULLWARP_WGMMA(96, 48)
 FULLWARP_WGMMA(128, 64)
 FULLWARP_WGMMA(256, 128)
 // clang-format on
