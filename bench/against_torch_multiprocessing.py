@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 import torch.multiprocessing as multiprocessing
-
 from fullwarp import link
 
 
@@ -73,12 +72,9 @@ def contest(device: str, kernels: bool) -> None:
             trips = by_link, lambda tensor=ours: by_link(tensor, tensor), by_torch
             turns = [[median_us(trip, 20 if kernels else 100) for trip in trips] for _ in range(8)][1:]
             direct, viewed, peer = map(statistics.median, zip(*turns, strict=True))
-            print(
-                f"{size / 1e6:.0f} MB, {'with' if kernels else 'no'} kernels: torch.multiprocessing {peer:.0f} µs;"
-            )
-            print(
-                f"  link {direct:.1f} µs, {peer / direct:.1f}×; given a torch view, {viewed:.1f} µs, {peer / viewed:.1f}×"
-            )
+            print(f"{size / 1e6:.0f} MB, kernels {kernels}: torch.multiprocessing {peer:.0f} µs")
+            for label, own in (("link", direct), ("link, given a torch view", viewed)):
+                print(f"  {label}: {own:.1f} µs, {peer / own:.1f}×")
         pipe.send(None)
     for echo in echoes:
         echo.join()

@@ -5,7 +5,6 @@ import os
 import sys
 
 import torch
-
 from fullwarp import link
 
 

@@ -23,6 +23,13 @@ void translate_link_error(const std::exception_ptr& thrown, void* frame_error) {
 
 }  // namespace
 
+void check_signals() {
+  // Python handles signals on its first thread alone.
+  if (::gettid() != ::getpid()) return;
+  const WithGil locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void bind_link(nb::module_& module) {
   const nb::exception<link::Cancelled> cancelled(module, "Cancelled", PyExc_RuntimeError);
   const nb::exception<link::PeerLost> peer_lost(module, "PeerLost", PyExc_ConnectionError);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bindings/bindings.hpp"
+#include "bindings/gil.hpp"
 #include "fullwarp/link/frame.hpp"
 
 // What the bindings of the pool, the frames and the channel share.
@@ -21,6 +22,9 @@ void bind_link_channel(nb::module_& module);
 [[nodiscard]] link::Tensor tensor_from(nb::handle object);
 
 [[nodiscard]] link::Timeout timeout_from(std::optional<double> seconds);
+
+/// So that Ctrl-C ends a wait. The caller does not hold the GIL.
+void check_signals();
 
 /// Holds any object's contiguous bytes. It may be destroyed on any thread.
 class HeldBytes final : public link::Owner {
@@ -41,9 +45,9 @@ class HeldBytes final : public link::Owner {
 /// Makes an object whose destructor waits for threads that may need the GIL.
 template <class Value, class... Arguments>
 [[nodiscard]] std::shared_ptr<Value> make_unlocked(Arguments&&... arguments) {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return {new Value(std::forward<Arguments>(arguments)...), [](Value* value) {
-            std::optional<nb::gil_scoped_release> released;
+            std::optional<WithoutGil> released;
             if (PyGILState_Check() != 0) released.emplace();
             delete value;
           }};
@@ -53,7 +57,7 @@ template <class Value, class... Arguments>
 [[nodiscard]] inline std::shared_ptr<nb::object> share_object(nb::object object) {
   return {new nb::object(std::move(object)), [](nb::object* held) {
             if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire locked;
+            const WithGil locked;
             delete held;
           }};
 }

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -10,12 +11,6 @@ namespace fullwarp::python {
 namespace {
 
 using Patience = std::optional<double>;
-
-/// So that Ctrl-C ends a wait.
-void check_signals() {
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 struct PublisherHandle {
   std::shared_ptr<link::Publisher> publisher;
@@ -34,7 +29,7 @@ void publish(const PublisherHandle& self, const nb::dict& tensors, nb::handle da
     named.push_back({nb::cast<std::string>(name), tensor_from(tensor)});
   }
   const HeldBytes held(data);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   self.publisher->publish(named, held.bytes(), stream_from(stream), timeout_from(timeout));
 }
 
@@ -42,7 +37,7 @@ void publish(const PublisherHandle& self, const nb::dict& tensors, nb::handle da
 nb::object receive(const ReaderHandle& self, std::uintptr_t stream, Patience timeout) {
   std::optional<link::Message> message;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     message = self.reader->receive(stream_from(stream), timeout_from(timeout));
   }
   if (!message) return nb::none();
@@ -59,12 +54,19 @@ nb::object receive(const ReaderHandle& self, std::uintptr_t stream, Patience tim
 
 void bind_link_channel(nb::module_& module) {
   using link::ChannelStatus;
-  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  const auto unlocked = nb::call_guard<WithoutGil>();
   nb::class_<ChannelStatus>(module, "ChannelStatus")
       .def_ro("published", &ChannelStatus::published)
       .def_ro("in_flight", &ChannelStatus::in_flight)
       .def_ro("abandoned", &ChannelStatus::abandoned)
+      .def_ro("missed", &ChannelStatus::missed)
       .def_ro("pool", &ChannelStatus::pool)
+      .def("__repr__",
+           [](const ChannelStatus& s) {
+             return fmt::format(
+                 "ChannelStatus(readers={}, published={}, in_flight={}, abandoned={}, missed={})",
+                 s.readers.size(), s.published, s.in_flight, s.abandoned, s.missed);
+           })
       .def_prop_ro("readers", [](const ChannelStatus& status) { return status.readers.size(); });
 
   nb::class_<PublisherHandle>(module, "Publisher")
@@ -98,6 +100,12 @@ void bind_link_channel(nb::module_& module) {
       .def(
           "flush",
           [](const PublisherHandle& self, Patience timeout) { self.publisher->flush(timeout_from(timeout)); },
+          nb::arg("timeout").none(), unlocked)
+      .def(
+          "wait_until_received",
+          [](const PublisherHandle& self, Patience timeout) {
+            self.publisher->wait_until_received(timeout_from(timeout));
+          },
           nb::arg("timeout").none(), unlocked)
       .def(
           "status", [](const PublisherHandle& self) { return self.publisher->status(); }, unlocked)

@@ -95,7 +95,7 @@ link::Request allocate_async(const PoolHandle& handle, std::int64_t bytes, nb::o
       .type = link::ElementType::named("uint8"), .device = pool->device(), .shape = {bytes}};
   const auto call = [like, stream, function = share_object(std::move(callback))](
                         link::Block block, const std::exception_ptr& error) {
-    const nb::gil_scoped_acquire locked;
+    const WithGil locked;
     try {
       if (error) {
         (*function)(nb::none(), nb::cpp_function([error] { std::rethrow_exception(error); }));
@@ -150,7 +150,7 @@ void bind_link_pool(nb::module_& module) {
       .def("trim",
            [](const PoolHandle& self) {
              const std::shared_ptr<Pool> pool = self.get();
-             const nb::gil_scoped_release unlocked;
+             const WithoutGil unlocked;
              return pool->trim();
            })
       .def("torch_functions",

@@ -56,7 +56,7 @@ HeldBytes::HeldBytes(nb::handle object) {
 
 HeldBytes::~HeldBytes() {
   if (!nb::is_alive()) return;
-  const nb::gil_scoped_acquire locked;
+  const WithGil locked;
   PyBuffer_Release(&view_);
 }
 

@@ -28,7 +28,7 @@ nb::bytes filled_bytes(std::size_t size, Fill fill) {
   auto result = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
   if (!result.is_valid()) throw nb::python_error();
   const std::span space(reinterpret_cast<std::byte*>(PyBytes_AsString(result.ptr())), size);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   fill(space);
   return result;
 }
@@ -38,6 +38,9 @@ nb::tuple place_of(const link::Frame& frame, Bytes whole) {
   const std::ptrdiff_t start = frame.payload.data() - whole.data();
   return nb::make_tuple(frame.type, start, start + std::ssize(frame.payload));
 }
+
+/// How deep this thread is in sinks.
+thread_local int sink_depth = 0;
 
 struct BatcherHandle {
   std::shared_ptr<link::Batcher> batcher;
@@ -53,8 +56,8 @@ void bind_link_wire(nb::module_& module) {
   });
   module.def("write_frame", [](int descriptor, std::uint16_t type, const nb::tuple& objects) {
     const Parts parts(objects);
-    const nb::gil_scoped_release unlocked;
-    link::write_frame(descriptor, type, parts.spans);
+    const WithoutGil unlocked;
+    link::write_frame(descriptor, type, parts.spans, check_signals);
   });
   module.def("frame_size", [](nb::handle header) { return link::frame_size(HeldBytes(header).bytes()); });
   module.def("unpack", [](nb::handle object) {
@@ -79,26 +82,31 @@ void bind_link_wire(nb::module_& module) {
     return tensor;
   });
 
-  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  const auto unlocked = nb::call_guard<WithoutGil>();
   nb::class_<BatcherHandle>(module, "Batcher")
       .def(
           "__init__",
           [](BatcherHandle* self, nb::object sink, std::size_t count, std::size_t bytes,
              std::optional<double> delay) {
             const auto call = [function = share_object(std::move(sink))](Bytes frame) {
-              const nb::gil_scoped_acquire locked;
-              (*function)(nb::bytes(frame.data(), frame.size()));
+              const WithGil locked;
+              const nb::bytes copy(frame.data(), frame.size());
+              ++sink_depth;
+              const nb::object result = nb::steal(PyObject_CallOneArg(function->ptr(), copy.ptr()));
+              --sink_depth;
+              if (!result.is_valid()) throw nb::python_error();
             };
-            new (self) BatcherHandle{
-                make_unlocked<link::Batcher>(call, link::BatchLimits{count, bytes, timeout_from(delay)})};
+            new (self) BatcherHandle{make_unlocked<link::Batcher>(
+                call, link::BatchLimits{count, bytes, timeout_from(delay)}, check_signals)};
           },
           nb::arg("sink"), nb::arg("count"), nb::arg("size"), nb::arg("delay").none())
       .def("add",
            [](const BatcherHandle& self, std::uint16_t type, nb::handle message) {
              const HeldBytes held(message);
-             const nb::gil_scoped_release released;
+             const WithoutGil released;
              self.batcher->add(type, held.bytes());
            })
+      .def("is_in_sink", [](const BatcherHandle&) { return sink_depth > 0; })
       .def(
           "flush", [](const BatcherHandle& self) { self.batcher->flush(); }, unlocked)
       .def("close", [](const BatcherHandle& self) { self.batcher->close(); }, unlocked);

@@ -144,6 +144,12 @@ void pin(int device, void* memory, std::size_t bytes) {
   check(cudaHostRegister(memory, bytes, cudaHostRegisterPortable), "pinning memory");
 }
 
+bool is_pinned(const void* memory) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, memory), "asking about memory");
+  return attributes.type != cudaMemoryTypeUnregistered;
+}
+
 void unpin(int device, void* memory) noexcept {
   // It fails while the process exits, when there is nothing left to free.
   static_cast<void>(attempt([&] {

@@ -18,6 +18,7 @@ namespace fullwarp::gpu {
 
 /// Makes the caller's own host memory such. Throws `OutOfMemory`.
 void pin(int device, void* memory, std::size_t bytes);
+[[nodiscard]] bool is_pinned(const void* memory);
 /// Waits for the device first.
 void unpin(int device, void* memory) noexcept;
 

@@ -70,7 +70,9 @@ void copy_with_gpu([[maybe_unused]] const Tensor& to, const Tensor& from, [[mayb
       throw Unsupported(
           "a tensor with gaps cannot be copied from a GPU to another device. Make it contiguous first");
     }
-    if (!to.device.is_cuda()) gpu::synchronize(stream);
+    // The caller may write to memory on the host as soon as we return.
+    if (!to.device.is_cuda() || (!from.device.is_cuda() && gpu::is_pinned(from.data)))
+      gpu::synchronize(stream);
   }
 }
 

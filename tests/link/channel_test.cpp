@@ -32,7 +32,8 @@ TEST(Channel, ABorrowedTensorIsSharedAndAnyOtherIsCopied) {
   const Tensor borrowed = publisher.borrow(kInt32, {4});
   std::iota(ints_of(borrowed).begin(), ints_of(borrowed).end(), 0);
   std::array own{10, 11, 12, 13};
-  const std::array<NamedTensor, 4> tensors{{{"view", {&ints_of(borrowed)[3], kInt32, {}, {2}, {-2}}},
+  const std::array<NamedTensor, 5> tensors{{{"back", {&ints_of(borrowed)[3], kInt32, {}, {2}, {-2}}},
+                                            {"view", {&ints_of(borrowed)[1], kInt32, {}, {2}, {2}}},
                                             {"own", {own.data(), kInt32, {}, {2}, {2}}},
                                             {"one", {own.data(), kInt32}},
                                             {"none", {nullptr, kInt32, {}, {0, 5}}}}};
@@ -42,7 +43,8 @@ TEST(Channel, ABorrowedTensorIsSharedAndAnyOtherIsCopied) {
 
   const Message message = next_of(reader);
   EXPECT_EQ(text_in(message.bytes), "label");
-  EXPECT_EQ(static_cast<int*>(message.at("view").data)[-2], 99);
+  EXPECT_EQ(*static_cast<int*>(message.at("view").data), 99);
+  EXPECT_THAT(ints_of(message.at("back")), ElementsAre(3, 1));
   EXPECT_THAT(ints_of(message.at("own")), ElementsAre(10, 12));
   EXPECT_THAT(ints_of(message.at("one")), ElementsAre(10));
   EXPECT_EQ(message.at("none").shape, Extents({0, 5}));
@@ -120,6 +122,25 @@ TEST(Channel, AMessageThatIsKeptDoesNotStopTheOthers) {
     EXPECT_EQ(value_of(next_of(reader)), i);
   }
   EXPECT_EQ(value_of(kept), 7);
+}
+
+TEST(Channel, ReceivedIsNotYetReleased) {
+  for (const Delivery delivery : {Delivery::broadcast, Delivery::queue}) {
+    const std::string name = fresh_name();
+    Publisher publisher(name, {.delivery = delivery, .max_bytes = 64 * kKiB});
+    Reader reader(name, kAmple);
+    publish_filled(publisher, 1);
+    EXPECT_THROW(publisher.wait_until_received(0s), TimedOut);
+    {
+      const Message held = next_of(reader);
+      publisher.wait_until_received(0s);
+      EXPECT_THROW(publisher.flush(0s), TimedOut);
+    }
+    int own = 0;
+    const std::array too_much{NamedTensor{"all", publisher.borrow(kInt32, {16 * kKiB})},
+                              NamedTensor{"more", {&own, kInt32}}};
+    EXPECT_THROW(publisher.publish(too_much, {}, nullptr, kAmple), OutOfMemory);
+  }
 }
 
 TEST(Channel, NothingIsPublishedToNobody) {

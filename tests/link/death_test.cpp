@@ -91,6 +91,7 @@ TEST(ChannelDeath, AKilledReadersHundredTensorsReturnThoughItsChildLives) {
   publisher.flush(2s);
   EXPECT_EQ(publisher.status().pool.used_bytes, 0);
   EXPECT_EQ(publisher.status().abandoned, 100);
+  EXPECT_EQ(publisher.status().missed, 99);
 }
 
 TEST(ChannelDeath, AReaderIsKilledAtRandomFiveHundredTimes) {

@@ -79,6 +79,20 @@ TEST(GpuPool, PinnedMemoryComesBackOnlyAfterItsCopy) {
   EXPECT_EQ(first_byte_of(target.data(), stream.get()), 5);
 }
 
+TEST(GpuChannel, APinnedSourceMayBeRefilledOncePublished) {
+  FULLWARP_NEEDS_GPU();
+  const std::string name = fresh_name();
+  Publisher publisher(name, {.device = Device::cuda()});
+  Reader reader(name, kAmple);
+  const gpu::OwnedStream stream = gpu::make_stream();
+  const Tensor source = Pool({.max_bytes = kMiB, .pinned = true}).empty(kInt32, {1 << 18});
+  ints_of(source)[0] = 5;
+  delay(stream.get(), 100ms);
+  publisher.publish(std::array{NamedTensor{"x", source}}, {}, stream.get());
+  ints_of(source)[0] = 6;
+  EXPECT_EQ(first_byte_of(next_of(reader).at("x").data, stream.get()), 5);
+}
+
 TEST(GpuPool, MoreThanTheCardHasIsAnError) {
   FULLWARP_NEEDS_GPU();
   EXPECT_THAT(

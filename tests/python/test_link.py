@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 from conftest import BUILD, ROOT
-
 from fullwarp import link
 
 GOLDEN = ROOT / "tests/golden/frames-version-1.bin"
@@ -148,3 +147,10 @@ held, waiting = pool.allocate(4096), pool.allocate_async(1)
     environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"1\n", b"")
+
+
+def test_a_batcher_that_is_collected_inside_its_own_sink_still_sends():
+    holder, sent = [], threading.Event()
+    holder.append(link.Batcher(lambda _: (holder.clear(), sent.set()), delay=0.05))
+    holder[0].add(1, b"")
+    assert sent.wait(20)

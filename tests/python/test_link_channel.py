@@ -13,13 +13,12 @@ import numpy as np
 import pytest
 import torch
 from conftest import BUILD, COMMAND, ROOT
+from fullwarp import link
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from fullwarp import link
-
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(BUILD / "python")}
-QUICKLY = "--rounds 1 --pool-size 8MiB --packs 5 --serializations 1 --handoff-sizes 4kB".split()
+QUICKLY = "--rounds=1", "--pool-size=8MiB", "--packs=5", "--serializations=1", "--handoff-sizes=4kB"
 
 
 @pytest.fixture
@@ -274,3 +273,50 @@ def test_the_example_trains_two_models_on_the_same_batches(device):
         out, errors = example.communicate(timeout=300)
     assert example.returncode == 0, errors
     assert [float(line.split()[-1]) < 0.01 for line in out.splitlines()] == [True, True]
+
+
+def test_send_ends_though_its_reader_keeps_the_last_message(name, tmp_path):
+    save_file({"x": torch.ones(2)}, tmp_path / "a.safetensors")
+    with started(COMMAND, "link", "send", name, "--device=cpu", tmp_path / "a.safetensors") as sender:
+        kept = list(link.Reader(name, timeout=60))
+        assert (len(kept), sender.wait(60)) == (1, 0)
+
+
+def test_a_publisher_that_was_never_closed_is_lost(name):
+    with python("publisher = link.Publisher(name)\npublisher.publish(data=b'1')\n1 / 0", name):
+        reader = link.Reader(name, timeout=60)
+        assert reader.receive().data == b"1"
+        with pytest.raises(link.PeerLost):
+            reader.receive()
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "link.write_frame(os.pipe()[1], 1, bytes(1 << 20))",
+        "with link.Publisher(name) as p:\n b = link.Batcher(lambda f: p.publish(data=f))\n"
+        " while True: b.add(1, b''); time.sleep(0.02)",
+    ],
+)
+def test_ctrl_c_ends_a_blocked_write(name, wait):
+    with python(f"import os, time\nprint()\n{wait}", name) as process:
+        process.stdout.readline()
+        time.sleep(0.3)
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=20)[1]
+
+
+def test_daemon_threads_inside_a_call_do_not_spoil_the_exit(name):
+    program = """
+import threading, time
+class Slow:
+    def __del__(self, sleep=time.sleep): sleep(0.2)
+def pack():
+    while True: link.pack(1, bytes(1 << 20))
+slow = Slow()
+for work in (pack, lambda: link.Reader(name)):
+    threading.Thread(target=work, daemon=True).start()
+time.sleep(0.1)
+"""
+    with python(program, name) as process:
+        assert process.wait(60) == 0

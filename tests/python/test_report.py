@@ -6,9 +6,8 @@ from html.parser import HTMLParser
 
 import pytest
 from conftest import ROOT
-from markdown_it import MarkdownIt
-
 from fullwarp import link
+from markdown_it import MarkdownIt
 
 GOLDEN = ROOT / "tests/golden"
 HOSTILE = '=1+1 </script><b x="y">&amp; | *a* [l](u) `c`, "q" \\'

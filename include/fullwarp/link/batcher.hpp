@@ -27,7 +27,8 @@ class Batcher {
   /// batcher. If it throws, the batch is kept, and the next call to the batcher offers it again.
   using Sink = std::function<void(Bytes frame)>;
 
-  explicit Batcher(Sink sink, const BatchLimits& limits = {});
+  /// `on_wait` is for a call that waits while another thread is in the sink.
+  explicit Batcher(Sink sink, const BatchLimits& limits = {}, OnWait on_wait = {});
   Batcher(Batcher&&) noexcept;
   Batcher& operator=(Batcher&&) = delete;
   /// Closes it. Only `close` can report a sink that fails.

@@ -29,9 +29,6 @@ enum class Delivery : std::uint8_t {
   queue,
 };
 
-/// Called some twenty times a second during a wait. It may throw to end the wait.
-using OnWait = std::function<void()>;
-
 struct ChannelOptions {
   Device device{};
   Delivery delivery = Delivery::broadcast;
@@ -60,6 +57,8 @@ struct ChannelStatus {
   std::size_t published = 0, in_flight = 0;
   /// Messages that were let go because a reader died or left before it had released them.
   std::size_t abandoned = 0;
+  /// Those of them that it had not even received.
+  std::size_t missed = 0;
   PoolStatistics pool{};
 };
 
@@ -79,10 +78,12 @@ class Publisher {
 
   /// Waits for a reader and for room, but not for the GPU: readers get the message once the work that is now
   /// on `stream` has ended. A borrowed tensor, or any view of one, is not copied, and must not be written to
-  /// while readers hold it. Any other is copied once.
+  /// while readers hold it. Any other is copied once, as is a view that runs backwards.
   void publish(std::span<const NamedTensor> tensors, Bytes bytes = {}, Stream stream = nullptr,
                Timeout timeout = {});
 
+  /// Waits until every message has been received, though readers may still hold some.
+  void wait_until_received(Timeout timeout = {});
   /// Waits until every message has been released.
   void flush(Timeout timeout = {});
 
@@ -128,8 +129,6 @@ class Reader {
 
   /// Takes no more. Messages that it has received stay valid.
   void close();
-  /// The same, and the publisher counts those as abandoned: for a reader that could not deal with them.
-  void abort();
 
  private:
   class State;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -11,6 +12,9 @@ namespace fullwarp::link {
 
 /// Empty to wait without end; zero not to wait.
 using Timeout = std::optional<std::chrono::nanoseconds>;
+
+/// Called some twenty times a second during a wait. It may throw to end the wait.
+using OnWait = std::function<void()>;
 
 /// Nothing was changed, so the call can be made again.
 class TimedOut : public Error {

@@ -34,8 +34,10 @@ inline std::size_t pack(std::uint16_t type, Bytes payload, std::span<std::byte> 
   return pack(type, {&payload, 1}, out);
 }
 
-/// The same, to a file, pipe or stream socket, with no copy of the parts. Throws `Error`.
-void write_frame(int descriptor, std::uint16_t type, std::span<const Bytes> parts);
+/// The same, to a file, pipe or stream socket, with no copy of the parts. It waits until all is written,
+/// also on a descriptor that does not block. `on_wait` is called after a signal. Throws `Error`.
+void write_frame(int descriptor, std::uint16_t type, std::span<const Bytes> parts,
+                 const OnWait& on_wait = {});
 
 /// The size of the frame that starts with this header, for a reader of a stream.
 [[nodiscard]] std::size_t frame_size(Bytes header);

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fullwarp import _core
@@ -18,12 +18,14 @@ _LEGACY_STREAM = 1
 def size_of(size: Size) -> int:
     count = _core.parse_bytes(size) if isinstance(size, str) else operator.index(size)
     if not 0 <= count < 1 << 62:
-        raise ValueError(f"{size} is not a size that memory can have")
+        raise ValueError(f"{size} is not a valid size or count")
     return count
 
 
 def shape_of(shape: Shape) -> Sequence[int]:
-    return shape if isinstance(shape, Sequence) else (shape,)
+    if isinstance(shape, tuple):
+        return shape
+    return [*map(operator.index, shape)] if isinstance(shape, Iterable) else (shape,)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -61,8 +63,8 @@ def stream_handle(stream: Any, gpu: int | None) -> int:
     return 0 if cupy is None else int(cupy.cuda.get_current_stream(gpu).ptr)
 
 
-def share(array: Any, stream: int) -> Any:
-    """What `_core` takes. The array's framework orders `stream` after the work that makes it."""
+def share(array: Any, stream: int = 0, gpu: int | None = None) -> Any:
+    """What `_core` takes. The array's framework orders `stream`, on `gpu`, after the work that makes it."""
     if type(array) is _core.Tensor:
         return array
     torch = sys.modules.get("torch")
@@ -71,12 +73,18 @@ def share(array: Any, stream: int) -> Any:
         if array.requires_grad or array.is_conj() or array.is_neg():
             array = array.detach().resolve_conj().resolve_neg()
         # On its own stream there is nothing to order, and its __dlpack__ takes 25 µs to find that out.
-        if array.is_cuda and stream == torch._C._cuda_getCurrentRawStream(array.get_device()):
+        if array.is_cuda and array.get_device() == gpu and stream == torch._C._cuda_getCurrentRawStream(gpu):
             return torch._C._to_dlpack(array)
     elif hasattr(array, "mask") and hasattr(array, "filled"):
         raise NotImplementedError("a masked array would lose its mask. Send the two apart")
     elif not hasattr(array, "__dlpack__"):
         raise TypeError(f"a {type(array).__name__} is not a tensor: it has no __dlpack__")
-    if array.__dlpack_device__()[0] == _DLPACK_CUDA:
+    device_type, index = array.__dlpack_device__()
+    if device_type != _DLPACK_CUDA:
+        return array
+    if gpu in (None, index):
         return array.__dlpack__(stream=stream or _LEGACY_STREAM)
-    return array
+    # No framework can order a stream of another GPU.
+    capsule = array.__dlpack__(stream=_LEGACY_STREAM)
+    _core.synchronize(index, 0)
+    return capsule

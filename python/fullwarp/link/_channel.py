@@ -37,10 +37,11 @@ class Publisher:
         self._publisher = _core.Publisher(
             name, self.device, delivery == "queue", size_of(size), most, size_of(depth)
         )
-        weakref.finalize(self, self._publisher.close)
+        # One that was never closed may have been cut short, and its readers must not think otherwise.
+        weakref.finalize(self, self._publisher.abort)
 
     def wait_for_readers(self, count: int = 1, *, timeout: float | None = None) -> None:
-        self._publisher.wait_for_readers(count, timeout)
+        self._publisher.wait_for_readers(size_of(count), timeout)
 
     def borrow(
         self, shape: Shape, dtype: Any = "float32", *, stream: Any = None, timeout: float | None = None
@@ -62,8 +63,14 @@ class Publisher:
         if tensors is not None and not isinstance(tensors, dict | Mapping):
             raise TypeError("give the tensors by name, as publish({'x': tensor})")
         handle = stream_handle(stream, self._gpu)
-        shared = {name: share(tensor, handle) for name, tensor in tensors.items()} if tensors else {}
+        shared = (
+            {name: share(tensor, handle, self._gpu) for name, tensor in tensors.items()} if tensors else {}
+        )
         self._publisher.publish(shared, data, handle, timeout)
+
+    def wait_until_received(self, *, timeout: float | None = None) -> None:
+        """Waits until every message has been received, though readers may still hold some."""
+        self._publisher.wait_until_received(timeout)
 
     def flush(self, *, timeout: float | None = None) -> None:
         """Waits until every message has been released."""

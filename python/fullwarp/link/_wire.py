@@ -1,3 +1,4 @@
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ def unpack(data: Buffer) -> Frame:
 
 def serialize(tensor: Any) -> bytes:
     """A tensor on the CPU, as one frame."""
-    return _core.serialize(share(tensor, 0))
+    return _core.serialize(share(tensor))
 
 
 def deserialize(data: Buffer) -> _core.Tensor:
@@ -56,6 +57,14 @@ def unbatch(data: Buffer) -> list[Frame]:
     """The messages of a batch. Raises `FrameError`."""
     places, view = _core.unbatch(data), memoryview(data).cast("B")
     return [Frame(type, view[start:end]) for type, start, end in places]
+
+
+def _close_forgotten(batcher: _core.Batcher) -> None:
+    if batcher.is_in_sink():
+        # The collector may run anywhere, and the sink must return before its batcher can end.
+        threading.Thread(target=batcher.close).start()
+    else:
+        batcher.close()
 
 
 class Batcher:
@@ -73,8 +82,10 @@ class Batcher:
         size: Size = "64KiB",
         delay: float | None = 0.001,
     ) -> None:
+        if not callable(sink):
+            raise TypeError("a batcher's sink must be a function")
         self._batcher = _core.Batcher(sink, size_of(count), size_of(size), delay)
-        weakref.finalize(self, self._batcher.close)
+        weakref.finalize(self, _close_forgotten, self._batcher)
 
     def add(self, type: int, message: Buffer) -> None:
         """If it raises, this message was not taken."""

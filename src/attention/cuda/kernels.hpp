@@ -21,7 +21,8 @@ template <DType kDType>
 template <DType kDType>
 [[nodiscard]] gpu::Kernel mma_kernel(std::size_t tile_index);
 
-/// (Problem, Partials, int splits); a block a row. With no splits it writes the rows that see no key.
+/// (Problem, Partials, int splits, float scale_log2); a block a row. With no splits it writes the rows that
+/// see no key.
 [[nodiscard]] gpu::Kernel merge_kernel(DType dtype);
 
 struct PackedShape {

@@ -37,6 +37,8 @@ class Board {
     Word stop_stamp;
     /// It released all that it had received.
     Word has_left;
+    /// All before it have been received. It changes often, so it has a cache line of its own.
+    alignas(64) Word next_sequence;
   };
 
   Board(std::byte* memory, std::size_t depth) : memory_(memory), depth_(depth) {}

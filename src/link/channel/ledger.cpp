@@ -1,6 +1,7 @@
 #include "link/channel/ledger.hpp"
 
 #include <bit>
+#include <utility>
 
 namespace fullwarp::link {
 
@@ -16,6 +17,7 @@ std::optional<std::size_t> Ledger::seat_reader(int pid) {
   guests_[seat] = {pid};
   board_.seat(seat).stop_stamp = 0;
   board_.seat(seat).has_left = 0;
+  board_.seat(seat).next_sequence = 0;
   for (std::size_t count = 0; count < slots_.size(); ++count) board_.return_word(seat, count) = 0;
   seated_ |= bit(seat);
   receiving_ |= bit(seat);
@@ -31,6 +33,22 @@ std::size_t Ledger::receiving_readers() const { return static_cast<std::size_t>(
 bool Ledger::holds(std::size_t seat, std::size_t slot) const {
   if (slot >= slots_.size() || !slots_[slot].is_announced) return false;
   return is_queue_ ? board_.claim(slot) == Board::claimed_by(seat) : (slots_[slot].holders & bit(seat)) != 0;
+}
+
+bool Ledger::has_yet_to_receive(std::size_t seat, std::size_t slot) const {
+  return !is_queue_ && holds(seat, slot) && slots_[slot].sequence >= board_.seat(seat).next_sequence;
+}
+
+bool Ledger::is_all_received() const {
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    const Slot& message = slots_[slot];
+    if (message.goods.note.data() == nullptr) continue;
+    if (!message.is_announced || (is_queue_ && board_.claim(slot) == message.sequence + 1)) return false;
+    for (std::uint64_t seats = message.holders; seats != 0; seats &= seats - 1) {
+      if (has_yet_to_receive(static_cast<std::size_t>(std::countr_zero(seats)), slot)) return false;
+    }
+  }
+  return true;
 }
 
 void Ledger::release(std::size_t seat, std::size_t slot) {
@@ -59,6 +77,7 @@ void Ledger::abandon_from(std::size_t seat, std::uint64_t sequence) {
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     if (!holds(seat, slot) || slots_[slot].sequence < sequence) continue;
     slots_[slot].is_abandoned = true;
+    if (has_yet_to_receive(seat, slot) && !std::exchange(slots_[slot].is_missed, true)) ++missed_;
     release(seat, slot);
   }
 }
@@ -110,7 +129,9 @@ void Ledger::announce(std::size_t slot, const std::byte* notes_base) {
   board_.header().to_readers.ring();
   // The last reader may have gone while the GPU was filling it.
   message.is_abandoned = !is_queue_ && message.holders == 0;
-  if (message.is_abandoned) free_slot(slot);
+  if (!message.is_abandoned) return;
+  ++missed_;
+  free_slot(slot);
 }
 
 void Ledger::describe(ChannelStatus& status) const {
@@ -122,6 +143,7 @@ void Ledger::describe(ChannelStatus& status) const {
   status.published = published_;
   status.in_flight = in_flight();
   status.abandoned = abandoned_;
+  status.missed = missed_;
 }
 
 }  // namespace fullwarp::link

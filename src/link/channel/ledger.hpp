@@ -37,6 +37,7 @@ class Ledger {
 
   [[nodiscard]] std::size_t receiving_readers() const;
   [[nodiscard]] std::size_t in_flight() const { return slots_.size() - free_slots_.size(); }
+  [[nodiscard]] bool is_all_received() const;
   [[nodiscard]] bool has_free_slot() const { return !free_slots_.empty(); }
 
   [[nodiscard]] std::size_t reserve_slot(Goods goods);
@@ -49,7 +50,7 @@ class Ledger {
  private:
   struct Slot {
     Goods goods{};
-    bool is_announced = false, is_abandoned = false;
+    bool is_announced = false, is_abandoned = false, is_missed = false;
     std::uint64_t sequence = 0;
     /// In a broadcast, a bit for each seat that has yet to release it.
     std::uint64_t holders = 0;
@@ -62,6 +63,7 @@ class Ledger {
 
   [[nodiscard]] static std::uint64_t bit(std::size_t seat) { return std::uint64_t{1} << seat; }
   [[nodiscard]] bool holds(std::size_t seat, std::size_t slot) const;
+  [[nodiscard]] bool has_yet_to_receive(std::size_t seat, std::size_t slot) const;
   void release(std::size_t seat, std::size_t slot);
   void collect_from(std::size_t seat);
   void abandon_from(std::size_t seat, std::uint64_t sequence);
@@ -72,7 +74,7 @@ class Ledger {
   std::vector<std::size_t> free_slots_;
   std::array<Guest, kMostReaders> guests_{};
   std::uint64_t seated_ = 0, receiving_ = 0;
-  std::uint64_t published_ = 0, abandoned_ = 0;
+  std::uint64_t published_ = 0, abandoned_ = 0, missed_ = 0;
 };
 
 }  // namespace fullwarp::link

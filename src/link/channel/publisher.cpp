@@ -111,6 +111,11 @@ class Publisher::State {
                                               const std::exception_ptr& error) { announce(slot, error); });
   }
 
+  void wait_until_received(Deadline deadline) {
+    if (!wait(deadline, [&](Effort) { return hub_.ledger.is_all_received(); }))
+      time_out("its messages to be received");
+  }
+
   void flush(Deadline deadline) {
     if (!wait(deadline, [&](Effort) { return hub_.ledger.in_flight() == 0; }))
       time_out("its messages to be released");
@@ -177,6 +182,8 @@ class Publisher::State {
   std::shared_ptr<BlockOwner> loan_of(const Tensor& tensor) {
     const Reach reach = reach_of(tensor);
     const auto* data = static_cast<const std::byte*>(tensor.data);
+    // PyTorch aborts on a negative stride.
+    if (std::ranges::any_of(tensor.strides, [](std::int64_t stride) { return stride < 0; })) return nullptr;
     if (tensor.device != hub_.pool->device() ||
         reinterpret_cast<std::uintptr_t>(data) % tensor.type.bytes() != 0)
       return nullptr;
@@ -195,6 +202,7 @@ class Publisher::State {
         throw InvalidInput(fmt::format("the tensor {} has no data", quote(name)));
       } else if (const std::shared_ptr<BlockOwner> loan = loan_of(tensor)) {
         if (after_streams_) loan->add_streams_to(parcel.streams);
+        if (!parcel.owners.empty() && parcel.owners.back() == loan) continue;
         parcel.owners.push_back(loan);
       } else {
         strangers.push_back(&tensor);
@@ -202,6 +210,13 @@ class Publisher::State {
       }
     }
     if (strangers.empty()) return;
+    std::size_t lent_bytes = 0;
+    for (const std::shared_ptr<Owner>& loan : std::set(parcel.owners.begin(), parcel.owners.end()))
+      lent_bytes += static_cast<const BlockOwner&>(*loan).block().size();
+    if (lent_bytes > 0 && lent_bytes + copied_bytes > max_bytes_)
+      throw OutOfMemory(fmt::format(
+          "the message's borrowed tensors and its copies together are more than the pool's limit of {}",
+          format_bytes(max_bytes_)));
     // One block for all: waiting for a second while holding the first could be a wait for ourselves.
     const Tensor space =
         borrow(ElementType::named("uint8"),
@@ -211,6 +226,7 @@ class Publisher::State {
     auto* next = static_cast<std::byte*>(space.data);
     for (Tensor* tensor : strangers) {
       Tensor copy{next, tensor->type, space.device, tensor->shape};
+      if (tensor->owner) tensor->owner->used_on(stream);
       copy_into(copy, *tensor, stream);
       next += round_up(tensor->bytes(), Arena::kUnit);
       parcel.sources.push_back(std::exchange(*tensor, copy).owner);
@@ -258,6 +274,7 @@ void Publisher::publish(std::span<const NamedTensor> tensors, Bytes bytes, Strea
   state_->publish(tensors, bytes, stream, deadline_after(timeout));
 }
 
+void Publisher::wait_until_received(Timeout timeout) { state_->wait_until_received(deadline_after(timeout)); }
 void Publisher::flush(Timeout timeout) { state_->flush(deadline_after(timeout)); }
 
 void Publisher::close() {

@@ -62,11 +62,6 @@ class Reader::State : public std::enable_shared_from_this<State> {
     return message;
   }
 
-  void abort() {
-    is_aborted_ = true;
-    close();
-  }
-
   void close() {
     if (!birthplace_.is_here()) return;
     const std::scoped_lock lock(mutex_);
@@ -127,6 +122,8 @@ class Reader::State : public std::enable_shared_from_this<State> {
       if (is_queue && !board_.claim(slot).compare_exchange_strong(stamp, Board::claimed_by(seat_))) continue;
       Message& taken = message.emplace(
           Message{.sequence = next_++, .owner = std::make_shared<Lease>(shared_from_this(), slot)});
+      // The publisher looks at this only now and then, so it needs no bell.
+      board_.seat(seat_).next_sequence.store(next_, std::memory_order_release);
       taken.owner->used_on(stream);
       read_contents(attachment_->note_at(offset, bytes), taken);
       return true;
@@ -144,8 +141,6 @@ class Reader::State : public std::enable_shared_from_this<State> {
   }
 
   void give_back(std::size_t slot) {
-    // They then end with the connection, as a dead reader's do.
-    if (is_aborted_) return;
     {
       const std::scoped_lock lock(return_mutex_);
       board_.return_word(seat_, returns_) = Board::returned(returns_, slot);
@@ -167,7 +162,6 @@ class Reader::State : public std::enable_shared_from_this<State> {
   ShortLock return_mutex_;
   std::uint64_t next_, returns_ = 0;
   bool is_closed_ = false;
-  std::atomic<bool> is_aborted_ = false;
 };
 
 Reader::Reader(std::string_view name, Timeout timeout, OnWait on_wait)
@@ -182,7 +176,6 @@ std::optional<Message> Reader::receive(Stream stream, Timeout timeout) {
   return state_->receive(stream, deadline_after(timeout));
 }
 void Reader::close() { state_->close(); }
-void Reader::abort() { state_->abort(); }
 
 const Tensor& Message::at(std::string_view name) const {
   const auto found = std::ranges::find(tensors, name, &NamedTensor::name);

@@ -62,6 +62,7 @@ std::optional<ChannelStatus> ask_status(const std::string& name) {
   status.published = reply.published;
   status.in_flight = reply.in_flight;
   status.abandoned = reply.abandoned;
+  status.missed = reply.missed;
   status.pool = reply.pool;
   return status;
 }
@@ -81,6 +82,7 @@ StatusReply to_reply(const ChannelStatus& status) {
                     .published = status.published,
                     .in_flight = status.in_flight,
                     .abandoned = status.abandoned,
+                    .missed = status.missed,
                     .pool = status.pool,
                     .gpu_uuid = to_field(status.gpu_uuid)};
   for (const ChannelStatus::Reader& reader : status.readers) {

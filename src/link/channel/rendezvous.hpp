@@ -43,7 +43,7 @@ struct ChunkNotice {
 
 struct StatusReply {
   std::uint64_t version = kChannelVersion;
-  std::uint64_t is_queue = 0, published = 0, in_flight = 0, abandoned = 0, reader_count = 0;
+  std::uint64_t is_queue = 0, published = 0, in_flight = 0, abandoned = 0, missed = 0, reader_count = 0;
   PoolStatistics pool{};
   GpuUuid gpu_uuid{};
   std::array<std::uint64_t, kMostReaders> pids{}, held{};

@@ -19,14 +19,14 @@ Tensor tensor_in(Block block, ElementType type, Device device, const Extents& sh
 
 void BlockOwner::used_on(Stream stream) {
   const std::scoped_lock lock(mutex_);
-  if (!device_.is_cuda() || stream == stream_ || std::ranges::count(others_, stream) > 0) return;
+  if (!device_.is_cuda() || stream == stream_) return;
   if constexpr (gpu::kBuiltWithCuda) {
     gpu::Mark mark(device_.index);
     mark.place_after(stream_);
     gpu::is_capturing(stream) ? mark.wait() : mark.hold_back(stream);
   }
   block_.used_on(stream);
-  others_.push_back(stream);
+  if (std::ranges::count(others_, stream) == 0) others_.push_back(stream);
 }
 
 void BlockOwner::add_streams_to(std::vector<Stream>& streams) {

@@ -10,9 +10,9 @@ namespace fullwarp::link {
 
 std::shared_ptr<PoolState> PoolState::make(PoolOptions options, bool is_shareable) {
   if (options.max_bytes == 0) options.max_bytes = options.initial_bytes;
-  if (options.max_bytes == 0) throw InvalidInput("a pool needs a size: give initial_bytes or max_bytes");
+  if (options.max_bytes == 0) throw InvalidInput("a pool needs an initial size or a largest one");
   if (options.initial_bytes > options.max_bytes)
-    throw InvalidInput("a pool's initial_bytes cannot be over its max_bytes");
+    throw InvalidInput("a pool's initial size cannot be over its largest");
   if (options.pinned && options.device.is_cuda()) throw InvalidInput("pinned memory is on the CPU");
   // No process has more addresses.
   if (options.max_bytes > std::size_t{1} << 46)

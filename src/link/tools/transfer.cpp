@@ -133,32 +133,31 @@ void send_files(const Sending& sending, const Progress& progress) {
     largest = std::max(largest, contents_of(safetensors::Reader(path), path).bytes);
   std::optional<Publisher> publisher;
   bool has_begun = false;
+  bool is_all_published = false;
   // One that came later would lack the earlier files, so it is not waited for.
   const auto on_wait = [&] {
     stop_if_interrupted();
-    if (has_begun && publisher->status().readers.empty())
+    if (!has_begun) return;
+    const ChannelStatus status = publisher->status();
+    if (status.readers.empty() && (!is_all_published || status.in_flight > 0))
       throw PeerLost("every receiver has gone before taking all the files");
   };
-  // Room to read the next file while the last is being taken.
-  Publisher& channel =
-      publisher.emplace(sending.channel, ChannelOptions{sending.device, sending.delivery, largest,
-                                                        (sending.readers + 1) * largest + kMiB, 64, on_wait});
+  // Room for the next file in one piece, wherever those lie that the receivers still hold.
+  Publisher& channel = publisher.emplace(
+      sending.channel, ChannelOptions{sending.device, sending.delivery, largest,
+                                      (2 * sending.readers + 1) * largest + kMiB, 64, on_wait});
   progress(fmt::format("waiting for {} on {}",
                        sending.readers == 1 ? "a receiver" : fmt::format("{} receivers", sending.readers),
                        sending.channel));
   channel.wait_for_readers(sending.readers, sending.timeout);
   has_begun = true;
-  try {
-    for (const std::string& path : sending.files) {
-      progress("sending " + path);
-      send_file(channel, path, sending.timeout);
-    }
-    channel.flush(sending.timeout);
-  } catch (...) {
-    channel.abort();
-    throw;
+  for (const std::string& path : sending.files) {
+    progress("sending " + path);
+    send_file(channel, path, sending.timeout);
   }
-  if (const std::size_t lost = channel.status().abandoned; lost > 0)
+  is_all_published = true;
+  channel.wait_until_received(sending.timeout);
+  if (const std::size_t lost = channel.status().missed; lost > 0)
     throw PeerLost(fmt::format("a receiver has gone without taking {} of the files", lost));
 }
 
@@ -179,13 +178,7 @@ void receive_files(const std::string& channel, const std::filesystem::path& fold
   for (std::size_t count = 0; const std::optional<Message> message = reader.receive(nullptr, timeout);
        ++count) {
     const std::filesystem::path path = folder / fmt::format("{}.safetensors", count);
-    try {
-      write_message(*message, path);
-    } catch (...) {
-      // So that the sender does not count it as taken.
-      reader.abort();
-      throw;
-    }
+    write_message(*message, path);
     progress("wrote " + path.native());
     stop_if_interrupted();
   }

@@ -1,5 +1,7 @@
 #include "fullwarp/link/batcher.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -23,8 +25,8 @@ std::size_t padded(std::size_t length) { return round_up<std::size_t>(length, 8)
 
 class Batcher::State {
  public:
-  State(Sink sink, const BatchLimits& limits)
-      : sink_(std::move(sink)), limits_(limits), frame_(kFrameHeaderBytes) {
+  State(Sink sink, const BatchLimits& limits, OnWait on_wait)
+      : sink_(std::move(sink)), on_wait_(std::move(on_wait)), limits_(limits), frame_(kFrameHeaderBytes) {
     if (!sink_ || limits.count == 0) throw InvalidInput("a batcher needs a sink, and a count of at least 1");
     if (limits.delay) timer_ = std::thread([this] { keep_deadlines(); });
   }
@@ -32,7 +34,7 @@ class Batcher::State {
   void add(std::uint16_t type, Bytes message) {
     if (message.size() > UINT32_MAX) throw InvalidInput("a message in a batch cannot be over 4 GiB");
     const std::size_t size = sizeof(ItemHeader) + padded(message.size());
-    const std::scoped_lock lock(mutex_);
+    const std::unique_lock lock = take_turn();
     if (is_closed_) throw InvalidInput("the batcher is closed");
     if (was_refused_ || used_ + size > limits_.bytes) send();
     if (frame_.size() < used_ + size) frame_.resize(used_ + size);
@@ -57,13 +59,13 @@ class Batcher::State {
   }
 
   void flush() {
-    const std::scoped_lock lock(mutex_);
+    const std::unique_lock lock = take_turn();
     send();
   }
 
   /// With `must_end`, a sink that fails does not keep it open.
   void close(bool must_end) {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock = must_end ? std::unique_lock(mutex_) : take_turn();
     try {
       send();
     } catch (...) {
@@ -84,13 +86,33 @@ class Batcher::State {
   const Birthplace birthplace;
 
  private:
+  /// A sink may block for long, so the wait for it must be one that `on_wait` can end.
+  std::unique_lock<std::mutex> take_turn() {
+    if (in_sink_ == std::this_thread::get_id())
+      throw InvalidInput("a batcher's sink cannot call the batcher");
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (!on_wait_) lock.lock();
+    for (int naps = 1; !lock && !lock.try_lock(); ++naps) {
+      std::this_thread::sleep_for(std::chrono::microseconds(std::min(naps, 1000)));
+      if (naps % 50 == 0) on_wait_();
+    }
+    return lock;
+  }
+
   void send() {
     if (count_ == 0) return;
     const std::span<std::byte> frame(frame_.data(), used_);
     seal_frame(kBatchFrame, frame);
     was_refused_ = true;
     due_ = Deadline::max();
-    sink_(frame);
+    in_sink_ = std::this_thread::get_id();
+    try {
+      sink_(frame);
+    } catch (...) {
+      in_sink_ = std::thread::id();
+      throw;
+    }
+    in_sink_ = std::thread::id();
     was_refused_ = false;
     count_ = 0;
     used_ = kFrameHeaderBytes;
@@ -115,6 +137,8 @@ class Batcher::State {
   }
 
   Sink sink_;
+  OnWait on_wait_;
+  std::atomic<std::thread::id> in_sink_;
   BatchLimits limits_;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -125,8 +149,8 @@ class Batcher::State {
   std::thread timer_;
 };
 
-Batcher::Batcher(Sink sink, const BatchLimits& limits)
-    : state_(std::make_unique<State>(std::move(sink), limits)) {}
+Batcher::Batcher(Sink sink, const BatchLimits& limits, OnWait on_wait)
+    : state_(std::make_unique<State>(std::move(sink), limits, std::move(on_wait))) {}
 Batcher::Batcher(Batcher&&) noexcept = default;
 
 Batcher::~Batcher() {

@@ -91,7 +91,7 @@ std::size_t pack(std::uint16_t type, std::span<const Bytes> parts, std::span<std
   return size;
 }
 
-void write_frame(int descriptor, std::uint16_t type, std::span<const Bytes> parts) {
+void write_frame(int descriptor, std::uint16_t type, std::span<const Bytes> parts, const OnWait& on_wait) {
   FrameHeader header = header_for(type, parts);
   std::vector<iovec> pieces{{&header, sizeof header}};
   for (const Bytes part : parts) {
@@ -104,7 +104,7 @@ void write_frame(int descriptor, std::uint16_t type, std::span<const Bytes> part
       throw Error(std::string("cannot write the frame: ") + std::strerror(errno));
     // Half a frame would spoil the stream, so even a descriptor that does not block is waited for.
     pollfd writable{descriptor, POLLOUT, 0};
-    if (result < 0) ::poll(&writable, 1, -1);
+    if (result < 0 && errno == EAGAIN) ::poll(&writable, 1, -1);
     for (auto written = static_cast<std::size_t>(std::max<ssize_t>(result, 0)); written > 0;) {
       iovec& piece = left.front();
       const std::size_t taken = std::min(written, piece.iov_len);
@@ -112,6 +112,7 @@ void write_frame(int descriptor, std::uint16_t type, std::span<const Bytes> part
       written -= taken;
       if (piece.iov_len == 0) left = left.subspan(1);
     }
+    if (!left.empty() && on_wait) on_wait();
   }
 }
 

@@ -95,7 +95,7 @@ std::optional<Limit> diagnose(const Evidence& evidence) {
   if (std::optional<Limit> own = clients_limit(evidence)) return own;
   const double growth = growth_of(evidence);
   const bool turns_away = are_many(evidence.turned_away, evidence);
-  if (growth > 0 || turns_away || evidence.is_closed_loop) {
+  if (growth > 0 || turns_away || evidence.is_closed_loop || evidence.has_overrun) {
     if (std::optional<Limit> link = links_limit(evidence)) return link;
   }
 

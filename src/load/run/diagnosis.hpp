@@ -52,6 +52,8 @@ struct Evidence {
   /// sent.
   Trend early_latency{}, late_backlog{};
   double achieved_rate = 0;
+  /// It ended later after its schedule than the quickest request explains.
+  bool has_overrun = false;
 };
 
 /// What held the run back.

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "load/plan/secrets.hpp"
 #include "load/run/sender.hpp"
@@ -25,6 +26,8 @@ Evidence Sender::gather_evidence(const records::Summary& summary) const {
   evidence.worst_stall = worst_stall_;
   evidence.median_latency =
       to_nanos(Milliseconds(summary.latency_ms.value_or(records::Distribution{}).p50.value_or(0)));
+  const double planned_s = summary.planned_s.value_or(HUGE_VAL);
+  evidence.has_overrun = summary.elapsed_s > 1.1 * planned_s + 2 * tally_.least_latency_ms() / 1000;
   evidence.starved_by = pool_.starved_by();
   evidence.waited_for_output = outlet_.made_sender_wait();
   evidence.link_wait_share = share(link_wait_, watched_);

@@ -42,6 +42,7 @@ class Tally {
   [[nodiscard]] Instant end_of_second() const { return start_ + std::chrono::seconds(second_.index + 1); }
   [[nodiscard]] bool second_is_empty() const { return second_.scheduled + second_.sent + second_.done == 0; }
 
+  [[nodiscard]] double least_latency_ms() const { return times_of(Metric::latency).quantile(0).value_or(0); }
   [[nodiscard]] const Evidence& evidence() const { return evidence_; }
   /// The counts, times, errors and objectives. Rates are over `window`; an error's example is raw.
   [[nodiscard]] records::Summary summarise(Seconds window) const;
