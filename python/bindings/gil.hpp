@@ -3,6 +3,8 @@
 #include <Python.h>
 #include <unistd.h>
 
+#include <exception>
+
 // Python ends a daemon thread that asks for the GIL during its shutdown by unwinding it, which would abort
 // the process from a C++ destructor. These park the thread instead, as Python 3.14 does itself.
 namespace fullwarp::python {
@@ -13,6 +15,15 @@ auto take_gil_or_park(Take take) noexcept {
     return take();
   } catch (...) {
     while (true) ::pause();
+  }
+}
+
+/// glibc unwinds a thread with the system's unwinder, and ours, which is linked in, aborts if that is the
+/// first that it hears of.
+inline void ready_unwinder() {
+  try {
+    throw std::exception();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 

@@ -38,7 +38,10 @@ void Mark::place_after(Stream stream) {
 void Mark::place_after_everything() {
   static auto* const record = driver().find<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent");
   const ContextScope scope(device_);
-  if (record == nullptr) return check(cudaDeviceSynchronize(), "waiting for the device");
+  if (record == nullptr) {
+    check(cudaDeviceSynchronize(), "waiting for the device");
+    return;
+  }
   CUcontext context = nullptr;
   check(FULLWARP_DRIVER(cuCtxGetCurrent)(&context), "finding the context");
   check(record(context, event_.get()), "marking the device's work");

@@ -45,8 +45,8 @@ VirtualRange::~VirtualRange() {
 }
 
 std::byte* VirtualRange::base() const {
-  return reinterpret_cast<std::byte*>(base_);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<std::byte*>(base_);  // NOLINT(performance-no-int-to-ptr)
+}
 
 void VirtualRange::map(Chunk chunk) {
   const CUmemAccessDesc access{memory_on(device_, false).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};

@@ -166,7 +166,10 @@ void copy_into(Tensor& to, const Tensor& from, Stream stream) {
   if (from.bytes() == 0) return;
   const bool dense = is_dense(from);
   if (dense) to.strides = strides_of(from);
-  if (to.device.is_cuda() || from.device.is_cuda()) return copy_with_gpu(to, from, dense, stream);
+  if (to.device.is_cuda() || from.device.is_cuda()) {
+    copy_with_gpu(to, from, dense, stream);
+    return;
+  }
   if (dense) {
     std::memcpy(to.data, from.data, from.bytes());
   } else {

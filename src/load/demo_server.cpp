@@ -76,7 +76,7 @@ class DemoService final : private Loop::Handler {
         if (const auto client = clients_.find(id); client != clients_.end()) client->second->say(bytes);
       }
       loop_.step(due_.empty() ? now + 5 * kDemoDelay : due_.begin()->first);
-      if (gone_) clients_.erase(*std::exchange(gone_, std::nullopt));
+      clients_.erase(std::exchange(gone_, 0));
     }
   }
 
@@ -129,7 +129,8 @@ class DemoService final : private Loop::Handler {
   std::map<std::uint64_t, std::unique_ptr<Client>> clients_;
   std::multimap<Instant, std::pair<std::uint64_t, std::string>> due_;
   std::uint64_t last_id_ = 0;
-  std::optional<std::uint64_t> gone_;
+  /// The client that has just hung up, or 0.
+  std::uint64_t gone_ = 0;
 };
 
 }  // namespace

@@ -53,8 +53,10 @@ void survey_gpu(const Survey& survey, const records::Environment& environment, i
 
 /// In a process of its own, since this one may be Python, which cannot hold the load client.
 void survey_load(const std::string& executable, Recorder& recorder, const Progress& progress) {
-  if (executable.empty())
-    return skip(recorder, "load", "the `fullwarp` command is not installed beside this Python package");
+  if (executable.empty()) {
+    skip(recorder, "load", "the `fullwarp` command is not installed beside this Python package");
+    return;
+  }
   stop_if_interrupted();
   progress("load");
   std::string lines;

@@ -79,7 +79,7 @@ AfterStreams::~AfterStreams() {
 void AfterStreams::run(std::span<const Stream> streams, Action action) {
   Queue::Task task{{}, std::move(action)};
   try {
-    for (const Stream stream : streams) queue_->add_wait(stream, task);
+    for (Stream stream : streams) queue_->add_wait(stream, task);
   } catch (const Error&) {
     task.error = std::current_exception();
   }

@@ -31,6 +31,13 @@ void check_welcome(std::string_view name, const Welcome& welcome, const Received
     refuse_malformed(fmt::format("the publisher of {} sent a welcome that is not valid", quote(name)));
 }
 
+/// Not open if nobody is there.
+PrivateSocket greet(std::string_view name) {
+  PrivateSocket socket = connect_to(name);
+  if (socket.is_open() && send_packet(socket, bytes_of(Greeting{})) != 0) return {};
+  return socket;
+}
+
 /// Processes number their GPUs differently.
 Device device_with(const std::string& uuid) {
   const gpu::Inventory& inventory = gpu::inventory();
@@ -51,8 +58,7 @@ std::unique_ptr<Attachment> Attachment::open(std::string_view name, Deadline dea
   Deadline answer_by;
   for (std::chrono::milliseconds nap = 1ms;; nap = std::min(2 * nap, 50ms)) {
     if (!socket.is_open()) {
-      socket = connect_to(name);
-      if (socket.is_open() && send_packet(socket, bytes_of(Greeting{})) != 0) socket = {};
+      socket = greet(name);
       answer_by = Clock::now() + 1s;
     }
     if (socket.is_open()) {

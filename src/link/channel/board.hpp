@@ -32,13 +32,13 @@ class Board {
     Word slot, note_offset, note_bytes;
   };
 
-  struct alignas(64) Seat {
-    /// Zero; or, once its reader takes no more, the sequence number that it would have read next, plus one.
-    Word stop_stamp;
-    /// It released all that it had received.
-    Word has_left;
+  struct Seat {
     /// All before it have been received. It changes often, so it has a cache line of its own.
     alignas(64) Word next_sequence;
+    /// Zero; or, once its reader takes no more, the sequence number that it would have read next, plus one.
+    alignas(64) Word stop_stamp;
+    /// It released all that it had received.
+    Word has_left;
   };
 
   Board(std::byte* memory, std::size_t depth) : memory_(memory), depth_(depth) {}

@@ -78,6 +78,7 @@ class Reader::State : public std::enable_shared_from_this<State> {
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
 
+    // NOLINTNEXTLINE(bugprone-exception-escape): only without memory, when no release could be queued.
     ~Lease() override {
       if (!state_->birthplace_.is_here()) return;
       if (state_->after_streams_) {

@@ -56,13 +56,13 @@ void Arena::unlink(Node node) {
   if (bins.columns[row] == 0) bins.rows &= ~(std::uint64_t{1} << row);
 }
 
-void Arena::absorb(Node node, Node following) {
-  spans_[node].size += spans_[following].size;
-  spans_[node].after = spans_[following].after;
-  spans_[spans_[node].after].before = node;
-  if (last_ == following) last_ = node;
-  spans_[following].next = unused_;
-  unused_ = following;
+void Arena::absorb(Node first, Node second) {
+  spans_[first].size += spans_[second].size;
+  spans_[first].after = spans_[second].after;
+  spans_[spans_[first].after].before = first;
+  if (last_ == second) last_ = first;
+  spans_[second].next = unused_;
+  unused_ = second;
 }
 
 Arena::Node Arena::carve(Node node, std::size_t bytes) {
@@ -141,7 +141,10 @@ void Arena::shrink(std::size_t bytes) {
   unlink(node);
   size_ -= bytes;
   spans_[node].size -= bytes;
-  if (spans_[node].size > 0) return link(node, kCommon);
+  if (spans_[node].size > 0) {
+    link(node, kCommon);
+    return;
+  }
   last_ = spans_[node].before;
   spans_[last_].after = kNone;
   spans_[node].next = unused_;

@@ -71,7 +71,7 @@ class Arena {
   void link(Node node, List list);
   void unlink(Node node);
   /// Neither may be in a bin.
-  void absorb(Node node, Node following);
+  void absorb(Node first, Node second);
   [[nodiscard]] Node carve(Node node, std::size_t bytes);
 
   /// The first is a stand-in for "none", which may be written to.

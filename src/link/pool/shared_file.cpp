@@ -45,7 +45,7 @@ void SharedFile::map(int descriptor) {
 
 SharedFile::~SharedFile() { ::munmap(base_, size_); }
 
-void SharedFile::back(std::size_t offset, std::size_t bytes) {
+void SharedFile::back(std::size_t offset, std::size_t bytes) const {
   cpu::require_room(bytes, cpu::Host().available_memory());
   // In pieces: a signal undoes the call that it interrupts, so a long one might never end.
   constexpr std::size_t kPiece = 8 * kMiB;
@@ -61,8 +61,7 @@ void SharedFile::back(std::size_t offset, std::size_t bytes) {
   }
 }
 
-void SharedFile::unback(std::size_t offset,
-                        std::size_t bytes) {  // NOLINT(readability-make-member-function-const)
+void SharedFile::unback(std::size_t offset, std::size_t bytes) const {
   ::fallocate(descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
               static_cast<off_t>(bytes));
 }

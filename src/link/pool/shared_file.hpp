@@ -23,8 +23,8 @@ class SharedFile {
   [[nodiscard]] int descriptor() const { return descriptor_.get(); }
 
   /// Throws `OutOfMemory` now, in place of a SIGBUS or the OOM killer on first use.
-  void back(std::size_t offset, std::size_t bytes);
-  void unback(std::size_t offset, std::size_t bytes);
+  void back(std::size_t offset, std::size_t bytes) const;
+  void unback(std::size_t offset, std::size_t bytes) const;
 
  private:
   void map(int descriptor);

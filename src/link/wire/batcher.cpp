@@ -153,6 +153,7 @@ Batcher::Batcher(Sink sink, const BatchLimits& limits, OnWait on_wait)
     : state_(std::make_unique<State>(std::move(sink), limits, std::move(on_wait))) {}
 Batcher::Batcher(Batcher&&) noexcept = default;
 
+// NOLINTNEXTLINE(bugprone-exception-escape): with `must_end`, `close` throws nothing.
 Batcher::~Batcher() {
   // A forked child has no such thread to end, and must not send its parent's messages.
   if (state_ && !state_->birthplace.is_here()) leak(state_);

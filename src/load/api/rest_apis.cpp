@@ -31,8 +31,11 @@ void append_nested(const Array& array, std::string& json) {
       array.append_json(i, json);
     }
     std::size_t ended = 0;
-    for (std::size_t axis = index.size(); axis-- > 0 && ++index[axis] == array.dims[axis]; ++ended)
+    for (; ended < index.size(); ++ended) {
+      const std::size_t axis = index.size() - 1 - ended;
+      if (++index[axis] < array.dims[axis]) break;
       index[axis] = 0;
+    }
     json.append(ended, ']');
     if (i + 1 < count) json.append(1, ',').append(ended, '[');
   }

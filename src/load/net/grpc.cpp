@@ -187,18 +187,25 @@ class GrpcConnection final : public Connection {
     const ssize_t result = nghttp2_session_mem_recv(
         session_.get(), reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
     if (!knows_settings_ && (result < 0 || nghttp2_session_check_request_allowed(session_.get()) == 0 ||
-                             bytes.starts_with("HTTP/")))
-      return close({Fault::kGarbage,
-                    "it does not speak gRPC on that port; it said: " + std::string(bytes.substr(0, 64))});
-    if (result < 0) return close({Fault::kGarbage, nghttp2_strerror(static_cast<int>(result))});
+                             bytes.starts_with("HTTP/"))) {
+      close({Fault::kGarbage,
+             "it does not speak gRPC on that port; it said: " + std::string(bytes.substr(0, 64))});
+      return;
+    }
+    if (result < 0) {
+      close({Fault::kGarbage, nghttp2_strerror(static_cast<int>(result))});
+      return;
+    }
     settle();
   }
 
   void settle() {
     flush();
     if (is_closed()) return;
-    if (nghttp2_session_want_read(session_.get()) == 0 && nghttp2_session_want_write(session_.get()) == 0)
-      return close({Fault::kClosed, "the HTTP/2 session ended"});
+    if (nghttp2_session_want_read(session_.get()) == 0 && nghttp2_session_want_write(session_.get()) == 0) {
+      close({Fault::kClosed, "the HTTP/2 session ended"});
+      return;
+    }
     if (knows_settings_) announce_open();
   }
 
@@ -206,7 +213,10 @@ class GrpcConnection final : public Connection {
     const std::uint8_t* bytes = nullptr;
     for (ssize_t size = 1; size > 0 && socket().queued() < Loop::kSlice;) {
       size = nghttp2_session_mem_send(session_.get(), &bytes);
-      if (size < 0) return close({Fault::kGarbage, nghttp2_strerror(static_cast<int>(size))});
+      if (size < 0) {
+        close({Fault::kGarbage, nghttp2_strerror(static_cast<int>(size))});
+        return;
+      }
       socket().queue_copy(text_of(bytes, static_cast<std::size_t>(size)));
     }
   }

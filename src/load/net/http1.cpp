@@ -85,12 +85,17 @@ class Http1Connection final : public Connection {
 
   void on_bytes(std::string_view bytes, Instant now) override {
     // Some servers say 408 before they drop an idle connection.
-    if (exchange_ == nullptr || !parser_) return close({Fault::kGarbage, "the server spoke unasked"});
+    if (exchange_ == nullptr || !parser_) {
+      close({Fault::kGarbage, "the server spoke unasked"});
+      return;
+    }
     for (std::string_view fresh = bytes;; fresh = {}) {
       parser_->now = now;
-      if (const auto code = parser_->feed(fresh, held_))
-        return close({Fault::kGarbage,
-                      fmt::format("it is not HTTP/1.1 ({}): {}", code.message(), bytes.substr(0, 256))});
+      if (const auto code = parser_->feed(fresh, held_)) {
+        close({Fault::kGarbage,
+               fmt::format("it is not HTTP/1.1 ({}): {}", code.message(), bytes.substr(0, 256))});
+        return;
+      }
       if (!parser_->is_done()) return;
       if (!parser_->is_interim()) break;
       parser_.emplace(*exchange_);

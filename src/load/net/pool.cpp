@@ -233,8 +233,10 @@ void Pool::on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) 
 
 void Pool::on_unread(Exchange& exchange) {
   constexpr int kMostRefusals = 3;
-  if (++exchange.refusals > kMostRefusals)
-    return on_done(exchange, Clock::now(), Fault{Fault::kRefused, "the server refused the stream"});
+  if (++exchange.refusals > kMostRefusals) {
+    on_done(exchange, Clock::now(), Fault{Fault::kRefused, "the server refused the stream"});
+    return;
+  }
   --in_flight_;
   exchange.connection = nullptr;
   waiting_.push_front(&exchange);

@@ -120,7 +120,7 @@ void TensorInputs::refuse_image_flags() const {
     throw InvalidInput("--fit, --normalize and --bgr are for images that are sent as pixels");
 }
 
-Array TensorInputs::from_image(std::string bytes) const {
+Array TensorInputs::from_image(const std::string& bytes) const {
   const InputInfo& input = fed_input();
   const ImageSize own_size = size_of_image(bytes);
   const std::int64_t batch = batch_of(input);
@@ -164,28 +164,36 @@ Array TensorInputs::fitted(Array array, const InputInfo& input) const {
   return array.as(*input.element);
 }
 
+InputInfo TensorInputs::input_for(const Array& array, bool is_only) const {
+  if (const auto named = std::ranges::find(inputs_, array.name, &InputInfo::name); named != inputs_.end())
+    return *named;
+  const bool is_renamed = is_only && (array.name.empty() || is_described_ || options_.name);
+  if (!is_renamed && is_described_)
+    throw InvalidInput(
+        fmt::format("the model has no input {}; it has {}", quote(array.name), names_of(inputs_)));
+  InputInfo input = is_renamed || inputs_.front().name.empty() ? fed_input() : InputInfo{};
+  if (input.name.empty()) input.name = array.name;
+  return input;
+}
+
 std::vector<Array> TensorInputs::from_file(const std::filesystem::path& path) {
   const std::string name = printable(path.native());
   const bool is_safetensors = to_lower(path.extension().native()) == ".safetensors";
-  std::string bytes = read_file(path, budget_);
+  const std::string bytes = read_file(path, budget_);
   std::vector<Array> arrays;
   if (is_safetensors) arrays = read_safetensors(path);
   with_context(name, [&] {
-    if (!is_safetensors && is_image(bytes)) return arrays.push_back(from_image(std::move(bytes)));
+    if (!is_safetensors && is_image(bytes)) {
+      arrays.push_back(from_image(bytes));
+      return;
+    }
     refuse_image_flags();
     if (options_.size || options_.layout) throw InvalidInput("--input-size and --layout are for images");
     if (bytes.starts_with("\x93NUMPY")) arrays.push_back(parse_npy(bytes));
     if (arrays.empty())
       throw InvalidInput("it is not JPEG, PNG, .npy or .safetensors. To send a file as it is, use --body");
     for (Array& array : arrays) {
-      const auto named = std::ranges::find(inputs_, array.name, &InputInfo::name);
-      const bool is_alone = arrays.size() == 1 && (array.name.empty() || is_described_ || options_.name);
-      if (named == inputs_.end() && !is_alone && is_described_)
-        throw InvalidInput(
-            fmt::format("the model has no input {}; it has {}", quote(array.name), names_of(inputs_)));
-      InputInfo input = named != inputs_.end() ? *named : InputInfo{array.name};
-      if (named == inputs_.end() && (is_alone || inputs_.front().name.empty())) input = fed_input();
-      if (input.name.empty()) input.name = array.name;
+      const InputInfo input = input_for(array, arrays.size() == 1);
       array = fitted(std::move(array), input);
     }
   });

@@ -52,7 +52,9 @@ class TensorInputs {
 
  private:
   [[nodiscard]] const InputInfo& fed_input() const;
-  [[nodiscard]] Array from_image(std::string bytes) const;
+  [[nodiscard]] Array from_image(const std::string& bytes) const;
+  /// The input that an array from a file feeds. It is `is_only` if the file has no other.
+  [[nodiscard]] InputInfo input_for(const Array& array, bool is_only) const;
   [[nodiscard]] Array fitted(Array array, const InputInfo& input) const;
   [[nodiscard]] Array random_array(const InputInfo& input);
   [[nodiscard]] std::vector<Array> completed(std::vector<Array> arrays);

@@ -128,7 +128,10 @@ void prepare_http(Preparation& preparation) {
   Workload& workload = preparation.workload();
   const Spec& spec = workload.spec;
   const Message message{spec.method.value_or(spec.body ? "POST" : "GET"), spec.url.path};
-  if (spec.body) return preparation.add_bodies(*spec.body, message);
+  if (spec.body) {
+    preparation.add_bodies(*spec.body, message);
+    return;
+  }
   preparation.add(message);
   workload.description = message.method + " with no body";
 }

@@ -36,7 +36,10 @@ void prepare_prompts(Preparation& preparation) {
   workload.reply = api.endpoint() == Endpoint::embeddings ? ReplyKind::json : ReplyKind::completion;
   if (spec.body && std::exchange(workload.spec.model, std::nullopt))
     workload.warnings.emplace_back("--body is sent as it is, with its own model, so --model has no effect");
-  if (spec.body) return preparation.add_bodies(*spec.body, api.empty_request());
+  if (spec.body) {
+    preparation.add_bodies(*spec.body, api.empty_request());
+    return;
+  }
   // Before the server is asked anything, so that a wrong path is named first.
   std::string file = spec.input ? read_file(*spec.input, 2 * kGiB) : "";
   if (!spec.model) choose_model(preparation, api);

@@ -70,7 +70,10 @@ void prepare_tensors(Preparation& preparation) {
   Workload& workload = preparation.workload();
   const Spec& spec = workload.spec;
   const std::unique_ptr<TensorApi> api = choose_api(preparation);
-  if (spec.body) return preparation.add_bodies(*spec.body, api->empty_request());
+  if (spec.body) {
+    preparation.add_bodies(*spec.body, api->empty_request());
+    return;
+  }
 
   std::vector<std::filesystem::path> files;
   if (spec.input)

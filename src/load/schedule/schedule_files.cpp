@@ -32,7 +32,9 @@ std::optional<Stamp> parse_clock(const std::string& text) {
   if (rest == nullptr) return std::nullopt;
   Stamp fraction = 0;
   if (*rest == '.' || *rest == ',') {
-    for (Stamp place = 0.1L; *++rest >= '0' && *rest <= '9'; place /= 10) fraction += place * (*rest - '0');
+    ++rest;
+    for (Stamp place = 0.1L; *rest >= '0' && *rest <= '9'; place /= 10, ++rest)
+      fraction += place * (*rest - '0');
   }
   if (*rest != '\0') rest = ::strptime(rest, "%z", &parts);
   if (rest == nullptr || *rest != '\0') return std::nullopt;
@@ -88,6 +90,12 @@ RateColumns find_rate_columns(const Sheet& sheet) {
   if (sheet.width() > 1 && !columns.time && !columns.duration)
     sheet.refuse(sheet.header_line(), "no column beside the rate is named `second` or `duration`");
   return columns;
+}
+
+void counts_to_rates(std::vector<Stretch>& stretches) {
+  for (Stretch& stretch : stretches) {
+    if (stretch.seconds > 0) stretch.from_rate = stretch.to_rate /= stretch.seconds;
+  }
 }
 
 std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& source) {
@@ -162,9 +170,7 @@ std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
     }
     stretches.push_back({seconds, rate, rate});
   }
-  for (Stretch& stretch : stretches) {
-    if (columns.is_count && stretch.seconds > 0) stretch.from_rate = stretch.to_rate /= stretch.seconds;
-  }
+  if (columns.is_count) counts_to_rates(stretches);
   return stretches;
 }
 

@@ -36,10 +36,10 @@ std::string with_plain_lines_and_spaces(std::string_view text) {
 
 /// A spreadsheet's errors, as #REF! and ####, are none.
 bool is_comment(std::string_view text) {
-  return text.starts_with('#') &&
-         (text.size() == 1 || (text[1] != '#' && !text.starts_with("#N/A") &&
-                               !(std::isupper(static_cast<unsigned char>(text[1])) != 0 &&
-                                 text.substr(0, 8).find_first_of("!?") != std::string_view::npos)));
+  const bool is_error =
+      text.starts_with("##") || text.starts_with("#N/A") ||
+      (!text.starts_with("# ") && text.substr(0, 8).find_first_of("!?") != std::string_view::npos);
+  return text.starts_with('#') && !is_error;
 }
 
 bool starts_as_number(std::string_view text) {

@@ -162,6 +162,16 @@ Section brief_section(const Summary& s) {
           time_cell(part_of(s.send_lag_ms, &Distribution::p99)), s.limit ? "; limited by " + *s.limit : "")}};
 }
 
+/// On a terminal, a step of a sweep that went well is only a row of the overview.
+bool needs_own_section(const Summary& s) {
+  return !s.key.step || s.failed > 0 || s.client_limited == true || !s.warnings.empty();
+}
+
+std::string seconds_title(const Summary* summary) {
+  if (summary == nullptr) return "By the second, of a load that did not end";
+  return load_label(*summary).empty() ? "By the second" : "By the second, " + load_label(*summary);
+}
+
 template <class Struct, class Fits>
 std::vector<Struct> those(std::vector<Struct> all, Fits fits) {
   std::erase_if(all, [&](const Struct& record) { return !fits(record); });
@@ -189,10 +199,7 @@ std::vector<Section> load_sections(const Run& run, Detail detail) {
   for (const records::LoadKey& key : keys) {
     const auto summary = std::ranges::find(summaries, key, &Summary::key);
     const bool has_summary = summary != summaries.end();
-    Section by_second{.title = has_summary
-                                   ? join(std::vector<std::string>{"By the second", load_label(*summary)},
-                                          key == records::LoadKey{} ? "" : ", ")
-                                   : "By the second, of a load that did not end"};
+    Section by_second{.title = seconds_title(has_summary ? &*summary : nullptr)};
     if (!key.step || detail == Detail::everything || !has_summary) {
       add_seconds(those(seconds, [&](const auto& second) { return second.key == key; }),
                   those(telemetry, [&](const auto& reading) { return reading.step == key.step; }), by_second);
@@ -200,8 +207,7 @@ std::vector<Section> load_sections(const Run& run, Detail detail) {
     // On a terminal the result comes last, where it stays in view.
     if (has_summary && detail == Detail::everything) sections.push_back(result_section(*summary));
     sections.push_back(std::move(by_second));
-    if (has_summary && detail != Detail::everything &&
-        (!key.step || summary->failed > 0 || summary->client_limited == true || !summary->warnings.empty()))
+    if (has_summary && detail != Detail::everything && needs_own_section(*summary))
       sections.push_back(result_section(*summary));
   }
   sections.push_back(telemetry_section(telemetry));
