@@ -15,5 +15,5 @@ clang++-19 -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-
   -Iinclude -Isrc -Ibuild-tsan/src/generated -o build-tsan/fuzz_link tests/link/fuzz.cpp \
   src/link/{element_type,fork,layout}.cpp src/link/channel/note.cpp src/link/wire/{batcher,checksum,checksum_avx2,frame,tensor_frame}.cpp \
   src/core/{names,text}.cpp src/cpu/isa.cpp src/gpu/{device,device_without_cuda}.cpp src/tensor/shape.cpp
-"${fixed_addresses[@]}" build-tsan/fuzz_link -seed=1 -max_len=512 -max_total_time="${1:-10}" -verbosity=0 -print_final_stats=1 \
+"${fixed_addresses[@]}" build-tsan/fuzz_link -seed=1 -max_len=512 -max_total_time="${1:-10}" -verbosity=0 -print_funcs=0 \
   -artifact_prefix=build-tsan/
