@@ -1,6 +1,7 @@
 """Usage: install_conda_packages.py FOLDER SPEC...  Installs from conda-forge without conda."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -13,3 +14,5 @@ async def install(folder: str, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1], sys.argv[2:]))
+    # rattler's threads can still be running, and may crash an interpreter that shuts down under them.
+    os._exit(0)
