@@ -11,7 +11,8 @@ namespace {
 TEST(Record, WhatIsUnknownOrNotFiniteIsNull) {
   EXPECT_EQ(
       Record::of(records::Benchmark{.name = "a\"b", .median_ms = 0.1, .peer_median_ms = NAN}).line(),
-      R"({"kind":"benchmark","name":"a\"b","median_ms":0.1,"peer":null,"peer_median_ms":null,"backend":null})");
+      R"({"kind":"benchmark","name":"a\"b","median_ms":0.1,"peer":null,"peer_median_ms":null,"backend":null,)"
+      R"("operations":null,"operation_ms":null,"min_ms":null,"max_ms":null})");
 }
 
 TEST(Record, AStructSurvivesTheRoundTrip) {
