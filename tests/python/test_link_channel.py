@@ -43,13 +43,10 @@ def started(*command, env=None, **options):
 
 
 def python(program, name, **options):
-    return started(
-        sys.executable,
-        "-uc",
-        f"import sys\nfrom fullwarp import link\nname = sys.argv[1]\n{program}",
-        name,
-        **options,
-    )
+    # Under a background shell SIGINT starts out ignored, and Python then sets no handler.
+    start = "import signal, sys\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    start += "from fullwarp import link\nname = sys.argv[1]\n"
+    return started(sys.executable, "-uc", start + program, name, **options)
 
 
 def test_a_view_is_shared_and_a_stranger_is_copied(name, device):
