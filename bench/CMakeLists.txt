@@ -2,6 +2,7 @@ if(FULLWARP_WITH_CUDA)
   add_executable(bench_tiles tiles.cpp)
   target_link_libraries(bench_tiles PRIVATE fullwarp_commands)
   fullwarp_link_self_contained(bench_tiles)
+  fullwarp_add_cuda_program(launch_rate launch_rate.cu)
 endif()
 
 # Debian's libiceoryx-posh-dev. Only on request: cmake --build build --target bench_iceoryx

@@ -26,3 +26,11 @@ endif()
 function(fullwarp_link_self_contained target)
   target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
 endfunction()
+
+# A plain CUDA program that knows nothing of fullwarp.
+function(fullwarp_add_cuda_program name source)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE ${FULLWARP_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt)
+  target_compile_options(${name} PRIVATE -Wno-deprecated-gpu-targets)
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${FULLWARP_PLAIN_ARCHITECTURES}")
+endfunction()

@@ -40,7 +40,7 @@ add_library(fullwarp_commands STATIC
   report/compose.cpp report/document.cpp report/results_file.cpp
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
-  report/sections/batches.cpp report/sections/profiles.cpp
+  report/sections/batches.cpp report/sections/profiles.cpp report/sections/steering.cpp
   report/sections/cells.cpp report/sections/claims.cpp report/sections/compare.cpp report/sections/findings.cpp
   report/sections/link.cpp report/sections/load.cpp report/sections/load_seconds.cpp
   report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
@@ -146,12 +146,17 @@ target_link_libraries(fullwarp_load PUBLIC fullwarp_commands PRIVATE ${FULLWARP_
 target_compile_options(fullwarp_load PRIVATE $<$<CONFIG:Release>:-O2>)
 
 # The driver loads it into other people's programs, so it shares no symbol with them.
-add_library(fullwarp_tally OBJECT share/profile/launch_cost.cpp share/profile/occupancy.cpp share/profile/tally.cpp)
+add_library(fullwarp_tally OBJECT share/agent/sampler.cpp share/agent/stream_guard.cpp
+  share/profile/launch_cost.cpp share/profile/occupancy.cpp share/profile/tally.cpp)
 target_link_libraries(fullwarp_tally PRIVATE fullwarp_settings)
+add_library(fullwarp_steer OBJECT share/steer/board.cpp share/steer/decision.cpp)
+target_link_libraries(fullwarp_steer PRIVATE fullwarp_settings)
 add_library(fullwarp_agent MODULE
   share/agent/allocations.cpp share/agent/confinement.cpp share/agent/entry.cpp share/agent/imports.cpp
-  share/agent/libraries.cpp share/agent/sampler.cpp share/agent/tracer.cpp)
-target_link_libraries(fullwarp_agent PRIVATE fullwarp_tally fullwarp_library fullwarp_settings)
+  share/agent/kernel_table.cpp share/agent/lanes.cpp share/agent/launch.cpp share/agent/launch_hook.cpp
+  share/agent/libraries.cpp share/agent/router.cpp share/agent/steering.cpp share/agent/track.cpp
+  share/agent/tracer.cpp)
+target_link_libraries(fullwarp_agent PRIVATE fullwarp_tally fullwarp_steer fullwarp_library fullwarp_settings)
 target_link_options(fullwarp_agent PRIVATE -s LINKER:--gc-sections,-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/share/agent/exports.map)
 fullwarp_link_self_contained(fullwarp_agent)
@@ -165,11 +170,11 @@ add_library(fullwarp_share STATIC
   share/profile/observation.cpp share/profile/summary.cpp share/profile/timeline.cpp
   share/run/attempt.cpp share/run/backlog.cpp share/run/debrief.cpp share/run/explanation.cpp
   share/run/injection.cpp share/run/keeper.cpp share/run/launcher.cpp share/run/ledger.cpp
-  share/run/mig_advice.cpp share/run/watch.cpp
+  share/run/mig_advice.cpp share/run/seating.cpp share/run/steering_record.cpp share/run/watch.cpp
   share/run/placement.cpp share/run/runner.cpp share/run/sharing.cpp share/run/workload.cpp
   share/store/database.cpp share/store/journal.cpp share/store/keys.cpp share/store/profile_cache.cpp
   cli/batch_flags.cpp cli/keeper_commands.cpp cli/live_table.cpp cli/profile_command.cpp cli/run_command.cpp)
-target_link_libraries(fullwarp_share PUBLIC fullwarp_commands PRIVATE ${FULLWARP_SQLITE3})
+target_link_libraries(fullwarp_share PUBLIC fullwarp_commands PRIVATE fullwarp_steer ${FULLWARP_SQLITE3})
 target_compile_options(fullwarp_share PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(share/plan/floor.cpp share/plan/interference.cpp share/plan/simulation.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)

@@ -53,6 +53,9 @@ add_custom_command(TARGET fullwarp_fake_cuda POST_BUILD
 add_executable(fake_job support/fake_job.cpp)
 target_link_libraries(fake_job PRIVATE fullwarp_fake_cuda fullwarp_settings)
 set_target_properties(fake_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY fake_cuda)
+if(FULLWARP_WITH_CUDA)
+  fullwarp_add_cuda_program(ordering_job support/ordering_job.cu)
+endif()
 
 set(seeded ENVIRONMENT RC_PARAMS=seed=1234)
 gtest_discover_tests(fullwarp_tests TEST_FILTER -Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES ${seeded})

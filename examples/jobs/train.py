@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import time
 
 import torch
 from torch import nn
@@ -26,6 +27,7 @@ def main() -> None:
     parser.add_argument("model", choices=["cnn", "mlp"])
     parser.add_argument("--rate", type=float, default=0.01, help="the learning rate")
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--verbose", action="store_true", help="say when each step ends")
     options = parser.parse_args()
     is_cnn = options.model == "cnn"
     batch, steps = (64, 7700) if is_cnn else (4096, 100)
@@ -44,7 +46,9 @@ def main() -> None:
         torch.autograd.backward(loss)
         optimizer.step()
         losses.append(loss.item())
-    print(f"{options.model} at rate {options.rate}: loss {losses[0]:.4f} to {losses[-1]:.4f}")
+        if options.verbose:
+            print(f"a step ended at {time.time()}")
+    print(f"{options.model} at rate {options.rate}: loss {losses[0]:.4f} to {losses[-1]!r}")
     if not math.isfinite(losses[-1]):
         raise SystemExit("the training diverged")
 

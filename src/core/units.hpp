@@ -43,4 +43,8 @@ inline constexpr std::size_t kGiB = 1024 * kMiB;
 /// Three significant digits, but every digit before the point: "0.0123", "12.3", "1234".
 [[nodiscard]] std::string format_figure(double value);
 
+[[nodiscard]] inline std::int64_t monotonic_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 }  // namespace fullwarp

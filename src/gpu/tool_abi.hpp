@@ -12,6 +12,7 @@ namespace fullwarp::gpu::abi {
 inline constexpr int kSuccess = 0;
 inline constexpr int kOutOfMemory = 2;
 inline constexpr int kMultipleSubscribers = 39;
+inline constexpr int kNotReady = 600;
 
 // NOLINTNEXTLINE(performance-enum-size): CUPTI stores 32 bits.
 enum class Activity : std::uint32_t { copy = 1, fill = 2, kernel = 10, peer_copy = 22 };
@@ -28,6 +29,12 @@ struct KernelActivity {
   std::uint32_t local_bytes_per_thread, local_bytes, correlation;
   std::int64_t grid_id;
   const char* name;
+  std::array<std::uint64_t, 4> unread;
+  /// 0 unless a graph launched it.
+  std::uint64_t graph_node;
+  std::array<std::uint64_t, 3> also_unread;
+  /// 0 unless it runs in clusters.
+  std::uint32_t cluster_width;
 };
 
 /// How the records of copies and of fills begin.
@@ -56,6 +63,7 @@ enum class DriverCall : std::uint32_t {
   launch_cooperative_per_thread = 478,
   launch_graph = 514,
   launch_graph_per_thread = 515,
+  reset_device = 545,
   create_physical = 549,
   map = 551,
   unmap = 552,
@@ -81,12 +89,68 @@ struct ApiCall {
   const int* result;
   /// For a launch, the kernel's name.
   const char* symbol;
+  void* context;
 };
 
-/// How CUlaunchConfig begins, and how cuLaunchKernel's arguments go on after the function.
 struct LaunchSize {
   std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
 };
+
+struct LaunchAttribute {
+  // NOLINTNEXTLINE(performance-enum-size): the driver takes an int.
+  enum class Id : int {
+    ignored = 0,
+    access_policy = 1,
+    cooperative = 2,
+    cluster_size = 4,
+    cluster_scheduling = 5,
+    early_start = 6,
+    priority = 8,
+    sync_domain_map = 9,
+    sync_domain = 10,
+    preferred_cluster_size = 11,
+    shared_carveout = 14,
+  };
+
+  Id id;
+  /// How its value begins.
+  alignas(8) int value;
+  std::array<std::uint8_t, 60> more;
+};
+
+struct LaunchConfiguration {
+  LaunchSize size;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+// How the arguments of cuLaunchKernel and cuLaunchCooperativeKernel, cuLaunchKernelEx and cuGraphLaunch
+// begin.
+struct PlainLaunch {
+  void* function;
+  LaunchSize size;
+  void* stream;
+};
+struct ConfiguredLaunch {
+  const LaunchConfiguration* configuration;
+  void* function;
+};
+struct GraphLaunch {
+  void *graph, *stream;
+};
+
+// NOLINTBEGIN(performance-no-int-to-ptr): the driver's handles for the default streams.
+inline void* const kLegacyStream = reinterpret_cast<void*>(1);
+inline void* const kPerThreadStream = reinterpret_cast<void*>(2);
+// NOLINTEND(performance-no-int-to-ptr)
+inline constexpr unsigned kNonBlockingStream = 1;
+inline constexpr unsigned kEventWithoutTiming = 2;
+inline constexpr int kRelaxedCapture = 2;
+
+// NOLINTNEXTLINE(performance-enum-size): the driver takes an int.
+enum class FunctionAttribute : int { shared_bytes = 1, registers = 4, cluster_width = 11 };
 
 using OnCall = void(void* user, Domain domain, std::uint32_t id, const ApiCall* call);
 using OnBufferWanted = void(std::uint8_t** buffer, std::size_t* bytes, std::size_t* most_records);

@@ -30,7 +30,8 @@ Document compose(std::span<const Run> runs, Detail detail) {
                             link_section, channels_section, variants_section, verdicts_section})
       chapter.sections.push_back(make(run, detail));
     std::ranges::move(load_sections(run, detail), std::back_inserter(chapter.sections));
-    for (const auto make : {plan_section, batch_section, profiles_section, findings_section, claims_section})
+    for (const auto make :
+         {plan_section, batch_section, steering_section, profiles_section, findings_section, claims_section})
       chapter.sections.push_back(make(run, detail));
     std::erase_if(chapter.sections, std::mem_fn(&Section::empty));
   }
@@ -41,7 +42,7 @@ void check_record(const Record& record) {
   using namespace records;
   check_as_one_of<Environment, Gpu, Probe, Software, Finding, Claim, Measurement, OutputCheck, Case,
                   Benchmark, Sample, Variant, Verdict, Request, Second, Telemetry, Summary, Capacity, Channel,
-                  Profile, PlannedJob, Job, Batch>(record);
+                  Profile, PlannedJob, Job, Batch, Steering>(record);
 }
 
 }  // namespace fullwarp::report

@@ -108,7 +108,10 @@ bool Session::profile(Batch batch, LaunchOptions options, const std::optional<st
 bool Session::compare_policies(const Batch& batch, const RunOptions& options, Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
   bool passed = true;
-  for (const Policy policy : {Policy::serial, Policy::timeslice, Policy::mps, Policy::automatic}) {
+  const bool can_steer = topology_.has_gpu() && find_program(kMpsProgram) && !with_settings(batch).partitions;
+  for (const Policy policy :
+       {Policy::serial, Policy::timeslice, Policy::mps, Policy::kernel, Policy::automatic}) {
+    if (policy == Policy::kernel && !can_steer) continue;
     if (policy == Policy::mps && topology_.has_gpu() && !find_program(kMpsProgram)) {
       reporter.note({.id = "mps",
                      .status = records::status::kSkip,

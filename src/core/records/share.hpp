@@ -81,6 +81,7 @@ struct Placement {
   Flag low_priority;
   Number start_s, end_s, solo_s;
   Text reason;
+  Flag latency;
 
   static void fields(auto& self, auto field) {
     field("name", self.name);
@@ -94,6 +95,7 @@ struct Placement {
     field("end_s", self.end_s);
     field("solo_s", self.solo_s);
     field("reason", self.reason);
+    field("latency", self.latency);
   }
 };
 
@@ -139,6 +141,7 @@ struct Batch {
   Text run, partitions;
   Number makespan_s, predicted_s, planning_s;
   Count ok, failed, cancelled;
+  Flag steered;
 
   static void fields(auto& self, auto field) {
     field("policy", self.policy);
@@ -150,6 +153,45 @@ struct Batch {
     field("ok", self.ok);
     field("failed", self.failed);
     field("cancelled", self.cancelled);
+    field("steered", self.steered);
+  }
+};
+
+/// The launches of one kernel, in one shape, on so many multiprocessors; null for all.
+struct Route {
+  std::string kernel;
+  Count blocks, threads, multiprocessors, launches;
+
+  static void fields(auto& self, auto field) {
+    field("kernel", self.kernel);
+    field("blocks", self.blocks);
+    field("threads", self.threads);
+    field("multiprocessors", self.multiprocessors);
+    field("launches", self.launches);
+  }
+};
+
+struct Steering {
+  static constexpr std::string_view kKind = "steering";
+
+  std::string name;
+  Text run;
+  Count launches, moved, timed, graphs, cooperative, clusters, others;
+  Text reason;
+  std::vector<Route> routes;
+
+  static void fields(auto& self, auto field) {
+    field("name", self.name);
+    field("run", self.run);
+    field("launches", self.launches);
+    field("moved", self.moved);
+    field("timed", self.timed);
+    field("graphs", self.graphs);
+    field("cooperative", self.cooperative);
+    field("clusters", self.clusters);
+    field("others", self.others);
+    field("reason", self.reason);
+    field("routes", self.routes);
   }
 };
 

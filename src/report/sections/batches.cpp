@@ -23,8 +23,12 @@ std::string place_cell(const records::Placement& placement) {
 
 std::string limits_cell(const records::Placement& placement) {
   std::string cap = placement.sm_percent ? fmt::format("{}% of SMs", *placement.sm_percent) : "";
-  if (placement.low_priority != true) return cap;
-  return cap.empty() ? "low priority" : cap + ", low priority";
+  if (placement.low_priority != true && placement.latency != true) return cap;
+  return cap + (cap.empty() ? "" : ", ") + (placement.latency == true ? "latency" : "low priority");
+}
+
+std::string policy_cell(const records::Batch& batch) {
+  return batch.steered == true && batch.policy != "kernel" ? batch.policy + ", as kernel" : batch.policy;
 }
 
 std::string clock_cell(const records::Number& seconds) {
@@ -129,7 +133,7 @@ Table runs_table(const std::vector<records::Batch>& batches) {
                           {"speed-up over the slowest"},
                           {"jobs", kLeft}}};
   for (const records::Batch& batch : batches) {
-    table.rows.push_back({batch.run.value_or(""), batch.run == batch.policy ? "" : batch.policy,
+    table.rows.push_back({batch.run.value_or(""), batch.run == policy_cell(batch) ? "" : policy_cell(batch),
                           batch.partitions.value_or(""), seconds_cell(batch.makespan_s),
                           seconds_cell(batch.predicted_s), ratio_cell(slowest, comparable_s(batch)),
                           outcome_cell(batch)});
@@ -215,7 +219,7 @@ Section plan_section(const Run& run, Detail detail) {
   add_table(std::move(table), detail, section);
   for (const records::Batch& batch : run.all<records::Batch>()) {
     section.facts.emplace_back(
-        batch.run.value_or(batch.policy),
+        batch.run == batch.policy || !batch.run ? policy_cell(batch) : batch.run.value_or(""),
         batch.predicted_s ? "predicted to take " + seconds_cell(batch.predicted_s)
                           : "no prediction until every job has a profile and room: see `fullwarp profile`");
     add_gantt(jobs, batch.run, section);
@@ -236,7 +240,7 @@ Section batch_section(const Run& run, Detail detail) {
   Section section{.title = "Jobs"};
   for (const records::Batch& batch : batches) {
     section.facts = {
-        {"policy", batch.policy + (batch.partitions ? ", on partitions of " + *batch.partitions : "")},
+        {"policy", policy_cell(batch) + (batch.partitions ? ", on partitions of " + *batch.partitions : "")},
         {"jobs", outcome_cell(batch)},
         {"took", seconds_cell(batch.makespan_s) +
                      (batch.predicted_s ? ", predicted " + seconds_cell(batch.predicted_s) : "")}};

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text.hpp"
 #include "core/units.hpp"
 
 namespace fullwarp::report {
@@ -31,6 +32,13 @@ std::string error_cell(const records::Number& difference) {
 
 std::string percent_cell(const records::Number& part, const records::Number& whole) {
   return part && whole && *whole > 0 ? fmt::format("{:.0f}%", 100 * *part / *whole) : "";
+}
+
+std::string kernel_cell(std::string_view name) {
+  constexpr std::size_t kLongest = 70;
+  if (name.starts_with("void ")) name.remove_prefix(5);
+  if (name.size() > kLongest) return printable(name.substr(0, kLongest - 1)) + "…";
+  return std::string(name);
 }
 
 }  // namespace fullwarp::report

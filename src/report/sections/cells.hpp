@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "core/records/machine.hpp"
 
@@ -14,5 +15,7 @@ namespace fullwarp::report {
 [[nodiscard]] std::string memory_cell(const records::Number& mebibytes);
 [[nodiscard]] std::string error_cell(const records::Number& difference);
 [[nodiscard]] std::string percent_cell(const records::Number& part, const records::Number& whole);
+/// Without its return type and its arguments, which are most of a template's name.
+[[nodiscard]] std::string kernel_cell(std::string_view name);
 
 }  // namespace fullwarp::report

@@ -12,14 +12,6 @@ namespace {
 
 std::string whole_percent(const records::Number& percent) { return percent_cell(percent, 100.0); }
 
-/// Without its return type and its arguments, which are most of a template's name.
-std::string short_kernel_name(std::string_view name) {
-  constexpr std::size_t kLongest = 70;
-  if (name.starts_with("void ")) name.remove_prefix(5);
-  if (name.size() > kLongest) return printable(name.substr(0, kLongest - 1)) + "…";
-  return std::string(name);
-}
-
 Table kernels_table(const records::Profile& profile) {
   Table table{.caption = "Top kernels of " + profile.name,
               .columns = {{"kernel", kLeft},
@@ -31,7 +23,7 @@ Table kernels_table(const records::Profile& profile) {
                           {"SM use"}}};
   for (const records::TopKernel& k : profile.top_kernels) {
     const double launches = static_cast<double>(std::max<std::int64_t>(1, k.launches.value_or(1)));
-    table.rows.push_back({short_kernel_name(k.name), count_cell(k.launches), seconds_cell(k.total_s),
+    table.rows.push_back({kernel_cell(k.name), count_cell(k.launches), seconds_cell(k.total_s),
                           percent_cell(k.total_s, profile.kernel_s),
                           seconds_cell(k.total_s.value_or(0) / launches),
                           fmt::format("{} × {}", count_cell(k.blocks), count_cell(k.threads)),

@@ -17,6 +17,7 @@ namespace fullwarp::report {
 [[nodiscard]] Section verdicts_section(const Run& run, Detail detail);
 [[nodiscard]] Section plan_section(const Run& run, Detail detail);
 [[nodiscard]] Section batch_section(const Run& run, Detail detail);
+[[nodiscard]] Section steering_section(const Run& run, Detail detail);
 [[nodiscard]] Section profiles_section(const Run& run, Detail detail);
 [[nodiscard]] Section findings_section(const Run& run, Detail detail);
 [[nodiscard]] Section claims_section(const Run& run, Detail detail);

@@ -12,9 +12,6 @@
 namespace fullwarp::share::agent {
 namespace {
 
-// The runner shows a confined job one device.
-constexpr int kDevice = 0;
-
 // Our own calls to the driver come back to us as callbacks.
 thread_local bool is_switching = false;
 
@@ -76,8 +73,8 @@ void Confinement::create() {
   abi::Multiprocessors whole{};
   std::vector<abi::Multiprocessors> parts(count_);
   unsigned made = count_;
-  cuda.must("cuDevicePrimaryCtxRetain", &primary_, kDevice);
-  cuda.must("cuDeviceGetDevResource", kDevice, &whole, abi::kMultiprocessorResource);
+  cuda.must("cuDevicePrimaryCtxRetain", &primary_, kOwnDevice);
+  cuda.must("cuDeviceGetDevResource", kOwnDevice, &whole, abi::kMultiprocessorResource);
   // Every process makes the same split, and so agrees on which multiprocessors are whose.
   cuda.must("cuDevSmResourceSplitByCount", parts.data(), &made, &whole, static_cast<void*>(nullptr), 0U,
             size_);
@@ -86,7 +83,7 @@ void Confinement::create() {
   void* description = nullptr;
   void* context = nullptr;
   cuda.must("cuDevResourceGenerateDesc", &description, &parts[index_], 1U);
-  cuda.must("cuGreenCtxCreate", &green_, description, kDevice, abi::kGreenDefaultStream);
+  cuda.must("cuGreenCtxCreate", &green_, description, kOwnDevice, abi::kGreenDefaultStream);
   cuda.must("cuCtxFromGreenCtx", &context, green_);
   context_ = context;
   multiprocessors_ = parts[index_].count;
@@ -98,7 +95,7 @@ void Confinement::release() {
   is_switching = true;
   set_current_(primary_);
   driver().call("cuGreenCtxDestroy", std::exchange(green_, nullptr));
-  driver().call("cuDevicePrimaryCtxRelease_v2", kDevice);
+  driver().call("cuDevicePrimaryCtxRelease_v2", kOwnDevice);
   context_ = nullptr;
   is_switching = false;
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -19,7 +20,7 @@
 #include "share/agent/allocations.hpp"
 #include "share/agent/confinement.hpp"
 #include "share/agent/imports.hpp"
-#include "share/agent/sampler.hpp"
+#include "share/agent/launch_hook.hpp"
 #include "share/agent/tracer.hpp"
 
 namespace fullwarp::share::agent {
@@ -44,11 +45,13 @@ class Agent {
  private:
   static abi::OnCall on_call;
 
-  void attach_to_cupti(const std::string& tracing);
+  void attach_to_cupti(const std::string& tracing, const std::string& seat);
   void watch();
+  void collect();
   void look_for_devices();
   void judge_steadiness(std::int64_t launches);
-  void stop_tracing();
+  void stop_tracing(const std::optional<std::string>& why);
+  void publish_results();
   void publish_status();
   void publish(const char* suffix, const std::string& line) const;
 
@@ -58,13 +61,18 @@ class Agent {
   void* subscription_ = nullptr;
   Allocations allocations_;
   std::optional<Confinement> confinement_;
-  std::optional<Sampler> sampler_;
+  std::optional<LaunchHook> hook_;
+  /// The job is profiled as a whole. Otherwise the tracer times only first launches, for steering.
+  bool is_profiled_ = false;
 
   /// Guards the rest. Callbacks never take it.
   std::mutex mutex_;
   std::condition_variable wake_;
   std::optional<Tracer> tracer_;
   bool is_tracing_ = false;
+  Clock::time_point flushed_ = Clock::now();
+  /// Kernels that were timed may not have come back yet.
+  Clock::time_point awaits_records_until_;
   std::set<int> devices_;
   std::int64_t launches_at_flush_ = 0, bytes_at_flush_ = 0;
   int steady_flushes_ = 0;
@@ -99,11 +107,14 @@ Agent::Agent(const std::string& folder)
   const std::string tracing = variable(kTraceVariable);
   const bool traced = tracing == kTotals || tracing == kTimeline;
   const std::string partition = variable(kPartitionVariable);
+  const std::string seat = variable(kSeatVariable);
   const std::optional<Failure> failure = attempt([&] {
     if (!partition.empty()) confinement_.emplace(partition);
-    if (traced || confinement_) attach_to_cupti(traced ? tracing : "");
+    if (traced || confinement_ || !seat.empty()) attach_to_cupti(traced ? tracing : "", seat);
   });
   if (failure && traced) status_.why_not_traced = failure->reason;
+  if (failure && !seat.empty())
+    publish(kSteeringSuffix, Record::of(SteeringReport{.why_not = failure->reason}).line());
   if (failure && !partition.empty() && subscription_ == nullptr) status_.why_not_confined = failure->reason;
 
   // The job's signals are for its own threads.
@@ -115,7 +126,7 @@ Agent::Agent(const std::string& folder)
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-void Agent::attach_to_cupti(const std::string& tracing) {
+void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat) {
   const Library& cupti = cupti_.emplace(load_cupti());
   cupti.must("cuptiSubscribe", &subscription_, &on_call, static_cast<void*>(this));
   const auto watch_calls = [&](std::span<const abi::DriverCall> calls) {
@@ -131,21 +142,34 @@ void Agent::attach_to_cupti(const std::string& tracing) {
     cupti.must("cuptiEnableDomain", 1U, subscription_, abi::Domain::runtime);
     watch_calls(Confinement::watched_calls());
   }
-  if (tracing.empty()) return;
-  watch_calls(Allocations::watched_calls());
-  tracer_.emplace(cupti, tracing == kTimeline ? std::optional(stem_ + kEventsSuffix) : std::nullopt);
-  // A timeline with holes would mislead.
-  if (tracing != kTimeline) sampler_.emplace(cupti, subscription_);
+  if (tracing.empty() && seat.empty()) return;
+  const Tracer& tracer =
+      tracer_.emplace(cupti, tracing == kTimeline ? std::optional(stem_ + kEventsSuffix) : std::nullopt);
+  is_profiled_ = !tracing.empty();
+  if (is_profiled_) {
+    watch_calls(Allocations::watched_calls());
+    tracer.start();
+  }
   is_tracing_ = true;
+  // A timeline with holes would mislead.
+  if (tracing == kTimeline) return;
+  hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
+  watch_calls(Launch::calls());
+  if (seat.empty()) return;
+  watch_calls(std::array{abi::DriverCall::reset_device});
+  cupti.call("cuptiEnableCallback", 1U, subscription_, abi::Domain::runtime, abi::kRuntimeDeviceReset);
 }
 
 void Agent::on_call(void* user, abi::Domain domain, std::uint32_t id, const abi::ApiCall* call) {
   Agent& self = *static_cast<Agent*>(user);
   if (domain == abi::Domain::runtime && self.confinement_) self.confinement_->on_runtime_call(id, *call);
+  const auto reset = domain == abi::Domain::runtime
+                         ? abi::kRuntimeDeviceReset
+                         : static_cast<std::uint32_t>(abi::DriverCall::reset_device);
+  if (id == reset && call->has_returned == 0 && self.hook_) self.hook_->before_device_reset();
   if (domain != abi::Domain::driver) return;
-  if (Sampler::is_launch(static_cast<abi::DriverCall>(id))) {
-    if (call->has_returned == 0 && self.sampler_)
-      self.sampler_->before_launch(static_cast<abi::DriverCall>(id), *call);
+  if (Launch::is_one(static_cast<abi::DriverCall>(id))) {
+    if (self.hook_) self.hook_->on_call(static_cast<abi::DriverCall>(id), *call);
     return;
   }
   if (call->has_returned == 0) return;
@@ -154,8 +178,6 @@ void Agent::on_call(void* user, abi::Domain domain, std::uint32_t id, const abi:
 }
 
 void Agent::watch() {
-  constexpr auto kFlushEvery = 500ms;
-  auto flushed = Clock::now();
   // For a process that is killed: its trace so far is written at ever longer intervals.
   auto trace_interval = 1s;
   auto trace_due = Clock::now() + trace_interval;
@@ -164,20 +186,36 @@ void Agent::watch() {
                          [&] { return status_.end_s.has_value(); })) {
     const std::optional<Failure> failure = attempt([&] {
       look_for_devices();
-      if (!is_tracing_ || !tracer_) return;
-      const bool flush = Clock::now() - flushed >= kFlushEvery;
-      if (flush) flushed = Clock::now();
-      tracer_->collect(flush);
-      if (sampler_ && tracer_->tally() != nullptr) sampler_->update(*tracer_->tally(), tracer_->launches());
-      if (flush) judge_steadiness(tracer_->launches());
-      if (Clock::now() < trace_due) return;
-      publish(kTraceSuffix, Record::of(tracer_->trace()).line());
+      collect();
+      if (!is_tracing_ || Clock::now() < trace_due) return;
+      publish_results();
       trace_interval = std::min(2 * trace_interval, 60s);
       trace_due = Clock::now() + trace_interval;
     });
-    if (failure && is_tracing_) status_.why_not_traced = failure->reason;
+    if (failure && is_tracing_ && is_profiled_) status_.why_not_traced = failure->reason;
     static_cast<void>(attempt([&] { publish_status(); }));
   }
+}
+
+void Agent::collect() {
+  if (!is_tracing_ || !tracer_) {
+    if (hook_) hook_->update(nullptr);
+    return;
+  }
+  const Clock::time_point now = Clock::now();
+  if (hook_ && hook_->has_timed()) awaits_records_until_ = now + 2s;
+  // A kernel is not steered until its first records are in.
+  const bool flush = is_profiled_ ? now - flushed_ >= 500ms : now < awaits_records_until_;
+  if (flush) flushed_ = now;
+  tracer_->collect(flush);
+  if (hook_) hook_->update(tracer_->tally());
+  if (flush && is_profiled_) judge_steadiness(tracer_->launches());
+}
+
+void Agent::publish_results() {
+  if (tracer_) publish(kTraceSuffix, Record::of(tracer_->trace()).line());
+  if (const std::optional<SteeringReport> report = hook_ ? hook_->report() : std::nullopt)
+    publish(kSteeringSuffix, Record::of(*report).line());
 }
 
 void Agent::look_for_devices() {
@@ -195,13 +233,14 @@ void Agent::judge_steadiness(std::int64_t launches) {
   status_.is_steady = steady_flushes_ >= kEnoughFlushes;
 }
 
-void Agent::stop_tracing() {
+/// `why` is given if the job goes on.
+void Agent::stop_tracing(const std::optional<std::string>& why) {
   if (!std::exchange(is_tracing_, false) || !tracer_) return;
   const std::optional<Failure> failure = attempt([&] {
-    if (sampler_ && tracer_->tally() != nullptr) sampler_->stop(*tracer_->tally());
+    if (hook_) hook_->stop(tracer_->tally(), why);
     const std::optional<std::string> loss = tracer_->stop();
     if (!status_.why_not_traced) status_.why_not_traced = loss;
-    publish(kTraceSuffix, Record::of(tracer_->trace()).line());
+    publish_results();
   });
   if (failure) status_.why_not_traced = failure->reason;
 }
@@ -215,7 +254,7 @@ const Library& Agent::give_up_cupti() {
   const std::string why = "it starts a profiler of its own";
   if (is_tracing_) status_.why_not_traced = why;
   if (confinement_) confinement_->note_escape(why);
-  stop_tracing();
+  stop_tracing(why);
   cupti.call("cuptiUnsubscribe", std::exchange(subscription_, nullptr));
   return cupti;
 }
@@ -226,14 +265,14 @@ void Agent::finish() {
   const std::scoped_lock lock(mutex_);
   if (confinement_) confinement_->stop();
   static_cast<void>(attempt([&] { look_for_devices(); }));
-  stop_tracing();
+  stop_tracing(std::nullopt);
   status_.end_s = monotonic_seconds();
   static_cast<void>(attempt([&] { publish_status(); }));
   wake_.notify_all();
 }
 
 void Agent::publish_status() {
-  if (tracer_) {
+  if (tracer_ && is_profiled_) {
     status_.peak_bytes = allocations_.peak_bytes();
     status_.has_launched = tracer_->launches() > 0;
     status_.ran_out_of_memory = allocations_.ran_out();

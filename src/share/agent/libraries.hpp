@@ -13,6 +13,9 @@ namespace fullwarp::share::agent {
 
 namespace abi = gpu::abi;
 
+/// The runner shows a job one device.
+inline constexpr int kOwnDevice = 0;
+
 /// Calls by name. `call` gives the status; `must` throws `Unsupported` unless it is success.
 class Library {
  public:
@@ -30,7 +33,11 @@ class Library {
 
   template <class... Arguments>
   void must(const char* name, Arguments... arguments) const {
-    if (const int status = call(name, arguments...); status != abi::kSuccess) refuse(name, status);
+    check(name, call(name, arguments...));
+  }
+
+  static void check(const char* name, int status) {
+    if (status != abi::kSuccess) refuse(name, status);
   }
 
  private:

@@ -17,11 +17,14 @@ inline constexpr const char* kTotals = "totals";
 inline constexpr const char* kTimeline = "timeline";
 /// "INDEX COUNT MULTIPROCESSORS", or empty.
 inline constexpr const char* kPartitionVariable = "FULLWARP_AGENT_PARTITION";
+/// "SEAT;MAY_MOVE;DEVICE_UUID;BOARD_ADDRESS" for a job that is steered, or empty.
+inline constexpr const char* kSeatVariable = "FULLWARP_AGENT_SEAT";
 /// Where to look for CUPTI, with colons between.
 inline constexpr const char* kLibrariesVariable = "FULLWARP_AGENT_LIBRARIES";
 
-/// A `Status`, a `Trace`, and `Event`s as they lie in memory.
+/// A `Status`, a `SteeringReport`, a `Trace`, and `Event`s as they lie in memory.
 inline constexpr const char* kStatusSuffix = ".status";
+inline constexpr const char* kSteeringSuffix = ".steering";
 inline constexpr const char* kTraceSuffix = ".trace";
 inline constexpr const char* kEventsSuffix = ".events";
 
@@ -66,6 +69,47 @@ struct Status {
     field("partition_multiprocessors", self.partition_multiprocessors);
     field("why_not_traced", self.why_not_traced);
     field("why_not_confined", self.why_not_confined);
+  }
+};
+
+/// The launches of one kernel, in one shape, on one lane.
+struct Route {
+  std::string name;
+  std::int64_t blocks = 0, threads = 0;
+  /// Null for the whole device.
+  std::optional<std::int64_t> multiprocessors;
+  std::int64_t launches = 0;
+  /// By its profile; 0 without one.
+  double each_s = 0;
+
+  static void fields(auto& self, auto field) {
+    field("name", self.name);
+    field("blocks", self.blocks);
+    field("threads", self.threads);
+    field("multiprocessors", self.multiprocessors);
+    field("launches", self.launches);
+    field("each_s", self.each_s);
+  }
+};
+
+/// Where one process's kernels have run.
+struct SteeringReport {
+  std::int64_t launches = 0, timed_launches = 0;
+  /// Those that passed through.
+  std::int64_t graphs = 0, cooperative = 0, clusters = 0, others = 0;
+  std::vector<Route> routes{};
+  /// Why it was not steered to its end.
+  std::optional<std::string> why_not{};
+
+  static void fields(auto& self, auto field) {
+    field("launches", self.launches);
+    field("timed_launches", self.timed_launches);
+    field("graphs", self.graphs);
+    field("cooperative", self.cooperative);
+    field("clusters", self.clusters);
+    field("others", self.others);
+    field("routes", self.routes);
+    field("why_not", self.why_not);
   }
 };
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdlib>
 
 #include "core/units.hpp"
@@ -24,24 +23,24 @@ LaunchShape shape_of(const abi::KernelActivity& kernel) {
     return std::int64_t{size[0]} * size[1] * size[2];
   };
   return {product(kernel.grid), product(kernel.block), kernel.registers_per_thread,
-          std::int64_t{kernel.static_shared_bytes} + kernel.dynamic_shared_bytes};
+          std::int64_t{kernel.static_shared_bytes} + kernel.dynamic_shared_bytes,
+          kernel.graph_node != 0 || kernel.cluster_width != 0};
 }
 
 }  // namespace
-
-std::int64_t monotonic_ns() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 Tracer::Tracer(const Library& cupti, const std::optional<std::string>& events_path)
     : cupti_(&cupti), origin_ns_(monotonic_ns()) {
   if (events_path) events_file_.emplace(File::create(*events_path));
   the_tracer = this;
   cupti.must("cuptiActivityRegisterCallbacks", &lend_buffer, &take_buffer_back);
-  for (const abi::Activity kind : kActivities) cupti.must("cuptiActivityEnable", kind);
   std::uint64_t now = 0;
   cupti.must("cuptiGetTimestamp", &now);
   clock_offset_ns_ = monotonic_ns() - static_cast<std::int64_t>(now);
+}
+
+void Tracer::start() const {
+  for (const abi::Activity kind : kActivities) cupti_->must("cuptiActivityEnable", kind);
 }
 
 void Tracer::lend_buffer(std::uint8_t** buffer, std::size_t* bytes, std::size_t* most_records) {

@@ -12,13 +12,14 @@
 
 namespace fullwarp::share::agent {
 
-[[nodiscard]] std::int64_t monotonic_ns();
-
 /// Takes CUPTI's records of kernels and copies. A process has one, and never destroys it.
 class Tracer {
  public:
   /// Every event also goes to `events_path`, if given. Throws `Unsupported`.
   Tracer(const Library& cupti, const std::optional<std::string>& events_path);
+
+  /// Turns on the timing of every kernel and copy.
+  void start() const;
 
   /// Folds in the buffers that CUPTI has handed back; with `flush`, it asks for the finished ones first.
   void collect(bool flush);

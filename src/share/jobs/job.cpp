@@ -18,7 +18,8 @@ namespace {
 constexpr auto kPolicies = std::to_array<Named<Policy>>({{"auto", Policy::automatic},
                                                          {"serial", Policy::serial},
                                                          {"timeslice", Policy::timeslice},
-                                                         {"mps", Policy::mps}});
+                                                         {"mps", Policy::mps},
+                                                         {"kernel", Policy::kernel}});
 
 /// The script, for an interpreter; else the program.
 std::string program_of(std::string_view command) {

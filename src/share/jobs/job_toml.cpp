@@ -71,12 +71,17 @@ void read_needs(const Toml& table, Job& job) {
 }
 
 void read_placement(const Toml& table, Job& job) {
-  static constexpr auto kPriorities = std::to_array<Named<bool>>({{"normal", false}, {"low", true}});
+  enum class Priority : std::uint8_t { normal, low, latency };
+  static constexpr auto kPriorities = std::to_array<Named<Priority>>(
+      {{"normal", Priority::normal}, {"low", Priority::low}, {"latency", Priority::latency}});
   read_key(table, "device", job.device, [](const std::string& text) { return std::string(trim(text)); });
   read_key(table, "partition", job.partition, whole_number(0, 1023));
   read_key(table, "sm_percent", job.limits.sm_percent, whole_number(1, 100));
-  read_key(table, "priority", job.limits.low_priority,
+  std::optional<Priority> priority;
+  read_key(table, "priority", priority,
            [](const std::string& text) { return value_in(kPriorities, "priority", text); });
+  if (priority)
+    job.limits = {job.limits.sm_percent, priority == Priority::low, priority == Priority::latency};
 }
 
 void require_no_nul(const Job& job) {

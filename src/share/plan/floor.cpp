@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
+
+#include "share/steer/decision.hpp"
 
 namespace fullwarp::share {
 
-Floor::Floor(const Problem& problem, bool in_phases, std::size_t& effort)
+Floor::Floor(const Problem& problem, bool in_phases, bool steers, std::size_t& effort)
     : problem_(&problem),
       in_phases_(in_phases),
+      steers_(steers),
       effort_(&effort),
       devices_(problem.devices.size()),
       loads_(problem.places.size()) {}
@@ -39,6 +43,35 @@ void Floor::add(Occupant occupant, double progress) {
   ++count_;
 }
 
+void Floor::put_in_lanes(std::size_t device) {
+  constexpr int kPerGroup = 8;
+  const std::vector<Occupant>& occupants = devices_[device].occupants;
+  const auto is_movable = [](const Tenant& tenant) {
+    const Slice& rate = tenant.phase->rate;
+    return tenant.cap == 1 && 2 * rate.movable_s > rate.wide_s + rate.narrow_s;
+  };
+  std::vector<Claim> claims;
+  claims.reserve(occupants.size());
+  double movable_s = 0;
+  for (std::size_t i = 0; i < occupants.size(); ++i) {
+    claims.push_back({occupants[i].is_latency, appetite_at(tenants_[i].phase->rate), occupants[i].chain_s});
+    if (is_movable(tenants_[i])) movable_s += tenants_[i].phase->rate.movable_s;
+  }
+  for (std::size_t i = 0; i < occupants.size(); ++i) {
+    if (!is_movable(tenants_[i])) continue;
+    const Slice& rate = tenants_[i].phase->rate;
+    const int whole = problem_->places[occupants[i].place].multiprocessors;
+    const Claim own = std::exchange(claims[i], {});
+    const std::optional<int> lane =
+        choose_lane(rate, room_to_leave(own, claims), {whole, kPerGroup, whole / kPerGroup});
+    claims[i] = own;
+    // Lanes overlap, so those in them divide the same multiprocessors.
+    if (lane)
+      tenants_[i].cap =
+          std::min(kMostCapWithRoom, 1.0 * *lane * kPerGroup / whole) / (1 + movable_s - rate.movable_s);
+  }
+}
+
 double Floor::estimate(std::size_t device, bool at_means) {
   tenants_.clear();
   for (const Occupant& occupant : devices_[device].occupants) {
@@ -52,6 +85,7 @@ double Floor::estimate(std::size_t device, bool at_means) {
          .low_priority = occupant.low_priority,
          .partition = place.partition.value_or(0)});
   }
+  if (steers_ && problem_->devices[device].has_mps) put_in_lanes(device);
   estimate_speeds(tenants_, problem_->devices[device].has_mps);
   *effort_ += tenants_.size();
   double sum = 0;

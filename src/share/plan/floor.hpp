@@ -16,6 +16,9 @@ class Floor {
     double cap = 1;
     bool low_priority = false;
     double host_weight = 0;
+    bool is_latency = false;
+    /// As in `TaskGraph`.
+    double chain_s = 0;
     std::size_t phase = 0;
     /// Of its phase, in seconds of running alone.
     double left_s = 0;
@@ -29,7 +32,7 @@ class Floor {
   };
 
   /// With `in_phases` false, each task is taken at its mean, which is quicker.
-  Floor(const Problem& problem, bool in_phases, std::size_t& effort);
+  Floor(const Problem& problem, bool in_phases, bool steers, std::size_t& effort);
 
   void add(Occupant occupant, double progress);
   /// How many more seconds of work its device would do each second with that occupant added.
@@ -52,11 +55,13 @@ class Floor {
   [[nodiscard]] std::span<const Phase> phases_of(const Occupant& occupant) const;
   [[nodiscard]] double speed_of(const Occupant& occupant, double host_speed) const;
   void change_load(const Occupant& occupant, int sign);
+  /// Caps `tenants_` as steering would.
+  void put_in_lanes(std::size_t device);
   /// Leaves each occupant's speed in `tenants_`, and gives their sum.
   double estimate(std::size_t device, bool at_means);
 
   const Problem* problem_;
-  bool in_phases_;
+  bool in_phases_, steers_;
   std::size_t* effort_;
   std::vector<Device> devices_;
   std::vector<Load> loads_;

@@ -15,7 +15,7 @@ constexpr int kIterations = 10;
 constexpr double kMpsSetupSpeed = 2;
 // Even beside a job that never leaves the GPU, a neighbour slips in between its kernels.
 constexpr double kMostBlocked = 0.96;
-constexpr double kLeastRoom = 0.12;
+constexpr double kLeastRoom = 1 - kMostCapWithRoom;
 // A launch's wait for a dispatcher that is half busy.
 constexpr double kDispatchWaitSeconds = 1.2e-6;
 // What a copy that the host waits for takes longer while anyone else's work runs, on any partition.

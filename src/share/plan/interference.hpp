@@ -11,6 +11,9 @@ namespace fullwarp::share {
 /// What making a context takes, without MPS.
 inline constexpr double kSetupSeconds = 0.25;
 
+/// Caps that add up to more leave the others no room.
+inline constexpr double kMostCapWithRoom = 0.88;
+
 struct Tenant {
   const Phase* phase = nullptr;
   /// The multiprocessors of its place, over those that it was profiled on.

@@ -14,6 +14,8 @@ constexpr std::array kCaps{70, 60, 50, 45, 40, 33, 27, 20};
 // A change must gain this much to be worth trusting the model; a cap, which cannot be lifted, more.
 constexpr double kWorthAChange = 0.005;
 constexpr double kWorthCapping = 0.03;
+// Steering costs every launch a little, which the model leaves out.
+constexpr double kWorthSteering = 0.03;
 // A unit of effort is about half a microsecond, so a search takes up to 0.5% of the longest job's time.
 constexpr double kEffortPerSecond = 10'000;
 constexpr double kMostEffort = 300'000;
@@ -44,6 +46,7 @@ class Search {
     try_ways_of_sharing();
     while (try_places() || try_orders()) {
     }
+    if (best_.tactics.steers) return best_.plan;
     const Trial uncapped = best_;
     // Caps change which jobs are best kept apart, so they are tried from both starts.
     Trial capped = uncapped;
@@ -215,7 +218,7 @@ void lower_priorities(const Problem& problem, const TaskGraph& graph, Plan& plan
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     Step& step = plan.steps[index];
     const Task& task = problem.tasks[index];
-    if (task.running || step.place != last_place ||
+    if (task.running || task.limits.latency || step.place != last_place ||
         !problem.devices[problem.places[last_place.value_or(0)].device].has_mps)
       continue;
     const Phase& mean = graph.demand(task, problem.places[last_place.value_or(0)].device).mean;
@@ -225,31 +228,64 @@ void lower_priorities(const Problem& problem, const TaskGraph& graph, Plan& plan
   }
 }
 
+bool all_are_known(const Problem& problem) {
+  return std::ranges::none_of(problem.tasks, [](const Task& task) { return task.demands.empty(); });
+}
+
+bool is_worth_a_search(const Problem& problem) {
+  return is_planned(problem.policy) && all_are_known(problem) && problem.slots != 1 &&
+         !problem.tasks.empty() && std::ranges::any_of(problem.devices, &DeviceState::is_gpu);
+}
+
+Plan plan_with(const Problem& problem, const TaskGraph& graph, bool steers) {
+  Tactics tactics{.choices = std::vector<Tactics::Choice>(problem.tasks.size()),
+                  .weighs_sharing = is_planned(problem.policy),
+                  .steers = steers};
+  // One at a time, no order is faster than the user's own.
+  if (is_planned(problem.policy) && problem.slots != 1) {
+    constexpr double kBeforeAnyChain = 1e9;
+    for (std::size_t task = 0; task < problem.tasks.size(); ++task)
+      tactics.choices[task].urgency =
+          problem.tasks[task].limits.latency ? kBeforeAnyChain : graph.chain_s[task];
+  }
+  if (!is_worth_a_search(problem)) {
+    std::size_t effort = 0;
+    return simulate(problem, graph, tactics, effort);
+  }
+  Plan plan = Search(problem, graph, std::move(tactics)).run();
+  lower_priorities(problem, graph, plan);
+  return plan;
+}
+
+/// Empty if it is for the prediction to decide.
+std::optional<bool> must_steer(const Problem& problem) {
+  const auto is_whole = [](const Place& place) { return !place.partition; };
+  if (!is_planned(problem.policy) || std::ranges::none_of(problem.devices, &DeviceState::has_mps) ||
+      !std::ranges::all_of(problem.places, is_whole))
+    return false;
+  if (problem.is_steered) return problem.is_steered;
+  if (problem.policy == Policy::kernel || has_latency_task(problem)) return true;
+  const auto has_movable_work = [](const Task& task) {
+    return std::ranges::any_of(task.demands,
+                               [](const auto& demand) { return demand->mean.rate.movable_s > 0; });
+  };
+  if (is_worth_a_search(problem) && problem.tasks.size() <= kMostTasksInPhases &&
+      std::ranges::any_of(problem.tasks, has_movable_work))
+    return std::nullopt;
+  return false;
+}
+
 }  // namespace
 
 Plan make_plan(const Problem& problem) {
   const TaskGraph graph(problem);
-  const bool is_automatic = problem.policy == Policy::automatic;
-  Tactics tactics{.choices = std::vector<Tactics::Choice>(problem.tasks.size()),
-                  .weighs_sharing = is_automatic};
-  // One at a time, no order is faster than the user's own.
-  if (is_automatic && problem.slots != 1) {
-    for (std::size_t task = 0; task < problem.tasks.size(); ++task)
-      tactics.choices[task].urgency = graph.chain_s[task];
+  const std::optional<bool> steers = must_steer(problem);
+  Plan plan = plan_with(problem, graph, steers.value_or(false));
+  if (!steers) {
+    Plan steered = plan_with(problem, graph, true);
+    if (steered.makespan_s < (1 - kWorthSteering) * plan.makespan_s) plan = std::move(steered);
   }
-
-  const bool all_are_known =
-      std::ranges::none_of(problem.tasks, [](const Task& task) { return task.demands.empty(); });
-  const bool has_gpu = std::ranges::any_of(problem.devices, &DeviceState::is_gpu);
-  Plan plan;
-  if (is_automatic && all_are_known && has_gpu && problem.slots != 1 && !problem.tasks.empty()) {
-    plan = Search(problem, graph, std::move(tactics)).run();
-    lower_priorities(problem, graph, plan);
-  } else {
-    std::size_t effort = 0;
-    plan = simulate(problem, graph, tactics, effort);
-  }
-  plan.is_prediction = all_are_known && std::ranges::all_of(plan.steps, [](const Step& step) {
+  plan.is_prediction = all_are_known(problem) && std::ranges::all_of(plan.steps, [](const Step& step) {
                          return step.place.has_value();
                        });
   return plan;

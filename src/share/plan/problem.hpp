@@ -11,7 +11,12 @@
 // The planner's input and output: plain data, with no name, file or clock.
 namespace fullwarp::share {
 
-enum class Policy : std::uint8_t { automatic, serial, timeslice, mps };
+enum class Policy : std::uint8_t { automatic, serial, timeslice, mps, kernel };
+
+/// The planner chooses order and company, and does not just start all that fits.
+[[nodiscard]] constexpr bool is_planned(Policy policy) {
+  return policy == Policy::automatic || policy == Policy::kernel;
+}
 
 /// A GPU, a MIG instance, or the host for jobs that use neither.
 struct DeviceState {
@@ -37,6 +42,8 @@ struct Place {
 struct Limits {
   std::optional<int> sm_percent{};
   bool low_priority = false;
+  /// Steering keeps room for it.
+  bool latency = false;
 
   friend bool operator==(const Limits&, const Limits&) = default;
 };
@@ -74,6 +81,8 @@ struct Problem {
   std::optional<int> slots{};
   double cores = 1;
   std::size_t host_bytes = 0;
+  /// Whether kernels are steered, once a batch has started. Until then the planner says.
+  std::optional<bool> is_steered{};
 };
 
 /// What last kept a task from starting.
@@ -102,6 +111,7 @@ struct Plan {
   double makespan_s = 0;
   /// Every task has a profile and a place. Otherwise the times only give an order.
   bool is_prediction = false;
+  bool is_steered = false;
 };
 
 }  // namespace fullwarp::share

@@ -11,8 +11,6 @@
 namespace fullwarp::share {
 namespace {
 
-// In a batch this large the phases of jobs average out.
-constexpr std::size_t kMostTasksInPhases = 400;
 // How far down its queue a place looks for a task, and how many of those it tries in the model.
 constexpr std::size_t kLookAhead = 12;
 constexpr std::size_t kMostTrials = 3;
@@ -26,12 +24,14 @@ class Simulation {
         graph_(graph),
         tactics_(tactics),
         admission_(problem, tactics.core_load),
-        floor_(problem, problem.tasks.size() <= kMostTasksInPhases, effort),
+        floor_(problem, problem.tasks.size() <= kMostTasksInPhases, tactics.steers, effort),
         queues_of_place_(problem.places.size()),
         sharing_lost_(problem.places.size()),
         unmet_(problem.tasks.size()),
         ready_at_s_(problem.tasks.size()) {
     plan_.steps.resize(problem.tasks.size());
+    plan_.is_steered = tactics.steers;
+    yields_to_latency_ = tactics.steers && has_latency_task(problem);
   }
 
   Plan run() && {
@@ -85,6 +85,8 @@ class Simulation {
     Limits limits = problem_.tasks[task].limits;
     const Limits& chosen = tactics_.choices[task].limits;
     if (chosen.sm_percent) limits = {chosen.sm_percent, chosen.low_priority || limits.low_priority};
+    limits.latency = limits.latency && tactics_.steers;
+    if (yields_to_latency_ && !limits.latency && !problem_.tasks[task].running) limits.low_priority = true;
     if (problem_.places[place].partition) limits.sm_percent.reset();
     return problem_.devices[device_of(place)].has_mps ? limits : Limits();
   }
@@ -97,7 +99,9 @@ class Simulation {
             &graph_.demand(spec, device_of(place)),
             limits.sm_percent.value_or(100) / 100.0,
             limits.low_priority,
-            host_weight(spec.host_bytes, spec.cores)};
+            host_weight(spec.host_bytes, spec.cores),
+            limits.latency,
+            graph_.chain_s[task]};
   }
 
   void start(std::size_t task, std::size_t place, double progress) {
@@ -177,7 +181,8 @@ class Simulation {
     for (const Candidate& candidate : candidates) {
       const std::size_t task = candidate.ticket.second;
       Hold& hold = plan_.steps[task].hold;
-      if (weighs && floor_.gain_from(occupant_of(task, place)) < kLeastGain) {
+      if (weighs && !problem_.tasks[task].limits.latency &&
+          floor_.gain_from(occupant_of(task, place)) < kLeastGain) {
         hold = Hold::sharing_loses;
         continue;
       }
@@ -203,11 +208,16 @@ class Simulation {
   std::vector<bool> sharing_lost_;
   std::vector<std::size_t> unmet_;
   std::vector<double> ready_at_s_;
+  bool yields_to_latency_ = false;
   double now_s_ = 0;
   Plan plan_;
 };
 
 }  // namespace
+
+bool has_latency_task(const Problem& problem) {
+  return std::ranges::any_of(problem.tasks, [](const Task& task) { return task.limits.latency; });
+}
 
 Plan simulate(const Problem& problem, const TaskGraph& graph, const Tactics& tactics, std::size_t& effort) {
   effort += problem.tasks.size();

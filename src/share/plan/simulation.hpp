@@ -8,6 +8,9 @@
 
 namespace fullwarp::share {
 
+/// In a larger batch the phases of jobs average out.
+inline constexpr std::size_t kMostTasksInPhases = 400;
+
 /// The choices that tell one plan of a problem from another.
 struct Tactics {
   /// What the search has decided for one task.
@@ -27,7 +30,11 @@ struct Tactics {
   /// The cores that running jobs may want, over those that there are. A thread that waits for the GPU spins,
   /// and so measures a little over or under one core.
   double core_load = 1.1;
+  /// Under MPS, long and wide kernels go to lanes.
+  bool steers = false;
 };
+
+[[nodiscard]] bool has_latency_task(const Problem& problem);
 
 /// Plays the batch through: whenever a task ends, those that may start do, by these tactics.
 /// `effort` grows by the number of times that a tenant's speed was estimated.

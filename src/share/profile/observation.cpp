@@ -83,6 +83,13 @@ std::optional<std::string> Observation::why_partial() const {
   return std::nullopt;
 }
 
+std::vector<agent::SteeringReport> read_steering_reports(const fs::path& folder) {
+  std::vector<agent::SteeringReport> reports;
+  for (auto& [path, report] : read_each<agent::SteeringReport>(folder, agent::kSteeringSuffix))
+    reports.push_back(std::move(report));
+  return reports;
+}
+
 std::vector<ProcessTrace> read_traces(const fs::path& folder) {
   std::vector<ProcessTrace> traces;
   for (auto& [path, trace] : read_each<Trace>(folder, agent::kTraceSuffix))

@@ -25,6 +25,8 @@ struct Observation {
   [[nodiscard]] std::optional<std::string> why_partial() const;
 };
 
+[[nodiscard]] std::vector<agent::SteeringReport> read_steering_reports(const std::filesystem::path& folder);
+
 struct ProcessTrace {
   std::int64_t pid = 0;
   Trace trace;

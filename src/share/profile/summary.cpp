@@ -42,6 +42,7 @@ void fit_into(double seconds, Slice& slice) {
   if (elastic_s <= slice.kernel_s) return;
   const double kept = slice.kernel_s / elastic_s;
   slice.wide_s *= kept;
+  slice.movable_s *= kept;
   slice.narrow_s *= kept;
   slice.square_s2 *= kept;
   slice.wide_work_s = std::min(slice.wide_work_s, slice.wide_s);

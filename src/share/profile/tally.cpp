@@ -43,8 +43,13 @@ std::uint32_t Tally::kernel_number(const char* name, const LaunchShape& shape) {
   const auto [entry, is_new] = numbers_.emplace(key, static_cast<std::uint32_t>(trace_.kernels.size()));
   if (is_new) {
     const LaunchShape shown = key.name == kOtherKernels ? LaunchShape() : shape;
-    trace_.kernels.push_back(
-        {key.name, shown.blocks, shown.threads, shown.registers, shown.shared_bytes, filled});
+    trace_.kernels.push_back({.name = key.name,
+                              .blocks = shown.blocks,
+                              .threads = shown.threads,
+                              .registers = shown.registers,
+                              .shared_bytes = shown.shared_bytes,
+                              .waves = filled,
+                              .is_pinned = shown.is_pinned});
   }
   return entry->second;
 }

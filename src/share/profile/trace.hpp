@@ -13,6 +13,8 @@ struct KernelTotal {
   double waves = 0;
   std::int64_t launches = 0;
   double total_s = 0;
+  /// As in `LaunchShape`.
+  bool is_pinned = false;
 
   static void fields(auto& self, auto field) {
     field("name", self.name);
@@ -23,6 +25,7 @@ struct KernelTotal {
     field("waves", self.waves);
     field("launches", self.launches);
     field("total_s", self.total_s);
+    field("is_pinned", self.is_pinned);
   }
 };
 
@@ -42,6 +45,8 @@ struct Slice {
   /// The time of the one unit that hands blocks to multiprocessors.
   double dispatch_s = 0;
   double launches = 0, copies = 0;
+  /// The part of `wide_s` that is in kernels which steering would move.
+  double movable_s = 0;
 
   void add(const Slice& other, double weight = 1) {
     kernel_s += weight * other.kernel_s;
@@ -56,6 +61,7 @@ struct Slice {
     dispatch_s += weight * other.dispatch_s;
     launches += weight * other.launches;
     copies += weight * other.copies;
+    movable_s += weight * other.movable_s;
   }
 
   static void fields(auto& self, auto field) {
@@ -71,6 +77,7 @@ struct Slice {
     field("dispatch_s", self.dispatch_s);
     field("launches", self.launches);
     field("copies", self.copies);
+    field("movable_s", self.movable_s);
   }
 };
 

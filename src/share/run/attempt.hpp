@@ -24,6 +24,8 @@ struct Attempt {
   pid_t keeper = 0;
   bool is_adopted = false, is_traced = false, is_under_mps = false;
   double start_s = 0;
+  /// The value of `agent::kSeatVariable`; empty unless it is steered.
+  std::string seat{};
 
   /// Another job of the batch was on its device at some time.
   bool was_shared = false;

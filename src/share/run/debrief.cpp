@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "share/profile/summary.hpp"
 #include "share/run/placement.hpp"
+#include "share/run/steering_record.hpp"
 
 namespace fullwarp::share {
 namespace {
@@ -127,6 +128,30 @@ void check_memory_use(std::size_t job, const Attempt& attempt, Workload& workloa
   grown.alone = false;
   grown.held_bytes = static_cast<std::int64_t>(held);
   if (grown.held_bytes > cached->held_bytes) workload.learn(job, grown, {});
+}
+
+void record_steering(std::size_t job, const Attempt& attempt, const Workload& workload, ProfileCache& cache,
+                     const records::Text& run, Reporter& reporter) {
+  const std::vector<agent::SteeringReport> reports = read_steering_reports(attempt.folder);
+  if (reports.empty() && attempt.seen.processes.empty()) return;
+  records::Steering record = reports.empty() ? records::Steering() : steering_record(reports);
+  record.name = workload.jobs()[job].name;
+  record.run = run;
+  const auto was_cut_short = [](const agent::Status& process) {
+    return !process.end_s && !process.devices.empty();
+  };
+  if (record.reason) {
+    reporter.warn("steering",
+                  fmt::format("{} was not steered throughout: {}", quote(record.name), *record.reason));
+  } else if (std::ranges::any_of(attempt.seen.processes, was_cut_short)) {
+    record.reason =
+        "its last launches are not counted, since a process ended without running its exit handlers";
+  }
+  reporter.recorder().add(record);
+  if (attempt.has_strayed) return;
+  const Device& device = workload.device_at(attempt.place);
+  for (ProcessTrace& process : read_traces(attempt.folder))
+    cache.add_kernels(device.model, device.multiprocessors, std::move(process.trace.kernels));
 }
 
 records::Profile take_profile(std::size_t job, const Attempt& attempt, const KeeperReport& report,

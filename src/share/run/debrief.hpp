@@ -22,6 +22,10 @@ void confirm_placement(const Job& job, const Attempt& attempt, const Workload& w
 /// Where it took more GPU memory than was kept for it, more is kept from now on.
 void check_memory_use(std::size_t job, const Attempt& attempt, Workload& workload);
 
+/// Records where its kernels ran, and caches the profiles of those that it launched for the first time.
+void record_steering(std::size_t job, const Attempt& attempt, const Workload& workload, ProfileCache& cache,
+                     const records::Text& run, Reporter& reporter);
+
 /// Gives its profile's record, and has the workload learn it if it is whole. `timeline` may be null.
 [[nodiscard]] records::Profile take_profile(std::size_t job, const Attempt& attempt,
                                             const KeeperReport& report, Workload& workload,

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "share/plan/task_graph.hpp"
+#include "share/plan/simulation.hpp"
 
 namespace fullwarp::share {
 namespace {
@@ -39,12 +39,14 @@ std::string character_of(const Task& task, const Device& device, std::size_t dev
   return profile->alone ? words : words + ", by a profile made while sharing";
 }
 
-void add_choices(const Job& job, const Task& task, const Step& step, std::vector<std::string>& reasons) {
+void add_choices(const Job& job, const Task& task, const Step& step, bool shields_latency,
+                 std::vector<std::string>& reasons) {
   if (job.device || job.partition) reasons.emplace_back("pinned");
   if (step.limits.sm_percent && !job.limits.sm_percent)
     reasons.emplace_back("capped, so that its wide kernels leave the others room");
   if (step.limits.low_priority && !job.limits.low_priority)
-    reasons.emplace_back("gives way to the critical path");
+    reasons.emplace_back(shields_latency ? "gives way to the latency job" : "gives way to the critical path");
+  if (step.limits.latency) reasons.emplace_back("has multiprocessors kept free for it");
   if (step.place) {
     reasons.push_back(step.start_s == 0 ? "starts at once" : in_words(step.hold));
   } else {
@@ -64,7 +66,8 @@ records::Placement placement_of(std::size_t job, std::size_t place, const Limits
           .partition = workload.places()[place].partition,
           .sm_percent = limits.sm_percent,
           .low_priority = limits.low_priority,
-          .solo_s = workload.solo_s(job, device)};
+          .solo_s = workload.solo_s(job, device),
+          .latency = limits.latency};
 }
 
 std::vector<records::PlannedJob> explain(const Plan& plan, const Problem& problem,
@@ -72,6 +75,7 @@ std::vector<records::PlannedJob> explain(const Plan& plan, const Problem& proble
   const TaskGraph graph(problem);
   const auto longest =
       static_cast<std::size_t>(std::ranges::max_element(graph.chain_s) - graph.chain_s.begin());
+  const bool shields_latency = plan.is_steered && has_latency_task(problem);
   std::vector<records::PlannedJob> planned;
   planned.reserve(jobs.size());
   for (std::size_t index = 0; index < jobs.size(); ++index) {
@@ -91,7 +95,7 @@ std::vector<records::PlannedJob> explain(const Plan& plan, const Problem& proble
     std::vector<std::string> reasons{
         character_of(task, device, workload.places()[place].device, workload.profile(jobs[index], device))};
     if (plan.is_prediction && index == longest && jobs.size() > 1) reasons.emplace_back("the critical path");
-    add_choices(job, task, step, reasons);
+    add_choices(job, task, step, shields_latency, reasons);
     std::erase(reasons, "");
     record.placement.reason = join(reasons, "; ");
   }

@@ -58,7 +58,8 @@ void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables
   if (!injection_) {
     if (const std::optional<Failure> failure =
             fullwarp::attempt([&] { injection_ = injection_variables(own_folder_); })) {
-      reporter_->warn("agent", "jobs are not profiled, checked or kept to partitions: " + failure->reason);
+      reporter_->warn("agent",
+                      "jobs are not profiled, checked, steered or kept to partitions: " + failure->reason);
       injection_.emplace();
     }
   }
@@ -74,6 +75,7 @@ void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables
       variables.end(),
       {{agent::kFolderVariable, attempt.folder},
        {agent::kTraceVariable, attempt.is_traced ? tracing : ""},
+       {agent::kSeatVariable, attempt.seat},
        {agent::kPartitionVariable,
         place.partition ? fmt::format("{} {} {}", *place.partition, parts, place.multiprocessors) : ""}});
 }
@@ -82,6 +84,7 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
   const Job& job = workload_->jobs()[index];
   const Device& device = workload_->device_at(attempt.place);
   daemon = usable_daemon(job, device, daemon);
+  if (daemon == nullptr) attempt.seat.clear();
   Orders orders{.folder = attempt.folder,
                 .directory = job.directory,
                 .log = log,
@@ -108,8 +111,7 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
     if (attempt.limits.low_priority) variables.emplace_back("CUDA_MPS_CLIENT_PRIORITY", "1");
   } else {
     attempt.limits = {};
-    if (job.limits.sm_percent || job.limits.low_priority)
-      reporter_->warn("mps", "`sm_percent` and `priority` do nothing without MPS");
+    if (job.limits != Limits()) reporter_->warn("mps", "`sm_percent` and `priority` do nothing without MPS");
   }
 
   std::error_code ignored;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -21,8 +22,12 @@ constexpr int kMostFreeRuns = 3;
 std::vector<double> urgency_of(const Workload& workload) {
   std::vector<std::size_t> all(workload.jobs().size());
   std::iota(all.begin(), all.end(), 0);
-  if (workload.policy() != Policy::automatic || workload.slots() == 1) return std::vector<double>(all.size());
-  return TaskGraph(workload.problem(all, {})).chain_s;
+  if (!is_planned(workload.policy()) || workload.slots() == 1) return std::vector<double>(all.size());
+  std::vector<double> urgency = TaskGraph(workload.problem(all, {})).chain_s;
+  for (const std::size_t job : all) {
+    if (workload.jobs()[job].limits.latency) urgency[job] = std::numeric_limits<double>::max();
+  }
+  return urgency;
 }
 
 bool is_failure(const std::optional<std::string>& status) {

@@ -10,6 +10,7 @@
 #include "cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/plan/planner.hpp"
+#include "share/plan/task_graph.hpp"
 #include "share/run/debrief.hpp"
 #include "share/run/explanation.hpp"
 #include "share/run/mig_advice.hpp"
@@ -41,6 +42,7 @@ Runner::Runner(Workload& workload, ProfileCache& cache, Journal& journal, Report
       launcher_(workload, options_.launch, journal.folder(), reporter),
       ledger_(workload, journal, reporter, options_.label, options_.is_dry),
       watch_(workload, sharing_, reporter),
+      seating_(workload, cache, reporter),
       idle_states_(sharing_.states()),
       summary_{.policy = name_of(workload.policy()), .run = options_.label} {
   if (const auto& parts = workload.batch().partitions)
@@ -57,7 +59,7 @@ void Runner::adopt(std::size_t job) {
   const records::Placement& placement = ledger_.entry(job).record.placement;
   Attempt attempt{.folder = ledger_.attempt_folder(job),
                   .place = workload_.places_of(job).front(),
-                  .limits = {placement.sm_percent, placement.low_priority == true},
+                  .limits = {placement.sm_percent, placement.low_priority == true, placement.latency == true},
                   .is_adopted = true,
                   .is_under_mps = ledger_.entry(job).record.under_mps == true,
                   .start_s = origin_s_,
@@ -92,6 +94,7 @@ Runner::Situation Runner::situation(const std::vector<std::size_t>& waiting) con
   for (const auto& [job, attempt] : watch_.attempts()) now.jobs.push_back(job);
   now.jobs.insert(now.jobs.end(), waiting.begin(), waiting.end());
   now.problem = workload_.problem(now.jobs, sharing_.states());
+  now.problem.is_steered = summary_.steered;
   const double now_s = monotonic_seconds();
   for (std::size_t index = 0; index < now.jobs.size(); ++index) {
     Task& task = now.problem.tasks[index];
@@ -119,9 +122,33 @@ Plan Runner::timed_plan(const Problem& problem) {
   return plan;
 }
 
+void Runner::settle_steering(const Plan& first) {
+  summary_.steered = first.is_steered;
+  if (first.is_steered || !workload_.topology().has_gpu()) return;
+  if (workload_.policy() == Policy::kernel)
+    reporter_.warn("steering", "no kernel is steered, since that needs MPS");
+  const auto is_latency = [](const Job& job) { return job.limits.latency; };
+  if (!options_.label && workload_.jobs().size() > 1 && std::ranges::any_of(workload_.jobs(), is_latency)) {
+    reporter_.warn("steering", "`priority = \"latency\"` keeps no room for its job in this run",
+                   "It needs MPS, the policy auto or kernel, and no partitions");
+  }
+}
+
+void Runner::tell_chains(const Situation& now) {
+  if (summary_.steered != true) return;
+  const TaskGraph graph(now.problem);
+  for (std::size_t index = 0; index < now.jobs.size(); ++index) {
+    const Task& task = now.problem.tasks[index];
+    const double done_s = task.running ? task.running->progress * graph.demand(task, 0).mean.seconds : 0;
+    if (!task.demands.empty())
+      seating_.set_chain(now.jobs[index], std::max(0.0, graph.chain_s[index] - done_s));
+  }
+}
+
 records::Batch Runner::dry_run() {
   const Situation now = situation({ledger_.backlog().waiting().begin(), ledger_.backlog().waiting().end()});
   const Plan plan = timed_plan(now.problem);
+  settle_steering(plan);
   for (records::PlannedJob& record : explain(plan, now.problem, now.jobs, workload_)) {
     record.placement.run = options_.label;
     reporter_.recorder().add(record);
@@ -162,6 +189,7 @@ void Runner::play() {
   tick();
   const Situation whole = situation({ledger_.backlog().waiting().begin(), ledger_.backlog().waiting().end()});
   const Plan first = timed_plan(whole.problem);
+  settle_steering(first);
   if (first.is_prediction) summary_.predicted_s = first.makespan_s;
   if (const auto advice = advise_on_mig(workload_, whole.problem, first)) reporter_.note(*advice);
   // The first plan is followed as it is, so that it is what the prediction was made for.
@@ -202,7 +230,7 @@ bool Runner::follow(const Situation& now, const Plan& plan) {
   if (starters.empty() && watch_.attempts().empty() && !now.jobs.empty())
     reporter_.warn("memory", "the jobs that are left wait for GPU memory that other processes hold");
   // The driver makes contexts one at a time, so the job that will end last gets the first.
-  if (workload_.policy() == Policy::automatic)
+  if (is_planned(workload_.policy()))
     std::ranges::stable_sort(starters, std::greater(),
                              [&](std::size_t index) { return plan.steps[index].end_s; });
   for (const std::size_t index : starters) {
@@ -211,6 +239,7 @@ bool Runner::follow(const Situation& now, const Plan& plan) {
       start(now.jobs[index], step.place.value_or(0), step.limits,
             plan.is_prediction ? now_s + step.end_s : 0);
   }
+  tell_chains(now);
   return true;
 }
 
@@ -249,6 +278,7 @@ void Runner::start(std::size_t job, std::size_t place, const Limits& limits, dou
                          .log = log.empty() ? records::Text() : log,
                          .under_mps = sharing_.daemon(index) != nullptr,
                          .resumed = false});
+  if (summary_.steered == true && sharing_.daemon(index) != nullptr) attempt.seat = seating_.seat(job, place);
   launcher_.start(job, log, sharing_.daemon(index), attempt);
   ledger_.entry(job).record.placement = placement_of(job, place, attempt.limits, workload_);
   watch_.attempts().emplace(job, std::move(attempt));
@@ -270,6 +300,7 @@ bool Runner::tick() {
   }
   const std::vector<std::size_t> ended = watch_.ended_unannounced();
   for (const std::size_t job : ended) finish(job);
+  if (ledger_.ended() + 1 < workload_.jobs().size()) seating_.expect_company();
   cache_.flush();
   reporter_.listeners().on_tick(
       {watch_.live_rows(), ledger_.ended(), workload_.jobs().size(), monotonic_seconds() - origin_s_});
@@ -277,6 +308,7 @@ bool Runner::tick() {
 }
 
 void Runner::finish(std::size_t job) {
+  seating_.vacate(job);
   watch_.look_for_faults();
   Attempt attempt = std::move(watch_.attempts().extract(job).mapped());
   const bool is_on_gpu = workload_.device_at(attempt.place).is_gpu();
@@ -301,6 +333,7 @@ void Runner::finish(std::size_t job) {
       if (is_on_gpu || is_asked_for) reporter_.recorder().add(profile);
     }
   }
+  if (!attempt.seat.empty()) record_steering(job, attempt, workload_, cache_, options_.label, reporter_);
   ledger_.end_attempt(job, judge_attempt(attempt, report));
   std::error_code ignored;
   std::filesystem::remove_all(attempt.folder, ignored);

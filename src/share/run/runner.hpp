@@ -7,6 +7,7 @@
 #include "share/profile/timeline.hpp"
 #include "share/run/launcher.hpp"
 #include "share/run/ledger.hpp"
+#include "share/run/seating.hpp"
 #include "share/run/watch.hpp"
 
 namespace fullwarp::share {
@@ -46,6 +47,9 @@ class Runner {
   [[nodiscard]] Situation situation(const std::vector<std::size_t>& waiting) const;
   [[nodiscard]] std::optional<std::size_t> reservation(std::size_t job, const Attempt& attempt) const;
   [[nodiscard]] Plan timed_plan(const Problem& problem);
+  /// The first plan settles it for the whole batch.
+  void settle_steering(const Plan& first);
+  void tell_chains(const Situation& now);
   void play();
   /// Starts what the plan has start now. False if a daemon failed to, so that the plan no longer holds.
   bool follow(const Situation& now, const Plan& plan);
@@ -66,6 +70,7 @@ class Runner {
   Launcher launcher_;
   Ledger ledger_;
   Watch watch_;
+  Seating seating_;
   /// As each device was when it last had none of our jobs.
   std::vector<DeviceState> idle_states_;
   bool is_held_by_host_ = false;

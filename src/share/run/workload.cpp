@@ -10,6 +10,7 @@
 
 #include "core/text.hpp"
 #include "cpu/host.hpp"
+#include "fullwarp/core/error.hpp"
 #include "share/run/placement.hpp"
 #include "share/store/keys.hpp"
 
@@ -40,6 +41,9 @@ Workload::Workload(Batch batch, const Topology& topology, ProfileCache& cache, s
       cores_(cpu::usable_cores()),
       host_bytes_(cpu::Host().available_memory().value_or(SIZE_MAX)),
       places_(make_places(topology, batch_.partitions)) {
+  if (policy() == Policy::kernel && batch_.partitions)
+    throw InvalidInput(
+        "the policy kernel chooses multiprocessors for each launch, so it takes no fixed partitions");
   require_directories(jobs());
   ProfileKeys keys;
   std::map<std::pair<std::string, bool>, Knowledge*> by_key;

@@ -70,8 +70,8 @@ std::string_view Statement::bytes(int column) const {
   return {data, static_cast<std::size_t>(sqlite3_column_bytes(statement_.get(), column))};
 }
 
-Database::Database(const std::filesystem::path& path, const char* settings, std::int64_t version,
-                   const char* schema)
+Database::Database(const std::filesystem::path& path, const char* settings,
+                   std::span<const char* const> steps)
     : database_(nullptr, sqlite3_close_v2) {
   sqlite3* opened = nullptr;
   const int status = sqlite3_open(path.c_str(), &opened);
@@ -81,16 +81,21 @@ Database::Database(const std::filesystem::path& path, const char* settings, std:
   constexpr int kBusyLimitMs = 10'000;
   sqlite3_busy_timeout(opened, kBusyLimitMs);
   execute(settings);
-  const std::int64_t found = [&] {
-    Statement query = prepare("PRAGMA user_version");
-    return query.step() ? query.integer(0).value_or(0) : 0;
-  }();
-  if (found == 0) {
-    execute(fmt::format("BEGIN IMMEDIATE; {}; PRAGMA user_version = {}; COMMIT", schema, version));
-  } else if (found != version) {
+  if (version() == std::ssize(steps)) return;
+  // Another process may be upgrading it too, so the version is read again under the lock.
+  execute("BEGIN IMMEDIATE");
+  const std::int64_t found = version();
+  if (found < 0 || found > std::ssize(steps)) {
     throw Error(fmt::format("{}: it has version {} of its format, and this fullwarp reads version {}",
-                            printable(path.native()), found, version));
+                            printable(path.native()), found, steps.size()));
   }
+  for (const char* step : steps.subspan(static_cast<std::size_t>(found))) execute(step);
+  execute(fmt::format("PRAGMA user_version = {}; COMMIT", steps.size()));
+}
+
+std::int64_t Database::version() const {
+  Statement query = prepare("PRAGMA user_version");
+  return query.step() ? query.integer(0).value_or(0) : 0;
 }
 
 void Database::execute(const std::string& sql) {

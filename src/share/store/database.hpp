@@ -49,13 +49,16 @@ class Statement {
 
 class Database {
  public:
-  /// A new file gets `schema` and `version`. One of another version is refused, and left as it is.
-  Database(const std::filesystem::path& path, const char* settings, std::int64_t version, const char* schema);
+  /// `steps[n]` is the SQL that takes a file from version n, where 0 is a new one, to the next. A file of a
+  /// later version is refused, and left as it is.
+  Database(const std::filesystem::path& path, const char* settings, std::span<const char* const> steps);
 
   void execute(const std::string& sql);
   [[nodiscard]] Statement prepare(std::string_view sql) const { return {database_.get(), sql}; }
 
  private:
+  [[nodiscard]] std::int64_t version() const;
+
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;
 };
 

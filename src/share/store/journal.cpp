@@ -1,5 +1,7 @@
 #include "share/store/journal.hpp"
 
+#include <array>
+
 #include "core/files.hpp"
 #include "core/record.hpp"
 #include "fullwarp/core/error.hpp"
@@ -11,13 +13,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::int64_t kJournalVersion = 1;
 // With one owner, the log needs no shared memory, and so also works on a network file system.
 constexpr const char* kJournalSettings =
     "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
-constexpr const char* kJournalSchema =
+constexpr std::array kJournalSteps{
     "CREATE TABLE jobs (key TEXT PRIMARY KEY, status TEXT, attempts INTEGER, failures INTEGER, device_uuid "
-    "TEXT, record TEXT)";
+    "TEXT, record TEXT)"};
 
 Descriptor take_over(const fs::path& folder) {
   try {
@@ -46,7 +47,7 @@ fs::path Journal::folder_for(const std::string& path, const std::string& content
 Journal::Journal(const fs::path& folder)
     : folder_(folder),
       lock_(take_over(folder)),
-      database_(folder / "journal.sqlite", kJournalSettings, kJournalVersion, kJournalSchema),
+      database_(folder / "journal.sqlite", kJournalSettings, kJournalSteps),
       put_(database_.prepare("REPLACE INTO jobs VALUES (?, NULLIF(?, ''), ?, ?, ?, ?)")) {}
 
 std::map<std::string, Journal::Entry> Journal::entries() const {

@@ -13,8 +13,7 @@
 namespace fullwarp::share {
 namespace {
 
-constexpr std::int64_t kCacheVersion = 1;
-constexpr const char* kCacheSchema = R"(
+constexpr std::array kCacheSteps{R"(
 CREATE TABLE IF NOT EXISTS profiles (
   job TEXT, model TEXT, multiprocessors INTEGER,
   alone INTEGER, wall_s REAL, cpu_s REAL, host_bytes INTEGER, held_bytes INTEGER, phases BLOB,
@@ -22,7 +21,8 @@ CREATE TABLE IF NOT EXISTS profiles (
 CREATE TABLE IF NOT EXISTS kernels (
   name TEXT, blocks INTEGER, threads INTEGER, registers INTEGER, shared_bytes INTEGER,
   model TEXT, multiprocessors INTEGER, waves REAL, launches INTEGER, total_s REAL,
-  PRIMARY KEY (name, blocks, threads, registers, shared_bytes, model, multiprocessors)))";
+  PRIMARY KEY (name, blocks, threads, registers, shared_bytes, model, multiprocessors)))",
+                                 "ALTER TABLE profiles ADD COLUMN movable BLOB"};
 
 // A phase is stored as doubles: its seconds, whether it is the set-up, and then these.
 constexpr std::array kStoredRates{&Slice::kernel_s,    &Slice::copy_s,        &Slice::busy_s,
@@ -41,8 +41,16 @@ std::vector<StoredPhase> stored_phases(const Demand& demand) {
   return stored;
 }
 
-/// Empty if the bytes are damaged.
-std::optional<Demand> demand_from(std::string_view bytes, int multiprocessors) {
+/// `Slice::movable_s` of each phase.
+std::vector<double> stored_movable(const Demand& demand) {
+  std::vector<double> stored;
+  stored.reserve(demand.phases.size());
+  for (const Phase& phase : demand.phases) stored.push_back(phase.rate.movable_s);
+  return stored;
+}
+
+/// Empty if the bytes are damaged. A profile from version 1 has no `movable`.
+std::optional<Demand> demand_from(std::string_view bytes, std::string_view movable, int multiprocessors) {
   if (bytes.empty() || bytes.size() % sizeof(StoredPhase) != 0) return std::nullopt;
   Demand demand{.multiprocessors = multiprocessors};
   for (; !bytes.empty(); bytes.remove_prefix(sizeof(StoredPhase))) {
@@ -53,6 +61,11 @@ std::optional<Demand> demand_from(std::string_view bytes, int multiprocessors) {
       return std::nullopt;
     Phase& phase = demand.phases.emplace_back(Phase{.seconds = numbers[0], .is_setup = numbers[1] != 0});
     for (std::size_t i = 0; i < kStoredRates.size(); ++i) phase.rate.*kStoredRates.at(i) = numbers.at(2 + i);
+    if (double movable_s = 0; movable.size() >= sizeof movable_s) {
+      std::memcpy(&movable_s, movable.data(), sizeof movable_s);
+      movable.remove_prefix(sizeof movable_s);
+      if (movable_s > 0) phase.rate.movable_s = std::min(movable_s, phase.rate.wide_s);
+    }
     demand.mean.seconds += phase.seconds;
   }
   for (const Phase& phase : demand.phases)
@@ -72,9 +85,10 @@ ProfileCache::ProfileCache(const std::filesystem::path& path, Progress warn) : w
 
 void ProfileCache::open(const std::filesystem::path& path) {
   if (path.has_parent_path()) make_folder(path.parent_path());
-  find_ = database_.emplace(path, "", kCacheVersion, kCacheSchema)
+  find_ = database_.emplace(path, "", kCacheSteps)
               .prepare(
-                  "SELECT model, multiprocessors, alone, cpu_s, host_bytes, held_bytes, phases FROM profiles "
+                  "SELECT model, multiprocessors, alone, cpu_s, host_bytes, held_bytes, phases, movable FROM "
+                  "profiles "
                   "WHERE job = ?");
 }
 
@@ -91,7 +105,8 @@ std::vector<Profile> ProfileCache::find(const std::string& key) {
   guarded([&] {
     if (!find_) return;
     for (Statement& row = find_->with(key); row.step();) {
-      std::optional<Demand> demand = demand_from(row.bytes(6), static_cast<int>(row.integer(1).value_or(0)));
+      std::optional<Demand> demand =
+          demand_from(row.bytes(6), row.bytes(7), static_cast<int>(row.integer(1).value_or(0)));
       if (!demand) continue;
       profiles.push_back({std::string(row.bytes(0)), row.integer(2) == 1, row.real(3), row.integer(4),
                           row.integer(5).value_or(0), std::move(*demand)});
@@ -100,29 +115,60 @@ std::vector<Profile> ProfileCache::find(const std::string& key) {
   return profiles;
 }
 
+std::vector<KernelProfile> ProfileCache::kernel_book(const std::string& model, int multiprocessors) {
+  flush();
+  std::vector<KernelProfile> book;
+  guarded([&] {
+    if (!database_) return;
+    // The latest, since every steered process maps the book.
+    Statement rows = database_->prepare(
+        "SELECT name, blocks, threads, total_s / launches, waves FROM kernels "
+        "WHERE model = ? AND multiprocessors = ? AND launches > 0 AND total_s > 0 ORDER BY rowid DESC LIMIT "
+        "200000");
+    for (rows.with(model, std::int64_t{multiprocessors}); rows.step();) {
+      book.push_back({kernel_key(rows.bytes(0), rows.integer(1).value_or(0), rows.integer(2).value_or(0)),
+                      rows.real(3), rows.real(4)});
+    }
+  });
+  return book;
+}
+
 bool ProfileCache::put(const std::string& key, const Profile& profile, std::vector<KernelTotal> kernels) {
-  if (database_) pending_.push_back({key, profile, std::move(kernels)});
-  return database_.has_value();
+  if (!database_) return false;
+  pending_profiles_.emplace_back(key, profile);
+  pending_kernels_.push_back(
+      {profile.model, profile.demand.multiprocessors, std::move(kernels), profile.alone});
+  return true;
+}
+
+void ProfileCache::add_kernels(const std::string& model, int multiprocessors,
+                               std::vector<KernelTotal> kernels) {
+  if (!kernels.empty()) pending_kernels_.push_back({model, multiprocessors, std::move(kernels), false});
 }
 
 void ProfileCache::flush() {
-  const std::vector<Pending> pending = std::exchange(pending_, {});
+  const auto profiles = std::exchange(pending_profiles_, {});
+  const auto kernel_sets = std::exchange(pending_kernels_, {});
   guarded([&] {
-    if (!database_ || pending.empty()) return;
+    if (!database_ || kernel_sets.empty()) return;
     database_->execute("BEGIN IMMEDIATE");
-    Statement put_profile = database_->prepare("REPLACE INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)");
-    Statement put_kernel = database_->prepare("REPLACE INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
-    for (const auto& [key, profile, kernels] : pending) {
-      const std::int64_t multiprocessors = profile.demand.multiprocessors;
+    Statement put_profile = database_->prepare("REPLACE INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+    for (const auto& [key, profile] : profiles) {
       const std::vector<StoredPhase> phases = stored_phases(profile.demand);
+      const std::vector<double> movable = stored_movable(profile.demand);
       put_profile
-          .with(key, profile.model, multiprocessors, std::int64_t{profile.alone ? 1 : 0}, profile.wall_s(),
-                profile.cpu_s, profile.host_bytes, profile.held_bytes, std::as_bytes(std::span(phases)))
+          .with(key, profile.model, std::int64_t{profile.demand.multiprocessors},
+                std::int64_t{profile.alone ? 1 : 0}, profile.wall_s(), profile.cpu_s, profile.host_bytes,
+                profile.held_bytes, std::as_bytes(std::span(phases)), std::as_bytes(std::span(movable)))
           .step();
+    }
+    for (const auto& [model, multiprocessors, kernels, replaces] : kernel_sets) {
+      Statement put_kernel = database_->prepare(std::string(replaces ? "REPLACE" : "INSERT OR IGNORE") +
+                                                " INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
       for (const KernelTotal& k : kernels) {
         put_kernel
-            .with(k.name, k.blocks, k.threads, k.registers, k.shared_bytes, profile.model, multiprocessors,
-                  k.waves, k.launches, k.total_s)
+            .with(k.name, k.blocks, k.threads, k.registers, k.shared_bytes, model, multiprocessors, k.waves,
+                  k.launches, k.total_s)
             .step();
       }
     }

@@ -7,6 +7,7 @@
 
 #include "core/progress.hpp"
 #include "share/profile/profile.hpp"
+#include "share/steer/kernel_book.hpp"
 #include "share/store/database.hpp"
 
 namespace fullwarp::share {
@@ -28,13 +29,19 @@ class ProfileCache {
 
   /// It is written by the next `flush`. False if there is no cache to take it.
   bool put(const std::string& key, const Profile& profile, std::vector<KernelTotal> kernels);
+  /// Likewise, for kernels that were timed beside other jobs: they replace none that is there.
+  void add_kernels(const std::string& model, int multiprocessors, std::vector<KernelTotal> kernels);
   void flush();
 
+  /// The kernels that have run on that model of device.
+  [[nodiscard]] std::vector<KernelProfile> kernel_book(const std::string& model, int multiprocessors);
+
  private:
-  struct Pending {
-    std::string key;
-    Profile profile;
+  struct PendingKernels {
+    std::string model;
+    std::int64_t multiprocessors;
     std::vector<KernelTotal> kernels;
+    bool replaces;
   };
 
   void open(const std::filesystem::path& path);
@@ -43,7 +50,8 @@ class ProfileCache {
   Progress warn_;
   std::optional<Database> database_;
   std::optional<Statement> find_;
-  std::vector<Pending> pending_;
+  std::vector<std::pair<std::string, Profile>> pending_profiles_;
+  std::vector<PendingKernels> pending_kernels_;
 };
 
 }  // namespace fullwarp::share

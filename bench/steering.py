@@ -1,0 +1,79 @@
+"""Usage: steering.py FULLWARP launches|latency [TURNS]  Run it in the folder of the built example jobs.
+
+launches: the host's time for a launch under MPS, without steering and with it.
+latency: an inference loop beside a training job, under each way of sharing.
+"""
+
+import json
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+Job = dict[str, str]
+
+
+def run(fullwarp: str, policy: str, jobs: list[Job]) -> dict[str, str]:
+    """Each job's output, by its name."""
+    with tempfile.TemporaryDirectory() as folder:
+        tables = [job | {"directory": str(Path.cwd()), "memory": "8GiB"} for job in jobs]
+        batch = Path(folder) / "batch.toml"
+        batch.write_text(
+            "".join("[[job]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in t.items()) for t in tables)
+        )
+        subprocess.run(
+            [fullwarp, "run", batch, "--policy", policy, "--logs", folder], check=True, capture_output=True
+        )
+        return {job["name"]: (Path(folder) / f"{job['name']}.log").read_text() for job in jobs}
+
+
+def launches(fullwarp: str, turns: int) -> None:
+    timed = {"name": "timed", "command": "../../bench/launch_rate"}
+    idle = {"name": "idle", "command": "../../bench/launch_rate idle"}
+    for job in (timed, idle):
+        subprocess.run([fullwarp, "profile", "--", job["command"]], check=True, capture_output=True)
+    ways = {"mps": ("mps", idle), "steered": ("kernel", idle), "moved": ("kernel", idle | {"priority": "latency"})}
+    times: dict[str, list[list[float]]] = {way: [] for way in ways}
+    for _ in range(turns):
+        for way, (policy, neighbour) in ways.items():
+            times[way].append([float(us) for us in run(fullwarp, policy, [timed, neighbour])["timed"].split()])
+    for way, pairs in times.items():
+        tiny, wide = (statistics.median(column) for column in zip(*pairs, strict=True))
+        print(f"{way}: {tiny:.2f} µs for a tiny kernel, {wide:.2f} µs for a long, wide one; {pairs}")
+
+
+def summary(outputs: dict[str, str]) -> str:
+    parts = []
+    window = (0.0, float("inf"))
+    if served := re.search(r"from (\S+) to (\S+): (.*)", outputs.get("serve", "")):
+        window = (float(served[1]), float(served[2]))
+        parts.append(served[3])
+    ends = [float(end) for end in re.findall(r"step ended at (\S+)", outputs.get("train", ""))]
+    if ends := [end for end in ends[5:] if window[0] <= end <= window[1]]:
+        span = ends[-1] - ends[0]
+        parts.append(f"{1000 * span / (len(ends) - 1):.1f} ms a step over {span:.1f} s")
+    parts += [output.splitlines()[-1] for output in outputs.values()]
+    return "; ".join(parts)
+
+
+def latency(fullwarp: str, turns: int) -> None:
+    train = {"name": "train", "command": f"{sys.executable} train.py mlp --steps 300 --rate 0.001 --verbose"}
+    serve = {"name": "serve", "command": f"{sys.executable} serve.py --seconds 6"}
+    for job in (train, serve):
+        subprocess.run([fullwarp, "profile", "--", job["command"]], check=True, capture_output=True)
+    print("training alone:", summary(run(fullwarp, "mps", [train])), flush=True)
+    ways = {
+        "inference alone": ("mps", [serve]),
+        "plain MPS": ("mps", [serve, train]),
+        "MPS priorities": ("mps", [serve, train | {"priority": "low"}]),
+        "kernel": ("kernel", [serve | {"priority": "latency"}, train]),
+    }
+    for _ in range(turns):
+        for way, (policy, jobs) in ways.items():
+            print(f"{way}:", summary(run(fullwarp, policy, jobs)), flush=True)
+
+
+if __name__ == "__main__":
+    {"launches": launches, "latency": latency}[sys.argv[2]](sys.argv[1], int([*sys.argv, "3"][3]))

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "share/agent/sampler.hpp"
+#include "share/agent/steering.hpp"
+
+namespace fullwarp::share::agent {
+
+/// All that happens at a launch: it is counted or timed, and steered. Any thread may call it, and the calls
+/// from CUPTI never throw.
+class LaunchHook {
+ public:
+  /// `seat` is the value of `kSeatVariable`. With `Aim::totals`, timing is on when it starts.
+  LaunchHook(const Library& cupti, Sampler::Aim aim, const std::string& seat);
+
+  void on_call(abi::DriverCall id, const abi::ApiCall& call) noexcept;
+  void before_device_reset() noexcept;
+
+  /// From the agent's thread, every few milliseconds. `tally` may be null.
+  void update(Tally* tally);
+  /// Whether a kernel has been timed since the last call.
+  [[nodiscard]] bool has_timed() { return has_timed_.exchange(false); }
+  /// `why` is given if the job goes on.
+  void stop(Tally* tally, const std::optional<std::string>& why);
+
+  /// Empty if the job has no seat.
+  [[nodiscard]] std::optional<SteeringReport> report();
+
+ private:
+  void before(const Launch& launch);
+  void sample(SeenKernel* kernel, std::int64_t now_ns);
+  void give_up_steering(const std::string& why);
+
+  const Library* cupti_;
+  const Sampler::Aim aim_;
+  std::optional<Steering> steering_;
+  std::optional<Router> router_;
+  std::atomic<bool> has_timed_ = false;
+
+  /// Guards the rest, and `steering_`'s state. It is never held while the driver may block.
+  std::mutex mutex_;
+  KernelTable table_{{}};
+  Sampler sampler_;
+  bool is_timing_, is_stopped_ = false;
+  std::int64_t counted_since_ns_, timed_launches_ = 0;
+  std::optional<std::string> why_not_steered_;
+};
+
+}  // namespace fullwarp::share::agent

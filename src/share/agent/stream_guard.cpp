@@ -1,0 +1,47 @@
+#include "share/agent/stream_guard.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "gpu/tool_abi.hpp"
+
+namespace fullwarp::share::agent {
+namespace {
+
+// A move takes microseconds, unless the driver's queue is full.
+constexpr std::chrono::seconds kLongestWait(5);
+
+/// The legacy stream is ordered with other streams too.
+bool are_ordered(const void* first, const void* second) {
+  return first == second || first == gpu::abi::kLegacyStream || second == gpu::abi::kLegacyStream;
+}
+
+}  // namespace
+
+bool StreamGuard::enter(const void* stream, bool wants_to_move) {
+  const auto is_rival = [&](const Entrant& other) { return are_ordered(stream, other.stream); };
+  const auto no_rival_moves = [&] {
+    return std::ranges::none_of(inside_,
+                                [&](const Entrant& other) { return other.moves && is_rival(other); });
+  };
+  std::unique_lock lock(mutex_);
+  if (!no_rival_moves()) move_ended_.wait_for(lock, kLongestWait, no_rival_moves);
+  const bool moves = wants_to_move && !is_closed_ && std::ranges::none_of(inside_, is_rival);
+  inside_.push_back({stream, moves});
+  return moves;
+}
+
+void StreamGuard::leave(const void* stream, bool was_let_move) {
+  const std::scoped_lock lock(mutex_);
+  const auto own = std::ranges::find(inside_, Entrant{stream, was_let_move});
+  if (own != inside_.end()) inside_.erase(own);
+  if (was_let_move) move_ended_.notify_all();
+}
+
+void StreamGuard::close() {
+  std::unique_lock lock(mutex_);
+  is_closed_ = true;
+  move_ended_.wait_for(lock, kLongestWait, [&] { return std::ranges::none_of(inside_, &Entrant::moves); });
+}
+
+}  // namespace fullwarp::share::agent

@@ -1,0 +1,54 @@
+#include "share/run/seating.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/failure.hpp"
+#include "core/units.hpp"
+
+namespace fullwarp::share {
+
+std::string Seating::seat(std::size_t job, std::size_t place) {
+  const Device& device = workload_->device_at(place);
+  Room& room = rooms_[workload_->places()[place].device];
+  const std::optional<Failure> failure = attempt([&] {
+    if (!room.board)
+      room.board = std::make_unique<Board>(cache_->kernel_book(device.model, device.multiprocessors));
+  });
+  const auto free = std::ranges::find(room.taken, false);
+  if (failure || free == room.taken.end()) {
+    reporter_->warn("steering", fmt::format("jobs on {} are not steered: {}", device.name,
+                                            failure ? failure->reason : "its board is full"));
+    return "";
+  }
+  const auto seat = static_cast<int>(free - room.taken.begin());
+  const Limits& limits = workload_->jobs()[job].limits;
+  room.taken[seat] = true;
+  room.board->seat_job(seat, limits.latency);
+  seats_[job] = {&room, seat};
+  // A capped job has only some of the multiprocessors, which a lane knows nothing of.
+  const bool may_move = !limits.latency && !limits.sm_percent;
+  return fmt::format("{};{:d};{};{}", seat, may_move, device.uuid, room.board->address());
+}
+
+void Seating::vacate(std::size_t job) {
+  const auto seated = seats_.extract(job);
+  if (seated.empty()) return;
+  const auto [room, seat] = seated.mapped();
+  room->board->vacate(seat);
+  room->taken[seat] = false;
+}
+
+void Seating::set_chain(std::size_t job, double seconds) {
+  if (const auto seated = seats_.find(job); seated != seats_.end())
+    seated->second.first->board->set_chain(seated->second.second, seconds);
+}
+
+void Seating::expect_company() {
+  for (const auto& [device, room] : rooms_) {
+    if (room.board) room.board->expect_company(monotonic_ns());
+  }
+}
+
+}  // namespace fullwarp::share

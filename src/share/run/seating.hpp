@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "share/run/reporter.hpp"
+#include "share/run/workload.hpp"
+#include "share/steer/board.hpp"
+
+namespace fullwarp::share {
+
+/// The runner's side of steering: a board for each device, and who sits where.
+class Seating {
+ public:
+  Seating(const Workload& workload, ProfileCache& cache, Reporter& reporter)
+      : workload_(&workload), cache_(&cache), reporter_(&reporter) {}
+
+  /// Gives the value of `agent::kSeatVariable`; or, with a warning, nothing.
+  [[nodiscard]] std::string seat(std::size_t job, std::size_t place);
+  void vacate(std::size_t job);
+
+  void set_chain(std::size_t job, double seconds);
+  /// It holds for a second.
+  void expect_company();
+
+ private:
+  struct Room {
+    std::unique_ptr<Board> board;
+    std::vector<bool> taken = std::vector<bool>(Board::kSeats);
+  };
+
+  const Workload* workload_;
+  ProfileCache* cache_;
+  Reporter* reporter_;
+  /// By device.
+  std::map<std::size_t, Room> rooms_;
+  std::map<std::size_t, std::pair<Room*, int>> seats_;
+};
+
+}  // namespace fullwarp::share

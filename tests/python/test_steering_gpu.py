@@ -1,0 +1,80 @@
+"""`--policy kernel` on a real GPU."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import BUILD
+from share_machine import by_name, until_there
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not shutil.which("nvidia-cuda-mps-control"), reason="needs MPS"),
+]
+
+
+def steer(run, batch, tmp_path, command):
+    """Runs it beside an idle latency job, so that every kernel that can be moved is."""
+    (tmp_path / "idle.py").write_text(
+        "import ctypes, os, time\n"
+        "ctypes.CDLL('libcuda.so.1').cuInit(0)\n"
+        "open('ready', 'w')\n"
+        "deadline = time.time() + 100\n"
+        "while not os.path.exists('done') and time.time() < deadline: time.sleep(0.05)\n"
+    )
+    jobs = batch(
+        {"name": "idle", "command": f"{sys.executable} idle.py", "priority": "latency", "memory": "1GiB"},
+        {"name": "job", "command": f"{until_there('ready')}; {command}; touch done", "memory": "8GiB"},
+    )
+    done = run("run", jobs, "--policy", "kernel", "--jsonl", "-")
+    return done, Path(by_name(done)["job"]["log"]).read_text()
+
+
+def alone(command, folder):
+    return subprocess.run(command, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def test_order_holds_for_every_way_of_launching(run, batch, tmp_path):
+    command = str(BUILD / "tests/ordering_job")
+    run("profile", "--", command)
+    done, output = steer(run, batch, tmp_path, command)
+    assert output == alone(command, tmp_path)
+    steering = by_name(done, "steering")["job"]
+    assert (steering["graphs"], steering["cooperative"], steering["reason"]) == (5, 7, None)
+    assert f"clusters: {steering['clusters']}\n" in output
+    assert steering["moved"] > 0.7 * steering["launches"]
+
+
+def test_pytorch_gives_the_same_bits_and_keeps_its_profiler(run, batch, tmp_path):
+    (tmp_path / "job.py").write_text("""
+import hashlib, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(2))).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+side = torch.cuda.Stream()
+def step():
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        inputs = torch.randn(4096, 4096, device="cuda")
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.autocast("cuda", torch.bfloat16):
+        rough = model(inputs).float().square().mean()
+    optimizer.zero_grad()
+    (model(inputs).square().mean() + rough).backward()
+    optimizer.step()
+for _ in range(150):
+    step()
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    step()
+    torch.cuda.synchronize()
+assert any("gemm" in event.key for event in profiler.key_averages())
+print(hashlib.sha256(model[0].weight.detach().cpu().numpy().tobytes()).hexdigest())
+""")
+    command = f"{sys.executable} job.py 2>/dev/null"
+    done, output = steer(run, batch, tmp_path, command)
+    assert output == alone(command, tmp_path)
+    steering = by_name(done, "steering")["job"]
+    assert steering["moved"] > 300
+    assert steering["reason"] == "it starts a profiler of its own"
