@@ -47,8 +47,7 @@ void Floor::put_in_lanes(std::size_t device) {
   constexpr int kPerGroup = 8;
   const std::vector<Occupant>& occupants = devices_[device].occupants;
   const auto is_movable = [](const Tenant& tenant) {
-    const Slice& rate = tenant.phase->rate;
-    return tenant.cap == 1 && 2 * rate.movable_s > rate.wide_s + rate.narrow_s;
+    return tenant.cap == 1 && is_mostly_movable(tenant.phase->rate);
   };
   std::vector<Claim> claims;
   claims.reserve(occupants.size());

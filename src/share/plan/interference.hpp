@@ -34,6 +34,11 @@ void estimate_speeds(std::span<Tenant> tenants, bool under_mps);
 [[nodiscard]] double host_stretch(double weight, double others, double cores);
 [[nodiscard]] double host_weight(std::size_t host_bytes, double cores);
 
+/// Steering can move most of the kernels' work.
+[[nodiscard]] inline bool is_mostly_movable(const Slice& rate) {
+  return 2 * rate.movable_s > rate.wide_s + rate.narrow_s;
+}
+
 /// The share of the phase in which its kernels leave no room for anyone else's.
 [[nodiscard]] double blocking_share(const Phase& phase);
 

@@ -46,7 +46,6 @@ class Search {
     try_ways_of_sharing();
     while (try_places() || try_orders()) {
     }
-    if (best_.tactics.steers) return best_.plan;
     const Trial uncapped = best_;
     // Caps change which jobs are best kept apart, so they are tried from both starts.
     Trial capped = uncapped;
@@ -156,7 +155,15 @@ class Search {
     const Task& task = problem_.tasks[index];
     const Place& place = problem_.places[task.places.front()];
     return problem_.devices[place.device].has_mps && !place.partition && !task.limits.sm_percent &&
-           blocks_others(problem_, graph_, task);
+           !task.limits.latency && blocks_others(problem_, graph_, task);
+  }
+
+  /// A job that steering can move needs no cap, and would be moved no more under one.
+  [[nodiscard]] Limits suited_to(std::size_t index, Limits limits) const {
+    const Task& task = problem_.tasks[index];
+    const Slice& rate = graph_.demand(task, problem_.places[task.places.front()].device).mean.rate;
+    if (best_.tactics.steers && is_mostly_movable(rate)) limits.sm_percent.reset();
+    return limits;
   }
 
   /// Shields the longest chain from every job with wide kernels. One cap at a time would often gain nothing,
@@ -173,7 +180,7 @@ class Search {
       gains(
           uncapped,
           [&](Tactics& tactics) {
-            for (const std::size_t task : blockers) tactics.choices[task].limits = limits;
+            for (const std::size_t task : blockers) tactics.choices[task].limits = suited_to(task, limits);
           },
           kWorthCapping);
     }
@@ -183,7 +190,8 @@ class Search {
     bool gained = false;
     for (const std::size_t task : waiting_) {
       if (!may_be_capped(task)) continue;
-      const auto capped = [&](const Limits& limits) {
+      const auto capped = [&](const Limits& wanted) {
+        const Limits limits = suited_to(task, wanted);
         return limits != best_.tactics.choices[task].limits &&
                gains(
                    best_.tactics, [&](Tactics& tactics) { tactics.choices[task].limits = limits; },

@@ -84,7 +84,8 @@ class Simulation {
   [[nodiscard]] Limits limits_of(std::size_t task, std::size_t place) const {
     Limits limits = problem_.tasks[task].limits;
     const Limits& chosen = tactics_.choices[task].limits;
-    if (chosen.sm_percent) limits = {chosen.sm_percent, chosen.low_priority || limits.low_priority};
+    if (chosen.sm_percent) limits.sm_percent = chosen.sm_percent;
+    limits.low_priority = limits.low_priority || chosen.low_priority;
     limits.latency = limits.latency && tactics_.steers;
     if (yields_to_latency_ && !limits.latency && !problem_.tasks[task].running) limits.low_priority = true;
     if (problem_.places[place].partition) limits.sm_percent.reset();
