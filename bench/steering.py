@@ -5,6 +5,7 @@ latency: an inference loop beside a training job, under each way of sharing.
 """
 
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -29,16 +30,26 @@ def run(fullwarp: str, policy: str, jobs: list[Job]) -> dict[str, str]:
         return {job["name"]: (Path(folder) / f"{job['name']}.log").read_text() for job in jobs}
 
 
+def profile(fullwarp: str, jobs: list[Job]) -> None:
+    lines = "".join(job["command"] + "\n" for job in jobs)
+    subprocess.run([fullwarp, "profile", "-"], input=lines, text=True, check=True, capture_output=True)
+
+
 def launches(fullwarp: str, turns: int) -> None:
     timed = {"name": "timed", "command": "../../bench/launch_rate"}
     idle = {"name": "idle", "command": "../../bench/launch_rate idle"}
-    for job in (timed, idle):
-        subprocess.run([fullwarp, "profile", "--", job["command"]], check=True, capture_output=True)
-    ways = {"mps": ("mps", idle), "steered": ("kernel", idle), "moved": ("kernel", idle | {"priority": "latency"})}
+    profile(fullwarp, [timed, idle])
+    ways = {
+        "mps": ("mps", idle),
+        "steered": ("kernel", idle),
+        "moved": ("kernel", idle | {"priority": "latency"}),
+    }
     times: dict[str, list[list[float]]] = {way: [] for way in ways}
     for _ in range(turns):
         for way, (policy, neighbour) in ways.items():
-            times[way].append([float(us) for us in run(fullwarp, policy, [timed, neighbour])["timed"].split()])
+            times[way].append(
+                [float(us) for us in run(fullwarp, policy, [timed, neighbour])["timed"].split()]
+            )
     for way, pairs in times.items():
         tiny, wide = (statistics.median(column) for column in zip(*pairs, strict=True))
         print(f"{way}: {tiny:.2f} µs for a tiny kernel, {wide:.2f} µs for a long, wide one; {pairs}")
@@ -59,10 +70,12 @@ def summary(outputs: dict[str, str]) -> str:
 
 
 def latency(fullwarp: str, turns: int) -> None:
-    train = {"name": "train", "command": f"{sys.executable} train.py mlp --steps 300 --rate 0.001 --verbose"}
-    serve = {"name": "serve", "command": f"{sys.executable} serve.py --seconds 6"}
-    for job in (train, serve):
-        subprocess.run([fullwarp, "profile", "--", job["command"]], check=True, capture_output=True)
+    # The training lasts until the last request is answered.
+    served = Path(tempfile.gettempdir()) / f"served-{os.getpid()}"
+    training = f"{sys.executable} train.py mlp --steps 9000 --rate 0.001 --verbose --until {served}"
+    train = {"name": "train", "command": training}
+    serve = {"name": "serve", "command": f"{sys.executable} serve.py --seconds 5; touch {served}"}
+    profile(fullwarp, [serve, train])
     print("training alone:", summary(run(fullwarp, "mps", [train])), flush=True)
     ways = {
         "inference alone": ("mps", [serve]),
@@ -72,6 +85,7 @@ def latency(fullwarp: str, turns: int) -> None:
     }
     for _ in range(turns):
         for way, (policy, jobs) in ways.items():
+            served.unlink()
             print(f"{way}:", summary(run(fullwarp, policy, jobs)), flush=True)
 
 

@@ -15,7 +15,7 @@ add_executable(fullwarp_tests
   cpu/convert_test.cpp cpu/host_test.cpp cpu/parallel_test.cpp
   tensor/safetensors_test.cpp tensor/tensor_test.cpp
   gpu/tool_abi_test.cpp gpu/visible_cards_test.cpp
-  share/jobs_test.cpp share/planner_test.cpp share/profile_test.cpp
+  share/jobs_test.cpp share/planner_test.cpp share/profile_test.cpp share/steering_test.cpp
   measure/gpu_watch_test.cpp measure/statistics_test.cpp measure/timer_test.cpp
   report/formats_test.cpp report/results_file_test.cpp
   compare/experiment_test.cpp compare/metrics_test.cpp compare/saved_test.cpp compare/simulation_test.cpp
@@ -43,7 +43,7 @@ target_compile_options(fullwarp_fake_nvml PRIVATE -O0)
 set_target_properties(fullwarp_fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY fake_nvml
   CXX_VISIBILITY_PRESET default)
 
-add_library(fullwarp_fake_cuda SHARED support/fake_cuda.cpp)
+add_library(fullwarp_fake_cuda SHARED support/fake_cuda.cpp support/fake_streams.cpp)
 target_include_directories(fullwarp_fake_cuda PUBLIC .)
 target_link_libraries(fullwarp_fake_cuda PRIVATE fullwarp_settings ${CMAKE_DL_LIBS})
 set_target_properties(fullwarp_fake_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY fake_cuda

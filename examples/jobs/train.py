@@ -3,6 +3,7 @@
 import argparse
 import math
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -28,6 +29,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=0.01, help="the learning rate")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--verbose", action="store_true", help="say when each step ends")
+    parser.add_argument("--until", type=Path, help="stop early, after step 50, once this file is there")
     options = parser.parse_args()
     is_cnn = options.model == "cnn"
     batch, steps = (64, 7700) if is_cnn else (4096, 100)
@@ -38,7 +40,7 @@ def main() -> None:
         patterns = torch.randn(CLASSES, 3, 32, 32)
     optimizer = torch.optim.SGD(model.parameters(), lr=options.rate, momentum=0.9)
     losses = []
-    for _ in range(options.steps or steps):
+    for step in range(options.steps or steps):
         labels = torch.randint(CLASSES, (batch,), device="cuda")
         images = 0.1 * patterns[labels] + torch.randn(batch, 3, 32, 32, device="cuda")
         loss = nn.functional.cross_entropy(model(images), labels)
@@ -48,6 +50,8 @@ def main() -> None:
         losses.append(loss.item())
         if options.verbose:
             print(f"a step ended at {time.time()}")
+        if options.until and step >= 50 and options.until.exists():
+            break
     print(f"{options.model} at rate {options.rate}: loss {losses[0]:.4f} to {losses[-1]!r}")
     if not math.isfinite(losses[-1]):
         raise SystemExit("the training diverged")

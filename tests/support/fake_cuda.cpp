@@ -9,12 +9,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <set>
 #include <string>
 
 #include "gpu/tool_abi.hpp"
+#include "support/fake_streams.hpp"
 
 namespace {
 
@@ -44,10 +46,31 @@ std::uint64_t now_ns() {
 
 void call_back(tool::DriverCall id, const void* arguments, std::uint32_t has_returned, int result,
                const char* symbol) {
-  const tool::ApiCall call{has_returned, "", arguments, &result, symbol};
+  const tool::ApiCall call{has_returned, "", arguments, &result, symbol, fake_primary_context()};
   State& s = state();
   if (s.on_call != nullptr && s.watched.contains(static_cast<std::uint32_t>(id)))
     s.on_call(s.user, tool::Domain::driver, static_cast<std::uint32_t>(id), &call);
+}
+
+void call_launch(const char* name, int blocks, FakeWay way) {
+  const tool::LaunchSize size{{static_cast<unsigned>(blocks), 1, 1}, {1024, 1, 1}, 0};
+  const tool::LaunchAttribute in_pairs{tool::LaunchAttribute::Id::cluster_size, 2};
+  const tool::LaunchConfiguration configuration{size, nullptr, &in_pairs, way == FakeWay::cluster ? 1U : 0U};
+  const auto call = [&](tool::DriverCall id, auto arguments, auto stream_of) {
+    call_back(id, &arguments, 0, 0, name);
+    fake_enqueue(stream_of(arguments));
+    call_back(id, &arguments, 1, 0, name);
+  };
+  void* function = const_cast<char*>(name);
+  if (way == FakeWay::graph) {
+    call(tool::DriverCall::launch_graph, tool::GraphLaunch(), std::mem_fn(&tool::GraphLaunch::stream));
+  } else if (way == FakeWay::configured || way == FakeWay::cluster) {
+    call(tool::DriverCall::launch_configured, tool::ConfiguredLaunch{&configuration, function},
+         [](const tool::ConfiguredLaunch& launch) { return launch.configuration->stream; });
+  } else {
+    call(way == FakeWay::plain ? tool::DriverCall::launch : tool::DriverCall::launch_cooperative,
+         tool::PlainLaunch{function, size, nullptr}, std::mem_fn(&tool::PlainLaunch::stream));
+  }
 }
 
 void hand_over_buffer() {
@@ -81,13 +104,9 @@ void fake_allocate(std::uint64_t bytes, int result) {
   call_back(tool::DriverCall::allocate, &arguments, 1, result, nullptr);
 }
 
-void fake_launch(const char* name, int blocks, int microseconds) {
+void fake_launch(const char* name, int blocks, int microseconds, FakeWay way) {
   std::unique_lock lock(state().mutex);
-  const struct {
-    const void* function;
-    tool::LaunchSize size;
-  } arguments{name, {{static_cast<unsigned>(blocks), 1, 1}, {1024, 1, 1}}};
-  call_back(tool::DriverCall::launch, &arguments, 0, 0, name);
+  call_launch(name, blocks, way);
   const std::uint64_t start = now_ns();
   const std::uint64_t end = start + std::uint64_t{1000} * microseconds;
   lock.unlock();

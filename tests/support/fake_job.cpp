@@ -1,9 +1,13 @@
 // A GPU job for the stand-in driver. Each argument is a step: take=MiB, oom, wide=LAUNCHES of 1 ms that fill
 // the device, tiny=LAUNCHES of 5 µs that fill a quarter, sleep=MS, fork, profiler, vanish, exit=STATUS.
+// configured, cooperative, cluster and graph are wide launches of those kinds; print says where launches ran.
+// Jobs meet through files: touch=FILE, await=FILE and tiny_until=FILE.
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <fstream>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,15 +15,33 @@
 
 namespace {
 
-void launch_many(const char* name, int launches, int blocks, int microseconds) {
-  for (int launch = 0; launch < launches; ++launch) fake_launch(name, blocks, microseconds);
+void launch_many(const char* name, int launches, int blocks, int microseconds, FakeWay way = FakeWay::plain) {
+  for (int launch = 0; launch < launches; ++launch) fake_launch(name, blocks, microseconds, way);
 }
 
-void take_step(const std::string& step, int number) {
+void wait_for_file(const std::string& path, int launches_meanwhile) {
+  for (int tries = 0; ::access(path.c_str(), F_OK) != 0; ++tries) {
+    if (tries == 30'000) std::exit(124);
+    launch_many("tiny", launches_meanwhile, 40, 5);
+    ::usleep(1000);
+  }
+}
+
+void take_step(const std::string& step, const std::string& value) {
+  const std::map<std::string, FakeWay> wide_ways{{"wide", FakeWay::plain},
+                                                 {"configured", FakeWay::configured},
+                                                 {"cooperative", FakeWay::cooperative},
+                                                 {"cluster", FakeWay::cluster},
+                                                 {"graph", FakeWay::graph}};
+  const int number = std::atoi(value.c_str());
   void* subscription = nullptr;
   if (step == "take") fake_allocate(static_cast<std::uint64_t>(number) << 20U, 0);
   if (step == "oom") fake_allocate(1, 2);
-  if (step == "wide") launch_many("_Z4widePf", number, 1600, 1000);
+  if (wide_ways.contains(step)) launch_many("_Z4widePf", number, 1600, 1000, wide_ways.at(step));
+  if (step == "print") fake_print_launches();
+  if (step == "touch") std::ofstream(value).flush();
+  if (step == "await") wait_for_file(value, 0);
+  if (step == "tiny_until") wait_for_file(value, 10);
   if (step == "tiny") launch_many("tiny", number, 40, 5);
   if (step == "sleep") ::usleep(static_cast<unsigned>(number) * 1000);
   if (step == "fork") ::fork() == 0 ? std::exit(0) : static_cast<void>(::wait(nullptr));
@@ -34,5 +56,5 @@ void take_step(const std::string& step, int number) {
 int main(int argc, char** argv) {
   fake_init();
   for (const std::string& word : std::vector<std::string>(argv + 1, argv + argc))
-    take_step(word.substr(0, word.find('=')), std::atoi(word.substr(word.find('=') + 1).c_str()));
+    take_step(word.substr(0, word.find('=')), word.substr(word.find('=') + 1));
 }

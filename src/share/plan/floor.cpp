@@ -104,10 +104,11 @@ double Floor::gain_from(const Occupant& newcomer) {
 }
 
 double Floor::speed_of(const Occupant& occupant, double host_speed) const {
-  const double on_host = 1 - std::min(1.0, phases_of(occupant)[occupant.phase].rate.busy_s);
+  // Start-ups slow one another, by loading libraries; loops that drive the GPU were not seen to.
+  if (phases_of(occupant)[occupant.phase].rate.busy_s > 0) return std::min(host_speed, occupant.speed);
   const double stretch =
       host_stretch(occupant.host_weight, host_weight_ - occupant.host_weight, problem_->cores);
-  return std::min(host_speed, occupant.speed / (1 + occupant.speed * on_host * (stretch - 1)));
+  return std::min(host_speed, occupant.speed / (1 + occupant.speed * (stretch - 1)));
 }
 
 double Floor::advance(double host_speed, std::vector<Occupant>& ended) {

@@ -29,8 +29,8 @@ struct Tenant {
 
 void estimate_speeds(std::span<Tenant> tenants, bool under_mps);
 
-/// How much longer a job's host time is beside others, with cores to spare: they share caches, memory and the
-/// kernel's locks. `weight` is its own `host_weight`, and `others` the sum of theirs.
+/// How much longer a job's time without GPU work is beside others, with cores to spare: they share caches,
+/// memory and the kernel's locks. `weight` is its own `host_weight`, and `others` the sum of theirs.
 [[nodiscard]] double host_stretch(double weight, double others, double cores);
 [[nodiscard]] double host_weight(std::size_t host_bytes, double cores);
 

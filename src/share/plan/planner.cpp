@@ -251,10 +251,8 @@ Plan plan_with(const Problem& problem, const TaskGraph& graph, bool steers) {
                   .steers = steers};
   // One at a time, no order is faster than the user's own.
   if (is_planned(problem.policy) && problem.slots != 1) {
-    constexpr double kBeforeAnyChain = 1e9;
     for (std::size_t task = 0; task < problem.tasks.size(); ++task)
-      tactics.choices[task].urgency =
-          problem.tasks[task].limits.latency ? kBeforeAnyChain : graph.chain_s[task];
+      tactics.choices[task].urgency = graph.chain_s[task];
   }
   if (!is_worth_a_search(problem)) {
     std::size_t effort = 0;

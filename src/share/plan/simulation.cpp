@@ -73,7 +73,7 @@ class Simulation {
     const Tactics::Choice& choice = tactics_.choices[task];
     const auto [entry, is_new] =
         queues_.try_emplace(choice.place ? std::vector{*choice.place} : problem_.tasks[task].places);
-    entry->second.emplace(-choice.urgency, task);
+    entry->second.emplace(problem_.tasks[task].limits.latency ? -kLatencyUrgency : -choice.urgency, task);
     for (const std::size_t place : entry->first) {
       if (is_new) queues_of_place_[place].push_back(&entry->second);
       sharing_lost_[place] = false;

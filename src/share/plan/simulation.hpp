@@ -11,6 +11,9 @@ namespace fullwarp::share {
 /// In a larger batch the phases of jobs average out.
 inline constexpr std::size_t kMostTasksInPhases = 400;
 
+/// Above that of any chain of jobs.
+inline constexpr double kLatencyUrgency = 1e15;
+
 /// The choices that tell one plan of a problem from another.
 struct Tactics {
   /// What the search has decided for one task.

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -11,7 +10,7 @@
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
-#include "share/plan/task_graph.hpp"
+#include "share/plan/simulation.hpp"
 #include "share/store/keys.hpp"
 
 namespace fullwarp::share {
@@ -25,7 +24,7 @@ std::vector<double> urgency_of(const Workload& workload) {
   if (!is_planned(workload.policy()) || workload.slots() == 1) return std::vector<double>(all.size());
   std::vector<double> urgency = TaskGraph(workload.problem(all, {})).chain_s;
   for (const std::size_t job : all) {
-    if (workload.jobs()[job].limits.latency) urgency[job] = std::numeric_limits<double>::max();
+    if (workload.jobs()[job].limits.latency) urgency[job] = kLatencyUrgency;
   }
   return urgency;
 }
