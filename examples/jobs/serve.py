@@ -1,6 +1,7 @@
 """Answers requests with a small residual network, and prints their latency. It knows nothing of fullwarp."""
 
 import argparse
+import itertools
 import statistics
 import time
 
@@ -26,7 +27,7 @@ class Block(nn.Module):
 
 def resnet18() -> nn.Module:
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-    blocks = [Block(a, b, b // a) for a, b in zip(widths, widths[1:], strict=False)]
+    blocks = [Block(a, b, b // a) for a, b in itertools.pairwise(widths)]
     stem = [nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
 

@@ -1,4 +1,4 @@
-"""`--policy kernel` with the real agent, in jobs of a stand-in driver that aborts them if their order breaks."""
+"""`--policy kernel` with the real agent, and a stand-in driver that aborts a job whose order breaks."""
 
 from pathlib import Path
 
