@@ -58,6 +58,7 @@ enum class DriverCall : std::uint32_t {
   launch = 307,
   push_context = 323,
   allocate_managed = 371,
+  reset_device_v1 = 389,
   launch_per_thread = 442,
   launch_cooperative = 477,
   launch_cooperative_per_thread = 478,

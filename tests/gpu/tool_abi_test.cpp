@@ -68,6 +68,7 @@ SAME_CALL(free_async_per_thread, cuMemFreeAsync_ptsz);
 SAME_CALL(create_physical, cuMemCreate);
 SAME_CALL(map, cuMemMap);
 SAME_CALL(unmap, cuMemUnmap);
+SAME_CALL(reset_device_v1, cuDevicePrimaryCtxReset);
 SAME_CALL(reset_device, cuDevicePrimaryCtxReset_v2);
 SAME_CALL(set_context, cuCtxSetCurrent);
 SAME_CALL(push_context, cuCtxPushCurrent_v2);

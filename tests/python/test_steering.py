@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from share_machine import FAKE_JOB, by_name, cards, start, wait_until, with_stand_ins
+from share_machine import FAKE_JOB, by_name, cards, start, until_there, wait_until, with_stand_ins
 
 WHOLE = 80
 BESIDE_LATENCY = 56
@@ -93,6 +93,25 @@ def test_room_is_left_only_while_a_neighbour_launches_short_kernels(steer, tmp_p
     beside, after = sizes(tmp_path)
     assert min(beside) < WHOLE
     assert after == {WHOLE: 5}
+
+
+def test_a_latency_job_keeps_its_room_between_its_processes(steer, tmp_path):
+    server = SERVER | {"command": f"{FAKE_JOB} tiny=1; sleep 1.2; touch ready; {until_there('done')}"}
+    done = steer(job("batch", "await=ready wide=5 print touch=done"), server)
+    assert sizes(tmp_path) == [{BESIDE_LATENCY: 5}]
+    assert done.err.index("server: started") < done.err.index("batch: started")
+
+
+def test_a_capped_job_is_not_moved(steer, tmp_path):
+    done = steer(SERVER, job("batch", "await=ready wide=5 print touch=done", sm_percent=90))
+    assert sizes(tmp_path) == [{WHOLE: 5}]
+    assert "only its cap keeps it" in done.err
+
+
+def test_a_job_is_paced_but_a_stalled_stream_does_not_hold_it(steer, tmp_path):
+    stalled = job("batch", "await=ready wide=300 print touch=done", environment={"FAKE_CUDA_STALLS": "1"})
+    assert by_name(steer(SERVER, stalled))["batch"]["wall_s"] > 2
+    assert sizes(tmp_path) == [{BESIDE_LATENCY: 300}]
 
 
 def test_jobs_outlive_the_runner_and_one_another(run, batch, env, tmp_path):

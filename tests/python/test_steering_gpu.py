@@ -40,8 +40,12 @@ def test_order_holds_for_every_way_of_launching(run, batch, tmp_path):
     command = str(BUILD / "tests/ordering_job")
     run("profile", "--", command)
     done, output = steer(run, batch, tmp_path, command)
-    assert output == alone(command, tmp_path)
+    results, used = output.split("multiprocessors:")
+    solo_results, whole = alone(command, tmp_path).split("multiprocessors:")
+    assert results == solo_results
     steering = by_name(done, "steering")["job"]
+    (route,) = [route for route in steering["routes"] if route["kernel"].startswith("mark_")]
+    assert int(used) == route["multiprocessors"] < int(whole)
     assert (steering["graphs"], steering["cooperative"], steering["reason"]) == (5, 7, None)
     assert f"clusters: {steering['clusters']}\n" in output
     assert steering["moved"] > 0.7 * steering["launches"]

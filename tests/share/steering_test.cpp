@@ -146,7 +146,7 @@ TEST(StreamGuard, NoLaunchOverlapsAMoveOnItsStream) {
   other.join();
   EXPECT_EQ(overlaps, 0);
   EXPECT_GT(moves, 0);
-  guard.close();
+  guard.close(false);
   EXPECT_FALSE(guard.enter(&guard, true));
 }
 

@@ -104,11 +104,12 @@ int cuStreamWaitEvent(void* stream, void* event) {
   return 0;
 }
 
+int cuEventQuery() { return std::getenv("FAKE_CUDA_STALLS") == nullptr ? 0 : tool::kNotReady; }
+
 // The caller's outputs start at 0, which will do.
 int cuStreamIsCapturing() { return 0; }
 int cuStreamGetPriority() { return 0; }
 int cuThreadExchangeStreamCaptureMode() { return 0; }
-int cuEventQuery() { return 0; }
 int cuCtxFromGreenCtx() { return 0; }
 int cuCtxPushCurrent_v2() { return 0; }
 int cuCtxPopCurrent_v2() { return 0; }

@@ -1,7 +1,9 @@
 // Usage: ordering_job. Launches long, wide kernels in every way that CUDA has, each reading what the one
-// before wrote, and fails if any result is not that of running them in order.
+// before wrote, and fails if any result is not that of running them in order. It also says how many
+// multiprocessors one got.
 #include <cooperative_groups.h>
 
+#include <numeric>
 #include <thread>
 
 #include "../../examples/jobs/common.cuh"
@@ -20,6 +22,13 @@ __device__ void add_slowly(int* cells) {
 
 __global__ void add_one(int* cells) { add_slowly(cells); }
 __global__ void add_one_in_clusters(int* cells) { add_slowly(cells); }
+
+__global__ void mark_multiprocessors(int* cells, int* marks) {
+  unsigned number = 0;
+  asm("mov.u32 %0, %%smid;" : "=r"(number));
+  marks[number] = 1;
+  add_slowly(cells);
+}
 
 __global__ void add_one_together(int* cells) {
   cooperative_groups::this_grid().sync();
@@ -116,9 +125,19 @@ void try_kinds() {
   });
 }
 
+void count_multiprocessors() {
+  const DeviceArray<int> marks(std::vector<int>(1024, 0));
+  expect("marks", 5, [&](int* cells) {
+    for (int round = 0; round < 5; ++round) mark_multiprocessors<<<kBlocks, kThreads>>>(cells, marks.data());
+  });
+  const std::vector<int> marked = marks.to_host();
+  std::printf("multiprocessors: %d\n", std::accumulate(marked.begin(), marked.end(), 0));
+}
+
 int main() {
   try_streams();
   try_kinds();
   check(cudaDeviceReset());
   expect("after a reset", kRounds, [](int* cells) { add_on(nullptr, cells); });
+  count_multiprocessors();
 }

@@ -29,6 +29,8 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+constexpr std::array kResets{abi::DriverCall::reset_device_v1, abi::DriverCall::reset_device};
+
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -156,17 +158,17 @@ void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat)
   hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
   watch_calls(Launch::calls());
   if (seat.empty()) return;
-  watch_calls(std::array{abi::DriverCall::reset_device});
+  watch_calls(kResets);
   cupti.call("cuptiEnableCallback", 1U, subscription_, abi::Domain::runtime, abi::kRuntimeDeviceReset);
 }
 
 void Agent::on_call(void* user, abi::Domain domain, std::uint32_t id, const abi::ApiCall* call) {
   Agent& self = *static_cast<Agent*>(user);
   if (domain == abi::Domain::runtime && self.confinement_) self.confinement_->on_runtime_call(id, *call);
-  const auto reset = domain == abi::Domain::runtime
-                         ? abi::kRuntimeDeviceReset
-                         : static_cast<std::uint32_t>(abi::DriverCall::reset_device);
-  if (id == reset && call->has_returned == 0 && self.hook_) self.hook_->before_device_reset();
+  const bool is_reset = domain == abi::Domain::runtime
+                            ? id == abi::kRuntimeDeviceReset
+                            : std::ranges::count(kResets, static_cast<abi::DriverCall>(id)) > 0;
+  if (is_reset && call->has_returned == 0 && self.hook_) self.hook_->before_device_reset();
   if (domain != abi::Domain::driver) return;
   if (Launch::is_one(static_cast<abi::DriverCall>(id))) {
     if (self.hook_) self.hook_->on_call(static_cast<abi::DriverCall>(id), *call);

@@ -1,5 +1,7 @@
 #include "share/agent/kernel_table.hpp"
 
+#include <algorithm>
+
 #include "share/profile/launch_cost.hpp"
 
 namespace fullwarp::share::agent {
@@ -19,12 +21,14 @@ std::size_t KernelTable::HandleHash::operator()(const Handle& handle) const {
          (static_cast<std::size_t>(handle.blocks) * 1031 + static_cast<std::size_t>(handle.threads));
 }
 
+bool KernelTable::is_full() const { return kernels_.size() >= kMostKernels; }
+
 SeenKernel* KernelTable::find(const Launch& launch) {
   if (launch.name == nullptr) return nullptr;
   const Handle handle{launch.function, launch.name, launch.blocks, launch.threads,
                       launch.dynamic_shared_bytes};
   if (const auto known = by_handle_.find(handle); known != by_handle_.end()) return known->second;
-  if (kernels_.size() >= kMostKernels) return nullptr;
+  if (is_full()) return nullptr;
   SeenKernel& kernel = kernels_.emplace_back(SeenKernel{
       launch.name, launch.blocks, launch.threads, kernel_key(launch.name, launch.blocks, launch.threads)});
   if (const KernelProfile* cached = look_up(book_, kernel.key))
@@ -38,8 +42,11 @@ void KernelTable::learn_from(const Tally& tally, std::int64_t least_launches) {
     numbers_.emplace(kernel_key(timed[numbered_].name, timed[numbered_].blocks, timed[numbered_].threads),
                      numbered_);
   for (SeenKernel& kernel : kernels_) {
-    const auto number = kernel.number ? numbers_.end() : numbers_.find(kernel.key);
-    if (number == numbers_.end()) continue;
+    if (kernel.number) continue;
+    const auto [first, last] = numbers_.equal_range(kernel.key);
+    if (first == last) continue;
+    const auto number = std::ranges::max_element(
+        first, last, {}, [&](const auto& entry) { return timed[entry.second].launches; });
     const KernelTotal& total = timed[number->second];
     if (total.launches < least_launches) continue;
     kernel.number = number->second;

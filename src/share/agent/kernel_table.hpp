@@ -41,6 +41,7 @@ class KernelTable {
   /// Takes the profile of each kernel that has been timed `least_launches` times.
   void learn_from(const Tally& tally, std::int64_t least_launches);
 
+  [[nodiscard]] bool is_full() const;
   [[nodiscard]] std::deque<SeenKernel>& all() { return kernels_; }
   [[nodiscard]] const std::deque<SeenKernel>& all() const { return kernels_; }
 
@@ -59,8 +60,9 @@ class KernelTable {
   std::span<const KernelProfile> book_;
   std::deque<SeenKernel> kernels_;
   std::unordered_map<Handle, SeenKernel*, HandleHash> by_handle_;
-  /// The tally's numbers by key, for its first `numbered_` kernels.
-  std::unordered_map<std::uint64_t, std::uint32_t> numbers_;
+  /// The tally's numbers by key, for its first `numbered_` kernels. It tells more shapes apart than a key
+  /// does.
+  std::unordered_multimap<std::uint64_t, std::uint32_t> numbers_;
   std::uint32_t numbered_ = 0;
 };
 

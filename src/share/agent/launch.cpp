@@ -93,7 +93,7 @@ void Launch::redirect_to(void* other_stream) const {
     return;
   }
   // The configuration is the job's, which may use it again.
-  thread_local abi::LaunchConfiguration copy;
+  static thread_local abi::LaunchConfiguration copy;
   copy = *configured_->configuration;
   copy.stream = other_stream;
   configured_->configuration = &copy;

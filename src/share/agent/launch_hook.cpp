@@ -104,7 +104,7 @@ void LaunchHook::stop(Tally* tally, const std::optional<std::string>& why) {
     const std::scoped_lock lock(mutex_);
     is_stopped_ = true;
   }
-  if (router_) router_->close();
+  if (router_) router_->close(!why);
   update(tally);
   if (!steering_) return;
   if (why) {
@@ -118,6 +118,8 @@ std::optional<SteeringReport> LaunchHook::report() {
   const std::scoped_lock lock(mutex_);
   if (!steering_ && !why_not_steered_) return std::nullopt;
   SteeringReport report{.timed_launches = timed_launches_, .why_not = why_not_steered_};
+  if (!report.why_not && table_.is_full())
+    report.why_not = "it has too many kernels and shapes, and the later ones are not moved";
   if (steering_) steering_->report(table_, report);
   return report;
 }

@@ -51,8 +51,8 @@ bool Router::is_primary(void* context) {
   if (active.empty()) throw Unsupported("it makes a context of its own");
   if (active.front() != kOwnDevice || !device_.ends_with(describe_device(kOwnDevice).uuid))
     throw Unsupported("it chose another device than it was given");
+  // It is kept until `release`, since our events and lanes must not outlive it.
   driver().must("cuDevicePrimaryCtxRetain", &primary_, kOwnDevice);
-  driver().must("cuDevicePrimaryCtxRelease_v2", kOwnDevice);
   return context == primary_;
 }
 
@@ -69,11 +69,17 @@ Track* Router::track_for(const Launch& launch, const void* identity) {
 
 std::optional<int> Router::before(const Launch& launch, const std::optional<Order>& order) {
   const void* identity = launch.stream == abi::kPerThreadStream ? &under_way : launch.stream;
-  Track* track = order ? track_for(launch, identity) : nullptr;
+  Track* track = nullptr;
   std::optional<int> lane;
-  if (order && track != nullptr) {
-    track->pace(launch.stream, order->expected_s);
-    lane = choose_lane(order->cost, order->room, lanes_->layout());
+  try {
+    track = order ? track_for(launch, identity) : nullptr;
+    if (order && track != nullptr) {
+      track->pace(launch.stream, order->expected_s);
+      lane = choose_lane(order->cost, order->room, lanes_->layout());
+    }
+  } catch (const Error&) {
+    under_way = {identity, guard_.enter(identity, false)};
+    throw;
   }
   under_way = {identity, guard_.enter(identity, lane.has_value())};
   if (!lane || !under_way.was_let_move) return std::nullopt;
@@ -100,7 +106,7 @@ void Router::release() {
   const std::scoped_lock lock(mutex_);
   tracks_.clear();
   lanes_.reset();
-  primary_ = nullptr;
+  if (std::exchange(primary_, nullptr) != nullptr) driver().call("cuDevicePrimaryCtxRelease_v2", kOwnDevice);
 }
 
 }  // namespace fullwarp::share::agent

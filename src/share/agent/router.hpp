@@ -42,7 +42,7 @@ class Router {
   /// The job is about to reset its device.
   void release();
   /// Returns once no launch is being moved; none will be again.
-  void close() { guard_.close(); }
+  void close(bool is_exiting) { guard_.close(is_exiting); }
 
  private:
   [[nodiscard]] Track* track_for(const Launch& launch, const void* identity);

@@ -12,7 +12,7 @@ namespace {
 // Each write takes the seat's cache line from the neighbours.
 constexpr std::int64_t kSayEveryNs = 1'000'000;
 // For pacing: were a kernel without a profile free, all its launches would be queued before it had one.
-constexpr double kUnknownKernelSeconds = 0.5e-3;
+constexpr double kUnknownKernelSeconds = 2e-3;
 
 }  // namespace
 

@@ -24,7 +24,9 @@ class Steering {
   [[nodiscard]] std::optional<Router::Order> decide(const Launch& launch, const SeenKernel* kernel,
                                                     std::int64_t now_ns);
   void say_alive(std::int64_t now_ns) { board_.say_alive(seat_, now_ns); }
-  void leave() { board_.vacate(seat_); }
+  void leave() {
+    if (!board_.claim_at(seat_, 0).is_latency) board_.vacate(seat_);
+  }
 
   void report(const KernelTable& table, SteeringReport& report) const;
 

@@ -25,7 +25,9 @@ bool StreamGuard::enter(const void* stream, bool wants_to_move) {
                                 [&](const Entrant& other) { return other.moves && is_rival(other); });
   };
   std::unique_lock lock(mutex_);
+  // Beside the legacy stream the wait may be needless, and the very thing that keeps the queue full.
   if (!no_rival_moves()) move_ended_.wait_for(lock, kLongestWait, no_rival_moves);
+  move_ended_.wait(lock, [&] { return std::ranges::count(inside_, Entrant{stream, true}) == 0; });
   const bool moves = wants_to_move && !is_closed_ && std::ranges::none_of(inside_, is_rival);
   inside_.push_back({stream, moves});
   return moves;
@@ -38,10 +40,12 @@ void StreamGuard::leave(const void* stream, bool was_let_move) {
   if (was_let_move) move_ended_.notify_all();
 }
 
-void StreamGuard::close() {
+void StreamGuard::close(bool is_exiting) {
   std::unique_lock lock(mutex_);
   is_closed_ = true;
-  move_ended_.wait_for(lock, kLongestWait, [&] { return std::ranges::none_of(inside_, &Entrant::moves); });
+  const auto none_moves = [&] { return std::ranges::none_of(inside_, &Entrant::moves); };
+  while (!move_ended_.wait_for(lock, kLongestWait, none_moves) && !is_exiting) {
+  }
 }
 
 }  // namespace fullwarp::share::agent

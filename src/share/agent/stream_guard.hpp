@@ -14,8 +14,9 @@ class StreamGuard {
   /// It says whether the launch may be moved.
   bool enter(const void* stream, bool wants_to_move);
   void leave(const void* stream, bool was_let_move);
-  /// Lets no launch move again, and waits for those that are moving.
-  void close();
+  /// Lets no launch move again, and waits for those that are moving; but not for long in a process that
+  /// `is_exiting`.
+  void close(bool is_exiting);
 
  private:
   struct Entrant {

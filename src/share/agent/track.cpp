@@ -1,5 +1,6 @@
 #include "share/agent/track.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -38,6 +39,8 @@ class RelaxedCapture {
   int mode_ = abi::kRelaxedCapture;
 };
 
+bool has_passed(void* event) { return driver().call("cuEventQuery", event) != abi::kNotReady; }
+
 void* new_event() {
   void* event = nullptr;
   driver().must("cuEventCreate", &event, abi::kEventWithoutTiming);
@@ -59,9 +62,11 @@ Track::~Track() {
 
 void Track::pace(void* stream, double seconds) {
   const std::unique_lock lock(pacing_, std::try_to_lock);
-  if (!lock || has_stalled_) return;
+  if (!lock) return;
   if (marks_.empty() || work_s_ - marks_.back().work_s >= kMarkEverySeconds) {
     const RelaxedCapture relaxed;
+    if (has_stalled_ && !has_passed(marks_.front().event)) return;
+    has_stalled_ = false;
     if (spare_events_.empty()) spare_events_.push_back(new_event());
     Library::check("cuEventRecord", stream_calls().record(spare_events_.back(), stream));
     marks_.push_back({spare_events_.back(), work_s_});
@@ -76,9 +81,11 @@ void Track::wait_for_oldest_mark() {
   // The stream may be waiting for something that this very thread has yet to do.
   constexpr double kPatienceSeconds = 2;
   const double limit_s = monotonic_seconds() + kPatienceSeconds + (work_s_ - marks_.front().work_s);
-  while (!has_stalled_ && driver().call("cuEventQuery", marks_.front().event) == abi::kNotReady) {
+  for (Seconds pause(20e-6); !has_passed(marks_.front().event);
+       pause = std::min(2 * pause, Seconds(500e-6))) {
     has_stalled_ = monotonic_seconds() > limit_s;
-    std::this_thread::sleep_for(std::chrono::microseconds(500));
+    if (has_stalled_) return;
+    std::this_thread::sleep_for(pause);
   }
   spare_events_.push_back(marks_.front().event);
   marks_.pop_front();

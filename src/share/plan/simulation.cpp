@@ -31,7 +31,11 @@ class Simulation {
         ready_at_s_(problem.tasks.size()) {
     plan_.steps.resize(problem.tasks.size());
     plan_.is_steered = tactics.steers;
-    yields_to_latency_ = tactics.steers && has_latency_task(problem);
+    for (const Task& task : problem.tasks) {
+      if (!tactics.steers || !task.limits.latency) continue;
+      for (const std::size_t place : task.running ? std::vector{task.running->place} : task.places)
+        latency_places_.insert(place);
+    }
   }
 
   Plan run() && {
@@ -87,7 +91,8 @@ class Simulation {
     if (chosen.sm_percent) limits.sm_percent = chosen.sm_percent;
     limits.low_priority = limits.low_priority || chosen.low_priority;
     limits.latency = limits.latency && tactics_.steers;
-    if (yields_to_latency_ && !limits.latency && !problem_.tasks[task].running) limits.low_priority = true;
+    if (latency_places_.contains(place) && !limits.latency && !problem_.tasks[task].running)
+      limits.low_priority = true;
     if (problem_.places[place].partition) limits.sm_percent.reset();
     return problem_.devices[device_of(place)].has_mps ? limits : Limits();
   }
@@ -209,7 +214,8 @@ class Simulation {
   std::vector<bool> sharing_lost_;
   std::vector<std::size_t> unmet_;
   std::vector<double> ready_at_s_;
-  bool yields_to_latency_ = false;
+  /// Where a latency task is, or may come.
+  std::set<std::size_t> latency_places_;
   double now_s_ = 0;
   Plan plan_;
 };

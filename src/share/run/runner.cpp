@@ -10,7 +10,7 @@
 #include "cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/plan/planner.hpp"
-#include "share/plan/task_graph.hpp"
+#include "share/plan/simulation.hpp"
 #include "share/run/debrief.hpp"
 #include "share/run/explanation.hpp"
 #include "share/run/mig_advice.hpp"
@@ -122,16 +122,21 @@ Plan Runner::timed_plan(const Problem& problem) {
   return plan;
 }
 
-void Runner::settle_steering(const Plan& first) {
+void Runner::settle_steering(const Problem& problem, const Plan& first) {
   summary_.steered = first.is_steered;
-  if (first.is_steered || !workload_.topology().has_gpu()) return;
-  if (workload_.policy() == Policy::kernel)
+  if (!workload_.topology().has_gpu()) return;
+  if (!first.is_steered && workload_.policy() == Policy::kernel)
     reporter_.warn("steering", "no kernel is steered, since that needs MPS");
-  const auto is_latency = [](const Job& job) { return job.limits.latency; };
-  if (!options_.label && workload_.jobs().size() > 1 && std::ranges::any_of(workload_.jobs(), is_latency)) {
+  if (problem.tasks.size() < 2 || !has_latency_task(problem)) return;
+  if (!first.is_steered && !options_.label) {
     reporter_.warn("steering", "`priority = \"latency\"` keeps no room for its job in this run",
                    "It needs MPS, the policy auto or kernel, and no partitions");
   }
+  const auto is_capped = [](const Task& task) { return task.limits.sm_percent && !task.limits.latency; };
+  if (first.is_steered && std::ranges::any_of(problem.tasks, is_capped))
+    reporter_.warn(
+        "steering",
+        "a job with `sm_percent` is not moved, so only its cap keeps it from the latency job's room");
 }
 
 void Runner::tell_chains(const Situation& now) {
@@ -148,7 +153,7 @@ void Runner::tell_chains(const Situation& now) {
 records::Batch Runner::dry_run() {
   const Situation now = situation({ledger_.backlog().waiting().begin(), ledger_.backlog().waiting().end()});
   const Plan plan = timed_plan(now.problem);
-  settle_steering(plan);
+  settle_steering(now.problem, plan);
   for (records::PlannedJob& record : explain(plan, now.problem, now.jobs, workload_)) {
     record.placement.run = options_.label;
     reporter_.recorder().add(record);
@@ -189,7 +194,7 @@ void Runner::play() {
   tick();
   const Situation whole = situation({ledger_.backlog().waiting().begin(), ledger_.backlog().waiting().end()});
   const Plan first = timed_plan(whole.problem);
-  settle_steering(first);
+  settle_steering(whole.problem, first);
   if (first.is_prediction) summary_.predicted_s = first.makespan_s;
   if (const auto advice = advise_on_mig(workload_, whole.problem, first)) reporter_.note(*advice);
   // The first plan is followed as it is, so that it is what the prediction was made for.
@@ -229,10 +234,12 @@ bool Runner::follow(const Situation& now, const Plan& plan) {
   }
   if (starters.empty() && watch_.attempts().empty() && !now.jobs.empty())
     reporter_.warn("memory", "the jobs that are left wait for GPU memory that other processes hold");
-  // The driver makes contexts one at a time, so the job that will end last gets the first.
+  // The driver makes contexts one at a time, so a latency job gets the first, or else the one that will end
+  // last.
   if (is_planned(workload_.policy()))
-    std::ranges::stable_sort(starters, std::greater(),
-                             [&](std::size_t index) { return plan.steps[index].end_s; });
+    std::ranges::stable_sort(starters, std::greater(), [&](std::size_t index) {
+      return std::pair(plan.steps[index].limits.latency, plan.steps[index].end_s);
+    });
   for (const std::size_t index : starters) {
     const Step& step = plan.steps[index];
     if (interrupting_signal() == 0)
@@ -278,7 +285,8 @@ void Runner::start(std::size_t job, std::size_t place, const Limits& limits, dou
                          .log = log.empty() ? records::Text() : log,
                          .under_mps = sharing_.daemon(index) != nullptr,
                          .resumed = false});
-  if (summary_.steered == true && sharing_.daemon(index) != nullptr) attempt.seat = seating_.seat(job, place);
+  if (summary_.steered == true && sharing_.daemon(index) != nullptr)
+    attempt.seat = seating_.seat(job, place, limits);
   launcher_.start(job, log, sharing_.daemon(index), attempt);
   ledger_.entry(job).record.placement = placement_of(job, place, attempt.limits, workload_);
   watch_.attempts().emplace(job, std::move(attempt));
@@ -300,7 +308,7 @@ bool Runner::tick() {
   }
   const std::vector<std::size_t> ended = watch_.ended_unannounced();
   for (const std::size_t job : ended) finish(job);
-  if (ledger_.ended() + 1 < workload_.jobs().size()) seating_.expect_company();
+  seating_.renew(ledger_.ended() + 1 < workload_.jobs().size());
   cache_.flush();
   reporter_.listeners().on_tick(
       {watch_.live_rows(), ledger_.ended(), workload_.jobs().size(), monotonic_seconds() - origin_s_});

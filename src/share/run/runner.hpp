@@ -48,7 +48,7 @@ class Runner {
   [[nodiscard]] std::optional<std::size_t> reservation(std::size_t job, const Attempt& attempt) const;
   [[nodiscard]] Plan timed_plan(const Problem& problem);
   /// The first plan settles it for the whole batch.
-  void settle_steering(const Plan& first);
+  void settle_steering(const Problem& problem, const Plan& first);
   void tell_chains(const Situation& now);
   void play();
   /// Starts what the plan has start now. False if a daemon failed to, so that the plan no longer holds.

@@ -9,7 +9,7 @@
 
 namespace fullwarp::share {
 
-std::string Seating::seat(std::size_t job, std::size_t place) {
+std::string Seating::seat(std::size_t job, std::size_t place, const Limits& limits) {
   const Device& device = workload_->device_at(place);
   Room& room = rooms_[workload_->places()[place].device];
   const std::optional<Failure> failure = attempt([&] {
@@ -23,9 +23,9 @@ std::string Seating::seat(std::size_t job, std::size_t place) {
     return "";
   }
   const auto seat = static_cast<int>(free - room.taken.begin());
-  const Limits& limits = workload_->jobs()[job].limits;
   room.taken[seat] = true;
   room.board->seat_job(seat, limits.latency);
+  if (limits.latency) room.board->say_alive(seat, monotonic_ns());
   seats_[job] = {&room, seat};
   // A capped job has only some of the multiprocessors, which a lane knows nothing of.
   const bool may_move = !limits.latency && !limits.sm_percent;
@@ -45,9 +45,13 @@ void Seating::set_chain(std::size_t job, double seconds) {
     seated->second.first->board->set_chain(seated->second.second, seconds);
 }
 
-void Seating::expect_company() {
+void Seating::renew(bool expects_company) {
+  // A latency job keeps its room between two of its processes too.
+  for (const auto& [job, seat] : seats_) {
+    if (workload_->jobs()[job].limits.latency) seat.first->board->say_alive(seat.second, monotonic_ns());
+  }
   for (const auto& [device, room] : rooms_) {
-    if (room.board) room.board->expect_company(monotonic_ns());
+    if (room.board && expects_company) room.board->expect_company(monotonic_ns());
   }
 }
 

@@ -18,12 +18,12 @@ class Seating {
       : workload_(&workload), cache_(&cache), reporter_(&reporter) {}
 
   /// Gives the value of `agent::kSeatVariable`; or, with a warning, nothing.
-  [[nodiscard]] std::string seat(std::size_t job, std::size_t place);
+  [[nodiscard]] std::string seat(std::size_t job, std::size_t place, const Limits& limits);
   void vacate(std::size_t job);
 
   void set_chain(std::size_t job, double seconds);
-  /// It holds for a second.
-  void expect_company();
+  /// What the runner says on the boards holds for a second.
+  void renew(bool expects_company);
 
  private:
   struct Room {

@@ -15,7 +15,7 @@ namespace {
 bool gains_from_mps(const Workload& workload) {
   if (workload.policy() != Policy::automatic)
     return workload.policy() == Policy::mps || workload.policy() == Policy::kernel;
-  const auto has_limits = [](const Job& job) { return job.limits.sm_percent || job.limits.low_priority; };
+  const auto has_limits = [](const Job& job) { return job.limits != Limits(); };
   return (workload.jobs().size() > 1 && workload.slots() != 1) ||
          std::ranges::any_of(workload.jobs(), has_limits);
 }

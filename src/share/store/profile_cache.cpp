@@ -8,6 +8,7 @@
 
 #include "core/failure.hpp"
 #include "core/files.hpp"
+#include "share/profile/launch_cost.hpp"
 #include "share/store/keys.hpp"
 
 namespace fullwarp::share {
@@ -49,7 +50,8 @@ std::vector<double> stored_movable(const Demand& demand) {
   return stored;
 }
 
-/// Empty if the bytes are damaged. A profile from version 1 has no `movable`.
+/// Empty if the bytes are damaged. A profile from version 1 has no `movable`: its long, wide kernels are
+/// taken to be.
 std::optional<Demand> demand_from(std::string_view bytes, std::string_view movable, int multiprocessors) {
   if (bytes.empty() || bytes.size() % sizeof(StoredPhase) != 0) return std::nullopt;
   Demand demand{.multiprocessors = multiprocessors};
@@ -65,6 +67,8 @@ std::optional<Demand> demand_from(std::string_view bytes, std::string_view movab
       std::memcpy(&movable_s, movable.data(), sizeof movable_s);
       movable.remove_prefix(sizeof movable_s);
       if (movable_s > 0) phase.rate.movable_s = std::min(movable_s, phase.rate.wide_s);
+    } else if (phase.rate.square_s2 >= kLongKernelSeconds * phase.rate.wide_s) {
+      phase.rate.movable_s = phase.rate.wide_s;
     }
     demand.mean.seconds += phase.seconds;
   }
