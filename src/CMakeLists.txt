@@ -40,7 +40,7 @@ add_library(fullwarp_commands STATIC
   report/compose.cpp report/document.cpp report/results_file.cpp
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
-  report/sections/batches.cpp report/sections/profiles.cpp report/sections/steering.cpp
+  report/sections/batches.cpp report/sections/cluster.cpp report/sections/profiles.cpp report/sections/steering.cpp
   report/sections/cells.cpp report/sections/claims.cpp report/sections/compare.cpp report/sections/findings.cpp
   report/sections/link.cpp report/sections/load.cpp report/sections/load_seconds.cpp
   report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
@@ -62,9 +62,11 @@ add_library(fullwarp_commands STATIC
   link/tools/bench.cpp link/tools/bench_channel.cpp link/tools/bench_pool.cpp link/tools/bench_wire.cpp
   link/tools/transfer.cpp
   survey/survey.cpp
+  cluster/errand.cpp cluster/sbatch_options.cpp cluster/slurm.cpp
+  cluster/fleet/fleet.cpp cluster/fleet/node_report.cpp cluster/fleet/outliers.cpp
   cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/compare_command.cpp cli/compare_flags.cpp
   cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp
-  cli/link_command.cpp cli/verify_command.cpp)
+  cli/link_command.cpp cli/slurm_flags.cpp cli/verify_command.cpp)
 target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings PRIVATE ${FULLWARP_PUGIXML})
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
@@ -141,6 +143,7 @@ add_library(fullwarp_load STATIC
   load/run/diagnosis.cpp load/run/drive.cpp load/run/histogram.cpp load/run/outlet.cpp load/run/search.cpp
   load/run/sender.cpp load/run/sender_summary.cpp load/run/step.cpp load/run/tally.cpp load/run/telemetry.cpp
   load/schedule/schedule.cpp load/schedule/schedule_files.cpp load/schedule/sheet.cpp
+  load/run/times.cpp cluster/load/meeting.cpp cluster/load/merge.cpp cluster/load/slurm_load.cpp
   cli/load_command.cpp)
 target_link_libraries(fullwarp_load PUBLIC fullwarp_commands PRIVATE ${FULLWARP_LOAD_LIBRARIES})
 target_compile_options(fullwarp_load PRIVATE $<$<CONFIG:Release>:-O2>)
@@ -165,6 +168,7 @@ add_library(fullwarp_share STATIC
   share/demo.cpp share/session.cpp
   share/jobs/job.cpp share/jobs/job_files.cpp share/jobs/job_list.cpp share/jobs/job_toml.cpp
   share/machine/file_lock.cpp share/machine/mps_control.cpp share/machine/mps_daemon.cpp share/machine/topology.cpp
+  share/machine/slurm_grant.cpp
   share/plan/admission.cpp share/plan/demand.cpp share/plan/floor.cpp share/plan/interference.cpp
   share/plan/planner.cpp share/plan/simulation.cpp share/plan/task_graph.cpp
   share/profile/observation.cpp share/profile/summary.cpp share/profile/timeline.cpp
@@ -172,15 +176,17 @@ add_library(fullwarp_share STATIC
   share/run/injection.cpp share/run/keeper.cpp share/run/launcher.cpp share/run/ledger.cpp
   share/run/mig_advice.cpp share/run/seating.cpp share/run/steering_record.cpp share/run/watch.cpp
   share/run/placement.cpp share/run/runner.cpp share/run/sharing.cpp share/run/workload.cpp
-  share/store/database.cpp share/store/journal.cpp share/store/keys.cpp share/store/profile_cache.cpp
-  cli/batch_flags.cpp cli/keeper_commands.cpp cli/live_table.cpp cli/profile_command.cpp cli/run_command.cpp)
+  share/store/database.cpp share/store/host_files.cpp share/store/journal.cpp share/store/keys.cpp share/store/profile_cache.cpp
+  cluster/batch/allocations.cpp cluster/batch/claims.cpp cluster/batch/slurm_batch.cpp cluster/batch/spool.cpp
+  cluster/batch/standing.cpp cluster/batch/submitter.cpp cluster/batch/worker.cpp
+  cli/batch_flags.cpp cli/live_table.cpp cli/profile_command.cpp cli/run_command.cpp)
 target_link_libraries(fullwarp_share PUBLIC fullwarp_commands PRIVATE fullwarp_steer ${FULLWARP_SQLITE3})
 target_compile_options(fullwarp_share PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(share/plan/floor.cpp share/plan/interference.cpp share/plan/simulation.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 fullwarp_embed_target(fullwarp_share share/run/injection.hpp fullwarp::share::agent_library fullwarp_agent)
 
-add_executable(fullwarp cli/main.cpp)
+add_executable(fullwarp cli/main.cpp cli/helper_commands.cpp)
 target_link_libraries(fullwarp PRIVATE fullwarp_load fullwarp_share)
 fullwarp_link_self_contained(fullwarp)
 set_target_properties(fullwarp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

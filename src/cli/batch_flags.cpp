@@ -32,8 +32,7 @@ std::filesystem::path BatchFlags::log_folder() const {
 
 int run_and_show(const BatchFlags& flags, const Invocation& invocation, const share::Topology& topology,
                  const std::function<bool(Recorder&)>& work) {
-  bool passed = false;
-  const int status = measure_and_show(flags.outputs.destinations(), [&](Recorder& recorder) {
+  return judge_and_show(flags.outputs.destinations(), [&](Recorder& recorder) {
     records::Environment environment = measure::describe_host(invocation.command_line());
     std::vector<std::string> names;
     for (const share::Device& device : topology.devices) {
@@ -42,9 +41,8 @@ int run_and_show(const BatchFlags& flags, const Invocation& invocation, const sh
     environment.device = join(names, ", ");
     recorder.add(environment);
     for (const records::Gpu& gpu : measure::describe_visible_cards()) recorder.add(gpu);
-    passed = work(recorder);
+    return work(recorder);
   });
-  return status == kDone && !passed ? kFailed : status;
 }
 
 }  // namespace fullwarp::cli

@@ -39,8 +39,11 @@ int run(const Invocation& invocation, const std::vector<Command>& more_commands)
     commands.insert(commands.end(), more_commands.begin(), more_commands.end());
     commands.insert(commands.end(), {kReportCommand, kProbeWorkerCommand, kLinkReaderCommand});
     std::vector<std::string> arguments = invocation.arguments;
+    const auto dashes = std::ranges::find(arguments, "--");
+    const bool is_for_slurm = std::find(arguments.begin(), dashes, "--slurm") != dashes;
     for (const Command& command : commands) {
-      if (command.takes_a_command && !arguments.empty() && arguments.front() == command.name)
+      if ((command.takes_a_command || is_for_slurm) && !arguments.empty() &&
+          arguments.front() == command.name)
         arguments.erase(std::ranges::find(arguments, "--"), arguments.end());
       actions[command.name] =
           command.declare(parser.add_command(command.name, command.description, command.example));

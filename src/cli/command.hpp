@@ -41,7 +41,7 @@ struct Command {
   const char* description;
   const char* example;
   Action (*declare)(Flags flags);
-  /// What follows -- is not parsed, and is left for `Invocation::after_dashes`.
+  /// What follows -- is not parsed, and is left for `Invocation::after_dashes`. So it is with --slurm too.
   bool takes_a_command = false;
 };
 
@@ -61,6 +61,9 @@ extern const Command kRunCommand;
 extern const Command kJobKeeperCommand;
 extern const Command kMpsKeeperCommand;
 extern const Command kDemoJobCommand;
+extern const Command kSlurmWorkerCommand;
+extern const Command kLoadLeaderCommand;
+extern const Command kLoadClientCommand;
 
 /// The whole program: it prints every error itself.
 [[nodiscard]] int run(const Invocation& invocation, const std::vector<Command>& more_commands = {});

@@ -73,6 +73,8 @@ void Flags::excludes(const std::string& name, const std::vector<std::string>& ot
   for (const std::string& other : others) app_->get_option(name)->excludes(other);
 }
 
+void Flags::needs(const std::string& name, const std::string& other) { app_->get_option(name)->needs(other); }
+
 Flags Flags::subcommand(const std::string& name, const std::string& description, const std::string& example,
                         const std::function<void()>& on_chosen) {
   app_->require_subcommand(0, 1);

@@ -40,6 +40,7 @@ class Flags {
   void operand(const std::string& name, const std::string& help, std::optional<std::string>& value);
   void operands(const std::string& name, const std::string& help, std::vector<std::string>& values);
   void excludes(const std::string& name, const std::vector<std::string>& others);
+  void needs(const std::string& name, const std::string& other);
   [[nodiscard]] Flags subcommand(const std::string& name, const std::string& description,
                                  const std::string& example, const std::function<void()>& on_chosen);
   /// The heading, in the help, of the flags that follow.

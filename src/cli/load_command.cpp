@@ -4,6 +4,8 @@
 #include "cli/command.hpp"
 #include "cli/console.hpp"
 #include "cli/outputs.hpp"
+#include "cli/slurm_flags.hpp"
+#include "cluster/load/slurm_load.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/demo_server.hpp"
@@ -20,6 +22,7 @@ struct LoadFlags {
   std::vector<load::Setting> settings;
   bool demo = false, find_max = false;
   OutputFlags outputs;
+  SlurmFlags slurm;
 };
 
 /// Each only where the user has said nothing to the contrary.
@@ -48,12 +51,31 @@ std::vector<std::string> inputs_of(const LoadFlags& options, const std::vector<l
   return given(paths);
 }
 
+std::string safe_command_line(const Invocation& invocation) {
+  return "fullwarp " + shell_line(load::without_secrets(invocation.arguments));
+}
+
+int load_from_slurm(const LoadFlags& options, const cluster::LoadOrder& order, const Invocation& invocation) {
+  if (!options.slurm.nodes) throw InvalidInput("--slurm needs --nodes, the number of clients");
+  require_shared_files(given({options.scenario}));
+  const std::vector<std::string> inputs = inputs_of(options, order.specs({}));
+  require_shared_files(inputs);
+  options.outputs.check(inputs);
+  cluster::SlurmLoad team(order, *options.slurm.nodes, cluster::SbatchOptions(invocation.after_dashes()));
+  return judge_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+    recorder.add(describe_submitter(safe_command_line(invocation)));
+    return team.run(claim_fresh_folder("fullwarp-logs"), invocation.executable, recorder,
+                    {show_progress, log});
+  });
+}
+
 int run_load(const LoadFlags& options, const Invocation& invocation) {
   if (options.url && (options.demo || options.scenario))
     throw InvalidInput("a URL does not go with --demo or --scenario");
   std::vector<load::Setting> settings = options.settings;
   std::optional<load::DemoServer> demo;
   if (options.url) settings.push_back(load::flag_setting("url", *options.url));
+  if (options.slurm.is_given) return load_from_slurm(options, {options.scenario, settings}, invocation);
   if (options.demo) {
     settings.push_back(load::flag_setting("url", demo.emplace().url()));
     add_demo_defaults(settings);
@@ -63,14 +85,11 @@ int run_load(const LoadFlags& options, const Invocation& invocation) {
   options.outputs.check(inputs_of(options, specs));
 
   load::Session session(std::move(specs), options.find_max, {show_progress, log});
-  bool passed = false;
-  const int status = measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
-    recorder.add(
-        measure::describe_host("fullwarp " + shell_line(load::without_secrets(invocation.arguments))));
+  return judge_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+    recorder.add(measure::describe_host(safe_command_line(invocation)));
     for (const records::Gpu& gpu : measure::describe_visible_cards()) recorder.add(gpu);
-    passed = session.run(recorder);
+    return session.run(recorder);
   });
-  return status == kDone && !passed ? kFailed : status;
 }
 
 Action declare_load(Flags flags) {
@@ -98,6 +117,8 @@ Action declare_load(Flags flags) {
       case load::Option::Form::path: flags.option(name, value_name, help, note);
     }
   }
+  options->slurm.declare(flags, "Split the load over the nodes of a Slurm job",
+                         "How many clients, one on each node", {"--demo", "--find-max"});
   return [options](const Invocation& invocation) { return run_load(*options, invocation); };
 }
 

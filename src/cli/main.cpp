@@ -12,5 +12,6 @@ int main(int argc, char** argv) {
   const auto load_peers = [&](Device, int) -> attn::Peers { cli::hand_over_to_python(arguments); };
   return cli::run({{executable}, executable, arguments, load_peers},
                   {cli::kLoadCommand, cli::kProfileCommand, cli::kRunCommand, cli::kJobKeeperCommand,
-                   cli::kMpsKeeperCommand, cli::kDemoJobCommand});
+                   cli::kMpsKeeperCommand, cli::kDemoJobCommand, cli::kSlurmWorkerCommand,
+                   cli::kLoadLeaderCommand, cli::kLoadClientCommand});
 }

@@ -35,6 +35,16 @@ std::filesystem::path fresh_folder(const std::string& parent) {
   return folder;
 }
 
+std::filesystem::path claim_fresh_folder(const std::string& parent) {
+  make_folder(parent);
+  while (true) {
+    std::filesystem::path folder = fresh_folder(parent);
+    std::error_code error;
+    if (std::filesystem::create_directory(folder, error)) return folder;
+    if (error) throw InvalidInput(fmt::format("cannot make {}: {}", quote(folder.native()), error.message()));
+  }
+}
+
 void check_outputs(const std::vector<std::optional<std::string>>& outputs,
                    const std::vector<std::string>& inputs) {
   std::vector<std::string> earlier;
@@ -124,6 +134,12 @@ int measure_and_show(const Destinations& destinations, const std::function<void(
     deliver([&] { print_tables(runs, destinations.detail); });
   }
   return status;
+}
+
+int judge_and_show(const Destinations& destinations, const std::function<bool(Recorder&)>& work) {
+  bool passed = false;
+  const int status = measure_and_show(destinations, [&](Recorder& recorder) { passed = work(recorder); });
+  return status == kDone && !passed ? kFailed : status;
 }
 
 }  // namespace fullwarp::cli

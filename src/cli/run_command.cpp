@@ -3,6 +3,8 @@
 
 #include "cli/batch_flags.hpp"
 #include "cli/live_table.hpp"
+#include "cli/slurm_flags.hpp"
+#include "cluster/batch/slurm_batch.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/demo.hpp"
@@ -17,6 +19,7 @@ struct RunFlags {
   bool compare_policies = false, demo = false;
   share::RunOptions run;
   BatchFlags batch;
+  SlurmFlags slurm;
 };
 
 std::vector<share::NamedBatch> read_plans(const std::vector<std::string>& paths, const share::Batch* base) {
@@ -34,6 +37,29 @@ std::string commands_of(const share::Batch& batch) {
   return commands;
 }
 
+int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocation& invocation) {
+  constexpr int kUsualAllocations = 4;
+  const cluster::SbatchOptions options(invocation.after_dashes());
+  const share::BatchFile file = share::read_batch_file(path);
+  const share::Batch jobs = share::parse_batch(file);
+  cluster::SlurmBatch batch(
+      {.file = file,
+       .batch = jobs,
+       .journal = share::Journal::folder_for(path, commands_of(jobs)),
+       .settings = flags.batch.settings,
+       .most_allocations = static_cast<std::size_t>(flags.slurm.nodes.value_or(kUsualAllocations)),
+       .resume = flags.run.resume || flags.run.retry_failed,
+       .retry_failed = flags.run.retry_failed,
+       .logs = flags.batch.log_folder(),
+       .logs_were_chosen = flags.batch.logs.has_value(),
+       .fullwarp = invocation.executable},
+      options);
+  return judge_and_show(flags.batch.outputs.destinations(), [&](Recorder& recorder) {
+    recorder.add(describe_submitter(invocation.command_line()));
+    return batch.run(recorder, batch_listeners());
+  });
+}
+
 int run_batch(const RunFlags& flags, const Invocation& invocation) {
   if (flags.jobs.has_value() == flags.demo && flags.plans.empty())
     throw InvalidInput(flags.demo
@@ -42,6 +68,7 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   std::vector<std::string> inputs = flags.plans;
   inputs.push_back(flags.jobs.value_or("-"));
   flags.batch.outputs.check(inputs);
+  if (flags.slurm.is_given) return run_on_slurm(flags, inputs.back(), invocation);
   std::optional<share::Batch> jobs;
   if (flags.jobs) jobs = share::read_batch(*flags.jobs);
   if (flags.demo) jobs = share::demo_batch(invocation.executable);
@@ -89,6 +116,9 @@ Action declare_run(Flags flags) {
   flags.excludes("--compare-policies", {"--compare-plans", "--policy", "--resume", "--retry-failed"});
   flags.excludes("--compare-plans", {"--resume", "--retry-failed"});
   flags.excludes("--demo", {"--compare-plans", "--policy", "--resume", "--retry-failed"});
+  options->slurm.declare(flags, "Run the jobs in Slurm allocations of one GPU each",
+                         "The most allocations at once (default: 4)",
+                         {"--dry-run", "--compare-policies", "--compare-plans", "--demo"});
   return [options](const Invocation& invocation) { return run_batch(*options, invocation); };
 }
 

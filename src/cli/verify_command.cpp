@@ -1,9 +1,13 @@
+#include <fmt/core.h>
+
 #include <array>
 #include <memory>
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
 #include "cli/outputs.hpp"
+#include "cli/slurm_flags.hpp"
+#include "cluster/fleet/fleet.hpp"
 #include "core/error_context.hpp"
 #include "core/names.hpp"
 #include "measure/environment.hpp"
@@ -20,6 +24,7 @@ struct VerifyFlags {
   Variables inputs;
   verify::Level level = verify::Level::quick;
   OutputFlags outputs;
+  SlurmFlags slurm;
 };
 
 std::optional<verify::Playbook> playbook_of(const VerifyFlags& options) {
@@ -31,6 +36,21 @@ std::optional<verify::Playbook> playbook_of(const VerifyFlags& options) {
   return playbook;
 }
 
+int verify_fleet(const VerifyFlags& options, const Invocation& invocation) {
+  require_shared_files(given({options.playbook}));
+  require_shared_files(options.rules);
+  std::vector<std::string> words = invocation.program;
+  words.insert(words.end(), {"verify", "--level", options.level == verify::Level::full ? "full" : "quick"});
+  for (const std::string& path : options.rules) words.push_back("--rules=" + path);
+  if (options.playbook) words.push_back("--playbook=" + *options.playbook);
+  for (const auto& [name, value] : options.inputs) words.push_back(fmt::format("--set={}={}", name, value));
+  const cluster::Fleet fleet{cluster::SbatchOptions(invocation.after_dashes())};
+  return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+    recorder.add(describe_submitter(invocation.command_line()));
+    fleet.inspect(words, claim_fresh_folder("fullwarp-logs"), recorder, show_progress);
+  });
+}
+
 int run_verify(const VerifyFlags& options, const Invocation& invocation) {
   const verify::Rules rules = verify::Rules::load(options.rules);
   const std::optional<verify::Playbook> playbook = playbook_of(options);
@@ -40,6 +60,7 @@ int run_verify(const VerifyFlags& options, const Invocation& invocation) {
   for (const auto& [name, value] : options.inputs) files.push_back(value);
   options.outputs.check(files);
 
+  if (options.slurm.is_given) return verify_fleet(options, invocation);
   if (options.from) {
     verify::Machine machine = verify::read_machine(*options.from, rules);
     machine.environment.command = invocation.command_line();
@@ -81,6 +102,7 @@ Action declare_verify(Flags flags) {
     options->inputs.push_back(compare::parse_variable(text));
   });
   options->outputs.declare(flags);
+  options->slurm.declare(flags, "Verify every node of a partition or a list", "", {"--from"});
   return [options](const Invocation& invocation) { return run_verify(*options, invocation); };
 }
 

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <map>
 #include <thread>
 #include <utility>
@@ -162,6 +164,13 @@ int usable_cores() {
     return std::max(1, std::min(count, static_cast<int>(std::ceil(quota))));
   }();
   return cores;
+}
+
+std::string host_name() {
+  if (const char* node = std::getenv("SLURMD_NODENAME"); node != nullptr && *node != '\0') return node;
+  utsname system{};
+  ::uname(&system);
+  return system.nodename;
 }
 
 }  // namespace fullwarp::cpu

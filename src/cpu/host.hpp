@@ -34,4 +34,7 @@ class Host {
 /// The cores that this process may run on, less what its cgroup's quota would not let it use.
 [[nodiscard]] int usable_cores();
 
+/// Slurm's name for this node inside a job, and otherwise the host's own.
+[[nodiscard]] std::string host_name();
+
 }  // namespace fullwarp::cpu

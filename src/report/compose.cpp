@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/records/attention.hpp"
+#include "core/records/cluster.hpp"
 #include "core/records/compare.hpp"
 #include "core/records/link.hpp"
 #include "core/records/share.hpp"
@@ -26,12 +27,13 @@ Document compose(std::span<const Run> runs, Detail detail) {
   Document document;
   for (const Run& run : runs) {
     Chapter& chapter = document.emplace_back(Chapter{.title = run.source});
-    for (const auto make : {machine_section, ceilings_section, attention_section, benchmark_section,
-                            link_section, channels_section, variants_section, verdicts_section})
+    for (const auto make :
+         {machine_section, ceilings_section, attention_section, benchmark_section, link_section,
+          channels_section, variants_section, verdicts_section, clients_section})
       chapter.sections.push_back(make(run, detail));
     std::ranges::move(load_sections(run, detail), std::back_inserter(chapter.sections));
-    for (const auto make :
-         {plan_section, batch_section, steering_section, profiles_section, findings_section, claims_section})
+    for (const auto make : {plan_section, batch_section, steering_section, profiles_section, fleet_section,
+                            findings_section, claims_section})
       chapter.sections.push_back(make(run, detail));
     std::erase_if(chapter.sections, std::mem_fn(&Section::empty));
   }
@@ -42,7 +44,7 @@ void check_record(const Record& record) {
   using namespace records;
   check_as_one_of<Environment, Gpu, Probe, Software, Finding, Claim, Measurement, OutputCheck, Case,
                   Benchmark, Sample, Variant, Verdict, Request, Second, Telemetry, Summary, Capacity, Channel,
-                  Profile, PlannedJob, Job, Batch, Steering>(record);
+                  Profile, PlannedJob, Job, Batch, Steering, Node, Client>(record);
 }
 
 }  // namespace fullwarp::report

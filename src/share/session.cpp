@@ -57,8 +57,8 @@ Batch Session::with_settings(Batch batch) const {
   return batch;
 }
 
-void Session::check(const Batch& batch) {
-  checked_.emplace(with_settings(batch), topology_, cache_, settings_.slots);
+const Workload& Session::check(const Batch& batch) {
+  return checked_.emplace(with_settings(batch), topology_, cache_, settings_.slots);
 }
 
 bool Session::play(Workload& workload, Journal& journal, const RunOptions& options, Reporter& reporter) {
@@ -80,6 +80,12 @@ bool Session::run(const Batch& batch, const std::filesystem::path& journal_folde
   checked_.reset();
   stop_if_interrupted();
   return passed;
+}
+
+void Session::run_part(const Batch& batch, RunOptions options, Recorder& recorder) {
+  Reporter reporter(recorder, listeners_);
+  checked_.reset();
+  run_once(with_settings(batch), settings_.slots, std::move(options), reporter);
 }
 
 bool Session::run_once(const Batch& batch, std::optional<int> slots, RunOptions options, Reporter& reporter) {

@@ -37,11 +37,13 @@ class Session {
   Session(Settings settings, Listeners listeners, bool keeps_profiles = true);
 
   /// Throws `InvalidInput` if the batch could not run here, before anything is started or written.
-  void check(const Batch& batch);
+  const Workload& check(const Batch& batch);
 
   /// `journal` is its folder.
   bool run(const Batch& batch, const std::filesystem::path& journal, const RunOptions& options,
            Recorder& recorder);
+  /// Those of its jobs that `options.source` gives. It returns after a signal too.
+  void run_part(const Batch& batch, RunOptions options, Recorder& recorder);
   /// One job at a time, each traced.
   bool profile(Batch batch, LaunchOptions options, const std::optional<std::string>& timeline,
                Recorder& recorder);

@@ -13,7 +13,7 @@ LAYERS = [
     ["report"],
     ["compare"],
     ["attention", "verify", "load", "link", "share"],
-    ["survey"],
+    ["survey", "cluster"],
     ["cli"],
 ]
 

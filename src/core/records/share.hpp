@@ -82,6 +82,8 @@ struct Placement {
   Number start_s, end_s, solo_s;
   Text reason;
   Flag latency;
+  /// Under Slurm.
+  Text node;
 
   static void fields(auto& self, auto field) {
     field("name", self.name);
@@ -96,6 +98,7 @@ struct Placement {
     field("solo_s", self.solo_s);
     field("reason", self.reason);
     field("latency", self.latency);
+    field("node", self.node);
   }
 };
 

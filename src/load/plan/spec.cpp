@@ -51,7 +51,15 @@ Schedule make_schedule(const Spec& spec, std::optional<double> rate) {
   if (options.duration || !options.requests)
     schedule.duration = to_nanos(options.duration.value_or(kUsualDuration));
 
+  for (const auto& [name, whole] : {std::pair("--concurrency", options.concurrency),
+                                    {"--requests", options.requests},
+                                    {"--max-in-flight", spec.max_in_flight}}) {
+    if (whole && *whole < spec.share.count)
+      throw InvalidInput(fmt::format("{} {} cannot be split over {} nodes", name, *whole, spec.share.count));
+  }
+
   if (options.concurrency) {
+    schedule.share = spec.share;
     schedule.description =
         fmt::format("a closed loop of {} {}", *options.concurrency, describe_length(schedule));
     return schedule;
@@ -75,6 +83,7 @@ Schedule make_schedule(const Spec& spec, std::optional<double> rate) {
   if (arrival == Arrival::bursty) schedule.description += fmt::format(", in bursts of {}", schedule.burst);
   if (!Arrivals(schedule).next())
     throw InvalidInput(fmt::format("the schedule holds no request: {}", printable(schedule.description)));
+  schedule.share = spec.share;
   return schedule;
 }
 

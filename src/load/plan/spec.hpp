@@ -53,6 +53,7 @@ struct Spec {
   std::optional<std::int64_t> max_in_flight, connections;
   Seconds timeout{60};
   std::vector<Objective> objectives;
+  Share share;
 };
 
 /// Reads the schedule's file, if it has one. `rate` takes the place of the spec's own, for a step of a

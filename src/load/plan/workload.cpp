@@ -21,9 +21,10 @@ Tag tag_for(std::uint64_t number) {
 }  // namespace
 
 void Workload::deal(Exchange& exchange) {
-  exchange.payload = &payloads[taken % payloads.size()];
-  if (taken >= first_tagged) exchange.tag = tag_for(tag_salt + taken);
-  ++taken;
+  const std::uint64_t number =
+      taken++ * static_cast<std::uint64_t>(spec.share.count) + static_cast<std::uint64_t>(spec.share.index);
+  exchange.payload = &payloads[number % payloads.size()];
+  if (number >= first_tagged) exchange.tag = tag_for(tag_salt + number);
 }
 
 double Workload::mean_bytes() const {

@@ -16,10 +16,13 @@ Nanos thread_cpu_time() {
 
 }  // namespace
 
-void drive(Loop& loop, std::list<Sender>& senders, const std::stop_token& stop) {
+void drive(Loop& loop, std::list<Sender>& senders, std::optional<Instant> agreed,
+           const std::stop_token& stop) {
   // It shares no beat with round rates, so its samples fall on every phase of a request.
   constexpr Nanos kTick = std::chrono::microseconds(97'331);
-  const Instant start = Clock::now() + std::chrono::milliseconds(1);
+  constexpr std::chrono::milliseconds kLead(1);
+  const Instant start = agreed.value_or(Clock::now() + kLead);
+  while (Clock::now() < start - kLead) loop.step(start - kLead);
   for (Sender& sender : senders) sender.start(start);
   Instant last_tick = start;
   Nanos cpu_at_tick = thread_cpu_time();

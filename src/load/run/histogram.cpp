@@ -1,8 +1,13 @@
 #include "load/run/histogram.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <sstream>
+
+#include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {
 
@@ -26,6 +31,36 @@ void Histogram::clear() {
   sum_ns_ = 0;
   least_ = Nanos::max();
   most_ = {};
+}
+
+std::string Histogram::text() const {
+  std::string text = fmt::format("{} {} {}", sum_ns_, least_.count(), most_.count());
+  for (std::size_t octave = 0; octave < octaves_.size(); ++octave) {
+    for (std::size_t bucket = 0; bucket < octaves_[octave].size(); ++bucket) {
+      if (const std::int64_t count = octaves_[octave][bucket]; count > 0)
+        text += fmt::format(" {} {}", (octave << kBucketBits) + bucket, count);
+    }
+  }
+  return text;
+}
+
+void Histogram::merge(const std::string& text) {
+  std::istringstream words(text);
+  double sum_ns = 0;
+  std::int64_t least = 0;
+  std::int64_t most = 0;
+  const bool has_head = static_cast<bool>(words >> sum_ns >> least >> most);
+  sum_ns_ += sum_ns;
+  least_ = std::min(least_, Nanos(least));
+  most_ = std::max(most_, Nanos(most));
+  std::size_t place = 0;
+  for (std::int64_t count = 0; words >> place >> count && place >> kBucketBits < octaves_.size();
+       count_ += count) {
+    std::vector<std::int64_t>& buckets = octaves_[place >> kBucketBits];
+    buckets.resize(1 << kBucketBits);
+    buckets[place % (1 << kBucketBits)] += count;
+  }
+  if (!has_head || !words.eof()) throw InvalidInput("a histogram is damaged");
 }
 
 std::optional<double> Histogram::at_rank(std::int64_t rank) const {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/records/load.hpp"
@@ -15,6 +16,10 @@ class Histogram {
  public:
   void add(Nanos time);
   void clear();
+
+  /// All that it holds, on one line; and the adding of such a line, which throws `InvalidInput`.
+  [[nodiscard]] std::string text() const;
+  void merge(const std::string& text);
 
   [[nodiscard]] std::int64_t count() const { return count_; }
   /// In milliseconds; empty without values. It is the nearest rank: never a blend of two values.

@@ -8,16 +8,23 @@
 namespace fullwarp::load {
 namespace {
 
+std::int64_t cap_of(const Spec& spec, const Schedule& schedule) {
+  const std::optional<std::int64_t> whole = schedule.concurrency ? schedule.concurrency : spec.max_in_flight;
+  return whole ? schedule.share.of(*whole) : INT64_MAX;
+}
+
 Pool::Sizing size_pool(const Spec& spec, const Schedule& schedule) {
-  if (schedule.concurrency)
-    return {spec.connections.value_or(*schedule.concurrency), 0, *schedule.concurrency};
+  const std::int64_t cap = cap_of(spec, schedule);
+  const std::optional<std::int64_t> warm =
+      spec.connections ? std::optional(schedule.share.of(*spec.connections)) : std::nullopt;
+  if (schedule.concurrency) return {warm.value_or(cap), 0, cap};
   const auto due_within = [&](double seconds) {
-    return static_cast<std::int64_t>(std::ceil(schedule.peak_rate().value_or(0) * seconds));
+    return static_cast<std::int64_t>(
+        std::ceil(schedule.peak_rate().value_or(0) * seconds / static_cast<double>(schedule.share.count)));
   };
   // Enough to go on while a connection opens, and few enough not to fill a small server's threads.
   const std::int64_t spare = std::clamp<std::int64_t>(due_within(0.02), 2, 64) + 2 * (schedule.burst - 1);
-  return {spec.connections.value_or(std::max(spare, std::min<std::int64_t>(due_within(0.1), 128))), spare,
-          spec.max_in_flight.value_or(INT64_MAX)};
+  return {warm.value_or(std::max(spare, std::min<std::int64_t>(due_within(0.1), 128))), spare, cap};
 }
 
 }  // namespace
@@ -28,7 +35,7 @@ Sender::Sender(Loop& loop, Workload& workload, Schedule schedule, records::LoadK
       schedule_(std::move(schedule)),
       key_(std::move(key)),
       outlet_(outlet),
-      cap_(schedule_.concurrency.value_or(workload.spec.max_in_flight.value_or(INT64_MAX))),
+      cap_(cap_of(workload.spec, schedule_)),
       timeout_(to_nanos(workload.spec.timeout)),
       to_count_(schedule_),
       to_send_(schedule_),
@@ -44,7 +51,8 @@ std::optional<Fault> Sender::warm_up() {
 
 std::optional<double> Sender::needed_bytes_per_s() const {
   const std::optional<double> rate = schedule_.peak_rate();
-  return rate ? std::optional(*rate * workload_.mean_bytes()) : std::nullopt;
+  return rate ? std::optional(*rate * workload_.mean_bytes() / static_cast<double>(schedule_.share.count))
+              : std::nullopt;
 }
 
 void Sender::start(Instant start) {
@@ -55,8 +63,8 @@ void Sender::start(Instant start) {
 std::optional<Instant> Sender::next_scheduled() const {
   if (!schedule_.concurrency)
     return to_send_.next() ? std::optional(start_ + to_send_.next().value_or(Nanos())) : std::nullopt;
-  const bool is_over = (schedule_.requests && taken_ >= *schedule_.requests) ||
-                       (schedule_.duration && slot_freed_at_ >= start_ + *schedule_.duration);
+  const bool is_over =
+      has_taken_all() || (schedule_.duration && slot_freed_at_ >= start_ + *schedule_.duration);
   return is_over ? std::nullopt : std::optional(slot_freed_at_);
 }
 
@@ -85,8 +93,7 @@ Instant Sender::advance(Instant now) {
   if (const std::optional<Instant> scheduled = next_scheduled())
     return std::min(wake, is_at_cap() || pool_.is_starved() ? *scheduled + timeout_ : *scheduled);
   if (!active_.empty()) return wake;
-  const bool has_all = schedule_.requests && taken_ >= *schedule_.requests;
-  wake = start_ + (has_all ? Nanos() : schedule_.duration.value_or(Nanos()));
+  wake = start_ + (has_taken_all() ? Nanos() : schedule_.duration.value_or(Nanos()));
   if (now >= wake) finish(Clock::now());
   return wake;
 }
@@ -133,6 +140,7 @@ void Sender::catch_up(Instant now) {
 }
 
 void Sender::close_second() {
+  if (schedule_.share.count > 1) second_latencies_.push_back(tally_.second_latency().text());
   records::Second second = tally_.close_second();
   second.key = key_;
   outlet_.put(std::move(second));

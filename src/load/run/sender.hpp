@@ -8,6 +8,7 @@
 #include "load/net/pool.hpp"
 #include "load/plan/workload.hpp"
 #include "load/run/outlet.hpp"
+#include "load/run/part.hpp"
 #include "load/run/tally.hpp"
 
 namespace fullwarp::load {
@@ -36,6 +37,8 @@ class Sender final : private ExchangeListener {
   void interrupt(Instant now);
 
   [[nodiscard]] records::Summary summarise() const;
+  /// For a client that is one of several.
+  [[nodiscard]] Part part() const;
 
  private:
   struct Request : Exchange {
@@ -49,6 +52,9 @@ class Sender final : private ExchangeListener {
 
   /// Empty once all have been taken up.
   [[nodiscard]] std::optional<Instant> next_scheduled() const;
+  [[nodiscard]] bool has_taken_all() const {
+    return schedule_.requests && taken_ >= schedule_.share.of(*schedule_.requests);
+  }
   [[nodiscard]] bool is_at_cap() const { return std::ssize(active_) >= cap_; }
   [[nodiscard]] Timeline take_next(Instant scheduled, Instant now);
   void send(Instant scheduled, Instant now);
@@ -73,6 +79,7 @@ class Sender final : private ExchangeListener {
   std::list<Request> active_, idle_;
   Pool pool_;
   Tally tally_;
+  std::vector<std::string> second_latencies_;
   std::optional<Interface> interface_;
 
   Instant start_, slot_freed_at_, last_scheduled_, last_sent_;

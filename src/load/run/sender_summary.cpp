@@ -39,9 +39,11 @@ Evidence Sender::gather_evidence(const records::Summary& summary) const {
   return evidence;
 }
 
+Part Sender::part() const { return {key_, tally_.times().texts(), second_latencies_}; }
+
 records::Summary Sender::summarise() const {
   const Seconds elapsed = std::max<Seconds>(finished_at_.value_or(start_) - start_, Nanos(1));
-  const bool has_all = schedule_.requests && taken_ >= *schedule_.requests;
+  const bool has_all = has_taken_all();
   // Zero for a closed loop that ended on a count. Random arrivals that do so end when they happen to.
   Seconds planned = has_all && schedule_.concurrency ? Nanos() : schedule_.planned().value_or(Nanos());
   if (has_all && schedule_.arrival != Arrival::uniform) planned = last_scheduled_ - start_;
@@ -76,9 +78,10 @@ records::Summary Sender::summarise() const {
   for (records::ErrorCount& error : summary.errors)
     error.example = safe_complaint(error.example.value_or(""), spec);
   summary.warnings.insert(summary.warnings.begin(), workload_.warnings.begin(), workload_.warnings.end());
-  const std::uint64_t first_repeat = std::max<std::uint64_t>(dealt_before_, workload_.payloads.size());
+  const std::uint64_t first_repeat =
+      std::max<std::uint64_t>(dealt_before_, spec.share.of(workload_.payloads.size()));
   if (workload_.reply == ReplyKind::completion &&
-      std::min(workload_.taken, workload_.first_tagged) > first_repeat) {
+      std::min(workload_.taken, spec.share.of(workload_.first_tagged)) > first_repeat) {
     summary.warnings.push_back(fmt::format(
         "{} requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
         workload_.taken - first_repeat, spec.body ? "--input in place of --body" : "--unique-prompts"));

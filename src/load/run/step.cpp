@@ -97,9 +97,12 @@ class Scribe {
 std::vector<records::Summary> run_step(std::span<Workload> workloads, std::span<const Schedule> schedules,
                                        records::Count step, Recorder& recorder, const Voices& voices) {
   Loop loop;
-  Outlet outlet(recorder.has_files());
+  const Team* team = voices.team;
+  Outlet outlet(team != nullptr ? team->wants_requests : recorder.has_files());
   Scribe scribe(outlet, recorder, voices.progress);
   std::list<Sender> senders;
+  // No connection is to sit idle while another client still prepares.
+  if (team != nullptr) team->meet();
   for (std::size_t i = 0; i < workloads.size(); ++i) {
     Sender& sender = senders.emplace_back(loop, workloads[i], schedules[i],
                                           records::LoadKey{workloads[i].spec.name, step}, outlet);
@@ -107,8 +110,9 @@ std::vector<records::Summary> run_step(std::span<Workload> workloads, std::span<
     announce(sender, schedules[i], voices.notice);
   }
 
+  const std::optional<Instant> start = team != nullptr ? std::optional(team->meet()) : std::nullopt;
   std::packaged_task<void(std::stop_token)> task(
-      [&](const std::stop_token& stop) { drive(loop, senders, stop); });
+      [&](const std::stop_token& stop) { drive(loop, senders, start, stop); });
   std::future<void> done = task.get_future();
   {
     const std::jthread thread(std::move(task));
@@ -128,6 +132,7 @@ std::vector<records::Summary> run_step(std::span<Workload> workloads, std::span<
   for (const Sender& sender : senders) {
     records::Summary& summary = summaries.emplace_back(sender.summarise());
     summary.client_peak_mib = own_peak_mib();
+    if (team != nullptr) recorder.stream(sender.part());
     recorder.add(summary);
   }
   stop_if_interrupted();

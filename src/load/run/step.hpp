@@ -11,11 +11,20 @@
 
 namespace fullwarp::load {
 
+/// What a client has that is one of several.
+struct Team {
+  /// Waits for the others, and gives the time at which all go on.
+  std::function<Instant()> meet;
+  /// Its records always go to a file, but these only if the user keeps them.
+  bool wants_requests = false;
+};
+
 struct Voices {
   /// For what is soon outdated.
   Progress progress;
   /// For what should stay on the screen.
   Progress notice;
+  const Team* team = nullptr;
 };
 
 /// Runs the workloads at once, each by its schedule, and records all but the environment. After a signal

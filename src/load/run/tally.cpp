@@ -33,11 +33,11 @@ void Tally::count_scheduled() {
 
 void Tally::count_sent(const Timeline& timeline, Instant now) {
   const Nanos lag = now - timeline.due;
-  send_lag_.add(lag);
-  queue_.add(timeline.due - timeline.scheduled);
+  times_.send_lag.add(lag);
+  times_.queue.add(timeline.due - timeline.scheduled);
   peak_in_flight_ = std::max(peak_in_flight_, ++in_flight_);
   if (timeline.scheduled - start_ > planned_ / 3 * 2)
-    evidence_.late_backlog.add(static_cast<double>(send_lag_.count()), static_cast<double>(in_flight_));
+    evidence_.late_backlog.add(static_cast<double>(times_.send_lag.count()), static_cast<double>(in_flight_));
   ++second_.sent;
   second_.last_send = now;
   second_.worst_lag = std::max(second_.worst_lag, lag);
@@ -73,14 +73,14 @@ void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const 
     if (tokens->first_answer) time_of(Metric::first_answer) = *tokens->first_answer - timeline.scheduled;
     if (tokens->first && tokens->output.value_or(0) > 1)
       time_of(Metric::tpot) = (now - *tokens->first) / (tokens->output.value_or(0) - 1);
-    for (const Nanos gap : tokens->gaps) chunk_gaps_.add(gap);
+    for (const Nanos gap : tokens->gaps) times_.chunk_gaps.add(gap);
     add_to(input_tokens_, tokens->input);
     add_to(output_tokens_, tokens->output);
     add_to(second_.output_tokens, tokens->output);
     if (tokens->counted_by_chunks) ++counted_by_chunks_;
   }
   for (std::size_t i = 0; i < times.size(); ++i) {
-    if (const std::optional<Nanos> time = times[i]) times_[i].add(*time);
+    if (const std::optional<Nanos> time = times[i]) times_.metrics[i].add(*time);
   }
   const auto is_met = [&](const Objective& objective) {
     if (objective.metric == Metric::errors) return true;
@@ -123,38 +123,17 @@ records::Second Tally::close_second() {
   return record;
 }
 
-records::ObjectiveResult Tally::judge(const Objective& objective) const {
-  records::ObjectiveResult result{.objective = objective.text,
-                                  .unit = objective.metric == Metric::errors ? "%" : "ms"};
-  if (objective.metric != Metric::errors) {
-    const Histogram& times = times_of(objective.metric);
-    result.measured = objective.quantile ? times.quantile(*objective.quantile) : times.mean();
-  } else if (ok_ + failed_ > 0) {
-    result.measured = 100.0 * static_cast<double>(failed_) / static_cast<double>(ok_ + failed_);
-  }
-  result.met = result.measured && objective.allows(*result.measured);
-  return result;
-}
-
 records::Summary Tally::summarise(Seconds window) const {
   const auto per_second = [&](std::int64_t count) { return static_cast<double>(count) / window.count(); };
   records::Summary summary{.scheduled = scheduled_,
-                           .sent = send_lag_.count(),
+                           .sent = times_.send_lag.count(),
                            .ok = ok_,
                            .failed = failed_,
                            .unfinished = unfinished_,
                            .peak_in_flight = peak_in_flight_,
                            .achieved_rate = per_second(ok_),
-                           .latency_ms = times_of(Metric::latency).describe(),
-                           .service_ms = times_of(Metric::service).describe(),
-                           .send_lag_ms = send_lag_.describe(),
-                           .ttft_ms = times_of(Metric::ttft).describe(),
-                           .first_answer_ms = times_of(Metric::first_answer).describe(),
-                           .tpot_ms = times_of(Metric::tpot).describe(),
-                           .chunk_gap_ms = chunk_gaps_.describe(),
                            .input_tokens = input_tokens_,
                            .output_tokens = output_tokens_};
-  if (evidence_.queued > 0) summary.queue_ms = queue_.describe();
   if (output_tokens_) summary.output_tokens_per_s = per_second(*output_tokens_);
   if (!objectives_.empty()) summary.goodput = per_second(good_);
   if (counted_by_chunks_ > 0)
@@ -170,10 +149,7 @@ records::Summary Tally::summarise(Seconds window) const {
           "uint8");
   }
   std::ranges::stable_sort(summary.errors, std::greater(), &records::ErrorCount::count);
-  for (const Objective& objective : objectives_) summary.objectives.push_back(judge(objective));
-  const bool allows_errors = std::ranges::count(objectives_, Metric::errors, &Objective::metric) > 0;
-  summary.passed = (failed_ == 0 || allows_errors) && unfinished_ == 0 &&
-                   std::ranges::all_of(summary.objectives, &records::ObjectiveResult::met);
+  times_.conclude(objectives_, summary);
   return summary;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,7 +10,7 @@
 #include "load/net/exchange.hpp"
 #include "load/plan/objective.hpp"
 #include "load/run/diagnosis.hpp"
-#include "load/run/histogram.hpp"
+#include "load/run/times.hpp"
 
 namespace fullwarp::load {
 
@@ -42,7 +41,9 @@ class Tally {
   [[nodiscard]] Instant end_of_second() const { return start_ + std::chrono::seconds(second_.index + 1); }
   [[nodiscard]] bool second_is_empty() const { return second_.scheduled + second_.sent + second_.done == 0; }
 
-  [[nodiscard]] double least_latency_ms() const { return times_of(Metric::latency).quantile(0).value_or(0); }
+  [[nodiscard]] double least_latency_ms() const { return times_.of(Metric::latency).quantile(0).value_or(0); }
+  [[nodiscard]] const Times& times() const { return times_; }
+  [[nodiscard]] const Histogram& second_latency() const { return second_latency_; }
   [[nodiscard]] const Evidence& evidence() const { return evidence_; }
   /// The counts, times, errors and objectives. Rates are over `window`; an error's example is raw.
   [[nodiscard]] records::Summary summarise(Seconds window) const;
@@ -56,17 +57,13 @@ class Tally {
   };
 
   void count_end(const Timeline& timeline, std::optional<Instant> sent, Instant now);
-  [[nodiscard]] const Histogram& times_of(Metric metric) const {
-    return times_[static_cast<std::size_t>(metric)];
-  }
-  [[nodiscard]] records::ObjectiveResult judge(const Objective& objective) const;
 
   Instant start_;
   Nanos planned_;
   std::span<const Objective> objectives_;
   ThisSecond second_;
-  Histogram second_latency_, send_lag_, queue_, chunk_gaps_;
-  std::array<Histogram, kTimedMetrics> times_;
+  Histogram second_latency_;
+  Times times_;
   std::int64_t scheduled_ = 0, ok_ = 0, good_ = 0, failed_ = 0, unfinished_ = 0, in_flight_ = 0,
                peak_in_flight_ = 0, counted_by_chunks_ = 0;
   std::optional<std::int64_t> input_tokens_, output_tokens_;

@@ -49,6 +49,12 @@ std::optional<double> Schedule::peak_rate() const {
 Arrivals::Arrivals(const Schedule& schedule) : schedule_(&schedule), random_(schedule.seed) { pop(); }
 
 void Arrivals::pop() {
+  const Share& share = schedule_->share;
+  make_next();
+  while (share.count > 1 && next_ && (made_ - 1) % share.count != share.index) make_next();
+}
+
+void Arrivals::make_next() {
   const Schedule& schedule = *schedule_;
   const std::int64_t index = made_++;
   next_.reset();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "load/clock.hpp"
+#include "load/schedule/share.hpp"
 
 namespace fullwarp::load {
 
@@ -36,6 +37,8 @@ struct Schedule {
   std::optional<Nanos> duration{};
   std::optional<std::int64_t> requests{};
   std::string description{};
+  /// All else describes the whole load.
+  Share share{};
 
   /// Each is empty for a closed loop.
   [[nodiscard]] std::optional<double> mean_rate() const;
@@ -44,7 +47,8 @@ struct Schedule {
   [[nodiscard]] std::optional<Nanos> planned() const;
 };
 
-/// The times of an open loop, made one by one. Each is worked out from the start, so errors do not add up.
+/// The times of our share of an open loop, made one by one. Each is worked out from the start, so errors do
+/// not add up.
 class Arrivals {
  public:
   explicit Arrivals(const Schedule& schedule);
@@ -54,6 +58,7 @@ class Arrivals {
   void pop();
 
  private:
+  void make_next();
   /// The time by which so many requests are expected.
   [[nodiscard]] std::optional<Nanos> time_of(double expected);
 

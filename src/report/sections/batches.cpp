@@ -17,6 +17,7 @@ constexpr std::size_t kMostBars = 300;
 
 std::string place_cell(const records::Placement& placement) {
   std::string text = placement.device.value_or("");
+  if (placement.node) text = *placement.node + " " + text;
   if (placement.partition) text += fmt::format(", partition {}", *placement.partition);
   return text;
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "core/records/cluster.hpp"
 #include "core/records/verify.hpp"
 #include "core/text.hpp"
 #include "report/sections/sections.hpp"
@@ -50,7 +51,7 @@ Section findings_section(const Run& run, Detail detail) {
   const auto findings = run.all<records::Finding>();
   if (findings.empty()) return section;
   const bool any_passed = std::ranges::count(findings, status::kPass, &records::Finding::status) > 0;
-  const bool names_gpus = run.all<records::Gpu>().size() > 1;
+  const bool names_gpus = run.all<records::Gpu>().size() > 1 || !run.all<records::Node>().empty();
   Table table{.caption = any_passed ? tally(findings) : "",
               .columns = {{"status", kLeft}, {"check", kLeft}, {"GPU", kLeft}, {"what", kLeft}}};
   for (const records::Finding& finding : merged(findings)) {

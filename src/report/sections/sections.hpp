@@ -19,6 +19,8 @@ namespace fullwarp::report {
 [[nodiscard]] Section batch_section(const Run& run, Detail detail);
 [[nodiscard]] Section steering_section(const Run& run, Detail detail);
 [[nodiscard]] Section profiles_section(const Run& run, Detail detail);
+[[nodiscard]] Section clients_section(const Run& run, Detail detail);
+[[nodiscard]] Section fleet_section(const Run& run, Detail detail);
 [[nodiscard]] Section findings_section(const Run& run, Detail detail);
 [[nodiscard]] Section claims_section(const Run& run, Detail detail);
 

@@ -10,6 +10,7 @@
 #include "cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
 #include "gpu/nvml.hpp"
+#include "share/machine/slurm_grant.hpp"
 
 namespace fullwarp::share {
 namespace {
@@ -153,8 +154,21 @@ Topology discover_topology(const std::vector<std::string>& chosen) {
   for (std::size_t index = 0; index < listing.cards.size(); ++index)
     add_card(listing.cards[index], static_cast<int>(index), installed);
   std::erase_if(installed, [](const Device& device) { return !device.is_gpu(); });
-  Topology topology = make_topology(installed, inherited_devices(installed), chosen,
-                                    cpu::Host().total_memory().value_or(SIZE_MAX));
+  const std::optional<SlurmGrant> grant = slurm_grant();
+  std::optional<std::string> visible = inherited_devices(installed);
+  // Where Slurm hides the other cards, its numbers are not NVML's, and all that NVML shows is ours.
+  const bool is_left_to_us =
+      grant && !visible && (grant->gpus.empty() || split(grant->gpus, ',').size() < listing.cards.size());
+  if (is_left_to_us) visible = grant->gpus;
+  const SlurmGrant limits = grant.value_or(SlurmGrant());
+  Topology topology = make_topology(
+      installed, visible, chosen,
+      std::min(cpu::Host().total_memory().value_or(SIZE_MAX), limits.host_bytes.value_or(SIZE_MAX)));
+  topology.granted_cores = limits.cores;
+  topology.granted_bytes = limits.host_bytes;
+  if (is_left_to_us && grant->gpus.empty() && chosen.empty())
+    topology.why_no_gpu =
+        "this Slurm job was given none. If Slurm does not manage them, set CUDA_VISIBLE_DEVICES";
   if (installed.empty())
     topology.why_no_gpu = listing.cards.empty() ? listing.why_empty : "MIG is on, but there is no instance";
   return topology;

@@ -41,6 +41,9 @@ struct Topology {
   /// Every GPU and instance of the machine, visible or not.
   std::vector<Device> installed{};
   std::string why_no_gpu{};
+  /// Of the host, inside a Slurm job.
+  std::optional<int> granted_cores{};
+  std::optional<std::size_t> granted_bytes{};
 
   [[nodiscard]] bool has_gpu() const { return devices.size() > 1; }
   [[nodiscard]] std::size_t host() const { return devices.size() - 1; }

@@ -45,7 +45,6 @@ std::vector<std::pair<std::size_t, std::size_t>> Backlog::note_end(std::size_t j
 
 std::vector<std::size_t> Backlog::horizon() const {
   constexpr std::size_t kShort = 200;
-  constexpr std::size_t kFromEachLine = 48;
   if (waiting_.size() <= kShort) return {waiting_.begin(), waiting_.end()};
   std::vector<std::size_t> jobs;
   for (const auto& [places, line] : ready_) {

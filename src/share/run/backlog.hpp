@@ -11,6 +11,8 @@ namespace fullwarp::share {
 /// The jobs that have yet to start, and which of them may.
 class Backlog {
  public:
+  static constexpr std::size_t kFromEachLine = 48;
+
   /// It holds every job. Of those that may start, the ones with a higher `urgency` come first.
   Backlog(const Workload& workload, std::vector<double> urgency);
 

@@ -44,6 +44,7 @@ std::string encode(const Orders& orders) {
                                   orders.timeout ? std::to_string(orders.timeout->count()) : "",
                                   orders.mps.program,
                                   orders.mps.pipe_folder,
+                                  orders.ends_with_runner ? "1" : "",
                                   std::to_string(orders.environment.size())};
   for (const auto& [name, value] : orders.environment) fields.insert(fields.end(), {name, value});
   fields.insert(fields.end(), orders.words.begin(), orders.words.end());
@@ -57,6 +58,7 @@ Orders decode(std::string_view bytes) {
   Orders orders{.folder = next(), .directory = next(), .log = next()};
   if (const std::string timeout = next(); !timeout.empty()) orders.timeout = Seconds(std::stod(timeout));
   orders.mps = {next(), next()};
+  orders.ends_with_runner = !next().empty();
   for (std::size_t left = std::stoul(next()); left > 0; --left) {
     std::string name = next();
     orders.environment.emplace_back(std::move(name), next());
@@ -78,6 +80,7 @@ class Keeper {
     // If it was ignored when the runner started, ended children would vanish with their status.
     static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
     ::sigprocmask(SIG_BLOCK, &signals_, nullptr);
+    if (orders_.ends_with_runner) ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   }
 
   void run() {

@@ -28,6 +28,7 @@ struct Orders {
   MpsControl mps;
   Variables environment;
   std::vector<std::string> words;
+  bool ends_with_runner = false;
 };
 
 /// What a keeper has to tell. A later release may read it, so fields are only ever added.

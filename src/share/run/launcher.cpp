@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <map>
 
 #include "core/failure.hpp"
 #include "core/files.hpp"
@@ -16,30 +17,41 @@
 #include "share/run/placement.hpp"
 
 namespace fullwarp::share {
+namespace {
 
 namespace fs = std::filesystem;
+
+std::vector<std::string> log_names(const std::vector<Job>& jobs) {
+  constexpr std::size_t kLongestStem = 100;
+  std::vector<std::string> names;
+  std::map<std::string, int> copies;
+  for (const Job& job : jobs) {
+    std::string stem = job.name.substr(0, kLongestStem);
+    std::ranges::replace_if(
+        stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
+    if (stem.starts_with('.') || stem.starts_with('-')) stem.front() = '_';
+    std::string& name = names.emplace_back(stem);
+    while (!copies.emplace(name, 1).second) name = fmt::format("{}_{}", stem, ++copies[stem]);
+  }
+  return names;
+}
+
+}  // namespace
 
 Launcher::Launcher(const Workload& workload, LaunchOptions options, fs::path own_folder, Reporter& reporter)
     : workload_(&workload),
       options_(std::move(options)),
       own_folder_(std::move(own_folder)),
       reporter_(&reporter) {
+  if (!options_.logs.empty()) log_names_ = log_names(workload.jobs());
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw Error("too many files are open");
   doorbell_ = Descriptor(ends[0]);
   bell_push_ = Descriptor(ends[1]);
 }
 
-std::string Launcher::new_log(const Job& job) {
-  if (options_.logs.empty()) return "";
-  constexpr std::size_t kLongestStem = 100;
-  std::string stem = job.name.substr(0, kLongestStem);
-  std::ranges::replace_if(
-      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
-  if (stem.starts_with('.') || stem.starts_with('-')) stem.front() = '_';
-  std::string name = stem;
-  for (int copy = 2; !log_names_.insert(name).second; ++copy) name = fmt::format("{}_{}", stem, copy);
-  return fs::absolute(options_.logs / (name + ".log"));
+std::string Launcher::log_of(std::size_t job) const {
+  return options_.logs.empty() ? "" : fs::absolute(options_.logs / (log_names_[job] + ".log")).string();
 }
 
 /// A daemon numbers its one device 0, so a command that names another by number would find none.
@@ -89,7 +101,8 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
                 .directory = job.directory,
                 .log = log,
                 .timeout = job.timeout,
-                .words = job.words};
+                .words = job.words,
+                .ends_with_runner = options_.jobs_end_with_runner};
   Variables& variables = orders.environment;
   variables.emplace_back("PWD", job.directory);
   // Where NVML shows no GPU, CUDA may still have one, and the variable stays as it is.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
 #include <string>
+#include <vector>
 
 #include "core/descriptor.hpp"
 #include "share/run/attempt.hpp"
@@ -18,6 +18,8 @@ struct LaunchOptions {
   /// Empty to send the jobs' output to standard error.
   std::filesystem::path logs;
   Tracing tracing = Tracing::where_unknown;
+  /// For where another runner would start them again.
+  bool jobs_end_with_runner = false;
 };
 
 /// Starts attempts, each with the variables that put it in its place, and tells when they end.
@@ -26,8 +28,8 @@ class Launcher {
   Launcher(const Workload& workload, LaunchOptions options, std::filesystem::path own_folder,
            Reporter& reporter);
 
-  /// A file in the logs' folder that no other job has.
-  [[nodiscard]] std::string new_log(const Job& job);
+  /// A file in the logs' folder that no other job has. Every runner of the batch gives the same.
+  [[nodiscard]] std::string log_of(std::size_t job) const;
 
   /// The attempt has its folder, place and limits. `daemon` may be null.
   void start(std::size_t index, const std::string& log, const MpsDaemon* daemon, Attempt& attempt);
@@ -45,7 +47,7 @@ class Launcher {
   Reporter* reporter_;
   /// Made at the first need; empty inside if the agent cannot be used.
   std::optional<Variables> injection_;
-  std::set<std::string> log_names_;
+  std::vector<std::string> log_names_;
   Descriptor doorbell_, bell_push_;
 };
 

@@ -3,31 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
-#include "share/plan/simulation.hpp"
 #include "share/store/keys.hpp"
 
 namespace fullwarp::share {
 namespace {
 
 constexpr int kMostFreeRuns = 3;
-
-std::vector<double> urgency_of(const Workload& workload) {
-  std::vector<std::size_t> all(workload.jobs().size());
-  std::iota(all.begin(), all.end(), 0);
-  if (!is_planned(workload.policy()) || workload.slots() == 1) return std::vector<double>(all.size());
-  std::vector<double> urgency = TaskGraph(workload.problem(all, {})).chain_s;
-  for (const std::size_t job : all) {
-    if (workload.jobs()[job].limits.latency) urgency[job] = kLatencyUrgency;
-  }
-  return urgency;
-}
 
 bool is_failure(const std::optional<std::string>& status) {
   return status == records::job_status::kFailed || status == records::job_status::kTimeout;
@@ -42,7 +29,7 @@ Ledger::Ledger(const Workload& workload, Journal& journal, Reporter& reporter,
       reporter_(&reporter),
       label_(std::move(label)),
       is_dry_(is_dry),
-      backlog_(workload, urgency_of(workload)),
+      backlog_(workload, workload.urgency()),
       keys_(journal_keys(workload.jobs())),
       entries_(keys_.size()),
       free_runs_(keys_.size()),
@@ -58,6 +45,28 @@ void Ledger::start_anew() {
   }
   if (!is_dry_) journal_->clear();
 }
+
+void Ledger::draw_from(JobSource& source, double origin_s) {
+  source_ = &source;
+  origin_s_ = origin_s;
+  for (std::size_t job = 0; job < entries_.size(); ++job) backlog_.take(job);
+}
+
+std::vector<std::size_t> Ledger::horizon() const {
+  if (source_ == nullptr) return backlog_.horizon();
+  std::vector<std::size_t> jobs = source_->offer(Backlog::kFromEachLine);
+  jobs.insert(jobs.begin(), backlog_.waiting().begin(), backlog_.waiting().end());
+  return jobs;
+}
+
+bool Ledger::claim(std::size_t job) {
+  if (backlog_.waiting().contains(job)) return true;
+  if (source_ == nullptr || !source_->claim(job)) return false;
+  entries_[job] = {};
+  return true;
+}
+
+bool Ledger::is_done() const { return source_ != nullptr ? source_->is_spent() : ended_ == entries_.size(); }
 
 std::vector<std::size_t> Ledger::resume(bool retry_failed) {
   const std::map<std::string, Journal::Entry> stored = journal_->entries();
@@ -159,6 +168,7 @@ void Ledger::close(std::size_t first, const std::string& status) {
       journal_->put(keys_[job], entry);
       reporter_->recorder().add(record);
     }
+    if (source_ != nullptr) source_->close(job, record, origin_s_);
     if (record.placement.end_s) {
       reporter_->listeners().on_event(fmt::format("{}: {} after {} ({} of {})", record.placement.name, how,
                                                   format_duration(Seconds(record.wall_s.value_or(0))), ended_,

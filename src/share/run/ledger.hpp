@@ -5,6 +5,7 @@
 
 #include "share/run/attempt.hpp"
 #include "share/run/backlog.hpp"
+#include "share/run/job_source.hpp"
 #include "share/run/reporter.hpp"
 #include "share/store/journal.hpp"
 
@@ -19,8 +20,16 @@ class Ledger {
 
   /// Throws `InvalidInput` if jobs of an earlier run still go on.
   void start_anew();
+  /// From now on its jobs are those that it claims there. Their times count from `origin_s`.
+  void draw_from(JobSource& source, double origin_s);
   /// Closes the jobs that an earlier run finished, and gives those whose attempts it left.
   [[nodiscard]] std::vector<std::size_t> resume(bool retry_failed);
+
+  /// The waiting jobs that are worth planning now.
+  [[nodiscard]] std::vector<std::size_t> horizon() const;
+  /// False if another runner has taken that one of them.
+  [[nodiscard]] bool claim(std::size_t job);
+  [[nodiscard]] bool is_done() const;
 
   /// Before the attempt starts, so that no job ever runs that the journal does not know of.
   void begin_attempt(std::size_t job, const std::string& device_uuid, records::Job record);
@@ -53,6 +62,8 @@ class Ledger {
   std::vector<int> free_runs_;
   std::vector<bool> runs_alone_;
   std::size_t ended_ = 0;
+  JobSource* source_ = nullptr;
+  double origin_s_ = 0;
 };
 
 }  // namespace fullwarp::share

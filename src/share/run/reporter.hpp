@@ -50,6 +50,11 @@ class Reporter {
     recorder_->add(finding);
   }
 
+  /// Said once, and not kept.
+  void mention(const std::string& message) {
+    if (said_.insert(message).second) listeners_.on_note(message);
+  }
+
   void warn(const std::string& id, const std::string& message, const records::Text& remedy = {}) {
     note({.id = id, .status = records::status::kWarn, .message = message, .remedy = remedy});
   }

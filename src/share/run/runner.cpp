@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "core/interrupt.hpp"
 #include "cpu/host.hpp"
@@ -53,6 +54,7 @@ Runner::Runner(Workload& workload, ProfileCache& cache, Journal& journal, Report
   } else {
     ledger_.start_anew();
   }
+  if (options_.source != nullptr) ledger_.draw_from(*options_.source, origin_s_);
 }
 
 void Runner::adopt(std::size_t job) {
@@ -192,7 +194,9 @@ void Runner::play() {
       sharing_.prepare(workload_.places()[attempt.place].device, journal_.folder(), options_.launch.fullwarp);
   }
   tick();
-  const Situation whole = situation({ledger_.backlog().waiting().begin(), ledger_.backlog().waiting().end()});
+  const std::set<std::size_t>& waiting = ledger_.backlog().waiting();
+  const Situation whole =
+      situation(options_.source != nullptr ? ledger_.horizon() : std::vector(waiting.begin(), waiting.end()));
   const Plan first = timed_plan(whole.problem);
   settle_steering(whole.problem, first);
   if (first.is_prediction) summary_.predicted_s = first.makespan_s;
@@ -201,7 +205,7 @@ void Runner::play() {
   bool has_changed = !follow(whole, first);
 
   double next_tick_s = 0;
-  while (ledger_.ended() < workload_.jobs().size() && interrupting_signal() == 0) {
+  while (!ledger_.is_done() && interrupting_signal() == 0) {
     if (has_changed) start_what_may();
     has_changed = wait_for_ends(Seconds(std::max(0.0, next_tick_s - monotonic_seconds())));
     if (monotonic_seconds() < next_tick_s) continue;
@@ -240,28 +244,30 @@ bool Runner::follow(const Situation& now, const Plan& plan) {
     std::ranges::stable_sort(starters, std::greater(), [&](std::size_t index) {
       return std::pair(plan.steps[index].limits.latency, plan.steps[index].end_s);
     });
-  for (const std::size_t index : starters) {
+  const bool has_all = std::ranges::all_of(starters, [&](std::size_t index) {
     const Step& step = plan.steps[index];
-    if (interrupting_signal() == 0)
-      start(now.jobs[index], step.place.value_or(0), step.limits,
-            plan.is_prediction ? now_s + step.end_s : 0);
-  }
+    if (interrupting_signal() != 0 || !ledger_.claim(now.jobs[index])) return false;
+    start(now.jobs[index], step.place.value_or(0), step.limits, plan.is_prediction ? now_s + step.end_s : 0);
+    return true;
+  });
   tell_chains(now);
-  return true;
+  return has_all;
 }
 
 void Runner::start_what_may() {
-  for (bool may_be_more = true;
-       may_be_more && !ledger_.backlog().waiting().empty() && interrupting_signal() == 0;) {
+  for (bool may_be_more = true; may_be_more && interrupting_signal() == 0;) {
+    refresh_source();
+    const std::vector<std::size_t> horizon = ledger_.horizon();
+    if (horizon.empty()) return;
     is_held_by_host_ = !watch_.attempts().empty() && host_memory_is_short();
     if (is_held_by_host_) return;
-    const std::vector<std::size_t> horizon = ledger_.backlog().horizon();
-    const std::size_t waiting = ledger_.backlog().waiting().size();
+    const bool is_only_a_part =
+        options_.source != nullptr || horizon.size() < ledger_.backlog().waiting().size();
+    const std::size_t running = watch_.attempts().size();
     const Situation now = situation(horizon);
     const bool followed = follow(now, timed_plan(now.problem));
     const bool has_free_slot = std::ssize(watch_.attempts()) < workload_.slots().value_or(INT32_MAX);
-    may_be_more = !followed || (horizon.size() < waiting &&
-                                waiting - ledger_.backlog().waiting().size() > 1 && has_free_slot);
+    may_be_more = !followed || (is_only_a_part && watch_.attempts().size() > running + 1 && has_free_slot);
   }
 }
 
@@ -279,7 +285,7 @@ void Runner::start(std::size_t job, std::size_t place, const Limits& limits, dou
   watch_.look_for_faults();
 
   const records::Text earlier_log = ledger_.entry(job).record.log;
-  const std::string log = earlier_log ? *earlier_log : launcher_.new_log(workload_.jobs()[job]);
+  const std::string log = earlier_log ? *earlier_log : launcher_.log_of(job);
   ledger_.begin_attempt(job, device.uuid,
                         {.placement = placement_of(job, place, limits, workload_),
                          .log = log.empty() ? records::Text() : log,
@@ -299,8 +305,16 @@ bool Runner::wait_for_ends(Seconds limit) {
   return !ended.empty();
 }
 
+bool Runner::refresh_source() {
+  if (options_.source == nullptr) return false;
+  options_.source->refresh();
+  const std::vector<std::size_t> before = std::exchange(last_offer_, ledger_.horizon());
+  return before != last_offer_;
+}
+
 bool Runner::tick() {
-  const bool has_changed = watch_.observe();
+  const bool has_new_offer = refresh_source();
+  const bool has_changed = watch_.observe() || has_new_offer;
   for (std::size_t device = 0; device < workload_.topology().host(); ++device) {
     std::size_t& foreign = idle_states_[device].foreign_bytes;
     if (foreign > kGiB)

@@ -24,6 +24,8 @@ struct RunOptions {
   /// Otherwise an error that stops the runner ends the jobs too.
   bool can_be_resumed = true;
   Timeline* timeline = nullptr;
+  /// For a runner that is one of several.
+  JobSource* source = nullptr;
 };
 
 /// Runs a batch to its end: it plans, starts what the plan has start now, and plans again when a job ends.
@@ -51,13 +53,16 @@ class Runner {
   void settle_steering(const Problem& problem, const Plan& first);
   void tell_chains(const Situation& now);
   void play();
-  /// Starts what the plan has start now. False if a daemon failed to, so that the plan no longer holds.
+  /// Starts what the plan has start now. False if a daemon failed to, or a job went to another runner, so
+  /// that the plan no longer holds.
   bool follow(const Situation& now, const Plan& plan);
   void start_what_may();
   void start(std::size_t job, std::size_t place, const Limits& limits, double planned_end_s);
   /// Waits up to `limit` for jobs to end. Like `tick`, it says whether a new plan may start more.
   bool wait_for_ends(Seconds limit);
   bool tick();
+  /// Whether the source offers other jobs than it last did.
+  bool refresh_source();
   void finish(std::size_t job);
 
   Workload& workload_;
@@ -74,6 +79,7 @@ class Runner {
   /// As each device was when it last had none of our jobs.
   std::vector<DeviceState> idle_states_;
   bool is_held_by_host_ = false;
+  std::vector<std::size_t> last_offer_;
   records::Batch summary_;
 };
 

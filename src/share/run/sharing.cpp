@@ -6,7 +6,6 @@
 #include <climits>
 
 #include "core/failure.hpp"
-#include "cpu/host.hpp"
 #include "gpu/nvml.hpp"
 
 namespace fullwarp::share {
@@ -23,7 +22,7 @@ bool gains_from_mps(const Workload& workload) {
 int most_jobs_on(const Device& device, bool has_mps, const Workload& workload) {
   constexpr int kMpsClients = 48;
   if (workload.policy() == Policy::serial || (device.is_exclusive && !has_mps)) return 1;
-  if (!device.is_gpu()) return workload.slots().value_or(cpu::usable_cores());
+  if (!device.is_gpu()) return workload.slots().value_or(workload.cores());
   return device.card_slices > 0 ? std::max(1, kMpsClients * device.slices / device.card_slices) : kMpsClients;
 }
 

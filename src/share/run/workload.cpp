@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <numeric>
 #include <set>
 #include <unordered_map>
 
 #include "core/text.hpp"
 #include "cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
+#include "share/plan/simulation.hpp"
 #include "share/run/placement.hpp"
 #include "share/store/keys.hpp"
 
@@ -38,8 +40,9 @@ Workload::Workload(Batch batch, const Topology& topology, ProfileCache& cache, s
       topology_(&topology),
       cache_(&cache),
       slots_(slots),
-      cores_(cpu::usable_cores()),
-      host_bytes_(cpu::Host().available_memory().value_or(SIZE_MAX)),
+      cores_(std::min(cpu::usable_cores(), topology.granted_cores.value_or(INT32_MAX))),
+      host_bytes_(std::min(cpu::Host().available_memory().value_or(SIZE_MAX),
+                           topology.granted_bytes.value_or(SIZE_MAX))),
       places_(make_places(topology, batch_.partitions)) {
   if (policy() == Policy::kernel && batch_.partitions)
     throw InvalidInput(
@@ -163,6 +166,17 @@ Problem Workload::problem(std::span<const std::size_t> listed, std::vector<Devic
     }
   }
   return problem;
+}
+
+std::vector<double> Workload::urgency() const {
+  std::vector<std::size_t> all(jobs().size());
+  std::iota(all.begin(), all.end(), 0);
+  if (!is_planned(policy()) || slots() == 1) return std::vector<double>(all.size());
+  std::vector<double> urgency = TaskGraph(problem(all, {})).chain_s;
+  for (const std::size_t job : all) {
+    if (jobs()[job].limits.latency) urgency[job] = kLatencyUrgency;
+  }
+  return urgency;
 }
 
 bool Workload::learn(std::size_t job, const Profile& profile, std::vector<KernelTotal> kernels) {

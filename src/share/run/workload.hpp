@@ -27,9 +27,13 @@ class Workload {
     return topology_->devices[places_[place].device];
   }
   [[nodiscard]] std::optional<int> slots() const { return slots_; }
+  [[nodiscard]] int cores() const { return static_cast<int>(cores_); }
 
   /// Its tasks are those jobs, in that order. Dependencies on other jobs count as met.
   [[nodiscard]] Problem problem(std::span<const std::size_t> listed, std::vector<DeviceState> devices) const;
+
+  /// For each job: of those that may start, the higher go first.
+  [[nodiscard]] std::vector<double> urgency() const;
 
   /// Null if it has never been profiled on that model of device.
   [[nodiscard]] const Profile* profile(std::size_t job, const Device& device) const;

@@ -70,16 +70,23 @@ std::string_view Statement::bytes(int column) const {
   return {data, static_cast<std::size_t>(sqlite3_column_bytes(statement_.get(), column))};
 }
 
-Database::Database(const std::filesystem::path& path, const char* settings,
-                   std::span<const char* const> steps)
-    : database_(nullptr, sqlite3_close_v2) {
+void Database::open(const std::filesystem::path& path, int flags, int busy_limit_ms) {
   sqlite3* opened = nullptr;
-  const int status = sqlite3_open(path.c_str(), &opened);
+  const int status = sqlite3_open_v2(path.c_str(), &opened, flags, nullptr);
   database_.reset(opened);
   if (status != SQLITE_OK)
     throw Error(fmt::format("{}: {}", printable(path.native()), sqlite3_errstr(status)));
-  constexpr int kBusyLimitMs = 10'000;
-  sqlite3_busy_timeout(opened, kBusyLimitMs);
+  sqlite3_busy_timeout(opened, busy_limit_ms);
+}
+
+Database::Database(const std::filesystem::path& path) : database_(nullptr, sqlite3_close_v2) {
+  open(path, SQLITE_OPEN_READONLY, 500);
+}
+
+Database::Database(const std::filesystem::path& path, const char* settings,
+                   std::span<const char* const> steps)
+    : database_(nullptr, sqlite3_close_v2) {
+  open(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, 10'000);
   execute(settings);
   if (version() == std::ssize(steps)) return;
   // Another process may be upgrading it too, so the version is read again under the lock.

@@ -53,10 +53,14 @@ class Database {
   /// later version is refused, and left as it is.
   Database(const std::filesystem::path& path, const char* settings, std::span<const char* const> steps);
 
+  /// One that is there, only to read it.
+  explicit Database(const std::filesystem::path& path);
+
   void execute(const std::string& sql);
   [[nodiscard]] Statement prepare(std::string_view sql) const { return {database_.get(), sql}; }
 
  private:
+  void open(const std::filesystem::path& path, int flags, int busy_limit_ms);
   [[nodiscard]] std::int64_t version() const;
 
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;

@@ -4,8 +4,10 @@
 
 #include "core/files.hpp"
 #include "core/record.hpp"
+#include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/machine/file_lock.hpp"
+#include "share/store/host_files.hpp"
 #include "share/store/keys.hpp"
 
 namespace fullwarp::share {
@@ -20,7 +22,25 @@ constexpr std::array kJournalSteps{
     "CREATE TABLE jobs (key TEXT PRIMARY KEY, status TEXT, attempts INTEGER, failures INTEGER, device_uuid "
     "TEXT, record TEXT)"};
 
-Descriptor take_over(const fs::path& folder) {
+/// This host's file, as a copy of the one that was used last.
+fs::path take_up(const fs::path& folder) {
+  fs::path own = own_database(folder, "journal");
+  const fs::path last = folder / read_system_file(folder / "journal.last").value_or("journal.sqlite");
+  if (last == own) return own;
+  for (const char* ending : {"", "-wal"}) {
+    std::error_code error;
+    fs::remove(own.string() + ending, error);
+    if (fs::exists(last.string() + ending, error))
+      fs::copy_file(last.string() + ending, own.string() + ending, error);
+    if (error) throw Error("cannot copy the journal " + quote(last.native()) + ": " + error.message());
+  }
+  write_file(folder / "journal.last", own.filename().native());
+  return own;
+}
+
+}  // namespace
+
+Descriptor Journal::take_over(const fs::path& folder) {
   try {
     make_folder(folder / "running");
   } catch (const Error& error) {
@@ -35,8 +55,6 @@ Descriptor take_over(const fs::path& folder) {
   return std::move(*lock);
 }
 
-}  // namespace
-
 fs::path Journal::folder_for(const std::string& path, const std::string& content) {
   std::error_code unreadable;
   const bool has_name = path != "-" && !path.starts_with("/dev/") && fs::is_regular_file(path, unreadable);
@@ -47,7 +65,7 @@ fs::path Journal::folder_for(const std::string& path, const std::string& content
 Journal::Journal(const fs::path& folder)
     : folder_(folder),
       lock_(take_over(folder)),
-      database_(folder / "journal.sqlite", kJournalSettings, kJournalSteps),
+      database_(take_up(folder), kJournalSettings, kJournalSteps),
       put_(database_.prepare("REPLACE INTO jobs VALUES (?, NULLIF(?, ''), ?, ?, ?, ?)")) {}
 
 std::map<std::string, Journal::Entry> Journal::entries() const {

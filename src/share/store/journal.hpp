@@ -27,7 +27,8 @@ class Journal {
   /// file that has no name.
   [[nodiscard]] static std::filesystem::path folder_for(const std::string& path, const std::string& content);
 
-  /// Throws `InvalidInput` if another runner has it.
+  /// Makes the folder and locks it. Both throw `InvalidInput` if another runner has it.
+  [[nodiscard]] static Descriptor take_over(const std::filesystem::path& folder);
   explicit Journal(const std::filesystem::path& folder);
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }

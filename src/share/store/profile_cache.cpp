@@ -9,6 +9,7 @@
 #include "core/failure.hpp"
 #include "core/files.hpp"
 #include "share/profile/launch_cost.hpp"
+#include "share/store/host_files.hpp"
 #include "share/store/keys.hpp"
 
 namespace fullwarp::share {
@@ -77,10 +78,40 @@ std::optional<Demand> demand_from(std::string_view bytes, std::string_view movab
   return demand;
 }
 
+constexpr std::string_view kProfileRows =
+    "SELECT model, multiprocessors, alone, cpu_s, host_bytes, held_bytes, phases, movable, job FROM profiles";
+
+void add_profile(const Statement& row, std::vector<Profile>& profiles) {
+  if (std::optional<Demand> demand =
+          demand_from(row.bytes(6), row.bytes(7), static_cast<int>(row.integer(1).value_or(0)))) {
+    profiles.push_back({std::string(row.bytes(0)), row.integer(2) == 1, row.real(3), row.integer(4),
+                        row.integer(5).value_or(0), std::move(*demand)});
+  }
+}
+
 }  // namespace
 
 ProfileCache::ProfileCache(Progress warn) : warn_(std::move(warn)) {
-  guarded([&] { open(cache_folder() / "profiles.sqlite"); });
+  guarded([&] {
+    make_folder(cache_folder());
+    read_other_hosts(cache_folder());
+    open(own_database(cache_folder(), "profiles"));
+  });
+}
+
+/// In one go, since each query takes a lock across the network.
+void ProfileCache::read_other_hosts(const std::filesystem::path& folder) {
+  constexpr std::size_t kMostHosts = 16;
+  std::vector<std::filesystem::path> paths = other_databases(folder, "profiles");
+  paths.resize(std::min(paths.size(), kMostHosts));
+  for (const std::filesystem::path& path : paths) {
+    // Its own host says so if it is damaged.
+    static_cast<void>(attempt([&] {
+      const Database database(path);
+      for (Statement row = database.prepare(kProfileRows); row.step();)
+        add_profile(row, from_other_hosts_[std::string(row.bytes(8))]);
+    }));
+  }
 }
 
 ProfileCache::ProfileCache(const std::filesystem::path& path, Progress warn) : warn_(std::move(warn)) {
@@ -89,11 +120,7 @@ ProfileCache::ProfileCache(const std::filesystem::path& path, Progress warn) : w
 
 void ProfileCache::open(const std::filesystem::path& path) {
   if (path.has_parent_path()) make_folder(path.parent_path());
-  find_ = database_.emplace(path, "", kCacheSteps)
-              .prepare(
-                  "SELECT model, multiprocessors, alone, cpu_s, host_bytes, held_bytes, phases, movable FROM "
-                  "profiles "
-                  "WHERE job = ?");
+  find_ = database_.emplace(path, "", kCacheSteps).prepare(std::string(kProfileRows) + " WHERE job = ?");
 }
 
 void ProfileCache::guarded(const std::function<void()>& work) {
@@ -108,14 +135,20 @@ std::vector<Profile> ProfileCache::find(const std::string& key) {
   std::vector<Profile> profiles;
   guarded([&] {
     if (!find_) return;
-    for (Statement& row = find_->with(key); row.step();) {
-      std::optional<Demand> demand =
-          demand_from(row.bytes(6), row.bytes(7), static_cast<int>(row.integer(1).value_or(0)));
-      if (!demand) continue;
-      profiles.push_back({std::string(row.bytes(0)), row.integer(2) == 1, row.real(3), row.integer(4),
-                          row.integer(5).value_or(0), std::move(*demand)});
-    }
+    for (Statement& row = find_->with(key); row.step();) add_profile(row, profiles);
   });
+  const auto others = from_other_hosts_.find(key);
+  if (others == from_other_hosts_.end()) return profiles;
+  for (const Profile& other : others->second) {
+    const auto known = std::ranges::find_if(profiles, [&](const Profile& profile) {
+      return profile.is_for(other.model, other.demand.multiprocessors);
+    });
+    if (known == profiles.end()) {
+      profiles.push_back(other);
+    } else if (other.alone && !known->alone) {
+      *known = other;
+    }
+  }
   return profiles;
 }
 

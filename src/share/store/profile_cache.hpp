@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,7 +18,7 @@ class ProfileCache {
  public:
   static constexpr const char* kInMemory = ":memory:";
 
-  /// The user's.
+  /// The user's: this host's file, and what other hosts that share the folder have found.
   explicit ProfileCache(Progress warn);
   ProfileCache(const std::filesystem::path& path, Progress warn);
   ProfileCache(const ProfileCache&) = delete;
@@ -45,11 +46,13 @@ class ProfileCache {
   };
 
   void open(const std::filesystem::path& path);
+  void read_other_hosts(const std::filesystem::path& folder);
   void guarded(const std::function<void()>& work);
 
   Progress warn_;
   std::optional<Database> database_;
   std::optional<Statement> find_;
+  std::map<std::string, std::vector<Profile>> from_other_hosts_;
   std::vector<std::pair<std::string, Profile>> pending_profiles_;
   std::vector<PendingKernels> pending_kernels_;
 };

@@ -1,0 +1,156 @@
+#include "cluster/batch/allocations.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/failure.hpp"
+#include "core/interrupt.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::cluster {
+namespace {
+
+// Ten of its beats, and twice what its jobs are given to end.
+constexpr double kSilenceSeconds = 10;
+constexpr int kMostFailures = 3;
+constexpr double kPauseAfterRefusalSeconds = 60;
+constexpr int kUsualCores = 4;
+
+}  // namespace
+
+Allocations::Allocations(const Slurm& slurm, Spool& spool, WorkOrder order, std::string fullwarp,
+                         share::Reporter& reporter)
+    : slurm_(&slurm),
+      spool_(&spool),
+      order_(std::move(order)),
+      fullwarp_(std::move(fullwarp)),
+      reporter_(&reporter),
+      start_s_(monotonic_seconds()) {}
+
+void Allocations::note(const Presence& presence, bool is_news) {
+  Allocation& allocation = all_[presence.allocation];
+  allocation.has_arrived = true;
+  if (presence.node) allocation.node = *presence.node;
+  if (presence.state == Presence::kLeft) allocation.has_left = true;
+  if (!is_news || !presence.error) return;
+  if (presence.refused == true)
+    throw InvalidInput(fmt::format("on {}: {}", allocation.node, *presence.error));
+  allocation.error = presence.error;
+}
+
+void Allocations::look_at_queue() {
+  const double now_s = monotonic_seconds();
+  if (now_s < next_look_s_) return;
+  const bool is_first = next_look_s_ == 0;
+  next_look_s_ = now_s + queue_interval_s(now_s - start_s_);
+  std::map<std::string, QueuedJob> queue;
+  if (const std::optional<Failure> failure = attempt([&] { queue = slurm_->queue(); })) {
+    if (is_first) throw Error(failure->reason);
+    reporter_->warn("slurm", "the allocations cannot be watched for now: " + failure->reason);
+    return;
+  }
+  // One that is being ended may stay COMPLETING for as long as its node is dead.
+  std::erase_if(queue, [](const auto& job) { return job.second.state == "COMPLETING"; });
+  for (const auto& [id, job] : queue) {
+    all_.try_emplace(id);
+    if (job.state == "PENDING" && job.where_or_why != "(None)")
+      reporter_->mention("an allocation waits in Slurm's queue " + job.where_or_why);
+  }
+  for (auto& [id, allocation] : all_) {
+    if (queue.contains(id) || allocation.is_dismissed || allocation.has_left) continue;
+    allocation.is_dismissed = true;
+    allocation.pulse_s = now_s;
+    spool_->append(Presence{id, Presence::kDismissed});
+  }
+}
+
+/// When only its slurmd has died, an allocation that Slurm has given up goes on, and finishes its jobs.
+bool Allocations::has_fallen_silent(const std::string& id, Allocation& allocation) const {
+  if (!allocation.has_arrived) return !Spool::has_author(spool_->folder(), id);
+  const std::string pulse = spool_->pulse_of(id);
+  if (std::exchange(allocation.pulse, pulse) != pulse) allocation.pulse_s = monotonic_seconds();
+  return monotonic_seconds() - allocation.pulse_s > kSilenceSeconds;
+}
+
+std::vector<std::string> Allocations::take_ended() {
+  std::vector<std::string> ended;
+  for (auto& [id, allocation] : all_) {
+    if (allocation.is_settled ||
+        !(allocation.has_left || (allocation.is_dismissed && has_fallen_silent(id, allocation))))
+      continue;
+    allocation.is_settled = true;
+    ended.push_back(id);
+    if (allocation.has_left && !allocation.error) {
+      failures_ = 0;
+      continue;
+    }
+    if (allocation.has_arrived && !allocation.has_left) {
+      spool_->append(Presence{id, Presence::kLeft});
+      allocation.has_left = true;
+    }
+    ++failures_;
+    last_failure_ = allocation.error.value_or(what_it_said(order_.logs / "slurm-", id));
+    reporter_->warn("slurm",
+                    fmt::format("an allocation{} was lost: {}",
+                                allocation.node.empty() ? "" : " on " + allocation.node, last_failure_));
+  }
+  return ended;
+}
+
+std::vector<std::string> Allocations::default_options() const {
+  std::vector<std::string> options;
+  const bool is_on_host = order_.settings.devices == std::vector<std::string>{"cpu"};
+  if (!is_on_host && !slurm_->options().asks_for_gpus()) options.emplace_back("--gres=gpu:1");
+  if (slurm_->options().asks_for_cores()) return options;
+  // With Slurm's own default of one core, hardly two jobs could share a GPU.
+  int cores = order_.settings.slots.value_or(kUsualCores);
+  static_cast<void>(attempt([&] {
+    const std::vector<SlurmNode> nodes = Slurm::nodes();
+    if (!nodes.empty()) cores = std::clamp(std::ranges::max(nodes, {}, &SlurmNode::cores).cores, 1, cores);
+  }));
+  options.push_back(fmt::format("--cpus-per-task={}", cores));
+  return options;
+}
+
+void Allocations::keep_up(std::size_t wanted) {
+  if (useful() >= wanted) return;
+  if (failures_ >= kMostFailures && useful() == 0)
+    throw Error(fmt::format("{} allocations in a row were lost: {}", failures_, last_failure_));
+  if (useful() > 0 && (failures_ >= kMostFailures || monotonic_seconds() < next_submission_s_)) return;
+  order_.company = static_cast<int>(wanted);
+  Script script{{fullwarp_, kWorkerCommand, "--"}, order_.logs / "slurm-"};
+  std::ranges::copy(order_.words(), std::back_inserter(script.words));
+  const std::vector<std::string> defaults = default_options();
+  while (useful() < wanted && interrupting_signal() == 0) {
+    const std::optional<Failure> failure = attempt([&] {
+      const std::string id = slurm_->submit(script, defaults, {"--nodes=1", "--ntasks=1"});
+      all_.try_emplace(id);
+      reporter_->listeners().on_event("submitted Slurm job " + id);
+    });
+    if (!failure) continue;
+    if (useful() == 0) throw Error(failure->reason);
+    // Most likely a limit on the user's jobs.
+    reporter_->warn("slurm", "going on with fewer allocations: " + failure->reason);
+    next_submission_s_ = monotonic_seconds() + kPauseAfterRefusalSeconds;
+    return;
+  }
+}
+
+std::string Allocations::node_of(const std::string& id) const {
+  const auto found = all_.find(id);
+  return found == all_.end() ? "" : found->second.node;
+}
+
+std::size_t Allocations::useful() const {
+  return static_cast<std::size_t>(std::ranges::count_if(
+      all_, [](const auto& entry) { return !entry.second.is_dismissed && !entry.second.has_left; }));
+}
+
+bool Allocations::any_is_working() const {
+  return std::ranges::any_of(
+      all_, [](const auto& entry) { return entry.second.has_arrived && !entry.second.has_left; });
+}
+
+}  // namespace fullwarp::cluster

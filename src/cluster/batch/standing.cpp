@@ -1,0 +1,89 @@
+#include "cluster/batch/standing.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "share/store/keys.hpp"
+
+namespace fullwarp::cluster {
+
+Standing::Standing(const std::vector<share::Job>& jobs, std::vector<double> urgency)
+    : jobs_(&jobs), urgency_(std::move(urgency)), dependents_(jobs.size()) {
+  urgency_.resize(jobs.size());
+  for (const std::string& key : share::journal_keys(jobs)) {
+    const std::size_t job = entries_.size();
+    by_key_[key] = job;
+    entries_.push_back({key});
+    for (const std::size_t earlier : jobs[job].dependencies) dependents_[earlier].push_back(job);
+    file(job);
+  }
+}
+
+bool Standing::has_failed(std::size_t job) const {
+  const std::optional<records::Job>& record = entries_[job].record;
+  return record && record->status != records::job_status::kOk;
+}
+
+void Standing::file(std::size_t job) {
+  const Entry& entry = entries_[job];
+  waiting_.erase({-urgency_[job], job});
+  taken_.erase(job);
+  if (entry.state == State::open && !entry.doomed_by) waiting_.emplace(-urgency_[job], job);
+  if (entry.state == State::taken) taken_.insert(job);
+}
+
+void Standing::doom_followers(std::size_t first) {
+  for (std::vector<std::size_t> causes{first}; !causes.empty();) {
+    const std::size_t cause = causes.back();
+    causes.pop_back();
+    for (const std::size_t follower : dependents_[cause]) {
+      if (entries_[follower].doomed_by || entries_[follower].state != State::open) continue;
+      entries_[follower].doomed_by = cause;
+      file(follower);
+      causes.push_back(follower);
+    }
+  }
+}
+
+std::optional<std::size_t> Standing::apply(const Turn& event, const std::string& author) {
+  const auto found = by_key_.find(event.key);
+  if (found == by_key_.end()) return std::nullopt;
+  const std::size_t job = found->second;
+  Entry& entry = entries_[job];
+  State state = event.state == Turn::kOpen ? State::open : State::taken;
+  if (event.job) state = State::ended;
+  if (std::pair(event.turn, state) <= std::pair(entry.turn, entry.state)) return std::nullopt;
+
+  const bool had_failed = has_failed(job);
+  const bool may_change_dooms =
+      had_failed || entry.doomed_by || (state == State::open && !(*jobs_)[job].dependencies.empty());
+  entry = {entry.key, event.turn, state, author, event.job};
+  file(job);
+  if (has_failed(job)) doom_followers(job);
+  if (!may_change_dooms || (dependents_[job].empty() && (*jobs_)[job].dependencies.empty())) return job;
+  for (std::size_t other = 0; other < size(); ++other) {
+    if (std::exchange(entries_[other].doomed_by, std::nullopt)) file(other);
+  }
+  for (std::size_t other = 0; other < size(); ++other) {
+    if (has_failed(other)) doom_followers(other);
+  }
+  return job;
+}
+
+std::vector<std::size_t> Standing::ready(std::size_t most) const {
+  const auto has_succeeded = [&](std::size_t job) {
+    return entries_[job].state == State::ended && !has_failed(job);
+  };
+  const auto is_over = [&](std::size_t job) {
+    return entries_[job].state == State::ended || entries_[job].doomed_by;
+  };
+  std::vector<std::size_t> jobs;
+  for (auto next = waiting_.begin(); next != waiting_.end() && jobs.size() < most; ++next) {
+    const share::Job& job = (*jobs_)[next->second];
+    if (std::ranges::all_of(job.dependencies, has_succeeded) && std::ranges::all_of(job.waits_for, is_over))
+      jobs.push_back(next->second);
+  }
+  return jobs;
+}
+
+}  // namespace fullwarp::cluster

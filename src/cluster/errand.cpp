@@ -1,0 +1,57 @@
+#include "cluster/errand.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "core/failure.hpp"
+#include "core/interrupt.hpp"
+#include "core/units.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::cluster {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A job on a node that has died stays COMPLETING for long.
+bool is_done(const std::map<std::string, QueuedJob>& queue) {
+  return std::ranges::all_of(queue, [](const auto& job) { return job.second.state == "COMPLETING"; });
+}
+
+void wait_for_queue(const Slurm& slurm, const Progress& progress) {
+  const double start_s = monotonic_seconds();
+  for (double next_s = 0; interrupting_signal() == 0; std::this_thread::sleep_for(50ms)) {
+    if (monotonic_seconds() < next_s) continue;
+    next_s = monotonic_seconds() + queue_interval_s(monotonic_seconds() - start_s);
+    std::map<std::string, QueuedJob> queue;
+    // The controller may be restarting, which the jobs outlive.
+    if (const std::optional<Failure> failure = attempt([&] { queue = slurm.queue(); })) {
+      progress(failure->reason);
+      continue;
+    }
+    if (is_done(queue)) return;
+    const auto& [id, job] = *queue.rbegin();
+    progress(
+        fmt::format("{} in Slurm's queue; job {} is {} {}", queue.size(), id, job.state, job.where_or_why));
+  }
+}
+
+}  // namespace
+
+void run_errand(const Slurm& slurm, const std::function<void()>& submit, const Progress& progress) {
+  try {
+    submit();
+  } catch (const Error&) {
+    static_cast<void>(attempt([&] { slurm.cancel_all(); }));
+    throw;
+  }
+  wait_for_queue(slurm, progress);
+  if (interrupting_signal() == 0) return;
+  slurm.cancel_all();
+  constexpr int kMostLooks = 10;
+  for (int look = 0; look < kMostLooks && !slurm.queue().empty(); ++look) std::this_thread::sleep_for(500ms);
+}
+
+}  // namespace fullwarp::cluster

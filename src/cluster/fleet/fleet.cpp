@@ -1,0 +1,100 @@
+#include "cluster/fleet/fleet.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "cluster/errand.hpp"
+#include "cluster/fleet/node_report.hpp"
+#include "core/interrupt.hpp"
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::cluster {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<SlurmNode> nodes_asked_for(const SbatchOptions& options) {
+  std::optional<std::string> partition = options.value_of({"--partition", "-p"});
+  if (const char* usual = std::getenv("SBATCH_PARTITION"); usual != nullptr && !partition) partition = usual;
+  const auto names_in = [&](std::initializer_list<std::string_view> spellings) {
+    const std::optional<std::string> list = options.value_of(spellings);
+    const std::vector<std::string> names = list ? Slurm::expand(*list) : std::vector<std::string>();
+    return std::set(names.begin(), names.end());
+  };
+  std::set<std::string> wanted = names_in({"--nodelist", "-w"});
+  std::set<std::string> passed_over = names_in({"--exclude", "-x"});
+  const bool is_listed = !wanted.empty();
+
+  std::vector<SlurmNode> rows = partition ? Slurm::nodes({"--partition=" + *partition}) : Slurm::nodes();
+  std::ranges::stable_partition(rows, &SlurmNode::is_in_default_partition);
+  std::vector<SlurmNode> nodes;
+  for (const SlurmNode& row : rows) {
+    const bool is_wanted = is_listed ? wanted.erase(row.name) > 0 : partition || row.is_in_default_partition;
+    if (is_wanted && passed_over.insert(row.name).second) nodes.push_back(row);
+  }
+  if (!wanted.empty())
+    throw InvalidInput(fmt::format("Slurm knows no node {}{}", quote(*wanted.begin()),
+                                   partition ? " in " + quote(*partition) : ""));
+  if (nodes.empty())
+    throw InvalidInput(
+        fmt::format("Slurm has no node to verify in {}. Name nodes or a partition after --, as for sbatch",
+                    partition ? quote(*partition) : "its default partition"));
+  return nodes;
+}
+
+fs::path results_of(const SlurmNode& node, const fs::path& folder) {
+  return fs::absolute(folder / (node.name + ".jsonl"));
+}
+
+}  // namespace
+
+Fleet::Fleet(const SbatchOptions& options)
+    : slurm_(Slurm::new_name(), options), nodes_(nodes_asked_for(options)) {}
+
+std::string Fleet::submit(const SlurmNode& node, std::vector<std::string> verify,
+                          const fs::path& folder) const {
+  // Copies from pageable memory and the software's checks need a few cores.
+  constexpr int kUsualCores = 4;
+  std::vector<std::string> defaults;
+  if (node.gpus > 0 && !slurm_.options().asks_for_gpus())
+    defaults.push_back(fmt::format("--gres=gpu:{}", node.gpus));
+  if (!slurm_.options().asks_for_cores())
+    defaults.push_back(fmt::format("--cpus-per-task={}", std::clamp(node.cores, 1, kUsualCores)));
+  verify.insert(verify.end(), {"--jsonl", results_of(node, folder)});
+  return slurm_.submit(
+      {verify, folder / (node.name + "-")}, defaults,
+      {"--nodes=1", "--ntasks=1", "--nodelist=" + node.name, "--partition=" + node.partition});
+}
+
+void Fleet::inspect(const std::vector<std::string>& verify, const fs::path& folder, Recorder& recorder,
+                    const Progress& progress) const {
+  make_folder(folder);
+  std::map<std::string, std::string> ids;
+  const auto submit_all = [&] {
+    for (const SlurmNode& node : nodes_) {
+      if (node.is_up() && interrupting_signal() == 0) ids[node.name] = submit(node, verify, folder);
+    }
+  };
+  run_errand(slurm_, submit_all, progress);
+
+  std::vector<NodeReport> reports;
+  reports.reserve(nodes_.size());
+  for (const SlurmNode& node : nodes_) {
+    std::string why_not = "Slurm has it as " + node.state;
+    if (node.is_up())
+      why_not = interrupting_signal() != 0 ? "interrupted"
+                                           : what_it_said(folder / (node.name + "-"), ids[node.name]);
+    const bool has_gpus_of_ours = !slurm_.options().asks_for_gpus() && node.gpus > 0;
+    reports.push_back(
+        read_node(node.name, results_of(node, folder), has_gpus_of_ours ? node.gpus : 0, why_not));
+  }
+  record_fleet(reports, recorder);
+  stop_if_interrupted();
+}
+
+}  // namespace fullwarp::cluster

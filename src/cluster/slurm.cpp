@@ -1,0 +1,170 @@
+#include "cluster/slurm.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <random>
+#include <thread>
+
+#include "core/descriptor.hpp"
+#include "core/files.hpp"
+#include "core/process.hpp"
+#include "core/temporary_folder.hpp"
+#include "core/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::cluster {
+namespace {
+
+/// In a session of its own: were Ctrl-C to end sbatch, we could not know whether it had submitted.
+std::string ask_slurm(const std::vector<std::string>& command) {
+  constexpr double kPatienceSeconds = 120;
+  if (!find_program(command.front()))
+    throw Unsupported(command.front() + " is not on PATH, and --slurm needs it");
+  const TemporaryFolder folder;
+  const auto create = [&](const char* name) {
+    return Descriptor(::open((folder.path() / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  };
+  // If it is ignored, the status is lost.
+  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+  const pid_t child = spawn(command, {}, {-1, create("out").get(), create("errors").get()}, true);
+  const double limit_s = monotonic_seconds() + kPatienceSeconds;
+  int status = -1;
+  while (::waitpid(child, &status, WNOHANG) == 0) {
+    if (monotonic_seconds() > limit_s) ::kill(child, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  if (status == 0) return read_system_file(folder.path() / "out").value_or("");
+  const std::string errors = read_system_file(folder.path() / "errors").value_or("");
+  std::string said = last_lines(errors, 3);
+  std::ranges::replace(said, '\n', ' ');
+  throw Error(said.empty() ? command.front() + " failed, or did not answer" : said);
+}
+
+std::vector<std::vector<std::string>> rows_of(const std::string& text, std::size_t columns) {
+  std::vector<std::vector<std::string>> rows;
+  for (const std::string_view line : split(text, '\n')) {
+    const std::vector<std::string_view> cells = split(trim(line), '|');
+    if (cells.size() >= columns && !cells.front().empty()) rows.emplace_back(cells.begin(), cells.end());
+  }
+  return rows;
+}
+
+/// From "gpu:a100:4(S:0-1),shard:8".
+int gpus_in(std::string resources) {
+  for (std::size_t open = 0; (open = resources.find('(')) != std::string::npos;)
+    resources.erase(open, std::min(resources.find(')', open), resources.size()) - open + 1);
+  int gpus = 0;
+  for (const std::string_view resource : split(resources, ',')) {
+    if (resource.starts_with("gpu:"))
+      gpus += std::atoi(std::string(resource.substr(resource.rfind(':') + 1)).c_str());
+  }
+  return gpus;
+}
+
+/// The user's defaults for these commands could hide our jobs from us.
+void forget_filters() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("SQUEUE_") || text.starts_with("SCANCEL_") || text.starts_with("SINFO_") ||
+        text.starts_with("SBATCH_WAIT=") || text.starts_with("SBATCH_ARRAY_INX="))
+      names.emplace_back(text.substr(0, text.find('=')));
+  }
+  for (const std::string& name : names) ::unsetenv(name.c_str());
+}
+
+}  // namespace
+
+bool SlurmNode::is_up() const {
+  const auto has = [&](std::string_view word) { return state.find(word) != std::string::npos; };
+  return std::ranges::none_of(std::initializer_list<std::string_view>{"down", "drain", "fail", "*", "unk",
+                                                                      "inval", "future", "maint"},
+                              has) ||
+         state == "powered_down" || state == "powering_down";
+}
+
+Slurm::Slurm(std::string job_name, SbatchOptions options)
+    : job_name_(std::move(job_name)), options_(std::move(options)) {
+  for (const std::string command : {"sbatch", "squeue", "scancel"}) {
+    if (!find_program(command)) throw Unsupported(command + " is not on PATH, and --slurm needs it");
+  }
+  forget_filters();
+}
+
+std::string Slurm::new_name() {
+  std::random_device entropy;
+  return fmt::format("fullwarp-{:012x}", std::uniform_int_distribution<std::uint64_t>()(entropy) >> 16U);
+}
+
+std::string Slurm::submit(const Script& script, const std::vector<std::string>& defaults,
+                          const std::vector<std::string>& musts) const {
+  // The script opens its own log, since sbatch reads % and \ in a path as a pattern.
+  const auto quoted = [](const std::string& word) { return shell_line(std::span(&word, 1)); };
+  const TemporaryFolder folder;
+  folder.put("script", fmt::format("#!/bin/sh\nexec >>{}\"$SLURM_JOB_ID\".log 2>&1\ncd {} && exec {}\n",
+                                   quoted(std::filesystem::absolute(script.log_stem)),
+                                   quoted(std::filesystem::current_path()), shell_line(script.words)));
+  std::vector<std::string> command{"sbatch", "--output=/dev/null"};
+  for (const std::vector<std::string>* words : {&defaults, &options_.words(), &musts})
+    command.insert(command.end(), words->begin(), words->end());
+  command.insert(command.end(),
+                 {"--no-requeue", "--parsable", "--job-name=" + job_name_, folder.path() / "script"});
+  const std::string answer = last_lines(ask_slurm(command), 1);
+  std::string id = answer.substr(0, answer.find(';'));
+  if (id.empty() || id.find_first_not_of("0123456789") != std::string::npos)
+    throw Error(fmt::format("sbatch gave no job id, but {}", quote(answer)));
+  return id;
+}
+
+std::map<std::string, QueuedJob> Slurm::queue() const {
+  std::map<std::string, QueuedJob> jobs;
+  for (const auto& row :
+       rows_of(ask_slurm({"squeue", "--all", "--noheader", fmt::format("--user={}", ::getuid()),
+                          "--name=" + job_name_, "--format=%i|%T|%R"}),
+               3))
+    jobs[row[0]] = {row[1], row[2]};
+  return jobs;
+}
+
+void Slurm::cancel_all() const {
+  static_cast<void>(
+      ask_slurm({"scancel", "--quiet", fmt::format("--user={}", ::getuid()), "--name=" + job_name_}));
+}
+
+std::vector<SlurmNode> Slurm::nodes(const std::vector<std::string>& filters) {
+  std::vector<std::string> command{"sinfo", "--Node", "--noheader", "--format=%N|%P|%T|%c|%G"};
+  command.insert(command.end(), filters.begin(), filters.end());
+  std::vector<SlurmNode> nodes;
+  for (const auto& row : rows_of(ask_slurm(command), 5)) {
+    nodes.push_back({row[0], row[1].substr(0, row[1].find('*')), row[2], row[1].ends_with('*'),
+                     std::atoi(row[3].c_str()), gpus_in(row[4])});
+  }
+  return nodes;
+}
+
+std::vector<std::string> Slurm::expand(const std::string& node_list) {
+  std::vector<std::string> names;
+  for (const auto& row : rows_of(ask_slurm({"scontrol", "show", "hostnames", node_list}), 1))
+    names.push_back(row[0]);
+  return names;
+}
+
+double queue_interval_s(double elapsed_s) { return std::clamp(elapsed_s / 10, 1.0, 30.0); }
+
+std::string what_it_said(const std::filesystem::path& log_stem, const std::string& id) {
+  const std::string path = log_stem.string() + id + ".log";
+  const std::optional<std::string> log = read_system_file(path);
+  if (!log)
+    return fmt::format("job {} left no log. It was cancelled, or its node cannot write to {}", id,
+                       quote(log_stem.parent_path().native()));
+  const std::string said = last_lines(*log, 1);
+  return said.empty() ? fmt::format("job {} said nothing", id) : fmt::format("{} ends with: {}", path, said);
+}
+
+}  // namespace fullwarp::cluster

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "load/plan/objective.hpp"
+#include "load/run/histogram.hpp"
+
+namespace fullwarp::load {
+
+/// Every time that a load measures.
+struct Times {
+  std::array<Histogram, kTimedMetrics> metrics;
+  Histogram send_lag, queue, chunk_gaps;
+
+  [[nodiscard]] const Histogram& of(Metric metric) const { return metrics[static_cast<std::size_t>(metric)]; }
+
+  [[nodiscard]] std::vector<std::string> texts() const;
+  /// Adds another client's `texts`.
+  void merge(const std::vector<std::string>& texts);
+
+  /// Gives a summary that has its counts its distributions, its objectives and its verdict.
+  void conclude(std::span<const Objective> objectives, records::Summary& summary) const;
+};
+
+}  // namespace fullwarp::load
