@@ -61,8 +61,11 @@ def summary(outputs: dict[str, str]) -> str:
     if served := re.search(r"from (\S+) to (\S+): (.*)", outputs.get("serve", "")):
         window = (float(served[1]), float(served[2]))
         parts.append(served[3])
-    ends = [float(end) for end in re.findall(r"step ended at (\S+)", outputs.get("train", ""))]
-    if ends := [end for end in ends[5:] if window[0] <= end <= window[1]]:
+    if "train" in outputs:
+        ends = [float(end) for end in re.findall(r"step ended at (\S+)", outputs["train"])][5:]
+        if served and not (ends[0] <= window[0] and window[1] <= ends[-1]):
+            raise SystemExit("the training did not last through the requests, so they measure nothing")
+        ends = [end for end in ends if window[0] <= end <= window[1]]
         span = ends[-1] - ends[0]
         parts.append(f"{1000 * span / (len(ends) - 1):.1f} ms a step over {span:.1f} s")
     parts += [output.splitlines()[-1] for output in outputs.values()]
@@ -70,21 +73,24 @@ def summary(outputs: dict[str, str]) -> str:
 
 
 def latency(fullwarp: str, turns: int) -> None:
-    # The training lasts until the last request is answered.
-    served = Path(tempfile.gettempdir()) / f"served-{os.getpid()}"
-    training = f"{sys.executable} train.py mlp --steps 9000 --rate 0.001 --verbose --until {served}"
-    train = {"name": "train", "command": training}
-    serve = {"name": "serve", "command": f"{sys.executable} serve.py --seconds 5; touch {served}"}
+    # The requests wait for the training to be under way, and it lasts until the last is answered.
+    trains, served = (Path(tempfile.gettempdir()) / f"{name}-{os.getpid()}" for name in ("trains", "served"))
+    training = f"train.py mlp --steps 9000 --rate 0.001 --verbose --announce {trains} --until {served}"
+    train = {"name": "train", "command": f"{sys.executable} {training}"}
+    serving = f"serve.py --seconds 5 --after {trains}; touch {served}"
+    serve = {"name": "serve", "command": f"{sys.executable} {serving}", "timeout": "2m"}
+    trains.touch()
     profile(fullwarp, [serve, train])
     print("training alone:", summary(run(fullwarp, "mps", [train])), flush=True)
     ways = {
-        "inference alone": ("mps", [serve]),
         "plain MPS": ("mps", [serve, train]),
         "MPS priorities": ("mps", [serve, train | {"priority": "low"}]),
         "kernel": ("kernel", [serve | {"priority": "latency"}, train]),
     }
     for _ in range(turns):
+        print("inference alone:", summary(run(fullwarp, "mps", [serve])), flush=True)
         for way, (policy, jobs) in ways.items():
+            trains.unlink()
             served.unlink()
             print(f"{way}:", summary(run(fullwarp, policy, jobs)), flush=True)
 

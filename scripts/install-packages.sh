@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the missing Debian or Ubuntu packages of the named groups: build, test, lint, fuzz, venv.
+# Installs the missing Debian or Ubuntu packages of the named groups: build, test, lint, fuzz, slurm, venv.
 # None of them is, or depends on, a GPU driver.
 set -euo pipefail
 
@@ -24,6 +24,7 @@ packages_of() {
     test) echo libgtest-dev libgmock-dev librapidcheck-dev python3-dev python3-venv binutils git openssl ;;
     lint) echo clang-format-19 clang-tidy-19 shellcheck ;;
     fuzz) echo clang-19 libclang-rt-19-dev ;;
+    slurm) echo slurmctld slurmd slurm-client munge ;;
     venv) echo python3-venv ca-certificates ;;
     *) echo "unknown group: $1" >&2; return 2 ;;
   esac

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the real programs that some tests run against into .toolchain: from conda-forge into `peers`, and
-# Python's model servers into `servers`. Without them those tests are skipped.
+# Python's model servers into `servers`. Slurm comes from Debian. Without them those tests are skipped.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 folder=$(realpath -m .toolchain/peers)
@@ -10,6 +10,8 @@ if [[ $(cat "$folder/specs" 2>/dev/null) != "${specs[*]}" ]]; then
   bash scripts/install-conda.sh "$folder" "${specs[@]}"
   echo "${specs[*]}" >"$folder/specs"
 fi
+
+bash scripts/install-packages.sh slurm
 
 bash scripts/make-venv.sh .toolchain/servers scripts/requirements-servers.txt
 # Only their protocol buffers are used, so TensorFlow's many dependencies are not needed.

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import statistics
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -36,6 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--every", type=float, default=5, help="milliseconds from one request to the next")
+    parser.add_argument("--after", type=Path, help="take no request until this file is there")
     options = parser.parse_args()
 
     torch.manual_seed(0)
@@ -45,6 +47,8 @@ def main() -> None:
     with torch.inference_mode():
         for _ in range(100):
             scores = model(image.cuda()).cpu()
+        while options.after and not options.after.exists():
+            time.sleep(0.01)
         began = time.time()
         while time.time() < began + options.seconds:
             start = time.perf_counter()

@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int)
     parser.add_argument("--verbose", action="store_true", help="say when each step ends")
     parser.add_argument("--until", type=Path, help="stop early, after step 50, once this file is there")
+    parser.add_argument("--announce", type=Path, help="make this file after step 10")
     options = parser.parse_args()
     is_cnn = options.model == "cnn"
     batch, steps = (64, 7700) if is_cnn else (4096, 100)
@@ -50,6 +51,8 @@ def main() -> None:
         losses.append(loss.item())
         if options.verbose:
             print(f"a step ended at {time.time()}")
+        if options.announce and step == 10:
+            options.announce.touch()
         if options.until and step >= 50 and options.until.exists():
             break
     print(f"{options.model} at rate {options.rate}: loss {losses[0]:.4f} to {losses[-1]!r}")

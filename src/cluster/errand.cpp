@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "core/failure.hpp"
 #include "core/interrupt.hpp"
@@ -22,6 +23,7 @@ bool is_done(const std::map<std::string, QueuedJob>& queue) {
 
 void wait_for_queue(const Slurm& slurm, const Progress& progress) {
   const double start_s = monotonic_seconds();
+  std::string last_state;
   for (double next_s = 0; interrupting_signal() == 0; std::this_thread::sleep_for(50ms)) {
     if (monotonic_seconds() < next_s) continue;
     next_s = monotonic_seconds() + queue_interval_s(monotonic_seconds() - start_s);
@@ -33,8 +35,9 @@ void wait_for_queue(const Slurm& slurm, const Progress& progress) {
     }
     if (is_done(queue)) return;
     const auto& [id, job] = *queue.rbegin();
-    progress(
-        fmt::format("{} in Slurm's queue; job {} is {} {}", queue.size(), id, job.state, job.where_or_why));
+    const std::string state =
+        fmt::format("{} in Slurm's queue; job {} is {} {}", queue.size(), id, job.state, job.where_or_why);
+    if (std::exchange(last_state, state) != state) progress(state);
   }
 }
 

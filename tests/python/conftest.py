@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from servers.programs import find_peer
 from servers.scripted import Scripted, taking
+from servers.slurm import Slurm
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FULLWARP_BUILD", ROOT / "build")).resolve()
@@ -147,6 +148,21 @@ def fake_gpus(tmp_path):
         return {"FAKE_NVML": str(path), "LD_LIBRARY_PATH": str(BUILD / "tests/fake_nvml")}
 
     return fake_gpus
+
+
+@pytest.fixture(scope="session")
+def slurm_daemons():
+    with Slurm() as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def slurm(slurm_daemons, monkeypatch):
+    """Every command of the test reaches this Slurm, and no other."""
+    monkeypatch.setenv("SLURM_CONF", slurm_daemons.env["SLURM_CONF"])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    yield slurm_daemons
+    slurm_daemons.mend()
 
 
 @pytest.fixture(scope="session")

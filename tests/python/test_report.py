@@ -8,6 +8,7 @@ import pytest
 from conftest import ROOT
 from fullwarp import link
 from markdown_it import MarkdownIt
+from share_machine import FAKE_JOB, cards, with_stand_ins
 
 GOLDEN = ROOT / "tests/golden"
 HOSTILE = '=1+1 </script><b x="y">&amp; | *a* [l](u) `c`, "q" \\'
@@ -46,7 +47,7 @@ def test_schema_1_opens_whole(run, golden):
             assert (row[key] if isinstance(value, str) else json.loads(row[key] or "null")) == value
 
 
-def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, tmp_path):
+def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, slurm, serve, tmp_path):
     run("survey", "--no-torch", "--out", ".")
     lines = (tmp_path / "results.jsonl").read_text() + measure("--suite", "small", "--dtype", "fp32").out
     lines += measure("--batch", "1024k", "--seq", "1024k").out
@@ -61,6 +62,11 @@ def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, tmp_path)
     (tmp_path / "jobs.txt").write_text("true")
     for words in (["profile"], ["run"], ["run", "--dry-run"]):
         lines += run(*words, "jobs.txt", "--devices", "cpu", "--jsonl", "-").out
+    (tmp_path / "jobs.txt").write_text(f"{FAKE_JOB} tiny=1\n" * 2)
+    stand_ins = with_stand_ins(fake_gpus(1, cards(1)), tmp_path)
+    lines += run("run", "jobs.txt", "--policy", "kernel", "--jsonl", "-", env=stand_ins).out
+    lines += run("verify", "--slurm", "--jsonl", "-", status=1).out
+    lines += run("load", serve().url, "--rate", 20, "--requests", 2, "--slurm", "--nodes", 1, "--jsonl", "-").out
     today = {record["kind"]: record for record in map(json.loads, lines.splitlines())}
     golden = "".join(path.read_text() for path in GOLDEN.glob("*schema-1.jsonl"))
     for record in map(json.loads, golden.splitlines()):

@@ -267,7 +267,8 @@ def test_a_terminal_gets_a_live_table(batch, tmp_path):
     assert "\x1b[31m" not in shown
 
 
-def test_version_1_of_the_stored_formats_still_opens(run, tmp_path):
+@pytest.mark.parametrize("cache", ["profiles-version-1.sqlite", "profiles-version-2.sqlite"])
+def test_each_version_of_the_stored_formats_still_opens(run, tmp_path, cache):
     """The golden job runs in /, so that its keys are the same on every machine."""
     golden = ROOT / "tests/golden"
     shutil.copy(golden / "jobs-version-1.toml", tmp_path)
@@ -275,7 +276,7 @@ def test_version_1_of_the_stored_formats_still_opens(run, tmp_path):
     run("run", "jobs-version-1.toml", *CPU, "--resume", "--dry-run")
     (journal,) = tmp_path.rglob("journal.sqlite")
     shutil.copy(golden / "journal-version-1.sqlite", journal)
-    shutil.copy(golden / "profiles-version-1.sqlite", tmp_path / ".cache/fullwarp/profiles.sqlite")
+    shutil.copy(golden / cache, tmp_path / ".cache/fullwarp/profiles.sqlite")
     plan = by_name(run("run", "jobs-version-1.toml", *CPU, "--dry-run"), "planned_job")
     assert plan["prepare"]["solo_s"] > 0
     jobs = by_name(run("run", "jobs-version-1.toml", *CPU, "--resume", status=1))

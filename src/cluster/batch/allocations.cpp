@@ -101,8 +101,7 @@ std::vector<std::string> Allocations::take_ended() {
 
 std::vector<std::string> Allocations::default_options() const {
   std::vector<std::string> options;
-  const bool is_on_host = order_.settings.devices == std::vector<std::string>{"cpu"};
-  if (!is_on_host && !slurm_->options().asks_for_gpus()) options.emplace_back("--gres=gpu:1");
+  if (order_.wants_gpus() && !slurm_->options().asks_for_gpus()) options.emplace_back("--gres=gpu:1");
   if (slurm_->options().asks_for_cores()) return options;
   // With Slurm's own default of one core, hardly two jobs could share a GPU.
   int cores = order_.settings.slots.value_or(kUsualCores);

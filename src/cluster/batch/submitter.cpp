@@ -31,6 +31,7 @@ Submitter::Submitter(const share::Batch& batch, const Slurm& slurm, const WorkOr
       allocations_(slurm, spool_, order, fullwarp, reporter),
       origin_unix_s_(unix_seconds()),
       origin_s_(monotonic_seconds()),
+      wants_gpus_(order.wants_gpus()),
       is_recorded_(batch.jobs.size()),
       first_turn_(batch.jobs.size()),
       taken_at_s_(batch.jobs.size(), origin_s_),
@@ -83,6 +84,7 @@ void Submitter::pass_on(const Record& record, const std::string& node) {
   if (record.kind() == records::Finding::kKind) {
     auto finding = record.as<records::Finding>();
     finding.message = fmt::format("on {}, {}", node, finding.message.value_or(""));
+    if (finding.id == "gpu" && wants_gpus_) finding.status = records::status::kWarn;
     if (has_caught_up_) reporter_->note(finding);
   } else if (record.kind() == records::Gpu::kKind) {
     auto gpu = record.as<records::Gpu>();

@@ -38,7 +38,7 @@ class Submitter {
   Standing standing_;
   Allocations allocations_;
   double origin_unix_s_, origin_s_;
-  bool has_caught_up_ = false;
+  bool wants_gpus_, has_caught_up_ = false;
   std::vector<bool> is_recorded_;
   /// For each job, the turn at which this run found it, and when it was last seen to be taken.
   std::vector<std::int64_t> first_turn_;
