@@ -1,9 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(fullwarp VERSION 0.1.0 LANGUAGES CXX)
+project(fullwarp VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Tells you what your GPUs really deliver, and gets you the rest")
 
 set(FULLWARP_CUDA AUTO CACHE STRING "AUTO: with CUDA if a trial compile works; ON: or stop; OFF: without")
 option(FULLWARP_TESTS "Build the tests, benchmarks and examples" OFF)
 option(FULLWARP_PYTHON "Build the Python package" OFF)
+option(FULLWARP_ALLOW_MISSING "Build even without protozero, stb or Chart.js, and so without gRPC, images or charts" OFF)
 option(FULLWARP_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -23,6 +25,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
 
 add_subdirectory(src)
+include(cmake/Install.cmake)
 if(FULLWARP_PYTHON)
   add_subdirectory(python)
 endif()

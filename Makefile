@@ -4,7 +4,7 @@ CONFIGURE = cmake $(if $(NVCC),-DFULLWARP_CUDA=ON -DCMAKE_CUDA_COMPILER=$(NVCC),
 # Expanded once, and only when a recipe needs it: after `deps` has installed a host compiler.
 NVCC = $(eval NVCC := $$(shell bash scripts/choose-cuda.sh --fetch))$(NVCC)
 
-.PHONY: build run test deps lint clean
+.PHONY: build run test deps lint install package clean
 
 build: deps
 	$(CONFIGURE) --preset default
@@ -25,6 +25,13 @@ run-tests:
 	ctest --preset test --parallel 2
 	$(VENV)/bin/python -m pytest
 
+install: build
+	cmake --install build --strip $(if $(PREFIX),--prefix $(PREFIX))
+
+package: build
+	bash scripts/install-packages.sh package
+	cpack --config build/CPackConfig.cmake -B dist
+
 deps:
 	bash scripts/install-packages.sh build
 
@@ -33,4 +40,4 @@ lint:
 	bash scripts/lint.sh
 
 clean:
-	rm -rf build build-no-cuda build-tsan build-wheel
+	rm -rf build build-*/ dist

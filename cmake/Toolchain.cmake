@@ -22,9 +22,16 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   target_compile_options(fullwarp_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>")
 endif()
 
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  target_compile_options(fullwarp_settings INTERFACE -fsanitize-coverage-allowlist=../tests/fuzz/parsers.txt)
+endif()
+
 # Only glibc stays dynamic, so a binary starts on other machines.
 function(fullwarp_link_self_contained target)
-  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
+  # The sanitizers must be able to stand in for what libstdc++ defines.
+  if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize=)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
+  endif()
 endfunction()
 
 # A plain CUDA program that knows nothing of fullwarp.

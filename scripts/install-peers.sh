@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the real programs that some tests run against into .toolchain: from conda-forge into `peers`, and
-# Python's model servers into `servers`. Slurm comes from Debian. Without them those tests are skipped.
+# Python's model servers into `servers`. Slurm, Chromium and two shells come from Debian.
+# Without them those tests are skipped.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 folder=$(realpath -m .toolchain/peers)
@@ -11,7 +12,7 @@ if [[ $(cat "$folder/specs" 2>/dev/null) != "${specs[*]}" ]]; then
   echo "${specs[*]}" >"$folder/specs"
 fi
 
-bash scripts/install-packages.sh slurm
+bash scripts/install-packages.sh peers
 
 bash scripts/make-venv.sh .toolchain/servers scripts/requirements-servers.txt
 # Only their protocol buffers are used, so TensorFlow's many dependencies are not needed.

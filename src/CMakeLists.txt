@@ -25,10 +25,10 @@ if(FULLWARP_COMPILES_FMT)
   target_sources(fullwarp_library PRIVATE core/fmt_compiled.cpp)
 endif()
 add_library(fullwarp::fullwarp ALIAS fullwarp_library)
-set_target_properties(fullwarp_library PROPERTIES OUTPUT_NAME fullwarp)
+set_target_properties(fullwarp_library PROPERTIES OUTPUT_NAME fullwarp EXPORT_NAME fullwarp)
 target_compile_features(fullwarp_library PUBLIC cxx_std_20)
-target_include_directories(fullwarp_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(fullwarp_library PRIVATE fullwarp_settings Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(fullwarp_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(fullwarp_library PRIVATE $<BUILD_INTERFACE:fullwarp_settings> Threads::Threads ${CMAKE_DL_LIBS})
 
 # What the commands do: measuring, reporting, and the command line itself.
 add_library(fullwarp_commands STATIC
@@ -37,7 +37,7 @@ add_library(fullwarp_commands STATIC
   measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp measure/protocol.cpp measure/sampler.cpp
   measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/verdict.cpp
   measure/workbench.cpp
-  report/compose.cpp report/document.cpp report/results_file.cpp
+  report/compose.cpp report/document.cpp report/results_file.cpp report/screen.cpp report/sections/advice.cpp
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
   report/sections/batches.cpp report/sections/cluster.cpp report/sections/profiles.cpp report/sections/steering.cpp
@@ -61,12 +61,12 @@ add_library(fullwarp_commands STATIC
   verify/rules/conditions.cpp verify/rules/facts.cpp verify/rules/rules.cpp
   link/tools/bench.cpp link/tools/bench_channel.cpp link/tools/bench_pool.cpp link/tools/bench_wire.cpp
   link/tools/transfer.cpp
-  survey/survey.cpp
+  survey/advice.cpp survey/survey.cpp
   cluster/errand.cpp cluster/sbatch_options.cpp cluster/slurm.cpp
   cluster/fleet/fleet.cpp cluster/fleet/node_report.cpp cluster/fleet/outliers.cpp
   cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/compare_command.cpp cli/compare_flags.cpp
   cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp
-  cli/link_command.cpp cli/slurm_flags.cpp cli/verify_command.cpp)
+  cli/completion_command.cpp cli/link_command.cpp cli/slurm_flags.cpp cli/verify_command.cpp)
 target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings PRIVATE ${FULLWARP_PUGIXML})
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
@@ -80,15 +80,22 @@ add_custom_command(OUTPUT source_hash.cpp DEPENDS ${hashed} COMMAND ${CMAKE_COMM
   -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=source_hash.cpp -P ${PROJECT_SOURCE_DIR}/cmake/WriteSourceHash.cmake)
 target_sources(fullwarp_commands PRIVATE source_hash.cpp)
 
+set(chart_library /dev/null)
+if(FULLWARP_CHART_JS)
+  set(chart_library ${FULLWARP_CHART_JS})
+endif()
 set(assets report/assets/assets.hpp)
 fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::style report/assets/report.css)
 fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::chart_script report/assets/charts.js)
-fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::chart_library ${FULLWARP_CHART_JS})
+fullwarp_embed(fullwarp_commands ${assets} fullwarp::report::assets::chart_library ${chart_library})
 
 fullwarp_embed(fullwarp_commands verify/rules/rules.hpp fullwarp::verify::built_in_rules verify/rules/built_in.toml)
 fullwarp_embed(fullwarp_commands verify/gather/software.hpp fullwarp::verify::python_inspection verify/gather/inspect_python.py)
 foreach(name general v100)
   fullwarp_embed(fullwarp_commands verify/playbook/playbook.hpp fullwarp::verify::${name}_playbook ../playbooks/${name}.toml)
+endforeach()
+foreach(shell bash zsh fish)
+  fullwarp_embed(fullwarp_commands cli/completions/scripts.hpp fullwarp::cli::completions::${shell} cli/completions/fullwarp.${shell})
 endforeach()
 
 function(fullwarp_add_kernels name architectures)
@@ -111,7 +118,7 @@ if(FULLWARP_WITH_CUDA)
   target_include_directories(fullwarp_library SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   set_source_files_properties(gpu/cuda_libraries.cpp PROPERTIES
     COMPILE_DEFINITIONS FULLWARP_CUDA_LIBRARY_DIR="${FULLWARP_CUDA_LIBRARY_DIR}")
-  target_link_libraries(fullwarp_library PRIVATE ${FULLWARP_CUDART} rt)
+  target_link_libraries(fullwarp_library PRIVATE $<BUILD_INTERFACE:${FULLWARP_CUDART}> $<INSTALL_INTERFACE:fullwarp::cudart> rt)
 
   fullwarp_add_kernels(fullwarp_plain_kernels "${FULLWARP_PLAIN_ARCHITECTURES}"
     gpu/gather.cu gpu/timing_kernels.cu
@@ -130,7 +137,7 @@ endif()
 # Apart from the other commands, since Debian's nghttp2 archive cannot go into the Python module.
 add_library(fullwarp_load STATIC
   load/demo_server.cpp load/load.cpp
-  load/api/completion_reply.cpp load/api/grpc_apis.cpp load/api/openai.cpp load/api/replies.cpp
+  load/api/completion_reply.cpp load/api/openai.cpp load/api/replies.cpp
   load/api/rest_apis.cpp load/api/tensor_api.cpp
   load/net/connection.cpp load/net/fetch.cpp load/net/grpc.cpp load/net/grpc_reply.cpp load/net/http1.cpp
   load/net/loop.cpp load/net/message.cpp load/net/pool.cpp load/net/server.cpp load/net/socket.cpp load/net/tls.cpp
@@ -145,6 +152,9 @@ add_library(fullwarp_load STATIC
   load/schedule/schedule.cpp load/schedule/schedule_files.cpp load/schedule/sheet.cpp
   load/run/times.cpp cluster/load/meeting.cpp cluster/load/merge.cpp cluster/load/slurm_load.cpp
   cli/load_command.cpp)
+target_sources(fullwarp_load PRIVATE
+  load/api/grpc_apis$<$<NOT:$<BOOL:${FULLWARP_PROTOZERO}>>:_without_protozero>.cpp
+  load/payload/image_codec$<$<NOT:$<BOOL:${FULLWARP_STB}>>:_without_stb>.cpp)
 target_link_libraries(fullwarp_load PUBLIC fullwarp_commands PRIVATE ${FULLWARP_LOAD_LIBRARIES})
 target_compile_options(fullwarp_load PRIVATE $<$<CONFIG:Release>:-O2>)
 
@@ -190,10 +200,3 @@ add_executable(fullwarp cli/main.cpp cli/helper_commands.cpp)
 target_link_libraries(fullwarp PRIVATE fullwarp_load fullwarp_share)
 fullwarp_link_self_contained(fullwarp)
 set_target_properties(fullwarp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-if(SKBUILD)
-  install(TARGETS fullwarp DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
-  install(TARGETS fullwarp fullwarp_library)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/fullwarp TYPE INCLUDE)
-endif()

@@ -38,6 +38,16 @@ fullwarp_embed(fullwarp_tests verify/made_up.hpp fullwarp::verify::two_v100_resu
 target_compile_options(fullwarp_tests PRIVATE -O0)
 set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
+# Every build compiles these, so that they keep up with the code; only the `asan` preset can link them.
+add_library(fullwarp_fuzz_targets OBJECT fuzz/main.cpp fuzz/targets.cpp fuzz/wire.cpp)
+target_include_directories(fullwarp_fuzz_targets PRIVATE .)
+target_link_libraries(fullwarp_fuzz_targets PRIVATE fullwarp_settings)
+target_compile_options(fullwarp_fuzz_targets PRIVATE -O0)
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  add_executable(fullwarp_fuzz)
+  target_link_libraries(fullwarp_fuzz PRIVATE fullwarp_fuzz_targets fullwarp_load fullwarp_share -fsanitize=fuzzer)
+endif()
+
 add_library(fullwarp_fake_nvml SHARED support/fake_nvml.cpp)
 target_link_libraries(fullwarp_fake_nvml PRIVATE fullwarp_settings)
 target_compile_options(fullwarp_fake_nvml PRIVATE -O0)

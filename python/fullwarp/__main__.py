@@ -31,7 +31,8 @@ def main() -> NoReturn:
     # Ctrl-C ends the process, until there are results for the command to keep.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     executable = _find_executable()
-    if sys.argv[1:2] in (["load"], ["profile"], ["run"]) and executable:
+    # The plain command has all the others, and so the whole help too.
+    if executable and sys.argv[1:2] not in (["survey"], ["attention"], ["--version"]):
         os.execv(executable, [executable, *sys.argv[1:]])
     # Not `-m fullwarp`: that would look in the working directory, and miss a package in a build tree.
     again = "import sys; sys.path[:1] = [sys.argv.pop(1)]; from fullwarp.__main__ import main; main()"

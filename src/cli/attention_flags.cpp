@@ -38,22 +38,22 @@ float parse_scale(const std::string& text) {
 void declare_shape(AttentionFlags& to, Flags& flags) {
   constexpr std::int64_t kMost = attn::kLargestExtent;
   flags.group("Shape");
-  flags.list("--seq", "N,...", "Query lengths (default 512,1024,2048)",
+  flags.list("--seq", "N,...", "Query lengths (default: 512,1024,2048)",
              [&](const std::string& text) { to.lengths.push_back(parse_length(text)); });
   flags.count("--kv-seq", "Key length (default: the query length)", 1, kMost, to.keys);
-  flags.count("--batch", "Batch size (default 1)", 1, kMost, to.batch);
-  flags.count("--heads", "Query heads (default 8)", 1, kMost, to.heads);
+  flags.count("--batch", "Batch size (default: 1)", 1, kMost, to.batch);
+  flags.count("--heads", "Query heads (default: 8)", 1, kMost, to.heads);
   flags.count("--kv-heads", "Key and value heads (default: as many)", 1, kMost, to.kv_heads);
-  flags.count("--dim", "Head size (default 64)", 1, kMost, to.dim);
-  flags.option("--dtype", "T", "fp16 (default), bf16 or fp32",
+  flags.count("--dim", "Head size (default: 64)", 1, kMost, to.dim);
+  flags.option("--dtype", "fp16|bf16|fp32", "The format (default: fp16)",
                [&](const std::string& text) { to.dtype = parse_dtype(text); });
-  flags.option("--causal", "MASK", "top-left (default, as in PyTorch), bottom-right or none",
+  flags.option("--causal", "top-left|bottom-right|none", "The mask (default: top-left, as in PyTorch)",
                [&](const std::string& text) { to.like.causal = attn::parse_causal(text); });
-  flags.option("--layout", "ORDER", "The axes in memory: bhnd (default) or bnhd",
+  flags.option("--layout", "bhnd|bnhd", "The axes in memory (default: bhnd)",
                [&](const std::string& text) { to.like.layout = attn::parse_layout(text); });
-  flags.option("--scale", "X", "The factor on the scores (default 1/sqrt(D))",
+  flags.option("--scale", "X", "The factor on the scores (default: 1/sqrt(D))",
                [&](const std::string& text) { to.like.scale = parse_scale(text); });
-  flags.option("--suite", "NAME", "Fixed shapes, and our ratio to the fastest peer: small, grid or decode",
+  flags.option("--suite", "small|grid|decode", "Fixed shapes, and our ratio to the fastest peer",
                [&](const std::string& text) {
                  static_cast<void>(attn::suite_cases(text));
                  to.suite = text;
@@ -68,17 +68,17 @@ void declare_protocol(AttentionFlags& to, Flags& flags) {
   flags.count("--warmup", "Calls before timing", 0, kMostCalls, to.protocol.warmup);
   flags.count("--repeats", "Calls in an interval", 1, kMostCalls, to.protocol.repeats);
   flags.count("--intervals", "Intervals to time", 1, kMostCalls, to.protocol.intervals);
-  flags.count("--seed", "Seed of the random inputs (default 1234)", 0, INT64_MAX, to.seed);
-  flags.option("--cache", "STATE", "warm (default), or cold: emptied before each call",
+  flags.count("--seed", "Seed of the random inputs (default: 1234)", 0, INT64_MAX, to.seed);
+  flags.option("--cache", "warm|cold", "A cold one is emptied before each call (default: warm)",
                [&](const std::string& text) { to.protocol.cache = measure::parse_cache(text); });
-  flags.option("--max-time", "T", "The most to sample each back end on each shape (default 1s)",
+  flags.option("--max-time", "T", "The most to sample each back end on each shape (default: 1s)",
                [&](const std::string& text) { to.protocol.max_time = parse_duration(text); });
 }
 
 }  // namespace
 
 void AttentionFlags::declare(Flags& flags) {
-  flags.list("--backends", "NAME,...", "math, flash, flash-mma, torch-* (default math,flash)",
+  flags.list("--backends", "NAME,...", "math, flash, flash-mma, torch-* (default: math,flash)",
              [this](const std::string& text) { backends.push_back(attn::parse_backend_name(text)); });
   flags.toggle("--torch", "Add PyTorch's back ends: torch-math, -flash, -efficient and -cudnn", torch);
   measure.declare(flags);

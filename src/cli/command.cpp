@@ -5,11 +5,18 @@
 #include <map>
 
 #include "cli/console.hpp"
+#include "core/files.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
 #include "gpu/build_info.hpp"
 
 namespace fullwarp::cli {
+namespace {
+
+/// The scripts in completions/ put it before the words that are typed so far.
+constexpr std::string_view kCompleteWord = "complete-words";
+
+}  // namespace
 
 std::string Invocation::command_line() const { return "fullwarp " + shell_line(arguments); }
 
@@ -33,11 +40,13 @@ int run(const Invocation& invocation, const std::vector<Command>& more_commands)
   // A closed pipe or a file size limit is then an error that we report, after the other files are written.
   for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
   try {
-    Parser parser("Tells you what your GPUs really deliver, and gets you the rest.", build_name());
+    Parser parser("Tells you what your GPUs really deliver, and gets you the rest.", "fullwarp survey",
+                  build_name());
     std::map<std::string, Action> actions;
     std::vector commands{kSurveyCommand, kVerifyCommand, kCompareCommand, kAttentionCommand, kLinkCommand};
     commands.insert(commands.end(), more_commands.begin(), more_commands.end());
-    commands.insert(commands.end(), {kReportCommand, kProbeWorkerCommand, kLinkReaderCommand});
+    commands.insert(commands.end(),
+                    {kReportCommand, kCompletionCommand, kProbeWorkerCommand, kLinkReaderCommand});
     std::vector<std::string> arguments = invocation.arguments;
     const auto dashes = std::ranges::find(arguments, "--");
     const bool is_for_slurm = std::find(arguments.begin(), dashes, "--slurm") != dashes;
@@ -47,6 +56,11 @@ int run(const Invocation& invocation, const std::vector<Command>& more_commands)
         arguments.erase(std::ranges::find(arguments, "--"), arguments.end());
       actions[command.name] =
           command.declare(parser.add_command(command.name, command.description, command.example));
+    }
+    if (!arguments.empty() && arguments.front() == kCompleteWord) {
+      for (const std::string& word : parser.complete(std::span(invocation.arguments).subspan(1)))
+        write_file("-", word + '\n');
+      return kDone;
     }
     const std::optional<std::string> chosen = parser.parse(arguments);
     return chosen ? actions.at(*chosen)(invocation) : kDone;

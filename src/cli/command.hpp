@@ -53,6 +53,7 @@ extern const Command kCompareCommand;
 extern const Command kLinkCommand;
 extern const Command kLinkReaderCommand;
 extern const Command kReportCommand;
+extern const Command kCompletionCommand;
 /// These are in the plain command alone: the libraries of `load` cannot be part of a Python module, and a
 /// batch's keepers must start at once.
 extern const Command kLoadCommand;

@@ -69,7 +69,6 @@ void CompareFlags::declare(Flags& flags) {
   flags.excludes("--saved",
                  {"--param", "--env", "--name", "--setup", "--prepare", "--cleanup", "--metric", "--json",
                   "--llama-bench", "--higher-is-better", "--runs", "--warmup", "--max-time", "--timeout"});
-  flags.group("Output");
   outputs.declare(flags);
 }
 

@@ -10,6 +10,54 @@
 #include "core/text.hpp"
 
 namespace fullwarp::cli {
+namespace {
+
+/// The command that the first of these words name.
+const CLI::App& innermost(const CLI::App& top, std::span<const std::string> words) {
+  const CLI::App* command = &top;
+  for (const std::string& word : words) {
+    const auto named =
+        command->get_subcommands([&](const CLI::App* inner) { return inner->get_name() == word; });
+    if (named.empty()) break;
+    command = named.front();
+  }
+  return *command;
+}
+
+std::vector<std::string> path_of(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::App* outer = &command; outer != nullptr; outer = outer->get_parent())
+    names.insert(names.begin(), outer->get_name());
+  return names;
+}
+
+std::vector<std::string> commands_of(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::App* inner : command.get_subcommands({})) {
+    if (!inner->get_description().empty()) names.push_back(inner->get_name());
+  }
+  return names;
+}
+
+std::vector<std::string> flags_of(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return names;
+}
+
+/// Where its value's name lists them, as "warm|cold" does. Capitals stand for anything else.
+std::vector<std::string> choices_of(const CLI::Option& flag) {
+  const std::string value_name = flag.get_type_name();
+  std::vector<std::string> choices;
+  for (const std::string_view word : split(value_name, '|')) {
+    if (to_lower(word) == word) choices.emplace_back(word);
+  }
+  return choices;
+}
+
+}  // namespace
 
 void Flags::option(const std::string& name, const std::string& value_name, const std::string& help,
                    const Read& read) {
@@ -77,7 +125,7 @@ void Flags::needs(const std::string& name, const std::string& other) { app_->get
 
 Flags Flags::subcommand(const std::string& name, const std::string& description, const std::string& example,
                         const std::function<void()>& on_chosen) {
-  app_->require_subcommand(0, 1);
+  app_->require_subcommand(1);
   return Flags(
       *app_->add_subcommand(name, description)->footer("Example:\n  " + example)->callback(on_chosen));
 }
@@ -106,7 +154,7 @@ std::int64_t Flags::count_within(std::string_view text, std::int64_t least, std:
   return value;
 }
 
-Parser::Parser(const std::string& description, const std::string& version)
+Parser::Parser(const std::string& description, const std::string& example, const std::string& version)
     : app_(std::make_unique<CLI::App>(description, "fullwarp")) {
   // Listing every exclusion would bury the help.
   class Formatter final : public CLI::Formatter {
@@ -116,7 +164,8 @@ Parser::Parser(const std::string& description, const std::string& version)
     }
   };
   app_->formatter(std::make_shared<Formatter>());
-  app_->set_version_flag("--version", version);
+  app_->set_version_flag("--version", version, "Print the version, and the CUDA that it was built with");
+  app_->footer("Example:\n  " + example);
   app_->require_subcommand(0, 1);
 }
 
@@ -129,15 +178,38 @@ Flags Parser::add_command(const std::string& name, const std::string& descriptio
   return Flags(*command);
 }
 
-std::optional<std::string> Parser::parse(std::vector<std::string> arguments) {
-  std::vector<std::string> commands;
-  const std::string first = arguments.empty() ? "" : arguments.front();
-  bool names_command = false;
-  for (const CLI::App* command : app_->get_subcommands({})) {
-    if (!command->get_description().empty()) commands.push_back(command->get_name());
-    names_command = names_command || command->get_name() == first;
+std::vector<std::string> Parser::complete(std::span<const std::string> words) const {
+  const std::string begun = words.empty() ? "" : words.back();
+  const std::span<const std::string> before = words.first(words.empty() ? 0 : words.size() - 1);
+  if (std::ranges::count(before, "--") > 0) return {};
+  const CLI::App& command = innermost(*app_, before);
+  const CLI::Option* flag = before.empty() || !before.back().starts_with("--")
+                                ? nullptr
+                                : command.get_option_no_throw(before.back());
+  std::vector<std::string> all;
+  if (flag != nullptr && flag->get_items_expected_max() > 0) {
+    all = choices_of(*flag);
+  } else {
+    all = begun.starts_with('-') ? flags_of(command) : commands_of(command);
   }
-  if (!first.empty() && !first.starts_with('-') && !names_command) refuse_name("command", first, commands);
+  std::erase_if(all, [&](const std::string& word) { return !word.starts_with(begun); });
+  return all;
+}
+
+std::optional<std::string> Parser::parse(std::vector<std::string> arguments) {
+  if (!arguments.empty() && arguments.front() == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
+  const CLI::App& command = innermost(*app_, arguments);
+  const std::vector<std::string> path = path_of(command);
+  const std::string help = fmt::format("See `{} --help`", join(path, " "));
+  if (const std::vector<std::string> commands = commands_of(command); !commands.empty()) {
+    if (arguments.size() < path.size())
+      throw InvalidInput(fmt::format("name a command: {}. {}", join(commands, ", "), help));
+    if (const std::string& word = arguments[path.size() - 1]; !word.starts_with('-'))
+      refuse_name("command", word, commands);
+  }
 
   std::ranges::reverse(arguments);
   try {
@@ -146,12 +218,16 @@ std::optional<std::string> Parser::parse(std::vector<std::string> arguments) {
     app_->exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    throw InvalidInput(fmt::format("{}. See `fullwarp {}--help`", printable(error.what()),
-                                   names_command ? first + " " : ""));
+    // A mistyped flag is the likely cause of any other complaint.
+    for (const std::string& word : app_->remaining(true)) {
+      const std::string name = word.substr(0, word.find('='));
+      if (name.starts_with('-') && name != "--")
+        throw InvalidInput(
+            fmt::format("unknown flag {}.{} {}", quote(name), suggestion(name, flags_of(command)), help));
+    }
+    throw InvalidInput(fmt::format("{}. {}", printable(error.what()), help));
   }
-  if (app_->get_subcommands().empty()) {
-    throw InvalidInput(fmt::format("name a command: {}. See `fullwarp --help`", join(commands, ", ")));
-  }
+  if (app_->get_subcommands().empty()) throw InvalidInput("name a command. " + help);
   return app_->get_subcommands().front()->get_name();
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,7 @@ class Flags {
 
   explicit Flags(CLI::App& app) : app_(&app) {}
 
+  /// A `value_name` such as "warm|cold" is offered by the shell's completion.
   /// `read` throws `InvalidInput` to refuse a value; the flag's name is put in front of its message.
   void option(const std::string& name, const std::string& value_name, const std::string& help,
               const Read& read);
@@ -71,13 +73,16 @@ class Flags {
 
 class Parser {
  public:
-  Parser(const std::string& description, const std::string& version);
+  Parser(const std::string& description, const std::string& example, const std::string& version);
   Parser(const Parser&) = delete;
   Parser& operator=(const Parser&) = delete;
   ~Parser();
 
   [[nodiscard]] Flags add_command(const std::string& name, const std::string& description,
                                   const std::string& example);
+
+  /// What the last of these words, which follow the program's name, could become. Nothing means a path.
+  [[nodiscard]] std::vector<std::string> complete(std::span<const std::string> words) const;
 
   /// The command that was named; empty once help or the version has been printed. Throws `InvalidInput`.
   [[nodiscard]] std::optional<std::string> parse(std::vector<std::string> arguments);

@@ -20,11 +20,6 @@ namespace {
 
 constexpr std::int64_t kLargestLinkCount = 100'000'000;
 
-void declare_device(Flags& flags, std::optional<Device>& device) {
-  flags.option("--device", "DEVICE", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)",
-               [&device](const std::string& text) { device = parse_device(text); });
-}
-
 std::size_t size_above_zero(const std::string& text) {
   // A small size is usually typed with no unit.
   const std::size_t bytes =
@@ -212,11 +207,7 @@ Action declare_link(Flags flags) {
     *action = command.declare(flags.subcommand(command.name, command.description, command.example,
                                                [chosen, action] { *chosen = *action; }));
   }
-  return [chosen](const Invocation& invocation) {
-    if (!*chosen)
-      throw InvalidInput("say what to do: bench, send, recv or status. See `fullwarp link --help`");
-    return (*chosen)(invocation);
-  };
+  return [chosen](const Invocation& invocation) { return (*chosen)(invocation); };
 }
 
 }  // namespace

@@ -65,14 +65,19 @@ void check_outputs(const std::vector<std::optional<std::string>>& outputs,
   }
 }
 
+void declare_device(Flags& flags, std::optional<Device>& device) {
+  flags.option("--device", "cpu|cuda|cuda:N", "Where to work (default: the first GPU, else the CPU)",
+               [&device](const std::string& text) { device = parse_device(text); });
+}
+
 void MeasureFlags::declare(Flags& flags) {
-  flags.option("--device", "DEVICE", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)",
-               [this](const std::string& text) { device = parse_device(text); });
+  declare_device(flags, device);
   flags.count("--threads", "CPU threads (default: every usable core)", 1, cpu::kMaxThreads, threads);
   outputs.declare(flags);
 }
 
 void OutputFlags::declare(Flags& flags) {
+  flags.group("Output");
   flags.path("--jsonl", "FILE", "Write the records as they happen; - prints them in place of the tables",
              jsonl);
   flags.path("--html", "FILE", "Write a report with charts", html);

@@ -37,6 +37,8 @@ struct OutputFlags {
   [[nodiscard]] Destinations destinations() const;
 };
 
+void declare_device(Flags& flags, std::optional<Device>& device);
+
 /// Those of a command that measures one device.
 struct MeasureFlags {
   std::optional<Device> device;

@@ -97,7 +97,7 @@ Action declare_run(Flags flags) {
   const auto options = std::make_shared<RunFlags>();
   share::Settings& settings = options->batch.settings;
   flags.operand("JOBS", "A command on each line, or TOML; - reads standard input", options->jobs);
-  flags.option("--policy", "POLICY", "auto (the default), serial, timeslice, mps or kernel",
+  flags.option("--policy", "auto|serial|timeslice|mps|kernel", "How the jobs share a GPU (default: auto)",
                [&settings](const std::string& text) { settings.policy = share::parse_policy(text); });
   flags.count("--slots", "The most jobs at once (default: as many as the cores allow)", 1, 4096,
               settings.slots);

@@ -85,7 +85,7 @@ int run_verify(const VerifyFlags& options, const Invocation& invocation) {
 
 Action declare_verify(Flags flags) {
   const auto options = std::make_shared<VerifyFlags>();
-  flags.option("--level", "LEVEL", "quick, or full: also a memory test and 30 s of load",
+  flags.option("--level", "quick|full", "Full adds a memory test and 30 s of load (default: quick)",
                [options](const std::string& text) {
                  constexpr auto kLevels = std::to_array<Named<verify::Level>>(
                      {{"quick", verify::Level::quick}, {"full", verify::Level::full}});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +17,13 @@ struct Named {
 
 [[noreturn]] void refuse_name(std::string_view what, std::string_view text,
                               std::span<const std::string> known);
+
+/// The one that was probably meant. Empty if none is close.
+[[nodiscard]] std::optional<std::string> closest_name(std::string_view typed,
+                                                      std::span<const std::string> known);
+
+/// " Did you mean NAME?", to follow a sentence; or nothing.
+[[nodiscard]] std::string suggestion(std::string_view typed, std::span<const std::string> known);
 
 /// Ignores case, surrounding space, and the difference between '-' and '_'.
 [[nodiscard]] bool same_name(std::string_view typed, std::string_view name);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/names.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -134,9 +135,10 @@ std::vector<std::string> Toml::texts_at(std::string_view key) const {
 
 void Toml::allow_only(std::initializer_list<std::string_view> keys) const {
   for (const Toml& member : members()) {
-    if (std::ranges::find(keys, member.key_) == keys.end())
-      member.refuse("is not a key here. These are: " +
-                    join(std::vector<std::string>(keys.begin(), keys.end()), ", "));
+    if (std::ranges::find(keys, member.key_) != keys.end()) continue;
+    const std::vector<std::string> known(keys.begin(), keys.end());
+    member.refuse(
+        fmt::format("is not a key here.{} These are: {}", suggestion(member.key_, known), join(known, ", ")));
   }
 }
 

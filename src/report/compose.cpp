@@ -8,7 +8,9 @@
 #include "core/records/compare.hpp"
 #include "core/records/link.hpp"
 #include "core/records/share.hpp"
+#include "core/records/survey.hpp"
 #include "core/records/verify.hpp"
+#include "report/screen.hpp"
 #include "report/sections/load.hpp"
 #include "report/sections/sections.hpp"
 
@@ -26,10 +28,14 @@ void check_as_one_of(const Record& record) {
 Document compose(std::span<const Run> runs, Detail detail) {
   Document document;
   for (const Run& run : runs) {
+    if (detail == Detail::summary) {
+      document.push_back(one_screen(run));
+      continue;
+    }
     Chapter& chapter = document.emplace_back(Chapter{.title = run.source});
     for (const auto make :
-         {machine_section, ceilings_section, attention_section, benchmark_section, link_section,
-          channels_section, variants_section, verdicts_section, clients_section})
+         {machine_section, advice_section, ceilings_section, attention_section, benchmark_section,
+          link_section, channels_section, variants_section, verdicts_section, clients_section})
       chapter.sections.push_back(make(run, detail));
     std::ranges::move(load_sections(run, detail), std::back_inserter(chapter.sections));
     for (const auto make : {plan_section, batch_section, steering_section, profiles_section, fleet_section,
@@ -44,7 +50,7 @@ void check_record(const Record& record) {
   using namespace records;
   check_as_one_of<Environment, Gpu, Probe, Software, Finding, Claim, Measurement, OutputCheck, Case,
                   Benchmark, Sample, Variant, Verdict, Request, Second, Telemetry, Summary, Capacity, Channel,
-                  Profile, PlannedJob, Job, Batch, Steering, Node, Client>(record);
+                  Profile, PlannedJob, Job, Batch, Steering, Node, Client, Recommendation>(record);
 }
 
 }  // namespace fullwarp::report

@@ -12,6 +12,7 @@
 #include "gpu/device.hpp"
 #include "link/tools/bench.hpp"
 #include "measure/environment.hpp"
+#include "survey/advice.hpp"
 #include "verify/probes/cpu_probes.hpp"
 #include "verify/verify.hpp"
 
@@ -25,22 +26,23 @@ void skip(Recorder& recorder, const std::string& id, const std::string& why) {
   recorder.add(records::Finding{.id = id, .status = records::status::kSkip, .message = why});
 }
 
-void survey_cpu(const records::Environment& environment, const measure::Workbench& bench, Recorder& recorder,
-                const Progress& progress) {
-  for (const records::Gpu& gpu : measure::describe_gpus()) recorder.add(gpu);
-  if (environment.no_gpu_reason) skip(recorder, "gpu", *environment.no_gpu_reason);
+/// One that fails becomes a finding, and costs the others nothing.
+void run_section(const std::string& id, Recorder& recorder, const std::function<void()>& section) {
+  stop_if_interrupted();
+  const std::optional<Failure> failure = attempt(section);
+  if (!failure) return;
+  const bool is_an_error = failure->status == records::status::kError;
+  recorder.add(records::Finding{.id = id,
+                                .status = is_an_error ? records::status::kError : records::status::kSkip,
+                                .message = failure->reason});
+}
+
+void survey_cpu(int threads, Recorder& recorder, const Progress& progress) {
   const auto run = [&](const std::string& id, auto probe) {
-    stop_if_interrupted();
-    progress(id);
-    records::Probe result;
-    const std::optional<Failure> failure = attempt([&] { result = probe(bench, kProtocol); });
-    if (!failure) {
-      recorder.add(result);
-    } else if (failure->status == records::status::kError) {
-      recorder.add(records::Finding{.id = id, .status = failure->status, .message = failure->reason});
-    } else {
-      skip(recorder, id, failure->reason);
-    }
+    run_section(id, recorder, [&] {
+      progress(id);
+      recorder.add(probe(measure::Workbench(Device::cpu(), threads), kProtocol));
+    });
   };
   run(records::Probe::kMemoryBandwidth, verify::probe_cpu_bandwidth);
   run(std::string(records::Probe::kMatrixRate) + "-fp32", verify::probe_cpu_matrix_rate);
@@ -63,7 +65,6 @@ void add_demo(const std::string& executable, std::vector<std::string> words,
     skip(recorder, name, "the `fullwarp` command is not installed beside this Python package");
     return;
   }
-  stop_if_interrupted();
   progress(name);
   words.insert(words.begin(), executable);
   words.insert(words.end(), {"--demo", "--jsonl", "-"});
@@ -83,6 +84,14 @@ void add_demo(const std::string& executable, std::vector<std::string> words,
     Record record = Record::parse(line);
     if (std::ranges::count(kinds, record.kind()) > 0) recorder.add(std::move(record));
   }
+}
+
+void survey_sharing(const std::string& executable, int device, Recorder& recorder, const Progress& progress) {
+  const std::string& uuid = gpu::properties(device).uuid;
+  // CUDA gives an instance's digits the prefix of a whole card.
+  const bool is_instance = gpu::properties(device).name.find(" MIG ") != std::string::npos;
+  add_demo(executable, {"run", "--devices", is_instance ? "MIG" + uuid.substr(uuid.find('-')) : uuid},
+           {records::Job::kKind, records::Batch::kKind, records::Finding::kKind}, recorder, progress);
 }
 
 attn::Sweep attention_sweep(const Survey& survey, Device device) {
@@ -112,23 +121,34 @@ void run_survey(const Survey& survey, Device device, int threads, Recorder& reco
   if (survey.peers) environment.torch = survey.peers->torch_version;
   recorder.add(environment);
 
-  // Before this process has a context: the probes would count it as a stranger, or be shut out by it.
-  if (device.is_cuda()) {
-    survey_gpu(survey, environment, device.index, recorder, progress);
-    const std::string& uuid = gpu::properties(device.index).uuid;
-    // CUDA gives an instance's digits the prefix of a whole card.
-    const bool is_instance = gpu::properties(device.index).name.find(" MIG ") != std::string::npos;
-    add_demo(survey.executable,
-             {"run", "--devices", is_instance ? "MIG" + uuid.substr(uuid.find('-')) : uuid},
-             {records::Job::kKind, records::Batch::kKind, records::Finding::kKind}, recorder, progress);
+  const auto section = [&](const std::string& id, const std::function<void()>& work) {
+    run_section(id, recorder, work);
+  };
+  // A card that NVML shows and CUDA cannot use is the very thing to judge.
+  if (device.is_cuda() || (environment.no_gpu_reason && !measure::describe_visible_cards().empty())) {
+    // Before this process has a context: the probes would count it as a stranger, or be shut out by it.
+    section("verify", [&] { survey_gpu(survey, environment, device.index, recorder, progress); });
+  } else {
+    for (const records::Gpu& gpu : measure::describe_gpus()) recorder.add(gpu);
+    if (environment.no_gpu_reason) skip(recorder, "gpu", *environment.no_gpu_reason);
   }
-  const measure::Workbench bench(device, threads);
-  if (!device.is_cuda()) survey_cpu(environment, bench, recorder, progress);
+  if (device.is_cuda()) {
+    section("run", [&] { survey_sharing(survey.executable, device.index, recorder, progress); });
+  } else {
+    survey_cpu(threads, recorder, progress);
+  }
   if (!survey.peers) skip(recorder, "torch", survey.why_no_peers);
-  attn::run_sweep(sweep, bench, recorder, progress);
-  link::run_bench({.device = device, .reader_command = survey.link_reader, .rounds = 3}, recorder, progress);
-  add_demo(survey.executable, {"load"}, {records::Second::kKind, records::Summary::kKind}, recorder,
-           progress);
+  section("attention",
+          [&] { attn::run_sweep(sweep, measure::Workbench(device, threads), recorder, progress); });
+  section("link", [&] {
+    link::run_bench({.device = device, .reader_command = survey.link_reader, .rounds = 3}, recorder,
+                    progress);
+  });
+  section("load", [&] {
+    add_demo(survey.executable, {"load"}, {records::Second::kKind, records::Summary::kKind}, recorder,
+             progress);
+  });
+  for (const records::Recommendation& advice : recommend(recorder.run())) recorder.add(advice);
 }
 
 }  // namespace fullwarp::survey

@@ -1,17 +1,15 @@
 #include "load/payload/image.hpp"
 
 #include <fmt/core.h>
-#include <stb/stb_image.h>
-#include <stb/stb_image_resize.h>
 
 #include <algorithm>
 #include <climits>
 #include <cmath>
 #include <cstring>
-#include <memory>
 #include <vector>
 
 #include "fullwarp/core/error.hpp"
+#include "load/payload/image_codec.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -19,23 +17,8 @@ namespace {
 /// The grey that YOLO's own tools pad with.
 constexpr unsigned char kPadding = 114;
 
-const stbi_uc* encoded(std::string_view bytes) { return reinterpret_cast<const stbi_uc*>(bytes.data()); }
-
-[[noreturn]] void refuse_image() {
-  const char* reason = stbi_failure_reason();
-  throw InvalidInput(fmt::format("the image is damaged, or of a rare kind ({})",
-                                 reason == nullptr ? "no reason given" : reason));
-}
-
 std::vector<unsigned char> fitted_pixels(std::string_view bytes, ImageSize to, const ImageRecipe& recipe) {
-  ImageSize from;
-  int own_channels = 0;
-  const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> decoded(
-      stbi_load_from_memory(encoded(bytes), static_cast<int>(bytes.size()), &from.width, &from.height,
-                            &own_channels, recipe.channels),
-      stbi_image_free);
-  if (!decoded) refuse_image();
-
+  const ImageSize from = size_of_image(bytes);
   ImageSize inner = to;
   if (recipe.fit == Fit::letterbox) {
     const double scale = std::min(1.0 * to.width / from.width, 1.0 * to.height / from.height);
@@ -46,15 +29,7 @@ std::vector<unsigned char> fitted_pixels(std::string_view bytes, ImageSize to, c
   std::vector<unsigned char> pixels(static_cast<std::size_t>(row * to.height), kPadding);
   unsigned char* corner =
       pixels.data() + (to.height - inner.height) / 2 * row + (to.width - inner.width) / 2 * recipe.channels;
-  if (inner.width == from.width && inner.height == from.height) {
-    const std::ptrdiff_t own_row = std::ptrdiff_t{from.width} * recipe.channels;
-    for (int y = 0; y < from.height; ++y) std::copy_n(decoded.get() + y * own_row, own_row, corner + y * row);
-  } else if (stbir_resize_uint8_generic(decoded.get(), from.width, from.height, 0, corner, inner.width,
-                                        inner.height, static_cast<int>(row), recipe.channels,
-                                        STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
-                                        STBIR_COLORSPACE_LINEAR, nullptr) == 0) {
-    throw OutOfMemory("there is no memory to resize the image");
-  }
+  codec::draw(bytes, inner, recipe.channels, corner, row);
   return pixels;
 }
 
@@ -77,12 +52,8 @@ bool is_image(std::string_view bytes) {
 }
 
 ImageSize size_of_image(std::string_view bytes) {
-  ImageSize size;
-  int channels = 0;
   if (bytes.size() > INT_MAX) throw InvalidInput("the image is over 2 GiB");
-  if (stbi_info_from_memory(encoded(bytes), static_cast<int>(bytes.size()), &size.width, &size.height,
-                            &channels) == 0)
-    refuse_image();
+  const ImageSize size = codec::size_of(bytes);
   if (std::max(size.width, size.height) > kLongestImageSide || std::min(size.width, size.height) < 1)
     throw InvalidInput(fmt::format("the image is {}×{}, and a side must be from 1 to {}", size.width,
                                    size.height, kLongestImageSide));

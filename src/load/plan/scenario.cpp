@@ -7,20 +7,27 @@
 
 #include "core/error_context.hpp"
 #include "core/files.hpp"
+#include "core/names.hpp"
 #include "core/text.hpp"
 #include "core/toml.hpp"
 
 namespace fullwarp::load {
 namespace {
 
+[[noreturn]] void refuse_key(const Toml& member, std::initializer_list<std::string_view> own_keys) {
+  std::vector<std::string> known(own_keys.begin(), own_keys.end());
+  for (const Option& option : options()) known.emplace_back(option.name);
+  member.refuse(fmt::format(
+      "is not a key here.{} The keys are those flags of `fullwarp load --help` that describe a load",
+      suggestion(member.key(), known)));
+}
+
 void add_settings(const Toml& table, std::initializer_list<std::string_view> own_keys,
                   const std::filesystem::path& folder, std::vector<Setting>& settings) {
   for (const Toml& member : table.members()) {
     if (std::ranges::find(own_keys, member.key()) != own_keys.end()) continue;
     const Option* option = find_option(member.key());
-    if (option == nullptr)
-      member.refuse(
-          "is not a key here. The keys are those flags of `fullwarp load --help` that describe a load");
+    if (option == nullptr) refuse_key(member, own_keys);
     const auto add = [&](std::string value) {
       settings.push_back({option, std::move(value), fmt::format("{}: `{}`", member.where(), member.key())});
     };

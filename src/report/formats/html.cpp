@@ -73,7 +73,10 @@ std::string section_html(const Section& section) {
     html += table_html(tables.front());
   }
   for (const std::string& note : section.notes) html += element("p", note, " class=\"note\"") + "\n";
-  if (!section.charts.empty()) {
+  if (!section.charts.empty() && assets::chart_library().empty()) {
+    html += element("p", "There are no charts, since this fullwarp was built without Chart.js.",
+                    " class=\"note\"");
+  } else if (!section.charts.empty()) {
     html += "<div class=\"charts\">\n";
     for (const Chart& chart : section.charts) html += chart_html(chart);
     html += "</div>\n";
@@ -113,7 +116,8 @@ std::string to_html(const Document& document) {
 </body>
 </html>
 )",
-                     assets::style(), body, assets::chart_library(), assets::chart_script());
+                     assets::style(), body, assets::chart_library(),
+                     assets::chart_library().empty() ? "" : assets::chart_script());
 }
 
 }  // namespace fullwarp::report

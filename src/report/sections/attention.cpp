@@ -162,9 +162,16 @@ Section attention_section(const Run& run, Detail detail) {
                  std::mem_fn(&records::Measurement::extra_peak_mib))};
   }
   section.notes = reasons(results);
+  // The table shows each outcome, and the report every reason. Of those, ours matter most.
+  if (detail == Detail::summary) {
+    std::erase_if(section.notes, [](const std::string& note) {
+      return !note.starts_with("flash ") && !note.starts_with("All ");
+    });
+    section.notes.resize(std::min<std::size_t>(section.notes.size(), 1));
+  }
   if (std::string line = legend(results); !line.empty() && detail != Detail::summary)
     section.notes.push_back(line);
-  for (std::string& note : timing_notes(timings)) section.notes.push_back(std::move(note));
+  for (std::string& note : timing_notes(timings, detail)) section.notes.push_back(std::move(note));
   return section;
 }
 

@@ -44,27 +44,42 @@ std::string tally(const std::vector<records::Finding>& findings) {
   return join(parts, ", ");
 }
 
+/// What is wrong, and the few skips that say why a whole part is missing. The remedies are recommendations.
+Section on_one_screen(const std::vector<records::Finding>& findings, bool names_gpus) {
+  constexpr std::size_t kMostRows = 3;
+  constexpr std::array<std::string_view, 7> kParts{"gpu",       "probes", "torch", "run",
+                                                   "attention", "link",   "load"};
+  std::vector<records::Finding> rows = merged(findings);
+  const bool any_passed = std::ranges::count(rows, status::kPass, &records::Finding::status) > 0;
+  std::erase_if(rows, [&](const records::Finding& row) {
+    return row.status == status::kPass ||
+           (any_passed && row.status == status::kSkip && std::ranges::count(kParts, row.id) == 0);
+  });
+  Section section{.title = "Findings: " + tally(findings)};
+  for (const records::Finding& row : std::span(rows).first(std::min(rows.size(), kMostRows))) {
+    const std::string where = names_gpus && !row.devices.empty() ? " on " + join(row.devices, ", ") : "";
+    section.facts.emplace_back(row.status, fmt::format("{}{}: {}", row.id, where, row.message.value_or("")));
+  }
+  if (rows.size() > kMostRows) section.title += "; the rest are in the report";
+  if (rows.empty()) section.notes.emplace_back("Nothing is wrong.");
+  return section;
+}
+
 }  // namespace
 
 Section findings_section(const Run& run, Detail detail) {
   Section section{.title = "Findings"};
   const auto findings = run.all<records::Finding>();
   if (findings.empty()) return section;
-  const bool any_passed = std::ranges::count(findings, status::kPass, &records::Finding::status) > 0;
   const bool names_gpus = run.all<records::Gpu>().size() > 1 || !run.all<records::Node>().empty();
+  if (detail == Detail::summary) return on_one_screen(findings, names_gpus);
+  const bool any_passed = std::ranges::count(findings, status::kPass, &records::Finding::status) > 0;
   Table table{.caption = any_passed ? tally(findings) : "",
               .columns = {{"status", kLeft}, {"check", kLeft}, {"GPU", kLeft}, {"what", kLeft}}};
   for (const records::Finding& finding : merged(findings)) {
-    const bool is_routine =
-        finding.status == status::kPass || (finding.status == status::kSkip && finding.id != "torch");
-    if (detail == Detail::summary && any_passed && is_routine) continue;
     table.rows.push_back({finding.status, finding.id, names_gpus ? join(finding.devices, ", ") : "",
                           finding.message.value_or("")});
     if (finding.remedy) table.rows.push_back({"", "", "", "→ " + *finding.remedy});
-  }
-  if (table.rows.empty()) {
-    section.notes.push_back(table.caption + ".");
-    return section;
   }
   table.drop_empty_columns();
   section.tables.push_back(table);

@@ -47,8 +47,15 @@ Section machine_section(const Run& run, Detail detail) {
   };
   const auto gpus = run.all<records::Gpu>();
   for (const records::Environment& e : run.all<records::Environment>()) {
-    add("Measured on", listed({e.device.value_or(e.gpu ? "" : "cpu"), e.gpu.value_or("")}));
-    for (const records::Gpu& gpu : gpus)
+    const auto measured = std::ranges::find(gpus, e.device, &records::Gpu::device);
+    if (detail == Detail::summary && measured != gpus.end()) {
+      add("Measured on",
+          listed({e.device.value_or("") + (gpus.size() > 1 ? fmt::format(" of {}", gpus.size()) : ""),
+                  describe(*measured)}));
+    } else {
+      add("Measured on", listed({e.device.value_or(e.gpu ? "" : "cpu"), e.gpu.value_or("")}));
+    }
+    for (const records::Gpu& gpu : detail == Detail::summary ? std::span<const records::Gpu>() : gpus)
       add(gpu.device.value_or(fmt::format("GPU {}", &gpu - gpus.data())), describe(gpu));
     add("CPU", listed({e.cpu.value_or(""),
                        around("", count_cell(e.threads), e.threads == 1 ? " thread" : " threads"),

@@ -22,6 +22,7 @@ namespace fullwarp::report {
 [[nodiscard]] Section clients_section(const Run& run, Detail detail);
 [[nodiscard]] Section fleet_section(const Run& run, Detail detail);
 [[nodiscard]] Section findings_section(const Run& run, Detail detail);
+[[nodiscard]] Section advice_section(const Run& run, Detail detail);
 [[nodiscard]] Section claims_section(const Run& run, Detail detail);
 
 }  // namespace fullwarp::report

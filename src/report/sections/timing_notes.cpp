@@ -66,13 +66,21 @@ std::string uncertainty_cell(const records::Timing& timing) {
   return fmt::format("±{:.1f}%", 50 * (*timing.median_high_ms - *timing.median_low_ms) / *timing.median_ms);
 }
 
-std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings) {
+std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings, Detail detail) {
   std::vector<std::string> notes;
   if (std::string line = context_line(timings); !line.empty()) notes.push_back(std::move(line));
 
   std::map<std::string, std::vector<std::string>> labels_by_warning;
   for (const auto& [label, timing] : timings) {
     for (const std::string& name : timing->warnings) labels_by_warning[name].push_back(label);
+  }
+  if (detail == Detail::summary && !labels_by_warning.empty()) {
+    std::vector<std::string> counts;
+    counts.reserve(labels_by_warning.size());
+    for (const auto& [name, labels] : labels_by_warning)
+      counts.push_back(fmt::format("{} {}", labels.size(), name));
+    notes.push_back(fmt::format("Warnings: {}.", join(counts, ", ")));
+    return {join(notes, " ")};
   }
   for (const auto& [name, labels] : labels_by_warning) {
     constexpr std::size_t kMostNamed = 2;

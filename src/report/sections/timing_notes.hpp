@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/records/timing.hpp"
+#include "report/compose.hpp"
 #include "report/document.hpp"
 
 namespace fullwarp::report {
@@ -17,7 +18,8 @@ struct LabelledTiming {
 [[nodiscard]] std::string uncertainty_cell(const records::Timing& timing);
 
 /// One line on the cache, clocks and power, and one for each kind of warning, with its remedy.
-[[nodiscard]] std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings);
+[[nodiscard]] std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings,
+                                                    Detail detail);
 
 [[nodiscard]] Table context_table(const std::vector<LabelledTiming>& timings);
 

@@ -31,7 +31,7 @@ Section ceilings_section(const Run& run, Detail detail) {
   table.drop_empty_columns();
   section.tables.push_back(table);
   if (detail == Detail::everything) section.tables.push_back(context_table(timings));
-  section.notes = timing_notes(timings);
+  section.notes = timing_notes(timings, detail);
   return section;
 }
 

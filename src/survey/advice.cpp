@@ -1,0 +1,140 @@
+#include "survey/advice.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/records/share.hpp"
+#include "core/records/verify.hpp"
+#include "core/units.hpp"
+#include "report/sections/attention_results.hpp"
+
+namespace fullwarp::survey {
+namespace {
+
+using records::Probe;
+using records::Recommendation;
+using Recommendations = std::vector<Recommendation>;
+
+/// A survey's figures are short, and a smaller gain may be noise.
+constexpr double kLeastGain = 1.15;
+
+void add_remedies(const Run& run, Recommendations& all) {
+  const std::vector<records::Finding> findings = run.all<records::Finding>();
+  std::set<std::string> remedies;
+  for (const char* status : {records::status::kFail, records::status::kError, records::status::kWarn}) {
+    for (const records::Finding& finding : findings) {
+      if (finding.status == status && finding.remedy && remedies.insert(*finding.remedy).second)
+        all.push_back(
+            {finding.id, *finding.remedy, fmt::format("{}: {}", finding.id, finding.message.value_or(""))});
+    }
+  }
+}
+
+void add_disturbance(const Run& run, Recommendations& all) {
+  std::size_t timed = 0;
+  std::size_t disturbed = 0;
+  const auto count = [&](const records::Timing& timing) {
+    timed += timing.median_ms ? 1 : 0;
+    disturbed += static_cast<std::size_t>(std::ranges::count(timing.warnings, records::warning::kShared));
+  };
+  for (const Probe& probe : run.all<Probe>()) count(probe.timing);
+  for (const records::Measurement& measurement : run.all<records::Measurement>()) count(measurement.timing);
+  if (disturbed > 0)
+    all.push_back({"shared", "Stop the other work on this device, and survey again.",
+                   fmt::format("{} of {} figures were taken beside other processes.", disturbed, timed)});
+}
+
+const Probe* find_probe(const std::vector<Probe>& probes, std::string_view name,
+                        const records::Text& dtype = {}) {
+  const auto found = std::ranges::find_if(probes, [&](const Probe& probe) {
+    return probe.name == name && (!dtype || probe.dtype == dtype) && probe.value > 0 &&
+           probe.data_ok != false;
+  });
+  return found == probes.end() ? nullptr : &*found;
+}
+
+void add_contrast(Recommendation advice, const Probe* slow, const Probe* fast, Recommendations& gains) {
+  if (slow == nullptr || fast == nullptr) return;
+  const double before = slow->value.value_or(0);
+  const double after = fast->value.value_or(0);
+  advice.gain = slow->unit == "µs" ? before / after : after / before;
+  advice.evidence =
+      fmt::format("{} {} against {}", format_figure(after), fast->unit.value_or(""), format_figure(before));
+  gains.push_back(std::move(advice));
+}
+
+void add_probed_gains(const std::vector<Probe>& probes, Recommendations& gains) {
+  const Probe* half = find_probe(probes, Probe::kMatrixRate, "bf16");
+  const Probe* fp16 = find_probe(probes, Probe::kMatrixRate, "fp16");
+  // Before Ampere, bf16 has no tensor cores.
+  if (half == nullptr || (fp16 != nullptr && fp16->value > kLeastGain * half->value.value_or(0))) half = fp16;
+  if (half != nullptr)
+    add_contrast({"precision", fmt::format("Run matrix products in {}, not fp32, where accuracy allows.",
+                                           half->dtype.value_or(""))},
+                 find_probe(probes, Probe::kMatrixRate, "fp32"), half, gains);
+  add_contrast({"pinned-memory", "Copy to the GPU from pinned memory (pin_memory=True)."},
+               find_probe(probes, Probe::kToDevicePageable), find_probe(probes, Probe::kToDevicePinned),
+               gains);
+  add_contrast({"graphs", "Launch runs of short kernels as CUDA graphs."},
+               find_probe(probes, Probe::kLaunchLatency), find_probe(probes, Probe::kGraphLatency), gains);
+}
+
+/// Against PyTorch's fastest back end on each shape, and only if ours was right on all of them.
+void add_attention_gain(const Run& run, Recommendations& gains) {
+  double sum_of_logs = 0;
+  int shapes = 0;
+  for (const report::ShapeResult& shape : report::gather_attention(run).shapes) {
+    const report::BackendResult* ours = shape.find("flash");
+    if (ours == nullptr || !(ours->measurement.timing.median_ms > 0)) continue;
+    if (!ours->check || ours->check->status != records::status::kOk) return;
+    double best_ms = HUGE_VAL;
+    for (const auto& [peer, check] : shape.backends) {
+      if (peer.backend.starts_with("torch-"))
+        best_ms = std::min(best_ms, peer.timing.median_ms.value_or(HUGE_VAL));
+    }
+    if (best_ms == HUGE_VAL) continue;
+    sum_of_logs += std::log(best_ms / ours->measurement.timing.median_ms.value_or(1));
+    ++shapes;
+  }
+  if (shapes > 0)
+    gains.push_back({"attention", "For inference, call fullwarp.attention in place of PyTorch's.",
+                     fmt::format("over its fastest back end, on {} shapes", shapes),
+                     std::exp(sum_of_logs / shapes)});
+}
+
+void add_sharing_gain(const std::vector<records::Batch>& batches, Recommendations& gains) {
+  const auto time_of = [&](const char* policy) {
+    const auto found = std::ranges::find(batches, policy, &records::Batch::policy);
+    const bool is_whole =
+        found != batches.end() && found->failed.value_or(0) + found->cancelled.value_or(0) == 0;
+    return is_whole ? found->makespan_s.value_or(0) : 0;
+  };
+  const double serial_s = time_of("serial");
+  const double shared_s = time_of("auto");
+  if (serial_s > 0 && shared_s > 0)
+    gains.push_back(
+        {"sharing", "Run small jobs together with `fullwarp run`, not in turn.",
+         fmt::format("{} against {}", format_duration(Seconds(shared_s)), format_duration(Seconds(serial_s))),
+         serial_s / shared_s});
+}
+
+}  // namespace
+
+std::vector<Recommendation> recommend(const Run& run) {
+  Recommendations all;
+  add_remedies(run, all);
+  add_disturbance(run, all);
+  Recommendations gains;
+  add_probed_gains(run.all<Probe>(), gains);
+  add_attention_gain(run, gains);
+  add_sharing_gain(run.all<records::Batch>(), gains);
+  std::erase_if(gains, [](const Recommendation& advice) { return advice.gain < kLeastGain; });
+  std::ranges::stable_sort(gains, std::greater(), &Recommendation::gain);
+  all.insert(all.end(), gains.begin(), gains.end());
+  return all;
+}
+
+}  // namespace fullwarp::survey

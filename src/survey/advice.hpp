@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "core/records/survey.hpp"
+#include "core/run.hpp"
+
+namespace fullwarp::survey {
+
+/// The mending of faults, the worst first; and then the gains that the run measured, the largest first.
+[[nodiscard]] std::vector<records::Recommendation> recommend(const Run& run);
+
+}  // namespace fullwarp::survey
