@@ -37,7 +37,7 @@ add_library(fullwarp_commands STATIC
   measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp measure/protocol.cpp measure/sampler.cpp
   measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/verdict.cpp
   measure/workbench.cpp
-  report/compose.cpp report/document.cpp report/results_file.cpp report/screen.cpp report/sections/advice.cpp
+  report/abridge.cpp report/compose.cpp report/document.cpp report/results_file.cpp report/screen.cpp report/sections/advice.cpp
   report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
   report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
   report/sections/batches.cpp report/sections/cluster.cpp report/sections/profiles.cpp report/sections/steering.cpp

@@ -16,7 +16,7 @@ add_executable(fullwarp_tests
   tensor/safetensors_test.cpp tensor/tensor_test.cpp
   gpu/tool_abi_test.cpp gpu/visible_cards_test.cpp
   share/jobs_test.cpp share/planner_test.cpp share/profile_test.cpp share/steering_test.cpp
-  cluster/cluster_test.cpp
+  cluster/cluster_test.cpp survey/advice_test.cpp
   measure/gpu_watch_test.cpp measure/statistics_test.cpp measure/timer_test.cpp
   report/formats_test.cpp report/results_file_test.cpp
   compare/experiment_test.cpp compare/metrics_test.cpp compare/saved_test.cpp compare/simulation_test.cpp
@@ -34,6 +34,7 @@ target_include_directories(fullwarp_tests PRIVATE .)
 target_link_libraries(fullwarp_tests PRIVATE fullwarp_load fullwarp_share fullwarp_tally GTest::gmock GTest::gtest_main rapidcheck)
 fullwarp_link_self_contained(fullwarp_tests)
 fullwarp_embed(fullwarp_tests verify/made_up.hpp fullwarp::verify::two_v100_results verify/made-up-two-v100.jsonl)
+fullwarp_embed(fullwarp_tests survey/measured.hpp fullwarp::survey::h100_survey golden/survey-schema-1.jsonl)
 # Only the reference is worth optimising.
 target_compile_options(fullwarp_tests PRIVATE -O0)
 set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -43,8 +43,8 @@ void record_conclusion(const compare::Conclusion& conclusion, const std::vector<
 int compare_saved_runs(const CompareFlags& options, const Invocation& invocation) {
   if (options.operands.size() != 2) throw InvalidInput("--saved takes two files: OLD.jsonl NEW.jsonl");
   options.outputs.check(options.operands);
-  const std::vector<Run> older = read_runs(options.operands.front());
-  const std::vector<Run> newer = read_runs(options.operands.back());
+  const std::vector<Run> older = runs_in(report::read_results_file(options.operands.front()));
+  const std::vector<Run> newer = runs_in(report::read_results_file(options.operands.back()));
   const compare::Conclusion conclusion = compare::compare_saved(older, newer, options.plan.margin);
   // Nothing is measured here: the context is that of the newer run.
   auto environment = newer.front().records.front().as<records::Environment>();

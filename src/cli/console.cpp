@@ -54,7 +54,7 @@ void show_progress_lines(std::span<const std::string> lines) {
   for (const std::string& line : lines.first(std::min<std::size_t>(lines.size(), size.ws_row - 1U))) {
     std::string shown = printable(line);
     std::size_t end = std::min<std::size_t>(shown.size(), size.ws_col - 1U);
-    while (end > 0 && end < shown.size() && display_width(shown.substr(end, 1)) == 0) --end;
+    while (end > 0 && end < shown.size() && is_continuation_byte(shown[end])) --end;
     text += (progress_lines++ == 0 ? "" : "\n") + shown.substr(0, end);
   }
   write_error_stream(text);

@@ -92,8 +92,8 @@ void OutputFlags::check(const std::vector<std::string>& inputs,
 
 Destinations OutputFlags::destinations() const { return {given({jsonl}), given({html}), given({markdown})}; }
 
-std::vector<Run> read_runs(const std::string& path, report::Requests requests) {
-  report::Results results = report::read_results(path, requests);
+std::vector<Run> runs_in(const report::ResultsFile& file) {
+  report::Results results = report::parse_results(file.text, file.source);
   for (const std::string& warning : results.warnings) log(warning);
   return std::move(results.runs);
 }

@@ -49,8 +49,7 @@ struct MeasureFlags {
 };
 
 /// The runs in a results file, of which there is at least one. Its warnings are logged.
-[[nodiscard]] std::vector<Run> read_runs(const std::string& path,
-                                         report::Requests requests = report::Requests::skip);
+[[nodiscard]] std::vector<Run> runs_in(const report::ResultsFile& file);
 
 /// Runs `measure`, then writes the reports and prints the tables, also after Ctrl-C. Gives the exit status.
 [[nodiscard]] int measure_and_show(const Destinations& destinations,

@@ -18,15 +18,25 @@ struct ReportFlags {
 int run_report(const ReportFlags& options) {
   check_outputs({options.html, options.csv, options.markdown}, options.files);
   std::vector<Run> runs;
-  const auto requests = options.csv ? report::Requests::keep : report::Requests::skip;
-  for (const std::string& path : options.files)
-    std::ranges::move(read_runs(path, requests), std::back_inserter(runs));
+  std::vector<report::ResultsFile> files;
+  for (const std::string& path : options.files) {
+    report::ResultsFile file = report::read_results_file(path);
+    std::ranges::move(runs_in(file), std::back_inserter(runs));
+    if (options.csv) files.push_back(std::move(file));
+  }
 
-  if (options.html)
-    write_file(*options.html, report::to_html(report::compose(runs, report::Detail::everything)));
-  if (options.markdown)
-    write_file(*options.markdown, report::to_markdown(report::compose(runs, report::Detail::everything)));
-  if (options.csv) write_file(*options.csv, report::to_csv(runs));
+  if (options.html || options.markdown) {
+    const report::Document document = report::compose(runs, report::Detail::everything);
+    if (options.html) write_file(*options.html, report::to_html(document));
+    if (options.markdown) write_file(*options.markdown, report::to_markdown(document));
+  }
+  if (options.csv == "-") {
+    report::write_csv(files, [](std::string_view text) { write_file("-", text); });
+  } else if (options.csv) {
+    ReplacedFile table(*options.csv);
+    report::write_csv(files, [&](std::string_view text) { table.write(text); });
+    table.commit();
+  }
   if (options.html != "-" && options.csv != "-" && options.markdown != "-")
     print_tables(runs, report::Detail::figures);
   return kDone;

@@ -85,11 +85,14 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   options.resume = options.resume || options.retry_failed;
   options.launch.fullwarp = invocation.executable;
   if (!options.is_dry && (!flags.demo || flags.batch.logs)) options.launch.logs = flags.batch.log_folder();
+  const bool is_a_comparison = !plans.empty() || flags.compare_policies || flags.demo;
+  const std::filesystem::path journal =
+      is_a_comparison ? "" : share::Journal::folder_for(inputs.back(), commands_of(batch));
+  if (!is_a_comparison) cluster::SlurmBatch::make_way(journal, options.resume, options.is_dry);
   return run_and_show(flags.batch, invocation, session.topology(), [&](Recorder& recorder) {
     if (!plans.empty()) return session.compare_plans(plans, options, recorder);
-    if (flags.compare_policies || flags.demo) return session.compare_policies(batch, options, recorder);
-    return session.run(batch, share::Journal::folder_for(flags.jobs.value_or("-"), commands_of(batch)),
-                       options, recorder);
+    if (is_a_comparison) return session.compare_policies(batch, options, recorder);
+    return session.run(batch, journal, options, recorder);
   });
 }
 

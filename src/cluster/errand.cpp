@@ -16,24 +16,36 @@ namespace {
 
 using namespace std::chrono_literals;
 
+using Queue = std::map<std::string, QueuedJob>;
+using Verdict = std::function<bool(const std::string&)>;
+
 /// A job on a node that has died stays COMPLETING for long.
-bool is_done(const std::map<std::string, QueuedJob>& queue) {
-  return std::ranges::all_of(queue, [](const auto& job) { return job.second.state == "COMPLETING"; });
+bool is_done(const Queue& queue, const Verdict& is_given_up) {
+  return std::ranges::all_of(queue, [&](const auto& entry) {
+    const auto& [id, job] = entry;
+    if (job.state == "COMPLETING" || (job.state == "PENDING" && is_given_up && is_given_up(id))) return true;
+    if (job.can_never_start())
+      throw Error(fmt::format("Slurm will not start job {}: {}", id, job.where_or_why));
+    return false;
+  });
 }
 
-void wait_for_queue(const Slurm& slurm, const Progress& progress) {
+void wait_for_queue(const Slurm& slurm, const Progress& progress, const Verdict& is_given_up) {
   const double start_s = monotonic_seconds();
   std::string last_state;
   for (double next_s = 0; interrupting_signal() == 0; std::this_thread::sleep_for(50ms)) {
     if (monotonic_seconds() < next_s) continue;
     next_s = monotonic_seconds() + queue_interval_s(monotonic_seconds() - start_s);
-    std::map<std::string, QueuedJob> queue;
+    Queue queue;
     // The controller may be restarting, which the jobs outlive.
     if (const std::optional<Failure> failure = attempt([&] { queue = slurm.queue(); })) {
       progress(failure->reason);
       continue;
     }
-    if (is_done(queue)) return;
+    if (is_done(queue, is_given_up)) {
+      if (!queue.empty()) slurm.cancel_all();
+      return;
+    }
     const auto& [id, job] = *queue.rbegin();
     const std::string state =
         fmt::format("{} in Slurm's queue; job {} is {} {}", queue.size(), id, job.state, job.where_or_why);
@@ -43,14 +55,15 @@ void wait_for_queue(const Slurm& slurm, const Progress& progress) {
 
 }  // namespace
 
-void run_errand(const Slurm& slurm, const std::function<void()>& submit, const Progress& progress) {
+void run_errand(const Slurm& slurm, const std::function<void()>& submit, const Progress& progress,
+                const Verdict& is_given_up) {
   try {
     submit();
+    wait_for_queue(slurm, progress, is_given_up);
   } catch (const Error&) {
     static_cast<void>(attempt([&] { slurm.cancel_all(); }));
     throw;
   }
-  wait_for_queue(slurm, progress);
   if (interrupting_signal() == 0) return;
   slurm.cancel_all();
   constexpr int kMostLooks = 10;

@@ -9,6 +9,8 @@ namespace fullwarp::cluster {
 
 /// Submits jobs through `submit`, and returns once they have all left the queue. After a signal or an error
 /// it cancels them first, and gives them a little time to write what they have.
-void run_errand(const Slurm& slurm, const std::function<void()>& submit, const Progress& progress);
+/// A waiting job for which `is_given_up` holds is cancelled once the others are done.
+void run_errand(const Slurm& slurm, const std::function<void()>& submit, const Progress& progress,
+                const std::function<bool(const std::string& id)>& is_given_up = {});
 
 }  // namespace fullwarp::cluster

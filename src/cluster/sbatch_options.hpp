@@ -8,6 +8,9 @@
 
 namespace fullwarp::cluster {
 
+/// From "gpu:a100:4(S:0-1),shard:8".
+[[nodiscard]] int gpus_in(std::string resources);
+
 /// The words that the user passes through to sbatch.
 class SbatchOptions {
  public:
@@ -21,6 +24,7 @@ class SbatchOptions {
 
   /// These count sbatch's own variables too.
   [[nodiscard]] bool asks_for_gpus() const;
+  [[nodiscard]] int least_gpus() const;
   [[nodiscard]] bool asks_for_cores() const;
 
  private:

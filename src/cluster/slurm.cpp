@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <random>
@@ -55,31 +56,34 @@ std::vector<std::vector<std::string>> rows_of(const std::string& text, std::size
   return rows;
 }
 
-/// From "gpu:a100:4(S:0-1),shard:8".
-int gpus_in(std::string resources) {
-  for (std::size_t open = 0; (open = resources.find('(')) != std::string::npos;)
-    resources.erase(open, std::min(resources.find(')', open), resources.size()) - open + 1);
-  int gpus = 0;
-  for (const std::string_view resource : split(resources, ',')) {
-    if (resource.starts_with("gpu:"))
-      gpus += std::atoi(std::string(resource.substr(resource.rfind(':') + 1)).c_str());
-  }
-  return gpus;
-}
-
-/// The user's defaults for these commands could hide our jobs from us.
-void forget_filters() {
+void forget_variables(std::initializer_list<std::string_view> starts) {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("SQUEUE_") || text.starts_with("SCANCEL_") || text.starts_with("SINFO_") ||
-        text.starts_with("SBATCH_WAIT=") || text.starts_with("SBATCH_ARRAY_INX="))
+    if (std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); }))
       names.emplace_back(text.substr(0, text.find('=')));
   }
   for (const std::string& name : names) ::unsetenv(name.c_str());
 }
 
+/// The user's defaults for these commands could hide our jobs from us.
+void forget_filters() {
+  forget_variables({"SQUEUE_", "SCANCEL_", "SINFO_", "SBATCH_WAIT=", "SBATCH_ARRAY_INX="});
+}
+
+/// If we run in a job ourselves, ours would inherit its size wherever Slurm does not set that anew.
+void forget_own_job() {
+  forget_variables({"SLURM_STEP", "SLURM_CPU", "SLURM_MEM", "SLURM_GPU", "SLURM_JOB_GPUS=", "SLURM_NTASKS",
+                    "SLURM_NPROCS=", "SLURM_TRES", "SLURM_DISTRIBUTION=", "SRUN_CPUS_PER_TASK="});
+}
+
 }  // namespace
+
+bool QueuedJob::can_never_start() const {
+  constexpr std::array kReasons{"(PartitionNodeLimit)", "(PartitionTimeLimit)", "(BadConstraints)",
+                                "(InvalidAccount)",     "(InvalidQOS)",         "(DependencyNeverSatisfied)"};
+  return state == "PENDING" && std::ranges::count(kReasons, where_or_why) > 0;
+}
 
 bool SlurmNode::is_up() const {
   const auto has = [&](std::string_view word) { return state.find(word) != std::string::npos; };
@@ -95,6 +99,7 @@ Slurm::Slurm(std::string job_name, SbatchOptions options)
     if (!find_program(command)) throw Unsupported(command + " is not on PATH, and --slurm needs it");
   }
   forget_filters();
+  forget_own_job();
 }
 
 std::string Slurm::new_name() {
@@ -122,11 +127,12 @@ std::string Slurm::submit(const Script& script, const std::vector<std::string>& 
   return id;
 }
 
-std::map<std::string, QueuedJob> Slurm::queue() const {
+std::map<std::string, QueuedJob> Slurm::queue_of(const std::string& job_name) {
+  forget_filters();
   std::map<std::string, QueuedJob> jobs;
   for (const auto& row :
        rows_of(ask_slurm({"squeue", "--all", "--noheader", fmt::format("--user={}", ::getuid()),
-                          "--name=" + job_name_, "--format=%i|%T|%R"}),
+                          "--name=" + job_name, "--format=%i|%T|%R"}),
                3))
     jobs[row[0]] = {row[1], row[2]};
   return jobs;

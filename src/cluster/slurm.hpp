@@ -16,6 +16,9 @@ struct QueuedJob {
   std::string state;
   /// Its nodes, or why it waits.
   std::string where_or_why;
+
+  /// It asks for what its partition or account does not allow.
+  [[nodiscard]] bool can_never_start() const;
 };
 
 struct SlurmNode {
@@ -48,7 +51,8 @@ class Slurm {
   [[nodiscard]] std::string submit(const Script& script, const std::vector<std::string>& defaults,
                                    const std::vector<std::string>& musts) const;
   /// By id. A job that has ended is not there.
-  [[nodiscard]] std::map<std::string, QueuedJob> queue() const;
+  [[nodiscard]] std::map<std::string, QueuedJob> queue() const { return queue_of(job_name_); }
+  [[nodiscard]] static std::map<std::string, QueuedJob> queue_of(const std::string& job_name);
   void cancel_all() const;
 
   /// A row for each node and partition. `filters` are sinfo's.

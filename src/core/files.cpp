@@ -134,6 +134,7 @@ std::string read_file(const fs::path& path, std::size_t limit) {
 
   constexpr std::size_t kChunk = 64 * kKiB;
   std::string bytes;
+  bytes.reserve(file.size().value_or(0) + kChunk);
   for (std::size_t count = kChunk; count == kChunk;) {
     const std::size_t before = bytes.size();
     bytes.resize(before + kChunk);

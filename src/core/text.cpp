@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <boost/locale/encoding_utf.hpp>
 #include <cctype>
+#include <clocale>
+#include <cwchar>
 
 namespace fullwarp {
 namespace {
 
 using Utf8 = boost::locale::utf::utf_traits<char>;
-
-bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
 bool is_control(char32_t point) {
   const bool reorders_text = (point >= 0x202a && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
@@ -101,7 +101,7 @@ std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 120;
   if (text.size() <= kLongest) return fmt::format("\"{}\"", printable(text));
   std::size_t cut = kLongest;
-  while (cut > 0 && is_continuation(text[cut])) --cut;
+  while (cut > 0 && is_continuation_byte(text[cut])) --cut;
   return fmt::format("\"{}…\"", printable(text.substr(0, cut)));
 }
 
@@ -118,8 +118,28 @@ std::string shell_line(std::span<const std::string> words) {
   return join(quoted, " ");
 }
 
+std::string pasting_hint(std::string_view line) {
+  const auto has = [&](std::string_view part) { return line.find(part) != std::string_view::npos; };
+  if (trim(line).starts_with("```")) return ". Remove this line, which is Markdown's";
+  if (trim(line).starts_with("$ ")) return ". Remove this line, which is a shell's prompt";
+  if (has("\u00a0")) return ". The line has a no-break space, as a web page leaves: type a plain one";
+  if (has("\u201c") || has("\u2018")) return ". The line has curly quotes: type straight ones";
+  if (has(std::string_view("\0", 1))) return ". The line has zero bytes: save the file as UTF-8";
+  return "";
+}
+
+bool is_continuation_byte(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
+
 std::size_t display_width(std::string_view text) {
-  return text.size() - static_cast<std::size_t>(std::ranges::count_if(text, is_continuation));
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return text.size();
+  // The process's own locale is not ours to set. Without this one, each code point counts as a column.
+  static auto* const unicode = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  auto* const before = ::uselocale(unicode);
+  std::size_t width = 0;
+  for (const wchar_t point : boost::locale::conv::utf_to_utf<wchar_t>(text.data(), text.data() + text.size()))
+    width += static_cast<std::size_t>(std::abs(::wcwidth(point)));
+  ::uselocale(before);
+  return width;
 }
 
 std::string decode_text(std::string bytes) {

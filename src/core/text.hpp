@@ -32,7 +32,12 @@ void keep_tail(std::string& tail, std::string_view more, std::size_t most);
 /// The words as one line that a shell reads back as the same words.
 [[nodiscard]] std::string shell_line(std::span<const std::string> words);
 
-/// Counts code points, which is right for all that we print ourselves.
+/// A sentence on what a web page or a word processor has left in a line, after ". "; or nothing.
+[[nodiscard]] std::string pasting_hint(std::string_view line);
+
+[[nodiscard]] bool is_continuation_byte(char byte);
+
+/// The columns that it takes on a terminal.
 [[nodiscard]] std::size_t display_width(std::string_view text);
 
 /// UTF-8 from a file as an editor may have saved it: with a byte order mark, or as UTF-16.

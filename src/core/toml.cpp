@@ -11,14 +11,51 @@
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp {
+namespace {
+
+constexpr int kDeepestToml = 32;
+
+/// Just past the string or the comment that starts at `at`.
+std::size_t end_of_quoted(std::string_view text, std::size_t at) {
+  const char mark = text[at];
+  if (mark == '#') return std::min(text.size(), text.find('\n', at));
+  const std::string fence(text.compare(at, 3, std::string(3, mark)) == 0 ? 3 : 1, mark);
+  for (at += fence.size(); at < text.size() && text.compare(at, fence.size(), fence) != 0; ++at) {
+    if (mark == '"' && text[at] == '\\') ++at;
+  }
+  // A long string may end in quotes of its own.
+  return std::min(text.size(), fence.size() == 1 ? at + 1 : text.find_first_not_of(mark, at));
+}
+
+/// toml++ bounds brackets but not the parts of a dotted key, and a long one would overflow its stack.
+void refuse_deep_nesting(std::string_view text, const std::string& source) {
+  int brackets = 0;
+  int dots = 0;
+  for (std::size_t at = 0; (at = text.find_first_of("\"'#.[]{}=,\n", at)) != std::string_view::npos;) {
+    const char mark = text[at];
+    if (mark == '"' || mark == '\'' || mark == '#') {
+      at = end_of_quoted(text, at);
+      continue;
+    }
+    dots = mark == '.' ? dots + 1 : 0;
+    if (mark == '[' || mark == '{') ++brackets;
+    if (mark == ']' || mark == '}') --brackets;
+    if (std::max(dots, brackets) > kDeepestToml)
+      throw InvalidInput(fmt::format("{}:{}: it is nested more than {} deep", source,
+                                     std::ranges::count(text.substr(0, at), '\n') + 1, kDeepestToml));
+    ++at;
+  }
+}
+
+}  // namespace
 
 class Toml::Converter {
  public:
   Converter(std::string_view text, std::string source)
       : lines_(split(text, '\n')), source_(std::move(source)) {}
 
-  // NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth.
-  [[nodiscard]] Toml convert(const toml::node& node, const std::string& key) const {
+  // NOLINTNEXTLINE(misc-no-recursion): the depth is bounded.
+  [[nodiscard]] Toml convert(const toml::node& node, const std::string& key) {
     Toml value;
     value.key_ = key;
     value.where_ = fmt::format("{}:{}", source_, std::max(1U, node.source().begin.line));
@@ -46,15 +83,21 @@ class Toml::Converter {
   }
 
  private:
-  /// Columns count code points.
-  [[nodiscard]] std::string as_typed(const toml::source_region& region) const {
-    std::string_view rest = lines_.at(region.begin.line - 1);
-    std::size_t bytes = 0;
-    while (bytes < rest.size() && display_width(rest.substr(0, bytes + 1)) < region.begin.column) ++bytes;
-    rest.remove_prefix(bytes);
-    return std::string(rest.substr(0, rest.find_first_of(" \t\r,]}#")));
+  /// Columns count code points. It goes on from the last value, or one long line would take quadratic time.
+  [[nodiscard]] std::string as_typed(const toml::source_region& region) {
+    if (region.begin.line != last_.line || region.begin < last_) {
+      last_ = {region.begin.line, 1};
+      rest_ = lines_.at(region.begin.line - 1);
+    }
+    for (; last_.column < region.begin.column && !rest_.empty(); ++last_.column) {
+      rest_.remove_prefix(1);
+      while (!rest_.empty() && is_continuation_byte(rest_.front())) rest_.remove_prefix(1);
+    }
+    return std::string(rest_.substr(0, rest_.find_first_of(" \t\r,]}#")));
   }
 
+  toml::source_position last_{};
+  std::string_view rest_;
   std::vector<std::string_view> lines_;
   std::string source_;
 };
@@ -62,12 +105,15 @@ class Toml::Converter {
 Toml Toml::parse(std::string bytes, const std::string& source) {
   std::string text = decode_text(std::move(bytes));
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  refuse_deep_nesting(text, source);
   Toml root;
   try {
     root = Converter(text, source).convert(toml::parse(text), "");
   } catch (const toml::parse_error& error) {
-    throw InvalidInput(fmt::format("{}:{}: it is not valid TOML: {}", source, error.source().begin.line,
-                                   error.description()));
+    const std::vector<std::string_view> lines = split(text, '\n');
+    const std::size_t line = std::clamp<std::size_t>(error.source().begin.line, 1, lines.size());
+    throw InvalidInput(fmt::format("{}:{}: it is not valid TOML: {}{}", source, line, error.description(),
+                                   pasting_hint(lines[line - 1])));
   }
   if (const Toml* version = root.find("version"); version != nullptr && version->text() != "1")
     version->refuse(

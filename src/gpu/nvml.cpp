@@ -45,6 +45,7 @@ constexpr auto kThrottleReasons = std::to_array<Named<std::uint64_t>>({{"clock-s
 struct Loaded {
   std::optional<SharedLibrary> library;
   std::string why_not;
+  bool is_installed = true;
 };
 
 std::string error_text(const SharedLibrary& library, int status) {
@@ -59,7 +60,7 @@ Loaded load() {
     if (status == kSuccess) return {library, ""};
     return {std::nullopt, "the NVIDIA driver does not answer: " + error_text(library, status)};
   } catch (const Unsupported& error) {
-    return {std::nullopt, fmt::format("no NVIDIA driver is installed ({})", error.what())};
+    return {std::nullopt, fmt::format("no NVIDIA driver is installed ({})", error.what()), false};
   }
 }
 
@@ -75,8 +76,10 @@ void* function_named(const char* name) {
   return library ? library->find<void>(name) : nullptr;
 }
 
+bool is_installed() { return loaded().is_installed; }
+
 Listing list_cards() {
-  const auto& [library, why_not] = loaded();
+  const auto& [library, why_not, has_files] = loaded();
   if (!library) return {.why_empty = why_not};
   unsigned count = 0;
   if (const int status = call("nvmlDeviceGetCount_v2", &count); status != kSuccess)

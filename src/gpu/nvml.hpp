@@ -77,5 +77,7 @@ struct Listing {
 };
 
 [[nodiscard]] Listing list_cards();
+/// Whether the driver's library is there, working or not.
+[[nodiscard]] bool is_installed();
 
 }  // namespace fullwarp::gpu::nvml

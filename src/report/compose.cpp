@@ -10,6 +10,7 @@
 #include "core/records/share.hpp"
 #include "core/records/survey.hpp"
 #include "core/records/verify.hpp"
+#include "report/abridge.hpp"
 #include "report/screen.hpp"
 #include "report/sections/load.hpp"
 #include "report/sections/sections.hpp"
@@ -27,7 +28,12 @@ void check_as_one_of(const Record& record) {
 
 Document compose(std::span<const Run> runs, Detail detail) {
   Document document;
+  Abridger abridger;
   for (const Run& run : runs) {
+    if (abridger.is_full()) {
+      document.back().sections.push_back(left_out(runs.size() - document.size(), "runs"));
+      break;
+    }
     if (detail == Detail::summary) {
       document.push_back(one_screen(run));
       continue;
@@ -42,6 +48,7 @@ Document compose(std::span<const Run> runs, Detail detail) {
                             findings_section, claims_section})
       chapter.sections.push_back(make(run, detail));
     std::erase_if(chapter.sections, std::mem_fn(&Section::empty));
+    abridger.shorten(chapter);
   }
   return document;
 }

@@ -15,6 +15,9 @@
 namespace fullwarp::report {
 namespace {
 
+/// Each takes up to a few kilobytes.
+constexpr std::size_t kMostRecords = 2'000'000;
+
 void add_record(Record record, Results& results, const std::string& source) {
   if (record.kind() == records::Environment::kKind) {
     std::int64_t schema = 0;
@@ -29,6 +32,7 @@ void add_record(Record record, Results& results, const std::string& source) {
         fmt::format("a results file starts with an `environment` record, not {}", quote(record.kind())));
   }
   check_record(record);
+  if (record.kind() == "request") return;
   results.runs.back().records.push_back(std::move(record));
 }
 
@@ -38,43 +42,81 @@ std::string_view content_of(std::string_view line) {
   return trim(line.starts_with(kByteOrderMark) ? line.substr(kByteOrderMark.size()) : line);
 }
 
+bool is_request(std::string_view line) {
+  return line.starts_with(R"({"kind":"request",)") && line.ends_with('}');
+}
+
+/// Calls `take` with each line that is not blank, its number, and whether a crash may have cut it.
+template <class Take>
+void for_each_line(std::string_view text, Take take) {
+  const bool has_line_end = text.ends_with('\n');
+  // After a power cut, a file may end in zeros.
+  text = text.substr(0, text.find_last_not_of(std::string_view(" \t\r\n\0", 5)) + 1);
+  // Old Mac line ends; JSON itself never holds a raw carriage return.
+  const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::size_t size = std::min(text.size(), text.find(line_end));
+    const std::string_view line = content_of(text.substr(0, size));
+    text.remove_prefix(std::min(text.size(), size + 1));
+    if (!line.empty()) take(line, number, text.empty() && !(has_line_end && line.ends_with('}')));
+  }
+}
+
+/// Empty for a line that `may_be_cut`, and is.
+std::optional<Record> parse_line(std::string_view line, const std::string& where, bool may_be_cut) {
+  try {
+    return Record::parse(line);
+  } catch (const InvalidInput& error) {
+    if (may_be_cut && line.starts_with('{')) return std::nullopt;
+    const std::string hint = pasting_hint(line);
+    throw InvalidInput(
+        fmt::format("{}: {}{}", where, error.what(),
+                    hint.empty() ? ". A results file has one JSON object on each line" : hint));
+  }
+}
+
 }  // namespace
 
-Results parse_results(std::string_view text, const std::string& source, Requests requests) {
+Results parse_results(std::string_view text, const std::string& source) {
+  std::size_t count = 0;
+  for_each_line(text, [&](std::string_view line, std::size_t, bool) {
+    if (!is_request(line) && ++count > kMostRecords)
+      throw InvalidInput(
+          fmt::format("{}: it has more than {} records, not counting requests. Split it between runs", source,
+                      kMostRecords));
+  });
   Results results;
-  // Old Mac line ends; JSON itself never holds a raw carriage return.
-  const bool only_returns = text.find('\n') == std::string_view::npos;
-  const std::vector<std::string_view> lines = split(text, only_returns ? '\r' : '\n');
-  for (std::size_t index = 0; index < lines.size(); ++index) {
-    const std::string_view line = content_of(lines[index]);
-    const bool is_request =
-        line.starts_with(R"({"kind":"request",)") && line.ends_with('}') && !results.runs.empty();
-    if (line.empty() || (is_request && requests == Requests::skip)) continue;
-    const std::string where = fmt::format("{}:{}", source, index + 1);
-    Record record;
-    try {
-      record = Record::parse(line);
-    } catch (const InvalidInput& error) {
-      const bool cut_by_a_crash = index + 1 == lines.size() && !results.runs.empty() && line.starts_with('{');
-      if (!cut_by_a_crash) {
-        throw InvalidInput(
-            fmt::format("{}: {}. A results file has one JSON object on each line", where, error.what()));
-      }
+  for_each_line(text, [&](std::string_view line, std::size_t number, bool may_be_cut) {
+    if (is_request(line) && !results.runs.empty()) return;
+    const std::string where = fmt::format("{}:{}", source, number);
+    if (std::optional<Record> record = parse_line(line, where, may_be_cut && !results.runs.empty())) {
+      with_context(where, [&] { add_record(std::move(*record), results, source); });
+    } else {
       results.warnings.push_back(where + ": the last line is incomplete, and was left out");
-      break;
     }
-    with_context(where, [&] { add_record(std::move(record), results, source); });
-  }
+  });
   if (results.runs.empty()) throw InvalidInput(source + ": it holds no records");
   return results;
 }
 
-Results read_results(const std::filesystem::path& path, Requests requests) {
+void for_each_record(const ResultsFile& file, const std::function<void(const Record&)>& take) {
+  for_each_line(file.text, [&](std::string_view line, std::size_t number, bool may_be_cut) {
+    if (const std::optional<Record> record =
+            parse_line(line, fmt::format("{}:{}", file.source, number), may_be_cut))
+      take(*record);
+  });
+}
+
+ResultsFile read_results_file(const std::filesystem::path& path) {
   const bool piped = path == "-";
-  return parse_results(
-      decode_text(read_file(piped ? "/dev/stdin" : path,
-                            std::max(2 * kGiB, cpu::Host().available_memory().value_or(0) / 3))),
-      piped ? "standard input" : printable(path.native()), requests);
+  return {piped ? "standard input" : printable(path.native()),
+          decode_text(read_file(piped ? "/dev/stdin" : path,
+                                std::max(2 * kGiB, cpu::Host().available_memory().value_or(0) / 3)))};
+}
+
+Results read_results(const std::filesystem::path& path) {
+  const ResultsFile file = read_results_file(path);
+  return parse_results(file.text, file.source);
 }
 
 }  // namespace fullwarp::report

@@ -1,14 +1,21 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/run.hpp"
 
+// Each throws `InvalidInput`, naming the line. A last line that was cut short is only a warning.
 namespace fullwarp::report {
+
+struct ResultsFile {
+  /// Its name, for messages.
+  std::string source;
+  std::string text;
+};
 
 struct Results {
   /// Each environment record starts one, so files may be joined with `cat`.
@@ -16,14 +23,14 @@ struct Results {
   std::vector<std::string> warnings;
 };
 
-/// A load writes millions of `request` records, and no table shows them.
-enum class Requests : std::uint8_t { skip, keep };
-
-/// Throws `InvalidInput`, naming the line. A last line that was cut short is only a warning.
-[[nodiscard]] Results parse_results(std::string_view text, const std::string& source,
-                                    Requests requests = Requests::skip);
-
 /// The path "-" is standard input.
-[[nodiscard]] Results read_results(const std::filesystem::path& path, Requests requests = Requests::skip);
+[[nodiscard]] ResultsFile read_results_file(const std::filesystem::path& path);
+
+/// Without the `request` records: a load writes millions, and no table shows them.
+[[nodiscard]] Results parse_results(std::string_view text, const std::string& source);
+[[nodiscard]] Results read_results(const std::filesystem::path& path);
+
+/// With them, and one at a time.
+void for_each_record(const ResultsFile& file, const std::function<void(const Record&)>& take);
 
 }  // namespace fullwarp::report

@@ -96,7 +96,7 @@ void read_job_list(std::string_view input) {
 void read_results(std::string_view input) {
   const report::Results results = report::parse_results(input, "");
   static_cast<void>(report::to_html(report::compose(results.runs, report::Detail::everything)));
-  static_cast<void>(report::to_csv(results.runs));
+  report::write_csv(std::array{report::ResultsFile{"", std::string(input)}}, [](std::string_view) {});
 }
 
 std::vector<std::string> golden_records() {

@@ -48,7 +48,7 @@ def test_schema_1_opens_whole(run, golden):
 
 
 def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, slurm, serve, tmp_path):
-    run("survey", "--no-torch", "--out", ".")
+    run("survey", "--no-torch", "--out", ".", env=fake_gpus(1), status=1)
     lines = (tmp_path / "results.jsonl").read_text() + measure("--suite", "small", "--dtype", "fp32").out
     lines += measure("--batch", "1024k", "--seq", "1024k").out
     lines += run("compare", "true", "true", "--warmup", 0, "--runs", 1, "--jsonl", "-").out
@@ -66,7 +66,9 @@ def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, slurm, se
     stand_ins = with_stand_ins(fake_gpus(1, cards(1)), tmp_path)
     lines += run("run", "jobs.txt", "--policy", "kernel", "--jsonl", "-", env=stand_ins).out
     lines += run("verify", "--slurm", "--jsonl", "-", status=1).out
-    lines += run("load", serve().url, "--rate", 20, "--requests", 2, "--slurm", "--nodes", 1, "--jsonl", "-").out
+    lines += run(
+        "load", serve().url, "--rate", 20, "--requests", 2, "--slurm", "--nodes", 1, "--jsonl", "-"
+    ).out
     today = {record["kind"]: record for record in map(json.loads, lines.splitlines())}
     golden = "".join(path.read_text() for path in GOLDEN.glob("*schema-1.jsonl"))
     for record in map(json.loads, golden.splitlines()):

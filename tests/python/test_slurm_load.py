@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 import signal
 
 import pytest
@@ -17,7 +18,9 @@ def due(finished):
     return sorted(request["scheduled_s"] for request in finished.records("request"))
 
 
-@pytest.mark.parametrize("shape", [("--duration", "1.5s"), ("--requests", 41, "--arrival", "poisson", "--seed", 7)])
+@pytest.mark.parametrize(
+    "shape", [("--duration", "1.5s"), ("--requests", 41, "--arrival", "poisson", "--seed", 7)]
+)
 def test_two_nodes_send_the_schedule_of_one(slurm, load, serve, shape):
     server = serve()
     whole = load(serve().url, "--rate", 50, *shape)
@@ -50,7 +53,9 @@ def test_percentiles_and_objectives_are_those_of_all_requests(slurm, load, serve
     done = load(serve(answer).url, *flags, *TWO, status=1)
     times = sorted(1000 * (request["done_s"] - request["scheduled_s"]) for request in done.records("request"))
     latency = done.summary["latency_ms"]
-    assert [latency[key] for key in ("p50", "p90", "max")] == pytest.approx([times[19], times[35], times[39]], rel=2e-3)
+    assert [latency[key] for key in ("p50", "p90", "max")] == pytest.approx(
+        [times[19], times[35], times[39]], rel=2e-3
+    )
     assert [objective["met"] for objective in done.summary["objectives"]] == [True, False]
     assert done.summary["achieved_rate"] == pytest.approx(40 / done.summary["elapsed_s"])
     assert all(second["latency_p99_ms"] for second in done.records("second") if second["done"])
@@ -76,7 +81,9 @@ def test_keys_reach_the_server_and_stay_nowhere(slurm, load, serve, tmp_path):
     server = serve()
     done = load(server.url, "--rate", 20, "--requests", 2, "--header", "Authorization: it's $ecret%j", *TWO)
     assert [request.headers["authorization"] for request in server.requests] == ["it's $ecret%j"] * 2
-    assert "$ecret" not in done.out + "".join(path.read_text() for path in tmp_path.rglob("*") if path.is_file())
+    assert "$ecret" not in done.out + "".join(
+        path.read_text() for path in tmp_path.rglob("*") if path.is_file()
+    )
 
 
 def test_ctrl_c_keeps_what_was_measured(slurm, serve, tmp_path):
@@ -99,6 +106,26 @@ def test_a_lost_client_leaves_no_summary(slurm, serve, tmp_path):
     slurm.cut_power("n2")
     kinds = {json.loads(line)["kind"] for line in client.communicate(timeout=90)[0].splitlines()}
     assert (client.returncode, kinds) == (2, {"environment", "request", "second"})
+
+
+def test_nobody_waits_for_a_client_that_a_signal_has_ended(slurm, serve, tmp_path):
+    server = serve()
+    client = start(
+        tmp_path, "load", server.url, "--rate", "10,20,30", "--duration", "2s", "--slurm", "--nodes", "2"
+    )
+    eventually(lambda: server.requests)
+    assert not list(tmp_path.rglob("order"))
+    for pid in slurm.processes_on("n2"):
+        os.kill(pid, signal.SIGTERM)
+    client.communicate(timeout=60)
+    assert client.returncode == 2
+
+
+def test_more_nodes_than_there_are(slurm, run, serve):
+    assert (
+        "PartitionNodeLimit" in run("load", serve().url, "--rate", 5, "--slurm", "--nodes", 3, status=2).err
+    )
+    assert slurm.queue() == []
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,11 @@ def held_on_both_nodes(tmp_path, batch):
     """Four quick jobs, and then two that wait, one on each node."""
     quick = [{"name": f"q{n}", "command": f"echo {n} >> done"} for n in range(4)]
     held = [
-        {"name": f"h{n}", "command": f"{HELD}; echo {n} >> done", "dependencies": [job["name"] for job in quick]}
+        {
+            "name": f"h{n}",
+            "command": f"{HELD}; echo {n} >> done",
+            "dependencies": [job["name"] for job in quick],
+        }
         for n in (4, 5)
     ]
     flags = (batch(*quick, *held), "--slots", 1, "--nodes", 2, "--", "--exclusive")
@@ -90,6 +94,7 @@ def test_the_batch_outlives_its_shell_and_is_picked_up(slurm, run, batch, tmp_pa
     submitter.send_signal(how)
     submitter.wait()
     assert "--resume" in run("run", "--slurm", *flags, status=2).err
+    assert "still has allocations" in run("run", flags[0], status=2).err
     resumed = submit(tmp_path, "--resume", *flags)
     eventually(lambda: (tmp_path / "records").read_text().count('"job"') == 4)
     (tmp_path / "free").touch()
@@ -97,6 +102,55 @@ def test_the_batch_outlives_its_shell_and_is_picked_up(slurm, run, batch, tmp_pa
     assert completions(tmp_path) == each_once(6)
     assert {name: job["resumed"] for name, job in jobs.items()} == {name: name[0] == "q" for name in jobs}
     assert len({Path(job["log"]).parent for job in jobs.values()}) == 1
+
+
+def test_one_node_that_takes_every_allocation_with_it_is_one_loss(slurm, tmp_path):
+    write_list(tmp_path, 3, f"touch held-{{0}}-$SLURMD_NODENAME; {until_there('free')}; echo {{0}} >> done")
+    slurm.ask("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=test")
+    submitter = submit(tmp_path, "jobs.txt", "--devices", "cpu", "--slots", 1)
+    eventually(lambda: len(list(tmp_path.glob("held-*-n1"))) == 3)
+    slurm.cut_power("n1")
+    slurm.ask("scontrol", "update", "NodeName=n2", "State=RESUME")
+    (tmp_path / "free").touch()
+    assert {job["node"] for job in finish(submitter, tmp_path).records("job")} == {"n2"}
+    assert completions(tmp_path) == each_once(3)
+
+
+def test_a_job_that_exits_with_0_when_slurm_ends_it_is_not_done(slurm, tmp_path):
+    line = (
+        "trap 'exit 0' TERM; test -e free || {{ touch held-{0}; sleep 30 & wait; exit 0; }}; echo {0} >> done"
+    )
+    submitter = submit(tmp_path, write_list(tmp_path, 4, line), "--nodes", 1, "--slots", 4)
+    eventually(lambda: len(list(tmp_path.glob("held-*"))) == 4)
+    (tmp_path / "free").touch()
+    slurm.ask("scancel", f"--user={os.getuid()}")
+    finish(submitter, tmp_path)
+    assert completions(tmp_path) == each_once(4)
+
+
+def test_a_node_whose_gpu_is_dead_takes_no_job(slurm, run, fake_gpus, tmp_path):
+    shutil.copy(fake_gpus(0)["FAKE_NVML"], tmp_path / "dead.txt")
+    env = with_stand_ins(fake_gpus(2, cards(2)), tmp_path) | {"ON_n2_FAKE_NVML": str(tmp_path / "dead.txt")}
+    env["PATH"] += ":/usr/bin"
+    flags = ("--nodes", 2, "--memory", "1GiB", "--slots", 2, "--", "--exclusive")
+    done = run("run", write_list(tmp_path, 4, "sleep 1.{}"), *ON_SLURM, *flags, env=env)
+    assert {job["node"] for job in done.records("job")} == {"n1"}
+    assert "on n2 was lost: its GPU cannot be used" in done.err
+
+
+def test_a_batch_is_not_resumed_on_the_wrong_side(slurm, run, tmp_path):
+    run("run", write_list(tmp_path, 1))
+    assert "Leave out --slurm" in run("run", "jobs.txt", "--slurm", "--resume", status=2).err
+    run("run", "jobs.txt", "--slurm")
+    assert "Add --slurm" in run("run", "jobs.txt", "--resume", status=2).err
+    run("run", "jobs.txt", "--slurm", "--resume")
+    assert completions(tmp_path) == {"0": 2}
+
+
+def test_an_allocation_is_not_held_to_the_size_of_the_job_that_submits_it(slurm, run, tmp_path):
+    write_list(tmp_path, 1, "echo ${{SLURM_STEP_ID:-0}}${{SLURM_MEM_PER_CPU:-}} >> done")
+    run("run", "jobs.txt", "--slurm", env={"SLURM_STEP_ID": "7", "SLURM_MEM_PER_CPU": "1"})
+    assert completions(tmp_path) == each_once(1)
 
 
 def test_ctrl_c_cancels_our_jobs_alone(slurm, run, batch, tmp_path):
@@ -113,7 +167,10 @@ def test_ctrl_c_cancels_our_jobs_alone(slurm, run, batch, tmp_path):
 
 def test_dependencies_hold_across_nodes(slurm, run, batch, tmp_path):
     def meet(name, other):
-        return {"name": name, "command": f"touch {name}.up; {until_there(other + '.up')}; sleep 0.5; touch {name}"}
+        return {
+            "name": name,
+            "command": f"touch {name}.up; {until_there(other + '.up')}; sleep 0.5; touch {name}",
+        }
 
     jobs = batch(
         meet("a", "b"),
@@ -133,6 +190,7 @@ def test_dependencies_hold_across_nodes(slurm, run, batch, tmp_path):
     (tmp_path / "mended").touch()
     again = by_name(run("run", *flags, "--retry-failed"))
     assert [name for name, job in again.items() if not job["resumed"]] == ["bad", "doomed"]
+    assert again["bad"]["attempts"] == 3
 
 
 def test_commands_and_paths_arrive_unchanged(slurm, tmp_path):
@@ -147,7 +205,9 @@ def test_commands_and_paths_arrive_unchanged(slurm, tmp_path):
 def test_5000_jobs_take_few_calls_to_slurm(slurm, run, tmp_path):
     (tmp_path / "bin").mkdir()
     for name in ("sbatch", "squeue", "scancel", "sinfo"):
-        (tmp_path / "bin" / name).write_text(f'#!/bin/sh\necho {name} >> calls\nexec {shutil.which(name)} "$@"')
+        (tmp_path / "bin" / name).write_text(
+            f'#!/bin/sh\necho {name} >> calls\nexec {shutil.which(name)} "$@"'
+        )
         (tmp_path / "bin" / name).chmod(0o755)
     path = f"{tmp_path}/bin:{os.environ['PATH']}"
     run("run", write_list(tmp_path, 5000), *ON_SLURM, env={"PATH": path})
@@ -157,7 +217,9 @@ def test_5000_jobs_take_few_calls_to_slurm(slurm, run, tmp_path):
     assert calls.total() < 100
 
 
-def test_an_allocation_packs_its_own_gpu_and_hosts_keep_their_own_files(slurm, run, batch, fake_gpus, tmp_path):
+def test_an_allocation_packs_its_own_gpu_and_hosts_keep_their_own_files(
+    slurm, run, batch, fake_gpus, tmp_path
+):
     env = with_stand_ins(fake_gpus(2, cards(2)), tmp_path)
     env["PATH"] += ":/usr/bin"
     jobs = batch(*({"command": f"{FAKE_JOB} tiny={n + 1} && sleep 1.5", "memory": "1GiB"} for n in range(4)))
@@ -166,7 +228,10 @@ def test_an_allocation_packs_its_own_gpu_and_hosts_keep_their_own_files(slurm, r
         own = [job for job in done.records("job") if job["node"] == node]
         assert [job["under_mps"] for job in own] == [True, True]
         assert most_at_once(own) == 2
-    assert {gpu["device"]: gpu["uuid"] for gpu in done.records("gpu")} == {"n1 cuda:0": uuid(0), "n2 cuda:0": uuid(0)}
+    assert {gpu["device"]: gpu["uuid"] for gpu in done.records("gpu")} == {
+        "n1 cuda:0": uuid(0),
+        "n2 cuda:0": uuid(0),
+    }
     assert len(list((tmp_path / ".cache/fullwarp").glob("profiles*.sqlite"))) == 2
     plan = run("run", jobs, "--dry-run", "--jsonl", "-", env=env)
     assert plan.records("batch")[0]["predicted_s"] > 0
@@ -178,7 +243,7 @@ def test_an_allocation_packs_its_own_gpu_and_hosts_keep_their_own_files(slurm, r
         (["--partition=absent"], "Invalid partition name"),
         (["--gres=gpu:9"], "Requested node configuration is not available"),
         (["--no-such-option"], "no-such-option"),
-        (["--array=1-3"], "cannot be passed on"),
+        (["--arr=1-3"], "cannot be passed on"),
         (["jobs.txt"], "is not an option"),
     ],
 )
@@ -187,7 +252,9 @@ def test_a_refusal_is_passed_on(slurm, run, tmp_path, options, message):
     assert slurm.queue() == []
 
 
-@pytest.mark.parametrize("command", [["run", "jobs.txt"], ["verify"], ["load", "http://127.0.0.1:1", "--rate=1", "--nodes=2"]])
+@pytest.mark.parametrize(
+    "command", [["run", "jobs.txt"], ["verify"], ["load", "http://127.0.0.1:1", "--rate=1", "--nodes=2"]]
+)
 def test_without_sbatch(run, tmp_path, command):
     write_list(tmp_path, 1)
     assert "sbatch is not on PATH" in run(*command, "--slurm", env={"PATH": "/nonexistent"}, status=2).err
@@ -195,7 +262,9 @@ def test_without_sbatch(run, tmp_path, command):
 
 def test_a_job_that_no_allocation_can_hold_is_refused(slurm, run, batch):
     jobs = batch({"name": "large", "command": "true", "host_memory": "1GiB"})
-    assert "'large' asks for 1" in run("run", jobs, "--slurm", "--", "--mem=500M", status=2).err.replace('"', "'")
+    assert "'large' asks for 1" in run("run", jobs, "--slurm", "--", "--mem=500M", status=2).err.replace(
+        '"', "'"
+    )
 
 
 @pytest.mark.parametrize(("options", "gpus"), [(["--gres=gpu:1"], 1), ([], 0)])

@@ -27,21 +27,33 @@ def test_the_odd_card_stands_out(verify, run):
     assert "200 W" in run("report", nodes["n2"]["results"]).out
 
 
-def test_a_card_that_has_gone_fails_its_node(verify):
-    findings = verify(on_n2={"Count": 1}).records("finding")
+@pytest.mark.parametrize("options", [[], ["--", "--gres=gpu:2"]])
+def test_a_card_that_has_gone_fails_its_node(verify, options):
+    findings = verify(*options, on_n2={"Count": 1}).records("finding")
     assert [(f["devices"], f["status"]) for f in findings if f["id"] == "gpu-count"] == [(["n2"], "fail")]
 
 
 def test_a_node_that_is_down_is_named_and_not_waited_for(slurm, verify):
     slurm.ask("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=test")
     nodes = by_name(verify(), "node")
-    assert (nodes["n1"]["status"], nodes["n1"]["reason"]) == ("error", "not verified: Slurm has it as drained")
+    assert (nodes["n1"]["status"], nodes["n1"]["reason"]) == (
+        "error",
+        "not verified: Slurm has it as drained",
+    )
     assert nodes["n2"]["gpus"] == 2
 
 
-@pytest.mark.parametrize("options", [["-w", "n2"], ["--partition=urgent", "--exclude", "n[1]"]])
+@pytest.mark.parametrize(
+    "options", [["-w", "n2"], ["--nodel=n2"], ["--partition=urgent", "--exclude", "n[1]"]]
+)
 def test_only_the_nodes_asked_for(verify, options):
     assert list(by_name(verify("--", *options), "node")) == ["n2"]
+
+
+def test_a_busy_node_that_is_then_drained_is_given_up(slurm, verify):
+    drain = "sleep 2; scontrol update NodeName=n2 State=DRAIN Reason=test; sleep 60"
+    slurm.ask("sbatch", "--nodelist=n2", "--exclusive", "--output=/dev/null", f"--wrap={drain}")
+    assert by_name(verify(), "node")["n2"]["reason"] == "not verified: Slurm has it as draining"
 
 
 def test_an_unknown_node_is_refused(verify):

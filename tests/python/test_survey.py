@@ -1,4 +1,5 @@
 import json
+import resource
 
 
 def records_in(path):
@@ -32,6 +33,35 @@ def test_what_cannot_run_here_is_a_skip(run, tmp_path):
         "gpu": "skip",
         "torch": "skip",
     }
+
+
+def test_a_section_that_fails_does_not_cost_the_others(run, tmp_path):
+    """`link` keeps its memory in files, and these are held too small."""
+    limit = (1 << 20, 1 << 20)
+    done = run(
+        "survey",
+        "--no-torch",
+        "--device",
+        "cpu",
+        "--out",
+        ".",
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
+    )
+    assert "send lag" in done.out
+    assert "flash" in done.out
+
+
+def test_a_card_that_cuda_cannot_use_is_judged_and_its_remedy_recommended(run, fake_gpus, tmp_path):
+    env = fake_gpus(1, {"0.GetEnforcedPowerLimit": 150_000}) | {
+        "CUDA_VISIBLE_DEVICES": "GPU-00000000-made-up"
+    }
+    out = run("survey", "--no-torch", "--out", ".", env=env, status=1).out
+    advice = {r["id"]: r for r in records_in(tmp_path / "results.jsonl") if r["kind"] == "recommendation"}
+    assert "nvidia-smi -pl 300" in advice["power-limit"]["action"]
+    assert "150 W" in advice["power-limit"]["evidence"]
+    assert "Change first" in out
+    assert len(out.splitlines()) <= 40
 
 
 def test_an_unwritable_folder_is_refused_before_any_work(run, tmp_path):

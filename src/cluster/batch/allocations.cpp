@@ -7,6 +7,7 @@
 
 #include "core/failure.hpp"
 #include "core/interrupt.hpp"
+#include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::cluster {
@@ -38,6 +39,8 @@ void Allocations::note(const Presence& presence, bool is_news) {
   if (presence.refused == true)
     throw InvalidInput(fmt::format("on {}: {}", allocation.node, *presence.error));
   allocation.error = presence.error;
+  if (std::ranges::count(unfit_nodes_, allocation.node) == 0 && presence.is_unfit == true)
+    unfit_nodes_.push_back(allocation.node);
 }
 
 void Allocations::look_at_queue() {
@@ -55,6 +58,8 @@ void Allocations::look_at_queue() {
   std::erase_if(queue, [](const auto& job) { return job.second.state == "COMPLETING"; });
   for (const auto& [id, job] : queue) {
     all_.try_emplace(id);
+    if (job.can_never_start() && !any_is_working())
+      throw Error(fmt::format("Slurm will not start job {}: {}", id, job.where_or_why));
     if (job.state == "PENDING" && job.where_or_why != "(None)")
       reporter_->mention("an allocation waits in Slurm's queue " + job.where_or_why);
   }
@@ -90,7 +95,11 @@ std::vector<std::string> Allocations::take_ended() {
       spool_->append(Presence{id, Presence::kLeft});
       allocation.has_left = true;
     }
-    ++failures_;
+    // Those that one mishap takes together count once.
+    if (allocation.known_since_s > last_failure_s_) {
+      ++failures_;
+      last_failure_s_ = monotonic_seconds();
+    }
     last_failure_ = allocation.error.value_or(what_it_said(order_.logs / "slurm-", id));
     reporter_->warn("slurm",
                     fmt::format("an allocation{} was lost: {}",
@@ -113,6 +122,14 @@ std::vector<std::string> Allocations::default_options() const {
   return options;
 }
 
+std::vector<std::string> Allocations::required_options() const {
+  std::vector<std::string> options{"--nodes=1", "--ntasks=1"};
+  if (unfit_nodes_.empty()) return options;
+  const std::optional<std::string> users = slurm_->options().value_of({"--exclude", "-x"});
+  options.push_back("--exclude=" + (users ? *users + "," : "") + join(unfit_nodes_, ","));
+  return options;
+}
+
 void Allocations::keep_up(std::size_t wanted) {
   if (useful() >= wanted) return;
   if (failures_ >= kMostFailures && useful() == 0)
@@ -124,12 +141,16 @@ void Allocations::keep_up(std::size_t wanted) {
   const std::vector<std::string> defaults = default_options();
   while (useful() < wanted && interrupting_signal() == 0) {
     const std::optional<Failure> failure = attempt([&] {
-      const std::string id = slurm_->submit(script, defaults, {"--nodes=1", "--ntasks=1"});
+      const std::string id = slurm_->submit(script, defaults, required_options());
       all_.try_emplace(id);
       reporter_->listeners().on_event("submitted Slurm job " + id);
     });
     if (!failure) continue;
-    if (useful() == 0) throw Error(failure->reason);
+    if (useful() == 0)
+      throw Error(unfit_nodes_.empty()
+                      ? failure->reason
+                      : fmt::format("{}, once the nodes without a working GPU are left out: {}",
+                                    failure->reason, join(unfit_nodes_, ", ")));
     // Most likely a limit on the user's jobs.
     reporter_->warn("slurm", "going on with fewer allocations: " + failure->reason);
     next_submission_s_ = monotonic_seconds() + kPauseAfterRefusalSeconds;

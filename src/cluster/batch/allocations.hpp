@@ -45,9 +45,11 @@ class Allocations {
     /// Its last pulse, and when that was first seen, once it is dismissed.
     std::string pulse{};
     double pulse_s = 0;
+    double known_since_s = monotonic_seconds();
   };
 
   [[nodiscard]] std::vector<std::string> default_options() const;
+  [[nodiscard]] std::vector<std::string> required_options() const;
   [[nodiscard]] bool has_fallen_silent(const std::string& id, Allocation& allocation) const;
 
   const Slurm* slurm_;
@@ -57,9 +59,11 @@ class Allocations {
   share::Reporter* reporter_;
   std::map<std::string, Allocation> all_;
   double start_s_, next_look_s_ = 0, next_submission_s_ = 0;
-  /// In a row, those that ended in an error or never arrived; and why the last did.
+  /// How often in a row the replacement of a lost one was lost too; and when and why the last was.
   int failures_ = 0;
+  double last_failure_s_ = 0;
   std::string last_failure_;
+  std::vector<std::string> unfit_nodes_;
 };
 
 }  // namespace fullwarp::cluster

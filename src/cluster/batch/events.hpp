@@ -50,9 +50,9 @@ struct Presence {
 
   std::string allocation, state;
   records::Text node{};
-  /// Why it could not go on, and whether the batch itself is at fault.
+  /// Why it could not go on, and whether the batch or the node is at fault.
   records::Text error{};
-  records::Flag refused{};
+  records::Flag refused{}, is_unfit{};
 
   static void fields(auto& self, auto field) {
     field("allocation", self.allocation);
@@ -60,6 +60,7 @@ struct Presence {
     field("node", self.node);
     field("error", self.error);
     field("refused", self.refused);
+    field("unfit", self.is_unfit);
   }
 };
 

@@ -7,22 +7,53 @@
 #include "cluster/batch/submitter.hpp"
 #include "core/error_context.hpp"
 #include "core/interrupt.hpp"
+#include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/store/journal.hpp"
 #include "share/store/keys.hpp"
 
 namespace fullwarp::cluster {
+namespace {
 
 namespace fs = std::filesystem;
+
+bool has_allocations(const std::string& name) {
+  return std::ranges::any_of(Slurm::queue_of(name),
+                             [](const auto& job) { return job.second.state != "COMPLETING"; });
+}
+
+void forget_local_run(const fs::path& folder, bool resume) {
+  std::error_code unreadable;
+  if (!fs::exists(folder / "journal.sqlite", unreadable) && !fs::exists(folder / "journal.last", unreadable))
+    return;
+  share::Journal journal(folder);
+  if (resume && !journal.entries().empty())
+    throw InvalidInput("the earlier run of this batch was not on Slurm. Leave out --slurm to pick it up");
+  share::require_nothing_running(journal);
+  journal.clear();
+}
+
+/// It may be on the nodes alone, so this is no refusal.
+void mention_missing_directory(const share::Batch& batch, share::Reporter& reporter) {
+  const auto missing = std::ranges::find_if(batch.jobs, [](const share::Job& job) {
+    std::error_code unreadable;
+    return job.dependencies.empty() && !fs::is_directory(job.directory, unreadable);
+  });
+  if (missing != batch.jobs.end())
+    reporter.mention(
+        fmt::format("{}: {} is not a folder on this host. The batch will be refused if a node lacks it too",
+                    missing->where, quote(missing->directory)));
+}
+
+}  // namespace
 
 SlurmBatch::SlurmBatch(BatchRequest request, const SbatchOptions& options)
     : request_(std::move(request)), options_(options), folder_(request_.journal / "slurm") {
   static_cast<void>(Slurm("", options));
+  forget_local_run(request_.journal, request_.resume);
   lock_ = share::Journal::take_over(request_.journal);
-  earlier_ = read_head();
-  if (!earlier_) return;
-  const auto queue = Slurm(earlier_->name, options).queue();
-  if (std::ranges::all_of(queue, [](const auto& job) { return job.second.state == "COMPLETING"; })) return;
+  earlier_ = read_head(folder_);
+  if (!earlier_ || !has_allocations(earlier_->name)) return;
   const std::string cancel = "end them with `scancel --name " + earlier_->name + "`";
   if (!request_.resume)
     throw InvalidInput("an earlier run of this batch still has allocations. Pick it up with --resume, or " +
@@ -33,8 +64,23 @@ SlurmBatch::SlurmBatch(BatchRequest request, const SbatchOptions& options)
         cancel);
 }
 
-std::optional<SlurmBatch::Head> SlurmBatch::read_head() const {
-  const fs::path path = folder_ / "head.json";
+void SlurmBatch::make_way(const fs::path& journal, bool resume, bool is_dry) {
+  const std::optional<Head> head = read_head(journal / "slurm");
+  if (!head) return;
+  if (resume) throw InvalidInput("the earlier run of this batch was on Slurm. Add --slurm to pick it up");
+  if (is_dry) return;
+  const Descriptor lock = share::Journal::take_over(journal);
+  if (find_program("squeue") && has_allocations(head->name))
+    throw InvalidInput(
+        fmt::format("an earlier run of this batch still has allocations. Pick it up with --slurm --resume, "
+                    "or end them with `scancel --name {}`",
+                    head->name));
+  std::error_code ignored;
+  fs::remove_all(journal / "slurm", ignored);
+}
+
+std::optional<SlurmBatch::Head> SlurmBatch::read_head(const fs::path& folder) {
+  const fs::path path = folder / "head.json";
   const std::optional<std::string> line = read_system_file(path);
   if (!line) return std::nullopt;
   return with_context(path.string(), [&] {
@@ -73,6 +119,7 @@ bool SlurmBatch::run(Recorder& recorder, const share::Listeners& listeners) {
   write_file(order.jobs_copy, request_.file.text);
   write_file(folder_ / "head.json", Record::of(head).line() + '\n');
 
+  mention_missing_directory(request_.batch, reporter);
   const Slurm slurm(head.name, options_);
   Submitter submitter(request_.batch, slurm, order, request_.fullwarp, reporter);
   submitter.catch_up(request_.retry_failed);

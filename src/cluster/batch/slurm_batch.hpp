@@ -34,6 +34,10 @@ class SlurmBatch {
   /// Says whether every job succeeded. Throws `Interrupted` once the allocations are cancelled.
   [[nodiscard]] bool run(Recorder& recorder, const share::Listeners& listeners);
 
+  /// Before a batch runs here, and not on Slurm. Throws `InvalidInput` if that would repeat an earlier run's
+  /// jobs unasked; and otherwise forgets that run, unless this one `is_dry`.
+  static void make_way(const std::filesystem::path& journal, bool resume, bool is_dry);
+
  private:
   /// Names the current spool. A stored format.
   struct Head {
@@ -48,7 +52,7 @@ class SlurmBatch {
     }
   };
 
-  [[nodiscard]] std::optional<Head> read_head() const;
+  [[nodiscard]] static std::optional<Head> read_head(const std::filesystem::path& folder);
 
   BatchRequest request_;
   SbatchOptions options_;

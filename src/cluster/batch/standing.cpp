@@ -51,7 +51,10 @@ std::optional<std::size_t> Standing::apply(const Turn& event, const std::string&
   const std::size_t job = found->second;
   Entry& entry = entries_[job];
   State state = event.state == Turn::kOpen ? State::open : State::taken;
-  if (event.job) state = State::ended;
+  if (event.job) {
+    state = State::ended;
+    attempts_[{job, event.turn}] = event.job->attempts.value_or(0);
+  }
   if (std::pair(event.turn, state) <= std::pair(entry.turn, entry.state)) return std::nullopt;
 
   const bool had_failed = has_failed(job);
@@ -68,6 +71,14 @@ std::optional<std::size_t> Standing::apply(const Turn& event, const std::string&
     if (has_failed(other)) doom_followers(other);
   }
   return job;
+}
+
+std::int64_t Standing::attempts(std::size_t job) const {
+  std::int64_t count = entries_[job].turn + (entries_[job].state == State::open ? 0 : 1);
+  for (auto ended = attempts_.lower_bound({job, 0}); ended != attempts_.end() && ended->first.first == job;
+       ++ended)
+    count += ended->second - 1;
+  return count;
 }
 
 std::vector<std::size_t> Standing::ready(std::size_t most) const {

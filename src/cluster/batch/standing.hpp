@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -34,6 +35,8 @@ class Standing {
 
   [[nodiscard]] const Entry& operator[](std::size_t job) const { return entries_[job]; }
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
+  /// In all its turns. One that was cut short counts as one.
+  [[nodiscard]] std::int64_t attempts(std::size_t job) const;
   /// Up to `most` jobs that may start.
   [[nodiscard]] std::vector<std::size_t> ready(std::size_t most) const;
   /// Those that are open and not doomed, whether they may start or not.
@@ -53,6 +56,8 @@ class Standing {
   std::vector<std::vector<std::size_t>> dependents_;
   std::set<std::pair<double, std::size_t>> waiting_;
   std::set<std::size_t> taken_;
+  /// By job and turn, for the turns that ended.
+  std::map<std::pair<std::size_t, std::int64_t>, std::int64_t> attempts_;
 };
 
 }  // namespace fullwarp::cluster

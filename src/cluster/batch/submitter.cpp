@@ -54,6 +54,14 @@ void Submitter::catch_up(bool retry_failed) {
     if (standing_[job].record) record_end(job);
     first_turn_[job] = standing_[job].turn;
   }
+  const auto runs_now = [&](std::size_t job) { return !standing_[job].record; };
+  for (std::size_t index = 0; index < standing_.size(); ++index) {
+    const share::Job& job = batch_->jobs[index];
+    if (!runs_now(index) &&
+        (std::ranges::any_of(job.dependencies, runs_now) || std::ranges::any_of(job.waits_for, runs_now)))
+      reporter_->warn("resume",
+                      quote(job.name) + " is not repeated, though a job that it follows runs again");
+  }
   spool_.flush();
   has_caught_up_ = true;
 }
@@ -99,11 +107,11 @@ void Submitter::record_end(std::size_t job) {
   const Standing::Entry& entry = standing_[job];
   if (is_recorded_[job]) return;
   is_recorded_[job] = true;
-  records::Job record = entry.record.value_or(records::Job{.status = job_status::kCancelled, .attempts = 0});
+  records::Job record = entry.record.value_or(records::Job{.status = job_status::kCancelled});
   records::Placement& placement = record.placement;
   placement.name = batch_->jobs[job].name;
   placement.command = batch_->jobs[job].command;
-  record.attempts = record.attempts.value_or(0) + entry.turn;
+  record.attempts = standing_.attempts(job);
   record.resumed = entry.record && !has_caught_up_;
   for (records::Number* time : {&placement.start_s, &placement.end_s}) {
     if (*time)

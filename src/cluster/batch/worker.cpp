@@ -8,11 +8,23 @@
 #include "core/interrupt.hpp"
 #include "cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
+#include "gpu/nvml.hpp"
 #include "measure/environment.hpp"
 #include "share/jobs/job_files.hpp"
+#include "share/machine/slurm_grant.hpp"
 
 namespace fullwarp::cluster {
 namespace {
+
+/// Jobs would fail at once there, and so the node would take most of the batch. A cluster that has no driver
+/// at all only pretends to have GPUs.
+std::optional<std::string> why_its_gpus_fail() {
+  const share::Topology topology = share::discover_topology({});
+  const bool was_given_some = !share::slurm_grant().value_or(share::SlurmGrant()).gpus.empty();
+  return was_given_some && !topology.has_gpu() && gpu::nvml::is_installed()
+             ? std::optional(topology.why_no_gpu)
+             : std::nullopt;
+}
 
 void run_claimed_jobs(const WorkOrder& order, const std::string& fullwarp, const share::Listeners& listeners,
                       Spool& spool) {
@@ -81,6 +93,9 @@ void work(const WorkOrder& order, const std::string& fullwarp, const share::List
   spool.flush();
   Presence farewell{id, Presence::kLeft};
   try {
+    const std::optional<std::string> defect = order.wants_gpus() ? why_its_gpus_fail() : std::nullopt;
+    farewell.is_unfit = defect.has_value();
+    if (defect) throw Error("its GPU cannot be used: " + *defect);
     run_claimed_jobs(order, fullwarp, listeners, spool);
   } catch (const Error& error) {
     farewell.error = error.what();

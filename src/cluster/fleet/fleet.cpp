@@ -9,6 +9,7 @@
 
 #include "cluster/errand.hpp"
 #include "cluster/fleet/node_report.hpp"
+#include "core/failure.hpp"
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
@@ -80,18 +81,25 @@ void Fleet::inspect(const std::vector<std::string>& verify, const fs::path& fold
       if (node.is_up() && interrupting_signal() == 0) ids[node.name] = submit(node, verify, folder);
     }
   };
-  run_errand(slurm_, submit_all, progress);
+  std::vector<SlurmNode> nodes = nodes_;
+  const auto has_gone_down = [&](const std::string& id) {
+    SlurmNode& node = *std::ranges::find_if(nodes, [&](const SlurmNode& one) { return ids[one.name] == id; });
+    static_cast<void>(attempt([&] {
+      for (const SlurmNode& now : Slurm::nodes({"--nodes=" + node.name})) node.state = now.state;
+    }));
+    return !node.is_up();
+  };
+  run_errand(slurm_, submit_all, progress, has_gone_down);
 
   std::vector<NodeReport> reports;
   reports.reserve(nodes_.size());
-  for (const SlurmNode& node : nodes_) {
+  for (const SlurmNode& node : nodes) {
     std::string why_not = "Slurm has it as " + node.state;
     if (node.is_up())
       why_not = interrupting_signal() != 0 ? "interrupted"
                                            : what_it_said(folder / (node.name + "-"), ids[node.name]);
-    const bool has_gpus_of_ours = !slurm_.options().asks_for_gpus() && node.gpus > 0;
-    reports.push_back(
-        read_node(node.name, results_of(node, folder), has_gpus_of_ours ? node.gpus : 0, why_not));
+    const int granted = slurm_.options().asks_for_gpus() ? slurm_.options().least_gpus() : node.gpus;
+    reports.push_back(read_node(node.name, results_of(node, folder), granted, why_not));
   }
   record_fleet(reports, recorder);
   stop_if_interrupted();

@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "core/descriptor.hpp"
+#include "core/failure.hpp"
 #include "core/files.hpp"
 #include "core/interrupt.hpp"
 #include "core/process.hpp"
@@ -98,7 +99,7 @@ class Leader {
   bool hear_all(std::string_view word, Take take) const {
     for (std::size_t heard = 0; heard < count_;) {
       const std::optional<Line> line = read_line(from_, false);
-      if (!line) return false;
+      if (!line || line->word == "bye") return false;
       // A site's prolog may print too.
       const auto rank = static_cast<std::size_t>(line->numbers[0]);
       if (line->word != word || rank >= count_) continue;
@@ -120,7 +121,7 @@ std::int64_t slurm_number(const char* variable) {
   return std::atoll(text);
 }
 
-void lead_clients(const std::vector<std::string>& client) {
+void lead_clients(const std::vector<std::string>& client, const std::function<void()>& after_each_meeting) {
   const std::int64_t count = slurm_number("SLURM_JOB_NUM_NODES");
   std::vector<std::string> command{"srun",
                                    fmt::format("--ntasks={}", count),
@@ -142,8 +143,10 @@ void lead_clients(const std::vector<std::string>& client) {
   const pid_t srun = spawn(command, {}, {their_input.get(), their_output.get(), STDERR_FILENO}, false);
   their_input = {};
   their_output = {};
-  for (Leader leader(from_clients.get(), to_clients.get(), static_cast<std::size_t>(count));
-       leader.hold_meeting();) {
+  Leader leader(from_clients.get(), to_clients.get(), static_cast<std::size_t>(count));
+  while (leader.hold_meeting()) after_each_meeting();
+  to_clients = {};
+  while (read_line(from_clients.get(), false)) {
   }
   ::waitpid(srun, nullptr, 0);
 }
@@ -158,7 +161,11 @@ Agreement meet(std::int64_t rank) {
       return {load::Instant(load::Nanos(start_ns)), load::to_ms(load::Nanos(offset_ns)),
               load::to_ms(load::Nanos(error_ns))};
   }
-  throw Error("the other clients have gone");
+  throw Interrupted();
+}
+
+void take_leave() {
+  static_cast<void>(attempt([] { File::standard_output().write("bye\n"); }));
 }
 
 }  // namespace fullwarp::cluster

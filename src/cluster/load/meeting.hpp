@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,10 +28,13 @@ struct Agreement {
 };
 
 /// Inside an allocation: starts `client` once on each node, and holds their meetings until they have ended.
-void lead_clients(const std::vector<std::string>& client);
+void lead_clients(const std::vector<std::string>& client, const std::function<void()>& after_each_meeting);
 
-/// A client's side. Throws `Interrupted`, or an `Error` if the leader has gone.
+/// A client's side. Throws `Interrupted`, also if there will be no more meetings.
 [[nodiscard]] Agreement meet(std::int64_t rank);
+
+/// For a client that stops early, so that nobody waits for it.
+void take_leave();
 
 /// One of Slurm's variables. Throws an `Error` outside a job.
 [[nodiscard]] std::int64_t slurm_number(const char* variable);

@@ -169,7 +169,13 @@ bool SlurmLoad::gather(const fs::path& folder, const std::string& id, Recorder& 
 }
 
 void lead_load(const fs::path& folder, const std::string& fullwarp) {
-  lead_clients({fullwarp, kLoadClientCommand, "--", folder});
+  // Every client has read it by then, and the submitter may have been killed.
+  const auto remove_order = [&] {
+    std::error_code ignored;
+    fs::remove(folder / "order", ignored);
+  };
+  lead_clients({fullwarp, kLoadClientCommand, "--", folder}, remove_order);
+  remove_order();
 }
 
 void send_share(const fs::path& folder, const Progress& notice) {
@@ -191,6 +197,9 @@ void send_share(const fs::path& folder, const Progress& notice) {
     write_file(ending_of(folder, share.index), fmt::format("on {}: {}", node, error.what()));
     throw;
   } catch (const Interrupted&) {
+    take_leave();
+    if (interrupting_signal() != 0)
+      write_file(ending_of(folder, share.index), fmt::format("on {}: a signal ended the client", node));
     return;
   }
   write_file(ending_of(folder, share.index), kWhole);

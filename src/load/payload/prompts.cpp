@@ -59,6 +59,8 @@ void parse_prompts(std::string bytes, const std::string& source, bool is_plain,
     // Joining files leaves each one's byte order mark at the start of a line.
     if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
     if (trim(line).empty()) continue;
+    if (line.find('\0') != std::string_view::npos)
+      throw InvalidInput(fmt::format("{}:{}: it is not text{}", source, number, pasting_hint(line)));
     with_context(fmt::format("{}:{}", source, number),
                  [&] { take(is_plain ? Prompt{std::string(line)} : prompt_from_json(trim(line))); });
     has_any = true;

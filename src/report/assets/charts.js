@@ -1,9 +1,6 @@
 "use strict";
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
 const colours = ["#999999", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#f0e442"];
-const page = getComputedStyle(document.documentElement);
-Chart.defaults.color = page.getPropertyValue("--faint");
-Chart.defaults.borderColor = page.getPropertyValue("--rule");
 
 function drawLines(canvas, { unit, labels, series, over }) {
   canvas.parentNode.style.height = "260px";
@@ -78,8 +75,21 @@ function drawGantt(canvas, { unit, labels, series, starts }) {
   });
 }
 
-for (const canvas of document.querySelectorAll("canvas[data-chart]")) {
+function draw(canvas) {
+  const page = getComputedStyle(document.documentElement);
+  Chart.defaults.color = page.getPropertyValue("--faint");
+  Chart.defaults.borderColor = page.getPropertyValue("--rule");
+  Chart.getChart(canvas)?.destroy();
   const chart = JSON.parse(canvas.dataset.chart);
   if (chart.starts) drawGantt(canvas, chart);
   else (chart.over ? drawLines : drawBars)(canvas, chart);
 }
+
+// Hundreds at once would freeze the page, so all but the first wait until they come near.
+const canvases = [...document.querySelectorAll("canvas[data-chart]")];
+const drawnAtOnce = 24;
+const watcher = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) if (isIntersecting && !Chart.getChart(target)) draw(target);
+}, { rootMargin: "100%" });
+canvases.forEach((canvas, i) => (i < drawnAtOnce ? draw(canvas) : watcher.observe(canvas)));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => canvases.filter(Chart.getChart).forEach(draw));

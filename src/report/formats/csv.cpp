@@ -1,9 +1,12 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <utility>
 
 #include "core/records/machine.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
+#include "fullwarp/core/error.hpp"
 #include "report/formats/formats.hpp"
 
 namespace fullwarp::report {
@@ -20,32 +23,41 @@ std::string csv_field(std::string text, bool is_string = true) {
 
 }  // namespace
 
-std::string to_csv(std::span<const Run> runs) {
+void write_csv(std::span<const ResultsFile> files, const std::function<void(std::string_view)>& write) {
+  constexpr std::size_t kMostColumns = 4096;
   // Each row names its run and its hardware, so that rows from several machines can be sorted and filtered.
   std::vector<std::string> header{"run", "run_file", "run_hardware"};
   std::map<std::string, std::size_t> column_of;
-  std::vector<std::vector<std::string>> rows;
-  for (const Run& run : runs) {
-    const auto environment = run.records.front().as<records::Environment>();
-    const std::vector<std::string> context{std::to_string(&run - runs.data() + 1), csv_field(run.source),
-                                           csv_field(environment.gpu.value_or(environment.cpu.value_or("")))};
-    for (const Record& record : run.records) {
-      std::vector<std::string>& row = rows.emplace_back(context);
+  for (const ResultsFile& file : files) {
+    for_each_record(file, [&](const Record& record) {
       for (const Record::Cell& cell : record.cells()) {
-        const auto [column, is_new] = column_of.try_emplace(cell.key, header.size());
-        if (is_new) header.push_back(csv_field(cell.key));
-        row.resize(header.size());
-        row[column->second] = csv_field(cell.text, cell.is_string);
+        if (column_of.try_emplace(cell.key, header.size()).second) header.push_back(csv_field(cell.key));
       }
-    }
+      if (header.size() > kMostColumns)
+        throw InvalidInput(
+            fmt::format("{}: the CSV file would have more than {} columns", file.source, kMostColumns));
+    });
   }
 
   std::string text = join(header, ",") + "\r\n";
-  for (std::vector<std::string>& row : rows) {
-    row.resize(header.size());
-    text += join(row, ",") + "\r\n";
+  std::vector<std::string> context;
+  int run = 0;
+  for (const ResultsFile& file : files) {
+    for_each_record(file, [&](const Record& record) {
+      if (record.kind() == records::Environment::kKind) {
+        const auto environment = record.as<records::Environment>();
+        context = {std::to_string(++run), csv_field(file.source),
+                   csv_field(environment.gpu.value_or(environment.cpu.value_or("")))};
+      }
+      std::vector<std::string> row = context;
+      row.resize(header.size());
+      for (Record::Cell& cell : record.cells())
+        row[column_of[cell.key]] = csv_field(std::move(cell.text), cell.is_string);
+      text.append(join(row, ",")).append("\r\n");
+      if (text.size() > kMiB) write(std::exchange(text, {}));
+    });
   }
-  return text;
+  write(text);
 }
 
 }  // namespace fullwarp::report

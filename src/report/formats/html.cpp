@@ -28,6 +28,8 @@ std::string element(std::string_view tag, std::string_view text, std::string_vie
 
 std::string table_html(const Table& table) {
   const auto cell = [&](std::string_view tag, std::size_t column, const std::string& text) {
+    constexpr std::size_t kLongestOnOneLine = 60;
+    if (text.size() > kLongestOnOneLine) return element(tag, text, " class=\"prose\"");
     return element(tag, text, table.columns[column].align == Column::Align::right ? " class=\"number\"" : "");
   };
   std::string html = "<div class=\"scroll\"><table>\n<thead><tr>";

@@ -66,8 +66,8 @@ void add_gantt(const std::vector<Record>& jobs, const records::Text& run, Sectio
 
 void add_table(Table table, Detail detail, Section& section) {
   if (detail != Detail::everything && table.rows.size() > kMostRowsOnScreen) {
-    section.notes.push_back(fmt::format("{} more jobs are in --jsonl, --html and --markdown.",
-                                        table.rows.size() - kMostRowsOnScreen));
+    section.notes.push_back(
+        fmt::format("{} more jobs are in --jsonl and --html.", table.rows.size() - kMostRowsOnScreen));
     table.rows.resize(kMostRowsOnScreen);
   }
   table.drop_empty_columns();

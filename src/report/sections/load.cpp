@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -172,38 +173,42 @@ std::string seconds_title(const Summary* summary) {
   return load_label(*summary).empty() ? "By the second" : "By the second, " + load_label(*summary);
 }
 
-template <class Struct, class Fits>
-std::vector<Struct> those(std::vector<Struct> all, Fits fits) {
-  std::erase_if(all, [&](const Struct& record) { return !fits(record); });
-  return all;
+/// The records of one load, or of one step of it.
+struct Step {
+  records::LoadKey key;
+  const Summary* summary = nullptr;
+  std::vector<records::Second> seconds{};
+};
+
+std::vector<Step> steps_of(const std::vector<Summary>& summaries, std::vector<records::Second> seconds) {
+  std::vector<Step> steps;
+  std::map<std::pair<records::Text, records::Count>, std::size_t> places;
+  const auto step_of = [&](const records::LoadKey& key) -> Step& {
+    const auto [place, is_new] = places.try_emplace({key.load, key.step}, steps.size());
+    return is_new ? steps.emplace_back(Step{key}) : steps[place->second];
+  };
+  for (const Summary& summary : summaries) step_of(summary.key).summary = &summary;
+  // A run that was killed has seconds, and no summary.
+  for (records::Second& second : seconds) step_of(second.key).seconds.push_back(std::move(second));
+  return steps;
 }
 
 }  // namespace
 
 std::vector<Section> load_sections(const Run& run, Detail detail) {
   std::vector<Summary> summaries = run.all<Summary>();
-  const std::vector<records::Second> seconds = run.all<records::Second>();
   const std::vector<records::Telemetry> telemetry = run.all<records::Telemetry>();
   if (detail == Detail::summary)
     return summaries.empty() ? std::vector<Section>() : std::vector{brief_section(summaries.front())};
 
-  std::vector<records::LoadKey> keys;
-  const auto note_key = [&](const auto& record) {
-    if (std::ranges::count(keys, record.key) == 0) keys.push_back(record.key);
-  };
-  std::ranges::for_each(summaries, note_key);
-  // A run that was killed has seconds, and no summary.
-  std::ranges::for_each(seconds, note_key);
-
+  std::map<records::Count, std::vector<records::Telemetry>> readings;
+  for (const records::Telemetry& reading : telemetry) readings[reading.step].push_back(reading);
   std::vector<Section> sections;
-  for (const records::LoadKey& key : keys) {
-    const auto summary = std::ranges::find(summaries, key, &Summary::key);
-    const bool has_summary = summary != summaries.end();
-    Section by_second{.title = seconds_title(has_summary ? &*summary : nullptr)};
-    if (!key.step || detail == Detail::everything || !has_summary) {
-      add_seconds(those(seconds, [&](const auto& second) { return second.key == key; }),
-                  those(telemetry, [&](const auto& reading) { return reading.step == key.step; }), by_second);
-    }
+  for (const auto& [key, summary, seconds] : steps_of(summaries, run.all<records::Second>())) {
+    const bool has_summary = summary != nullptr;
+    Section by_second{.title = seconds_title(summary)};
+    if (!key.step || detail == Detail::everything || !has_summary)
+      add_seconds(seconds, readings[key.step], by_second);
     // On a terminal the result comes last, where it stays in view.
     if (has_summary && detail == Detail::everything) sections.push_back(result_section(*summary));
     sections.push_back(std::move(by_second));

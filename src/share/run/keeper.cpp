@@ -77,6 +77,7 @@ class Keeper {
   explicit Keeper(Orders orders) : orders_(std::move(orders)) {
     ::sigemptyset(&signals_);
     for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals_, signal);
+    if (orders_.ends_with_runner) ::sigaddset(&signals_, SIGCONT);
     // If it was ignored when the runner started, ended children would vanish with their status.
     static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
     ::sigprocmask(SIG_BLOCK, &signals_, nullptr);
@@ -163,10 +164,22 @@ class Keeper {
         look_at_processes();
         next_look_s = elapsed_s + std::min(elapsed_s, kLongestGapSeconds);
       }
-      const timespec pause{0, static_cast<long>(std::min(left_s, kTickSeconds) * 1e9)};
-      const int signal = ::sigtimedwait(&signals_, nullptr, &pause);
-      report_.cancelled = signal > 0 && signal != SIGCHLD;
+      take_signal(std::min(left_s, kTickSeconds));
     }
+    // Slurm ends an allocation with SIGCONT to every process, and then SIGTERM. A job may get its SIGTERM
+    // first, and exit with 0 before we get ours.
+    while (take_signal(0)) {
+    }
+    while (!report_.cancelled && monotonic_seconds() < warned_until_s_) take_signal(kTickSeconds);
+  }
+
+  /// Waits for less than a second.
+  bool take_signal(double seconds) {
+    const timespec pause{0, static_cast<long>(seconds * 1e9)};
+    const int signal = ::sigtimedwait(&signals_, nullptr, &pause);
+    if (signal == SIGCONT) warned_until_s_ = monotonic_seconds() + 1;
+    if (signal > 0 && signal != SIGCHLD && signal != SIGCONT) report_.cancelled = true;
+    return signal > 0;
   }
 
   void end_job() {
@@ -206,6 +219,7 @@ class Keeper {
   sigset_t signals_{};
   KeeperReport report_;
   Pids seen_;
+  double warned_until_s_ = 0;
 };
 
 }  // namespace

@@ -22,6 +22,16 @@ bool is_failure(const std::optional<std::string>& status) {
 
 }  // namespace
 
+void require_nothing_running(const Journal& journal) {
+  for (const auto& [key, entry] : journal.entries()) {
+    if (!entry.status && !is_over(journal.attempt_folder(key))) {
+      throw InvalidInput(
+          fmt::format("{} of an earlier run of this batch is still running. Pick the batch up with --resume",
+                      quote(entry.record.placement.name)));
+    }
+  }
+}
+
 Ledger::Ledger(const Workload& workload, Journal& journal, Reporter& reporter,
                std::optional<std::string> label, bool is_dry)
     : workload_(&workload),
@@ -36,13 +46,7 @@ Ledger::Ledger(const Workload& workload, Journal& journal, Reporter& reporter,
       runs_alone_(keys_.size()) {}
 
 void Ledger::start_anew() {
-  for (const auto& [key, entry] : journal_->entries()) {
-    if (!entry.status && !is_over(journal_->attempt_folder(key))) {
-      throw InvalidInput(
-          fmt::format("{} of an earlier run of this batch is still running. Pick the batch up with --resume",
-                      quote(entry.record.placement.name)));
-    }
-  }
+  require_nothing_running(*journal_);
   if (!is_dry_) journal_->clear();
 }
 

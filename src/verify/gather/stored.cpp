@@ -44,6 +44,10 @@ Machine read_machine(const std::string& path, const Rules& rules) {
   const std::string_view start = trim(text);
   if (!start.starts_with('{')) {
     // A report that was pasted may come after a prompt or a banner.
+    constexpr std::size_t kLargestReport = 64 * kMiB;
+    if (text.size() > kLargestReport)
+      throw InvalidInput(
+          fmt::format("{}: it is larger than the limit of {} for XML", source, format_bytes(kLargestReport)));
     if (text.find('<') != std::string::npos) return parse_smi_report(text, source, rules);
     throw InvalidInput(
         source + ": it is neither a results file nor XML. Make it with `nvidia-smi -q -x > report.xml`");

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "core/error_context.hpp"
+#include "core/names.hpp"
 #include "core/text.hpp"
 #include "verify/machine.hpp"
 
@@ -89,9 +90,11 @@ std::string fact_named(const std::string& name, const Toml& where) {
   constexpr std::string_view kFacts =
       "gpu capability memory_gib ecc link gpus system driver cuda gcc glibc cudnn torch torch-cuda triton";
   std::string usual = usual_name(name);
-  if (std::ranges::count(split(kFacts, ' '), usual) == 0)
-    where.refuse(fmt::format("is not a fact. These are: {}", kFacts));
-  return usual;
+  const std::vector<std::string_view> facts = split(kFacts, ' ');
+  if (std::ranges::count(facts, usual) > 0) return usual;
+  where.refuse(fmt::format("{}is not a fact.{} These are: {}",
+                           name == where.key() ? "" : "names " + quote(name) + ", which ",
+                           suggestion(name, std::vector<std::string>(facts.begin(), facts.end())), kFacts));
 }
 
 Conditions Conditions::read_checked(const Toml& table) {

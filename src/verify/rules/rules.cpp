@@ -117,6 +117,7 @@ Rules Rules::load(std::span<const std::string> paths) {
 void Rules::extend(std::string bytes, const std::string& source) {
   const Toml root = Toml::parse(std::move(bytes), source);
   root.allow_only({"version", "drop", "rule", "card", "hardware", "feature", "limit"});
+  if (root.members().empty()) root.refuse("is empty");
   for (const Toml& id : root.list_at("drop")) {
     if (std::erase_if(rules, [&](const Rule& rule) { return rule.id == id.text(); }) == 0)
       id.refuse("names no rule: " + quote(id.text()));

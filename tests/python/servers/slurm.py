@@ -89,7 +89,9 @@ class Slurm:
 
     def __enter__(self):
         files = {"socket": "m.sock", "key-file": "key", "pid-file": "m.pid", "seed-file": "m.seed"}
-        self.start("munge", "munged", "-F", *(f"--{flag}={self.folder / name}" for flag, name in files.items()))
+        self.start(
+            "munge", "munged", "-F", *(f"--{flag}={self.folder / name}" for flag, name in files.items())
+        )
         eventually((self.folder / "m.sock").exists)
         self.start("controller", "slurmctld", "-D")
         self.mend()

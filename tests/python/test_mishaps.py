@@ -1,0 +1,122 @@
+"""Whatever ends a command, the results so far still open."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+
+import pytest
+from conftest import COMMAND, private_state
+from share_machine import wait_until
+
+LONG = {
+    "survey": ["survey", "--no-torch", "--device", "cpu"],
+    "attention": [
+        "attention",
+        "--device",
+        "cpu",
+        "--seq",
+        ",".join(map(str, range(16, 400))),
+        "--max-time",
+        "50ms",
+    ],
+    "compare": ["compare", "sleep 0.01", "sleep 0.02", "--runs", "2000"],
+    "load": ["load", "--demo", "--duration", "60s"],
+    "link": ["link", "bench", "--device", "cpu", "--rounds", "200", "--pool-size", "8MiB"],
+    "run": ["run", "jobs.txt", "--devices", "cpu", "--slots", "1"],
+    "profile": ["profile", "jobs.txt", "--devices", "cpu"],
+}
+
+
+@pytest.fixture(params=LONG)
+def begin(request, tmp_path):
+    (tmp_path / "jobs.txt").write_text("sleep 0.02\n" * 2000)
+    (tmp_path / "tmp").mkdir()
+    started = []
+
+    def begin(*outputs, prepare=lambda: None, **options):
+        def before():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            prepare()
+
+        env = os.environ | private_state(tmp_path) | {"TMPDIR": str(tmp_path / "tmp")}
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        started.append(
+            subprocess.Popen(
+                [COMMAND, *LONG[request.param], *outputs],
+                cwd=tmp_path,
+                env=env,
+                preexec_fn=before,
+                text=True,
+                **streams,
+            )
+        )
+        return started[-1]
+
+    yield begin
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def whole_lines(path):
+    return (
+        [json.loads(line) for line in path.read_text(errors="replace").split("\n")[:-1]]
+        if path.exists()
+        else []
+    )
+
+
+def assert_opens_whole(run, path):
+    rows = run("report", path, "--csv", "-").out.count("\r\n") - 1
+    assert rows >= len(whole_lines(path)) > 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal(begin, run, tmp_path, how):
+    process = begin("--jsonl", "r.jsonl", "--html", "r.html", stderr=subprocess.DEVNULL)
+    wait_until(lambda: len(whole_lines(tmp_path / "r.jsonl")) > 2)
+    process.send_signal(how)
+    process.communicate(timeout=60)
+    assert_opens_whole(run, tmp_path / "r.jsonl")
+    if how == signal.SIGINT:
+        assert process.returncode == 130
+        assert (tmp_path / "r.html").read_text().endswith("</html>\n")
+        assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_a_full_disk(begin, run, tmp_path):
+    """A limit on the size of files stands in for it. A batch's journal is the first to meet it."""
+    (tmp_path / "r.html").write_text("earlier")
+    process = begin(
+        "--jsonl",
+        "r.jsonl",
+        "--html",
+        "r.html",
+        prepare=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)),
+    )
+    out, err = process.communicate(timeout=120)
+    assert process.returncode == 2
+    assert "File too large" in err
+    assert "Machine" in out
+    assert_opens_whole(run, tmp_path / "r.jsonl")
+    assert (tmp_path / "r.html").read_text() == "earlier"
+    assert list(tmp_path.glob(".fullwarp*")) == []
+
+
+def test_a_closed_pipe(begin, tmp_path):
+    process = begin("--jsonl", "-", "--html", "r.html")
+    process.stdout.readline()
+    process.stdout.close()
+    assert "standard output: cannot write it: Broken pipe" in process.stderr.read()
+    assert process.wait(60) == 2
+    assert (tmp_path / "r.html").read_text().endswith("</html>\n")
+
+
+@pytest.mark.parametrize("flag", ["--jsonl", "--html"])
+def test_an_unwritable_folder_is_refused_before_any_work(begin, flag):
+    process = begin(flag, "/proc/self/no/r")
+    out, err = process.communicate(timeout=20)
+    assert (process.returncode, out) == (2, "")
+    assert "/proc/self/no/r: cannot write it" in err

@@ -1,0 +1,89 @@
+#include "survey/advice.hpp"
+
+#include "core/records/attention.hpp"
+#include "core/records/share.hpp"
+#include "core/records/verify.hpp"
+#include "core/text.hpp"
+#include "report/compose.hpp"
+#include "report/formats/formats.hpp"
+#include "report/results_file.hpp"
+#include "support/expect.hpp"
+#include "survey/measured.hpp"
+
+namespace fullwarp::survey {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+template <class... Structs>
+std::vector<std::string> advice_on(const Structs&... records) {
+  std::vector<std::string> ids;
+  for (const records::Recommendation& advice : recommend({.records = {Record::of(records)...}}))
+    ids.push_back(advice.id);
+  return ids;
+}
+
+records::Probe probed(const char* name, double value, const char* unit = "GB/s") {
+  return {.name = name, .value = value, .unit = unit};
+}
+
+records::Measurement timed(const char* backend, double ms) {
+  return {.shape = {.queries = 8}, .backend = backend, .status = "ok", .timing = {.median_ms = ms}};
+}
+
+TEST(Advice, FaultsComeFirstAndThenTheLargestGain) {
+  EXPECT_THAT(
+      advice_on(probed(records::Probe::kToDevicePageable, 10), probed(records::Probe::kToDevicePinned, 20),
+                probed(records::Probe::kLaunchLatency, 6, "µs"),
+                probed(records::Probe::kGraphLatency, 2, "µs"),
+                records::Finding{.id = "mild", .status = "warn", .remedy = "a"},
+                records::Finding{.id = "grave", .status = "fail", .remedy = "b"},
+                records::Finding{.id = "fine", .status = "pass", .remedy = "c"}),
+      ElementsAre("grave", "mild", "graphs", "pinned-memory"));
+}
+
+TEST(Advice, NothingWithoutBothFiguresAndAClearGain) {
+  EXPECT_THAT(advice_on(probed(records::Probe::kToDevicePinned, 20)), IsEmpty());
+  EXPECT_THAT(
+      advice_on(probed(records::Probe::kToDevicePageable, 19), probed(records::Probe::kToDevicePinned, 20)),
+      IsEmpty());
+  EXPECT_THAT(advice_on(records::Batch{.policy = "serial", .makespan_s = 9},
+                        records::Batch{.policy = "auto", .makespan_s = 1, .failed = 1}),
+              IsEmpty());
+}
+
+TEST(Advice, OurAttentionOnlyIfItIsRightAndBeatsTheFastestPeer) {
+  const auto check = [](const char* status) {
+    return records::OutputCheck{.shape = {.queries = 8}, .backend = "flash", .status = status};
+  };
+  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), timed("torch-cudnn", 2), check("ok")),
+              ElementsAre("attention"));
+  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), timed("torch-cudnn", 1), check("ok")),
+              IsEmpty());
+  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-cudnn", 2), check("fail")), IsEmpty());
+}
+
+TEST(Screen, ASickMachineWithManyGpusStillFits) {
+  fullwarp::Run run = report::parse_results(h100_survey(), "").runs.front();
+  for (int gpu = 1; gpu < 8; ++gpu) {
+    const std::string name = "cuda:" + std::to_string(gpu);
+    run.records.push_back(Record::of(records::Gpu{.device = name}));
+    run.records.push_back(Record::of(records::Finding{.id = "ecc",
+                                                      .status = "fail",
+                                                      .message = "of " + name,
+                                                      .remedy = "Replace " + name,
+                                                      .devices = {name}}));
+  }
+  std::erase_if(run.records,
+                [](const Record& record) { return record.kind() == records::Recommendation::kKind; });
+  for (const records::Recommendation& advice : recommend(run)) run.records.push_back(Record::of(advice));
+  const std::string screen = report::to_terminal(report::compose({&run, 1}, report::Detail::summary), false);
+  EXPECT_LE(split(trim(screen), '\n').size(), 40U) << screen;
+  EXPECT_THAT(screen, HasSubstr("Findings: 7 fail"));
+  EXPECT_THAT(screen, HasSubstr("1.  Replace cuda:1"));
+}
+
+}  // namespace
+}  // namespace fullwarp::survey
