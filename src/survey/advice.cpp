@@ -60,7 +60,7 @@ void add_contrast(Recommendation advice, const Probe* slow, const Probe* fast, R
   if (slow == nullptr || fast == nullptr) return;
   const double before = slow->value.value_or(0);
   const double after = fast->value.value_or(0);
-  advice.gain = slow->unit == "µs" ? before / after : after / before;
+  advice.gain = after / before;
   advice.evidence =
       fmt::format("{} {} against {}", format_figure(after), fast->unit.value_or(""), format_figure(before));
   gains.push_back(std::move(advice));
@@ -78,8 +78,6 @@ void add_probed_gains(const std::vector<Probe>& probes, Recommendations& gains) 
   add_contrast({"pinned-memory", "Copy to the GPU from pinned memory (pin_memory=True)."},
                find_probe(probes, Probe::kToDevicePageable), find_probe(probes, Probe::kToDevicePinned),
                gains);
-  add_contrast({"graphs", "Launch runs of short kernels as CUDA graphs."},
-               find_probe(probes, Probe::kLaunchLatency), find_probe(probes, Probe::kGraphLatency), gains);
 }
 
 /// Against PyTorch's fastest back end on each shape, and only if ours was right on all of them.

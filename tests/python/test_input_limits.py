@@ -36,8 +36,8 @@ def test_the_way_a_file_was_saved_changes_nothing(run, tmp_path, words, sample):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("f.toml", '```toml\n[[job]]\ncommand = "a"\n```'.encode(), "which is Markdown's"),
-        ("f.toml", '$ cat f.toml\n[[job]]\ncommand = "a"'.encode(), "a shell's prompt"),
+        ("f.toml", b'```toml\n[[job]]\ncommand = "a"\n```', "which is Markdown's"),
+        ("f.toml", b'$ cat f.toml\n[[job]]\ncommand = "a"', "a shell's prompt"),
         ("f.toml", '[[job]]\ncommand\u00a0= "a"'.encode(), "no-break space"),
         ("f.toml", "[[job]]\ncommand = \u201ca\u201d".encode(), "curly quotes"),
         ("f.toml", '[[job]]\ncommand = "a"'.encode("utf-16-le"), "save the file as UTF-8"),

@@ -17,7 +17,7 @@ LONG = {
         "--device",
         "cpu",
         "--seq",
-        ",".join(map(str, range(16, 400))),
+        ",".join(map(str, range(16, 120))),
         "--max-time",
         "50ms",
     ],

@@ -86,6 +86,7 @@ def test_a_lost_allocation_costs_only_its_running_jobs_a_rerun(slurm, batch, tmp
     jobs = by_name(finish(submitter, tmp_path))
     assert completions(tmp_path) == each_once(6)
     assert sorted(job["attempts"] for job in jobs.values()) == [1, 1, 1, 1, 1, 2]
+    assert len(list(tmp_path.rglob("slurm-*.log"))) <= 4
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGHUP])

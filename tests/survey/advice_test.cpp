@@ -25,8 +25,8 @@ std::vector<std::string> advice_on(const Structs&... records) {
   return ids;
 }
 
-records::Probe probed(const char* name, double value, const char* unit = "GB/s") {
-  return {.name = name, .value = value, .unit = unit};
+records::Probe probed(const char* name, double value) {
+  return {.name = name, .value = value, .unit = "GB/s"};
 }
 
 records::Measurement timed(const char* backend, double ms) {
@@ -36,12 +36,12 @@ records::Measurement timed(const char* backend, double ms) {
 TEST(Advice, FaultsComeFirstAndThenTheLargestGain) {
   EXPECT_THAT(
       advice_on(probed(records::Probe::kToDevicePageable, 10), probed(records::Probe::kToDevicePinned, 20),
-                probed(records::Probe::kLaunchLatency, 6, "µs"),
-                probed(records::Probe::kGraphLatency, 2, "µs"),
+                records::Batch{.policy = "serial", .makespan_s = 3},
+                records::Batch{.policy = "auto", .makespan_s = 1},
                 records::Finding{.id = "mild", .status = "warn", .remedy = "a"},
                 records::Finding{.id = "grave", .status = "fail", .remedy = "b"},
                 records::Finding{.id = "fine", .status = "pass", .remedy = "c"}),
-      ElementsAre("grave", "mild", "graphs", "pinned-memory"));
+      ElementsAre("grave", "mild", "sharing", "pinned-memory"));
 }
 
 TEST(Advice, NothingWithoutBothFiguresAndAClearGain) {

@@ -162,6 +162,20 @@ void Submitter::show_progress() {
   reporter_->listeners().on_tick(view);
 }
 
+/// A node may die between claiming a job and logging that. New allocations could only leave again.
+std::size_t Submitter::count_unclaimed(std::size_t most) {
+  std::size_t unclaimed = 0;
+  for (const std::size_t job : standing_.ready(most)) {
+    const Turn taken{standing_[job].key, standing_[job].turn, Turn::kTaken};
+    if (const std::optional<std::string> holder = spool_.claimant(taken.key, taken.turn)) {
+      take_in(Record::of(taken), *holder);
+    } else {
+      ++unclaimed;
+    }
+  }
+  return unclaimed;
+}
+
 void Submitter::play(std::size_t most_allocations) {
   while (standing_.unfinished() > 0 && interrupting_signal() == 0) {
     allocations_.look_at_queue();
@@ -170,7 +184,7 @@ void Submitter::play(std::size_t most_allocations) {
     if (!ended.empty()) read_spool();
     for (const std::string& allocation : ended) give_up_jobs_of(allocation);
     spool_.flush();
-    if (const std::size_t ready = standing_.ready(most_allocations).size(); ready > 0)
+    if (const std::size_t ready = count_unclaimed(most_allocations); ready > 0)
       allocations_.keep_up(std::min(most_allocations, ready + standing_.taken().size()));
     show_progress();
     // Each look opens every allocation's log.

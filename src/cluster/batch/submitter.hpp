@@ -21,6 +21,7 @@ class Submitter {
 
  private:
   void play(std::size_t most_allocations);
+  [[nodiscard]] std::size_t count_unclaimed(std::size_t most);
   void wind_down();
   void read_spool();
   void take_in(const Record& record, const std::string& author);

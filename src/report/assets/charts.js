@@ -2,6 +2,15 @@
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
 const colours = ["#999999", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#f0e442"];
 
+// An axis gets half the canvas at most, and Chart.js would cut the start off a longer label.
+function fitLabel(lines) {
+  return function (index) {
+    const letters = Math.max(8, Math.floor(this.chart.width / 16));
+    const parts = this.getLabelForValue(index).match(new RegExp(`.{1,${letters}}(?= |$)|.{${letters}}`, "gu")) ?? [""];
+    return parts.slice(0, lines).map((part, i) => (i === lines - 1 && parts.length > lines ? `${part}…` : part).trim());
+  };
+}
+
 function drawLines(canvas, { unit, labels, series, over }) {
   canvas.parentNode.style.height = "260px";
   new Chart(canvas, {
@@ -45,7 +54,7 @@ function drawBars(canvas, { unit, labels, series, log }) {
           title: { display: true, text: log ? `${unit}, logarithmic` : unit },
           ticks: { maxRotation: 0 },
         },
-        y: { grid: { display: false } },
+        y: { grid: { display: false }, ticks: { autoSkip: false, callback: fitLabel(2) } },
       },
     },
   });
@@ -69,7 +78,7 @@ function drawGantt(canvas, { unit, labels, series, starts }) {
       maintainAspectRatio: false,
       scales: {
         x: { title: { display: true, text: unit }, beginAtZero: true, ticks: { maxRotation: 0 } },
-        y: { stacked: true, grid: { display: false }, ticks: { autoSkip: false } },
+        y: { stacked: true, grid: { display: false }, ticks: { autoSkip: false, callback: fitLabel(1) } },
       },
     },
   });

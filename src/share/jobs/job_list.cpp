@@ -152,7 +152,7 @@ Batch parse_job_list(const std::string& text, const std::string& source) {
     if (joined.empty()) first_number = number;
     const std::string where = fmt::format("{}:{}", source, first_number);
     if (line.find('\0') != std::string_view::npos)
-      throw InvalidInput(where + ": this is not text. A job list has a command on each line");
+      throw InvalidInput(where + ": this is not text. A job list has a command on each line, in UTF-8");
     // An editor hides spaces after a backslash, and nobody means to escape them.
     joined += line.substr(0, line.find_last_not_of(" \t\r") + 1);
     // Linux takes no longer argument, and `sh -c` gets the line as one.

@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import itertools
 import os
 import shutil
 import signal
@@ -118,11 +119,16 @@ class Slurm:
             if node not in self.daemons or self.daemons[node].poll() is not None:
                 self.start(node, "slurmd", "-D", "-N", node)
 
+        tries = itertools.count(1)
+
         def is_idle():
             states = self.ask("sinfo", "-h", "-N", "-p", "p", "-o", "%T").split()
             if states == ["idle", "idle"] and not self.queue():
                 return True
             self.ask("scancel", f"--user={os.getuid()}")
+            # Only this clears a job that a dead node never completed.
+            if next(tries) % 40 == 0:
+                self.ask("scontrol", "update", "NodeName=n[1-2]", "State=DOWN", "Reason=stuck")
             self.ask("scontrol", "update", "NodeName=n[1-2]", "State=RESUME")
             return False
 
