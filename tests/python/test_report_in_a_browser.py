@@ -79,9 +79,8 @@ def test_a_million_records_make_a_small_page_that_says_what_it_leaves_out(run, b
         for n in range(250_000):
             file.write(f'{{"kind":"request","scheduled_s":{n},"status":200}}\n')
             file.write(f'{{"kind":"second","second":{n},"sent":1,"done":1}}\n')
-            file.write(
-                f'{{"kind":"job","name":"j{n}","status":"{"failed" if n == 249_999 else "ok"}","start_s":{n},"end_s":{n + 1}}}\n'
-            )
+            status = "failed" if n == 249_999 else "ok"
+            file.write(f'{{"kind":"job","name":"j{n}","status":"{status}","start_s":{n},"end_s":{n + 1}}}\n')
             file.write(f'{{"kind":"finding","id":"f{n}","status":"pass"}}\n')
     run("report", "r.jsonl", "--html", "r.html", "--csv", "r.csv")
     with (tmp_path / "r.csv").open() as table:
