@@ -96,7 +96,7 @@ class Leader {
   }
 
   template <class Take>
-  bool hear_all(std::string_view word, Take take) const {
+  [[nodiscard]] bool hear_all(std::string_view word, Take take) const {
     for (std::size_t heard = 0; heard < count_;) {
       const std::optional<Line> line = read_line(from_, false);
       if (!line || line->word == "bye") return false;
