@@ -1,5 +1,8 @@
 #pragma once
 
+// Its assertions would need its library, of which there is no archive.
+#define HWY_IS_DEBUG_BUILD 0
+
 // Include this before Highway. Its own dispatch needs its shared library, so we compile for the
 // targets of `Isa` alone and choose among them ourselves.
 #define HWY_DISABLED_TARGETS \
