@@ -72,6 +72,8 @@ target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_setting
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(link/tools/bench_pool.cpp verify/probes/buffer.cpp verify/probes/cpu_product.cpp attention/sweep/output_check.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
+# Without it, they take minutes under a sanitizer or a debugger.
+set_source_files_properties(attention/cpu/kernels.cpp cpu/convert.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Release>>:-O2>)
 set_source_files_properties(core/json.cpp core/record.cpp tensor/safetensors.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 

@@ -1,12 +1,16 @@
 #pragma once
 
-// Its assertions would need its library, of which there is no archive.
-#define HWY_IS_DEBUG_BUILD 0
-
 // Include this before Highway. Its own dispatch needs its shared library, so we compile for the
 // targets of `Isa` alone and choose among them ourselves.
 #define HWY_DISABLED_TARGETS \
   (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR | HWY_BASELINE_TARGETS))
+
+// Its assertions would need that library too.
+#define HWY_IS_DEBUG_BUILD 0
+// Arm has one target. This turns off the attributes for dispatch, which std::array's constructor would lack.
+#ifdef __aarch64__
+#define TOOLCHAIN_MISS_SYS_AUXV_H
+#endif
 
 #include "cpu/isa.hpp"
 

@@ -19,7 +19,8 @@ class PretendBacking final : public Backing {
  public:
   explicit PretendBacking(bool joins) : joins_(joins) {}
 
-  [[nodiscard]] std::byte* base() const override { return nullptr; }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is ever read there.
+  [[nodiscard]] std::byte* base() const override { return reinterpret_cast<std::byte*>(kGiB); }
   [[nodiscard]] std::size_t granularity() const override { return 2 * kMiB; }
   [[nodiscard]] bool joins_chunks() const override { return joins_; }
   void add_chunk(std::size_t, std::size_t) override {}
