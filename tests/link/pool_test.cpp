@@ -113,7 +113,8 @@ TEST(Heap, NoStreamGetsMemoryThatAnotherMayStillBeUsing) {
     const std::size_t streams = *rc::gen::element<std::size_t>(2, 3, 50);
     const auto uses_of = [&](const Held& block) {
       return std::span(last_uses).subspan(
-          reinterpret_cast<std::uintptr_t>(heap.address_of(block.node)) / kMiB, block.mebibytes);
+          static_cast<std::size_t>(heap.address_of(block.node) - heap.backing().base()) / kMiB,
+          block.mebibytes);
     };
     for (int step = 0; step < 300; ++step) {
       Held block{Arena::kNone, 1 + random() % 8, stream_number(random() % streams)};
