@@ -8,4 +8,5 @@ mapfile -t libraries < <(bash scripts/install-packages.sh --list libraries test-
 ARCHITECTURE=arm64 bash scripts/unpack-packages.sh .toolchain/aarch64 "${libraries[@]}"
 cmake --preset aarch64
 cmake --build --preset aarch64
-ctest --preset aarch64 --parallel 2
+# qemu 7.2 aborts at a forked child's first thread, and cannot tell posix_spawn that a program is missing.
+ctest --preset aarch64 --parallel 2 --exclude-regex 'WorksInAForkedChild|AProbeThatCannotStart|^Cpu/Attention.On_'
