@@ -66,7 +66,8 @@ add_library(fullwarp_commands STATIC
   cluster/fleet/fleet.cpp cluster/fleet/node_report.cpp cluster/fleet/outliers.cpp
   cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/compare_command.cpp cli/compare_flags.cpp
   cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp
-  cli/completion_command.cpp cli/link_command.cpp cli/slurm_flags.cpp cli/verify_command.cpp)
+  cli/completion_command.cpp cli/link_bench_command.cpp cli/link_command.cpp cli/output_folder.cpp cli/slurm_flags.cpp
+  cli/verify_command.cpp)
 target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings PRIVATE ${FULLWARP_PUGIXML})
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -19,15 +19,16 @@ void BatchFlags::declare(Flags& flags) {
   outputs.declare(flags);
 }
 
-std::filesystem::path BatchFlags::log_folder() const {
-  const std::filesystem::path folder = logs ? std::filesystem::path(*logs) : fresh_folder("fullwarp-logs");
-  std::filesystem::path nearest = std::filesystem::absolute(folder);
-  std::error_code unreadable;
-  while (!std::filesystem::exists(nearest, unreadable) && nearest.has_relative_path())
-    nearest = nearest.parent_path();
-  with_context("the logs need a folder that is writable (--logs)",
-               [&] { require_writable(nearest / "log"); });
-  return folder;
+std::unique_ptr<OutputFolder> BatchFlags::log_folder() const {
+  return with_context("the logs need a folder that is writable (--logs)", [&] {
+    auto folder = std::make_unique<OutputFolder>(kLogsParent, logs);
+    std::filesystem::path nearest = std::filesystem::absolute(folder->path());
+    std::error_code unreadable;
+    while (!std::filesystem::exists(nearest, unreadable) && nearest.has_relative_path())
+      nearest = nearest.parent_path();
+    require_writable(nearest / "log");
+    return folder;
+  });
 }
 
 int run_and_show(const BatchFlags& flags, const Invocation& invocation, const share::Topology& topology,

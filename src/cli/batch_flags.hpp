@@ -1,10 +1,11 @@
 #pragma once
 
-#include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "cli/command.hpp"
+#include "cli/output_folder.hpp"
 #include "cli/outputs.hpp"
 #include "share/session.hpp"
 
@@ -18,7 +19,7 @@ struct BatchFlags {
 
   void declare(Flags& flags);
   /// Throws if it could not be written.
-  [[nodiscard]] std::filesystem::path log_folder() const;
+  [[nodiscard]] std::unique_ptr<OutputFolder> log_folder() const;
 };
 
 /// Records the context, runs `work` and shows the results. `work` says whether every job succeeded.

@@ -16,8 +16,8 @@ inline constexpr int kCouldNotRun = 2;
 struct Invocation {
   /// The words that start this program again.
   std::vector<std::string> program;
-  /// The command itself, which alone has `load`, `profile` and `run`. Empty inside Python if it cannot be
-  /// found.
+  /// The path of the plain command: the Python module lacks `load`, `profile` and `run`. Empty if Python
+  /// cannot find it.
   std::string executable;
   /// What follows the program's name.
   std::vector<std::string> arguments;
@@ -37,7 +37,7 @@ using Action = std::function<int(const Invocation&)>;
 
 struct Command {
   const char* name;
-  /// Without one, the command is ours alone, and the help leaves it out.
+  /// Empty for a helper that only fullwarp itself starts, which the help leaves out.
   const char* description;
   const char* example;
   Action (*declare)(Flags flags);
@@ -51,6 +51,7 @@ extern const Command kVerifyCommand;
 extern const Command kProbeWorkerCommand;
 extern const Command kCompareCommand;
 extern const Command kLinkCommand;
+extern const Command kLinkBenchCommand;
 extern const Command kLinkReaderCommand;
 extern const Command kReportCommand;
 extern const Command kCompletionCommand;

@@ -3,6 +3,7 @@
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
+#include "cli/output_folder.hpp"
 #include "cli/outputs.hpp"
 #include "cli/slurm_flags.hpp"
 #include "cluster/load/slurm_load.hpp"
@@ -64,8 +65,7 @@ int load_from_slurm(const LoadFlags& options, const cluster::LoadOrder& order, c
   cluster::SlurmLoad team(order, *options.slurm.nodes, cluster::SbatchOptions(invocation.after_dashes()));
   return judge_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(describe_submitter(safe_command_line(invocation)));
-    return team.run(claim_fresh_folder("fullwarp-logs"), invocation.executable, recorder,
-                    {show_progress, log});
+    return team.run(OutputFolder(kLogsParent).path(), invocation.executable, recorder, {show_progress, log});
   });
 }
 

@@ -1,9 +1,8 @@
 #include "cli/outputs.hpp"
 
-#include <fmt/chrono.h>
+#include <fmt/core.h>
 
 #include <algorithm>
-#include <ctime>
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
@@ -24,25 +23,6 @@ std::vector<std::string> given(const std::vector<std::optional<std::string>>& pa
     if (path) present.push_back(*path);
   }
   return present;
-}
-
-std::filesystem::path fresh_folder(const std::string& parent) {
-  const std::string base = fmt::format("{}/{:%Y-%m-%d_%H%M%S}", parent, fmt::localtime(std::time(nullptr)));
-  std::string folder = base;
-  std::error_code unreadable;
-  for (int copy = 2; std::filesystem::exists(folder, unreadable); ++copy)
-    folder = fmt::format("{}-{}", base, copy);
-  return folder;
-}
-
-std::filesystem::path claim_fresh_folder(const std::string& parent) {
-  make_folder(parent);
-  while (true) {
-    std::filesystem::path folder = fresh_folder(parent);
-    std::error_code error;
-    if (std::filesystem::create_directory(folder, error)) return folder;
-    if (error) throw InvalidInput(fmt::format("cannot make {}: {}", quote(folder.native()), error.message()));
-  }
 }
 
 void check_outputs(const std::vector<std::optional<std::string>>& outputs,

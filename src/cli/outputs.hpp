@@ -59,12 +59,6 @@ struct MeasureFlags {
 [[nodiscard]] int judge_and_show(const Destinations& destinations,
                                  const std::function<bool(Recorder&)>& work);
 
-/// A name in `parent` by the time of day that is not taken, so that no earlier run is lost. It is not made.
-[[nodiscard]] std::filesystem::path fresh_folder(const std::string& parent);
-
-/// The same, but made, so that two commands that start in one second get one each.
-[[nodiscard]] std::filesystem::path claim_fresh_folder(const std::string& parent);
-
 /// The paths that were given.
 [[nodiscard]] std::vector<std::string> given(const std::vector<std::optional<std::string>>& paths);
 

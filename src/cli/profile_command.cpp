@@ -34,7 +34,8 @@ int profile_jobs(const ProfileFlags& flags, const Invocation& invocation) {
   const share::Batch batch = flags.jobs ? share::read_batch(*flags.jobs) : batch_of_one(command);
 
   share::LaunchOptions options{invocation.executable};
-  if (flags.jobs || flags.batch.logs) options.logs = flags.batch.log_folder();
+  const auto logs = flags.jobs || flags.batch.logs ? flags.batch.log_folder() : nullptr;
+  if (logs) options.logs = logs->path();
   share::Session session(flags.batch.settings, batch_listeners(options.logs.empty()));
   session.check(batch);
   return run_and_show(flags.batch, invocation, session.topology(), [&](Recorder& recorder) {

@@ -42,6 +42,7 @@ int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocatio
   const cluster::SbatchOptions options(invocation.after_dashes());
   const share::BatchFile file = share::read_batch_file(path);
   const share::Batch jobs = share::parse_batch(file);
+  const auto logs = flags.batch.log_folder();
   cluster::SlurmBatch batch(
       {.file = file,
        .batch = jobs,
@@ -50,7 +51,7 @@ int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocatio
        .most_allocations = static_cast<std::size_t>(flags.slurm.nodes.value_or(kUsualAllocations)),
        .resume = flags.run.resume || flags.run.retry_failed,
        .retry_failed = flags.run.retry_failed,
-       .logs = flags.batch.log_folder(),
+       .logs = logs->path(),
        .logs_were_chosen = flags.batch.logs.has_value(),
        .fullwarp = invocation.executable},
       options);
@@ -84,7 +85,9 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   share::RunOptions options = flags.run;
   options.resume = options.resume || options.retry_failed;
   options.launch.fullwarp = invocation.executable;
-  if (!options.is_dry && (!flags.demo || flags.batch.logs)) options.launch.logs = flags.batch.log_folder();
+  const bool keeps_logs = !options.is_dry && (!flags.demo || flags.batch.logs);
+  const auto logs = keeps_logs ? flags.batch.log_folder() : nullptr;
+  if (logs) options.launch.logs = logs->path();
   const bool is_a_comparison = !plans.empty() || flags.compare_policies || flags.demo;
   const std::filesystem::path journal =
       is_a_comparison ? "" : share::Journal::folder_for(inputs.back(), commands_of(batch));

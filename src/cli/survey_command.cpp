@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
-#include <filesystem>
 #include <memory>
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
+#include "cli/output_folder.hpp"
 #include "cli/outputs.hpp"
 #include "core/failure.hpp"
 #include "core/files.hpp"
@@ -13,8 +13,6 @@
 
 namespace fullwarp::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct SurveyFlags {
   std::optional<std::string> out;
@@ -35,10 +33,10 @@ int run_survey(const SurveyFlags& options, const Invocation& invocation) {
     if (failure) survey.why_no_peers = failure->reason;
   }
 
-  const fs::path folder = options.out ? fs::path(*options.out) : fresh_folder("fullwarp-results");
-  const std::string results = folder / "results.jsonl";
-  const std::string page = folder / "report.html";
-  make_folder(folder);
+  const OutputFolder folder("fullwarp-results", options.out);
+  const std::string results = folder.path() / "results.jsonl";
+  const std::string page = folder.path() / "report.html";
+  make_folder(folder.path());
   options.measure.outputs.check({}, {results, page});
   Destinations destinations = options.measure.outputs.destinations();
   destinations.jsonl.push_back(results);

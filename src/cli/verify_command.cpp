@@ -5,6 +5,7 @@
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
+#include "cli/output_folder.hpp"
 #include "cli/outputs.hpp"
 #include "cli/slurm_flags.hpp"
 #include "cluster/fleet/fleet.hpp"
@@ -47,7 +48,7 @@ int verify_fleet(const VerifyFlags& options, const Invocation& invocation) {
   const cluster::Fleet fleet{cluster::SbatchOptions(invocation.after_dashes())};
   return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(describe_submitter(invocation.command_line()));
-    fleet.inspect(words, claim_fresh_folder("fullwarp-logs"), recorder, show_progress);
+    fleet.inspect(words, OutputFolder(kLogsParent).path(), recorder, show_progress);
   });
 }
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from conftest import COMMAND, private_state
-from share_machine import wait_until
+from share_machine import start, wait_until
 
 LONG = {
     "survey": ["survey", "--no-torch", "--device", "cpu"],
@@ -112,6 +112,21 @@ def test_a_closed_pipe(begin, tmp_path):
     assert "standard output: cannot write it: Broken pipe" in process.stderr.read()
     assert process.wait(60) == 2
     assert (tmp_path / "r.html").read_text().endswith("</html>\n")
+
+
+def test_commands_that_start_together_keep_their_logs_apart(tmp_path):
+    names = "abcdef"
+    for name in names:
+        (tmp_path / f"{name}.txt").write_text(f"echo {name}\n")
+    for process in [start(tmp_path, "run", f"{name}.txt", "--devices", "cpu") for name in names]:
+        process.communicate(timeout=60)
+    logs = sorted(log.read_text() for log in tmp_path.glob("fullwarp-logs/*/echo.log"))
+    assert logs == [f"{name}\n" for name in names]
+
+
+def test_a_command_that_is_refused_leaves_no_empty_folder_of_results(run, tmp_path):
+    run("survey", "--no-torch", "--html", "/proc/self/no/r", status=2)
+    assert not list(tmp_path.glob("fullwarp-results/*"))
 
 
 @pytest.mark.parametrize("flag", ["--jsonl", "--html"])
