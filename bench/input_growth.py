@@ -1,4 +1,4 @@
-"""Usage: input_growth.py FULLWARP [FORMAT...]  How CPU time and memory grow when an input is ten times as large.
+"""Usage: input_growth.py FULLWARP [FORMAT...]  How CPU time and memory grow with ten times the input.
 
 A load's file ends in a bad line, so that all of it is read and nothing is sent.
 """
