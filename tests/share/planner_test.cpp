@@ -95,6 +95,16 @@ TEST(Planner, StartsTheLongestChainFirst) {
   EXPECT_DOUBLE_EQ(make_plan(problem).makespan_s, 6);
 }
 
+TEST(Planner, BothPlannedPoliciesKeepToTheCores) {
+  for (const Policy policy : {Policy::automatic, Policy::kernel}) {
+    Problem problem = machine_of(1);
+    problem.policy = policy;
+    problem.cores = 2;
+    for (int job = 0; job < 6; ++job) add_task(problem, nullptr);
+    EXPECT_EQ(std::ranges::count(make_plan(problem).steps, 0.0, &Step::start_s), 2);
+  }
+}
+
 TEST(Planner, UnknownMemoryTakesTheWholeDeviceUntilItIsKnown) {
   Problem problem = machine_of(1);
   add_task(problem, nullptr, std::nullopt).running = Running{0, 0};

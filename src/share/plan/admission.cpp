@@ -34,7 +34,7 @@ Hold Admission::check(const Task& task, std::size_t device) const {
   if (jobs_ > 0 &&
       host_bytes_ + static_cast<double>(task.host_bytes) > static_cast<double>(problem_->host_bytes))
     return Hold::host_memory;
-  const bool counts_cores = problem_->policy == Policy::automatic && !problem_->slots;
+  const bool counts_cores = is_planned(problem_->policy) && !problem_->slots;
   return counts_cores && jobs_ > 0 && cores_ + task.cores > problem_->cores * core_load_ ? Hold::cores
                                                                                          : Hold::nothing;
 }
