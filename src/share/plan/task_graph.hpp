@@ -17,7 +17,7 @@ struct TaskGraph {
 
   Demand guess;
   std::vector<std::vector<std::size_t>> dependents;
-  /// Each task's time alone, with the longest chain of tasks that wait for it.
+  /// What is left of each task's time alone, with the longest chain of tasks that wait for it.
   std::vector<double> chain_s;
 };
 

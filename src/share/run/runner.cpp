@@ -141,17 +141,6 @@ void Runner::settle_steering(const Problem& problem, const Plan& first) {
         "a job with `sm_percent` is not moved, so only its cap keeps it from the latency job's room");
 }
 
-void Runner::tell_chains(const Situation& now) {
-  if (summary_.steered != true) return;
-  const TaskGraph graph(now.problem);
-  for (std::size_t index = 0; index < now.jobs.size(); ++index) {
-    const Task& task = now.problem.tasks[index];
-    const double done_s = task.running ? task.running->progress * graph.demand(task, 0).mean.seconds : 0;
-    if (!task.demands.empty())
-      seating_.set_chain(now.jobs[index], std::max(0.0, graph.chain_s[index] - done_s));
-  }
-}
-
 records::Batch Runner::dry_run() {
   const Situation now = situation({ledger_.backlog().waiting().begin(), ledger_.backlog().waiting().end()});
   const Plan plan = timed_plan(now.problem);
@@ -250,7 +239,7 @@ bool Runner::follow(const Situation& now, const Plan& plan) {
     start(now.jobs[index], step.place.value_or(0), step.limits, plan.is_prediction ? now_s + step.end_s : 0);
     return true;
   });
-  tell_chains(now);
+  seating_.tell_time_left(now.jobs, now.problem);
   return has_all;
 }
 

@@ -51,7 +51,6 @@ class Runner {
   [[nodiscard]] Plan timed_plan(const Problem& problem);
   /// The first plan settles it for the whole batch.
   void settle_steering(const Problem& problem, const Plan& first);
-  void tell_chains(const Situation& now);
   void play();
   /// Starts what the plan has start now. False if a daemon failed to, or a job went to another runner, so
   /// that the plan no longer holds.

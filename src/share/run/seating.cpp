@@ -6,6 +6,7 @@
 
 #include "core/failure.hpp"
 #include "core/units.hpp"
+#include "share/plan/task_graph.hpp"
 
 namespace fullwarp::share {
 
@@ -40,15 +41,21 @@ void Seating::vacate(std::size_t job) {
   room->taken[seat] = false;
 }
 
-void Seating::set_chain(std::size_t job, double seconds) {
-  if (const auto seated = seats_.find(job); seated != seats_.end())
-    seated->second.first->board->set_chain(seated->second.second, seconds);
+void Seating::tell_time_left(std::span<const std::size_t> jobs, const Problem& problem) {
+  if (seats_.empty()) return;
+  const TaskGraph graph(problem);
+  for (std::size_t task = 0; task < jobs.size(); ++task) {
+    const auto seated = seats_.find(jobs[task]);
+    if (seated == seats_.end() || problem.tasks[task].demands.empty()) continue;
+    const auto [room, seat] = seated->second;
+    room->board->set_chain(seat, graph.chain_s[task]);
+  }
 }
 
 void Seating::renew(bool expects_company) {
   // A latency job keeps its room between two of its processes too.
   for (const auto& [job, seat] : seats_) {
-    if (workload_->jobs()[job].limits.latency) seat.first->board->say_alive(seat.second, monotonic_ns());
+    if (workload_->jobs()[job].limits.latency) seat.room->board->say_alive(seat.number, monotonic_ns());
   }
   for (const auto& [device, room] : rooms_) {
     if (room.board && expects_company) room.board->expect_company(monotonic_ns());

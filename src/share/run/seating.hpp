@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,8 @@ class Seating {
   [[nodiscard]] std::string seat(std::size_t job, std::size_t place, const Limits& limits);
   void vacate(std::size_t job);
 
-  void set_chain(std::size_t job, double seconds);
+  /// Gives each seated job that has a profile its `Claim::chain_s`. `jobs` are the problem's tasks.
+  void tell_time_left(std::span<const std::size_t> jobs, const Problem& problem);
   /// What the runner says on the boards holds for a second.
   void renew(bool expects_company);
 
@@ -31,12 +33,18 @@ class Seating {
     std::vector<bool> taken = std::vector<bool>(Board::kSeats);
   };
 
+  struct Seat {
+    Room* room = nullptr;
+    int number = 0;
+  };
+
   const Workload* workload_;
   ProfileCache* cache_;
   Reporter* reporter_;
   /// By device.
   std::map<std::size_t, Room> rooms_;
-  std::map<std::size_t, std::pair<Room*, int>> seats_;
+  /// By job.
+  std::map<std::size_t, Seat> seats_;
 };
 
 }  // namespace fullwarp::share
