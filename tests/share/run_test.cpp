@@ -36,5 +36,15 @@ TEST_F(OneJobOnTwoCards, ItsNeighboursAreToldTheTimeThatItHasLeft) {
   EXPECT_DOUBLE_EQ(Board(seat.substr(seat.rfind(';') + 1)).claim_at(0, 0).chain_s, 2.5);
 }
 
+TEST_F(OneJobOnTwoCards, WhatItTookOutweighsItsPromiseIfAnyCardHoldsThat) {
+  Job job = shell_job("train");
+  job.memory_bytes = kGiB;
+  Workload workload = workload_of(job);
+  workload.expect_memory(0, 8 * kGiB);
+  EXPECT_EQ(workload.memory_bytes(0), 8 * kGiB);
+  workload.expect_memory(0, 11 * kGiB);
+  EXPECT_EQ(workload.memory_bytes(0), kGiB);
+}
+
 }  // namespace
 }  // namespace fullwarp::share

@@ -85,6 +85,11 @@ void Workload::refresh(Knowledge& knowledge) const {
   knowledge.held_bytes = most;
 }
 
+const Device& Workload::largest_device(std::size_t job) const {
+  return device_at(
+      std::ranges::max(allowed_[job], {}, [&](std::size_t place) { return device_at(place).memory_bytes; }));
+}
+
 void Workload::narrow_by_memory(std::size_t index) {
   const Job& job = jobs()[index];
   const std::size_t host_total = topology_->devices.back().memory_bytes;
@@ -94,8 +99,7 @@ void Workload::narrow_by_memory(std::size_t index) {
   }
   const std::size_t needed = job.memory_bytes.value_or(known_[index]->held_bytes.value_or(0));
   std::vector<std::size_t>& allowed = allowed_[index];
-  const Device& largest = device_at(
-      std::ranges::max(allowed, {}, [&](std::size_t place) { return device_at(place).memory_bytes; }));
+  const Device& largest = largest_device(index);
   // Some programs take a share of whatever they find, so a run on this model outweighs one on a larger.
   std::erase_if(allowed, [&](std::size_t place) {
     const Device& device = device_at(place);
@@ -127,8 +131,7 @@ std::optional<std::size_t> Workload::memory_bytes(std::size_t job) const {
   // What it was seen to take outweighs a smaller promise, unless no device here has so much.
   const std::optional<std::size_t> seen = known_[job]->held_bytes;
   const std::optional<std::size_t> declared = jobs()[job].memory_bytes;
-  return declared && seen > device_at(allowed_[job].front()).memory_bytes ? declared
-                                                                          : std::max(declared, seen);
+  return declared && seen > largest_device(job).memory_bytes ? declared : std::max(declared, seen);
 }
 
 Task Workload::task(std::size_t index) const {

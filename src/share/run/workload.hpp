@@ -56,6 +56,8 @@ class Workload {
   };
 
   void refresh(Knowledge& knowledge) const;
+  /// By memory, of those that it may use.
+  [[nodiscard]] const Device& largest_device(std::size_t job) const;
   void narrow_by_memory(std::size_t index);
   [[nodiscard]] Task task(std::size_t index) const;
 
