@@ -4,7 +4,7 @@
 
 #include "core/interrupt.hpp"
 #include "core/temporary_folder.hpp"
-#include "core/text.hpp"
+#include "share/run/placement.hpp"
 
 namespace fullwarp::share {
 namespace {
@@ -51,7 +51,7 @@ Batch Session::with_settings(Batch batch) const {
   if (settings_.partitions) batch.partitions = settings_.partitions;
   for (Job& job : batch.jobs) {
     if (!job.timeout) job.timeout = settings_.timeout;
-    if (!job.memory_bytes && topology_.has_gpu() && to_lower(job.device.value_or("")) != "cpu")
+    if (!job.memory_bytes && topology_.has_gpu() && !keeps_to_host(job))
       job.memory_bytes = settings_.memory_bytes;
   }
   return batch;

@@ -5,6 +5,7 @@
 
 #include "cluster/batch/spool.hpp"
 #include "cluster/batch/standing.hpp"
+#include "cluster/batch/worker.hpp"
 #include "cluster/fleet/outliers.hpp"
 #include "cluster/load/meeting.hpp"
 #include "cluster/sbatch_options.hpp"
@@ -85,6 +86,16 @@ TEST(Spool, OneClaimWinsAndHalfALineWaits) {
   log.write("\"b\"}\n");
   read();
   EXPECT_THAT(kinds, ElementsAre("a", "b"));
+}
+
+TEST(WorkOrder, WantsNoGpuOnlyIfEveryDeviceIsTheHost) {
+  const auto wants_gpus = [](const std::vector<std::string>& devices) {
+    return WorkOrder{.settings = {.devices = devices}}.wants_gpus();
+  };
+  EXPECT_TRUE(wants_gpus({}));
+  EXPECT_TRUE(wants_gpus({"cpu", "0"}));
+  EXPECT_FALSE(wants_gpus({"cpu"}));
+  EXPECT_FALSE(wants_gpus({"CPU"}));
 }
 
 TEST(SbatchOptions, EverySpellingIsRead) {

@@ -192,6 +192,13 @@ def test_a_job_goes_to_an_instance_that_holds_it_or_is_refused(run_jobs, machine
     assert "make a larger MIG instance" in run_jobs(env, {"command": "true", "memory": "11GiB"}, status=2).err
 
 
+def test_the_gpu_memory_of_the_flag_is_not_asked_of_the_host(run_jobs, machine):
+    """No host has so much, so the batch would be refused."""
+    jobs = [{"command": "true", "device": "CPU"}, {"command": "CUDA_VISIBLE_DEVICES= true"}]
+    done = run_jobs(machine(), *jobs, flags=["--memory", "1000000GiB"])
+    assert [job["device"] for job in done.records("job")] == ["cpu", "cpu"]
+
+
 def test_a_better_mig_layout_is_only_printed(run_jobs, machine):
     env = machine(1, a100_under_mig())
     jobs = [{"command": f"{FAKE_JOB} wide={900 + n}"} for n in range(6)]
@@ -199,6 +206,11 @@ def test_a_better_mig_layout_is_only_printed(run_jobs, machine):
     (advice,) = run_jobs(env, *jobs, flags=["--dry-run"]).records("finding")
     assert advice["id"] == "mig-layout"
     assert "sudo nvidia-smi mig -i 0 -cgi" in advice["remedy"]
+    pinned = {"command": f"CUDA_VISIBLE_DEVICES={uuid(10, 'MIG')} {FAKE_JOB} wide=5"}
+    run_jobs(env, pinned)
+    plan = run_jobs(env, *jobs, pinned, flags=["--dry-run"])
+    assert plan.records("batch")[0]["predicted_s"]
+    assert plan.records("finding") == []
 
 
 def test_a_job_that_chooses_its_device_is_shown_where_it_ran(run_jobs, machine, tmp_path):

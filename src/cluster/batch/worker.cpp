@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "cluster/batch/claims.hpp"
@@ -41,6 +42,10 @@ void run_claimed_jobs(const WorkOrder& order, const std::string& fullwarp, const
 }
 
 }  // namespace
+
+bool WorkOrder::wants_gpus() const {
+  return settings.devices.empty() || !std::ranges::all_of(settings.devices, share::names_host);
+}
 
 std::vector<std::string> WorkOrder::words() const {
   const auto text_of = [](const auto& value, auto spell) { return value ? std::string(spell(*value)) : ""; };

@@ -20,7 +20,7 @@ struct WorkOrder {
   int company = 1;
   share::Settings settings{};
 
-  [[nodiscard]] bool wants_gpus() const { return settings.devices != std::vector<std::string>{"cpu"}; }
+  [[nodiscard]] bool wants_gpus() const;
   [[nodiscard]] std::vector<std::string> words() const;
   [[nodiscard]] static WorkOrder from(const std::vector<std::string>& words);
 };

@@ -89,9 +89,11 @@ std::optional<std::string> inherited_devices(const std::vector<Device>& installe
 
 }  // namespace
 
+bool names_host(std::string_view name) { return to_lower(trim(name)) == kHostDevice; }
+
 std::vector<std::size_t> Topology::named(std::string_view name) const {
+  if (names_host(name)) return {host()};
   const std::string lower = to_lower(trim(name));
-  if (lower == "cpu") return {host()};
   return with_name(devices, lower.starts_with("cuda:") ? lower.substr(5) : lower,
                    [](const Device& device) { return device.number.value_or(INT32_MAX); });
 }
@@ -132,7 +134,7 @@ Topology make_topology(const std::vector<Device>& installed, const std::optional
   }
   if (visible && topology.devices.empty())
     topology.why_no_gpu = fmt::format("CUDA_VISIBLE_DEVICES is {}", quote(*visible));
-  topology.devices.push_back({.name = "cpu", .model = "cpu", .memory_bytes = host_bytes});
+  topology.devices.push_back({.name = kHostDevice, .model = kHostDevice, .memory_bytes = host_bytes});
   if (chosen.empty()) return topology;
 
   std::set<std::size_t> kept{topology.host()};

@@ -10,6 +10,12 @@
 
 namespace fullwarp::share {
 
+/// The host's name as a device, and its model. Profiles are stored under it.
+inline constexpr const char* kHostDevice = "cpu";
+
+/// In any spelling that a user may give.
+[[nodiscard]] bool names_host(std::string_view name);
+
 /// A whole GPU, a MIG instance, or the host.
 struct Device {
   /// "cuda:0", "MIG-…" or "cpu"

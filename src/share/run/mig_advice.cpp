@@ -8,6 +8,7 @@
 #include "core/records/timing.hpp"
 #include "core/text.hpp"
 #include "share/plan/planner.hpp"
+#include "share/run/placement.hpp"
 
 namespace fullwarp::share {
 namespace {
@@ -60,8 +61,10 @@ std::optional<records::Finding> advise_on_mig(const Workload& workload, const Pr
                                               const Plan& plan) {
   constexpr std::size_t kMostTasks = 200;
   constexpr double kWorthTheTrouble = 0.85;
-  const bool has_pins =
-      std::ranges::any_of(workload.jobs(), [](const Job& job) { return job.device && job.device != "cpu"; });
+  // Another layout would do away with the instance that such a job names.
+  const bool has_pins = std::ranges::any_of(workload.jobs(), [](const Job& job) {
+    return (job.device || own_device_variable(job)) && !keeps_to_host(job);
+  });
   if (!plan.is_prediction || problem.policy != Policy::automatic || problem.tasks.size() > kMostTasks ||
       has_pins || workload.batch().partitions)
     return std::nullopt;

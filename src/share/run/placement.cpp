@@ -22,8 +22,11 @@ void require_divisible(const Device& device, const Partitions& partitions) {
         fmt::format("{} do not fit {}, which has {}", asked, device.name, device.multiprocessors));
 }
 
+bool hides_every_gpu(std::string_view visible) { return visible.empty() || visible == "-1"; }
+
 /// Empty if the job leaves the choice to the planner.
 std::vector<std::size_t> pinned_devices(const Job& job, const Topology& topology) {
+  if (keeps_to_host(job)) return {topology.host()};
   if (job.device) {
     std::vector<std::size_t> named = topology.named(*job.device);
     if (named.empty())
@@ -33,10 +36,9 @@ std::vector<std::size_t> pinned_devices(const Job& job, const Topology& topology
   }
   const std::optional<std::string> own = own_device_variable(job);
   if (!own) return {};
-  if (own->empty() || *own == "-1") return {topology.host()};
   const std::vector<Device> chosen = visible_among(topology.installed, *own);
-  const auto found =
-      std::ranges::find(topology.devices, chosen.empty() ? "?" : chosen.front().uuid, &Device::uuid);
+  if (chosen.empty()) return {};
+  const auto found = std::ranges::find(topology.devices, chosen.front().uuid, &Device::uuid);
   if (found == topology.devices.end()) return {};
   return {static_cast<std::size_t>(found - topology.devices.begin())};
 }
@@ -80,6 +82,12 @@ std::vector<std::size_t> allowed_places(const Job& job, const Topology& topology
   return allowed;
 }
 
+bool keeps_to_host(const Job& job) {
+  if (job.device) return names_host(*job.device);
+  const std::optional<std::string> own = own_device_variable(job);
+  return own && hides_every_gpu(*own);
+}
+
 std::optional<std::string> own_device_variable(const Job& job) {
   constexpr std::string_view kAssignment = "CUDA_VISIBLE_DEVICES=";
   const std::string& command = job.command;
@@ -91,7 +99,7 @@ std::optional<std::string> own_device_variable(const Job& job) {
     std::erase_if(value, [](char letter) { return letter == '"' || letter == '\''; });
     // Hiding the GPU from one command of several says nothing of the others.
     const bool hides_from_some =
-        (value.empty() || value == "-1") && command.find_first_of(";&|\n") != std::string::npos;
+        hides_every_gpu(value) && command.find_first_of(";&|\n") != std::string::npos;
     if (!hides_from_some && value.find_first_of("$`") == std::string::npos) return value;
   }
   for (const auto& [name, value] : job.environment) {

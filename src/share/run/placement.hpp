@@ -18,6 +18,9 @@ namespace fullwarp::share {
 [[nodiscard]] std::vector<std::size_t> allowed_places(const Job& job, const Topology& topology,
                                                       const std::vector<Place>& places);
 
+/// By its `device`, or by hiding every GPU from itself.
+[[nodiscard]] bool keeps_to_host(const Job& job);
+
 /// The value that the job's environment or command gives CUDA_VISIBLE_DEVICES, as far as it can be read.
 [[nodiscard]] std::optional<std::string> own_device_variable(const Job& job);
 

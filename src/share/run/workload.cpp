@@ -58,7 +58,7 @@ Workload::Workload(Batch batch, const Topology& topology, ProfileCache& cache, s
       Knowledge& knowledge =
           knowledge_.emplace_back(Knowledge{entry->first.first, is_on_host, cache.find(entry->first.first)});
       std::erase_if(knowledge.profiles,
-                    [&](const Profile& profile) { return (profile.model == "cpu") != is_on_host; });
+                    [&](const Profile& profile) { return (profile.model == kHostDevice) != is_on_host; });
       refresh(knowledge);
       entry->second = &knowledge;
     }
