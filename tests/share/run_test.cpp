@@ -1,4 +1,6 @@
+#include "core/temporary_folder.hpp"
 #include "share/made_up.hpp"
+#include "share/run/debrief.hpp"
 #include "share/run/seating.hpp"
 #include "support/expect.hpp"
 
@@ -44,6 +46,44 @@ TEST_F(OneJobOnTwoCards, WhatItTookOutweighsItsPromiseIfAnyCardHoldsThat) {
   EXPECT_EQ(workload.memory_bytes(0), 8 * kGiB);
   workload.expect_memory(0, 11 * kGiB);
   EXPECT_EQ(workload.memory_bytes(0), kGiB);
+}
+
+/// A successful attempt of a second, in which a process with 100 MiB ran kernels for half of that.
+struct TracedAttempt : OneJobOnTwoCards {
+  TracedAttempt() {
+    folder.put("7.trace",
+               Record::of(Trace{.slice_s = 1, .slices = {{.kernel_s = 0.5, .busy_s = 0.5}}}).line());
+    traced.seen.processes.push_back({.pid = 7, .end_s = 1, .peak_bytes = 100 * kMiB});
+  }
+
+  records::Profile profile_of(const Attempt& ended, Timeline* timeline = nullptr) {
+    return take_profile(0, ended, report, workload, timeline);
+  }
+
+  TemporaryFolder folder;
+  Workload workload = workload_of(shell_job("train"));
+  Attempt traced{.folder = folder.path(), .is_traced = true};
+  KeeperReport report{.end_s = 1, .exit_code = 0};
+};
+
+TEST_F(TracedAttempt, HasNoPeakIfAnotherOfItsProcessesWasNotTraced) {
+  EXPECT_EQ(profile_of(traced).peak_mib, 100);
+  traced.seen.processes.push_back({.pid = 8, .end_s = 1, .why_not_traced = "CUPTI was not found"});
+  const records::Profile partial = profile_of(traced);
+  EXPECT_NEAR(partial.kernel_s.value_or(0), 0.5, 1e-9);
+  EXPECT_EQ(partial.peak_mib, std::nullopt);
+  EXPECT_EQ(partial.reason, "CUPTI was not found");
+}
+
+TEST_F(TracedAttempt, SaysWhyAnEarlierProfileIsKept) {
+  EXPECT_EQ(profile_of(traced).cached, true);
+  traced.was_shared = true;
+  EXPECT_EQ(profile_of(traced).reason, "it ran beside other jobs, and an earlier run was disturbed less");
+  const records::Profile idle =
+      profile_of({.folder = folder.path() / "empty", .is_traced = true, .device_bytes_before = 0});
+  EXPECT_EQ(idle.peak_mib, 0);
+  EXPECT_EQ(idle.cached, false);
+  EXPECT_EQ(idle.reason, "it left the GPU alone, which an earlier run did not");
 }
 
 }  // namespace

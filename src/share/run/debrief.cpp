@@ -58,7 +58,28 @@ std::optional<std::string> why_not_typical(const Attempt& attempt, const KeeperR
   if (attempt.has_strayed ||
       (!used.empty() && !to_lower(workload.device_at(attempt.place).uuid).ends_with(used.front().uuid)))
     return "it ran on another device than it was given";
+  // The runner looks at the device's memory once in so long, and so cannot vouch for a shorter job.
+  constexpr double kTooShortToTellSeconds = 0.25;
+  if (workload.device_at(attempt.place).is_gpu() && attempt.seen.processes.empty() &&
+      report.end_s < report.start_s + kTooShortToTellSeconds)
+    return "it ended at once, without using the GPU";
   return std::nullopt;
+}
+
+/// What a partial trace cannot show stays null, and `reason` says why.
+void describe_what_was_traced(const Attempt& attempt, const Summary& summary, records::Profile& record) {
+  const std::optional<std::string> unobserved = why_unobserved(attempt);
+  record.reason = unobserved ? unobserved : attempt.seen.why_partial();
+  if (record.reason && summary.total.busy_s <= 0) return;
+  describe_gpu_use(summary, record);
+  if (attempt.seen.processes.empty()) record.peak_mib = 0;
+  if (const std::optional<std::int64_t> peak = attempt.seen.peak_bytes())
+    record.peak_mib = to_mib(static_cast<std::size_t>(*peak));
+  if (!record.reason) return;
+  // Time that was not traced is not known to be the host's.
+  record.host_s.reset();
+  record.gpu_share_percent.reset();
+  record.bound.reset();
 }
 
 }  // namespace
@@ -172,23 +193,12 @@ records::Profile take_profile(std::size_t job, const Attempt& attempt, const Kee
   if (report.host_bytes) record.host_peak_mib = to_mib(static_cast<std::size_t>(*report.host_bytes));
 
   if (device.is_gpu()) {
-    const std::optional<std::string> unobserved = why_unobserved(attempt);
-    record.reason = unobserved ? unobserved : attempt.seen.why_partial();
-    if (!record.reason || summary.total.busy_s > 0) {
-      describe_gpu_use(summary, record);
-      record.peak_mib = to_mib(static_cast<std::size_t>(attempt.seen.peak_bytes().value_or(0)));
-    }
-    // Time that was not traced is not known to be the host's.
-    if (record.reason) record.host_s = record.gpu_share_percent = std::nullopt;
-    if (record.reason) record.bound.reset();
+    describe_what_was_traced(attempt, summary, record);
   } else {
     record.host_s = summary.wall_s;
     record.bound = "host";
   }
   if (!record.reason) record.reason = why_not_typical(attempt, report, workload);
-  constexpr double kTooShortToTell = 0.25;
-  if (!record.reason && device.is_gpu() && attempt.seen.processes.empty() && summary.wall_s < kTooShortToTell)
-    record.reason = "it ended at once, without using the GPU";
   if (!record.reason) {
     const Profile profile{device.model,
                           !attempt.was_shared,
@@ -196,11 +206,13 @@ records::Profile take_profile(std::size_t job, const Attempt& attempt, const Kee
                           report.host_bytes,
                           static_cast<std::int64_t>(attempt.held_bytes(device).value_or(0)),
                           make_demand(summary.slices, summary.wall_s, device.multiprocessors)};
-    record.cached = workload.learn(job, profile, std::move(summary.kernels));
+    record.reason = workload.learn(job, profile, std::move(summary.kernels));
+    record.cached = !record.reason;
   }
-  if (timeline != nullptr && !timeline->add(name, report.start_s, end_s, traces) && !record.reason)
-    record.reason =
-        fmt::format("the timeline has only the first {} events of each process", agent::kMostEvents);
+  if (timeline != nullptr && !timeline->add(name, report.start_s, end_s, traces)) {
+    record.reason = fmt::format("{}the timeline has only the first {} events of each process",
+                                record.reason ? *record.reason + "; " : "", agent::kMostEvents);
+  }
   return record;
 }
 

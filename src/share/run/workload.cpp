@@ -182,15 +182,21 @@ std::vector<double> Workload::urgency() const {
   return urgency;
 }
 
-bool Workload::learn(std::size_t job, const Profile& profile, std::vector<KernelTotal> kernels) {
+std::optional<std::string> Workload::learn(std::size_t job, const Profile& profile,
+                                           std::vector<KernelTotal> kernels) {
   Knowledge& knowledge = *known_[job];
   const auto older = std::ranges::find_if(knowledge.profiles, [&](const Profile& other) {
     return other.is_for(profile.model, profile.demand.multiprocessors);
   });
-  if (older != knowledge.profiles.end() && !profile.replaces(*older)) return false;
+  if (older != knowledge.profiles.end() && !profile.replaces(*older)) {
+    return profile.held_bytes == 0 && older->held_bytes > 0
+               ? "it left the GPU alone, which an earlier run did not"
+               : "it ran beside other jobs, and an earlier run was disturbed less";
+  }
   (older == knowledge.profiles.end() ? knowledge.profiles.emplace_back() : *older) = profile;
   refresh(knowledge);
-  return cache_->put(knowledge.key, profile, std::move(kernels));
+  if (!cache_->put(knowledge.key, profile, std::move(kernels))) return "the profile cache cannot be used";
+  return std::nullopt;
 }
 
 void Workload::expect_memory(std::size_t job, std::size_t bytes) {

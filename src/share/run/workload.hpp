@@ -41,8 +41,9 @@ class Workload {
   /// The GPU memory to keep for it. Empty if unknown.
   [[nodiscard]] std::optional<std::size_t> memory_bytes(std::size_t job) const;
 
-  /// These also hold for every job with the same command. `learn` says whether the profile was kept.
-  bool learn(std::size_t job, const Profile& profile, std::vector<KernelTotal> kernels);
+  /// These also hold for every job with the same command. `learn` gives the reason if the profile is not
+  /// cached.
+  std::optional<std::string> learn(std::size_t job, const Profile& profile, std::vector<KernelTotal> kernels);
   void expect_memory(std::size_t job, std::size_t bytes);
 
  private:
