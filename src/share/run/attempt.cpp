@@ -22,16 +22,19 @@ Outcome judge_failure(const Attempt& attempt, const KeeperReport& report) {
     if (culprit && is_own_process(*culprit, attempt, report))
       return {job_status::kFailed, "it caused a fatal GPU fault"};
     if (culprit)
-      return {job_status::kFailed, fmt::format("it was hit by the GPU fault of process {}", *culprit), true};
+      return {job_status::kFailed, fmt::format("it was hit by the GPU fault of process {}", *culprit),
+              Rerun::free};
     // Alone, the culprit fails again and the others do not.
     if (attempt.was_shared)
-      return {job_status::kFailed, "it was hit by a GPU fault that MPS blames on no one", true, true};
+      return {job_status::kFailed, "it was hit by a GPU fault that MPS blames on no one",
+              Rerun::free_and_alone};
     return {job_status::kFailed, "it met a fatal GPU fault, with no other job on its device"};
   }
-  if (std::ranges::any_of(attempt.seen.processes, &agent::Status::ran_out_of_memory))
-    return {job_status::kFailed,
-            attempt.was_shared ? "it ran out of GPU memory beside other jobs" : "it ran out of GPU memory",
-            attempt.was_shared, attempt.was_shared};
+  if (std::ranges::any_of(attempt.seen.processes, &agent::Status::ran_out_of_memory)) {
+    if (attempt.was_shared)
+      return {job_status::kFailed, "it ran out of GPU memory beside other jobs", Rerun::free_and_alone};
+    return {job_status::kFailed, "it ran out of GPU memory"};
+  }
   return {job_status::kFailed, report.why_not_started};
 }
 
@@ -76,12 +79,12 @@ double Attempt::progress_at(double now_s) const {
 }
 
 Outcome judge_attempt(const Attempt& attempt, const std::optional<KeeperReport>& report) {
-  if (!report || !report->end_s) {
-    // Most likely the machine went down, and the job with it.
-    return {job_status::kFailed, "its keeper was killed, so its exit status is lost", attempt.is_adopted};
-  }
+  // What cut an earlier runner's job short most likely ended that runner too, as a reboot does.
+  const Rerun if_cut_short = attempt.is_adopted ? Rerun::free : Rerun::by_its_retries;
+  if (!report || !report->end_s)
+    return {job_status::kFailed, "its keeper was killed, so its exit status is lost", if_cut_short};
   if (report->timed_out) return {job_status::kTimeout};
-  if (report->cancelled) return {job_status::kCancelled, "it was interrupted", attempt.is_adopted};
+  if (report->cancelled) return {job_status::kCancelled, "it was interrupted", if_cut_short};
   return report->exit_code == 0 ? Outcome{job_status::kOk} : judge_failure(attempt, *report);
 }
 

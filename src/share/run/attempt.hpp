@@ -40,7 +40,8 @@ struct Attempt {
   std::size_t counted_bytes = 0, device_growth_bytes = 0;
   std::optional<std::size_t> device_bytes_before{};
 
-  /// From 0 to 1 as of `planned_at_s`, and when the plan of that time had it end.
+  /// From 0 to 1 as of `planned_at_s`, and when the plan of that time had it end: 0 if that predicted
+  /// nothing.
   double progress = 0, planned_at_s = 0, planned_end_s = 0;
 
   /// Reads what its agents and the driver say now.
@@ -52,11 +53,13 @@ struct Attempt {
   [[nodiscard]] double progress_at(double now_s) const;
 };
 
+/// A job whose end may not be its own doing runs again for free: without using up a retry.
+enum class Rerun : std::uint8_t { by_its_retries, free, free_and_alone };
+
 struct Outcome {
   std::string status;
   std::optional<std::string> reason{};
-  /// It was not the job's own doing, so it runs again without using up a retry; and whether alone.
-  bool is_blameless = false, needs_device_alone = false;
+  Rerun rerun = Rerun::by_its_retries;
 };
 
 /// `report` is empty, or has no end, if the keeper was killed.

@@ -14,6 +14,7 @@
 namespace fullwarp::share {
 namespace {
 
+// Blame can be wrong, and a job that faults every time must still come to an end.
 constexpr int kMostFreeRuns = 3;
 
 bool is_failure(const std::optional<std::string>& status) {
@@ -135,7 +136,7 @@ void Ledger::end_attempt(std::size_t job, const Outcome& outcome) {
   const Job& spec = workload_->jobs()[job];
   Journal::Entry& entry = entries_[job];
   entry.record.placement.reason = outcome.reason;
-  const bool is_free = outcome.is_blameless && free_runs_[job] < kMostFreeRuns;
+  const bool is_free = outcome.rerun != Rerun::by_its_retries && free_runs_[job] < kMostFreeRuns;
   entry.failures += is_failure(outcome.status) && !is_free ? 1 : 0;
   const bool runs_again = is_free || (is_failure(outcome.status) && entry.failures <= spec.retries);
   if (!runs_again || interrupting_signal() != 0) {
@@ -146,7 +147,7 @@ void Ledger::end_attempt(std::size_t job, const Outcome& outcome) {
   backlog_.put_back(job);
   if (is_free) {
     ++free_runs_[job];
-    runs_alone_[job] = runs_alone_[job] || outcome.needs_device_alone;
+    if (outcome.rerun == Rerun::free_and_alone) runs_alone_[job] = true;
     reporter_->warn("rerun", fmt::format("{} runs again{}: {}", quote(spec.name),
                                          runs_alone_[job] ? ", alone" : "", outcome.reason.value_or("")));
   } else {
