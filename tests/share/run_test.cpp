@@ -1,4 +1,5 @@
 #include "core/temporary_folder.hpp"
+#include "gpu/visible_cards.hpp"
 #include "share/made_up.hpp"
 #include "share/run/debrief.hpp"
 #include "share/run/seating.hpp"
@@ -16,6 +17,17 @@ Device card_of(int number, std::size_t memory_bytes) {
           .card = number,
           .multiprocessors = 132,
           .memory_bytes = memory_bytes};
+}
+
+TEST(VisibleDevices, AreTheCardsThatOneProcessWouldSee) {
+  const std::vector installed{card_of(0, kGiB), card_of(1, kGiB), card_of(2, kGiB)};
+  const std::vector<gpu::CardIdentity> cards{{"H100", "GPU-0"}, {"H100", "GPU-1"}, {"H100", "GPU-2"}};
+  for (const char* visible : {"", "-1", "2, 0", "GPU-1,0", "GPU-", "1,7,0", "0,-1,1", "NoDevFiles"}) {
+    std::vector<gpu::VisibleCard> found;
+    for (const Device& device : visible_among(installed, visible))
+      found.push_back({static_cast<std::size_t>(device.card), device.number});
+    EXPECT_EQ(found, gpu::select_visible(cards, visible, true)) << visible;
+  }
 }
 
 /// A small GPU and a large one, with a cache that starts empty.

@@ -158,17 +158,17 @@ Topology discover_topology(const std::vector<std::string>& chosen) {
   std::erase_if(installed, [](const Device& device) { return !device.is_gpu(); });
   const std::optional<SlurmGrant> grant = slurm_grant();
   std::optional<std::string> visible = inherited_devices(installed);
-  // Where Slurm hides the other cards, its numbers are not NVML's, and all that NVML shows is ours.
-  const bool is_left_to_us =
-      grant && !visible && (grant->gpus.empty() || split(grant->gpus, ',').size() < listing.cards.size());
-  if (is_left_to_us) visible = grant->gpus;
   const SlurmGrant limits = grant.value_or(SlurmGrant());
+  // Where Slurm hides the other cards, its numbers are not NVML's, and all that NVML shows is ours.
+  const bool sees_others_cards = limits.gpus.empty() || split(limits.gpus, ',').size() < listing.cards.size();
+  const bool narrows_to_grant = grant && !visible && sees_others_cards;
+  if (narrows_to_grant) visible = limits.gpus;
   Topology topology = make_topology(
       installed, visible, chosen,
       std::min(cpu::Host().total_memory().value_or(SIZE_MAX), limits.host_bytes.value_or(SIZE_MAX)));
   topology.granted_cores = limits.cores;
   topology.granted_bytes = limits.host_bytes;
-  if (is_left_to_us && grant->gpus.empty() && chosen.empty())
+  if (narrows_to_grant && limits.gpus.empty() && chosen.empty())
     topology.why_no_gpu =
         "this Slurm job was given none. If Slurm does not manage them, set CUDA_VISIBLE_DEVICES";
   if (installed.empty())

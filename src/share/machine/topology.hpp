@@ -60,7 +60,9 @@ struct Topology {
   [[nodiscard]] std::string listing() const;
 };
 
-/// Those that a value of CUDA_VISIBLE_DEVICES leaves, in its order.
+/// Those that a value of CUDA_VISIBLE_DEVICES leaves, in its order. `gpu::select_visible` gives the cards
+/// that one process would see. A batch has more, since each job is shown its own device by UUID: every
+/// instance of a card, and a card that is named twice.
 [[nodiscard]] std::vector<Device> visible_among(const std::vector<Device>& installed,
                                                 std::string_view visible);
 
