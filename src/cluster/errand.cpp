@@ -19,11 +19,11 @@ using namespace std::chrono_literals;
 using Queue = std::map<std::string, QueuedJob>;
 using Verdict = std::function<bool(const std::string&)>;
 
-/// A job on a node that has died stays COMPLETING for long.
+/// Throws for a job that Slurm will never start.
 bool is_done(const Queue& queue, const Verdict& is_given_up) {
   return std::ranges::all_of(queue, [&](const auto& entry) {
     const auto& [id, job] = entry;
-    if (job.state == "COMPLETING" || (job.state == "PENDING" && is_given_up && is_given_up(id))) return true;
+    if (job.is_ending() || (job.is_pending() && is_given_up && is_given_up(id))) return true;
     if (job.can_never_start())
       throw Error(fmt::format("Slurm will not start job {}: {}", id, job.where_or_why));
     return false;

@@ -17,16 +17,21 @@
 #include "core/process.hpp"
 #include "core/temporary_folder.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::cluster {
 namespace {
 
+void require_command(const std::string& name) {
+  if (!find_program(name)) throw Unsupported(name + " is not on PATH, and --slurm needs it");
+}
+
 /// In a session of its own: were Ctrl-C to end sbatch, we could not know whether it had submitted.
 std::string ask_slurm(const std::vector<std::string>& command) {
+  // Only against a command that hangs: a busy controller can take long to answer.
   constexpr double kPatienceSeconds = 120;
-  if (!find_program(command.front()))
-    throw Unsupported(command.front() + " is not on PATH, and --slurm needs it");
+  require_command(command.front());
   const TemporaryFolder folder;
   const auto create = [&](const char* name) {
     return Descriptor(::open((folder.path() / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
@@ -40,7 +45,8 @@ std::string ask_slurm(const std::vector<std::string>& command) {
     if (monotonic_seconds() > limit_s) ::kill(child, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  if (status == 0) return read_system_file(folder.path() / "out").value_or("");
+  // An answer that cannot be read must not pass for an empty queue.
+  if (status == 0) return read_file(folder.path() / "out", kGiB);
   const std::string errors = read_system_file(folder.path() / "errors").value_or("");
   std::string said = last_lines(errors, 3);
   std::ranges::replace(said, '\n', ' ');
@@ -82,7 +88,7 @@ void forget_own_job() {
 bool QueuedJob::can_never_start() const {
   constexpr std::array kReasons{"(PartitionNodeLimit)", "(PartitionTimeLimit)", "(BadConstraints)",
                                 "(InvalidAccount)",     "(InvalidQOS)",         "(DependencyNeverSatisfied)"};
-  return state == "PENDING" && std::ranges::count(kReasons, where_or_why) > 0;
+  return is_pending() && std::ranges::count(kReasons, where_or_why) > 0;
 }
 
 bool SlurmNode::is_up() const {
@@ -95,11 +101,13 @@ bool SlurmNode::is_up() const {
 
 Slurm::Slurm(std::string job_name, SbatchOptions options)
     : job_name_(std::move(job_name)), options_(std::move(options)) {
-  for (const std::string command : {"sbatch", "squeue", "scancel"}) {
-    if (!find_program(command)) throw Unsupported(command + " is not on PATH, and --slurm needs it");
-  }
+  require_commands();
   forget_filters();
   forget_own_job();
+}
+
+void Slurm::require_commands() {
+  for (const char* name : {"sbatch", "squeue", "scancel"}) require_command(name);
 }
 
 std::string Slurm::new_name() {

@@ -17,6 +17,9 @@ struct QueuedJob {
   /// Its nodes, or why it waits.
   std::string where_or_why;
 
+  [[nodiscard]] bool is_pending() const { return state == "PENDING"; }
+  /// It counts as gone, since it may stay so for as long as its node is dead.
+  [[nodiscard]] bool is_ending() const { return state == "COMPLETING"; }
   /// It asks for what its partition or account does not allow.
   [[nodiscard]] bool can_never_start() const;
 };
@@ -40,9 +43,11 @@ struct Script {
 /// The jobs that this user has under one name.
 class Slurm {
  public:
-  /// Throws `Unsupported` if a command is missing.
+  /// It unsets, for this whole process, the variables that would hide its jobs or change their size.
   Slurm(std::string job_name, SbatchOptions options);
 
+  /// Throws `Unsupported` if one is missing, as the constructor does.
+  static void require_commands();
   /// A job name that no other batch has.
   [[nodiscard]] static std::string new_name();
   [[nodiscard]] const SbatchOptions& options() const { return options_; }

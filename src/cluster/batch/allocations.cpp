@@ -54,13 +54,12 @@ void Allocations::look_at_queue() {
     reporter_->warn("slurm", "the allocations cannot be watched for now: " + failure->reason);
     return;
   }
-  // One that is being ended may stay COMPLETING for as long as its node is dead.
-  std::erase_if(queue, [](const auto& job) { return job.second.state == "COMPLETING"; });
+  std::erase_if(queue, [](const auto& job) { return job.second.is_ending(); });
   for (const auto& [id, job] : queue) {
     all_.try_emplace(id);
     if (job.can_never_start() && !any_is_working())
       throw Error(fmt::format("Slurm will not start job {}: {}", id, job.where_or_why));
-    if (job.state == "PENDING" && job.where_or_why != "(None)")
+    if (job.is_pending() && job.where_or_why != "(None)")
       reporter_->mention("an allocation waits in Slurm's queue " + job.where_or_why);
   }
   for (auto& [id, allocation] : all_) {

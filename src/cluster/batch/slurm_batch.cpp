@@ -18,8 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 bool has_allocations(const std::string& name) {
-  return std::ranges::any_of(Slurm::queue_of(name),
-                             [](const auto& job) { return job.second.state != "COMPLETING"; });
+  return std::ranges::any_of(Slurm::queue_of(name), [](const auto& job) { return !job.second.is_ending(); });
 }
 
 void forget_local_run(const fs::path& folder, bool resume) {
@@ -47,9 +46,9 @@ void mention_missing_directory(const share::Batch& batch, share::Reporter& repor
 
 }  // namespace
 
-SlurmBatch::SlurmBatch(BatchRequest request, const SbatchOptions& options)
-    : request_(std::move(request)), options_(options), folder_(request_.journal / "slurm") {
-  static_cast<void>(Slurm("", options));
+SlurmBatch::SlurmBatch(BatchRequest request, SbatchOptions options)
+    : request_(std::move(request)), options_(std::move(options)), folder_(request_.journal / "slurm") {
+  Slurm::require_commands();
   forget_local_run(request_.journal, request_.resume);
   lock_ = share::Journal::take_over(request_.journal);
   earlier_ = read_head(folder_);

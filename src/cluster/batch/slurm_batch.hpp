@@ -29,7 +29,7 @@ struct BatchRequest {
 class SlurmBatch {
  public:
   /// It submits nothing. Throws `InvalidInput` if that would clash with an earlier run that still goes on.
-  SlurmBatch(BatchRequest request, const SbatchOptions& options);
+  SlurmBatch(BatchRequest request, SbatchOptions options);
 
   /// Says whether every job succeeded. Throws `Interrupted` once the allocations are cancelled.
   [[nodiscard]] bool run(Recorder& recorder, const share::Listeners& listeners);

@@ -41,7 +41,7 @@ Submitter::Submitter(const share::Batch& batch, const Slurm& slurm, const WorkOr
                .failed = 0,
                .cancelled = 0} {
   if (const auto parts = order.settings.partitions ? order.settings.partitions : batch.partitions)
-    summary_.partitions = fmt::format("{}x{}", parts->count, parts->multiprocessors);
+    summary_.partitions = share::name_of(*parts);
 }
 
 void Submitter::catch_up(bool retry_failed) {

@@ -49,21 +49,18 @@ bool WorkOrder::wants_gpus() const {
 
 std::vector<std::string> WorkOrder::words() const {
   const auto text_of = [](const auto& value, auto spell) { return value ? std::string(spell(*value)) : ""; };
+  const auto name = [](const auto& value) { return share::name_of(value); };
   const auto number = [](auto value) { return fmt::format("{}", value); };
-  std::vector<std::string> all{
-      spool,
-      jobs_copy,
-      logs,
-      source,
-      std::to_string(company),
-      text_of(settings.policy, [](share::Policy policy) { return share::name_of(policy); }),
-      text_of(settings.partitions,
-              [](const share::Partitions& parts) {
-                return fmt::format("{}x{}", parts.count, parts.multiprocessors);
-              }),
-      text_of(settings.slots, number),
-      text_of(settings.timeout, [&](Seconds time) { return number(time.count()); }),
-      text_of(settings.memory_bytes, number)};
+  std::vector<std::string> all{spool,
+                               jobs_copy,
+                               logs,
+                               source,
+                               std::to_string(company),
+                               text_of(settings.policy, name),
+                               text_of(settings.partitions, name),
+                               text_of(settings.slots, number),
+                               text_of(settings.timeout, [&](Seconds time) { return number(time.count()); }),
+                               text_of(settings.memory_bytes, number)};
   all.insert(all.end(), settings.devices.begin(), settings.devices.end());
   return all;
 }

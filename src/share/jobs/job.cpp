@@ -49,6 +49,10 @@ void Job::refuse(std::string_view why) const {
 
 std::string name_of(Policy policy) { return name_in(kPolicies, policy); }
 
+std::string name_of(const Partitions& partitions) {
+  return fmt::format("{}x{}", partitions.count, partitions.multiprocessors);
+}
+
 Policy parse_policy(std::string_view text) { return value_in(kPolicies, "policy", text); }
 
 Partitions parse_partitions(std::string_view text) {

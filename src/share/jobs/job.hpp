@@ -52,6 +52,8 @@ struct Batch {
 };
 
 [[nodiscard]] std::string name_of(Policy policy);
+/// "2x16"
+[[nodiscard]] std::string name_of(const Partitions& partitions);
 /// These throw `InvalidInput`.
 [[nodiscard]] Policy parse_policy(std::string_view text);
 [[nodiscard]] Partitions parse_partitions(std::string_view text);

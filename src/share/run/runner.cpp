@@ -46,8 +46,7 @@ Runner::Runner(Workload& workload, ProfileCache& cache, Journal& journal, Report
       seating_(workload, cache, reporter),
       idle_states_(sharing_.states()),
       summary_{.policy = name_of(workload.policy()), .run = options_.label} {
-  if (const auto& parts = workload.batch().partitions)
-    summary_.partitions = fmt::format("{}x{}", parts->count, parts->multiprocessors);
+  if (const auto& parts = workload.batch().partitions) summary_.partitions = name_of(*parts);
   warn_of_devices_outside(workload, reporter);
   if (options_.resume) {
     for (const std::size_t job : ledger_.resume(options_.retry_failed)) adopt(job);
