@@ -64,6 +64,7 @@ const Workload& Session::check(const Batch& batch) {
 bool Session::play(Workload& workload, Journal& journal, const RunOptions& options, Reporter& reporter) {
   Runner runner(workload, cache_, journal, reporter, options);
   const records::Batch summary = options.is_dry ? runner.dry_run() : runner.run();
+  // Only `profile` traces every job, and it has no record of a batch.
   if (options.launch.tracing == Tracing::where_unknown) reporter.recorder().add(summary);
   return summary.failed.value_or(0) + summary.cancelled.value_or(0) == 0;
 }

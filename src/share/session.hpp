@@ -39,7 +39,7 @@ class Session {
   /// Throws `InvalidInput` if the batch could not run here, before anything is started or written.
   const Workload& check(const Batch& batch);
 
-  /// `journal` is its folder.
+  /// `journal` is its folder. After `check`, `batch` must be the one that was checked last.
   bool run(const Batch& batch, const std::filesystem::path& journal, const RunOptions& options,
            Recorder& recorder);
   /// Those of its jobs that `options.source` gives. It returns after a signal too.

@@ -13,8 +13,9 @@
 namespace fullwarp::cluster {
 namespace {
 
-// Ten of its beats, and twice what its jobs are given to end.
+// How long a dismissed allocation must be silent: ten of its beats, and twice what its jobs are given to end.
 constexpr double kSilenceSeconds = 10;
+// Losses in a row with no job ending between: the cause is then unlikely to be one node.
 constexpr int kMostFailures = 3;
 constexpr double kPauseAfterRefusalSeconds = 60;
 constexpr int kUsualCores = 4;

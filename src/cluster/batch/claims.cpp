@@ -11,7 +11,7 @@ namespace {
 constexpr double kBeatEverySeconds = 1;
 // Slurm signals a job's processes and ours one after another, so a job can fail before we know why.
 constexpr double kDoubtSeconds = 1;
-// So long are those asked for together with it given to arrive.
+// For so long an allocation leaves a share of the jobs to those that were asked for with it, arrived or not.
 constexpr double kHeadStartSeconds = 2;
 // GPUs are not held idle for longer, waiting for other allocations' jobs.
 constexpr double kMostIdleSeconds = 60;

@@ -15,7 +15,7 @@ Standing::Standing(const std::vector<share::Job>& jobs, std::vector<double> urge
     by_key_[key] = job;
     entries_.push_back({key});
     for (const std::size_t earlier : jobs[job].dependencies) dependents_[earlier].push_back(job);
-    file(job);
+    reindex(job);
   }
 }
 
@@ -24,7 +24,7 @@ bool Standing::has_failed(std::size_t job) const {
   return record && record->status != records::job_status::kOk;
 }
 
-void Standing::file(std::size_t job) {
+void Standing::reindex(std::size_t job) {
   const Entry& entry = entries_[job];
   waiting_.erase({-urgency_[job], job});
   taken_.erase(job);
@@ -39,7 +39,7 @@ void Standing::doom_followers(std::size_t first) {
     for (const std::size_t follower : dependents_[cause]) {
       if (entries_[follower].doomed_by || entries_[follower].state != State::open) continue;
       entries_[follower].doomed_by = cause;
-      file(follower);
+      reindex(follower);
       causes.push_back(follower);
     }
   }
@@ -57,20 +57,24 @@ std::optional<std::size_t> Standing::apply(const Turn& event, const std::string&
   }
   if (std::pair(event.turn, state) <= std::pair(entry.turn, entry.state)) return std::nullopt;
 
-  const bool had_failed = has_failed(job);
+  const bool has_dependencies = !(*jobs_)[job].dependencies.empty();
+  // A failure may be undone by a retry, and a job may be opened again after its dependency has failed.
   const bool may_change_dooms =
-      had_failed || entry.doomed_by || (state == State::open && !(*jobs_)[job].dependencies.empty());
+      has_failed(job) || entry.doomed_by || (state == State::open && has_dependencies);
   entry = {entry.key, event.turn, state, author, event.job};
-  file(job);
+  reindex(job);
   if (has_failed(job)) doom_followers(job);
-  if (!may_change_dooms || (dependents_[job].empty() && (*jobs_)[job].dependencies.empty())) return job;
-  for (std::size_t other = 0; other < size(); ++other) {
-    if (std::exchange(entries_[other].doomed_by, std::nullopt)) file(other);
-  }
-  for (std::size_t other = 0; other < size(); ++other) {
-    if (has_failed(other)) doom_followers(other);
-  }
+  if (may_change_dooms && (has_dependencies || !dependents_[job].empty())) doom_anew();
   return job;
+}
+
+void Standing::doom_anew() {
+  for (std::size_t job = 0; job < size(); ++job) {
+    if (std::exchange(entries_[job].doomed_by, std::nullopt)) reindex(job);
+  }
+  for (std::size_t job = 0; job < size(); ++job) {
+    if (has_failed(job)) doom_followers(job);
+  }
 }
 
 std::int64_t Standing::attempts(std::size_t job) const {

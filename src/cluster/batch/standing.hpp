@@ -46,8 +46,11 @@ class Standing {
 
  private:
   [[nodiscard]] bool has_failed(std::size_t job) const;
-  void file(std::size_t job);
+  /// Brings `waiting_` and `taken_` into line with its entry.
+  void reindex(std::size_t job);
   void doom_followers(std::size_t first);
+  /// It goes through every job, so it is only for events that may change which are doomed.
+  void doom_anew();
 
   const std::vector<share::Job>* jobs_;
   std::vector<double> urgency_;

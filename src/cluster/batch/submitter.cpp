@@ -18,6 +18,16 @@ namespace job_status = records::job_status;
 
 // A job that outlasts the time limit, or brings its node down, must not be tried for ever.
 constexpr std::int64_t kMostLosses = 5;
+// An allocation with nothing left to do leaves at its next tick; one that is cancelled ends its jobs first.
+constexpr Seconds kTimeToLeave(2);
+constexpr Seconds kTimeToEndJobs(10);
+
+/// Each look opens every allocation's log, so a long batch looks less often; but the live table must move.
+Seconds spool_interval(double elapsed_s) {
+  constexpr double kLooksPerQueueLook = 20;
+  constexpr Seconds kLongest(0.5);
+  return std::min(Seconds(queue_interval_s(elapsed_s) / kLooksPerQueueLook), kLongest);
+}
 
 }  // namespace
 
@@ -187,29 +197,24 @@ void Submitter::play(std::size_t most_allocations) {
     if (const std::size_t ready = count_unclaimed(most_allocations); ready > 0)
       allocations_.keep_up(std::min(most_allocations, ready + standing_.taken().size()));
     show_progress();
-    // Each look opens every allocation's log.
-    const double pause_s = queue_interval_s(monotonic_seconds() - origin_s_) / 20;
-    if (standing_.unfinished() > 0) std::this_thread::sleep_for(Seconds(std::min(pause_s, 0.5)));
+    if (standing_.unfinished() > 0)
+      std::this_thread::sleep_for(spool_interval(monotonic_seconds() - origin_s_));
   }
 }
 
 /// Allocations that are still queued are not needed, and those that run have records to hand in.
 void Submitter::wind_down() {
-  const auto wait_for_them = [&](double limit_s) {
-    for (const double end_s = monotonic_seconds() + limit_s;
+  const auto wait_for_them = [&](Seconds limit) {
+    for (const double end_s = monotonic_seconds() + limit.count();
          allocations_.any_is_working() && monotonic_seconds() < end_s;) {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
       read_spool();
     }
   };
-  if (standing_.unfinished() == 0) wait_for_them(2);
+  if (standing_.unfinished() == 0) wait_for_them(kTimeToLeave);
   if (const std::optional<Failure> failure = attempt([&] { slurm_->cancel_all(); }))
     reporter_->warn("slurm", "the allocations could not be cancelled: " + failure->reason);
-  if (standing_.unfinished() > 0) wait_for_them(10);
-}
-
-void Submitter::record_the_rest() {
-  for (std::size_t job = 0; job < standing_.size(); ++job) record_end(job);
+  if (standing_.unfinished() > 0) wait_for_them(kTimeToEndJobs);
 }
 
 records::Batch Submitter::run(std::size_t most_allocations) {
@@ -225,7 +230,8 @@ records::Batch Submitter::run(std::size_t most_allocations) {
   }
   summary_.makespan_s = monotonic_seconds() - origin_s_;
   wind_down();
-  record_the_rest();
+  // Those that have no end by now are cancelled.
+  for (std::size_t job = 0; job < standing_.size(); ++job) record_end(job);
   return summary_;
 }
 

@@ -29,7 +29,6 @@ class Submitter {
   void tell(const Turn& event);
   void give_up_jobs_of(const std::string& allocation);
   void record_end(std::size_t job);
-  void record_the_rest();
   void show_progress();
 
   const share::Batch* batch_;

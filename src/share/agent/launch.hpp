@@ -8,7 +8,8 @@
 
 namespace fullwarp::share::agent {
 
-/// All but `plain` depend on their stream or on the whole device, and so stay where they are.
+/// All but `plain` depend on their stream or on the whole device, and so stay where they are. A launch that
+/// is of several such kinds counts as the first of them here.
 enum class LaunchKind : std::uint8_t { plain, graph, cooperative, cluster, other };
 
 /// A call of the job's that launches work, as CUPTI shows it before the driver has acted.

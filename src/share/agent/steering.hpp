@@ -24,6 +24,7 @@ class Steering {
   [[nodiscard]] std::optional<Router::Order> decide(const Launch& launch, const SeenKernel* kernel,
                                                     std::int64_t now_ns);
   void say_alive(std::int64_t now_ns) { board_.say_alive(seat_, now_ns); }
+  /// A latency job keeps its seat, for its next process.
   void leave() {
     if (!board_.claim_at(seat_, 0).is_latency) board_.vacate(seat_);
   }

@@ -106,6 +106,7 @@ std::optional<std::string> objection_to(const ShellLine& line,
 class ListReader {
  public:
   void add(std::string_view line, const std::string& where) {
+    // A prompt, pasted from a terminal or a README.
     if (line.starts_with("$ ")) line = trim(line.substr(2));
     const ShellLine scanned = scan(line);
     std::string_view bare = scanned.bare;
@@ -118,6 +119,7 @@ class ListReader {
       if (!stage_.empty()) stage_before_ = std::exchange(stage_, {});
       return;
     }
+    // Each job lists the whole stage before it, so memory goes with the product of two stages' sizes.
     constexpr std::size_t kMostLinks = 5'000'000;
     links_ += stage_before_.size();
     if (links_ > kMostLinks) refuse("too many jobs wait for too many. Split the list at its `wait`");

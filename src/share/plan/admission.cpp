@@ -9,8 +9,8 @@ namespace {
 
 // JAX takes three quarters of a GPU as it starts.
 constexpr double kFreeShareForUnknown = 0.8;
-// The driver itself holds up to this much of an idle device.
-constexpr double kIdleBytes = 1.0 * kGiB;
+// In less, a context would leave a job next to nothing.
+constexpr double kLeastFreeBytesForUnknown = 1.0 * kGiB;
 // What a need, which has an allowance for its context, may be overstated by.
 constexpr double kAllowanceBytes = 512.0 * kMiB;
 
@@ -46,7 +46,7 @@ Hold Admission::check_memory(const Task& task, std::size_t device) const {
   // Until a job has shown what it needs, all of the device is kept for it.
   if (use.unknown > 0) return Hold::unknown_memory;
   const bool is_empty = use.bytes == 0;
-  const bool is_idle = is_empty && static_cast<double>(state.foreign_bytes) <= kIdleBytes;
+  const bool is_idle = is_empty && state.foreign_bytes <= kDriversOwnBytes;
   const double free = left_by_others(state) - use.bytes;
   if (task.memory_bytes)
     return is_idle || static_cast<double>(*task.memory_bytes) <= free + (is_empty ? kAllowanceBytes : 0)
@@ -57,7 +57,7 @@ Hold Admission::check_memory(const Task& task, std::size_t device) const {
   const auto has_no_more = [&](std::size_t place) {
     return kFreeShareForUnknown * left_by_others(problem_->devices[problem_->places[place].device]) <= free;
   };
-  return is_empty && free >= kIdleBytes && std::ranges::all_of(task.places, has_no_more)
+  return is_empty && free >= kLeastFreeBytesForUnknown && std::ranges::all_of(task.places, has_no_more)
              ? Hold::nothing
              : Hold::unknown_memory;
 }

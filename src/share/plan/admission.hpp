@@ -2,9 +2,13 @@
 
 #include <vector>
 
+#include "core/units.hpp"
 #include "share/plan/problem.hpp"
 
 namespace fullwarp::share {
+
+/// The driver itself holds up to this much of an idle device.
+inline constexpr std::size_t kDriversOwnBytes = kGiB;
 
 /// What running tasks have been promised, and so what else may start. These rules hold under every policy.
 class Admission {

@@ -44,6 +44,7 @@ void Floor::add(Occupant occupant, double progress) {
 }
 
 void Floor::put_in_lanes(std::size_t device) {
+  // As the agent's `Lanes` ask of the driver.
   constexpr int kPerGroup = 8;
   const std::vector<Occupant>& occupants = devices_[device].occupants;
   const auto is_movable = [](const Tenant& tenant) {

@@ -27,8 +27,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The keeper's descriptors beyond the standard three. The job inherits the last two, so that even with its
-// keeper killed it is not started twice, and keeps its daemon.
+// Beyond the standard three, the keeper has the doorbell, the lock of `kLockFile` and the MPS lease. The job
+// inherits the last two, so that even with its keeper killed it is not started twice, and keeps its daemon.
 constexpr int kDoorbell = 3;
 constexpr const char* kLockFile = "alive.lock";
 constexpr const char* kReportFile = "report.json";

@@ -24,13 +24,19 @@ struct InstanceSize {
 constexpr int kCardSlices = 7;
 constexpr InstanceSize k7g{7, 8, 0}, k4g{4, 4, 5}, k3g{3, 4, 9}, k2g{2, 2, 14}, k1g{1, 1, 19};
 
+int memory_eighths_of(int slices) {
+  for (const InstanceSize& size : {k7g, k4g, k3g, k2g, k1g}) {
+    if (size.slices == slices) return size.memory_eighths;
+  }
+  return slices;
+}
+
 /// The problem with the card's instances left unused, and those of `layout` added.
 std::optional<Problem> with_layout(Problem problem, const Workload& workload, std::size_t sample,
                                    const std::vector<InstanceSize>& layout) {
   const std::vector<Device>& devices = workload.topology().devices;
   const Device& like = devices[sample];
-  const std::size_t eighth =
-      like.memory_bytes / (like.slices == 3 || like.slices == kCardSlices ? like.slices + 1 : like.slices);
+  const std::size_t eighth = like.memory_bytes / static_cast<std::size_t>(memory_eighths_of(like.slices));
   const std::size_t first_new = problem.places.size();
   for (const InstanceSize& size : layout) {
     problem.places.push_back(
@@ -59,6 +65,7 @@ std::optional<Problem> with_layout(Problem problem, const Workload& workload, st
 
 std::optional<records::Finding> advise_on_mig(const Workload& workload, const Problem& problem,
                                               const Plan& plan) {
+  // Each layout costs a whole plan, before the batch's first job starts.
   constexpr std::size_t kMostTasks = 200;
   constexpr double kWorthTheTrouble = 0.85;
   // Another layout would do away with the instance that such a job names.

@@ -10,6 +10,7 @@
 #include "core/interrupt.hpp"
 #include "cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
+#include "share/plan/admission.hpp"
 #include "share/plan/planner.hpp"
 #include "share/plan/simulation.hpp"
 #include "share/run/debrief.hpp"
@@ -255,6 +256,7 @@ void Runner::start_what_may() {
     const Situation now = situation(horizon);
     const bool followed = follow(now, timed_plan(now.problem));
     const bool has_free_slot = std::ssize(watch_.attempts()) < workload_.slots().value_or(INT32_MAX);
+    // A plan of only a part of the backlog that started several jobs may have run out of jobs, not of room.
     may_be_more = !followed || (is_only_a_part && watch_.attempts().size() > running + 1 && has_free_slot);
   }
 }
@@ -305,7 +307,8 @@ bool Runner::tick() {
   const bool has_changed = watch_.observe() || has_new_offer;
   for (std::size_t device = 0; device < workload_.topology().host(); ++device) {
     std::size_t& foreign = idle_states_[device].foreign_bytes;
-    if (foreign > kGiB)
+    // Other processes may have given memory back; while our jobs run, only the total can show that.
+    if (foreign > kDriversOwnBytes)
       foreign = std::min(foreign, used_bytes(workload_.topology().devices[device]).value_or(0));
   }
   const std::vector<std::size_t> ended = watch_.ended_unannounced();

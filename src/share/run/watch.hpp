@@ -28,6 +28,7 @@ class Watch {
   [[nodiscard]] bool observe();
   /// Marks the attempts that a new fault under MPS has reached.
   void look_for_faults();
+  /// It also warns of a job that has long been waiting for what its command left running.
   [[nodiscard]] std::vector<LiveView::Row> live_rows() const;
 
  private:

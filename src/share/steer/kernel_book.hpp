@@ -18,6 +18,7 @@ struct KernelProfile {
 [[nodiscard]] inline std::uint64_t kernel_key(std::string_view name, std::int64_t blocks,
                                               std::int64_t threads) {
   constexpr std::uint64_t kOddMixer = 0x9E3779B97F4A7C15;
+  // A block has at most 1,024 threads, which take 11 bits.
   const auto shape = static_cast<std::uint64_t>(blocks) << 11U | static_cast<std::uint64_t>(threads);
   return std::hash<std::string_view>()(name) ^ shape * kOddMixer;
 }

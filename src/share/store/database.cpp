@@ -70,23 +70,24 @@ std::string_view Statement::bytes(int column) const {
   return {data, static_cast<std::size_t>(sqlite3_column_bytes(statement_.get(), column))};
 }
 
-void Database::open(const std::filesystem::path& path, int flags, int busy_limit_ms) {
+void Database::open(const std::filesystem::path& path, int flags, Milliseconds wait_for_locks) {
   sqlite3* opened = nullptr;
   const int status = sqlite3_open_v2(path.c_str(), &opened, flags, nullptr);
   database_.reset(opened);
   if (status != SQLITE_OK)
     throw Error(fmt::format("{}: {}", printable(path.native()), sqlite3_errstr(status)));
-  sqlite3_busy_timeout(opened, busy_limit_ms);
+  sqlite3_busy_timeout(opened, static_cast<int>(wait_for_locks.count()));
 }
 
 Database::Database(const std::filesystem::path& path) : database_(nullptr, sqlite3_close_v2) {
-  open(path, SQLITE_OPEN_READONLY, 500);
+  // Another host's profiles are not worth a long wait.
+  open(path, SQLITE_OPEN_READONLY, Milliseconds(500));
 }
 
 Database::Database(const std::filesystem::path& path, const char* settings,
                    std::span<const char* const> steps)
     : database_(nullptr, sqlite3_close_v2) {
-  open(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, 10'000);
+  open(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, Seconds(10));
   execute(settings);
   if (version() == std::ssize(steps)) return;
   // Another process may be upgrading it too, so the version is read again under the lock.

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/units.hpp"
+
 struct sqlite3;
 struct sqlite3_stmt;
 
@@ -60,7 +62,7 @@ class Database {
   [[nodiscard]] Statement prepare(std::string_view sql) const { return {database_.get(), sql}; }
 
  private:
-  void open(const std::filesystem::path& path, int flags, int busy_limit_ms);
+  void open(const std::filesystem::path& path, int flags, Milliseconds wait_for_locks);
   [[nodiscard]] std::int64_t version() const;
 
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;

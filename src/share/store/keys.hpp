@@ -22,7 +22,8 @@ namespace fullwarp::share {
 /// list can then be edited between a run and its resumption.
 [[nodiscard]] std::vector<std::string> journal_keys(const std::vector<Job>& jobs);
 
-/// For the cache: the first three, with the size and time of each program or script that it names.
+/// For the cache: a job's command, directory and environment, with the size and time of each program or
+/// script that it names.
 class ProfileKeys {
  public:
   [[nodiscard]] std::string of(const Job& job);

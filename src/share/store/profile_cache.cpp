@@ -187,7 +187,7 @@ void ProfileCache::flush() {
   const auto profiles = std::exchange(pending_profiles_, {});
   const auto kernel_sets = std::exchange(pending_kernels_, {});
   guarded([&] {
-    if (!database_ || kernel_sets.empty()) return;
+    if (!database_ || (profiles.empty() && kernel_sets.empty())) return;
     database_->execute("BEGIN IMMEDIATE");
     Statement put_profile = database_->prepare("REPLACE INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
     for (const auto& [key, profile] : profiles) {
