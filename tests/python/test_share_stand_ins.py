@@ -130,12 +130,20 @@ def test_a_profile_without_gpu_use_gives_way_to_one_with_and_not_the_reverse(
     run, batch, run_jobs, machine, tmp_path
 ):
     job = {"command": f"sleep 0.3; [ -e done ] || {FAKE_JOB} take=11000 wide=5"}
-    kept = []
-    for is_done in (True, False, True):
-        (tmp_path / "done").touch() if is_done else (tmp_path / "done").unlink()
-        run("profile", batch(job), env=machine()) if kept[1:] else run_jobs(machine(), job)
-        kept.append(run_jobs(machine(), job, flags=["--dry-run"]).records("planned_job")[0]["memory_MiB"])
-    assert kept == [0, 11520, 11520]
+    with_context = 11000 + 520
+
+    def kept():
+        return run_jobs(machine(), job, flags=["--dry-run"]).records("planned_job")[0]["memory_MiB"]
+
+    (tmp_path / "done").touch()
+    run_jobs(machine(), job)
+    assert kept() == 0
+    (tmp_path / "done").unlink()
+    run_jobs(machine(), job)
+    assert kept() == with_context
+    (tmp_path / "done").touch()
+    assert "is not cached: it left the GPU alone" in run("profile", batch(job), env=machine()).out
+    assert kept() == with_context
 
 
 def test_memory_that_another_process_frees_lets_a_job_in(run_jobs, machine):

@@ -86,7 +86,7 @@ def test_keys_reach_the_server_and_stay_nowhere(slurm, load, serve, tmp_path):
     )
 
 
-def test_ctrl_c_keeps_what_was_measured(slurm, serve, tmp_path):
+def test_sigterm_keeps_what_was_measured(slurm, serve, tmp_path):
     server = serve()
     flags = ("--rate", "20", "--duration", "60s", "--slurm", "--nodes", "2", "--jsonl", "-")
     client = start(tmp_path, "load", server.url, *flags)

@@ -263,9 +263,9 @@ def test_without_sbatch(run, tmp_path, command):
 
 def test_a_job_that_no_allocation_can_hold_is_refused(slurm, run, batch):
     jobs = batch({"name": "large", "command": "true", "host_memory": "1GiB"})
-    assert "'large' asks for 1" in run("run", jobs, "--slurm", "--", "--mem=500M", status=2).err.replace(
-        '"', "'"
-    )
+    error = run("run", jobs, "--slurm", "--", "--mem=500M", status=2).err
+    assert '"large" asks for 1' in error
+    assert "but it has 500 MiB" in error
 
 
 @pytest.mark.parametrize(("options", "gpus"), [(["--gres=gpu:1"], 1), ([], 0)])
