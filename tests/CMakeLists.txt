@@ -15,7 +15,7 @@ add_executable(fullwarp_tests
   cpu/convert_test.cpp cpu/host_test.cpp cpu/parallel_test.cpp
   tensor/safetensors_test.cpp tensor/tensor_test.cpp
   gpu/tool_abi_test.cpp gpu/visible_cards_test.cpp
-  share/jobs_test.cpp share/planner_test.cpp share/profile_test.cpp share/steering_test.cpp
+  share/jobs_test.cpp share/planner_test.cpp share/profile_test.cpp share/run_test.cpp share/steering_test.cpp
   cluster/cluster_test.cpp survey/advice_test.cpp
   measure/gpu_watch_test.cpp measure/statistics_test.cpp measure/timer_test.cpp
   report/formats_test.cpp report/results_file_test.cpp
