@@ -77,6 +77,16 @@ def test_a_server_that_refuses_or_never_accepts(load, tmp_path, scheme, listens,
     assert {request["error"] for request in done.records("request")} == {cause}
 
 
+@pytest.mark.parametrize("places", [1, 50])
+def test_a_closed_loop_that_is_refused_rests_between_tries_and_ends(load, places):
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{port.getsockname()[1]}"
+        summary = load(url, "--concurrency", places, "--duration", "500ms", status=1).summary
+    assert [error["cause"] for error in summary["errors"]] == ["refused"]
+    assert places < summary["failed"] <= 5 * places
+
+
 def test_a_stall_behind_the_cap_still_ends_within_the_time_out(load, serve):
     done = load(serve(saying(b"")).url, *PLAN, "--max-in-flight", 2, status=1)
     assert_each_counted_once(done)

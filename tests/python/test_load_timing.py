@@ -157,10 +157,20 @@ def test_an_impossible_rate_is_the_clients_limit_and_still_ends(run):
     assert "400000 scheduled" in out
 
 
-def test_too_few_sockets_are_the_clients_limit(load, serve):
-    def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+def few_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 
+
+def test_a_closed_loop_with_too_few_sockets_still_ends(load, serve):
+    summary = load(
+        serve(taking(0.05)).url, "--concurrency", 60, "--duration", "1s", preexec_fn=few_files
+    ).summary
+    assert (summary["limit"], summary["failed"]) == ("client-sockets", 0)
+    # Each waits for two or three others, and not since the start.
+    assert summary["latency_ms"]["p50"] < 450
+
+
+def test_too_few_sockets_are_the_clients_limit(load, serve):
     summary = load(serve(taking(0.5)).url, "--rate", 100, "--duration", "1s", preexec_fn=few_files).summary
     assert (summary["client_limited"], summary["limit"], summary["ok"]) == (True, "client-sockets", 100)
 

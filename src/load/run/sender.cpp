@@ -8,6 +8,10 @@
 namespace fullwarp::load {
 namespace {
 
+/// A closed loop's place rests so long after it got no connection. A refusal takes microseconds, so the loop
+/// would otherwise fill its core, and its failures would drown the requests of the rest of the run.
+constexpr Nanos kRestAfterNoConnection = std::chrono::milliseconds(100);
+
 std::int64_t cap_of(const Spec& spec, const Schedule& schedule) {
   const std::optional<std::int64_t> whole = schedule.concurrency ? schedule.concurrency : spec.max_in_flight;
   return whole ? schedule.share.of(*whole) : INT64_MAX;
@@ -56,23 +60,30 @@ std::optional<double> Sender::needed_bytes_per_s() const {
 }
 
 void Sender::start(Instant start) {
-  start_ = slot_freed_at_ = last_scheduled_ = last_sent_ = start;
+  start_ = below_cap_since_ = last_scheduled_ = last_sent_ = start;
+  for (std::int64_t place = 0; schedule_.concurrency && place < cap_; ++place) free_places_.push(start);
   tally_ = Tally(start, schedule_.planned().value_or(Nanos()), workload_.spec.objectives);
 }
 
 std::optional<Instant> Sender::next_scheduled() const {
   if (!schedule_.concurrency)
     return to_send_.next() ? std::optional(start_ + to_send_.next().value_or(Nanos())) : std::nullopt;
-  const bool is_over =
-      has_taken_all() || (schedule_.duration && slot_freed_at_ >= start_ + *schedule_.duration);
-  return is_over ? std::nullopt : std::optional(slot_freed_at_);
+  // With every place in use, all that is known of the next is that it comes no sooner than the last.
+  const Instant next = free_places_.empty() ? last_scheduled_ : free_places_.top();
+  const bool is_over = has_taken_all() || (schedule_.duration && next >= start_ + *schedule_.duration);
+  return is_over ? std::nullopt : std::optional(next);
 }
 
 Timeline Sender::take_next(Instant scheduled, Instant now) {
   ++taken_;
   last_scheduled_ = scheduled;
-  schedule_.concurrency ? tally_.count_scheduled() : to_send_.pop();
-  return {scheduled, is_at_cap() ? now : std::max(scheduled, slot_freed_at_), now};
+  if (schedule_.concurrency) {
+    free_places_.pop();
+    tally_.count_scheduled();
+    return {scheduled, scheduled, now};
+  }
+  to_send_.pop();
+  return {scheduled, is_at_cap() ? now : std::max(scheduled, below_cap_since_), now};
 }
 
 Instant Sender::advance(Instant now) {
@@ -161,7 +172,16 @@ void Sender::on_done(Exchange& exchange, Instant now, std::optional<Fault> fault
     tally_.count_ok(request.timeline, request.sent.value_or(now), now, request.reader->tokens());
   }
   record(request.timeline, request, now, fault ? fault->cause.c_str() : nullptr);
-  if (is_at_cap()) slot_freed_at_ = now;
+  free_place(request, now, fault);
+}
+
+void Sender::free_place(const Request& request, Instant now, const std::optional<Fault>& fault) {
+  if (schedule_.concurrency) {
+    const bool was_turned_away = fault && !request.sent && fault->cause != Fault::kTimeout;
+    free_places_.push(was_turned_away ? now + kRestAfterNoConnection : now);
+  } else if (is_at_cap()) {
+    below_cap_since_ = now;
+  }
   idle_.splice(idle_.begin(), active_, request.place);
 }
 

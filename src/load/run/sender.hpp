@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
+#include <queue>
+#include <vector>
 
 #include "load/net/pool.hpp"
 #include "load/plan/workload.hpp"
@@ -58,6 +61,7 @@ class Sender final : private ExchangeListener {
   [[nodiscard]] bool is_at_cap() const { return std::ssize(active_) >= cap_; }
   [[nodiscard]] Timeline take_next(Instant scheduled, Instant now);
   void send(Instant scheduled, Instant now);
+  void free_place(const Request& request, Instant now, const std::optional<Fault>& fault);
   void expire(Instant now);
   void catch_up(Instant now);
   void close_second();
@@ -77,12 +81,16 @@ class Sender final : private ExchangeListener {
   Arrivals to_count_, to_send_;
   /// In the order of their scheduled times, and so of their time-outs.
   std::list<Request> active_, idle_;
+  /// For a closed loop: when each place that is not in use may send again, the earliest on top.
+  std::priority_queue<Instant, std::vector<Instant>, std::greater<>> free_places_;
   Pool pool_;
   Tally tally_;
   std::vector<std::string> second_latencies_;
   std::optional<Interface> interface_;
 
-  Instant start_, slot_freed_at_, last_scheduled_, last_sent_;
+  Instant start_, last_scheduled_, last_sent_;
+  /// For an open loop: when it last fell below `--max-in-flight`.
+  Instant below_cap_since_;
   std::optional<Instant> finished_at_;
   std::int64_t taken_ = 0, late_before_tick_ = 0, stalled_ = 0;
   std::uint64_t dealt_before_;
