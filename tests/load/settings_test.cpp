@@ -34,8 +34,10 @@ TEST(Url, IsSplitAndShownWithoutItsKeys) {
 TEST(LoadSettings, RatesAreReadAsPeopleTypeThem) {
   EXPECT_THAT(spec_of({{"rate", "20k"}}).schedule.rates, ElementsAre(20'000));
   EXPECT_THAT(spec_of({{"rate", "60,120/min"}}).schedule.rates, ElementsAre(1, 2));
+  EXPECT_THAT(spec_of({{"rate", "100/10s"}}).schedule.rates, ElementsAre(10));
+  EXPECT_THAT(spec_of({{"rate", "60/.5min"}}).schedule.rates, ElementsAre(2));
   EXPECT_EQ(spec_of({{"rate", "0..2.5"}}).schedule.ramp_to, 2.5);
-  for (const char* bad : {"0", "-1", "nan", "inf", "fast", "20,000", "1e9", ""})
+  for (const char* bad : {"0", "-1", "nan", "inf", "fast", "20,000", "1e9", "", "5/0s", "5/"})
     EXPECT_THAT(refusal_of({{"rate", bad}}), HasSubstr("--rate: ")) << bad;
 }
 

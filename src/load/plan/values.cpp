@@ -24,13 +24,18 @@ std::optional<double> decimal_in(std::string_view text) {
   return suffix.empty() ? std::optional(value) : std::nullopt;
 }
 
-double seconds_in(std::string_view unit) { return parse_duration("1" + std::string(trim(unit))).count(); }
+/// What follows a rate's slash: a unit alone, as "min", or a whole time, as "10s".
+Seconds read_period(std::string_view text) {
+  text = trim(text);
+  const bool has_number = text.find_first_of("0123456789") != std::string_view::npos;
+  return read_time((has_number ? "" : "1") + std::string(text));
+}
 
 }  // namespace
 
 void read_rate(std::string_view text, ScheduleOptions& schedule) {
   const std::size_t slash = text.find('/');
-  const double seconds = slash == std::string_view::npos ? 1 : seconds_in(text.substr(slash + 1));
+  const double seconds = slash == std::string_view::npos ? 1 : read_period(text.substr(slash + 1)).count();
   const auto rate_in = [&](std::string_view part) {
     const std::optional<double> count = decimal_in(part);
     if (!count)
@@ -49,6 +54,7 @@ void read_rate(std::string_view text, ScheduleOptions& schedule) {
     return;
   }
   for (const std::string_view part : split(numbers, ',')) {
+    // No step is written "000" or "050", so that is a group of thousands.
     if (!schedule.rates.empty() && part.size() == 3 && part[0] == '0' && part[1] != '.')
       throw InvalidInput(fmt::format(
           "in {}, a comma would start the next step of a sweep. Write the number without it", quote(text)));

@@ -10,7 +10,7 @@
 // The values of a load's options, as people type them. Each throws `InvalidInput`.
 namespace fullwarp::load {
 
-/// "50", "20k", "600/min"; "10..100" for a ramp; "10,20,50" for a sweep.
+/// "50", "20k", "600/min", "100/10s"; "10..100" for a ramp; "10,20,50" for a sweep.
 void read_rate(std::string_view text, ScheduleOptions& schedule);
 
 /// From 1 to `most`. As in a rate, "10k" is ten thousand.
