@@ -51,6 +51,13 @@ TEST(LoadSettings, ObjectivesNameAMetricAndAStatistic) {
     EXPECT_THAT(refusal_of({{"slo", bad}}), HasSubstr("--slo: ")) << bad;
 }
 
+TEST(LoadSettings, ABoundOnErrorsIsThePercentThatWasTyped) {
+  for (int percent = 1; percent <= 100; ++percent) {
+    EXPECT_FALSE(Objective::parse("errors<" + std::to_string(percent) + "%").allows(percent)) << percent;
+    EXPECT_TRUE(Objective::parse("errors<=" + std::to_string(percent) + "%").allows(percent)) << percent;
+  }
+}
+
 TEST(LoadSettings, AFlagThatWouldDoNothingIsRefused) {
   EXPECT_THAT(refusal_of({{"prompt", "hi"}}), HasSubstr("--prompt is for --api openai, not http"));
   EXPECT_THAT(refusal_of({{"concurrency", "2"}}), HasSubstr("--rate does not go with --concurrency"));

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "core/names.hpp"
 #include "core/text.hpp"
@@ -36,7 +37,8 @@ Objective Objective::parse(std::string_view text) {
   const std::string subject = to_lower(trim(text.substr(0, sign)));
   if (subject == "errors") {
     objective.metric = Metric::errors;
-    objective.bound = 100 * parse_percent(bound);
+    // Rounded, since 100 × 0.07 is a little over 7, and 7 failures in 100 would then be under 7%.
+    objective.bound = std::round(100 * parse_percent(bound) * 1e9) / 1e9;
     return objective;
   }
   objective.bound = Milliseconds(parse_duration(bound)).count();
@@ -49,6 +51,7 @@ Objective Objective::parse(std::string_view text) {
   std::string statistic = subject.substr(start + 1);
   if (statistic == "mean") return objective;
   if (statistic == "max") statistic = "p100";
+  // The name of the summary's field.
   if (statistic == "p999") statistic = "p99.9";
   double percent = 0;
   const char* end = statistic.data() + statistic.size();
