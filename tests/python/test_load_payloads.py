@@ -76,6 +76,13 @@ def test_npy_of_any_order(sent_to_tf, tmp_path, dtype, order):
     np.testing.assert_array_equal(np.array(sent_to_tf({}, "--input", "a.npy")["instances"], dtype), array)
 
 
+@pytest.mark.parametrize(("saved", "wanted"), [("uint64", "DT_INT64"), ("int64", "DT_UINT64")])
+def test_a_large_id_is_converted_without_rounding(sent_to_tf, tmp_path, saved, wanted):
+    ids = [0, 2**53 + 1, 2**63 - 1]
+    np.save(tmp_path / "a.npy", np.array(ids, saved))
+    assert sent_to_tf(tf_model(ids=(wanted, [-1])), "--input", "a.npy")["instances"] == ids
+
+
 def test_safetensors_feed_inputs_by_name_and_the_rest_are_random(sent_to_tf, tmp_path):
     save_file({"ids": np.array([2**62 + 1, 5]), "scale": np.array([0.5])}, tmp_path / "a.safetensors")
     model = tf_model(ids=("DT_INT64", [-1, 2]), scale=("DT_FLOAT", [1]), mask=("DT_BOOL", [-1, 3]))

@@ -153,7 +153,16 @@ void Array::set(std::size_t index, double value) {
 Array Array::as(Element other) const {
   if (other == element) return *this;
   Array converted = zeros(name, other, dims);
-  for (std::size_t i = 0, count = count_of(dims); i < count; ++i) converted.set(i, at(i));
+  const auto is_wide = [](Element type) { return type == Element::i64 || type == Element::u64; };
+  for (std::size_t i = 0, count = count_of(dims); i < count; ++i) {
+    // A double would round an id over 2^53. Below 2^63, both types have the same bits.
+    if (is_wide(element) && is_wide(other) && stored_at<std::int64_t>(data, i) >= 0) {
+      constexpr std::size_t kSize = sizeof(std::int64_t);
+      std::memcpy(&converted.data[i * kSize], &data[i * kSize], kSize);
+    } else {
+      converted.set(i, at(i));
+    }
+  }
   return converted;
 }
 

@@ -40,7 +40,7 @@ struct ElementInfo {
 [[nodiscard]] const ElementInfo& info_of(Element element);
 [[nodiscard]] std::optional<Element> find_element(std::string_view ElementInfo::* spelling,
                                                   std::string_view name);
-/// Takes any of the spellings. Throws `InvalidInput`.
+/// By our name, TensorFlow's, or a common one such as "float32". Throws `InvalidInput`.
 [[nodiscard]] Element parse_element(std::string_view text);
 [[nodiscard]] bool is_float(Element element);
 
