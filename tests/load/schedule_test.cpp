@@ -110,6 +110,13 @@ TEST(RatesFile, ARateHoldsUntilTheNextRow) {
   EXPECT_THAT(rates_in("duration,rate\n0.5,4\n3,8\n"), ElementsAre(std::pair(0.5, 4), std::pair(3, 8)));
 }
 
+TEST(RatesFile, ACountIsJudgedByTheRateThatItMakes) {
+  EXPECT_THAT(rates_in("duration,requests\n3600,36000000\n"), ElementsAre(std::pair(3600, 10'000)));
+  const auto complaint = [](const char* text) { return message_of([&] { return rates_in(text); }); };
+  EXPECT_THAT(complaint("duration,requests\n1,5\n0,100\n"), HasSubstr("s.csv:3: its requests have no time"));
+  EXPECT_THAT(complaint("duration,requests\n0.001,1000000\n"), HasSubstr("s.csv:2: a rate cannot be over"));
+}
+
 TEST(RatesFile, WhatCannotBeReadIsNamedByItsLine) {
   const auto complaint = [](const char* text) { return message_of([&] { return rates_in(text); }); };
   EXPECT_THAT(complaint("second,rate\n0,5\n1,-5\n"), HasSubstr("s.csv:3: \"-5\" is not a number"));

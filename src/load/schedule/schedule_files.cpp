@@ -92,9 +92,18 @@ RateColumns find_rate_columns(const Sheet& sheet) {
   return columns;
 }
 
-void counts_to_rates(std::vector<Stretch>& stretches) {
-  for (Stretch& stretch : stretches) {
-    if (stretch.seconds > 0) stretch.from_rate = stretch.to_rate /= stretch.seconds;
+/// The stretches are the sheet's rows. A row's count becomes a rate only here, once its length is known.
+void settle_rates(const Sheet& sheet, const RateColumns& columns, std::vector<Stretch>& stretches) {
+  for (std::size_t i = 0; i < stretches.size(); ++i) {
+    Stretch& stretch = stretches[i];
+    const std::size_t line = sheet.rows()[i].line;
+    if (columns.is_count && stretch.from_rate > 0) {
+      if (stretch.seconds == 0)
+        sheet.refuse(line, "its requests have no time. Give it a duration above zero");
+      stretch.from_rate = stretch.to_rate /= stretch.seconds;
+    }
+    if (stretch.from_rate > kHighestRate)
+      sheet.refuse(line, fmt::format("a rate cannot be over {:.0f} a second", kHighestRate));
   }
 }
 
@@ -134,7 +143,8 @@ std::vector<Stamp> stamps_in_sheet(const Sheet& sheet) {
     const std::string& text = sheet.text(row, column.index);
     const Stamp stamp = column.read(sheet, row);
     constexpr Stamp kHalfADay = 12 * 3600;
-    if (!stamps.empty() && text.find(':') < 3 && std::abs(stamp - stamps.back()) > kHalfADay)
+    const bool has_no_date = text.find(':') < 3;
+    if (!stamps.empty() && has_no_date && std::abs(stamp - stamps.back()) > kHalfADay)
       sheet.refuse(row.line, "the times seem to pass midnight. Give them with their dates");
     stamps.push_back(stamp);
   }
@@ -150,8 +160,6 @@ std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
   Stamp before = 0;
   for (const Sheet::Row& row : sheet.rows()) {
     const auto rate = static_cast<double>(sheet.number(row, columns.rate));
-    if (rate > kHighestRate)
-      sheet.refuse(row.line, fmt::format("a rate cannot be over {:.0f}", kHighestRate));
     double seconds = 1;
     if (columns.duration) {
       seconds = static_cast<double>(sheet.number(row, *columns.duration));
@@ -170,7 +178,7 @@ std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
     }
     stretches.push_back({seconds, rate, rate});
   }
-  if (columns.is_count) counts_to_rates(stretches);
+  settle_rates(sheet, columns, stretches);
   return stretches;
 }
 
