@@ -174,6 +174,7 @@ def test_keys_reach_the_server_and_no_output(run, serve, tmp_path):
             ("{url}", "--rate", 5, "--api", "kserve", "--model", "m"),
             "does not describe the model's inputs (http 404",
         ),
+        (("{url}/v1/models/m/versions/3:classify", "--rate", 5, "--api", "tfserving"), "only `:predict`"),
         (("{url}", "--rate", 5, "--find-max"), "needs an objective"),
         (("{url}", "--rate", 5, "--duration", 10), "is not a duration"),
     ],

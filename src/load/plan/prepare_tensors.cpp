@@ -20,8 +20,9 @@ std::string split_model_path(Spec& spec) {
   const std::string_view marker = is_tf ? "/v1/models/" : "/v2/models/";
   const std::size_t start = path.find(marker);
   if (start == std::string_view::npos) {
-    for (const std::size_t length : {marker.size() - 1, std::size_t{3}}) {
-      if (path.ends_with(marker.substr(0, length))) path.remove_suffix(length);
+    // A root may be given with "/v1/models" or "/v1", which each request's path has already.
+    for (const std::string_view ending : {marker.substr(0, marker.size() - 1), marker.substr(0, 3)}) {
+      if (path.ends_with(ending)) path.remove_suffix(ending.size());
     }
     return std::string(path);
   }
@@ -33,7 +34,7 @@ std::string split_model_path(Spec& spec) {
       throw InvalidInput(fmt::format("the URL has {}, and {} says {}", quote(part), flag, quote(*value)));
     value = percent_decode(part);
   };
-  if (parts[0].find(':') != std::string_view::npos)
+  if (parts.back().find(':') != std::string_view::npos)
     throw InvalidInput("only `:predict` is spoken. For another method, use --api http with --body");
   take(spec.model, parts[0], "--model");
   if (parts.size() == 3) take(spec.model_version, parts[2], "--model-version");
