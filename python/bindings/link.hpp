@@ -37,6 +37,7 @@ class HeldBytes final : public link::Owner {
   [[nodiscard]] link::Bytes bytes() const {
     return {static_cast<const std::byte*>(view_.buf), static_cast<std::size_t>(view_.len)};
   }
+  [[nodiscard]] bool is_read_only() const { return view_.readonly != 0; }
 
  private:
   Py_buffer view_{};

@@ -30,6 +30,23 @@ int dlpack_device_type(const Tensor& tensor) {
   return tensor.device.is_cuda() ? nb::device::cuda::value : nb::device::cpu::value;
 }
 
+/// `Access` is `nb::ro`, or nothing.
+template <class... Access>
+nb::object as_array(const Tensor& tensor, nb::handle owner) {
+  std::array<std::size_t, Extents::kMaxRank> shape{};
+  std::ranges::copy(tensor.shape, shape.begin());
+  const Extents strides = link::strides_of(tensor);
+  const nb::ndarray<nb::array_api, Access...> array(tensor.data, tensor.shape.size(), shape.data(), owner,
+                                                    strides.begin(), {tensor.type.code, tensor.type.bits, 1},
+                                                    dlpack_device_type(tensor), tensor.device.index);
+  return nb::cast(array, nb::rv_policy::reference);
+}
+
+bool is_read_only(const Tensor& tensor) {
+  const auto* held = dynamic_cast<const HeldBytes*>(tensor.owner.get());
+  return held != nullptr && held->is_read_only();
+}
+
 nb::object to_dlpack(nb::pointer_and_handle<Tensor> self, std::optional<std::intptr_t> stream,
                      nb::handle max_version, nb::handle dl_device, nb::handle copy) {
   const Tensor& tensor = *self.p;
@@ -37,15 +54,10 @@ nb::object to_dlpack(nb::pointer_and_handle<Tensor> self, std::optional<std::int
   if (tensor.owner && stream != -1)
     tensor.owner->used_on(
         stream.value_or(1) == 1 ? nullptr : stream_from(static_cast<std::uintptr_t>(stream.value_or(0))));
-  std::array<std::size_t, Extents::kMaxRank> shape{};
-  std::ranges::copy(tensor.shape, shape.begin());
-  const Extents strides = link::strides_of(tensor);
-  const nb::ndarray<nb::array_api> array(tensor.data, tensor.shape.size(), shape.data(), self.h,
-                                         strides.begin(), {tensor.type.code, tensor.type.bits, 1},
-                                         dlpack_device_type(tensor), tensor.device.index);
-  return nb::cast(array, nb::rv_policy::reference)
-      .attr("__dlpack__")(nb::arg("max_version") = max_version, nb::arg("dl_device") = dl_device,
-                          nb::arg("copy") = copy);
+  const nb::object array =
+      is_read_only(tensor) ? as_array<nb::ro>(tensor, self.h) : as_array<>(tensor, self.h);
+  return array.attr("__dlpack__")(nb::arg("max_version") = max_version, nb::arg("dl_device") = dl_device,
+                                  nb::arg("copy") = copy);
 }
 
 }  // namespace
@@ -62,6 +74,7 @@ HeldBytes::~HeldBytes() {
 
 link::Timeout timeout_from(std::optional<double> seconds) {
   if (seconds && !(*seconds >= 0)) throw InvalidInput("a timeout must be zero or more seconds, or None");
+  // Thirty years is for ever, and infinity has no count of nanoseconds.
   if (!seconds || *seconds > 1e9) return std::nullopt;
   return std::chrono::nanoseconds(std::llround(*seconds * 1e9));
 }

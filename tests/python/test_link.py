@@ -118,6 +118,15 @@ def test_a_tensor_survives_serialising(dtype):
         assert (back.dtype, back.shape, back.tolist()) == (tensor.dtype, tensor.shape, tensor.tolist())
 
 
+def test_a_view_is_writable_only_if_its_buffer_is():
+    frame = link.serialize(np.int32([1, 2]))
+    with pytest.raises(ValueError, match="read-only"):
+        np.from_dlpack(link.deserialize(frame))[0] = 7
+    buffer = bytearray(frame)
+    np.from_dlpack(link.deserialize(buffer))[0] = 7
+    assert buffer[-8:] == struct.pack("<2i", 7, 2)
+
+
 def test_what_dlpack_cannot_say_is_resolved_or_refused():
     lazy = torch.tensor([1 + 2j], requires_grad=True).conj()
     assert np.from_dlpack(link.deserialize(link.serialize(lazy))).tolist() == [1 - 2j]
