@@ -217,6 +217,20 @@ def test_files_arrive_as_they_were_sent(run, name, device, tmp_path):
     assert "could be overwritten" in run("link", "recv", name, "--out", "got", status=2).err
 
 
+def test_metadata_of_version_1_is_written_and_read_as_it_was(name, tmp_path):
+    golden = (ROOT / "tests/golden/metadata-frame-version-1.bin").read_bytes()
+    metadata = {"note": "é", "format": "pt"}
+    save_file({"x": torch.ones(2)}, tmp_path / "a.safetensors", metadata)
+    with started(COMMAND, "link", "send", name, "--device=cpu", tmp_path / "a.safetensors") as sender:
+        assert [message.data for message in link.Reader(name, timeout=60)] == [golden]
+        assert sender.wait(60) == 0
+    with started(COMMAND, "link", "recv", name, "--out", tmp_path) as receiver:
+        with link.Publisher(name) as publisher:
+            publisher.publish({"x": np.ones(2)}, golden, timeout=60)
+        assert receiver.wait(60) == 0
+    assert safe_open(tmp_path / "0.safetensors", "pt").metadata() == metadata
+
+
 def test_recv_keeps_views_and_bytes_and_reports_a_lost_sender(name, tmp_path):
     with (
         started(COMMAND, "link", "recv", name, "--out", tmp_path) as receiver,
