@@ -61,6 +61,16 @@ TEST(Batcher, ASinkThatFailsLosesAndRepeatsNothing) {
   EXPECT_THAT(message_of([&] { batcher.add(3, {}); }), HasSubstr("closed"));
 }
 
+TEST(Batcher, ARefusedMessageThatWentAloneDoesNotCutTheNextBatchShort) {
+  Batches batches{.is_refusing = true};
+  Batcher batcher(batches.sink(), {.count = 2, .bytes = 100, .delay = {}});
+  EXPECT_THROW(batcher.add(1, bytes_in(std::string(200, 'a'))), TimedOut);
+  batches.is_refusing = false;
+  batcher.add(2, {});
+  batcher.add(3, {});
+  EXPECT_THAT(batches.seen, ElementsAre("23"));
+}
+
 TEST(Batcher, KeepsEachThreadsOrder) {
   std::array<int, 2> counts{};
   Batcher batcher(

@@ -50,6 +50,7 @@ class Batcher::State {
         // The caller may add it again.
         used_ -= size;
         --count_;
+        was_refused_ = count_ > 0;
         throw;
       }
     } else if (count_ == 1 && limits_.delay) {
@@ -63,8 +64,10 @@ class Batcher::State {
     send();
   }
 
-  /// With `must_end`, a sink that fails does not keep it open.
-  void close(bool must_end) {
+  enum class IfSinkFails : std::uint8_t { stay_open, drop_batch };
+
+  void close(IfSinkFails on_failure) {
+    const bool must_end = on_failure == IfSinkFails::drop_batch;
     std::unique_lock lock = must_end ? std::unique_lock(mutex_) : take_turn();
     try {
       send();
@@ -92,6 +95,7 @@ class Batcher::State {
       throw InvalidInput("a batcher's sink cannot call the batcher");
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!on_wait_) lock.lock();
+    // The naps grow to a millisecond, and `on_wait` then comes twenty times a second.
     for (int naps = 1; !lock && !lock.try_lock(); ++naps) {
       std::this_thread::sleep_for(std::chrono::microseconds(std::min(naps, 1000)));
       if (naps % 50 == 0) on_wait_();
@@ -153,11 +157,11 @@ Batcher::Batcher(Sink sink, const BatchLimits& limits, OnWait on_wait)
     : state_(std::make_unique<State>(std::move(sink), limits, std::move(on_wait))) {}
 Batcher::Batcher(Batcher&&) noexcept = default;
 
-// NOLINTNEXTLINE(bugprone-exception-escape): with `must_end`, `close` throws nothing.
+// NOLINTNEXTLINE(bugprone-exception-escape): with `drop_batch`, `close` throws nothing.
 Batcher::~Batcher() {
   // A forked child has no such thread to end, and must not send its parent's messages.
   if (state_ && !state_->birthplace.is_here()) leak(state_);
-  if (state_) state_->close(true);
+  if (state_) state_->close(State::IfSinkFails::drop_batch);
 }
 
 void Batcher::add(std::uint16_t type, Bytes message) {
@@ -171,7 +175,7 @@ void Batcher::flush() {
 }
 
 void Batcher::close() {
-  if (state_->birthplace.is_here()) state_->close(false);
+  if (state_->birthplace.is_here()) state_->close(State::IfSinkFails::stay_open);
 }
 
 std::vector<Frame> unbatch(Bytes frame) {
