@@ -16,6 +16,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr std::uint64_t kAddressSpaceBytes = std::uint64_t{1} << 47;
+
 void check_welcome(std::string_view name, const Welcome& welcome, const Received& received) {
   if (welcome.version != kChannelVersion)
     throw Unsupported(fmt::format(
@@ -24,9 +26,10 @@ void check_welcome(std::string_view name, const Welcome& welcome, const Received
   if (received.has_expected_size && welcome.seat == kMostReaders)
     throw Error(
         fmt::format("the channel {} has {} readers already, which is its limit", quote(name), kMostReaders));
+  // The board, the notes and the pool. A GPU's pool comes later, chunk by chunk.
   const std::size_t descriptors = welcome.gpu_uuid[0] == '\0' ? 3 : 2;
   if (!received.has_expected_size || welcome.seat > kMostReaders || welcome.depth < 1 ||
-      welcome.depth > kMostDepth || welcome.pool_bytes > std::uint64_t{1} << 47 ||
+      welcome.depth > kMostDepth || welcome.pool_bytes > kAddressSpaceBytes ||
       received.descriptors.size() != descriptors)
     refuse_malformed(fmt::format("the publisher of {} sent a welcome that is not valid", quote(name)));
 }

@@ -23,8 +23,9 @@ std::size_t checked_depth(std::size_t depth) {
 Hub::Hub(std::string_view channel_name, const ChannelOptions& options)
     : name(channel_name),
       delivery(options.delivery),
-      pool(PoolState::make({options.device, options.initial_bytes, options.max_bytes}, true)),
-      notes(PoolState::make({.max_bytes = kMostNoteBytes}, true)),
+      pool(
+          PoolState::make({options.device, options.initial_bytes, options.max_bytes}, /*is_shareable=*/true)),
+      notes(PoolState::make({.max_bytes = kMostNoteBytes}, /*is_shareable=*/true)),
       gpu_uuid(options.device.is_cuda() ? gpu::properties(options.device.index).uuid : ""),
       board_file(Board::size_for(checked_depth(options.depth))),
       board(board_file.base(), options.depth),

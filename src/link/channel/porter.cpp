@@ -17,6 +17,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// A dead reader's kernels may still write to what it held. That is reused so long after the process has
+/// wholly exited; or, where that cannot be seen, so long after its socket closed.
+constexpr std::chrono::milliseconds kGraceAfterExit = 100ms, kGraceAfterHangUp = 5s;
+/// No descriptor announces such an exit, nor that there is room for another open file.
+constexpr int kLookAgainMs = 20;
+
 /// Its sockets close first, and the driver ends its kernels later, but before it has wholly exited.
 bool has_wholly_exited(int pid) {
   if (pid == 0) return false;
@@ -43,12 +49,12 @@ void Porter::serve() {
   for (bool is_out_of_files = false;;) {
     std::vector<pollfd> watched{{stop_.get(), POLLIN, 0},
                                 {is_out_of_files ? -1 : listener_.get(), POLLIN, 0}};
-    bool must_return = std::exchange(is_out_of_files, false);
+    bool must_look_again = std::exchange(is_out_of_files, false);
     for (const Visitor& visitor : visitors_) {
       watched.push_back({visitor.unseat_at ? -1 : visitor.socket.get(), POLLIN, 0});
-      must_return = must_return || visitor.unseat_at;
+      must_look_again = must_look_again || visitor.unseat_at;
     }
-    ::poll(watched.data(), watched.size(), must_return ? 20 : -1);
+    ::poll(watched.data(), watched.size(), must_look_again ? kLookAgainMs : -1);
     if (watched[0].revents != 0) return;
 
     const std::scoped_lock lock(hub_.mutex);
@@ -73,13 +79,12 @@ bool Porter::attend(Visitor& visitor, bool is_readable) {
   if (!stays) {
     ::shutdown(visitor.socket.get(), SHUT_RDWR);
     hub_.ledger.stop_serving(seat);
-    // A reader that died may have kernels running that still write to what it held.
     const bool may_be_writing = !hub_.gpu_uuid.empty() && hub_.board.seat(seat).has_left == 0;
-    visitor.unseat_at = Clock::now() + (may_be_writing ? 5s : 0s);
+    visitor.unseat_at = Clock::now() + (may_be_writing ? kGraceAfterHangUp : 0ms);
   }
   if (!visitor.unseat_at) return true;
-  if (*visitor.unseat_at > Clock::now() + 100ms && has_wholly_exited(visitor.pid))
-    visitor.unseat_at = Clock::now() + 100ms;
+  if (*visitor.unseat_at > Clock::now() + kGraceAfterExit && has_wholly_exited(visitor.pid))
+    visitor.unseat_at = Clock::now() + kGraceAfterExit;
   if (*visitor.unseat_at > Clock::now()) return true;
   hub_.ledger.unseat(seat);
   hub_.board.header().to_publisher.ring();
@@ -112,10 +117,10 @@ bool Porter::welcome(Visitor& visitor) {
                         .notes_bytes = hub_.notes->statistics().max_bytes,
                         .pool_bytes = hub_.pool->statistics().max_bytes,
                         .gpu_uuid = to_field(hub_.gpu_uuid)};
-  if (send_packet(visitor.socket, bytes_of(welcome), std::span(descriptors).first(pool.is_open() ? 3 : 2)) !=
-          0 ||
-      !visitor.seat)
-    return false;
+  // Also to one that got no seat, so that it can say why.
+  const int error =
+      send_packet(visitor.socket, bytes_of(welcome), std::span(descriptors).first(pool.is_open() ? 3 : 2));
+  if (error != 0 || !visitor.seat) return false;
   send_chunks(visitor);
   hub_.board.header().to_publisher.ring();
   return true;

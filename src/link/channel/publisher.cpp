@@ -40,6 +40,9 @@ class Loans {
   std::map<const std::byte*, std::weak_ptr<BlockOwner>> by_start_;
 };
 
+/// What readers get after the last message: the end, or `PeerLost`.
+enum class Ending : std::uint8_t { clean, aborted };
+
 void require_distinct_names(std::span<const NamedTensor> tensors) {
   if (tensors.size() < 2) return;
   std::set<std::string_view> names;
@@ -98,9 +101,12 @@ class Publisher::State {
       if (after_streams_) porter_->share_new_chunks();
       write_note(parcel.tensors, bytes, hub_.pool->base(), static_cast<std::byte*>(note->data()));
       slot = hub_.ledger.reserve_slot({std::move(*note), std::move(parcel.owners)});
-      if (after_streams_) ++unannounced_;
-      if (!after_streams_) hub_.ledger.announce(slot, hub_.notes->base());
-      // Now that the message is on its way.
+      if (after_streams_) {
+        ++unannounced_;
+      } else {
+        hub_.ledger.announce(slot, hub_.notes->base());
+      }
+      // It is slow, so it comes once the message is on its way.
       hub_.ledger.collect();
       return true;
     };
@@ -121,13 +127,13 @@ class Publisher::State {
       time_out("its messages to be released");
   }
 
-  void close(bool is_clean) {
+  void close(Ending ending) {
     std::unique_lock lock(hub_.mutex);
     if (std::exchange(is_closed_, true)) return;
     // Another thread may be between reserving a slot and handing it to the GPU's queue.
     all_announced_.wait(lock, [&] { return unannounced_ == 0; });
     // After a fault, readers must not take the end for a clean one.
-    if (is_clean && !gpu_error_) hub_.board.header().is_closed = 1;
+    if (ending == Ending::clean && !gpu_error_) hub_.board.header().is_closed = 1;
     hub_.board.header().to_readers.ring();
     hub_.board.header().to_publisher.ring();
     std::unique_ptr<Porter> porter = std::move(porter_);
@@ -148,6 +154,7 @@ class Publisher::State {
   /// A message on its way into the pool.
   struct Parcel {
     std::vector<NamedTensor> tensors;
+    /// What holds its memory in the pool; and what holds the tensors that were copied there.
     std::vector<std::shared_ptr<Owner>> owners{}, sources{};
     std::vector<Stream> streams{};
   };
@@ -179,6 +186,7 @@ class Publisher::State {
         format_bytes(now.pool.max_bytes)));
   }
 
+  /// The borrowed block that the tensor lies in. Null if it must be copied.
   std::shared_ptr<BlockOwner> loan_of(const Tensor& tensor) {
     const Reach reach = reach_of(tensor);
     const auto* data = static_cast<const std::byte*>(tensor.data);
@@ -206,6 +214,7 @@ class Publisher::State {
         parcel.owners.push_back(loan);
       } else {
         strangers.push_back(&tensor);
+        // Capped, so that the sum cannot overflow, and is still too much.
         copied_bytes += round_up(std::min(tensor.bytes(), max_bytes_ + 1), Arena::kUnit);
       }
     }
@@ -259,7 +268,9 @@ Publisher::Publisher(Publisher&&) noexcept = default;
 
 Publisher::~Publisher() {
   if (state_ && !state_->birthplace.is_here()) leak(state_);
-  if (state_) state_->close(std::uncaught_exceptions() <= state_->exceptions_at_birth);
+  if (!state_) return;
+  const bool is_unwinding = std::uncaught_exceptions() > state_->exceptions_at_birth;
+  state_->close(is_unwinding ? Ending::aborted : Ending::clean);
 }
 
 void Publisher::wait_for_readers(std::size_t count, Timeout timeout) {
@@ -278,11 +289,11 @@ void Publisher::wait_until_received(Timeout timeout) { state_->wait_until_receiv
 void Publisher::flush(Timeout timeout) { state_->flush(deadline_after(timeout)); }
 
 void Publisher::close() {
-  if (state_->birthplace.is_here()) state_->close(true);
+  if (state_->birthplace.is_here()) state_->close(Ending::clean);
 }
 
 void Publisher::abort() {
-  if (state_->birthplace.is_here()) state_->close(false);
+  if (state_->birthplace.is_here()) state_->close(Ending::aborted);
 }
 
 ChannelStatus Publisher::status() const { return state_->status(); }

@@ -35,7 +35,7 @@ bool Request::cancel() {
   return pool && pool->cancel(id_);
 }
 
-Pool::Pool(const PoolOptions& options) : state_(PoolState::make(options, false)) {}
+Pool::Pool(const PoolOptions& options) : state_(PoolState::make(options, /*is_shareable=*/false)) {}
 
 Pool::~Pool() {
   if (state_) state_->shut_down();
@@ -68,6 +68,7 @@ void* PoolResource::do_allocate(std::size_t bytes, std::size_t alignment) {
   const std::size_t slack = alignment > Arena::kUnit ? alignment : 0;
   Block block;
   try {
+    // If the sum overflows, `bytes` alone is too much.
     block = pool_.allocate(std::max(bytes, bytes + slack), stream_);
   } catch (const OutOfMemory&) {
     throw std::bad_alloc();

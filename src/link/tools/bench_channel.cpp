@@ -40,7 +40,7 @@ class Duo {
     ::waitpid(child_, nullptr, 0);
   }
 
-  [[nodiscard]] Publisher& once_read() {
+  [[nodiscard]] Publisher& wait_for_reader() {
     publisher_.wait_for_readers(1, kPatience);
     return publisher_;
   }
@@ -61,7 +61,7 @@ class Duo {
   pid_t child_ = 0;
 };
 
-void wait_for([[maybe_unused]] Device device) {
+void synchronize_device([[maybe_unused]] Device device) {
   if constexpr (gpu::kBuiltWithCuda) {
     if (!device.is_cuda()) return;
     const gpu::DeviceScope scope(device.index);
@@ -73,7 +73,7 @@ void wait_for([[maybe_unused]] Device device) {
 
 void bench_batching(const BenchPlan& plan, Recorder& recorder) {
   Duo duo(plan, {});
-  Publisher& publisher = duo.once_read();
+  Publisher& publisher = duo.wait_for_reader();
   const std::vector<std::byte> message(plan.message_bytes, std::byte{1});
   const auto send = [&](Bytes frame) { publisher.publish({}, frame, nullptr, kPatience); };
   const auto until_taken = [&](auto send_one, auto finish) {
@@ -95,9 +95,10 @@ void bench_batching(const BenchPlan& plan, Recorder& recorder) {
 }
 
 void bench_handoff(const BenchPlan& plan, std::size_t bytes, Recorder& recorder) {
+  // The baseline holds two tensors at once.
   const std::size_t room = 2 * (bytes + kKiB);
   Duo duo(plan, {.device = plan.device, .initial_bytes = room, .max_bytes = room});
-  Publisher& publisher = duo.once_read();
+  Publisher& publisher = duo.wait_for_reader();
   const ElementType type = ElementType::named("uint8");
   const Extents shape{static_cast<std::int64_t>(bytes)};
   // About a gigabyte of copying a round.
@@ -114,7 +115,7 @@ void bench_handoff(const BenchPlan& plan, std::size_t bytes, Recorder& recorder)
     Tensor to = publisher.borrow(type, shape, nullptr, kPatience);
     return time_of(count, [&] {
       copy_into(to, from, nullptr);
-      wait_for(plan.device);
+      synchronize_device(plan.device);
     });
   };
   run_contest(fmt::format("hand off {} and get it back", format_bytes(bytes)), count, ours,
@@ -125,9 +126,11 @@ void read_until_closed(const std::string& channel) {
   Reader reader(channel, kPatience);
   while (const std::optional<Message> message = reader.receive()) {
     if (message->bytes.empty()) continue;
-    // A real reader would check and split them.
+    // A real reader would check and split them. The type is peeked at, since `unpack` and then `unbatch`
+    // would take a batch's checksum twice.
+    constexpr std::size_t kTypeOffset = 6;
     std::uint16_t type = 0;
-    std::memcpy(&type, message->bytes.data() + 6, sizeof type);
+    std::memcpy(&type, message->bytes.data() + kTypeOffset, sizeof type);
     keep(type == kBatchFrame ? unbatch(message->bytes).back().payload.data()
                              : unpack(message->bytes).payload.data());
   }

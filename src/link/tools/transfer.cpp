@@ -134,7 +134,7 @@ void send_files(const Sending& sending, const Progress& progress) {
   std::optional<Publisher> publisher;
   bool has_begun = false;
   bool is_all_published = false;
-  // One that came later would lack the earlier files, so it is not waited for.
+  // A receiver that came later would lack the earlier files, so it is not waited for.
   const auto on_wait = [&] {
     stop_if_interrupted();
     if (!has_begun) return;
@@ -144,8 +144,11 @@ void send_files(const Sending& sending, const Progress& progress) {
   };
   // Room for the next file in one piece, wherever those lie that the receivers still hold.
   Publisher& channel = publisher.emplace(
-      sending.channel, ChannelOptions{sending.device, sending.delivery, largest,
-                                      (2 * sending.readers + 1) * largest + kMiB, 64, on_wait});
+      sending.channel, ChannelOptions{.device = sending.device,
+                                      .delivery = sending.delivery,
+                                      .initial_bytes = largest,
+                                      .max_bytes = (2 * sending.readers + 1) * largest + kMiB,
+                                      .on_wait = on_wait});
   progress(fmt::format("waiting for {} on {}",
                        sending.readers == 1 ? "a receiver" : fmt::format("{} receivers", sending.readers),
                        sending.channel));
