@@ -14,6 +14,8 @@ namespace fullwarp::load {
 namespace {
 
 constexpr double kFirstSearchRate = 10;
+/// The line that `diagnose` draws too: with 3% less served than sent, latency grows by 30 ms a second.
+constexpr double kLeastServedShare = 0.97;
 
 /// Each request in flight may need a socket, and the usual soft limit is 1,024.
 void allow_many_sockets() {
@@ -80,8 +82,8 @@ bool Session::search(Recorder& recorder) {
   while (const std::optional<double> rate = search.next()) {
     const records::Summary summary = run_at(*rate, step++, recorder);
     // A server that falls behind meets any bound for a while. A queue behind the cap is judged by the bound.
-    const bool is_behind = summary.limit && (summary.client_limited == true ||
-                                             summary.achieved_rate < 0.97 * summary.send_rate.value_or(0));
+    const bool keeps_up = summary.achieved_rate >= kLeastServedShare * summary.send_rate.value_or(0);
+    const bool is_behind = summary.limit && (summary.client_limited == true || !keeps_up);
     const bool held = has_passed(summary) && !is_behind;
     voices_.notice(fmt::format("{:g} a second {}", *rate, held ? "holds" : "does not hold"));
     if (!held) capacity.client_limited = summary.client_limited;

@@ -147,7 +147,7 @@ class CompletionReply final : public ReplyReader {
     if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
     if (line.starts_with("data:")) event_.append(line.substr(5)).append(1, '\n');
     if (line.starts_with("event:")) is_error_event_ = trim(line.substr(6)) == "error";
-    // llama.cpp's older way.
+    // Some releases of llama.cpp report an error so.
     if (line.starts_with("error:")) fault_ = {Fault::kErrorInReply, std::string(trim(line.substr(6)))};
     if (!line.empty()) return;
     const std::string_view data = trim(event_);
@@ -186,6 +186,7 @@ class CompletionReply final : public ReplyReader {
       // The last event may lack its blank line.
       take_line(line_, now);
       take_line("", now);
+      // Half an event after whole ones is a stream that was cut, which is judged below.
       if (fault_ && fault_->cause == Fault::kGarbage && has_events_) fault_.reset();
     }
     if (fault_) return fault_;

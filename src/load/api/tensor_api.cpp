@@ -11,6 +11,7 @@
 namespace fullwarp::load {
 
 bool is_version_number(std::string_view version) {
+  // Any 18 digits fit an int64.
   return version.size() <= 18 &&
          std::ranges::all_of(version, [](char letter) { return letter >= '0' && letter <= '9'; });
 }

@@ -14,6 +14,10 @@ using namespace std::chrono_literals;
 
 /// The kernel has tried twice by then.
 constexpr Nanos kLongestDial = 2500ms;
+/// Until a server has said how many streams it allows: the least that HTTP/2 recommends.
+constexpr std::int64_t kUsualStreams = 100;
+/// Dials in one go. Once the clock runs they are few, since each is several system calls between two sends.
+constexpr int kDialsInWarmUp = 64, kDialsForWaiting = 4, kDialsForSpares = 2;
 
 bool is_our_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM || error == ENOSPC ||
@@ -27,7 +31,7 @@ Pool::Pool(Loop& loop, const Server& server, Sizing sizing, ExchangeListener& li
       server_(server),
       sizing_(sizing),
       listener_(listener),
-      room_of_new_(server.url.grpc ? 100 : 1),
+      room_of_new_(server.url.grpc ? kUsualStreams : 1),
       dial_patience_(kLongestDial) {}
 
 Pool::~Pool() {
@@ -65,7 +69,7 @@ std::optional<Fault> Pool::warm_up(Nanos limit) {
   const std::int64_t wanted = std::min(sizing_.warm, sizing_.most_in_flight);
   for (std::int64_t had = 0; room() < wanted && room() > had && opening_.empty();) {
     had = room();
-    open_for(wanted, 64);
+    open_for(wanted, kDialsInWarmUp);
     wait(patience);
   }
   traffic_ = {};
@@ -126,7 +130,8 @@ void Pool::submit(Exchange& exchange) {
   dispatch();
   // Only a request earns a spare, so a server that drops idle connections is not called again and again.
   if (!last_failure_)
-    open_for(std::min(std::ssize(waiting_) + sizing_.spare, sizing_.most_in_flight - in_flight_), 2);
+    open_for(std::min(std::ssize(waiting_) + sizing_.spare, sizing_.most_in_flight - in_flight_),
+             kDialsForSpares);
 }
 
 void Pool::dispatch() {
@@ -144,9 +149,10 @@ void Pool::dispatch() {
   if (!waiting_.empty() && !opening_.empty()) drop_hung_dials(Clock::now());
   // A spare met the shortage first. Now that a request waits, it is met again, and noted.
   if (!waiting_.empty() && starved_by_ == 0) is_out_of_sockets_ = false;
+  // A dial that fails at once fails one request, and the next must then have its own try.
   for (std::size_t before = 0; before != waiting_.size();) {
     before = waiting_.size();
-    open_for(std::ssize(waiting_), 4);
+    open_for(std::ssize(waiting_), kDialsForWaiting);
   }
 }
 
@@ -204,6 +210,7 @@ void Pool::on_room(Connection& connection, bool is_new) {
     open_.splice(open_.end(), opening_, opening_.iterator_to(connection));
     ++opened_;
     ++dial_window_;
+    // A dial that takes several times as long as this one has been dropped.
     dial_patience_ = std::min<Nanos>(20ms + 4 * (Clock::now() - connection.created()), kLongestDial);
     last_failure_.reset();
     room_of_new_ = std::max<std::int64_t>(1, connection.room());

@@ -47,11 +47,13 @@ std::string to_row_major(std::string_view data, const Dims& dims, std::size_t si
 
 }  // namespace
 
+bool is_npy(std::string_view bytes) { return bytes.starts_with("\x93NUMPY"); }
+
 Array parse_npy(std::string_view bytes) {
+  constexpr std::size_t kVersionAt = 6;
   constexpr std::size_t kLengthAt = 8;
-  if (!bytes.starts_with("\x93NUMPY") || bytes.size() < kLengthAt + 4)
-    throw InvalidInput("it is not a .npy file");
-  const std::size_t length_bytes = bytes[6] == 1 ? 2 : 4;
+  if (!is_npy(bytes) || bytes.size() < kLengthAt + 4) throw InvalidInput("it is not a .npy file");
+  const std::size_t length_bytes = bytes[kVersionAt] == 1 ? 2 : 4;
   std::uint32_t length = 0;
   std::memcpy(&length, &bytes[kLengthAt], length_bytes);
   bytes.remove_prefix(kLengthAt + length_bytes);

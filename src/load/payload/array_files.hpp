@@ -9,6 +9,9 @@
 
 namespace fullwarp::load {
 
+/// Whether it starts as a .npy file does.
+[[nodiscard]] bool is_npy(std::string_view bytes);
+
 /// NumPy's format, in either byte order and either order of axes. Throws `InvalidInput`.
 [[nodiscard]] Array parse_npy(std::string_view bytes);
 

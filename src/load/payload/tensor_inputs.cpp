@@ -189,7 +189,7 @@ std::vector<Array> TensorInputs::from_file(const std::filesystem::path& path) {
     }
     refuse_image_flags();
     if (options_.size || options_.layout) throw InvalidInput("--input-size and --layout are for images");
-    if (bytes.starts_with("\x93NUMPY")) arrays.push_back(parse_npy(bytes));
+    if (is_npy(bytes)) arrays.push_back(parse_npy(bytes));
     if (arrays.empty())
       throw InvalidInput("it is not JPEG, PNG, .npy or .safetensors. To send a file as it is, use --body");
     for (Array& array : arrays) {

@@ -122,7 +122,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"max-in-flight", "N", kWhen, "Queue the rest; the wait counts as latency (default: no limit)",
      [](Spec& s, Text v) { s.max_in_flight = read_amount(v, kMostAtOnce); }},
     {"warm-connections", "N", kWhen, "Open room for so many requests before the clock starts",
-     [](Spec& s, Text v) { s.connections = read_amount(v, kMostAtOnce); }},
+     [](Spec& s, Text v) { s.warm_connections = read_amount(v, kMostAtOnce); }},
     {"timeout", "T", kWhen, "For each request, from its scheduled time (default: 60s)",
      [](Spec& s, Text v) { s.timeout = read_time(v); }},
     {"slo", "'p99<T'", kWhen, "Exit with 1 unless met; also ttft_p90<1s, tpot_mean<50ms, errors<1%",

@@ -60,6 +60,7 @@ std::vector<std::string> secrets_of(const Spec& spec) {
   }
   if (spec.url.credentials) add_pieces(*spec.url.credentials + " " + base64(*spec.url.credentials));
   add_pieces(spec.url.query + " " + percent_decode(spec.url.query));
+  // Shorter pieces are no keys, and hiding them would shred the complaint.
   std::erase_if(secrets, [](const std::string& secret) { return secret.size() < 4 || secret == "Bearer"; });
   return secrets;
 }

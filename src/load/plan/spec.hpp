@@ -50,7 +50,7 @@ struct Spec {
 
   ScheduleOptions schedule;
   std::uint64_t seed = 0;
-  std::optional<std::int64_t> max_in_flight, connections;
+  std::optional<std::int64_t> max_in_flight, warm_connections;
   Seconds timeout{60};
   std::vector<Objective> objectives;
   Share share;

@@ -13,6 +13,17 @@ namespace limit = records::limit;
 
 /// Latency that grows by this much a second means that 3% less is served than is sent.
 constexpr double kLeastGrowth = 0.03;
+/// Of a core. A loop that waits for a free place is never late, so only its use of the core can show that it
+/// sets the pace.
+constexpr double kPaceSettingCpu = 0.9;
+/// Of the run. With the core full for so long, replies lay unread, even if every send was on time.
+constexpr double kLongSaturation = 0.25;
+/// Of a core, while requests were late. With less, the thread was kept from running.
+constexpr double kBusyWhileLate = 0.75;
+/// Of an interface's speed. Headers and acknowledgements take the rest.
+constexpr double kUsableLink = 0.85;
+/// Of the run. Any large upload makes bytes wait for a moment.
+constexpr double kLongLinkWait = 0.5;
 
 /// Enough to reach the 99th percentile. One alone may be anything.
 bool are_many(std::int64_t count, const Evidence& evidence) {
@@ -32,7 +43,8 @@ std::optional<Limit> clients_limit(const Evidence& evidence) {
   constexpr const char* kMoreClients =
       "Split the load over several clients. With large payloads, send less or leave out TLS.";
   const bool is_held_back = evidence.is_closed_loop || are_many(evidence.queued, evidence);
-  if (evidence.sent > 0 && ((is_held_back && evidence.cpu_share >= 0.9) || evidence.saturated_share >= 0.25))
+  if (evidence.sent > 0 && ((is_held_back && evidence.cpu_share >= kPaceSettingCpu) ||
+                            evidence.saturated_share >= kLongSaturation))
     return Limit{
         limit::kClientCpu, true,
         fmt::format("the client's sending thread used {:.0f}% of its core", 100 * evidence.cpu_share),
@@ -45,9 +57,10 @@ std::optional<Limit> clients_limit(const Evidence& evidence) {
         "Raise `ulimit -Hn` or net.ipv4.ip_local_port_range, or give --max-in-flight."};
   }
   const bool was_late = are_many(evidence.late, evidence);
-  if (!was_late &&
-      (!are_many(evidence.stalled, evidence) || 10 * evidence.worst_stall < evidence.median_latency))
-    return std::nullopt;
+  // A stall of under a tenth of the latency hardly changes the figures.
+  const bool was_stalled =
+      are_many(evidence.stalled, evidence) && 10 * evidence.worst_stall >= evidence.median_latency;
+  if (!was_late && !was_stalled) return std::nullopt;
   const std::string lateness =
       was_late ? fmt::format("{} of {} requests were taken up late, by up to {}", evidence.late,
                              evidence.requests, format_duration(evidence.worst_lateness))
@@ -57,7 +70,7 @@ std::optional<Limit> clients_limit(const Evidence& evidence) {
     return Limit{limit::kClientOutput, true,
                  lateness + ", while the records could not be written fast enough",
                  "Write --jsonl to a faster place, or leave it out."};
-  if (evidence.cpu_share_when_late >= 0.75)
+  if (evidence.cpu_share_when_late >= kBusyWhileLate)
     return Limit{limit::kClientCpu, true, lateness + ", while the client's sending thread filled its core",
                  kMoreClients};
   return Limit{
@@ -67,14 +80,13 @@ std::optional<Limit> clients_limit(const Evidence& evidence) {
 }
 
 std::optional<Limit> links_limit(const Evidence& evidence) {
-  // Headers and acknowledgements take the rest.
-  const double usable = evidence.interface ? 0.85 * evidence.interface->bytes_per_s : HUGE_VAL;
+  const double usable = evidence.interface ? kUsableLink * evidence.interface->bytes_per_s : HUGE_VAL;
   if (evidence.received_bytes_per_s >= usable)
     return Limit{
         limit::kLink, true,
         fmt::format("the replies fill the link, with {}", format_bandwidth(evidence.received_bytes_per_s)),
         "Use gRPC or --encoding binary, or a faster link."};
-  if (evidence.link_wait_share < 0.5 && evidence.sent_bytes_per_s < usable) return std::nullopt;
+  if (evidence.link_wait_share < kLongLinkWait && evidence.sent_bytes_per_s < usable) return std::nullopt;
   const std::string need =
       evidence.is_closed_loop ? "" : ", and the load needs " + format_bandwidth(evidence.needed_bytes_per_s);
   return Limit{

@@ -96,10 +96,18 @@ std::optional<records::Distribution> Histogram::describe() const {
     const double rank = count * share + deviations * std::sqrt(count * share * (1 - share));
     return at_rank(static_cast<std::int64_t>(deviations < 0 ? std::floor(rank) : std::ceil(rank) + 1));
   };
-  return records::Distribution{
-      mean(),       quantile(0.5),     quantile(0.9),    quantile(0.99),     quantile(0.999),
-      to_ms(most_), bound(0.5, -1.96), bound(0.5, 1.96), bound(0.99, -1.96), bound(0.99, 1.96),
-      count_};
+  constexpr double kZ95 = 1.96;
+  return records::Distribution{.mean = mean(),
+                               .p50 = quantile(0.5),
+                               .p90 = quantile(0.9),
+                               .p99 = quantile(0.99),
+                               .p999 = quantile(0.999),
+                               .max = to_ms(most_),
+                               .p50_low = bound(0.5, -kZ95),
+                               .p50_high = bound(0.5, kZ95),
+                               .p99_low = bound(0.99, -kZ95),
+                               .p99_high = bound(0.99, kZ95),
+                               .count = count_};
 }
 
 }  // namespace fullwarp::load

@@ -20,7 +20,7 @@ std::int64_t cap_of(const Spec& spec, const Schedule& schedule) {
 Pool::Sizing size_pool(const Spec& spec, const Schedule& schedule) {
   const std::int64_t cap = cap_of(spec, schedule);
   const std::optional<std::int64_t> warm =
-      spec.connections ? std::optional(schedule.share.of(*spec.connections)) : std::nullopt;
+      spec.warm_connections ? std::optional(schedule.share.of(*spec.warm_connections)) : std::nullopt;
   if (schedule.concurrency) return {warm.value_or(cap), 0, cap};
   const auto due_within = [&](double seconds) {
     return static_cast<std::int64_t>(
@@ -205,6 +205,7 @@ void Sender::record(const Timeline& timeline, const Exchange& exchange, Instant 
 void Sender::tick(Instant now, Nanos span, Nanos busy) {
   watched_ += span;
   busy_ += busy;
+  // 95%, since even a thread that never sleeps loses some time to interrupts.
   if (20 * busy >= 19 * span) saturated_ += span;
   const std::int64_t late = tally_.evidence().late + stalled_;
   if (std::exchange(late_before_tick_, late) != late) {

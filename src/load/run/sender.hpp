@@ -63,10 +63,12 @@ class Sender final : private ExchangeListener {
   void send(Instant scheduled, Instant now);
   void free_place(const Request& request, Instant now, const std::optional<Fault>& fault);
   void expire(Instant now);
+  /// Counts what has been scheduled by now, and closes the seconds that have ended.
   void catch_up(Instant now);
   void close_second();
   void finish(Instant now);
   void record(const Timeline& timeline, const Exchange& exchange, Instant now, const char* error);
+  void warn_of_prompts(records::Summary& summary) const;
   [[nodiscard]] Evidence gather_evidence(const records::Summary& summary) const;
 
   Loop& loop_;
@@ -80,7 +82,9 @@ class Sender final : private ExchangeListener {
   /// A queue behind `--max-in-flight` takes no memory: it is the distance between these two.
   Arrivals to_count_, to_send_;
   /// In the order of their scheduled times, and so of their time-outs.
-  std::list<Request> active_, idle_;
+  std::list<Request> active_;
+  /// Those that have ended, kept so that a send allocates nothing.
+  std::list<Request> idle_;
   /// For a closed loop: when each place that is not in use may send again, the earliest on top.
   std::priority_queue<Instant, std::vector<Instant>, std::greater<>> free_places_;
   Pool pool_;
@@ -93,9 +97,14 @@ class Sender final : private ExchangeListener {
   Instant below_cap_since_;
   std::optional<Instant> finished_at_;
   std::int64_t taken_ = 0, late_before_tick_ = 0, stalled_ = 0;
+  /// The payloads that earlier steps took.
   std::uint64_t dealt_before_;
   bool was_interrupted_ = false;
-  Nanos watched_{}, busy_{}, watched_late_{}, busy_late_{}, link_wait_{}, saturated_{}, worst_stall_{};
+  /// Wall time and the thread's CPU time: over all ticks, and over those in which a request was late.
+  Nanos watched_{}, busy_{}, watched_late_{}, busy_late_{};
+  /// The ticks in which bytes waited for the network, and those in which the core was full.
+  Nanos link_wait_{}, saturated_{};
+  Nanos worst_stall_{};
 };
 
 }  // namespace fullwarp::load

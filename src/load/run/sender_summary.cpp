@@ -39,6 +39,22 @@ Evidence Sender::gather_evidence(const records::Summary& summary) const {
   return evidence;
 }
 
+void Sender::warn_of_prompts(records::Summary& summary) const {
+  const Spec& spec = workload_.spec;
+  const std::uint64_t first_repeat =
+      std::max<std::uint64_t>(dealt_before_, spec.share.of(workload_.payloads.size()));
+  if (std::min(workload_.taken, spec.share.of(workload_.first_tagged)) > first_repeat) {
+    summary.warnings.push_back(fmt::format(
+        "{} requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
+        workload_.taken - first_repeat, spec.body ? "--input in place of --body" : "--unique-prompts"));
+  }
+  if (summary.ok.value_or(0) == 0) return;
+  if (!summary.ttft_ms && !spec.openai.no_stream && !spec.body)
+    summary.warnings.emplace_back("no reply streamed a token, so there is no time to the first");
+  if (!summary.output_tokens)
+    summary.warnings.emplace_back("no reply gave its usage, so no tokens are counted");
+}
+
 Part Sender::part() const { return {key_, tally_.times().texts(), second_latencies_}; }
 
 records::Summary Sender::summarise() const {
@@ -78,21 +94,7 @@ records::Summary Sender::summarise() const {
   for (records::ErrorCount& error : summary.errors)
     error.example = safe_complaint(error.example.value_or(""), spec);
   summary.warnings.insert(summary.warnings.begin(), workload_.warnings.begin(), workload_.warnings.end());
-  const std::uint64_t first_repeat =
-      std::max<std::uint64_t>(dealt_before_, spec.share.of(workload_.payloads.size()));
-  if (workload_.reply == ReplyKind::completion &&
-      std::min(workload_.taken, spec.share.of(workload_.first_tagged)) > first_repeat) {
-    summary.warnings.push_back(fmt::format(
-        "{} requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
-        workload_.taken - first_repeat, spec.body ? "--input in place of --body" : "--unique-prompts"));
-  }
-
-  if (workload_.reply == ReplyKind::completion && summary.ok > 0) {
-    if (!summary.ttft_ms && !spec.openai.no_stream && !spec.body)
-      summary.warnings.emplace_back("no reply streamed a token, so there is no time to the first");
-    if (!summary.output_tokens)
-      summary.warnings.emplace_back("no reply gave its usage, so no tokens are counted");
-  }
+  if (workload_.reply == ReplyKind::completion) warn_of_prompts(summary);
 
   const std::optional<Limit> limit = diagnose(gather_evidence(summary));
   summary.client_limited = limit && limit->is_clients;
