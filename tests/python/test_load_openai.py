@@ -35,6 +35,17 @@ def test_tokens_are_counted_by_the_usage(load, serve):
     assert server.requests[0].json["stream_options"] == {"include_usage": True}
 
 
+def test_a_count_of_tokens_that_leaves_replies_out_says_so(load, serve):
+    usages = [{"usage": {"completion_tokens": 40}}, {}]
+
+    async def answer(request):
+        request.reply({"choices": [{"message": {"content": "a"}}]} | usages.pop())
+
+    summary = load(serve(answer).url, *TWICE, "--no-stream").summary
+    assert summary["output_tokens"] == 40
+    assert summary["warnings"] == ["1 of 2 replies gave no usage, so their tokens are not counted"]
+
+
 def test_prompts_go_as_they_were_written(load, serve, tmp_path):
     text = 'say "é" \\ \n {} \u2028'
     messages = [

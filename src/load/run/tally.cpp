@@ -78,6 +78,7 @@ void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const 
     add_to(output_tokens_, tokens->output);
     add_to(second_.output_tokens, tokens->output);
     if (tokens->counted_by_chunks) ++counted_by_chunks_;
+    if (!tokens->output) ++uncounted_;
   }
   for (std::size_t i = 0; i < times.size(); ++i) {
     if (const std::optional<Nanos> time = times[i]) times_.metrics[i].add(*time);
@@ -140,6 +141,9 @@ records::Summary Tally::summarise(Seconds window) const {
     summary.warnings.push_back(fmt::format(
         "{} replies gave no usage, so each of their chunks counts as one token; there may have been more",
         counted_by_chunks_));
+  if (uncounted_ > 0 && output_tokens_)
+    summary.warnings.push_back(
+        fmt::format("{} of {} replies gave no usage, so their tokens are not counted", uncounted_, ok_));
 
   for (const auto& [cause, error] : errors_) {
     summary.errors.push_back(error);
