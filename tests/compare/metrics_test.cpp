@@ -190,5 +190,14 @@ TEST(LlamaBenchMetric, IsRecognisedByItsCommand) {
   EXPECT_FALSE(runs_llama_bench("llama-bench -o json | jq .[0]"));
 }
 
+TEST(RegexMetric, AUnitIsKeptWhateverItIsPerAndHoweverItIsSpelt) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"ms/step", "ms/step"}, {"s/step", "s/step"}, {" ns/op", "ns/op"}, {" Gbits/sec", "Gbits/sec"},
+      {" Mbps", "Mbps"},      {" msec", "ms"},      {" usec", "us"},     {" second", "s"},
+      {" seconds", "s"},      {" minutes", "min"},  {"it/s", "it/s"},    {" t/s", ""},
+      {" steps", ""},         {"/10", ""}};
+  for (const auto& [after, unit] : cases) EXPECT_EQ(unit_at(after), unit) << after;
+}
+
 }  // namespace
 }  // namespace fullwarp::compare

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "core/text.hpp"
@@ -89,6 +90,39 @@ bool is_clock_time(std::string_view text) {
          read_with('.', text.substr(mark + 1));
 }
 
+/// A name becomes its symbol, so that "1 second" and "2 seconds" are in one unit.
+std::optional<std::string_view> time_unit(std::string_view word) {
+  static constexpr auto kSymbols =
+      std::to_array<std::string_view>({"ns", "us", "µs", "ms", "s", "sec", "min", "h"});
+  static constexpr auto kNames =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"nanosecond", "ns"},
+                                                                    {"nsec", "ns"},
+                                                                    {"microsecond", "us"},
+                                                                    {"usec", "us"},
+                                                                    {"millisecond", "ms"},
+                                                                    {"msec", "ms"},
+                                                                    {"second", "s"},
+                                                                    {"sec", "sec"},
+                                                                    {"minute", "min"},
+                                                                    {"min", "min"},
+                                                                    {"hour", "h"}});
+  if (std::ranges::count(kSymbols, word) > 0) return word;
+  if (word.ends_with('s')) word.remove_suffix(1);
+  for (const auto& [name, symbol] : kNames) {
+    if (word == name) return symbol;
+  }
+  return std::nullopt;
+}
+
+/// "k", "MiB", "Gbits"; and "B", which is where such a series starts.
+bool is_scaled_amount(std::string_view word) {
+  static constexpr auto kStems = std::to_array<std::string_view>(
+      {"", "B", "iB", "b", "bit", "bits", "Bytes", "bytes", "bps", "Bps", "Hz", "ops", "FLOP", "FLOPS"});
+  const bool has_prefix =
+      !word.empty() && std::string_view("kKMGT").find(word.front()) != std::string_view::npos;
+  return word == "B" || (has_prefix && std::ranges::count(kStems, word.substr(1)) > 0);
+}
+
 }  // namespace
 
 double read_number(std::string_view text) {
@@ -136,19 +170,13 @@ std::optional<std::string> number_around(std::string_view text, std::size_t firs
 }
 
 std::string unit_at(std::string_view text) {
-  static constexpr auto kPlain =
-      std::to_array<std::string_view>({"ns", "us", "µs", "ms", "s", "sec", "min", "h", "it/s", "s/it"});
-  static constexpr auto kPrefixed =
-      std::to_array<std::string_view>({"", "B", "iB", "b", "bit", "Hz", "ops", "FLOP", "FLOPS"});
   if (text.starts_with(' ')) text.remove_prefix(1);
   const std::string_view word = text.substr(0, text.find_first_of(" \t\n,.;:)]|=\""));
-  std::string_view stem = word.ends_with("/s") ? word.substr(0, word.size() - 2) : word;
-  const bool has_prefix =
-      !stem.empty() && std::string_view("kKMGT").find(stem.front()) != std::string_view::npos;
-  if (has_prefix) stem.remove_prefix(1);
-  const bool is_unit = std::ranges::count(kPlain, word) > 0 ||
-                       (std::ranges::count(kPrefixed, stem) > 0 && (has_prefix || stem == "B"));
-  return is_unit ? std::string(word) : "";
+  if (word == "it/s") return std::string(word);  // tqdm turns it into "s/it"
+  const std::string_view amount = word.substr(0, word.find('/'));
+  const std::string per(word.substr(amount.size()));
+  if (const std::optional<std::string_view> time = time_unit(amount)) return std::string(*time) + per;
+  return is_scaled_amount(amount) ? std::string(word) : "";
 }
 
 }  // namespace fullwarp::compare

@@ -18,7 +18,8 @@ namespace fullwarp::compare {
                                                        std::size_t last,
                                                        const std::function<bool(std::size_t)>& separates);
 
-/// The unit that `text` starts with, after any space, if it is one that programs rescale: "ms", "GB/s", "k".
+/// The unit that `text` starts with, after any space, if it is one that programs rescale: "ms", "GB/s", "k",
+/// "ms/step". Any other word gives none.
 [[nodiscard]] std::string unit_at(std::string_view text);
 
 }  // namespace fullwarp::compare
