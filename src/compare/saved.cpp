@@ -25,13 +25,17 @@ std::vector<std::string> differences(Context older, Context newer) {
   return found;
 }
 
-/// A variant of `compare` that failed has no metric to its name, and stands for all of them.
+/// Its namesake, or else the failure of all that it came from. Null if there is neither.
 const StoredFigure* counterpart(const StoredFigure& figure, const std::vector<StoredFigure>& others) {
-  const auto found = std::ranges::find_if(others, [&](const StoredFigure& other) {
-    if (!other.value && figure.name.starts_with(other.name + ", ")) return true;
+  auto found = std::ranges::find_if(others, [&](const StoredFigure& other) {
     const bool alike = other.unit == figure.unit && other.higher_is_better == figure.higher_is_better;
     return other.name == figure.name && (alike || !other.value);
   });
+  if (found == others.end()) {
+    found = std::ranges::find_if(others, [&](const StoredFigure& other) {
+      return other.is_whole_origin && other.origin == figure.origin;
+    });
+  }
   return found == others.end() ? nullptr : &*found;
 }
 

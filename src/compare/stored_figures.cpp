@@ -60,9 +60,7 @@ StoredFigure timed(StoredFigure figure, const records::Number& value, const reco
 }
 
 /// The defaults are left out, so that the name stays short.
-std::string name_of(const records::Measurement& m) {
-  const records::Shape& shape = m.shape;
-  std::string name = m.backend;
+std::string name_at(std::string name, const records::Shape& shape) {
   const auto add = [&](const char* label, const records::Count& count, const records::Count& usual = {}) {
     if (count && count != usual) name += fmt::format(" {}={}", label, *count);
   };
@@ -128,30 +126,57 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
         {.low = s.tpot_ms->p50_low, .high = s.tpot_ms->p50_high, .count = s.tpot_ms->count});
 }
 
+void add_link_figures(const Run& run, std::vector<StoredFigure>& figures) {
+  for (const records::Benchmark& b : run.all<records::Benchmark>()) {
+    // Attention's only repeat two of its measurements. Link's come once for each baseline.
+    if (b.backend != records::Benchmark::kLink || (!figures.empty() && figures.back().name == b.name))
+      continue;
+    figures.push_back(with_value({b.name, "ms"}, b.operation_ms, {.min = b.min_ms, .max = b.max_ms}));
+  }
+}
+
+void add_attention_figures(const Run& run, std::vector<StoredFigure>& figures) {
+  std::set<std::string> wrong_outputs;
+  for (const records::OutputCheck& check : run.all<records::OutputCheck>()) {
+    if (check.status == records::status::kFail) wrong_outputs.insert(name_at(check.backend, check.shape));
+  }
+  for (const records::Measurement& m : run.all<records::Measurement>()) {
+    const std::string name = name_at(m.backend, m.shape);
+    StoredFigure& figure = figures.emplace_back(
+        timed({name, "ms"}, wrong_outputs.contains(name) ? std::nullopt : m.timing.median_ms, m.timing));
+    figure.origin = name_at("attention", m.shape);
+    if (m.shape.scale) figure.context["scale"] = fmt::format("{:g}", *m.shape.scale);
+    if (m.kernel) figure.context["kernel"] = *m.kernel;
+  }
+  for (const records::Case& failed : run.all<records::Case>()) {
+    const std::string name = name_at("attention", failed.shape);
+    figures.push_back({.name = name, .origin = name, .is_whole_origin = true});
+  }
+}
+
+void add_variant_figures(const Run& run, std::vector<StoredFigure>& figures) {
+  for (const records::Variant& v : run.all<records::Variant>()) {
+    if (v.status == records::status::kSkip) continue;
+    const StoredFigure figure{
+        .name = v.metric ? v.name + ", " + *v.metric : v.name,
+        .unit = v.unit,
+        .higher_is_better = v.higher_is_better.value_or(false),
+        .context = {{"command", v.command.value_or("")}, {"environment", join(v.environment, " ")}},
+        .sm_clock_mhz = v.usage.sm_clock_mhz,
+        .origin = "variant " + v.name,
+        .is_whole_origin = !v.metric && !v.median};
+    figures.push_back(with_value(figure, v.median, {v.median_low, v.median_high, v.min, v.max, v.runs}));
+  }
+}
+
 std::vector<StoredFigure> figures_in(const Run& run) {
   std::vector<StoredFigure> figures;
   for (const records::Probe& probe : run.all<records::Probe>()) {
     figures.push_back(figure_of(probe));
   }
-  for (const records::Benchmark& b : run.all<records::Benchmark>()) {
-    // Attention's only repeat two of the measurements below. Link's come once for each baseline.
-    if (b.backend != records::Benchmark::kLink || (!figures.empty() && figures.back().name == b.name))
-      continue;
-    figures.push_back(with_value({b.name, "ms"}, b.operation_ms, {.min = b.min_ms, .max = b.max_ms}));
-  }
-  for (const records::Measurement& m : run.all<records::Measurement>()) {
-    figures.push_back(timed({name_of(m), "ms"}, m.timing.median_ms, m.timing));
-    if (m.shape.scale) figures.back().context["scale"] = fmt::format("{:g}", *m.shape.scale);
-    if (m.kernel) figures.back().context["kernel"] = *m.kernel;
-  }
-  for (const records::Variant& v : run.all<records::Variant>()) {
-    if (v.status == records::status::kSkip) continue;
-    StoredFigure figure{v.metric ? v.name + ", " + *v.metric : v.name, v.unit,
-                        v.higher_is_better.value_or(false)};
-    figure.context = {{"command", v.command.value_or("")}, {"environment", join(v.environment, " ")}};
-    figure.sm_clock_mhz = v.usage.sm_clock_mhz;
-    figures.push_back(with_value(figure, v.median, {v.median_low, v.median_high, v.min, v.max, v.runs}));
-  }
+  add_link_figures(run, figures);
+  add_attention_figures(run, figures);
+  add_variant_figures(run, figures);
   const std::vector<records::Second> seconds = run.all<records::Second>();
   for (const records::Summary& summary : run.all<records::Summary>())
     add_load_figures(summary, seconds, figures);
@@ -194,7 +219,8 @@ StoredFigure figure_of(const records::Probe& probe) {
   words.insert(words.end(), probe.devices.begin(), probe.devices.end());
   std::erase(words, "");
   const bool is_time = probe.unit == "µs";
-  StoredFigure figure = timed({join(words, " "), probe.unit, !is_time}, probe.value, probe.timing);
+  StoredFigure figure = timed({join(words, " "), probe.unit, !is_time},
+                              probe.data_ok == false ? std::nullopt : probe.value, probe.timing);
   if (probe.method) figure.context["method"] = *probe.method;
   return figure;
 }

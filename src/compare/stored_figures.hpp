@@ -21,12 +21,16 @@ struct StoredFigure {
   std::string name;
   records::Text unit;
   bool higher_is_better = false;
-  /// Empty where the measurement failed.
+  /// Empty where the measurement failed, or the work gave a wrong result.
   std::optional<double> value{};
   measure::LogEstimate estimate{};
   Context context{};
   records::Number sm_clock_mhz{};
   std::vector<std::string> warnings{};
+  /// What gave this figure among others: a variant of `compare`, or a shape of `attention`.
+  std::optional<std::string> origin{};
+  /// The origin failed before it had figures to name, so this stands for all of them.
+  bool is_whole_origin = false;
 };
 
 [[nodiscard]] StoredFigure figure_of(const records::Probe& probe);

@@ -68,5 +68,38 @@ TEST(Saved, WhatOnlyOneRunHasIsSaid) {
       HasSubstr("share no figure"));
 }
 
+TEST(Saved, AShapeThatNoLongerStartsIsWorse) {
+  const auto failed = stored("a", R"({"kind":"case","N":512,"status":"oom"})");
+  const auto verdicts = compare_saved(stored("a", kOneMs), failed, 0.02).verdicts;
+  ASSERT_EQ(verdicts.size(), 1U);
+  EXPECT_EQ(verdicts.at(0).metric, "flash N=512");
+  EXPECT_EQ(verdicts.at(0).result, "worse");
+  EXPECT_EQ(compare_saved(failed, stored("a", kOneMs), 0.02).verdicts.at(0).result, "better");
+}
+
+TEST(Saved, AFailedVariantStandsForItsOwnMetricsAlone) {
+  const auto variant = [](const std::string& name) {
+    return R"({"kind":"variant","status":"ok","metric":"m","median":1,"min":1,"max":1,"runs":5,"name":")" +
+           name + "\"}\n";
+  };
+  const std::string failed = R"({"kind":"variant","name":"a","status":"error"})";
+  const auto verdicts = compare_saved(stored("a", variant("a") + variant("a, b")),
+                                      stored("a", failed + "\n" + variant("a, b")), 0.02)
+                            .verdicts;
+  ASSERT_EQ(verdicts.size(), 2U);
+  EXPECT_EQ(verdicts.at(0).result, "worse");
+  EXPECT_EQ(verdicts.at(1).result, "same");
+}
+
+TEST(Saved, AFastWrongResultIsWorse) {
+  const std::string wrong = bandwidth(R"(900,"data_ok":false)") +
+                            flash(R"("status":"ok","median_ms":0.5,"min_ms":0.5,"max_ms":0.51)") +
+                            R"({"kind":"output_check","N":512,"backend":"flash","status":"fail"})";
+  const auto verdicts =
+      compare_saved(stored("a", bandwidth("800") + kOneMs), stored("a", wrong), 0.02).verdicts;
+  ASSERT_EQ(verdicts.size(), 2U);
+  for (const records::Verdict& verdict : verdicts) EXPECT_EQ(verdict.result, "worse");
+}
+
 }  // namespace
 }  // namespace fullwarp::compare
