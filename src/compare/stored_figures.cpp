@@ -131,7 +131,11 @@ void add_link_figures(const Run& run, std::vector<StoredFigure>& figures) {
     // Attention's only repeat two of its measurements. Link's come once for each baseline.
     if (b.backend != records::Benchmark::kLink || (!figures.empty() && figures.back().name == b.name))
       continue;
-    figures.push_back(with_value({b.name, "ms"}, b.operation_ms, {.min = b.min_ms, .max = b.max_ms}));
+    // A record that does not say gets the survey's count, the lowest usual one. Only one round has no range.
+    constexpr std::int64_t kSurveyRounds = 3;
+    const std::int64_t rounds = b.rounds.value_or(b.min_ms == b.max_ms ? 1 : kSurveyRounds);
+    figures.push_back(
+        with_value({b.name, "ms"}, b.operation_ms, {.min = b.min_ms, .max = b.max_ms, .count = rounds}));
   }
 }
 

@@ -101,5 +101,20 @@ TEST(Saved, AFastWrongResultIsWorse) {
   for (const records::Verdict& verdict : verdicts) EXPECT_EQ(verdict.result, "worse");
 }
 
+TEST(Saved, ALinkBenchmarkIsOnlyAsSureAsItsRounds) {
+  const auto result = [](const std::string& older, const std::string& newer) {
+    const std::string start = R"({"kind":"benchmark","backend":"link","name":"pack",)";
+    return compare_saved(stored("a", start + older + "}"), stored("a", start + newer + "}"), 0.02)
+        .verdicts.at(0)
+        .result;
+  };
+  EXPECT_EQ(result(R"("operation_ms":1,"min_ms":1,"max_ms":1)", R"("operation_ms":2,"min_ms":2,"max_ms":2)"),
+            "inconclusive");
+  const std::string older = R"("operation_ms":1,"min_ms":0.95,"max_ms":1.05)";
+  const std::string newer = R"("operation_ms":1.1,"min_ms":1.04,"max_ms":1.16)";
+  EXPECT_EQ(result(older, newer), "inconclusive");
+  EXPECT_EQ(result(older + R"(,"rounds":9)", newer + R"(,"rounds":9)"), "worse");
+}
+
 }  // namespace
 }  // namespace fullwarp::compare

@@ -12,7 +12,7 @@ TEST(Record, WhatIsUnknownOrNotFiniteIsNull) {
   EXPECT_EQ(
       Record::of(records::Benchmark{.name = "a\"b", .median_ms = 0.1, .peer_median_ms = NAN}).line(),
       R"({"kind":"benchmark","name":"a\"b","median_ms":0.1,"peer":null,"peer_median_ms":null,"backend":null,)"
-      R"("operations":null,"operation_ms":null,"min_ms":null,"max_ms":null})");
+      R"("operations":null,"operation_ms":null,"min_ms":null,"max_ms":null,"rounds":null})");
 }
 
 TEST(Record, AStructSurvivesTheRoundTrip) {

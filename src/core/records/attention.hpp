@@ -105,6 +105,8 @@ struct Benchmark {
   Text backend;
   Count operations;
   Number operation_ms, min_ms, max_ms;
+  /// How many times `min_ms` and `max_ms` are the ends of.
+  Count rounds;
 
   static void fields(auto& self, auto field) {
     field("name", self.name);
@@ -116,6 +118,7 @@ struct Benchmark {
     field("operation_ms", self.operation_ms);
     field("min_ms", self.min_ms);
     field("max_ms", self.max_ms);
+    field("rounds", self.rounds);
   }
 };
 
