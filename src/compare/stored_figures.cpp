@@ -17,6 +17,10 @@
 namespace fullwarp::compare {
 namespace {
 
+/// The range of up to this many samples is about the square root of their count, in deviations.
+constexpr std::int64_t kMostInRange = 10;
+
+/// What a record says of its samples: the 95% interval of their median, their range, and their number.
 struct Spread {
   records::Number low, high, min, max;
   records::Count count;
@@ -25,7 +29,7 @@ struct Spread {
 /// The error of a median's logarithm: from its 95% interval, or else from the range of the samples.
 measure::LogEstimate estimate_of(double value, const Spread& spread) {
   constexpr double kErrorsAcrossInterval = 2 * 1.96;
-  constexpr double kMedianInefficiency = 1.2533;
+  // The fewest that the timer takes when it is left to choose.
   constexpr std::int64_t kAssumedCount = 10;
   const auto count = static_cast<double>(spread.count.value_or(kAssumedCount));
   const auto width = [](records::Number low, records::Number high) {
@@ -34,9 +38,8 @@ measure::LogEstimate estimate_of(double value, const Spread& spread) {
   if (count < 2) return {std::log(value)};
   if (const auto interval = width(spread.low, spread.high))
     return {std::log(value), *interval / kErrorsAcrossInterval, count - 1};
-  // The range of up to ten samples is about the square root of their count, in deviations.
   if (const auto range = width(spread.min, spread.max))
-    return {std::log(value), kMedianInefficiency * *range / std::min<double>(count, kAssumedCount),
+    return {std::log(value), measure::kMedianInefficiency * *range / std::min<double>(count, kMostInRange),
             count - 1};
   return {std::log(value)};
 }
@@ -84,18 +87,42 @@ void add_facts(const Record& record, const std::string& prefix, std::initializer
   }
 }
 
-/// A load's requests are not independent of each other, so its seconds serve as the samples.
-template <class Value>
-Spread spread_over(const std::vector<records::Second>& seconds, const records::LoadKey& key,
-                   std::optional<Value> records::Second::* member) {
-  std::vector<double> values;
-  for (const records::Second& second : seconds) {
-    const auto value = static_cast<double>((second.*member).value_or(0));
-    if (second.key == key && second.sent > 0 && value > 0) values.push_back(value);
-  }
+Spread range_of(const std::vector<double>& values) {
   if (values.empty()) return {.count = 0};
   return {.min = std::ranges::min(values), .max = std::ranges::max(values), .count = std::ssize(values)};
 }
+
+/// A load's requests are not independent of each other, so its seconds serve as the samples.
+Spread spread_over(const std::vector<records::Second>& seconds, const records::LoadKey& key,
+                   records::Number records::Second::* member) {
+  std::vector<double> values;
+  for (const records::Second& second : seconds) {
+    const double value = (second.*member).value_or(0);
+    if (second.key == key && second.sent > 0 && value > 0) values.push_back(value);
+  }
+  return range_of(values);
+}
+
+/// A second in which nothing ended is part of the rate, but a ratio cannot have a zero. So the samples are
+/// stretches of seconds, from the first reply to the last send.
+Spread spread_of_rate(const std::vector<records::Second>& seconds, const records::LoadKey& key) {
+  std::vector<double> done;
+  std::size_t until_last_send = 0;
+  for (const records::Second& second : seconds) {
+    if (second.key != key || (done.empty() && second.done.value_or(0) == 0)) continue;
+    done.push_back(static_cast<double>(second.done.value_or(0)));
+    if (second.sent > 0) until_last_send = done.size();
+  }
+  std::vector<double> rates(std::min<std::size_t>(until_last_send, kMostInRange));
+  for (std::size_t i = 0; i < rates.size(); ++i) {
+    const std::size_t first = i * until_last_send / rates.size();
+    const std::size_t end = (i + 1) * until_last_send / rates.size();
+    rates[i] = measure::mean_of(std::span(done).subspan(first, end - first));
+  }
+  return range_of(rates);
+}
+
+constexpr const char* kPerSecond = "/s";
 
 void add_load_figures(const records::Summary& s, const std::vector<records::Second>& seconds,
                       std::vector<StoredFigure>& figures) {
@@ -106,10 +133,10 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
                         {"max-in-flight", s.max_in_flight ? std::to_string(*s.max_in_flight) : "none"}};
   // Times that leave failures out, or that are the client's own, say nothing of the server.
   const bool is_sound = s.passed != false || s.failed == 0;
-  const auto add = [&](const char* what, const char* unit, const records::Number& value,
+  const auto add = [&](const char* what, const std::string& unit, const records::Number& value,
                        const Spread& spread) {
     StoredFigure figure{
-        .name = name + ": " + what, .unit = unit, .higher_is_better = unit[0] == '/', .context = context};
+        .name = name + ": " + what, .unit = unit, .higher_is_better = unit == kPerSecond, .context = context};
     figures.push_back(
         with_value(std::move(figure), is_sound && s.client_limited != true ? value : std::nullopt, spread));
   };
@@ -117,7 +144,7 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
   add("latency p50", "ms", latency.p50, spread_over(seconds, s.key, &records::Second::latency_p50_ms));
   add("latency p99", "ms", latency.p99, spread_over(seconds, s.key, &records::Second::latency_p99_ms));
   // In an open loop the rate is what was asked for.
-  if (!s.rate) add("requests", "/s", s.achieved_rate, spread_over(seconds, s.key, &records::Second::done));
+  if (!s.rate) add("requests", kPerSecond, s.achieved_rate, spread_of_rate(seconds, s.key));
   if (s.ttft_ms)
     add("first token p50", "ms", s.ttft_ms->p50,
         {.low = s.ttft_ms->p50_low, .high = s.ttft_ms->p50_high, .count = s.ttft_ms->count});

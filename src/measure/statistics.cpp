@@ -18,8 +18,8 @@ std::vector<double> sorted(std::span<const double> values) {
 
 /// The median's standard error, with the deviation estimated so that outliers do not count.
 double median_error(std::span<const double> values) {
+  // For normal noise, the deviation over the median distance from the median.
   constexpr double kDeviationsPerMad = 1.4826;
-  constexpr double kMedianInefficiency = 1.2533;
   const double centre = median(values);
   std::vector<double> distances;
   for (const double value : values) distances.push_back(std::abs(value - centre));

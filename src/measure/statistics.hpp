@@ -5,6 +5,9 @@
 
 namespace fullwarp::measure {
 
+/// For normal noise, a median's standard error over a mean's: the root of π/2.
+inline constexpr double kMedianInefficiency = 1.2533;
+
 struct Range {
   double low = 0;
   double high = 0;

@@ -1,5 +1,7 @@
 #include "compare/saved.hpp"
 
+#include <fmt/core.h>
+
 #include "report/results_file.hpp"
 #include "support/expect.hpp"
 
@@ -114,6 +116,30 @@ TEST(Saved, ALinkBenchmarkIsOnlyAsSureAsItsRounds) {
   const std::string newer = R"("operation_ms":1.1,"min_ms":1.04,"max_ms":1.16)";
   EXPECT_EQ(result(older, newer), "inconclusive");
   EXPECT_EQ(result(older + R"(,"rounds":9)", newer + R"(,"rounds":9)"), "worse");
+}
+
+/// One request at a time. `replies` has a digit for each second.
+std::vector<Run> closed_loop(const std::string& replies) {
+  std::string records;
+  double total = 0;
+  for (std::size_t second = 0; second < replies.size(); ++second) {
+    records += fmt::format(R"({{"kind":"second","second":{0},"sent":{1},"done":{1}}})"
+                           "\n",
+                           second, replies[second]);
+    total += replies[second] - '0';
+  }
+  return stored("a", records + fmt::format(R"({{"kind":"summary","achieved_rate":{}}})",
+                                           total / static_cast<double>(replies.size())));
+}
+
+TEST(Saved, SecondsWithoutAReplyCountInTheSpreadOfARate) {
+  const auto result = [](const std::string& older, const std::string& newer) {
+    return compare_saved(closed_loop(older), closed_loop(newer), 0.02).verdicts.at(0).result;
+  };
+  EXPECT_EQ(result("110010101100011010100110010101", "101001001101010010011100100101"), "inconclusive");
+  EXPECT_EQ(result("1010101010101010101010101010101010101011", "1000100010001000100010001000100010001001"),
+            "worse");
+  EXPECT_EQ(result("8888", "4444"), "worse");
 }
 
 }  // namespace
