@@ -43,28 +43,28 @@ Usage overall_usage(const Side& side) {
 }
 
 std::vector<records::Variant> variant_records(const Side& side, bool higher_is_better) {
-  records::Variant like{
+  records::Variant common{
       .name = side.variant.name, .command = side.variant.command, .status = records::status::kOk};
   for (const auto& [name, value] : side.variant.environment)
-    like.environment.push_back(fmt::format("{}={}", name, value));
+    common.environment.push_back(fmt::format("{}={}", name, value));
   if (side.fault) {
-    like.status = records::status::kError;
-    like.reason = side.fault->reason;
-    like.stderr_tail = side.fault->error_tail;
-    return {like};
+    common.status = records::status::kError;
+    common.reason = side.fault->reason;
+    common.stderr_tail = side.fault->error_tail;
+    return {common};
   }
   if (side.usage.empty()) {
-    like.status = records::status::kSkip;
-    like.reason = "was not measured";
-    return {like};
+    common.status = records::status::kSkip;
+    common.reason = "was not measured";
+    return {common};
   }
-  like.higher_is_better = higher_is_better;
-  like.usage = overall_usage(side);
+  common.higher_is_better = higher_is_better;
+  common.usage = overall_usage(side);
   std::vector<records::Variant> described;
   for (const Series& series : side.series) {
-    records::Variant& record = described.emplace_back(like);
-    record.metric = series.like.metric;
-    if (!series.like.unit.empty()) record.unit = series.like.unit;
+    records::Variant& record = described.emplace_back(common);
+    record.metric = series.first_figure.metric;
+    if (!series.first_figure.unit.empty()) record.unit = series.first_figure.unit;
     record.warmup_runs = std::ssize(series.warm_up);
     record.runs = std::ssize(series.values);
     record.median = measure::median(series.values);
@@ -78,10 +78,12 @@ std::vector<records::Variant> variant_records(const Side& side, bool higher_is_b
   return described;
 }
 
-/// By more than the margin, beyond the interval.
+/// Whether the ratio of the plain means lies outside the verdict's interval by more than the margin.
 bool means_disagree(std::span<const double> a, std::span<const double> b, const records::Verdict& verdict) {
   const double ratio = measure::mean_of(b) / measure::mean_of(a);
-  const double slack = 1 + std::max(2.0, verdict.margin_percent.value_or(0)) / 100;
+  // A mean always strays a little from a trimmed one, however tight the margin is set.
+  constexpr double kLeastSlackPercent = 2;
+  const double slack = 1 + std::max(kLeastSlackPercent, verdict.margin_percent.value_or(0)) / 100;
   return verdict.ratio_low && verdict.ratio_high &&
          (ratio * slack < *verdict.ratio_low || ratio / slack > *verdict.ratio_high);
 }
@@ -110,14 +112,16 @@ class Judge {
   void add_verdicts(const Side& side, std::vector<records::Verdict>& verdicts) {
     if (side.fault || baseline_->fault || side.usage.empty() || baseline_->usage.empty()) return;
     for (const Series& b : side.series) {
-      if (baseline_->find(b.like.metric) == nullptr) warnings.add(warning::kUnmatched, b.like.metric);
+      if (baseline_->find(b.first_figure.metric) == nullptr)
+        warnings.add(warning::kUnmatched, b.first_figure.metric);
     }
     for (const Series& a : baseline_->series) {
-      if (const Series* b = side.find(a.like.metric)) {
+      if (const Series* b = side.find(a.first_figure.metric)) {
         verdicts.push_back(verdict_on(a, side, *b));
       } else {
-        warnings.add(warning::kUnmatched, a.like.metric);
-        records::Verdict& verdict = verdicts.emplace_back(unmatched_verdict(a.like.metric, criteria_));
+        warnings.add(warning::kUnmatched, a.first_figure.metric);
+        records::Verdict& verdict =
+            verdicts.emplace_back(unmatched_verdict(a.first_figure.metric, criteria_));
         verdict.a = baseline_->variant.name;
         verdict.b = side.variant.name;
       }
@@ -135,8 +139,8 @@ class Judge {
     records::Verdict verdict = verdict_record(measure::paired_ratio(a_values, b_values), criteria_);
     verdict.a = baseline_->variant.name;
     verdict.b = side.variant.name;
-    verdict.metric = a.like.metric;
-    if (!a.like.unit.empty()) verdict.unit = a.like.unit;
+    verdict.metric = a.first_figure.metric;
+    if (!a.first_figure.unit.empty()) verdict.unit = a.first_figure.unit;
     verdict.a_median = measure::median(a_values);
     verdict.b_median = measure::median(b_values);
     verdict.runs = std::ssize(a_values);
@@ -145,18 +149,19 @@ class Judge {
     warn_of(*baseline_, a, blocks, verdict);
     warn_of(side, b, blocks, verdict);
     warn_if(means_disagree(a_values, b_values, verdict), warning::kOutliers, side, verdict);
-    warn_if(!a.like.settings.empty() && a.like.settings == b.like.settings, warning::kSameSettings, side,
-            verdict);
+    warn_if(!a.first_figure.settings.empty() && a.first_figure.settings == b.first_figure.settings,
+            warning::kSameSettings, side, verdict);
     warn_if(only_setups_differ(baseline_->variant, side.variant), warning::kSameCommand, side, verdict);
     return verdict;
   }
 
   void warn_of(const Side& side, const Series& series, std::size_t blocks, records::Verdict& verdict) {
-    const Figure& like = series.like;
+    const Figure& figure = series.first_figure;
     const auto values = std::span(series.values).first(blocks);
+    // Starting a shell and a process takes a millisecond or two.
     constexpr Milliseconds kShortestRun{5};
     const bool too_short =
-        like.metric == records::kWallTime && Milliseconds(measure::median(values)) < kShortestRun;
+        figure.metric == records::kWallTime && Milliseconds(measure::median(values)) < kShortestRun;
     warn_if(side.still_warming || carries_on(series.warm_up, values), warning::kUnsettled, side, verdict);
     warn_if(changes_level(values), warning::kDrifting, side, verdict);
     warn_if(side.throttled, warning::kThrottled, side, verdict);
@@ -164,9 +169,9 @@ class Judge {
     warn_if(too_short, warning::kTooShort, side, verdict);
     warn_if(side.left_jobs, warning::kBackgroundJobs, side, verdict);
     warn_if(
-        like.metric == records::kWallTime && side.variant.command.find("llama-bench") != std::string::npos,
+        figure.metric == records::kWallTime && side.variant.command.find("llama-bench") != std::string::npos,
         warning::kWholeProcess, side, verdict);
-    warn_if(like.one_of_several, warning::kSeveralValues, side, verdict);
+    warn_if(figure.one_of_several, warning::kSeveralValues, side, verdict);
   }
 
   void warn_if(bool applies, const char* id, const Side& side, records::Verdict& verdict) {

@@ -29,7 +29,7 @@ int look_after(int blocks) { return blocks + 1 + blocks / 32; }
 std::string metrics_of(const Side& side) {
   std::vector<std::string> names;
   names.reserve(side.series.size());
-  for (const Series& series : side.series) names.push_back(series.like.metric);
+  for (const Series& series : side.series) names.push_back(series.first_figure.metric);
   return join(names, ", ");
 }
 
@@ -39,7 +39,7 @@ Fault mixed_units(const Figure& now, const Figure& earlier, std::string_view who
 }
 
 std::optional<Fault> unit_change(const Trial& trial, const Side& side) {
-  const Figure& first = side.series.front().like;
+  const Figure& first = side.series.front().first_figure;
   if (trial.figures.front().unit == first.unit) return std::nullopt;
   return mixed_units(trial.figures.front(), first, "its first run");
 }
@@ -81,11 +81,13 @@ class Experiment {
 
  private:
   using Indices = std::vector<std::size_t>;
+  enum class Phase : std::uint8_t { warm_up, measuring };
 
   std::vector<Side>& sides() { return evidence_.sides; }
   Side& baseline() { return evidence_.sides.front(); }
   [[nodiscard]] Seconds spent() const { return executor_->elapsed() - start_; }
 
+  /// Those that have not failed; none once there is no baseline, or nothing to set against it.
   Indices healthy(Indices indices) {
     std::erase_if(indices, [&](std::size_t index) { return sides()[index].fault.has_value(); });
     const bool any_rival =
@@ -102,11 +104,12 @@ class Experiment {
   void warm_up() {
     Indices cold = plan_.warmup == 0 ? Indices() : everyone();
     for (int blocks = 1, look = 1; !cold.empty(); ++blocks) {
-      run_block(cold, blocks, true);
+      run_block(cold, blocks, Phase::warm_up);
       cold = healthy(cold);
       if (blocks == plan_.warmup) return;
       if (plan_.warmup) continue;
       if (spent() >= plan_.max_time.value_or(kDefaultTime) / 3) {
+        // One or two long runs cannot show whether the figure moves; `carries_on` judges those later.
         for (const std::size_t index : cold)
           sides()[index].still_warming = blocks > 2 && !has_settled(sides()[index]);
         return;
@@ -129,7 +132,7 @@ class Experiment {
     Indices running = everyone();
     bool looked = false;
     for (int blocks = 1, look = kFirstLook; running.size() > 1; ++blocks) {
-      run_block(running, blocks, false);
+      run_block(running, blocks, Phase::measuring);
       running = healthy(running);
       if (blocks == plan_.runs || is_out_of_time(blocks)) break;
       if (plan_.runs || running.empty() || blocks < look) continue;
@@ -148,37 +151,40 @@ class Experiment {
 
   bool is_firm(const Side& side) {
     return std::ranges::all_of(side.series, [&](const Series& b) {
-      const Series* a = baseline().find(b.like.metric);
+      const Series* a = baseline().find(b.first_figure.metric);
       return a == nullptr ||
              measure::judge(measure::paired_ratio(a->values, b.values), evidence_.criteria).is_firm;
     });
   }
 
-  void run_block(Indices order, int block, bool warming) {
+  void run_block(Indices order, int block, Phase phase) {
     std::ranges::shuffle(order, random_);
     for (const std::size_t index : order) {
       stop_if_interrupted();
       if (healthy({index}).empty()) continue;
-      announce(sides()[index], block, warming);
+      announce(sides()[index], block, phase);
       Trial trial = executor_->run(index);
       busy_[index] += Milliseconds(trial.usage.wall_ms.value_or(0));
-      take(std::move(trial), sides()[index], block, warming);
+      take(std::move(trial), sides()[index], block, phase);
     }
     if (!matched_) match_metrics();
   }
 
-  void announce(const Side& side, int block, bool warming) {
-    constexpr Seconds kBetweenSteps{1};
-    if (announced_ && spent() - *announced_ < kBetweenSteps) return;
+  void announce(const Side& side, int block, Phase phase) {
+    constexpr Seconds kBetweenMessages{1};
+    if (announced_ && spent() - *announced_ < kBetweenMessages) return;
     announced_ = spent();
-    progress_(fmt::format("{} {}: {}", warming ? "warm-up" : "run", block, side.variant.name));
+    progress_(
+        fmt::format("{} {}: {}", phase == Phase::warm_up ? "warm-up" : "run", block, side.variant.name));
   }
 
-  void take(Trial trial, Side& side, int block, bool warming) {
+  void take(Trial trial, Side& side, int block, Phase phase) {
     if (!trial.fault && side.series.empty()) {
       for (const Figure& figure : trial.figures) side.series.push_back({figure});
     }
-    const auto metric_of = [](const Series& series) -> const std::string& { return series.like.metric; };
+    const auto metric_of = [](const Series& series) -> const std::string& {
+      return series.first_figure.metric;
+    };
     if (!trial.fault && !std::ranges::equal(trial.figures, side.series, {}, &Figure::metric, metric_of))
       trial.fault = Fault{"gave other tests than in its first run, which had " + metrics_of(side)};
     if (!trial.fault) trial.fault = unit_change(trial, side);
@@ -187,6 +193,7 @@ class Experiment {
       return;
     }
     side.other_processes = std::max(side.other_processes, trial.usage.other_processes);
+    const bool warming = phase == Phase::warm_up;
     if (!warming) {
       side.usage.push_back(trial.usage);
       side.throttled = side.throttled || trial.throttled;
@@ -196,7 +203,7 @@ class Experiment {
       const Figure& figure = trial.figures[i];
       Series& series = side.series[i];
       (warming ? series.warm_up : series.values).push_back(figure.value);
-      series.like.one_of_several = series.like.one_of_several || figure.one_of_several;
+      series.first_figure.one_of_several = series.first_figure.one_of_several || figure.one_of_several;
       on_sample_({side.variant.name, block, warming, figure.metric, figure.value, trial.usage});
     }
   }
@@ -207,13 +214,14 @@ class Experiment {
     int verdicts = 0;
     for (const std::size_t index : everyone()) {
       Side& side = sides()[index];
-      const auto shared = std::ranges::count_if(
-          side.series, [&](const Series& series) { return baseline().find(series.like.metric) != nullptr; });
+      const auto shared = std::ranges::count_if(side.series, [&](const Series& series) {
+        return baseline().find(series.first_figure.metric) != nullptr;
+      });
       if (shared == 0)
         side.fault =
             Fault{fmt::format("gave {}, but the baseline gave {}", metrics_of(side), metrics_of(baseline()))};
-      const Figure& own = side.series.front().like;
-      const Figure& theirs = baseline().series.front().like;
+      const Figure& own = side.series.front().first_figure;
+      const Figure& theirs = baseline().series.front().first_figure;
       if (own.unit != theirs.unit) side.fault = mixed_units(own, theirs, "the baseline");
       if (index > 0) verdicts += static_cast<int>(shared);
     }
@@ -247,7 +255,7 @@ class Experiment {
 
 const Series* Side::find(const std::string& metric) const {
   const auto found =
-      std::ranges::find_if(series, [&](const Series& one) { return one.like.metric == metric; });
+      std::ranges::find_if(series, [&](const Series& one) { return one.first_figure.metric == metric; });
   return found == series.end() ? nullptr : &*found;
 }
 

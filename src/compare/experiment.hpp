@@ -25,8 +25,8 @@ struct Plan {
 
 /// One metric of one variant.
 struct Series {
-  /// As its first run gave it.
-  Figure like;
+  /// It has the metric's name, unit and settings.
+  Figure first_figure;
   std::vector<double> warm_up{};
   /// One for each block that the variant was in, from the first.
   std::vector<double> values{};

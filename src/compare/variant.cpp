@@ -57,19 +57,19 @@ std::vector<Variables> combinations(const Variant& variant, const std::vector<Pa
 }
 
 /// A name shows every value that tells this variant from the others.
-std::string name_for(const Variant& like, const Variables& values, bool is_only_template) {
-  const std::string& text = like.name.empty() && !is_only_template ? like.command : like.name;
+std::string name_for(const Variant& pattern, const Variables& values, bool is_only_template) {
+  const std::string& text = pattern.name.empty() && !is_only_template ? pattern.command : pattern.name;
   std::vector<std::string> parts;
   if (!text.empty()) parts.push_back(fill(text, values));
   for (const auto& [name, value] : values) {
     if (!mentions(text, {name, {}})) parts.push_back(fmt::format("{}={}", name, value));
   }
-  return parts.empty() ? like.command : join(parts, " ");
+  return parts.empty() ? pattern.command : join(parts, " ");
 }
 
-Variant instantiate(const Variant& like, const Variables& values, bool is_only_template) {
-  Variant variant = like;
-  variant.name = name_for(like, values, is_only_template);
+Variant instantiate(const Variant& pattern, const Variables& values, bool is_only_template) {
+  Variant variant = pattern;
+  variant.name = name_for(pattern, values, is_only_template);
   for (std::string* text : {&variant.command, &variant.setup, &variant.prepare, &variant.cleanup})
     *text = fill(*text, values);
   for (auto& [name, value] : variant.environment) value = fill(value, values);
@@ -82,7 +82,7 @@ void check_parameters(const std::vector<Variant>& templates, const std::vector<P
   for (const Parameter& parameter : parameters) {
     if (!seen.insert(parameter.name).second)
       throw InvalidInput(fmt::format("the parameter {} is given twice", quote(parameter.name)));
-    if (std::ranges::none_of(templates, [&](const Variant& like) { return uses(like, parameter); })) {
+    if (std::ranges::none_of(templates, [&](const Variant& pattern) { return uses(pattern, parameter); })) {
       throw InvalidInput(
           fmt::format("nothing uses the parameter {0}. Write {{{0}}} in a command, or set a variable with "
                       "--env 'NAME={{{0}}}'",
@@ -130,9 +130,9 @@ std::vector<Variant> expand(const std::vector<Variant>& templates, const std::ve
   check_parameters(templates, parameters);
   std::vector<Variant> variants;
   std::set<std::string> names;
-  for (const Variant& like : templates) {
-    for (const Variables& values : combinations(like, parameters)) {
-      Variant& variant = variants.emplace_back(instantiate(like, values, templates.size() == 1));
+  for (const Variant& pattern : templates) {
+    for (const Variables& values : combinations(pattern, parameters)) {
+      Variant& variant = variants.emplace_back(instantiate(pattern, values, templates.size() == 1));
       variant.name = unique_name(variant.name, names);
     }
     refuse_too_many(variants.size());

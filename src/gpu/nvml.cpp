@@ -79,7 +79,7 @@ void* function_named(const char* name) {
 bool is_installed() { return loaded().is_installed; }
 
 Listing list_cards() {
-  const auto& [library, why_not, has_files] = loaded();
+  const auto& [library, why_not, installed] = loaded();
   if (!library) return {.why_empty = why_not};
   unsigned count = 0;
   if (const int status = call("nvmlDeviceGetCount_v2", &count); status != kSuccess)
@@ -218,6 +218,7 @@ std::optional<int> Card::multiprocessors() const {
   const std::optional<unsigned> cores = query<unsigned>(handle_, "nvmlDeviceGetNumGpuCores");
   const std::optional<Capability> version = capability();
   if (!cores || !version) return std::nullopt;
+  // For a whole card NVML counts cores, of which a multiprocessor has 64 or 128.
   const bool has_64_each =
       *version == Capability{6, 0} || version->major == 7 || *version == Capability{8, 0};
   return *cores / (has_64_each ? 64 : 128);

@@ -106,7 +106,8 @@ class GpuStopwatch final : public Stopwatch {
       lone_failures_ = 0;
       return stop_.time_since(start_);
     }
-    // The host blocked: the queue was full, or the workload waits for the device.
+    // The host blocked. If the queue was full, a smaller batch fits. If even a lone call blocks twice
+    // running, and so not by chance, the workload waits for the device, and no gate can hold it.
     batch_calls_ = std::max(1, calls / 8);
     if (calls == 1 && ++lone_failures_ == 2) gated_ = false;
     return std::nullopt;

@@ -13,6 +13,7 @@ namespace {
 
 // Clocks and power take about this long to answer a new load.
 constexpr Seconds kShortestWarmUp{0.1};
+// `drifts` needs three in each third.
 constexpr std::size_t kFewestWarmUpIntervals = 9;
 constexpr double kSettledWithin = 0.01;
 
@@ -23,7 +24,9 @@ constexpr Seconds kShortestSampling{0.1};
 constexpr double kWantedPrecision = 0.005;
 // A call that takes seconds gets this many, whatever the time limit.
 constexpr std::size_t kFewestSlowIntervals = 3;
+// The eager call's time has no interval, and needs only a median that outliers do not move.
 constexpr std::size_t kCallIntervals = 7;
+// Drift or uncertainty as large as `compare`'s default margin could pass for a difference.
 constexpr double kWarnAbove = 0.02;
 constexpr double kMostRepeats = 1e6;
 
@@ -79,17 +82,24 @@ bool Sampler::is_warm() const {
   return !drifts(std::span(warmup_seconds_).last(recent), kSettledWithin);
 }
 
+/// Untimed calls that undo what the previous workload did to the caches: at least one, if calls are short.
+void Sampler::lead_in() {
+  // A call this much longer than the lead-in refills the caches in a small part of its own time.
+  constexpr int kLongCall = 4;
+  // Keeps exactly one call from being rounded up to two.
+  constexpr double kRounding = 1e-6;
+  const Stopwatch::Pacing pacing = stopwatch_->pacing();
+  const Seconds length = std::max(pacing.lead_in, pacing.interval / repeats_);
+  if (per_call_ >= kLongCall * length) return;
+  stopwatch_->run_untimed(static_cast<int>(std::ceil(length / pacing.interval * repeats_ - kRounding)));
+}
+
 void Sampler::sample(const Sensor& sensor, bool after_another) {
   // A fixed warm-up leaves no calls to spare: the count of calls is part of the protocol.
-  if (after_another && !protocol_.warmup && protocol_.cache == Cache::warm) {
-    const Stopwatch::Pacing pacing = stopwatch_->pacing();
-    const Seconds length = std::max(pacing.lead_in, pacing.interval / repeats_);
-    if (per_call_ < 4 * length) {
-      stopwatch_->run_untimed(static_cast<int>(std::ceil(length / pacing.interval * repeats_ - 1e-6)));
-    }
-  }
+  if (after_another && !protocol_.warmup && protocol_.cache == Cache::warm) lead_in();
 
   Interval interval = stopwatch_->device_time(repeats_);
+  // A fixed warm-up has timed nothing, so the first call here only shows how many fill an interval.
   if (protocol_.warmup && !protocol_.repeats && sampling_time_ == Seconds::zero()) {
     sampling_time_ += interval.wall;
     fit_repeats(interval, 1);

@@ -40,6 +40,7 @@ class Sampler {
     std::vector<Reading> readings;
   };
 
+  void lead_in();
   void fit_repeats(const Interval& interval, int calls);
   Interval spend_on_warm_up(int calls);
   [[nodiscard]] const Samples& kept() const;
@@ -56,6 +57,7 @@ class Sampler {
   Samples unthrottled_;
   Seconds calling_time_{};
   std::vector<double> call_seconds_;
+  /// False once the stopwatch has said that a call's time is its device time.
   bool launches_apart_ = true;
 };
 

@@ -103,7 +103,7 @@ double number_in(const Json& value, const std::string& where) {
   if (value.is_number()) return value.get<double>();
   if (value.is_string()) return read_number(value.get<std::string>());
   throw InvalidInput(fmt::format("printed JSON with {} {} at {}, not a number",
-                                 value.is_boolean() ? "a" : "an", value.type_name(), quote(where)));
+                                 value.is_structured() ? "an" : "a", value.type_name(), quote(where)));
 }
 
 class PointerReader final : public DocumentReader {

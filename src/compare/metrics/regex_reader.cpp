@@ -166,6 +166,8 @@ std::unique_ptr<MetricReader> regex_reader(const std::string& pattern) {
   return std::make_unique<RegexReader>(pattern);
 }
 
+// It is here so that only one file compiles Boost.Regex. The JSON must reach us: after the flag, the command
+// may redirect only standard error, and pipe only into `tee`.
 bool runs_llama_bench(const std::string& command) {
   static const boost::regex call(
       R"(llama-bench\b[^|;&]*\s(-o|--output)\s+['"]?jsonl?\b([^|>]|2>|\|\s*tee\b)*\z)");

@@ -15,7 +15,7 @@ namespace fullwarp::report {
 [[nodiscard]] std::string memory_cell(const records::Number& mebibytes);
 [[nodiscard]] std::string error_cell(const records::Number& difference);
 [[nodiscard]] std::string percent_cell(const records::Number& part, const records::Number& whole);
-/// Without its return type and its arguments, which are most of a template's name.
+/// Without its "void", and cut short: a template's name can run to thousands of letters.
 [[nodiscard]] std::string kernel_cell(std::string_view name);
 
 }  // namespace fullwarp::report
