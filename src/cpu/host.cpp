@@ -59,7 +59,9 @@ std::vector<fs::path> cgroups(const fs::path& root, std::string_view controller)
     if (!unified && std::ranges::count(split(fields[1], ','), controller) == 0) continue;
     fs::path folder = root / "sys/fs/cgroup" / (unified ? "" : controller);
     folders.push_back(folder);
-    for (const fs::path& step : fs::path(fields[2]).relative_path()) folders.push_back(folder /= step);
+    // The path may hold colons of its own, as containerd's do.
+    const fs::path path = line.substr(fields[0].size() + 1 + fields[1].size() + 1);
+    for (const fs::path& step : path.relative_path()) folders.push_back(folder /= step);
   }
   return folders;
 }
@@ -126,13 +128,13 @@ std::optional<double> Host::core_quota() const {
 
 std::optional<std::size_t> Host::last_level_cache() const {
   std::map<std::string, std::size_t> by_sharers;
-  for (int core = 0;; ++core) {
-    const auto cache = [&](int index) {
-      return root_ / fmt::format("sys/devices/system/cpu/cpu{}/cache/index{}", core, index);
-    };
+  const auto folder_of = [&](int core) { return root_ / fmt::format("sys/devices/system/cpu/cpu{}", core); };
+  std::error_code unreadable;
+  for (int core = 0; fs::exists(folder_of(core), unreadable); ++core) {
+    const auto cache = [&](int index) { return folder_of(core) / fmt::format("cache/index{}", index); };
     int count = 0;
     while (number_in(cache(count) / "size")) ++count;
-    if (count == 0) break;
+    if (count == 0) continue;  // an offline core lists none
     by_sharers[read_system_file(cache(count - 1) / "shared_cpu_list").value_or("")] =
         number_in(cache(count - 1) / "size").value_or(0) * kKiB;
   }

@@ -61,6 +61,21 @@ TEST_F(MadeUpHost, ASharedCacheCountsOnce) {
   EXPECT_EQ(host().last_level_cache(), 16 * kMiB);
 }
 
+TEST_F(MadeUpHost, CachesBeyondAnOfflineCoreCount) {
+  put("sys/devices/system/cpu/cpu1/online", "0\n");
+  for (const std::string core : {"0", "2"}) {
+    put("sys/devices/system/cpu/cpu" + core + "/cache/index0/size", "8192K\n");
+    put("sys/devices/system/cpu/cpu" + core + "/cache/index0/shared_cpu_list", core + "\n");
+  }
+  EXPECT_EQ(host().last_level_cache(), 16 * kMiB);
+}
+
+TEST_F(MadeUpHost, ACgroupsNameMayHoldColons) {
+  put("proc/self/cgroup", "0::/pod.slice:cri-containerd:ab12\n");
+  put("sys/fs/cgroup/pod.slice:cri-containerd:ab12/cpu.max", "200000 100000\n");
+  EXPECT_EQ(host().core_quota(), 2);
+}
+
 TEST_F(MadeUpHost, IdleTimeIsNotBusy) {
   put("proc/stat", "cpu  100 20 30 9999 9999 10 40 0 0 0\ncpu0 1 1 1 1\n");
   EXPECT_EQ(host().busy_time(), Seconds(2));
