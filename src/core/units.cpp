@@ -69,11 +69,14 @@ std::size_t parse_bytes(std::string_view text) {
                                                                                      {"m", 0x1p20},
                                                                                      {"g", 0x1p30},
                                                                                      {"t", 0x1p40}});
+  // A fraction of a byte is dropped, but 2.01 kB comes to just under 2010 in binary.
+  constexpr double kRounding = 1e-3;
   std::string_view unit = text;
   double value = 0;
   if (take_number(unit, value)) {
     for (const auto& [name, bytes] : kUnits) {
-      if (to_lower(unit) == name && value * bytes < 0x1p63) return static_cast<std::size_t>(value * bytes);
+      if (to_lower(unit) == name && value * bytes < 0x1p63)
+        return static_cast<std::size_t>(value * bytes + kRounding);
     }
   }
   throw InvalidInput(fmt::format("{} is not a size. Write it like 512MB or 4GiB", quote(text)));

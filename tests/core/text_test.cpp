@@ -26,6 +26,13 @@ TEST(Units, CountsAreWholeAndMayEndInK) {
   }
 }
 
+TEST(Units, SizesAreExact) {
+  EXPECT_EQ(parse_bytes("2.01kB"), 2010U);
+  EXPECT_EQ(parse_bytes("4.1 MB"), 4'100'000U);
+  EXPECT_EQ(parse_bytes("1.5GiB"), 3 * kGiB / 2);
+  EXPECT_EQ(parse_bytes("0.1KiB"), 102U);
+}
+
 TEST(Units, FiguresKeepThreeDigits) {
   EXPECT_EQ(format_figure(0.012345), "0.0123");
   EXPECT_EQ(format_figure(9.9996), "10.0");
