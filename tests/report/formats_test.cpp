@@ -62,5 +62,20 @@ TEST(Tables, UsersTextCannotDriveTheTerminal) {
   EXPECT_THAT(text, Not(HasSubstr("\x1b")));
 }
 
+TEST(Csv, AJobsOwnRunDoesNotHideTheNumberOfTheRun) {
+  const auto csv_of = [](const std::string& record) {
+    const ResultsFile file{"r", R"({"kind":"environment","schema":1})"
+                                "\n" +
+                                    record};
+    std::string csv;
+    write_csv({&file, 1}, [&](std::string_view piece) { csv += piece; });
+    return csv;
+  };
+  EXPECT_EQ(csv_of(""), "run,run_file,run_hardware,kind,schema\r\n1,r,,environment,1\r\n");
+  EXPECT_EQ(
+      csv_of(R"({"kind":"job","run":"serial"})"),
+      "run_number,run_file,run_hardware,kind,schema,run\r\n1,r,,environment,1,\r\n1,r,,job,,serial\r\n");
+}
+
 }  // namespace
 }  // namespace fullwarp::report

@@ -39,6 +39,9 @@ void write_csv(std::span<const ResultsFile> files, const std::function<void(std:
     });
   }
 
+  // Jobs have a `run` of their own, and a reader would keep only one of two columns with that name.
+  if (column_of.contains("run")) header.front() = "run_number";
+
   std::string text = join(header, ",") + "\r\n";
   std::vector<std::string> context;
   int run = 0;
