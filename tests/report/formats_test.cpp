@@ -2,6 +2,9 @@
 #include "report/formats/formats.hpp"
 
 #include "core/records/attention.hpp"
+#include "core/records/cluster.hpp"
+#include "core/records/compare.hpp"
+#include "core/records/share.hpp"
 #include "report/compose.hpp"
 #include "support/expect.hpp"
 
@@ -75,6 +78,30 @@ TEST(Csv, AJobsOwnRunDoesNotHideTheNumberOfTheRun) {
   EXPECT_EQ(
       csv_of(R"({"kind":"job","run":"serial"})"),
       "run_number,run_file,run_hardware,kind,schema,run\r\n1,r,,environment,1,\r\n1,r,,job,,serial\r\n");
+}
+
+TEST(Tables, WhatIsUnknownIsNotShownAsZero) {
+  const std::string text =
+      tables(records::Summary{}, records::Client{.node = "a", .clock_offset_ms = 1.5},
+             records::Profile{.name = "job", .top_kernels = {{.name = "k", .launches = 2}}});
+  EXPECT_THAT(text, HasSubstr("+1.50 ms"));
+  for (const char* zero : {"0 B", "0 s", "0%", "0.00"}) EXPECT_THAT(text, Not(HasSubstr(zero)));
+}
+
+TEST(Tables, TheMedianOfTwoReadingsLiesBetweenThem) {
+  EXPECT_THAT(tables(records::Telemetry{.utilization_percent = 0},
+                     records::Telemetry{.second = 1, .utilization_percent = 90}),
+              HasSubstr("45.0%"));
+}
+
+TEST(Tables, MoreRunsAreNoRemedyForAMissingFigure) {
+  EXPECT_THAT(tables(records::Verdict{.result = "inconclusive", .ratio = 1.1}), HasSubstr("--runs"));
+  EXPECT_THAT(tables(records::Verdict{.result = "inconclusive"}), Not(HasSubstr("--runs")));
+}
+
+TEST(Tables, AChartOfOnlySomeProfilesSaysSo) {
+  const fullwarp::Run run{.records = std::vector(41, Record::of(records::Profile{.name = "job"}))};
+  EXPECT_THAT(to_markdown(compose({&run, 1}, Detail::everything)), HasSubstr("the first 40 of 41 jobs"));
 }
 
 }  // namespace

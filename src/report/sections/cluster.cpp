@@ -11,6 +11,15 @@
 #include "report/sections/sections.hpp"
 
 namespace fullwarp::report {
+namespace {
+
+std::string offset_cell(const records::Client& client) {
+  if (!client.clock_offset_ms) return "";
+  return fmt::format("{:+.2f}{} ms", *client.clock_offset_ms,
+                     client.clock_error_ms ? fmt::format(" ± {:.2f}", *client.clock_error_ms) : "");
+}
+
+}  // namespace
 
 Section fleet_section(const Run& run, Detail /*detail*/) {
   const std::vector<records::Node> nodes = run.all<records::Node>();
@@ -67,13 +76,9 @@ Section clients_section(const Run& run, Detail /*detail*/) {
                           {"clock offset"},
                           {"limit", kLeft}}};
   for (const records::Client& c : clients) {
-    table.rows.push_back(
-        {c.node, c.key.load.value_or(""), count_cell(c.key.step), count_cell(c.sent), count_cell(c.ok),
-         count_cell(c.failed), time_cell(c.latency_p99_ms), time_cell(c.send_lag_p99_ms),
-         c.clock_offset_ms
-             ? fmt::format("{:+.2f} ± {:.2f} ms", *c.clock_offset_ms, c.clock_error_ms.value_or(0))
-             : "",
-         c.limit.value_or("")});
+    table.rows.push_back({c.node, c.key.load.value_or(""), count_cell(c.key.step), count_cell(c.sent),
+                          count_cell(c.ok), count_cell(c.failed), time_cell(c.latency_p99_ms),
+                          time_cell(c.send_lag_p99_ms), offset_cell(c), c.limit.value_or("")});
   }
   table.drop_empty_columns();
   section.tables.push_back(std::move(table));

@@ -157,7 +157,9 @@ Section verdicts_section(const Run& run, Detail /*detail*/) {
     section.notes.push_back(
         fmt::format("{}Within {:g}% counts as the same.", saved ? "" : direction, *first.margin_percent));
   }
-  if (std::ranges::count(verdicts, "inconclusive", &records::Verdict::result) > 0) {
+  // More runs would not help a figure that one side lacks, which has no ratio. Its finding has the remedy.
+  if (std::ranges::any_of(verdicts,
+                          [](const records::Verdict& v) { return v.result == "inconclusive" && v.ratio; })) {
     section.notes.emplace_back(saved ? "Inconclusive: the stored figures are too uncertain for this margin."
                                      : "Inconclusive: allow more --runs or --max-time, or widen --margin.");
   }

@@ -31,6 +31,21 @@ std::string describe_counts(const Summary& s) {
                      count_cell(s.peak_in_flight));
 }
 
+std::string describe_payload(const Summary& s) {
+  if (!s.request_bytes) return s.payload.value_or("");
+  // A stored file may hold any number, and the cast must not overflow.
+  const auto bytes = static_cast<std::size_t>(std::clamp(*s.request_bytes, 0.0, 1e18));
+  return fmt::format("{}; {} a request", s.payload.value_or(""), format_bytes(bytes));
+}
+
+std::string describe_client(const Summary& s) {
+  std::vector<std::string> parts;
+  if (s.client_cpu_percent) parts.push_back(fmt::format("{:.0f}% of a core", *s.client_cpu_percent));
+  if (s.client_peak_mib) parts.push_back(memory_cell(s.client_peak_mib));
+  if (s.connections) parts.push_back(fmt::format("{} connections", *s.connections));
+  return join(parts, ", ");
+}
+
 std::string describe_limit(const Summary& s) {
   if (!s.limit) return "none seen";
   return fmt::format(
@@ -78,21 +93,18 @@ Section result_section(const Summary& s) {
   fact("server",
        fmt::format("{} ({}{})", s.url.value_or(""), s.api.value_or(""), s.model ? ", " + *s.model : ""));
   fact("schedule", s.schedule.value_or(""));
-  fact("payload",
-       fmt::format(
-           "{}; {} a request", s.payload.value_or(""),
-           format_bytes(static_cast<std::size_t>(std::clamp(s.request_bytes.value_or(0), 0.0, 1e18)))));
+  fact("payload", describe_payload(s));
   fact("requests", describe_counts(s));
-  fact("time", fmt::format("{:.3f} s{}", s.elapsed_s.value_or(0),
-                           s.planned_s ? fmt::format(", of {:.3f} planned", *s.planned_s) : ""));
+  if (s.elapsed_s)
+    fact("time", fmt::format("{:.3f} s{}", *s.elapsed_s,
+                             s.planned_s ? fmt::format(", of {:.3f} planned", *s.planned_s) : ""));
   fact("a second",
        fmt::format("{} sent, {} ok{}", figure_cell(s.send_rate), figure_cell(s.achieved_rate),
                    s.goodput ? ", " + figure_cell(s.goodput) + " within the objectives (goodput)" : ""));
   if (s.output_tokens)
     fact("tokens", fmt::format("{} out, {} a second{}", *s.output_tokens, figure_cell(s.output_tokens_per_s),
                                s.input_tokens ? fmt::format("; {} in", *s.input_tokens) : ""));
-  fact("client", fmt::format("{:.0f}% of a core, {}, {} connections", s.client_cpu_percent.value_or(0),
-                             memory_cell(s.client_peak_mib), count_cell(s.connections)));
+  fact("client", describe_client(s));
   for (const records::ObjectiveResult& result : s.objectives) fact("objective", describe_result(result));
   for (const records::ErrorCount& error : s.errors)
     fact("failed", fmt::format("{} × {}{}", error.count, error.cause,

@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "measure/statistics.hpp"
 #include "report/sections/cells.hpp"
 #include "report/sections/load.hpp"
 
@@ -87,6 +88,22 @@ void add_gpu_chart(Chart chart, const std::vector<Second>& seconds, const std::v
   if (!chart.series.empty()) section.charts.push_back(std::move(chart));
 }
 
+records::Number median_reading(const std::vector<const Telemetry*>& readings,
+                               records::Number Telemetry::* member) {
+  std::vector<double> values;
+  for (const Telemetry* reading : readings) {
+    if (const records::Number& value = reading->*member) values.push_back(*value);
+  }
+  return values.empty() ? records::Number() : measure::median(values);
+}
+
+records::Number highest_reading(const std::vector<const Telemetry*>& readings,
+                                records::Number Telemetry::* member) {
+  records::Number highest;
+  for (const Telemetry* reading : readings) highest = std::max(highest, reading->*member);
+  return highest;
+}
+
 }  // namespace
 
 void add_seconds(const std::vector<Second>& seconds, const std::vector<Telemetry>& telemetry,
@@ -132,29 +149,18 @@ Section telemetry_section(const std::vector<Telemetry>& telemetry) {
                           {"most memory"},
                           {"hottest"},
                           {"held back by", kLeft}}};
-  for (const auto& [key, group] : groups) {
-    const std::vector<const Telemetry*>& readings = group;
-    const auto at_share = [&](records::Number Telemetry::* member, double share) -> records::Number {
-      std::vector<double> values;
-      for (const Telemetry* reading : readings) {
-        if (const records::Number value = reading->*member) values.push_back(*value);
-      }
-      std::ranges::sort(values);
-      return values.empty()
-                 ? records::Number()
-                 : values[static_cast<std::size_t>(share * static_cast<double>(values.size() - 1))];
-    };
+  for (const auto& [key, readings] : groups) {
     std::set<std::string> reasons;
     for (const Telemetry* reading : readings) {
       for (const std::string& reason : reading->throttle_reasons.value_or(std::vector<std::string>()))
         reasons.insert(reason);
     }
     table.rows.push_back({count_cell(key.first), key.second,
-                          figure_cell(at_share(&Telemetry::utilization_percent, 0.5), "%"),
-                          figure_cell(at_share(&Telemetry::power_w, 0.5), " W"),
-                          figure_cell(at_share(&Telemetry::sm_clock_mhz, 0.5), " MHz"),
-                          memory_cell(at_share(&Telemetry::memory_used_mib, 1)),
-                          figure_cell(at_share(&Telemetry::temperature_c, 1), " °C"),
+                          figure_cell(median_reading(readings, &Telemetry::utilization_percent), "%"),
+                          figure_cell(median_reading(readings, &Telemetry::power_w), " W"),
+                          figure_cell(median_reading(readings, &Telemetry::sm_clock_mhz), " MHz"),
+                          memory_cell(highest_reading(readings, &Telemetry::memory_used_mib)),
+                          figure_cell(highest_reading(readings, &Telemetry::temperature_c), " °C"),
                           join(std::vector(reasons.begin(), reasons.end()), ", ")});
   }
   table.drop_empty_columns();

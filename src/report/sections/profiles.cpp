@@ -22,10 +22,11 @@ Table kernels_table(const records::Profile& profile) {
                           {"blocks × threads"},
                           {"SM use"}}};
   for (const records::TopKernel& k : profile.top_kernels) {
-    const double launches = static_cast<double>(std::max<std::int64_t>(1, k.launches.value_or(1)));
+    const records::Number each_s = k.total_s && k.launches && *k.launches > 0
+                                       ? records::Number(*k.total_s / static_cast<double>(*k.launches))
+                                       : std::nullopt;
     table.rows.push_back({kernel_cell(k.name), count_cell(k.launches), seconds_cell(k.total_s),
-                          percent_cell(k.total_s, profile.kernel_s),
-                          seconds_cell(k.total_s.value_or(0) / launches),
+                          percent_cell(k.total_s, profile.kernel_s), seconds_cell(each_s),
                           fmt::format("{} × {}", count_cell(k.blocks), count_cell(k.threads)),
                           whole_percent(k.sm_use_percent)});
   }
@@ -91,6 +92,9 @@ Section profiles_section(const Run& run, Detail detail) {
       section.tables.push_back(kernels_table(profile));
   }
   section.charts.push_back(time_chart(first));
+  if (first.size() < profiles.size() && detail == Detail::everything)
+    section.notes.push_back(fmt::format("The chart and the top kernels are of the first {} of {} jobs.",
+                                        first.size(), profiles.size()));
   return section;
 }
 
