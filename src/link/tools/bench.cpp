@@ -35,7 +35,8 @@ void run_contest(const std::string& name, std::int64_t operations, const Round& 
                                     .operations = operations,
                                     .operation_ms = median(0) / static_cast<double>(operations),
                                     .min_ms = times[0].front(),
-                                    .max_ms = times[0].back()});
+                                    .max_ms = times[0].back(),
+                                    .rounds = plan.rounds});
   }
 }
 
