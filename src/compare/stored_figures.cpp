@@ -203,7 +203,8 @@ void add_variant_figures(const Run& run, std::vector<StoredFigure>& figures) {
 std::vector<StoredFigure> figures_in(const Run& run) {
   std::vector<StoredFigure> figures;
   for (const records::Probe& probe : run.all<records::Probe>()) {
-    figures.push_back(figure_of(probe));
+    // Its value is how much memory was free to test, and no speed.
+    if (probe.name != records::Probe::kMemoryPattern) figures.push_back(figure_of(probe));
   }
   add_link_figures(run, figures);
   add_attention_figures(run, figures);

@@ -25,6 +25,15 @@ std::string bandwidth(const std::string& value) {
 
 const std::string kOneMs = flash(R"("status":"ok","median_ms":1,"min_ms":0.99,"max_ms":1.01)");
 
+TEST(Saved, TheMemoryThatWasFreeToTestIsNoFigure) {
+  const std::string tested = R"({"kind":"probe","name":"memory-pattern","unit":"GiB","value":)";
+  const auto verdicts =
+      compare_saved(stored("570", kOneMs + tested + "78}"), stored("570", kOneMs + tested + "40}"), 0.02)
+          .verdicts;
+  ASSERT_EQ(verdicts.size(), 1U);
+  EXPECT_EQ(verdicts.front().metric, "flash N=512");
+}
+
 TEST(Saved, ATimeShouldFallAndARateRise) {
   const auto verdicts =
       compare_saved(stored("570", kOneMs + bandwidth("800")),
