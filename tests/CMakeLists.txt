@@ -14,7 +14,7 @@ add_executable(fullwarp_tests
   core/files_test.cpp core/record_test.cpp core/text_test.cpp
   cpu/convert_test.cpp cpu/host_test.cpp cpu/parallel_test.cpp
   tensor/safetensors_test.cpp tensor/tensor_test.cpp
-  gpu/tool_abi_test.cpp gpu/visible_cards_test.cpp
+  gpu/shared_library_test.cpp gpu/tool_abi_test.cpp gpu/visible_cards_test.cpp
   share/jobs_test.cpp share/planner_test.cpp share/profile_test.cpp share/run_test.cpp share/steering_test.cpp
   cluster/cluster_test.cpp survey/advice_test.cpp
   measure/gpu_watch_test.cpp measure/statistics_test.cpp measure/timer_test.cpp

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -12,10 +13,14 @@ namespace fullwarp::gpu {
 SharedLibrary::SharedLibrary(std::string name, const std::vector<std::string>& folders)
     : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_LAZY)) {
   if (handle_ != nullptr) return;
-  const std::string reason = dlerror();
+  std::string reason = dlerror();
   for (const std::string& folder : folders) {
-    handle_ = dlopen((folder + "/" + name_).c_str(), RTLD_LAZY);
+    const std::string path = fmt::format("{}/{}", folder, name_);
+    if (::access(path.c_str(), F_OK) != 0) continue;
+    handle_ = dlopen(path.c_str(), RTLD_LAZY);
     if (handle_ != nullptr) return;
+    // Why one that is there does not load says more than that another is missing.
+    reason = dlerror();
   }
   throw Unsupported(reason);
 }
