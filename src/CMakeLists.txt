@@ -75,6 +75,10 @@ set_source_files_properties(link/tools/bench_pool.cpp verify/probes/buffer.cpp v
   PROPERTIES COMPILE_OPTIONS -O3)
 # Without it, they take minutes under a sanitizer or a debugger.
 set_source_files_properties(attention/cpu/kernels.cpp cpu/convert.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Release>>:-O2>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # With a user's -march=native, Highway would compile one instruction set, and not the one that a record names.
+  set_property(SOURCE attention/cpu/kernels.cpp cpu/convert.cpp verify/probes/cpu_product.cpp APPEND PROPERTY COMPILE_OPTIONS -mno-avx)
+endif()
 set_source_files_properties(core/json.cpp core/record.cpp tensor/safetensors.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 

@@ -15,7 +15,7 @@
 #include "cpu/isa.hpp"
 
 /// The copy of `name`, a function in a Highway namespace, that was compiled for `isa`.
-#if defined(__x86_64__) && !defined(__AVX2__)
+#if defined(__x86_64__)
 #define FULLWARP_FOR_ISA(isa, name)                      \
   ((isa) == ::fullwarp::cpu::Isa::avx512 ? &N_AVX3::name \
    : (isa) == ::fullwarp::cpu::Isa::avx2 ? &N_AVX2::name \
