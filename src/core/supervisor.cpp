@@ -16,6 +16,7 @@
 
 #include "core/files.hpp"
 #include "core/interrupt.hpp"
+#include "core/pipe.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
@@ -36,12 +37,10 @@ void wake_supervisor(int /*signal*/) {
 }
 
 /// Our end, which never blocks, and the child's.
-std::pair<Descriptor, Descriptor> make_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0)
-    throw Error(fmt::format("cannot make a pipe: {}", std::strerror(errno)));
-  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
+std::pair<Descriptor, Descriptor> pipe_from_child() {
+  auto [ours, childs] = make_pipe();
+  ::fcntl(ours.get(), F_SETFL, O_NONBLOCK);
+  return {std::move(ours), std::move(childs)};
 }
 
 /// Empty if nothing is there now. It closes the pipe at its end.
@@ -99,8 +98,8 @@ class Supervisor::Child {
   explicit Child(const Launch& launch) : launch_(&launch) {
     Descriptor output_end;
     Descriptor errors_end;
-    if (launch.on_output) std::tie(output, output_end) = make_pipe();
-    std::tie(errors, errors_end) = make_pipe();
+    if (launch.on_output) std::tie(output, output_end) = pipe_from_child();
+    std::tie(errors, errors_end) = pipe_from_child();
     start = timed_from = Clock::now();
     pid = spawn(launch.words, launch.environment, output_end.get(), errors_end.get());
   }

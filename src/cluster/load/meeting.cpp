@@ -1,6 +1,5 @@
 #include "cluster/load/meeting.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/wait.h>
@@ -16,6 +15,7 @@
 #include "core/failure.hpp"
 #include "core/files.hpp"
 #include "core/interrupt.hpp"
+#include "core/pipe.hpp"
 #include "core/process.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -49,12 +49,6 @@ std::optional<Line> read_line(int descriptor, bool heeds_signals) {
 
 std::int64_t epoch_ns() {
   return load::Nanos(std::chrono::system_clock::now().time_since_epoch()).count() - monotonic_ns();
-}
-
-std::pair<Descriptor, Descriptor> make_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("too many files are open");
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
 class Leader {

@@ -1,6 +1,5 @@
 #include "share/machine/mps_control.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/wait.h>
@@ -11,6 +10,7 @@
 #include <cstdlib>
 
 #include "core/descriptor.hpp"
+#include "core/pipe.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
 #include "share/machine/memory_file.hpp"
@@ -32,10 +32,7 @@ std::vector<pid_t> ids_in(const std::optional<std::string>& answer) {
 // Not by a `Supervisor`: that would take the caller's other children for its own, and stop at Ctrl-C.
 std::optional<std::string> MpsControl::ask(const std::string& command) const {
   constexpr double kLimitSeconds = 15;
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return std::nullopt;
-  const Descriptor output(ends[0]);
-  Descriptor its_end(ends[1]);
+  auto [output, its_end] = make_pipe();
   const pid_t child = spawn({program}, {{kMpsPipeVariable, pipe_folder}},
                             {memory_file(command + "\n").get(), its_end.get(), -1}, true);
   its_end = {};

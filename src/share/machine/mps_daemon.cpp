@@ -13,6 +13,7 @@
 
 #include "core/failure.hpp"
 #include "core/files.hpp"
+#include "core/pipe.hpp"
 #include "core/process.hpp"
 #include "core/temporary_folder.hpp"
 #include "core/text.hpp"
@@ -110,11 +111,10 @@ std::unique_ptr<MpsDaemon> MpsDaemon::start(const std::string& program, const De
   pid_t keeper = 0;
   std::error_code unreadable;
   if (!fs::exists(leased().pipe_folder, unreadable) || !leased().answers()) {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw Unsupported("too many files are open");
-    const Descriptor said(ends[0]);
+    auto [said, keepers_end] = make_pipe();
     keeper = spawn({fullwarp, kMpsKeeperCommand, "--", program, device.uuid, lease}, {},
-                   {-1, Descriptor(ends[1]).get(), -1}, true);
+                   {-1, keepers_end.get(), -1}, true);
+    keepers_end = {};
     std::array<char, 1024> words{};
     const std::string answer(words.data(), static_cast<std::size_t>(std::max<ssize_t>(
                                                0, ::read(said.get(), words.data(), words.size()))));

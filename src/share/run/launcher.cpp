@@ -11,6 +11,7 @@
 
 #include "core/failure.hpp"
 #include "core/files.hpp"
+#include "core/pipe.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/run/injection.hpp"
@@ -44,10 +45,9 @@ Launcher::Launcher(const Workload& workload, LaunchOptions options, fs::path own
       own_folder_(std::move(own_folder)),
       reporter_(&reporter) {
   if (!options_.logs.empty()) log_names_ = log_names(workload.jobs());
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw Error("too many files are open");
-  doorbell_ = Descriptor(ends[0]);
-  bell_push_ = Descriptor(ends[1]);
+  Pipe bell = make_pipe(O_NONBLOCK);
+  doorbell_ = std::move(bell.reader);
+  bell_push_ = std::move(bell.writer);
 }
 
 std::string Launcher::log_of(std::size_t job) const {
