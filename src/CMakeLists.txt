@@ -32,7 +32,7 @@ target_link_libraries(fullwarp_library PRIVATE $<BUILD_INTERFACE:fullwarp_settin
 
 # What the commands do: measuring, reporting, and the command line itself.
 add_library(fullwarp_commands STATIC
-  core/process.cpp core/process_tree.cpp core/supervisor.cpp core/toml.cpp
+  core/process.cpp core/process_tree.cpp core/section.cpp core/supervisor.cpp core/toml.cpp
   gpu/nvml.cpp gpu/nvml_health.cpp gpu/visible_cards.cpp
   measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp measure/protocol.cpp measure/sampler.cpp
   measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/verdict.cpp

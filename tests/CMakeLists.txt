@@ -11,7 +11,7 @@ target_compile_options(fullwarp_link_tests PRIVATE -O0)
 
 add_executable(fullwarp_tests
   support/attention_fixture.cpp support/reference_attention.cpp
-  core/files_test.cpp core/record_test.cpp core/text_test.cpp
+  core/files_test.cpp core/record_test.cpp core/section_test.cpp core/text_test.cpp
   cpu/convert_test.cpp cpu/host_test.cpp cpu/parallel_test.cpp
   tensor/safetensors_test.cpp tensor/tensor_test.cpp
   gpu/shared_library_test.cpp gpu/tool_abi_test.cpp gpu/visible_cards_test.cpp

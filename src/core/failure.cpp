@@ -1,6 +1,7 @@
 #include "core/failure.hpp"
 
 #include <new>
+#include <system_error>
 
 #include "core/records/timing.hpp"
 #include "fullwarp/core/error.hpp"
@@ -18,6 +19,9 @@ std::optional<Failure> attempt(const std::function<void()>& work) {
   } catch (const Unsupported& error) {
     return Failure{records::status::kUnsupported, error.what()};
   } catch (const Error& error) {
+    return Failure{records::status::kError, error.what()};
+  } catch (const std::system_error& error) {
+    // A thread that cannot start, or a folder that cannot be read.
     return Failure{records::status::kError, error.what()};
   }
 }

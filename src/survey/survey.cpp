@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "attention/sweep/sweep.hpp"
-#include "core/failure.hpp"
-#include "core/interrupt.hpp"
 #include "core/records/load.hpp"
 #include "core/records/share.hpp"
+#include "core/section.hpp"
 #include "core/supervisor.hpp"
 #include "core/text.hpp"
 #include "gpu/device.hpp"
@@ -24,17 +23,6 @@ const measure::Protocol kProtocol{.max_time = Seconds(0.5)};
 
 void skip(Recorder& recorder, const std::string& id, const std::string& why) {
   recorder.add(records::Finding{.id = id, .status = records::status::kSkip, .message = why});
-}
-
-/// One that fails becomes a finding, and costs the others nothing.
-void run_section(const std::string& id, Recorder& recorder, const std::function<void()>& section) {
-  stop_if_interrupted();
-  const std::optional<Failure> failure = attempt(section);
-  if (!failure) return;
-  const bool is_an_error = failure->status == records::status::kError;
-  recorder.add(records::Finding{.id = id,
-                                .status = is_an_error ? records::status::kError : records::status::kSkip,
-                                .message = failure->reason});
 }
 
 void survey_cpu(int threads, Recorder& recorder, const Progress& progress) {

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "core/failure.hpp"
 #include "core/interrupt.hpp"
 #include "core/records/attention.hpp"
-#include "core/records/verify.hpp"
+#include "core/section.hpp"
 #include "link/tools/contest.hpp"
 
 namespace fullwarp::link {
@@ -44,12 +43,7 @@ void run_bench(const BenchPlan& plan, Recorder& recorder, const Progress& progre
   const auto section = [&](const std::string& id,
                            const std::function<void(const BenchPlan&, Recorder&)>& run) {
     progress(id);
-    const std::optional<Failure> failure = attempt([&] { run(plan, recorder); });
-    if (!failure) return;
-    const bool is_error = failure->status == records::status::kError;
-    recorder.add(records::Finding{.id = id,
-                                  .status = is_error ? records::status::kError : records::status::kSkip,
-                                  .message = failure->reason});
+    run_section(id, recorder, [&] { run(plan, recorder); });
   };
   section("link-pool", bench_pool_creation);
   section("link-allocate", bench_allocation);

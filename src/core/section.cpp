@@ -1,0 +1,19 @@
+#include "core/section.hpp"
+
+#include "core/failure.hpp"
+#include "core/interrupt.hpp"
+#include "core/records/verify.hpp"
+
+namespace fullwarp {
+
+void run_section(const std::string& id, Recorder& recorder, const std::function<void()>& section) {
+  stop_if_interrupted();
+  const std::optional<Failure> failure = attempt(section);
+  if (!failure) return;
+  const bool is_an_error = failure->status == records::status::kError;
+  recorder.add(records::Finding{.id = id,
+                                .status = is_an_error ? records::status::kError : records::status::kSkip,
+                                .message = failure->reason});
+}
+
+}  // namespace fullwarp
