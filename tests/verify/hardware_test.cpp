@@ -66,6 +66,16 @@ TEST_F(TwoV100, AStuckClockFailsUnderAnyonesLoad) {
   EXPECT_EQ(finding("throttling").status, "fail");
 }
 
+TEST_F(TwoV100, HeatDoesNotSoftenTheFailureOfASlowClock) {
+  records::Timing& timing = probe("matrix-rate").timing;
+  timing.throttle_reasons = {"thermal"};
+  timing.sm_clock_mhz = 1400;
+  EXPECT_EQ(finding("throttling").status, "warn");
+  timing.sm_clock_mhz = 135;
+  EXPECT_EQ(finding("throttling").status, "fail");
+  EXPECT_THAT(finding("throttling").remedy, testing::Optional(HasSubstr("too hot")));
+}
+
 TEST_F(TwoV100, LinksThatAreAllDownMatterOnlyOnABoard) {
   health().nvlinks = {{{false}, {false}}};
   machine.gpus.front().capability = "9.0";

@@ -189,6 +189,23 @@ Finding check_power_limit(const records::Gpu& gpu) {
       *gpu.power_limit_w, *normal, "W");
 }
 
+/// `share` is the lowest clock under load over the highest that the card allows.
+Finding judge_held_clock(const std::string& message, double share, const std::set<std::string>& reasons) {
+  if (reasons.contains("hardware-thermal") || reasons.contains("power-brake") ||
+      reasons.contains("hardware-slowdown"))
+    return failed(message,
+                  "The card is protecting itself, at half speed or less. Check its cooling, its power "
+                  "cables and the supply.");
+  // A healthy card meets its power cap in a large matrix product, well below its highest clock.
+  const double lowest_healthy_share = reasons.contains("power-cap") ? 0.4 : 0.7;
+  const bool is_hot = reasons.contains("thermal");
+  const std::string remedy =
+      is_hot ? "The card is too hot: check its fans, the airflow and the dust."
+             : "Check the power limit. As root, `nvidia-smi -rgc` and `-rac` undo locked clocks.";
+  if (share < lowest_healthy_share / 2) return failed(message, remedy);
+  return is_hot || share < lowest_healthy_share ? warned(message, remedy) : passed(message);
+}
+
 Finding check_throttling(const records::Gpu& gpu, const UnderLoad& load) {
   std::set<std::string> reasons = load.throttle_reasons;
   const auto& at_rest = gpu.health.throttle_reasons;
@@ -203,21 +220,7 @@ Finding check_throttling(const records::Gpu& gpu, const UnderLoad& load) {
       (reasons.empty() ? "The driver names nothing that holds the clock."
                        : "The clock is held down by " + listed + ".") +
       (was_worked ? fmt::format(" Under load it fell to {:.0f}% of its most.", 100 * share) : "");
-  // A healthy card meets its power cap in a large matrix product, well below its highest clock.
-  const double lowest_healthy_share = reasons.contains("power-cap") ? 0.4 : 0.7;
-  Finding finding = passed(held);
-  if (share < lowest_healthy_share)
-    finding =
-        warned(held, "Check the power limit. As root, `nvidia-smi -rgc` and `-rac` undo locked clocks.");
-  if (share < lowest_healthy_share / 2) finding.status = records::status::kFail;
-  if (reasons.contains("thermal"))
-    finding = warned(held, "The card is too hot: check its fans, the airflow and the dust.");
-  if (reasons.contains("hardware-thermal") || reasons.contains("power-brake") ||
-      reasons.contains("hardware-slowdown"))
-    finding = failed(held,
-                     "The card is protecting itself, at half speed or less. Check its cooling, its power "
-                     "cables and the supply.");
-  return with_values(finding, listed, "nothing, or power-cap");
+  return with_values(judge_held_clock(held, share, reasons), listed, "nothing, or power-cap");
 }
 
 Finding check_mig(const records::Gpu& gpu) {
