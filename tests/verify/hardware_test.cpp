@@ -52,6 +52,7 @@ TEST_F(TwoV100, SoHasAPairWithOneLink) {
 
 TEST_F(TwoV100, AProbeThatCannotBeJudgedIsNoPass) {
   machine.probes = {{.name = "matmul", .value = 1, .peak = 1},
+                    {.name = "memory-bandwidth-l2", .value = 1, .peak = 900},
                     {.name = "launch-latency", .value = 5, .unit = "ms"},
                     {.name = "memory-bandwidth", .value = 5000, .peak = 900},
                     {.name = "all-reduce", .devices = {"cuda:0", "cuda:1"}, .value = 100}};

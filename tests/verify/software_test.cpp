@@ -137,6 +137,24 @@ warn = 0.95)",
   EXPECT_EQ(finding("memory-bandwidth").status, "fail");
 }
 
+TEST_F(TwoV100, ALimitOfZeroSwitchesTheBuiltInOneOff) {
+  probe("memory-bandwidth").value = 9;
+  rules.extend("[[limit]]\nprobe = 'memory-bandwidth'\nwarn = 0.5\nfail = 0", "site.toml");
+  EXPECT_EQ(finding("memory-bandwidth").status, "warn");
+  rules.extend("[[limit]]\nprobe = 'memory-bandwidth'\nwarn = 0", "lab.toml");
+  EXPECT_EQ(finding("memory-bandwidth").status, "pass");
+}
+
+TEST_F(TwoV100, TheShareOfMemoryThatMustBeTestedIsALimit) {
+  machine.probes = {{.name = "memory-pattern", .value = 7, .peak = 16}};
+  probe("memory-pattern").data_ok = true;
+  EXPECT_EQ(finding("memory-pattern").status, "warn");
+  probe("memory-pattern").value = 12;
+  EXPECT_EQ(finding("memory-pattern").status, "pass");
+  rules.extend("[[limit]]\nprobe = 'memory-pattern'\nwarn = 0.9\nfail = 0.8", "site.toml");
+  EXPECT_EQ(finding("memory-pattern").status, "fail");
+}
+
 TEST_F(TwoV100, AFaultInTheRulesNamesItsLine) {
   const auto complaint = [&](const char* text) {
     return message_of([&] {
@@ -152,6 +170,8 @@ TEST_F(TwoV100, AFaultInTheRulesNamesItsLine) {
   EXPECT_THAT(complaint("[[rule]]\nid = 'x'\nwhen = { capabilty = 7 }"),
               HasSubstr("`capabilty` is not a fact"));
   EXPECT_THAT(complaint("[[limit]]\nprobe = 'memory-bandwidth'\nwarn = 70"), HasSubstr("shares of the peak"));
+  EXPECT_THAT(complaint("[[limit]]\nprobe = 'matrix-rate-bf16'\nwarn = 0.9"),
+              StartsWith("r.toml:2: `probe` names no probe that has a limit"));
   EXPECT_THAT(complaint("a = \n"), StartsWith("r.toml:1: it is not valid TOML"));
   EXPECT_THAT(complaint("version = 2"), HasSubstr("reads version 1"));
 }

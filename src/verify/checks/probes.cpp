@@ -57,19 +57,20 @@ Finding check_share(const Probe& probe, records::Number whole, std::string_view 
   Finding finding = share < limit.warn ? warned(message, remedy) : passed(message);
   constexpr double kBeyondBelief = 1.5;
   if (share > kBeyondBelief) finding = skipped(message + " That peak cannot be right.");
-  if (share < limit.fail) finding = failed(message, remedy);
+  if (share < limit.fail.value_or(0)) finding = failed(message, remedy);
   return with_values(finding, value, *whole, probe.unit);
 }
 
-Finding check_memory_pattern(const Probe& probe) {
+Finding check_memory_pattern(const Probe& probe, const Limit& limit) {
   if (!probe.data_ok) return skipped("The data was not checked.");
   const double tested = probe.value.value_or(0);
+  const double whole = probe.peak.value_or(tested);
   const std::string held = amount(tested, probe) + " of memory held every pattern.";
-  return with_values(2 * tested < probe.peak
-                         ? warned(held + " Most of the card's was in use, and was not tested.",
-                                  "Stop its other processes, and run it again.")
-                         : passed(held),
-                     tested, probe.peak.value_or(tested), probe.unit);
+  const std::string too_little = held + " Too much of the card's was in use, and was not tested.";
+  const std::string remedy = "Stop its other processes, and run it again.";
+  Finding finding = tested < limit.warn * whole ? warned(too_little, remedy) : passed(held);
+  if (tested < limit.fail.value_or(0) * whole) finding = failed(too_little, remedy);
+  return with_values(finding, tested, whole, probe.unit);
 }
 
 class ProbeJudge {
@@ -81,10 +82,8 @@ class ProbeJudge {
     const std::string& name = probe.name;
     if (probe.data_ok == false || probe.first_bad_byte) return wrong_data(probe);
     if (probe.devices == std::vector<std::string>{"cpu"}) return std::nullopt;
-    if (name == Probe::kGraphLatency || name == Probe::kMatrixRateOnZeros ||
-        name == Probe::kStagedPeerBandwidth)
-      return std::nullopt;
-    if (!is_probe_id(name)) return skipped("No check knows a probe of this name.");
+    if (is_playbook_probe(name)) return std::nullopt;
+    if (!is_judged_probe(name)) return skipped("No check knows a probe of this name.");
     if (!probe.value) return skipped("The probe has no value.");
     if (probe.unit && !is_usual_unit(probe))
       return skipped("No check knows this probe in " + *probe.unit + ".");
@@ -92,7 +91,7 @@ class ProbeJudge {
     if (name == Probe::kPeerBandwidth) return check_peer_copy(probe);
     if (name == Probe::kAllReduce) return check_all_reduce(probe);
     if (name == Probe::kLaunchLatency) return check_launch_latency(probe);
-    if (name == Probe::kMemoryPattern) return check_memory_pattern(probe);
+    if (name == Probe::kMemoryPattern) return check_memory_pattern(probe, limit_of(probe));
     if (name == Probe::kSustainedLoad)
       return check_share(probe, probe.start_value, "its rate at the start", limit_of(probe),
                          "The card slows as it heats: check its cooling.");
@@ -183,11 +182,13 @@ class ProbeJudge {
         "Check `nvidia-smi topo -p2p r`. Turn off ACS or set iommu=pt, and with NVSwitch start "
         "nvidia-fabricmanager.";
     const Limit limit = limit_of(probe);
-    const bool is_as_slow_as_pcie = value < kSlowestNvLink || value < limit.fail * probe.peak.value_or(0);
+    const bool is_as_slow_as_pcie =
+        value < kSlowestNvLink || value < limit.fail.value_or(0) * probe.peak.value_or(0);
     const std::string off = fmt::format("Peer access is off from {}: copies pass through the host, at {}",
                                         route_of(probe), amount(value, probe));
-    Finding finding = check_share(probe, probe.peak, "the link's peak",
-                                  is_over_nvlink(probe) ? limit : Limit{.warn = limit.fail}, remedy);
+    Finding finding =
+        check_share(probe, probe.peak, "the link's peak",
+                    is_over_nvlink(probe) ? limit : Limit{.warn = limit.fail.value_or(0)}, remedy);
     if (probe.peer_access == false)
       finding = warned(off + ".", "GeForce cards have none. On others: " + remedy);
     if (is_over_nvlink(probe) && (probe.peer_access == false || (is_as_slow_as_pcie && !probe.peer_access)))

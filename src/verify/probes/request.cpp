@@ -21,6 +21,8 @@ constexpr std::array kQuickProbes{Probe::kMemoryBandwidth,  Probe::kToDevicePinn
 constexpr std::array kFullProbes{Probe::kMemoryPattern, Probe::kSustainedLoad};
 constexpr std::array kMatrixProbes{Probe::kMatrixRate, Probe::kMatrixRateOnZeros};
 constexpr std::array kPairProbes{Probe::kPeerBandwidth, Probe::kStagedPeerBandwidth, Probe::kAllReduce};
+constexpr std::array kPlaybookProbes{Probe::kGraphLatency, Probe::kMatrixRateOnZeros,
+                                     Probe::kStagedPeerBandwidth};
 
 bool is_among(const auto& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
@@ -87,6 +89,12 @@ bool is_probe_id(const std::string& id) {
   return std::ranges::any_of(
       probe_names(), [&](const std::string& name) { return id == name || id.starts_with(name + "-"); });
 }
+
+bool is_judged_probe(const std::string& name) {
+  return is_among(probe_names(), name) && !is_playbook_probe(name);
+}
+
+bool is_playbook_probe(const std::string& name) { return is_among(kPlaybookProbes, name); }
 
 std::vector<Request> requests_for(std::span<const int> devices, Level level) {
   std::vector<Request> requests;

@@ -32,7 +32,12 @@ struct Request {
 
 /// The id of the finding on a probe: "matrix-rate-bf16".
 [[nodiscard]] std::string finding_id(const std::string& name, const records::Text& dtype);
+/// Whether a finding with this id is about a probe.
 [[nodiscard]] bool is_probe_id(const std::string& id);
+
+/// Whether a check judges the probe of exactly this name. The others only serve playbooks, or are not ours.
+[[nodiscard]] bool is_judged_probe(const std::string& name);
+[[nodiscard]] bool is_playbook_probe(const std::string& name);
 
 /// For each of `devices`, and for each pair of them.
 [[nodiscard]] std::vector<Request> requests_for(std::span<const int> devices, Level level);

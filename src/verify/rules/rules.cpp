@@ -10,7 +10,6 @@
 #include "core/records/timing.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-
 #include "verify/probes/request.hpp"
 
 namespace fullwarp::verify {
@@ -30,7 +29,6 @@ Rule read_rule(const Toml& table) {
   table.allow_only(
       {"id", "software", "when", "status", "message", "remedy", "expected", "source", "upgrade", "unless"});
   Rule rule{.id = table.at("id").text(),
-
             .when = read_when(table),
             .status = table.at("status").text(),
             .message = table.at("message").text(),
@@ -91,8 +89,10 @@ Limit read_limit(const Toml& table) {
   table.allow_only({"probe", "warn", "fail"});
   Limit limit{table.at("probe").text(), table.at("warn").number()};
   if (const Toml* fail = table.find("fail")) limit.fail = fail->number();
-  if (!is_probe_id(limit.probe)) table.at("probe").refuse("names no probe: " + quote(limit.probe));
-  if (limit.probe != records::Probe::kLaunchLatency && std::max(limit.warn, limit.fail) > 1)
+  if (!is_judged_probe(limit.probe))
+    table.at("probe").refuse("names no probe that has a limit: " + quote(limit.probe) +
+                             R"(. Give a probe's name without its format, such as "matrix-rate")");
+  if (limit.probe != records::Probe::kLaunchLatency && (limit.warn > 1 || limit.fail > 1))
     table.refuse("takes shares of the peak, such as 0.7");
   return limit;
 }
@@ -159,13 +159,13 @@ std::optional<Hardware> Rules::hardware_for(const Facts& facts) const {
 }
 
 Limit Rules::limit_for(const std::string& probe) const {
-  Limit merged{probe};
+  std::optional<Limit> merged;
   for (const Limit& limit : limits) {
     if (limit.probe != probe) continue;
-    if (merged.warn == 0) merged.warn = limit.warn;
-    if (merged.fail == 0) merged.fail = limit.fail;
+    if (!merged) merged = limit;
+    if (!merged->fail) merged->fail = limit.fail;
   }
-  return merged;
+  return merged.value_or(Limit{probe});
 }
 
 std::optional<bool> any_holds(std::span<const Conditions> alternatives, const Facts& facts) {

@@ -52,11 +52,12 @@ struct Feature {
   Conditions needs;
 };
 
-/// Shares of its peak; for a time, µs.
+/// Shares of a probe's peak, below which it is a warning or a failure; for a time, the µs above which it is.
 struct Limit {
   std::string probe;
   double warn = 0;
-  double fail = 0;
+  /// Empty if no figure is a failure.
+  records::Number fail{};
 };
 
 struct Rules {
@@ -75,6 +76,7 @@ struct Rules {
                                             const std::string& architecture) const;
   /// All the entries that apply, merged. Empty if none does.
   [[nodiscard]] std::optional<Hardware> hardware_for(const Facts& facts) const;
+  /// The first entry for the probe; its `fail` may come from a later one.
   [[nodiscard]] Limit limit_for(const std::string& probe) const;
 };
 
