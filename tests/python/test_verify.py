@@ -102,6 +102,8 @@ def nested(path, value):
         ("clocks_event_reasons/clocks_event_reason_hw_slowdown", "Active", "throttling", "fail"),
         ("ecc_errors/aggregate/sram_threshold_exceeded", "Yes", "retired-memory", "fail"),
         ("gpu_recovery_action", "Reset", "retired-memory", "fail"),
+        ("gpu_recovery_action", "Not Supported", "retired-memory", "skip"),
+        ("gpu_recovery_action", "Insufficient Permissions", "retired-memory", "skip"),
         ("processes/process_info/type", "C", "other-processes", "warn"),
         ("processes/process_info/type", "G", "other-processes", "pass"),
         ("processes", "Not Supported", "other-processes", "skip"),
@@ -144,6 +146,7 @@ def test_a_cards_capability_comes_from_its_name_where_nothing_else_tells(verify)
         (b"<html/>", "no <nvidia_smi_log>"),
         (report("")[:-9], "input:2: it is not whole XML"),
         (report(nested("fb_memory_usage/total", "16,384 MiB")), 'input:2: <total> is "16,384 MiB"'),
+        (report(nested("fb_memory_usage/total", "-5 MB")), 'input:2: <total> is "-5 MB"'),
         (b"<nvidia_smi_log/>", "describes no GPU"),
     ],
 )

@@ -58,11 +58,11 @@ class SmiReader {
       const auto [end, error] =
           std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed);
       const std::string_view rest = trim(end);
-      constexpr double kLargest = 1e18;
-      if (error == std::errc() && value >= 0 && value < kLargest && (rest.empty() || rest == unit))
-        return value;
       // Drivers before 331 call a MiB an MB.
-      if (error == std::errc() && unit == "MiB" && rest == "MB") return value;
+      const bool has_the_unit = rest.empty() || rest == unit || (unit == "MiB" && rest == "MB");
+      // So that a count, and the sum of a few, fits in 64 bits.
+      constexpr double kLargest = 1e18;
+      if (error == std::errc() && value >= 0 && value < kLargest && has_the_unit) return value;
       const Node wrong = node.first_element_by_path(path);
       refuse(wrong.offset_debug(), fmt::format("<{}> is {}, and not a number{}{}", wrong.name(), quote(text),
                                                unit.empty() ? "" : " followed by ", unit));
@@ -161,12 +161,23 @@ class SmiReader {
                          [](Node process) { return smi_text(process, {"type"}) != "G"; });
   }
 
+  /// Newer drivers split the count for SRAM in two. A report that has both must not count them twice.
   [[nodiscard]] records::Count uncorrected(Node counters) const {
     const records::Count split_sram =
         sum(counters, {"sram_uncorrectable_parity", "sram_uncorrectable_secded"});
-    const records::Count others =
-        sum(counters, {"double_bit/total", "dram_uncorrectable", split_sram ? "-" : "sram_uncorrectable"});
-    return split_sram ? *split_sram + others.value_or(0) : others;
+    if (!split_sram) return sum(counters, {"double_bit/total", "dram_uncorrectable", "sram_uncorrectable"});
+    return *split_sram + sum(counters, {"double_bit/total", "dram_uncorrectable"}).value_or(0);
+  }
+
+  static records::Flag repair_pending(Node node) {
+    // Any action counts, since drivers add new ones; the words for a query that failed do not.
+    const std::string action = smi_text(node, {"gpu_recovery_action"}).value_or("None");
+    if (action != "None" && action != "Not Supported" && action != "Insufficient Permissions") return true;
+    return any_flag(node,
+                    {"remapped_rows/remapped_row_pending", "retired_pages/pending_retirement",
+                     "retired_pages/pending_blacklist"},
+                    {"ecc_errors/channel_repair_pending", "ecc_errors/tpc_repair_pending",
+                     "gpu_reset_status/reset_required"});
   }
 
   [[nodiscard]] records::Health health(Node node) const {
@@ -186,14 +197,7 @@ class SmiReader {
             .retired_pages = sum(node.child("retired_pages"), {"multiple_single_bit_retirement/retired_count",
                                                                "double_bit_retirement/retired_count"}),
             .remapped_rows = sum(node.child("remapped_rows"), {"remapped_row_corr", "remapped_row_unc"}),
-            .repair_pending =
-                smi_text(node, {"gpu_recovery_action"}).value_or("None") != "None"
-                    ? true
-                    : any_flag(node,
-                               {"remapped_rows/remapped_row_pending", "retired_pages/pending_retirement",
-                                "retired_pages/pending_blacklist"},
-                               {"ecc_errors/channel_repair_pending", "ecc_errors/tpc_repair_pending",
-                                "gpu_reset_status/reset_required"}),
+            .repair_pending = repair_pending(node),
             .repair_failed =
                 any_flag(node, {"remapped_rows/remapped_row_failure"},
                          {"ecc_errors/aggregate/sram_threshold_exceeded", "ecc_errors/unrepairable_memory"}),
