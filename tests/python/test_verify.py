@@ -299,7 +299,10 @@ def test_ecc_is_judged_from_two_saved_runs(verify, tmp_path):
         return claims_of(verify("--from", TWO_V100, *arguments))["ecc-off"]
 
     assert claim(TWO_V100, "off.jsonl")["result"] == "does_not_hold"
+    assert "unknown" not in claim(TWO_V100, "off.jsonl")["measured"]
     assert "ecc: off wanted, on here" in claim(TWO_V100, TWO_V100)["recommendation"]
+    (tmp_path / "silent.jsonl").write_text(off.replace('"ecc":false,', ""))
+    assert claim(TWO_V100, "silent.jsonl")["measured"].endswith("; unknown in B: ecc")
 
 
 def test_the_default_context_is_computed_from_a_real_gguf_header(verify, tmp_path):

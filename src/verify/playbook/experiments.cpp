@@ -79,6 +79,14 @@ const records::Probe* stored_probe(const Machine& machine, const Request& reques
   return found == machine.probes.end() ? nullptr : &*found;
 }
 
+/// One side of a `SavedPair`.
+struct SavedRun {
+  records::Probe probe;
+  records::Gpu gpu;
+  /// The facts that the claim asks about and the file lacks.
+  std::vector<std::string> unknown;
+};
+
 class Experimenter {
  public:
   Experimenter(const Claim& claim, const Variables& inputs, const Testbed& testbed)
@@ -112,14 +120,16 @@ class Experimenter {
   }
 
   Outcome operator()(const SavedPair& pair) const {
-    const auto [a, a_gpu] = saved_probe(pair.before, pair.probe, pair.before_has);
-    const auto [b, b_gpu] = saved_probe(pair.after, pair.probe, pair.after_has);
-    if (a_gpu.uuid && b_gpu.uuid && a_gpu.uuid != b_gpu.uuid)
+    const SavedRun a = read_saved(pair.before, pair.probe, pair.before_has);
+    const SavedRun b = read_saved(pair.after, pair.probe, pair.after_has);
+    if (a.gpu.uuid && b.gpu.uuid && a.gpu.uuid != b.gpu.uuid)
       throw InvalidInput("the two runs are of different cards");
-    Outcome outcome = weigh_probes(*claim_, a, b);
-    if (a_gpu.memory_mib && b_gpu.memory_mib)
-      outcome.measured += fmt::format("; memory {:.0f} → {:.0f} MiB", *a_gpu.memory_mib, *b_gpu.memory_mib);
+    Outcome outcome = weigh_probes(*claim_, a.probe, b.probe);
+    if (a.gpu.memory_mib && b.gpu.memory_mib)
+      outcome.measured += fmt::format("; memory {:.0f} → {:.0f} MiB", *a.gpu.memory_mib, *b.gpu.memory_mib);
     outcome.measured += "; not interleaved";
+    if (!a.unknown.empty()) outcome.measured += "; unknown in A: " + join(a.unknown, ", ");
+    if (!b.unknown.empty()) outcome.measured += "; unknown in B: " + join(b.unknown, ", ");
     return outcome;
   }
 
@@ -172,9 +182,8 @@ class Experimenter {
     return testbed_->run_probe(request);
   }
 
-  [[nodiscard]] std::pair<records::Probe, records::Gpu> saved_probe(const std::string& file,
-                                                                    const Request& request,
-                                                                    const Conditions& must_have) const {
+  [[nodiscard]] SavedRun read_saved(const std::string& file, const Request& request,
+                                    const Conditions& must_have) const {
     const std::string path = compare::fill(file, *inputs_);
     const Machine machine = read_machine(path, Rules::load());
     const records::Probe* probe = stored_probe(machine, request);
@@ -185,7 +194,7 @@ class Experimenter {
     if (must_have.hold_for(facts) == false)
       throw InvalidInput(fmt::format("{} is not the run that it stands for ({})", quote(path),
                                      join(unmet(must_have, facts, "wanted"), "; ")));
-    return {*probe, gpu == nullptr ? records::Gpu() : *gpu};
+    return {*probe, gpu == nullptr ? records::Gpu() : *gpu, must_have.unknown_in(facts)};
   }
 
   const Claim* claim_;
