@@ -69,21 +69,38 @@ TEST(ContextFit, CountsKeysAndValuesOfEachLayer) {
   EXPECT_EQ(fit_context(eight_billion(), 4.0 * kGiB).fitting_tokens, 0U);
 }
 
+ContextFit fit_with(const std::map<std::string, std::vector<std::uint64_t>>& changes) {
+  GgufHeader header = eight_billion();
+  for (const auto& [key, values] : changes) header.numbers[key] = values;
+  return fit_context(header, 0);
+}
+
+auto needs_exactly(double gibibytes) {
+  return testing::AllOf(testing::Field(&ContextFit::cache_bytes, gibibytes * kGiB),
+                        testing::Field(&ContextFit::is_upper_bound, false));
+}
+
+auto needs_at_most(double gibibytes) {
+  return testing::AllOf(testing::Field(&ContextFit::cache_bytes, gibibytes * kGiB),
+                        testing::Field(&ContextFit::is_upper_bound, true));
+}
+
 TEST(ContextFit, LayersThatKeepLessCountLess) {
-  const auto gibibytes = [](const std::map<std::string, std::vector<std::uint64_t>>& changes) {
-    GgufHeader header = eight_billion();
-    for (const auto& [key, values] : changes) header.numbers[key] = values;
-    const ContextFit fit = fit_context(header, 0);
-    return (fit.is_upper_bound ? -1 : 1) * fit.cache_bytes / kGiB;
-  };
-  EXPECT_EQ(gibibytes({{"full_attention_interval", {4}}}), 4);
-  EXPECT_EQ(gibibytes({{"attention.key_length", {256}}, {"attention.value_length", {256}}}), 32);
-  EXPECT_EQ(gibibytes({{"block_count", {4}}, {"attention.head_count_kv", {0, 8, 0, 4}}}), 0.75);
-  EXPECT_EQ(gibibytes({{"block_count", {2}},
-                       {"attention.sliding_window", {32768}},
-                       {"attention.sliding_window_pattern", {1, 0}}}),
-            0.625);
-  EXPECT_EQ(gibibytes({{"attention.sliding_window", {4096}}}), -16);
+  EXPECT_THAT(fit_with({{"full_attention_interval", {4}}}), needs_exactly(4));
+  EXPECT_THAT(fit_with({{"attention.key_length", {256}}, {"attention.value_length", {256}}}),
+              needs_exactly(32));
+  EXPECT_THAT(fit_with({{"block_count", {4}}, {"attention.head_count_kv", {0, 8, 0, 4}}}),
+              needs_exactly(0.75));
+  EXPECT_THAT(fit_with({{"block_count", {2}},
+                        {"attention.sliding_window", {32768}},
+                        {"attention.sliding_window_pattern", {1, 0}}}),
+              needs_exactly(0.625));
+}
+
+TEST(ContextFit, AWindowWithoutItsLayersOrLayersWithoutTheirWindowGiveAnUpperBound) {
+  EXPECT_THAT(fit_with({{"attention.sliding_window", {4096}}}), needs_at_most(16));
+  EXPECT_THAT(fit_with({{"block_count", {2}}, {"attention.sliding_window_pattern", {1, 0}}}),
+              needs_at_most(1));
 }
 
 }  // namespace

@@ -27,6 +27,9 @@ class Layers {
     return *value;
   }
 
+  /// 0 if the header gives none.
+  [[nodiscard]] std::uint64_t window() const { return find("attention.sliding_window").value_or(0); }
+
   [[nodiscard]] bool says_which_slide() const {
     const auto found = header_->numbers.find("attention.sliding_window_pattern");
     return found != header_->numbers.end() && found->second.size() > 1;
@@ -60,7 +63,6 @@ class Layers {
 }  // namespace
 
 ContextFit fit_context(const GgufHeader& header, double usable_bytes) {
-  constexpr std::uint64_t kMostLayers = 1024;
   const Layers layers(header);
   const std::uint64_t all = layers.need("block_count");
   // These last layers are only drafts for speculation, or borrow an earlier layer's cache.
@@ -68,6 +70,7 @@ ContextFit fit_context(const GgufHeader& header, double usable_bytes) {
       layers.find("nextn_predict_layers").value_or(0) + layers.find("attention.shared_kv_layers").value_or(0);
   if (all > kMostLayers || uncached >= all)
     throw InvalidInput(fmt::format("the model's header claims {} layers", all));
+  // Bytes a token, of the layers that keep every token and of those that keep a window.
   double growing = 0;
   double sliding = 0;
   for (std::size_t layer = 0; layer < all - uncached; ++layer)
@@ -75,10 +78,11 @@ ContextFit fit_context(const GgufHeader& header, double usable_bytes) {
 
   ContextFit fit{.default_tokens = layers.need("context_length")};
   const auto tokens = static_cast<double>(fit.default_tokens);
+  // A layer whose window is unknown may keep the whole context.
   const double window =
-      std::min(tokens, static_cast<double>(layers.find("attention.sliding_window").value_or(0)));
+      layers.window() == 0 ? tokens : std::min(tokens, static_cast<double>(layers.window()));
   fit.cache_bytes = growing * tokens + sliding * window;
-  fit.is_upper_bound = window > 0 && window < tokens && !layers.says_which_slide();
+  fit.is_upper_bound = layers.window() == 0 ? sliding > 0 : window < tokens && !layers.says_which_slide();
   const double room = std::max(0.0, usable_bytes - static_cast<double>(header.file_bytes));
   if (room > 0 && fit.cache_bytes <= room) {
     fit.fitting_tokens = fit.default_tokens;

@@ -13,10 +13,11 @@
 namespace fullwarp::verify {
 namespace {
 
+// The types that are not whole numbers.
+constexpr std::uint32_t kGgufFloat32 = 6;
 constexpr std::uint32_t kGgufString = 8;
 constexpr std::uint32_t kGgufArray = 9;
-/// No model has more layers, and the tokenizer's lists are of no use here.
-constexpr std::uint64_t kLongestKept = 1024;
+constexpr std::uint32_t kGgufFloat64 = 12;
 
 class GgufReader {
  public:
@@ -52,7 +53,7 @@ class GgufReader {
   /// Empty for what is not whole numbers.
   // NOLINTNEXTLINE(misc-no-recursion): lists nest, to a bounded depth.
   std::vector<std::uint64_t> value(std::uint64_t type, int depth) {
-    // By type; 6 and 12 are floats.
+    // The size of a value, by its type.
     constexpr std::array<std::uint64_t, 13> kBytes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
     constexpr int kDeepest = 4;
     if (type >= kBytes.size() || depth > kDeepest)
@@ -63,7 +64,7 @@ class GgufReader {
     }
     if (type != kGgufArray) {
       const std::uint64_t bits = number(kBytes.at(type));
-      return type == 6 || type == 12 ? std::vector<std::uint64_t>() : std::vector{bits};
+      return type == kGgufFloat32 || type == kGgufFloat64 ? std::vector<std::uint64_t>() : std::vector{bits};
     }
     const std::uint64_t element = number(4);
     const std::uint64_t count = number(8);
@@ -71,7 +72,8 @@ class GgufReader {
     std::vector<std::uint64_t> values;
     for (std::uint64_t i = 0; i < count; ++i) {
       const std::vector<std::uint64_t> one = value(element, depth + 1);
-      if (count <= kLongestKept && one.size() == 1) values.push_back(one.front());
+      // Longer lists are the tokenizer's.
+      if (count <= kMostLayers && one.size() == 1) values.push_back(one.front());
     }
     return values;
   }

@@ -8,6 +8,9 @@
 
 namespace fullwarp::verify {
 
+/// Far more than any model has.
+inline constexpr std::uint64_t kMostLayers = 1024;
+
 /// The little of a GGUF file's header that tells its memory needs.
 struct GgufHeader {
   std::string architecture;
