@@ -38,6 +38,10 @@ const records::Gpu* Machine::find_gpu(std::string_view device) const {
   return nullptr;
 }
 
+const records::Gpu* Machine::gpu_of(const records::Probe& probe) const {
+  return find_gpu(probe.devices.empty() ? "cuda:0" : probe.devices.front());
+}
+
 std::string Machine::label_of(const records::Gpu& gpu) const {
   return gpu.device.value_or(fmt::format("GPU {}", &gpu - gpus.data()));
 }

@@ -20,6 +20,8 @@ struct Machine {
   /// Null if there is none. Software is found under its usual other names too, such as "PyTorch".
   [[nodiscard]] const records::Software* find_software(std::string_view name) const;
   [[nodiscard]] const records::Gpu* find_gpu(std::string_view device) const;
+  /// The probe's first device; the first GPU, for a stored probe that names none.
+  [[nodiscard]] const records::Gpu* gpu_of(const records::Probe& probe) const;
 
   /// "cuda:0"; or "GPU 0", by its place, where CUDA's number is unknown.
   [[nodiscard]] std::string label_of(const records::Gpu& gpu) const;

@@ -305,26 +305,38 @@ def test_ecc_is_judged_from_two_saved_runs(verify, tmp_path):
     assert claim(TWO_V100, "silent.jsonl")["measured"].endswith("; unknown in B: ecc")
 
 
-def test_the_default_context_is_computed_from_a_real_gguf_header(verify, tmp_path):
-    from gguf_model import write_model
+@pytest.fixture
+def context_claim(verify):
+    def context_claim(model):
+        finished = verify("--from", TWO_V100, "--playbook", "v100", "--set", f"model={model}")
+        return claims_of(finished)["default-context"]
 
-    def claim(model):
-        return claims_of(verify("--from", TWO_V100, "--playbook", "v100", "--set", f"model={model}"))[
-            "default-context"
-        ]
+    return context_claim
+
+
+def test_the_default_context_is_computed_from_a_real_gguf_header(context_claim, tmp_path):
+    from gguf_model import write_model
 
     # 2 layers * 2 heads * (16 + 16) * 2 bytes a token, in 2 * 15 GiB.
     model = write_model(tmp_path / "long.gguf", context=1 << 30)
-    assert claim(model)["result"] == "holds"
-    assert f"-c {((30 << 30) - model.stat().st_size) // 256} " in claim(model)["recommendation"]
-    assert claim(write_model(tmp_path / "short.gguf"))["result"] == "does_not_hold"
+    claim = context_claim(model)
+    assert claim["result"] == "holds"
+    assert f"-c {((30 << 30) - model.stat().st_size) // 256} " in claim["recommendation"]
+    assert context_claim(write_model(tmp_path / "short.gguf"))["result"] == "does_not_hold"
 
+
+def test_a_damaged_gguf_header_does_not_end_the_run(context_claim, tmp_path):
+    from gguf_model import write_model
+
+    model = write_model(tmp_path / "long.gguf", context=1 << 30)
     whole, draw = model.read_bytes(), random.Random(1)
+    model.write_bytes(whole[:100])
+    assert "cut short" in context_claim(model)["recommendation"]
     for _ in range(30):
         damaged = bytearray(whole[: draw.choice([draw.randrange(500), len(whole)])] + b"\0")
         damaged[draw.randrange(min(500, len(damaged)))] = 255
         model.write_bytes(damaged)
-        assert claim(model)["recommendation"]
+        assert context_claim(model)["recommendation"]
 
 
 def test_the_llama_claims_run_the_real_llama_bench(play, llama_bench, tiny_model, tmp_path):

@@ -42,7 +42,7 @@ TEST_F(TwoV100, AnNvLinkPairAtPcieSpeedHasLostPeerAccess) {
   }
 }
 
-TEST_F(TwoV100, SoHasAPairWithOneLink) {
+TEST_F(TwoV100, APairWithOneLinkIsHeldToThatLinksSpeed) {
   health().nvlinks = {{{true, machine.gpus.back().pci_bus_id}}};
   probe("peer-bandwidth").value = 24;
   EXPECT_EQ(finding("peer-bandwidth").status, "pass");
@@ -86,7 +86,7 @@ TEST_F(TwoV100, LinksThatAreAllDownMatterOnlyOnABoard) {
   }
 }
 
-TEST_F(TwoV100, APciePairAtThatSpeedIsFine) {
+TEST_F(TwoV100, APciePairAtPcieSpeedIsFine) {
   for (records::Gpu& gpu : machine.gpus) gpu.health.nvlinks.emplace();
   probe("peer-bandwidth").value = 12;
   probe("all-reduce").transport = "SHM/direct";

@@ -43,7 +43,7 @@ TEST(Prober, ACrashCostsOnlyItsProbe) {
       ElementsAre("ok", testing::MatchesRegex("host-to-device-pinned error: .*signal 9.*Xid 79"), "ok"));
 }
 
-TEST(Prober, SoDoesAHang) {
+TEST(Prober, AHangCostsOnlyItsProbe) {
   EXPECT_THAT(answers_of(scripted("sleep 600", Seconds(1))),
               ElementsAre("ok", HasSubstr("still running after"), "ok"));
 }

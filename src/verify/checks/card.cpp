@@ -106,6 +106,7 @@ Finding check_nvlink(const records::Gpu& gpu, std::size_t gpus) {
   const std::string up = fmt::format("{} of {} links are up.", active, links->size());
   // A lone GPU has no one to link to, and a plug-in card's bridge is an extra.
   const auto is_called = [&](const char* words) { return Condition(words).holds_for(gpu.name.value_or("")); };
+  // From Hopper on, it is the plug-in cards whose names say so.
   const bool sits_on_a_board =
       is_called("SXM*") || (Condition(">=9, <11").holds_for(gpu.capability.value_or("")) &&
                             !is_called("PCIe") && !is_called("NVL"));
@@ -182,8 +183,10 @@ Finding check_power_limit(const records::Gpu& gpu) {
   if (!gpu.power_limit_w || !normal) return skipped("The driver does not report the power limit.");
   const std::string limit =
       fmt::format("The power limit is {:.0f} W; the default is {:.0f} W.", *gpu.power_limit_w, *normal);
+  // The driver may round the two differently.
+  constexpr double kRoundingWatts = 1;
   return with_values(
-      *gpu.power_limit_w + 1 >= *normal
+      *gpu.power_limit_w + kRoundingWatts >= *normal
           ? passed(limit)
           : warned(limit, fmt::format("Unless that is meant, run `nvidia-smi -pl {:.0f}` as root.", *normal)),
       *gpu.power_limit_w, *normal, "W");

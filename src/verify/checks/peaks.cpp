@@ -17,7 +17,7 @@ records::Number pcie_peak(const records::Gpu& gpu) {
   return lane * static_cast<double>(*width);
 }
 
-/// A format without tensor cores has no peak of its own.
+/// In TFLOP/s. A format without tensor cores has no peak of its own.
 records::Number matrix_peak(const std::string& format, const records::Gpu& gpu, const Hardware& hardware) {
   const auto rate = hardware.rates.find(format);
   if (rate == hardware.rates.end() || rate->second == 0 || !gpu.multiprocessors || !gpu.max_sm_clock_mhz)
@@ -37,7 +37,7 @@ records::Number pair_peak(records::Probe& probe, const records::Gpu& from, const
 }  // namespace
 
 void add_peak(records::Probe& probe, const Machine& machine, const Rules& rules) {
-  const records::Gpu* gpu = machine.find_gpu(probe.devices.empty() ? "cuda:0" : probe.devices.front());
+  const records::Gpu* gpu = machine.gpu_of(probe);
   if (gpu == nullptr) return;
   const Hardware hardware = rules.hardware_for(facts_of(machine, gpu)).value_or(Hardware());
   records::Number peak;

@@ -55,6 +55,7 @@ Finding check_share(const Probe& probe, records::Number whole, std::string_view 
   const std::string message = fmt::format("{}, {:.0f}% of {} ({}).", amount(value, probe), 100 * share,
                                           of_what, format_figure(*whole));
   Finding finding = share < limit.warn ? warned(message, remedy) : passed(message);
+  // A peak is an estimate, which a figure may pass a little. This much means that it describes another card.
   constexpr double kBeyondBelief = 1.5;
   if (share > kBeyondBelief) finding = skipped(message + " That peak cannot be right.");
   if (share < limit.fail.value_or(0)) finding = failed(message, remedy);
@@ -71,6 +72,46 @@ Finding check_memory_pattern(const Probe& probe, const Limit& limit) {
   Finding finding = tested < limit.warn * whole ? warned(too_little, remedy) : passed(held);
   if (tested < limit.fail.value_or(0) * whole) finding = failed(too_little, remedy);
   return with_values(finding, tested, whole, probe.unit);
+}
+
+bool is_over_nvlink(const Probe& probe) {
+  // For a stored probe that names no link: no PCIe link that has run beside NVLink reaches so many GB/s.
+  constexpr double kBeyondPcie = 70;
+  return probe.link ? to_lower(*probe.link) == "nvlink" : probe.peak > kBeyondPcie;
+}
+
+constexpr const char* kPeerAccessRemedy =
+    "Check `nvidia-smi topo -p2p r`. Turn off ACS or set iommu=pt, and with NVSwitch start "
+    "nvidia-fabricmanager.";
+
+std::string peer_access_is_off(const Probe& probe) {
+  return fmt::format("Peer access is off from {}: copies pass through the host, at {}", route_of(probe),
+                     amount(probe.value.value_or(0), probe));
+}
+
+Finding check_nvlink_copy(const Probe& probe, const Limit& limit) {
+  // In GB/s. PCIe 3.0 reaches no more, and one NVLink of any card does.
+  constexpr double kSlowestNvLink = 16;
+  const double value = probe.value.value_or(0);
+  const bool is_as_slow_as_pcie =
+      value < kSlowestNvLink || value < limit.fail.value_or(0) * probe.peak.value_or(0);
+  if (is_as_slow_as_pcie && probe.peer_access == true)
+    return failed(fmt::format("Peer access is off in effect from {}: CUDA grants it, but copies run at "
+                              "{} in spite of NVLink.",
+                              route_of(probe), amount(value, probe)),
+                  kPeerAccessRemedy);
+  if (is_as_slow_as_pcie || probe.peer_access == false)
+    return failed(peer_access_is_off(probe) + ", in spite of NVLink.", kPeerAccessRemedy);
+  return check_share(probe, probe.peak, "the link's peak", limit, kPeerAccessRemedy);
+}
+
+/// The board's layout decides much of a PCIe pair's speed, so what would fail on NVLink is a warning.
+Finding check_pcie_copy(const Probe& probe, const Limit& limit) {
+  if (probe.peer_access == false)
+    return warned(peer_access_is_off(probe) + ".",
+                  std::string("GeForce cards have none. On others: ") + kPeerAccessRemedy);
+  return check_share(probe, probe.peak, "the link's peak", {.warn = limit.fail.value_or(0)},
+                     kPeerAccessRemedy);
 }
 
 class ProbeJudge {
@@ -104,10 +145,6 @@ class ProbeJudge {
  private:
   [[nodiscard]] Limit limit_of(const Probe& probe) const { return rules_->limit_for(probe.name); }
 
-  [[nodiscard]] const records::Gpu* gpu_of(const Probe& probe) const {
-    return machine_->find_gpu(probe.devices.empty() ? "cuda:0" : probe.devices.front());
-  }
-
   [[nodiscard]] records::Number rate_beside(const Probe& probe, std::string_view format) const {
     const auto found = std::ranges::find_if(machine_->probes, [&](const Probe& other) {
       return other.name == probe.name && other.devices == probe.devices && other.dtype == format &&
@@ -120,7 +157,7 @@ class ProbeJudge {
   [[nodiscard]] std::optional<Finding> check_emulation(const Probe& probe) const {
     const std::string format = probe.dtype.value_or("fp32");
     if (format == "fp32") return std::nullopt;
-    const auto hardware = rules_->hardware_for(facts_of(*machine_, gpu_of(probe)));
+    const auto hardware = rules_->hardware_for(facts_of(*machine_, machine_->gpu_of(probe)));
     const bool lacks_units =
         hardware && (!hardware->rates.contains(format) || hardware->rates.at(format) == 0);
     const double value = probe.value.value_or(0);
@@ -129,13 +166,15 @@ class ProbeJudge {
     constexpr double kEmulatedBeyond = 4;
     const bool is_far_too_slow = format != "int8" && fp16 > kEmulatedBeyond * value;
     if (!lacks_units && !is_far_too_slow) return std::nullopt;
+    // Formats differ by factors of two or more, and runs of one format by far less.
+    constexpr double kClearlyFaster = 1.5;
+    const bool fp16_is_faster = fp16 && value > 0 && *fp16 > kClearlyFaster * value;
     // Some cards without tensor cores have quick instructions for fp16 or int8.
     if (const records::Number fp32 = rate_beside(probe, "fp32");
-        fp32 && value > 1.5 * *fp32 && !(fp16 > 1.5 * value))
+        fp32 && value > kClearlyFaster * *fp32 && !fp16_is_faster)
       return with_values(passed(fmt::format("{}, {:.1f}× fp32's rate, without tensor cores.",
                                             amount(value, probe), value / *fp32)),
                          value, *fp32, probe.unit);
-    const bool fp16_is_faster = fp16 && value > 0 && *fp16 > 1.5 * value;
     const std::string beside = fp16_is_faster ? fmt::format(", {:.1f}× slower than fp16", *fp16 / value) : "";
     return with_values(warned(fmt::format("{} is emulated{}: {}.", format, beside, amount(value, probe)),
                               fp16_is_faster ? "Use fp16 on this card, even where a library says that " +
@@ -147,7 +186,7 @@ class ProbeJudge {
   /// The clock has a check of its own, so the rate is judged at the clock that it had.
   [[nodiscard]] Finding check_matrix_rate(const Probe& probe) const {
     if (auto emulated = check_emulation(probe)) return *emulated;
-    const records::Gpu* gpu = gpu_of(probe);
+    const records::Gpu* gpu = machine_->gpu_of(probe);
     const records::Number& clock = probe.timing.sm_clock_mhz;
     const std::string remedy =
         "Check for other processes on the card, and that cuBLAS is not older than the card.";
@@ -168,38 +207,11 @@ class ProbeJudge {
     return with_values(finding, value, limit.warn, probe.unit);
   }
 
-  /// No PCIe link that has run beside NVLink reaches this.
-  static bool is_over_nvlink(const Probe& probe) {
-    constexpr double kBeyondPcie = 70;
-    return probe.link ? to_lower(*probe.link) == "nvlink" : probe.peak > kBeyondPcie;
-  }
-
   [[nodiscard]] Finding check_peer_copy(const Probe& probe) const {
-    // PCIe 3.0 reaches no more, and one NVLink of any card does.
-    constexpr double kSlowestNvLink = 16;
-    const double value = probe.value.value_or(0);
-    const std::string remedy =
-        "Check `nvidia-smi topo -p2p r`. Turn off ACS or set iommu=pt, and with NVSwitch start "
-        "nvidia-fabricmanager.";
-    const Limit limit = limit_of(probe);
-    const bool is_as_slow_as_pcie =
-        value < kSlowestNvLink || value < limit.fail.value_or(0) * probe.peak.value_or(0);
-    const std::string off = fmt::format("Peer access is off from {}: copies pass through the host, at {}",
-                                        route_of(probe), amount(value, probe));
-    Finding finding =
-        check_share(probe, probe.peak, "the link's peak",
-                    is_over_nvlink(probe) ? limit : Limit{.warn = limit.fail.value_or(0)}, remedy);
-    if (probe.peer_access == false)
-      finding = warned(off + ".", "GeForce cards have none. On others: " + remedy);
-    if (is_over_nvlink(probe) && (probe.peer_access == false || (is_as_slow_as_pcie && !probe.peer_access)))
-      finding = failed(off + ", in spite of NVLink.", remedy);
-    if (is_over_nvlink(probe) && is_as_slow_as_pcie && probe.peer_access == true)
-      finding = failed(fmt::format("Peer access is off in effect from {}: CUDA grants it, but copies run at "
-                                   "{} in spite of NVLink.",
-                                   route_of(probe), amount(value, probe)),
-                       remedy);
-    return with_values(finding, value, probe.peak ? records::NumberOrText(*probe.peak) : std::nullopt,
-                       probe.unit);
+    const Finding finding = is_over_nvlink(probe) ? check_nvlink_copy(probe, limit_of(probe))
+                                                  : check_pcie_copy(probe, limit_of(probe));
+    return with_values(finding, probe.value.value_or(0),
+                       probe.peak ? records::NumberOrText(*probe.peak) : std::nullopt, probe.unit);
   }
 
   [[nodiscard]] Finding check_all_reduce(const Probe& probe) const {
@@ -215,9 +227,11 @@ class ProbeJudge {
       return with_values(failed(message + ", and leaves their NVLink unused.", remedy), transport, "P2P");
     if (by_network)
       return with_values(warned(message + ", through the network stack.", remedy), transport, "P2P or SHM");
+    // Through the host each byte crosses PCIe twice, so far less is expected.
+    constexpr double kSlowerByHost = 5;
     Finding finding =
         check_share(probe, probe.peak, "the link's peak",
-                    by_host ? Limit{.warn = limit_of(probe).warn / 5} : limit_of(probe), remedy);
+                    by_host ? Limit{.warn = limit_of(probe).warn / kSlowerByHost} : limit_of(probe), remedy);
     if (!probe.transport && finding.status == records::status::kPass) finding.status = records::status::kSkip;
     finding.message = fmt::format("By {}: {}", transport, finding.message.value_or(""));
     return finding;

@@ -90,29 +90,40 @@ Finding from_list(const records::Software& software, const std::string& capabili
   return with_values(finding, listed, "capability " + capability);
 }
 
-/// What the rules of a topic say, and what kept the others from speaking.
-struct Hearing {
+/// What is known beyond the rules' tables. See `Rule::Unless`.
+struct Evidence {
+  bool architectures_listed = false;
+  bool trial_compiles = false;
+
+  [[nodiscard]] bool silences(const Rule& rule) const {
+    return (rule.unless == Rule::Unless::architectures_listed && architectures_listed) ||
+           (rule.unless == Rule::Unless::trial_compiles && trial_compiles);
+  }
+};
+
+struct AppliedRules {
+  /// The worst rule that holds, and the worst that would but for the evidence.
   std::optional<Finding> worst, silenced;
+  /// The facts for lack of which a rule is undecided.
   std::set<std::string> unknown;
 };
 
-Hearing hear_rules(const Topic& topic, const Facts& facts, bool is_listed, bool trial_compiles) {
-  Hearing hearing;
+AppliedRules apply_rules(const Topic& topic, const Facts& facts, const Evidence& evidence) {
+  AppliedRules applied;
   for (const Rule* rule : topic.rules) {
-    const bool is_silenced = (rule->unless == Rule::Unless::architectures_listed && is_listed) ||
-                             (rule->unless == Rule::Unless::trial_compiles && trial_compiles);
+    const bool is_silenced = evidence.silences(*rule);
     const std::optional<bool> holds = any_holds(rule->when, facts);
-    std::optional<Finding>& kept = is_silenced ? hearing.silenced : hearing.worst;
+    std::optional<Finding>& kept = is_silenced ? applied.silenced : applied.worst;
     if (holds == true && (!kept || (kept->status != rule->status && rule->status == records::status::kFail)))
       kept = from_rule(*rule, topic, facts);
-    if (holds || is_silenced) continue;
+    if (holds.has_value() || is_silenced) continue;
     for (const Conditions& conditions : rule->when) {
-      if (!conditions.hold_for(facts))
+      if (!conditions.hold_for(facts).has_value())
         std::ranges::move(conditions.unknown_in(facts),
-                          std::inserter(hearing.unknown, hearing.unknown.end()));
+                          std::inserter(applied.unknown, applied.unknown.end()));
     }
   }
-  return hearing;
+  return applied;
 }
 
 Finding check_topic(const Topic& topic, const Machine& machine, const Facts& facts) {
@@ -125,7 +136,9 @@ Finding check_topic(const Topic& topic, const Machine& machine, const Facts& fac
   const bool is_listed = software != nullptr && !software->architectures.empty() &&
                          facts.contains("capability") && topic.id == topic.software;
   const auto [worst, silenced, unknown] =
-      hear_rules(topic, facts, is_listed, toolkit != nullptr && toolkit->trial_compiles == true);
+      apply_rules(topic, facts,
+                  {.architectures_listed = is_listed,
+                   .trial_compiles = toolkit != nullptr && toolkit->trial_compiles == true});
 
   if (worst && worst->status == records::status::kFail) return *worst;
   if (is_listed) {

@@ -52,7 +52,7 @@ Outcome try_claim(const Playbook& playbook, const Claim& claim, const Testbed& t
 
 records::Claim test_claim(const Playbook& playbook, const Claim& claim, const Testbed& testbed) {
   testbed.progress("claim " + claim.id);
-  const Facts facts = leading_facts(*testbed.machine);
+  const Facts facts = facts_for_claims(*testbed.machine);
   const Outcome outcome = try_claim(playbook, claim, testbed, facts);
   records::Claim record{.playbook = playbook.name,
                         .id = claim.id,

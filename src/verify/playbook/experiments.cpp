@@ -98,7 +98,7 @@ class Experimenter {
   }
 
   Outcome operator()(const CommandPair& pair) const {
-    if (!testbed_->run_probe) throw Unsupported("its commands must run on that machine itself");
+    if (testbed_->is_stored()) throw Unsupported("its commands must run on that machine itself");
     // A value is one word to the shell, whatever it holds.
     Variables quoted = *inputs_;
     for (auto& [name, value] : quoted) value = shell_line({&value, 1});
@@ -134,7 +134,7 @@ class Experimenter {
   }
 
   Outcome operator()(const FactTest& test) const {
-    const Facts facts = leading_facts(*testbed_->machine);
+    const Facts facts = facts_for_claims(*testbed_->machine);
     const std::optional<bool> holds = test.holds_when.hold_for(facts);
     if (!holds) throw Unsupported("unknown here: " + join(test.holds_when.unknown_in(facts), ", "));
     std::vector<std::string> parts;
@@ -177,7 +177,7 @@ class Experimenter {
  private:
   [[nodiscard]] records::Probe probe_for(const Request& request) const {
     if (const records::Probe* probe = stored_probe(*testbed_->machine, request)) return *probe;
-    if (!testbed_->run_probe)
+    if (testbed_->is_stored())
       throw Unsupported(fmt::format("the file has no probe {}", quote(request.text())));
     return testbed_->run_probe(request);
   }
@@ -189,7 +189,7 @@ class Experimenter {
     const records::Probe* probe = stored_probe(machine, request);
     if (probe == nullptr)
       throw InvalidInput(fmt::format("{} has no probe {}", quote(path), quote(request.text())));
-    const records::Gpu* gpu = machine.find_gpu(probe->devices.front());
+    const records::Gpu* gpu = machine.gpu_of(*probe);
     const Facts facts = facts_of(machine, gpu);
     if (must_have.hold_for(facts) == false)
       throw InvalidInput(fmt::format("{} is not the run that it stands for ({})", quote(path),
@@ -215,7 +215,7 @@ std::vector<std::string> templates_of(const Claim& claim) {
   return {};
 }
 
-Facts leading_facts(const Machine& machine) {
+Facts facts_for_claims(const Machine& machine) {
   return facts_of(machine, machine.gpus.empty() ? nullptr : machine.gpus.data());
 }
 

@@ -19,6 +19,8 @@ struct Testbed {
   /// For the commands.
   Variables environment{};
   Progress progress = [](std::string_view) {};
+
+  [[nodiscard]] bool is_stored() const { return !run_probe; }
 };
 
 struct Outcome {
@@ -37,8 +39,8 @@ struct Outcome {
 /// The texts in which an experiment can name inputs.
 [[nodiscard]] std::vector<std::string> templates_of(const Claim& claim);
 
-/// Those of the machine and its first GPU.
-[[nodiscard]] Facts leading_facts(const Machine& machine);
+/// Claims are set against the machine and its first GPU.
+[[nodiscard]] Facts facts_for_claims(const Machine& machine);
 
 /// "gpu: V100 there, NVIDIA H100 here", for each condition that the facts do not meet.
 [[nodiscard]] std::vector<std::string> unmet(const Conditions& conditions, const Facts& facts,

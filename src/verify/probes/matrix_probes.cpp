@@ -105,6 +105,7 @@ std::size_t product_size(gpu::Format format, const measure::Workbench& bench) {
   const std::size_t element_bytes = 2 * gpu::operand_bytes(format) + gpu::result_bytes(format);
   std::size_t size = kSmallest;
   Seconds call = CheckedProduct(format, size, false, bench).time_of(4) / 4;
+  // Doubling the size takes eight times as long, and four times the memory.
   while (size < kLargest && 8 * call < kLongestCall &&
          4 * size * size * element_bytes < gpu::free_bytes() / 2) {
     size *= 2;
@@ -128,6 +129,7 @@ records::Probe probe_matrix_rate(int device, gpu::Format format, bool on_zeros) 
 records::Probe probe_sustained_load(int device, Seconds duration) {
   constexpr int kRounds = 120;
   const measure::Workbench bench(Device::cuda(device));
+  // Tensor cores, which draw the most power, came with capability 7.0.
   const gpu::Format format =
       gpu::properties(device).capability.major >= 7 ? gpu::Format::fp16 : gpu::Format::fp32;
   const CheckedProduct product(format, product_size(format, bench), false, bench);

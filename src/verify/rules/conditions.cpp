@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "core/error_context.hpp"
@@ -13,6 +14,9 @@
 
 namespace fullwarp::verify {
 namespace {
+
+/// No sign means equality.
+constexpr auto kSigns = std::to_array<std::string_view>({"", "<", "<=", "=", "==", "!=", ">=", ">"});
 
 /// "Tesla V100-SXM2" has the words V100 and SXM2.
 std::string as_words(std::string_view text) {
@@ -54,7 +58,7 @@ Condition::Condition(std::string text) : text_(std::move(text)) {
     const std::string_view bound = trim(piece);
     const std::string_view sign = bound.substr(0, bound.find_first_not_of("<>=!"));
     const std::string_view version = trim(bound.substr(sign.size()));
-    const bool known = std::ranges::count(split(" < <= = == != >= >", ' '), sign) > 0;
+    const bool known = std::ranges::count(kSigns, sign) > 0;
     if (!known || !is_only_a_version(version))
       throw InvalidInput(
           fmt::format(R"({} is not a condition. Write it like ">=12.4, <12.7")", quote(text_)));

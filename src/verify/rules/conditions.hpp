@@ -26,6 +26,7 @@ class Condition {
 
  private:
   struct Bound {
+    /// Which versions meet it, by how they compare with `parts`.
     bool below, equal, above;
     std::vector<long> parts;
   };

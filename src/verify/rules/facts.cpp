@@ -66,8 +66,11 @@ Facts facts_of(const Machine& machine, const records::Gpu* gpu) {
   const bool linked = std::ranges::any_of(machine.gpus, [&](const records::Gpu& other) {
     return &other != gpu && nvlinks_between(*gpu, other) > 0;
   });
-  if (machine.gpus.size() == 1) add("link", "none");
-  if (gpu->health.nvlinks) add("link", linked ? "nvlink" : "pcie");
+  if (machine.gpus.size() == 1) {
+    add("link", "none");
+  } else if (gpu->health.nvlinks) {
+    add("link", linked ? "nvlink" : "pcie");
+  }
   return facts;
 }
 
