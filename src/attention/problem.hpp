@@ -51,10 +51,10 @@ struct Problem {
   Output log_sum_exp;
   /// For one part of the keys, on the CPU: `log_sum_exp` then gets each row's maximum and sum, side by side.
   /// Beside a huge maximum, the logarithm would lose the sum.
-  bool is_part = false;
+  bool is_key_split = false;
 
   /// What the CPU's scores are multiplied by, once they have the scale's sign.
-  [[nodiscard]] float scale_size() const { return scale == 0 ? 1 : std::abs(scale); }
+  [[nodiscard]] float scale_magnitude() const { return scale == 0 ? 1 : std::abs(scale); }
 
   [[nodiscard]] FULLWARP_HOST_DEVICE int group() const { return heads / kv_heads; }
   [[nodiscard]] FULLWARP_HOST_DEVICE bool masked() const { return diagonal < keys - 1; }

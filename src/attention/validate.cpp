@@ -100,6 +100,7 @@ void check_shapes(const Extents& q, const Extents& k, const Extents& v) {
 }
 
 void check_scale(float scale) {
+  // Leaves fp32 some room, for the scale's products with a score and with log2(e).
   if (std::isnan(scale) || std::abs(scale) >= 1e30F)
     refuse("the scale is {}, but must be finite and below 1e30", scale);
 }

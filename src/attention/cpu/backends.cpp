@@ -20,7 +20,12 @@ namespace {
 constexpr int kFewestTaskRows = 64;
 constexpr int kMostTaskRows = 256;
 constexpr std::int64_t kTasksWantedForEachThread = 16;
+// The last so many tasks of each thread are ordered by their length, across heads.
+constexpr std::int64_t kMixedTasksForEachThread = 4;
+// A split costs a merge, so it must bring enough keys to repay that.
 constexpr int kFewestKeysForThread = 1024;
+// Beside its output, a split leaves each row's maximum and sum.
+constexpr int kSplitTotals = 2;
 
 /// Cuts a problem into row ranges, and gives each thread its scratch.
 class Tasks {
@@ -44,8 +49,7 @@ class Tasks {
   [[nodiscard]] RowRange range(std::int64_t index) const {
     const std::int64_t heads = std::int64_t{problem_.batch} * problem_.heads;
     const std::int64_t per_head = ceil_div(problem_.queries, rows_);
-    const std::int64_t mixed_heads =
-        std::min(heads, ceil_div<std::int64_t>(std::int64_t{4} * threads_, per_head));
+    const std::int64_t mixed_heads = std::min(heads, ceil_div(kMixedTasksForEachThread * threads_, per_head));
     const std::int64_t into_mixed = index - (heads - mixed_heads) * per_head;
     const std::int64_t head =
         into_mixed < 0 ? index / per_head : heads - mixed_heads + into_mixed % mixed_heads;
@@ -82,11 +86,14 @@ int choose_splits(const Problem& problem, int threads) {
 
 /// A row's output is the mean of its parts' outputs, each weighted by its share of the softmax's sum.
 void merge_row(const Problem& problem, const std::vector<Problem>& parts, int batch, int head, int row) {
-  const auto totals = [&](const Problem& part) { return part.log_sum_exp.row<float>(batch, head, row); };
+  const auto maximum_of = [&](const Problem& part) {
+    return part.log_sum_exp.row<float>(batch, head, row)[0];
+  };
+  const auto sum_of = [&](const Problem& part) { return part.log_sum_exp.row<float>(batch, head, row)[1]; };
   float top = std::numeric_limits<float>::lowest();
-  for (const Problem& part : parts) top = std::max(top, totals(part)[0]);
+  for (const Problem& part : parts) top = std::max(top, maximum_of(part));
   const auto share = [&](const Problem& part) {
-    return totals(part)[1] * std::exp((totals(part)[0] - top) * problem.scale_size());
+    return sum_of(part) * std::exp((maximum_of(part) - top) * problem.scale_magnitude());
   };
   float sum = 0;
   for (const Problem& part : parts) sum += share(part);
@@ -101,7 +108,7 @@ void merge_row(const Problem& problem, const std::vector<Problem>& parts, int ba
               {problem.out_dtype, 1, problem.dim, 0, problem.out.column_stride});
   if (problem.log_sum_exp.data != nullptr)
     *problem.log_sum_exp.row<float>(batch, head, row) =
-        sum == 0 ? -INFINITY : top * problem.scale_size() + std::log(sum);
+        sum == 0 ? -INFINITY : top * problem.scale_magnitude() + std::log(sum);
 }
 
 void run_flash(const std::vector<Problem>& parts, const CpuResources& resources) {
@@ -124,17 +131,17 @@ void flash_on_cpu(const Problem& problem, const CpuResources& resources) {
 
   const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
   const Allocation partials(resources.allocator,
-                            checked_bytes({splits, rows, problem.dim + 2, sizeof(float)}));
+                            checked_bytes({splits, rows, problem.dim + kSplitTotals, sizeof(float)}));
   const std::int64_t keys = problem.visible_keys(problem.queries - 1);
   std::vector<Problem> parts;
   for (int split = 0; split < splits; ++split) {
     Problem& part = parts.emplace_back(slice_keys(problem, static_cast<int>(keys * split / splits),
                                                   static_cast<int>(keys * (split + 1) / splits)));
-    float* memory = partials.data<float>() + split * rows * (problem.dim + 2);
+    float* memory = partials.data<float>() + split * rows * (problem.dim + kSplitTotals);
     part.out_dtype = DType::fp32;
     part.out = packed_output(problem, memory, problem.dim);
-    part.log_sum_exp = packed_output(problem, memory + rows * problem.dim, 2);
-    part.is_part = true;
+    part.log_sum_exp = packed_output(problem, memory + rows * problem.dim, kSplitTotals);
+    part.is_key_split = true;
   }
   run_flash(parts, resources);
   cpu::parallel_for(std::int64_t{problem.batch} * problem.heads, resources.threads,

@@ -29,7 +29,6 @@ using ops::Vector;
 /// Packed fp32 rows of the keys or the values.
 struct KeyBlock {
   const float* data;
-  int first;
   int count;
 };
 
@@ -38,10 +37,10 @@ inline KeyBlock load_block(const Problem& problem, const Input& tensor, const Ro
                            int count, float* staging) {
   const void* from = advanced(tensor, problem.dtype, rows.batch, rows.head / problem.group(), first).data;
   if (problem.dtype == DType::fp32 && tensor.column_stride == 1 && tensor.row_stride == problem.dim) {
-    return {static_cast<const float*>(from), first, count};
+    return {static_cast<const float*>(from), count};
   }
   cpu::widen(from, {problem.dtype, count, problem.dim, tensor.row_stride, tensor.column_stride}, staging);
-  return {staging, first, count};
+  return {staging, count};
 }
 
 /// The state of `kWidth` queries, held transposed: a lane for each query. The softmax then needs no
@@ -51,6 +50,7 @@ class Strip {
  public:
   static constexpr Index kWidth = kVectors * kLanes;
 
+  /// For each query: itself and its output, then its maximum, sum and correction.
   static constexpr Index floats(int dim) { return (2 * Index{dim} + 3) * kWidth; }
 
   /// Strip number `index` of `range`. Its state lives in `memory`, so this is only a view.
@@ -74,7 +74,8 @@ class Strip {
     std::fill_n(correction_, kWidth, 1.0F);
   }
 
-  /// They take the scale's sign. Its size waits until the maximum is subtracted, where it rounds least.
+  /// The queries take the scale's sign. Its magnitude waits until the maximum is subtracted, where it rounds
+  /// least.
   void load_queries(float* staging) {
     const Input& q = problem_.q;
     const Index dim = problem_.dim;
@@ -102,7 +103,7 @@ class Strip {
 
   /// Turns scores into weights relative to the running maximum, and notes the factor that earlier ones need.
   HWY_NOINLINE void weigh(int count, float* scores) {
-    const Vector to_log2 = hn::Set(kFloats, scale_size() * std::numbers::log2e_v<float>);
+    const Vector to_log2 = hn::Set(kFloats, scale_magnitude() * std::numbers::log2e_v<float>);
     std::array<Vector, kVectors> top;
     for (Index v = 0; v < kVectors; ++v) top[v] = load(maximum_ + v * kLanes);
     for (Index key = 0; key < count; ++key) {
@@ -168,13 +169,14 @@ class Strip {
     if (problem_.log_sum_exp.data == nullptr) return;
     for (int row = 0; row < rows_.count; ++row) {
       auto* totals = problem_.log_sum_exp.row<float>(rows_.batch, rows_.head, rows_.first + row);
-      totals[0] = problem_.is_part ? maximum_[row] : maximum_[row] * scale_size() + std::log(sum_[row]);
-      if (problem_.is_part) totals[1] = sum_[row];
+      totals[0] =
+          problem_.is_key_split ? maximum_[row] : maximum_[row] * scale_magnitude() + std::log(sum_[row]);
+      if (problem_.is_key_split) totals[1] = sum_[row];
     }
   }
 
  private:
-  [[nodiscard]] float scale_size() const { return problem_.scale_size(); }
+  [[nodiscard]] float scale_magnitude() const { return problem_.scale_magnitude(); }
 
   static HWY_INLINE Vector load(const float* from) { return hn::Load(kFloats, from); }
   static HWY_INLINE void store(Vector value, float* to) { hn::Store(value, kFloats, to); }

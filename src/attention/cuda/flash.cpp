@@ -42,6 +42,7 @@ void launch_flash(const Problem& problem, const Plan& plan, const gpu::Kernel& k
   const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
   Allocation partials;
   if (splits > 1) {
+    // All the partial outputs, and then a `Share`, which is two floats, for each.
     partials = Allocation(allocator, checked_bytes({rows, splits, problem.dim + 2, sizeof(float)}), stream);
     arguments.partials = {partials.data<float>(),
                           partials.data<Partials::Share>() + rows * splits * problem.dim / 2};

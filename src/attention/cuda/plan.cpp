@@ -45,6 +45,7 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
     const double keys = static_cast<double>(longest_row(problem)) / splits + kTileOverheadKeys;
     return (std::floor(waves) + (last > 0 ? std::max(last, kShareThatFillsMemory) : 0)) * keys;
   };
+  // More splits must save at least this much, since the estimate leaves out the merge.
   constexpr double kWorthAMerge = 0.96;
   int best = filling;
   for (int splits = filling + 1; splits <= std::min(most, 8 * filling); ++splits) {
@@ -55,6 +56,7 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
 
 TileOrder choose_order(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
   if (!problem.masked() || problem.queries <= tile.rows) return TileOrder::by_head;
+  // Two tensors, of two bytes an element.
   const double key_value_bytes = 4.0 * problem.batch * problem.kv_heads * longest_row(problem) * problem.dim;
   const bool fits_in_l2 = key_value_bytes <= static_cast<double>(limits.l2_bytes) / 2;
   const bool pairs_leave_workers_idle =
@@ -72,6 +74,7 @@ double estimate_time(const Problem& problem, const TileShape& tile, const Device
   };
   const int row_tiles = ceil_div(problem.queries, tile.rows);
   const double longest = cost(row_tiles - 1);
+  // The cost is close to linear in the tile's number, so four samples give its mean.
   const double mean = (cost(0) + cost((row_tiles - 1) / 2) + cost(row_tiles / 2) + longest) / 4;
 
   const int workers = concurrent_workers(tile, limits);

@@ -85,6 +85,7 @@ std::optional<double> rounding_bound(const Case& shape, const Inputs& on_host) {
   const double largest_score = std::abs(shape.effective_scale()) * queries.largest * keys.largest;
   const double fp32_error =
       4 * unit_roundoff(DType::fp32) * (largest_score + std::sqrt(static_cast<double>(shape.keys)));
+  // Near zero the error is absolute: fp16's last subnormal, or the least that the others do not flush.
   const double smallest_step = shape.dtype == DType::fp16 ? 0x1p-24 : 0x1p-126;
   return values.largest * (2 * unit_roundoff(shape.dtype) + fp32_error) + smallest_step;
 }

@@ -52,11 +52,13 @@ class OwnBackend final : public Backend {
   }
 
   Tensor exact_output(const Trial& trial) override {
+    // 128 MiB of fp32, which fits where all the scores do not.
     constexpr int kScoresInSlice = 1 << 25;
     const Inputs& in = trial.inputs;
     const Tensor out(DType::fp32, trial.shape.query_shape(), trial.bench.device());
     measure::CachingAllocator memory(allocator_for(trial.bench.device()));
     const AttentionOptions options = options_for(trial, memory);
+    // `make_problem` takes only an output of the inputs' dtype; strides count elements, so they still hold.
     TensorView as_input_dtype = out.view();
     as_input_dtype.dtype = trial.shape.dtype;
     Problem whole = make_problem(in.q.view(), in.k.view(), in.v.view(), as_input_dtype, options);

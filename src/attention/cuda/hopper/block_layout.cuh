@@ -19,6 +19,7 @@ struct BlockLayout {
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
 
   // A block starts with an even share of the 64K registers; the loaders then hand theirs over.
+  // A thread's count is a multiple of 8.
   static constexpr int kStartRegisters = 65536 / (kResidentBlocks * kThreads) / 8 * 8;
   static constexpr bool kMovesRegisters = kStartRegisters < 240;
   static constexpr int kLoaderRegisters = kConsumers == 3 ? 32 : 24;
