@@ -9,6 +9,7 @@
 
 #include "attention/sweep/backend.hpp"
 #include "bindings/arrays.hpp"
+#include "bindings/gil.hpp"
 #include "cpu/memory.hpp"
 #include "gpu/build_info.hpp"
 #include "gpu/device.hpp"
@@ -59,6 +60,7 @@ class TracedHostAllocator final : public Allocator {
   }
 
  private:
+  /// "fwar": any number that no other library uses.
   static constexpr unsigned kDomain = 0x66776172;
 };
 
@@ -139,7 +141,7 @@ void attend(const Array& query, const Array& key, const Array& value, const Writ
   if (!q.device.is_cuda()) options.allocator = &host;
   if (q.device.is_cuda() && !allocate.is_none()) options.allocator = &framework;
 
-  const nb::gil_scoped_release no_gil;
+  const WithoutGil no_gil;
   attention(q, k, v, o, options);
 }
 

@@ -164,6 +164,23 @@ def test_the_gil_is_released():
     assert ran_meanwhile
 
 
+def test_a_daemon_thread_that_is_still_attending_does_not_abort_the_exit():
+    code = """
+import sys, threading, time, numpy, fullwarp
+class SlowToGo:
+    def __del__(self, sleep=time.sleep): sleep(0.3)
+def attend(q, attention, running):
+    while True:
+        attention(q, q, q)
+        running.set()
+sys.modules["keeps_the_shutdown_going"] = SlowToGo()
+q, running = numpy.ones((1, 1, 64, 64), "float32"), threading.Event()
+threading.Thread(target=attend, args=(q, fullwarp.attention, running), daemon=True).start()
+running.wait()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=BUILD / "python", check=True, timeout=60)
+
+
 def test_importing_loads_no_framework():
     code = "import sys, fullwarp; print(sorted({'torch', 'numpy', 'jax', 'cupy'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=BUILD / "python", text=True) == "[]\n"
