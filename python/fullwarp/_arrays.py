@@ -49,7 +49,10 @@ def _run(
 ) -> None:
     query, key, value = inputs
     causal, scale, enable_gqa, backend, _ = options
-    _core.attention(query, key, value, out, lse, causal, scale, enable_gqa, backend, stream, 0, allocate)
+    all_cores = 0
+    _core.attention(
+        query, key, value, out, lse, causal, scale, enable_gqa, backend, stream, all_cores, allocate
+    )
 
 
 def _on_numpy(numpy: Any, inputs: tuple[Any, ...], options: Options) -> tuple[Any, Any]:
@@ -95,8 +98,8 @@ def _on_jax(jax: Any, inputs: tuple[Any, ...], options: Options) -> tuple[Any, A
         return array.__dlpack__(stream=_LEGACY_STREAM if on_gpu else None)
 
     # JAX's arrays are immutable, so the results are ours, and it adopts them.
-    out = _core.empty_like(share(inputs[0]), False)
-    lse = _core.empty_like(share(inputs[0]), True) if options.return_lse else None
+    out = _core.empty_like(share(inputs[0]), one_for_each_row=False)
+    lse = _core.empty_like(share(inputs[0]), one_for_each_row=True) if options.return_lse else None
     _run(tuple(map(share, inputs)), out, lse, options)
     if device_type == _DLPACK_CUDA:
         # JAX shows no stream to run on, and would reuse an input's memory without waiting for us.

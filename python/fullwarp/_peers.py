@@ -23,10 +23,12 @@ _BACKENDS = {
     "torch-efficient": SDPBackend.EFFICIENT_ATTENTION,
     "torch-cudnn": SDPBackend.CUDNN_ATTENTION,
 }
+#: Holds the `sdpa_kernel` of the back end whose turn it is.
 _SELECTION = ExitStack()
 _REFUSAL = re.compile(r"No (available kernel|viable backend|execution plans)|not support", re.IGNORECASE)
 #: What PyTorch says of the back ends that we switched off, and the headings around it.
 _NOT_A_REASON = re.compile(r"runtime disabled|not used because")
+#: 128 MiB of fp32, which fits where all the scores do not.
 _SCORES_IN_SLICE = 1 << 25
 
 

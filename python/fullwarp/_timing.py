@@ -79,8 +79,8 @@ def compare(
     asked = None if device is None else _core.device_name(str(device))
 
     # The first call also loads and starts the frameworks, which is how we learn of them.
-    jax_arrays = {name: _jax_arrays_in(_first_result(name, fn)) for name, fn in fns.items()}
-    if any(jax_arrays.values()):
+    jax_platforms = {name: _jax_platforms_in(_first_result(name, fn)) for name, fn in fns.items()}
+    if any(jax_platforms.values()):
         if asked not in (None, "cpu"):
             raise NotImplementedError(
                 "JAX shows no stream to time. Leave `device` out, to use the host's clock"
@@ -97,7 +97,7 @@ def compare(
 
             workloads.append(Workload(fn, _torch_tools.capturer(fn)))
         else:
-            waits = where == "cpu" and (name in on_gpu or bool(jax_arrays[name]))
+            waits = where == "cpu" and (name in on_gpu or bool(jax_platforms[name]))
             workloads.append(Workload(_waiting(fn) if waits else fn))
     records = _core.time_workloads(workloads, where, stream, **protocol)
 
@@ -106,12 +106,11 @@ def compare(
     timings = {}
     for (name, fn), (text, _) in zip(fns.items(), records, strict=True):
         record = json.loads(text)
-        unseen = where == "cpu" and (
-            name in on_gpu or any(platform != "cpu" for platform in jax_arrays[name])
-        )
-        if unseen:
+        uses_gpu = name in on_gpu or any(platform != "cpu" for platform in jax_platforms[name])
+        gpu_work_by_host_clock = uses_gpu and where == "cpu"
+        if gpu_work_by_host_clock:
             record["warnings"].append("launch-included")
-        peak = None if unseen or jax_arrays[name] else _memory.peak_bytes(fn, where)
+        peak = None if gpu_work_by_host_clock or jax_platforms[name] else _memory.peak_bytes(fn, where)
         timings[name] = _timing_from(record, peak, machine)
     return Comparison(timings, {name: rounds for name, (_, rounds) in zip(fns, records, strict=True)})
 
@@ -137,8 +136,8 @@ def _first_result(name: str, fn: Call) -> object:
     return result
 
 
-def _jax_arrays_in(result: object) -> list[str]:
-    """Their platforms, such as "cpu" and "gpu"."""
+def _jax_platforms_in(result: object) -> list[str]:
+    """Where the JAX arrays in `result` lie, such as "cpu" and "gpu". Empty if it has none."""
     jax = sys.modules.get("jax")
     if jax is None:
         return []
@@ -148,7 +147,7 @@ def _jax_arrays_in(result: object) -> list[str]:
 
 def _current_streams(asked: str | None) -> list[tuple[str, int]]:
     """Where the frameworks that are using a GPU queue their work."""
-    index = int(asked.removeprefix("cuda:")) if asked not in (None, "cpu") and asked else None
+    index = None if asked is None or asked == "cpu" else int(asked.removeprefix("cuda:"))
     found = []
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():

@@ -51,16 +51,26 @@ def _refuse_gradients(query: Tensor, key: Tensor, value: Tensor) -> None:
         raise NotImplementedError(f"fullwarp.attention computes no gradients. {remedy}")
 
 
-def _run(lse: Any, query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
+def _run(
+    lse: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    causal: str,
+    scale: float | None,
+    enable_gqa: bool,
+    backend: str,
+) -> Tensor:
     # An exported program calls the operator itself, past the check in `attend`.
     _refuse_gradients(query, key, value)
     # The query's order of axes, as PyTorch's fused kernels do: a transposed B,N,H,D comes back as one.
     out = torch.empty_like(query)
     if query.is_cuda:
-        where = (_current_stream(query.get_device()), 0, partial(_allocate, query))
+        stream, threads, allocate = _current_stream(query.get_device()), 0, partial(_allocate, query)
     else:
-        where = (0, torch.get_num_threads(), None)  # type: ignore[assignment]
-    _core.attention(to_dlpack(query), to_dlpack(key), to_dlpack(value), to_dlpack(out), lse, *options, *where)  # type: ignore[call-arg]
+        stream, threads, allocate = 0, torch.get_num_threads(), None
+    q, k, v, o = to_dlpack(query), to_dlpack(key), to_dlpack(value), to_dlpack(out)
+    _core.attention(q, k, v, o, lse, causal, scale, enable_gqa, backend, stream, threads, allocate)
     return out
 
 

@@ -10,6 +10,8 @@ from fullwarp._attention import attention
 
 #: Arguments through which some models change the scores.
 _SCORE_CHANGES = ("softcap", "s_aux", "position_bias", "head_mask", "indices")
+#: For each mask that still lives: its version and the sizes that it was read for, and its windows.
+_KNOWN_MASKS = WeakTensorKeyDictionary()
 
 
 class _Window(NamedTuple):
@@ -56,9 +58,6 @@ def _windows_of(mask: Tensor, batch: int, queries: int, keys: int) -> list[_Wind
     if stamp is None or known is None or known[0] != stamp:
         known = _KNOWN_MASKS[mask] = (stamp, _find_windows(mask[:, 0, :, :keys].expand(batch, queries, keys)))
     return list(known[1])
-
-
-_KNOWN_MASKS = WeakTensorKeyDictionary()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 
@@ -45,7 +46,7 @@ def test_autocast_applies_as_it_does_to_sdpa(device):
 
 
 def test_the_operators_pass_pytorchs_own_checks(device):
-    assert fullwarp.torch.register
+    importlib.import_module("fullwarp.torch")
     for operator in (torch.ops.fullwarp.attention, torch.ops.fullwarp.attention_with_lse):
         results = torch.library.opcheck(
             operator.default, (*tensors(device), "top-left", None, False, "flash")
