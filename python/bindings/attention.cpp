@@ -32,7 +32,7 @@ class FrameworkAllocator final : public Allocator {
   explicit FrameworkAllocator(nb::handle allocate) : allocate_(allocate) {}
 
   void* allocate(std::size_t bytes, Stream /*stream*/) override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const nb::object& block = blocks_.emplace_back(allocate_(bytes));
     return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(block[1]));  // NOLINT(performance-no-int-to-ptr)
   }
@@ -162,7 +162,7 @@ void bind_attention(nb::module_& module) {
              nb::arg("enable_gqa"), nb::arg("backend"), nb::arg("stream"), nb::arg("threads"),
              nb::arg("allocate").none());
   module.def("synchronize", &synchronize, nb::arg("device"), nb::arg("stream"),
-             nb::call_guard<nb::gil_scoped_release>());
+             nb::call_guard<WithoutGil>());
 }
 
 }  // namespace fullwarp::python

@@ -31,7 +31,6 @@ void check_signals() {
 }
 
 void bind_link(nb::module_& module) {
-  ready_unwinder();
   const nb::exception<link::Cancelled> cancelled(module, "Cancelled", PyExc_RuntimeError);
   const nb::exception<link::PeerLost> peer_lost(module, "PeerLost", PyExc_ConnectionError);
   const nb::exception<link::FrameError> frame_error(module, "FrameError", PyExc_ValueError);

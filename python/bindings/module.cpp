@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "bindings/gil.hpp"
 #include "core/version.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -20,6 +21,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 NB_MODULE(_core, module) {
   using namespace fullwarp::python;
+  ready_unwinder();
   nb::register_exception_translator(translate);
   module.attr("version") = fullwarp::kVersion;
   bind_arrays(module);
