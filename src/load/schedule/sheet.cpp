@@ -34,8 +34,10 @@ std::string with_plain_lines_and_spaces(std::string_view text) {
   return plain;
 }
 
-/// A spreadsheet's errors, as #REF! and ####, are none.
+/// What pasting leaves is one: Markdown's fence, a shell's prompt. A spreadsheet's errors, as #REF! and ####,
+/// are none.
 bool is_comment(std::string_view text) {
+  if (text.starts_with("```") || text.starts_with("$ ") || text == "$") return true;
   const bool is_error =
       text.starts_with("##") || text.starts_with("#N/A") ||
       (!text.starts_with("# ") && text.substr(0, 8).find_first_of("!?") != std::string_view::npos);
