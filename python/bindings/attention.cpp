@@ -161,8 +161,7 @@ void bind_attention(nb::module_& module) {
              nb::arg("log_sum_exp").noconvert().none(), nb::arg("causal"), nb::arg("scale").none(),
              nb::arg("enable_gqa"), nb::arg("backend"), nb::arg("stream"), nb::arg("threads"),
              nb::arg("allocate").none());
-  module.def("synchronize", &synchronize, nb::arg("device"), nb::arg("stream"),
-             nb::call_guard<WithoutGil>());
+  module.def("synchronize", &synchronize, nb::arg("device"), nb::arg("stream"), nb::call_guard<WithoutGil>());
 }
 
 }  // namespace fullwarp::python
