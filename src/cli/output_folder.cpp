@@ -27,10 +27,10 @@ std::filesystem::path claim_folder_in(const std::string& parent) {
 }  // namespace
 
 OutputFolder::OutputFolder(const std::string& parent, const std::optional<std::string>& chosen)
-    : path_(chosen ? std::filesystem::path(*chosen) : claim_folder_in(parent)), is_new_(!chosen) {}
+    : path_(chosen ? std::filesystem::path(*chosen) : claim_folder_in(parent)), is_removable_(!chosen) {}
 
 OutputFolder::~OutputFolder() {
-  if (is_new_) ::rmdir(path_.c_str());
+  if (is_removable_) ::rmdir(path_.c_str());
 }
 
 }  // namespace fullwarp::cli

@@ -17,10 +17,12 @@ class OutputFolder {
   ~OutputFolder();
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  /// For work that may outlive this command, and write only then.
+  void keep() { is_removable_ = false; }
 
  private:
   std::filesystem::path path_;
-  bool is_new_;
+  bool is_removable_;
 };
 
 inline constexpr const char* kLogsParent = "fullwarp-logs";

@@ -55,6 +55,7 @@ int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocatio
        .logs_were_chosen = flags.batch.logs.has_value(),
        .fullwarp = invocation.executable},
       options);
+  if (!batch.keeps_earlier_logs()) logs->keep();
   return judge_and_show(flags.batch.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(describe_submitter(invocation.command_line()));
     return batch.run(recorder, batch_listeners());

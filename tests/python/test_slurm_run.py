@@ -89,6 +89,15 @@ def test_a_lost_allocation_costs_only_its_running_jobs_a_rerun(slurm, batch, tmp
     assert len(list(tmp_path.rglob("slurm-*.log"))) <= 4
 
 
+def test_a_batch_that_is_still_queued_outlives_its_shell(slurm, batch, tmp_path):
+    submitter = submit(tmp_path, batch({"command": "touch ran"}), "--", "--hold")
+    eventually(lambda: slurm.ask("squeue", "--noheader").strip())
+    submitter.send_signal(signal.SIGHUP)
+    submitter.wait()
+    slurm.ask("scontrol", "release", slurm.ask("squeue", "--noheader", "--format=%i").split()[0])
+    eventually((tmp_path / "ran").exists)
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGHUP])
 def test_the_batch_outlives_its_shell_and_is_picked_up(slurm, run, batch, tmp_path, how):
     submitter, flags = held_on_both_nodes(tmp_path, batch)

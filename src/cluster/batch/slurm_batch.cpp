@@ -100,7 +100,7 @@ bool SlurmBatch::run(Recorder& recorder, const share::Listeners& listeners) {
             .jobs_digest = share::digest(request_.file.text)};
   if (request_.resume && earlier_) {
     head.name = earlier_->name;
-    if (!request_.logs_were_chosen) head.logs = earlier_->logs;
+    if (keeps_earlier_logs()) head.logs = earlier_->logs;
   } else {
     if (request_.resume)
       reporter.warn("resume",

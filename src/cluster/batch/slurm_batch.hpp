@@ -34,6 +34,11 @@ class SlurmBatch {
   /// Says whether every job succeeded. Throws `Interrupted` once the allocations are cancelled.
   [[nodiscard]] bool run(Recorder& recorder, const share::Listeners& listeners);
 
+  /// A resumed batch's logs go where they went before, unless a folder was chosen.
+  [[nodiscard]] bool keeps_earlier_logs() const {
+    return request_.resume && earlier_ && !request_.logs_were_chosen;
+  }
+
   /// Before a batch runs here, and not on Slurm. Throws `InvalidInput` if that would repeat an earlier run's
   /// jobs unasked; and otherwise forgets that run, unless this one `is_dry`.
   static void make_way(const std::filesystem::path& journal, bool resume, bool is_dry);
