@@ -79,7 +79,11 @@ std::vector<Run> runs_in(const report::ResultsFile& file) {
 }
 
 int measure_and_show(const Destinations& destinations, const std::function<void(Recorder&)>& measure) {
-  Recorder recorder(destinations.jsonl);
+  bool has_lost_records = false;
+  Recorder recorder(destinations.jsonl, [&](const std::string& why) {
+    log(why + "; going on without it");
+    has_lost_records = true;
+  });
   catch_interrupts();
   int status = kDone;
   try {
@@ -93,6 +97,8 @@ int measure_and_show(const Destinations& destinations, const std::function<void(
     log(error.what());
     status = kCouldNotRun;
   }
+
+  if (has_lost_records) status = kCouldNotRun;
 
   clear_progress();
   const std::span<const Run> runs(&recorder.run(), 1);

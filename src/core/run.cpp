@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/records/timing.hpp"
+#include "fullwarp/core/error.hpp"
 
 namespace fullwarp {
 
@@ -15,9 +16,11 @@ bool Run::has_failure() const {
   });
 }
 
-Recorder::Recorder(const std::vector<std::string>& jsonl_paths) {
+Recorder::Recorder(const std::vector<std::string>& jsonl_paths, OnLostFile on_lost_file)
+    : on_lost_file_(std::move(on_lost_file)) {
   for (const std::string& path : jsonl_paths)
-    files_.push_back(path == "-" ? File::standard_output() : File::create(path));
+    outputs_.push_back(
+        {path == "-" ? File::standard_output() : File::create(path), on_lost_file_ && path != "-"});
 }
 
 void Recorder::add(Record record) {
@@ -28,7 +31,16 @@ void Recorder::add(Record record) {
 void Recorder::write(const Record& record) { stream_lines(record.line() + "\n"); }
 
 void Recorder::stream_lines(std::string_view lines) {
-  for (File& file : files_) file.write(lines);
+  for (auto output = outputs_.begin(); output != outputs_.end();) {
+    try {
+      output->file.write(lines);
+      ++output;
+    } catch (const Error& error) {
+      if (!output->may_be_lost) throw;
+      output = outputs_.erase(output);
+      on_lost_file_(error.what());
+    }
+  }
 }
 
 }  // namespace fullwarp

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -30,8 +32,11 @@ struct Run {
 /// Collects a run, and writes each record as it comes so that a crash loses none.
 class Recorder {
  public:
-  /// The path "-" is standard output.
-  explicit Recorder(const std::vector<std::string>& jsonl_paths = {});
+  using OnLostFile = std::function<void(const std::string& why)>;
+
+  /// The path "-" is standard output. A write that fails throws; but with `on_lost_file`, a file that fails
+  /// is given up, so that a full disk does not end the work. A closed pipe on standard output always does.
+  explicit Recorder(const std::vector<std::string>& jsonl_paths = {}, OnLostFile on_lost_file = {});
 
   void add(Record record);
 
@@ -43,19 +48,25 @@ class Recorder {
   /// For records that come in great numbers and that no table shows: they go to the files alone.
   template <class Struct>
   void stream(const Struct& value) {
-    if (!files_.empty()) write(Record::of(value));
+    if (has_files()) write(Record::of(value));
   }
 
   /// The same, for whole lines that are already JSON.
   void stream_lines(std::string_view lines);
 
-  [[nodiscard]] bool has_files() const { return !files_.empty(); }
+  [[nodiscard]] bool has_files() const { return !outputs_.empty(); }
   [[nodiscard]] const Run& run() const { return run_; }
 
  private:
   void write(const Record& record);
 
-  std::vector<File> files_;
+  struct Output {
+    File file;
+    bool may_be_lost;
+  };
+
+  std::list<Output> outputs_;
+  OnLostFile on_lost_file_;
   Run run_;
 };
 

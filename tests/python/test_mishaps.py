@@ -96,13 +96,22 @@ def test_a_full_disk(begin, run, tmp_path):
         "r.html",
         prepare=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)),
     )
-    out, err = process.communicate(timeout=120)
+    assert any("File too large" in line for line in process.stderr)
+    if "run" not in process.args:
+        process.send_signal(signal.SIGINT)
+    out, _ = process.communicate(timeout=120)
     assert process.returncode == 2
-    assert "File too large" in err
     assert "Machine" in out
     assert_opens_whole(run, tmp_path / "r.jsonl")
     assert (tmp_path / "r.html").read_text() == "earlier"
     assert list(tmp_path.glob(".fullwarp*")) == []
+
+
+def test_records_that_the_disk_does_not_take_cost_the_other_outputs_nothing(run):
+    words = ("compare", "true", "sleep 0.02", "--runs", 8, "--warmup", 0, "--jsonl", "r.jsonl")
+    done = run(*words, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)))
+    assert done.err.count("r.jsonl: cannot write it: File too large") == 1
+    assert "Verdicts" in done.out
 
 
 def test_a_closed_pipe(begin, tmp_path):
