@@ -86,7 +86,10 @@ bool Session::search(Recorder& recorder) {
     const bool is_behind = summary.limit && (summary.client_limited == true || !keeps_up);
     const bool held = has_passed(summary) && !is_behind;
     voices_.notice(fmt::format("{:g} a second {}", *rate, held ? "holds" : "does not hold"));
-    if (!held) capacity.client_limited = summary.client_limited;
+    if (!held) {
+      capacity.client_limited = summary.client_limited;
+      capacity.fell_behind = has_passed(summary) && summary.client_limited != true;
+    }
     search.report(held);
   }
   std::vector<std::string> objectives;

@@ -4,6 +4,7 @@
 #include "core/records/attention.hpp"
 #include "core/records/cluster.hpp"
 #include "core/records/compare.hpp"
+#include "core/records/load.hpp"
 #include "core/records/share.hpp"
 #include "report/compose.hpp"
 #include "support/expect.hpp"
@@ -26,6 +27,23 @@ records::Shape shape_of(std::int64_t length) {
           .dim = 64,
           .dtype = "fp16",
           .causal = "top-left"};
+}
+
+TEST(Tables, AComparisonThatWasKilledShowsItsSamples) {
+  const auto sample = [](double ms, bool warmup) {
+    return records::Sample{.variant = "a", .warmup = warmup, .metric = records::kWallTime, .value = ms};
+  };
+  const std::string text =
+      tables(sample(900, true), sample(100, false), sample(300, false), sample(120, false));
+  EXPECT_THAT(text, HasSubstr("120 ms  100 ms  300 ms     3"));
+  EXPECT_THAT(text, HasSubstr("did not end"));
+}
+
+TEST(Tables, ARateThatTheServerFellBehindIsNotSaidToMissItsObjective) {
+  EXPECT_THAT(tables(records::Summary{.key = {.step = 0}},
+                     records::Capacity{
+                         .objective = "p99<1s", .max_rate = 269, .failed_rate = 281, .fell_behind = true}),
+              HasSubstr("holds is 269 a second. At 281 a second the server falls behind"));
 }
 
 TEST(Tables, ShowEachFigureWithItsUnitAndWhyOthersAreMissing) {

@@ -231,6 +231,8 @@ struct Capacity {
   Number max_rate, failed_rate;
   /// The rate above `max_rate` failed through the client or the link, so the server may take more.
   Flag client_limited;
+  /// That rate met the objective, but the server was falling behind.
+  Flag fell_behind;
 
   static void fields(auto& self, auto field) {
     field("url", self.url);
@@ -239,6 +241,7 @@ struct Capacity {
     field("max_rate", self.max_rate);
     field("failed_rate", self.failed_rate);
     field("client_limited", self.client_limited);
+    field("fell_behind", self.fell_behind);
   }
 };
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "measure/statistics.hpp"
 #include "report/sections/cells.hpp"
 #include "report/sections/sections.hpp"
 
@@ -97,13 +98,39 @@ std::vector<std::string> context_notes(const std::vector<records::Verdict>& verd
   return notes;
 }
 
+/// All that a comparison leaves when it is killed.
+Section unfinished_section(const std::vector<records::Sample>& samples) {
+  std::map<std::pair<std::string, std::string>, std::vector<double>> series;
+  for (const records::Sample& sample : samples) {
+    if (!sample.warmup) series[{sample.variant, sample.metric}].push_back(sample.value);
+  }
+  std::vector<records::Variant> variants;
+  for (const auto& [names, values] : series) {
+    records::Variant& variant = variants.emplace_back(records::Variant{.name = names.first});
+    variant.metric = names.second;
+    if (names.second == records::kWallTime) variant.unit = "ms";
+    variant.runs = std::ssize(values);
+    variant.median = measure::median(values);
+    variant.min = std::ranges::min(values);
+    variant.max = std::ranges::max(values);
+  }
+  Section section{.title = "Variants", .notes = {"The comparison did not end, so there is no verdict."}};
+  if (!variants.empty()) section.tables.push_back(variants_table(variants));
+  return section;
+}
+
 }  // namespace
 
 Section variants_section(const Run& run, Detail detail) {
+  const std::vector<records::Variant> variants = run.all<records::Variant>();
+  if (variants.empty()) {
+    const std::vector<records::Sample> samples = run.all<records::Sample>();
+    return samples.empty() ? Section() : unfinished_section(samples);
+  }
   Section section{.title = "Variants"};
   std::vector<records::Variant> measured;
   std::set<std::string> seen;
-  for (const records::Variant& v : run.all<records::Variant>()) {
+  for (const records::Variant& v : variants) {
     if (v.median) measured.push_back(v);
     if (!seen.insert(v.name).second) continue;
     if (detail == Detail::everything && v.command && (v.command != v.name || !v.environment.empty()))

@@ -155,6 +155,14 @@ Section overview_section(const std::vector<Summary>& summaries) {
 
 std::string describe_capacity(const records::Capacity& capacity) {
   const std::string objective = capacity.objective.value_or("the objective");
+  if (capacity.fell_behind == true) {
+    const std::string behind =
+        fmt::format("At {:g} a second the server falls behind, so it meets {} only for a while.",
+                    capacity.failed_rate.value_or(0), objective);
+    return capacity.max_rate
+               ? fmt::format("The highest rate that holds is {:g} a second. {}", *capacity.max_rate, behind)
+               : "No rate holds. " + behind;
+  }
   if (!capacity.max_rate)
     return fmt::format("No rate meets {}, down to {:g} a second.", objective,
                        capacity.failed_rate.value_or(0));
