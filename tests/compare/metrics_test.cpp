@@ -192,10 +192,11 @@ TEST(LlamaBenchMetric, IsRecognisedByItsCommand) {
 
 TEST(RegexMetric, AUnitIsKeptWhateverItIsPerAndHoweverItIsSpelt) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"ms/step", "ms/step"}, {"s/step", "s/step"}, {" ns/op", "ns/op"}, {" Gbits/sec", "Gbits/sec"},
-      {" Mbps", "Mbps"},      {" msec", "ms"},      {" usec", "us"},     {" second", "s"},
-      {" seconds", "s"},      {" minutes", "min"},  {"it/s", "it/s"},    {" t/s", ""},
-      {" steps", ""},         {"/10", ""}};
+      {"ms/step", "ms/step"},  {"s/step", "s/step"}, {" ns/op", "ns/op"}, {" Gbits/sec", "Gbits/sec"},
+      {" Mbps", "Mbps"},       {" msec", "ms"},      {" usec", "us"},     {" second", "s"},
+      {" seconds", "s"},       {" minutes", "min"},  {"it/s", "it/s"},    {" ktokens/s", "ktokens/s"},
+      {" Milliseconds", "ms"}, {" secs", "s"},       {" µs", "us"},       {" hrs", "h"},
+      {" days", "day"},        {" gb", "gb"},        {" steps", ""},      {"/10", ""}};
   for (const auto& [after, unit] : cases) EXPECT_EQ(unit_at(after), unit) << after;
 }
 

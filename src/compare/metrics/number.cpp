@@ -7,7 +7,6 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <utility>
 #include <vector>
 
 #include "core/text.hpp"
@@ -90,37 +89,29 @@ bool is_clock_time(std::string_view text) {
          read_with('.', text.substr(mark + 1));
 }
 
-/// A name becomes its symbol, so that "1 second" and "2 seconds" are in one unit.
+/// Each spelling becomes one symbol, so that "1 second" and "2 Secs" are in one unit.
 std::optional<std::string_view> time_unit(std::string_view word) {
-  static constexpr auto kSymbols =
-      std::to_array<std::string_view>({"ns", "us", "µs", "ms", "s", "sec", "min", "h"});
-  static constexpr auto kNames =
-      std::to_array<std::pair<std::string_view, std::string_view>>({{"nanosecond", "ns"},
-                                                                    {"nsec", "ns"},
-                                                                    {"microsecond", "us"},
-                                                                    {"usec", "us"},
-                                                                    {"millisecond", "ms"},
-                                                                    {"msec", "ms"},
-                                                                    {"second", "s"},
-                                                                    {"sec", "sec"},
-                                                                    {"minute", "min"},
-                                                                    {"min", "min"},
-                                                                    {"hour", "h"}});
-  if (std::ranges::count(kSymbols, word) > 0) return word;
-  if (word.ends_with('s')) word.remove_suffix(1);
-  for (const auto& [name, symbol] : kNames) {
-    if (word == name) return symbol;
+  static constexpr auto kSpellings = std::to_array<std::string_view>(
+      {"ns nsec nanosecond", "us µs μs usec microsecond", "ms msec millisecond", "s sec second", "min minute",
+       "h hr hour", "day"});
+  const std::string lower = to_lower(word);
+  for (const std::string_view line : kSpellings) {
+    const std::vector<std::string_view> spellings = split(line, ' ');
+    const auto is_spelt = [&](std::string_view one) {
+      return lower == one || (one.size() > 1 && lower == fmt::format("{}s", one));
+    };
+    if (std::ranges::any_of(spellings, is_spelt)) return spellings.front();
   }
   return std::nullopt;
 }
 
-/// "k", "MiB", "Gbits"; and "B", which is where such a series starts.
+/// "k", "MiB", "gbits"; and "B", which is where such a series starts.
 bool is_scaled_amount(std::string_view word) {
   static constexpr auto kStems = std::to_array<std::string_view>(
-      {"", "B", "iB", "b", "bit", "bits", "Bytes", "bytes", "bps", "Bps", "Hz", "ops", "FLOP", "FLOPS"});
-  const bool has_prefix =
-      !word.empty() && std::string_view("kKMGT").find(word.front()) != std::string_view::npos;
-  return word == "B" || (has_prefix && std::ranges::count(kStems, word.substr(1)) > 0);
+      {"", "b", "ib", "bit", "bits", "bytes", "bps", "hz", "ops", "flop", "flops"});
+  const std::string lower = to_lower(word);
+  const bool has_prefix = lower.find_first_of("kmgt") == 0;
+  return word == "B" || (has_prefix && std::ranges::count(kStems, lower.substr(1)) > 0);
 }
 
 }  // namespace
@@ -172,11 +163,13 @@ std::optional<std::string> number_around(std::string_view text, std::size_t firs
 std::string unit_at(std::string_view text) {
   if (text.starts_with(' ')) text.remove_prefix(1);
   const std::string_view word = text.substr(0, text.find_first_of(" \t\n,.;:)]|=\""));
-  if (word == "it/s") return std::string(word);  // tqdm turns it into "s/it"
   const std::string_view amount = word.substr(0, word.find('/'));
   const std::string per(word.substr(amount.size()));
   if (const std::optional<std::string_view> time = time_unit(amount)) return std::string(*time) + per;
-  return is_scaled_amount(amount) ? std::string(word) : "";
+  // Anything for each something is a unit, whatever it counts: "it/s", "ktokens/s".
+  const bool is_a_rate =
+      !amount.empty() && !per.empty() && std::isalpha(static_cast<unsigned char>(amount.front())) != 0;
+  return is_a_rate || is_scaled_amount(amount) ? std::string(word) : "";
 }
 
 }  // namespace fullwarp::compare
