@@ -118,10 +118,29 @@ std::string shell_line(std::span<const std::string> words) {
   return join(quoted, " ");
 }
 
+std::optional<std::string_view> after_prompt(std::string_view line) {
+  constexpr std::size_t kNone = std::string_view::npos;
+  line = trim(line);
+  const std::size_t sign = line.find_first_of("$#");
+  if (sign == kNone || (sign + 1 < line.size() && line[sign + 1] != ' ')) return std::nullopt;
+  std::string_view place = line.substr(0, sign);
+  // Conda and venv put their environment's name in front.
+  if (const std::size_t end = place.find(") "); place.starts_with('(') && end != kNone)
+    place.remove_prefix(end + 2);
+  const std::size_t at = place.find('@');
+  const bool is_debians = place.find(' ') == kNone && place.find(':', at) != kNone;
+  const bool is_red_hats = place.starts_with('[') && place.ends_with(']') && at < place.find(' ');
+  const bool is_bare = place.empty() && line[sign] == '$';
+  if (place.find_first_of("=\"',;") != kNone || !(is_debians || is_red_hats || is_bare)) return std::nullopt;
+  return trim(line.substr(sign + 1));
+}
+
+bool is_markdown_fence(std::string_view line) { return trim(line).starts_with("```"); }
+
 std::string pasting_hint(std::string_view line) {
   const auto has = [&](std::string_view part) { return line.find(part) != std::string_view::npos; };
-  if (trim(line).starts_with("```")) return ". Remove this line, which is Markdown's";
-  if (trim(line).starts_with("$ ")) return ". Remove this line, which is a shell's prompt";
+  if (is_markdown_fence(line)) return ". Remove this line, which is Markdown's";
+  if (after_prompt(line)) return ". Remove this line, which is a shell's prompt";
   if (has("\u00a0")) return ". The line has a no-break space, as a web page leaves: type a plain one";
   if (has("\u201c") || has("\u2018")) return ". The line has curly quotes: type straight ones";
   if (has(std::string_view("\0", 1))) return ". The line has zero bytes: save the file as UTF-8";

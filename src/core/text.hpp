@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -31,6 +32,12 @@ void keep_tail(std::string& tail, std::string_view more, std::size_t most);
 
 /// The words as one line that a shell reads back as the same words.
 [[nodiscard]] std::string shell_line(std::span<const std::string> words);
+
+/// What follows a shell's prompt, such as "$ " or "(env) me@box:~$ ". Empty if the line starts with none.
+[[nodiscard]] std::optional<std::string_view> after_prompt(std::string_view line);
+
+/// Whether it opens or closes a block of code in Markdown.
+[[nodiscard]] bool is_markdown_fence(std::string_view line);
 
 /// A sentence on what a web page or a word processor has left in a line, after ". "; or nothing.
 [[nodiscard]] std::string pasting_hint(std::string_view line);

@@ -9,6 +9,15 @@ namespace {
 
 using namespace std::string_literals;
 
+TEST(Text, AShellsPromptIsToldFromACommand) {
+  for (const char* pasted :
+       {"$ a b", "me@box:~/x$ a b", "root@box:/# a b", "(env) me@box:~$ a b", "[me@box x]$ a b"})
+    EXPECT_EQ(after_prompt(pasted), "a b") << pasted;
+  for (const char* typed :
+       {"$RUN a", "# a comment", "scp me@box:a . # copy", "echo $ a", "TO=me@box:a$ b", "[ a@b ]# c", ""})
+    EXPECT_EQ(after_prompt(typed), std::nullopt) << typed;
+}
+
 TEST(Units, DurationsAreReadAsPeopleTypeThem) {
   EXPECT_EQ(parse_duration("10s").count(), 10);
   EXPECT_EQ(parse_duration("1.5m").count(), 90);

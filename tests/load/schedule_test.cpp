@@ -98,7 +98,7 @@ TEST(RatesFile, ASpreadsheetsReadsLikeACleanOne) {
         "# a comment, with \"one quote\n\n0, 2.5\n1, 1200\n2, 0\n", "2.5\n1200\n0\n",
         "Monday, the peak\n\nsecond;rate\n0;2,5\n1;1200\n2;0\n", "Rate\n2,5\n1200\n0\n",
         "rate,,\n2.5,,\n1200,,\n0,,\n", "```csv\n0,2.5\n1,1200\n2,0\n```\n",
-        "$ cat rates\n0,2.5\n1,1200\n2,0\n$ ",
+        "$ cat rates\n0,2.5\n1,1200\n2,0\nme@box:~$ ",
         "Time (s),Requests/s,note\n00:00:00,2.5,\"a, \"\"b\"\"\nc\"\n00:00:01,1200\n00:00:02,0,\n"}) {
     EXPECT_EQ(rates_in(saved), clean) << saved;
   }

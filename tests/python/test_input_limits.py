@@ -68,6 +68,12 @@ def test_past_a_limit(run, tmp_path, words, text, cause):
     assert cause in run(*words, "f.toml", status=2).err.replace("100,000", "100000")
 
 
+def test_a_pasted_list_of_jobs_has_only_its_commands(run, tmp_path):
+    (tmp_path / "f.txt").write_text("```sh\n(env) me@box:~$ echo a\n\ufeffecho b\nme@box:~$\n```\n")
+    planned = run("run", "f.txt", *DRY, "--jsonl", "-").records("planned_job")
+    assert sorted(job["command"] for job in planned) == ["echo a", "echo b"]
+
+
 def test_dots_and_brackets_in_text_are_no_nesting(run, batch):
     run("run", batch({"command": "echo '" + '."[' * 100 + "'"}), *DRY)
 

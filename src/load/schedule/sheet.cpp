@@ -37,7 +37,7 @@ std::string with_plain_lines_and_spaces(std::string_view text) {
 /// What pasting leaves is one: Markdown's fence, a shell's prompt. A spreadsheet's errors, as #REF! and ####,
 /// are none.
 bool is_comment(std::string_view text) {
-  if (text.starts_with("```") || text.starts_with("$ ") || text == "$") return true;
+  if (is_markdown_fence(text) || after_prompt(text)) return true;
   const bool is_error =
       text.starts_with("##") || text.starts_with("#N/A") ||
       (!text.starts_with("# ") && text.substr(0, 8).find_first_of("!?") != std::string_view::npos);
@@ -116,6 +116,8 @@ Sheet::Sheet(std::string bytes, std::string source) : source_(std::move(source))
   if (bytes.starts_with("PK\x03\x04"))
     throw InvalidInput(source_ + ": it is a workbook. Save the sheet as CSV");
   const std::string text = with_plain_lines_and_spaces(decode_text(std::move(bytes)));
+  if (text.find('\0') != std::string::npos)
+    throw InvalidInput(source_ + ": it has zero bytes. Save it as UTF-8");
   // Excel's own way to name the separator.
   const bool is_named = text.starts_with("sep=") && text.size() > 6 && text[5] == '\n';
   separator_ = is_named ? text[4] : separator_of(text);

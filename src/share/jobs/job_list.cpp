@@ -106,8 +106,11 @@ std::optional<std::string> objection_to(const ShellLine& line,
 class ListReader {
  public:
   void add(std::string_view line, const std::string& where) {
-    // A prompt, pasted from a terminal or a README.
-    if (line.starts_with("$ ")) line = trim(line.substr(2));
+    // What is left by joining saved files, and by pasting from a README or a terminal.
+    constexpr std::string_view kByteOrderMark = "\ufeff";
+    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    if (is_markdown_fence(line)) return;
+    line = after_prompt(line).value_or(line);
     const ShellLine scanned = scan(line);
     std::string_view bare = scanned.bare;
     const auto refuse = [&](std::string_view why) { throw InvalidInput(fmt::format("{}: {}", where, why)); };
