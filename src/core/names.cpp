@@ -49,11 +49,12 @@ std::optional<std::string> closest_name(std::string_view typed, std::span<const 
     return normal_form(name.substr(std::min(name.size(), name.find_first_not_of('-')), kLongest));
   };
   const std::string word = bare(typed);
+  const std::size_t most_slips = word.size() == 2 ? 1 : word.size() / 3;
   std::optional<std::string> best;
   std::size_t fewest = SIZE_MAX;
   for (const std::string& name : known) {
     const std::size_t slips = slips_between(word, bare(name));
-    if (slips >= fewest || (slips > word.size() / 3 && !shares_a_stem(word, bare(name)))) continue;
+    if (slips >= fewest || (slips > most_slips && !shares_a_stem(word, bare(name)))) continue;
     fewest = slips;
     best = name;
   }

@@ -109,6 +109,9 @@ void for_each_record(const ResultsFile& file, const std::function<void(const Rec
 
 ResultsFile read_results_file(const std::filesystem::path& path) {
   const bool piped = path == "-";
+  if (std::error_code unreadable; std::filesystem::exists(path / "results.jsonl", unreadable))
+    throw InvalidInput(fmt::format("{} is a folder. Name its file, {}", quote(path.native()),
+                                   quote((path / "results.jsonl").native())));
   return {piped ? "standard input" : printable(path.native()),
           decode_text(read_file(piped ? "/dev/stdin" : path,
                                 std::max(2 * kGiB, cpu::Host().available_memory().value_or(0) / 3)))};

@@ -120,8 +120,8 @@ TEST_F(TwoV100, NcclMustUseTheNvLink) {
 TEST_F(TwoV100, WithOneGpuThePairsAreSkips) {
   machine.gpus.pop_back();
   std::erase_if(machine.probes, [](const records::Probe& one) { return one.devices.size() == 2; });
-  EXPECT_EQ(said("peer-bandwidth"), "skip: It needs two GPUs.");
-  EXPECT_EQ(said("all-reduce"), "skip: It needs two GPUs.");
+  EXPECT_EQ(said("peer-bandwidth"), "skip: It needs two GPUs in view.");
+  EXPECT_EQ(said("all-reduce"), "skip: It needs two GPUs in view.");
 }
 
 TEST_F(TwoV100, TheLinksGenerationCountsOnlyUnderLoad) {

@@ -132,6 +132,13 @@ std::map<std::string, std::size_t> index_by_name(const std::vector<Job>& jobs) {
   return indices;
 }
 
+std::vector<std::string> names_of(const std::vector<Job>& jobs) {
+  std::vector<std::string> names;
+  names.reserve(jobs.size());
+  for (const Job& job : jobs) names.push_back(job.name);
+  return names;
+}
+
 }  // namespace
 
 Batch parse_job_toml(const std::string& text, const std::string& source, const Batch* base) {
@@ -171,7 +178,8 @@ Batch parse_job_toml(const std::string& text, const std::string& source, const B
     for (const std::string& name : tables[i].texts_at("dependencies")) {
       const auto found = indices.find(std::string(trim(name)));
       if (found == indices.end())
-        job.refuse(fmt::format("depends on {}, but no job has that name", quote(name)));
+        job.refuse(fmt::format("depends on {}, but no job has that name.{}", quote(name),
+                               suggestion(name, names_of(batch.jobs))));
       job.dependencies.push_back(found->second);
     }
     std::ranges::sort(job.dependencies);

@@ -259,7 +259,7 @@ Findings check_probes(const Machine& machine, const Rules& rules) {
   for (const char* name : {Probe::kPeerBandwidth, Probe::kAllReduce}) {
     if (!machine.gpus.empty() && !was_asked(name))
       findings.push_back(
-          named(name, skipped(machine.gpus.size() == 1 ? "It needs two GPUs." : "It was not run.")));
+          named(name, skipped(machine.gpus.size() == 1 ? "It needs two GPUs in view." : "It was not run.")));
   }
   if (!machine.gpus.empty() && machine.probes.empty() && !was_asked("probes") &&
       !was_asked(Probe::kMemoryBandwidth))

@@ -156,7 +156,8 @@ Finding check_topic(const Topic& topic, const Machine& machine, const Facts& fac
 }
 
 Finding check_trial_compile(const records::Software* toolkit) {
-  if (toolkit == nullptr || !toolkit->trial_compiles) return skipped("No nvcc was there to try.");
+  if (toolkit == nullptr || !toolkit->trial_compiles)
+    return skipped("No trial compile is on record. It needs nvcc on that machine.");
   const std::string nvcc = toolkit->path.value_or("nvcc");
   if (*toolkit->trial_compiles) return passed(nvcc + " compiles and links a small program.");
   return failed(fmt::format("{} cannot build a small program: {}", nvcc, toolkit->trial_error.value_or("")),

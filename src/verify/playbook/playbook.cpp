@@ -152,8 +152,9 @@ Playbook Playbook::load(const std::string& name_or_path) {
   if (name_or_path == "general") return parse(std::string(general_playbook()), name_or_path);
   if (name_or_path == "v100") return parse(std::string(v100_playbook()), name_or_path);
   if (std::error_code unreadable; !std::filesystem::exists(name_or_path, unreadable))
-    throw InvalidInput(fmt::format("{} is no file, and no built-in playbook. Those are: general, v100",
-                                   quote(name_or_path)));
+    throw InvalidInput(fmt::format("{} is no file, and no built-in playbook.{} Those are: general, v100",
+                                   quote(name_or_path),
+                                   suggestion(name_or_path, std::vector<std::string>{"general", "v100"})));
   return parse(read_file(name_or_path, kMiB), printable(name_or_path));
 }
 
@@ -166,8 +167,8 @@ void Playbook::set(const std::string& input, const std::string& value) {
   std::vector<std::string> known;
   known.reserve(inputs.size());
   for (const Input& one : inputs) known.push_back(one.name);
-  throw InvalidInput(fmt::format("the playbook has no input {}. It has: {}", quote(input),
-                                 known.empty() ? "none" : join(known, ", ")));
+  throw InvalidInput(fmt::format("the playbook has no input {}.{} It has: {}", quote(input),
+                                 suggestion(input, known), known.empty() ? "none" : join(known, ", ")));
 }
 
 }  // namespace fullwarp::verify

@@ -119,8 +119,10 @@ void Rules::extend(std::string bytes, const std::string& source) {
   root.allow_only({"version", "drop", "rule", "card", "hardware", "feature", "limit"});
   if (root.members().empty()) root.refuse("is empty");
   for (const Toml& id : root.list_at("drop")) {
-    if (std::erase_if(rules, [&](const Rule& rule) { return rule.id == id.text(); }) == 0)
-      id.refuse("names no rule: " + quote(id.text()));
+    if (std::erase_if(rules, [&](const Rule& rule) { return rule.id == id.text(); }) > 0) continue;
+    std::vector<std::string> known(rules.size());
+    std::ranges::transform(rules, known.begin(), &Rule::id);
+    id.refuse("names no rule: " + quote(id.text()) + "." + suggestion(id.text(), known));
   }
   put_first(rules, root, "rule", read_rule);
   put_first(cards, root, "card", read_card_name);
