@@ -82,11 +82,19 @@ def test_version_and_help_are_the_same_from_python(run):
         ("report --htlm r.html", "--html"),
         ("compare true true --run 3", "--runs"),
         ("link bench --round 3", "--rounds"),
+        ("survey --ot x", "--out"),
+        ("verify --playbook genral", "general"),
+        ("verify --playbook v100 --set modle=x", "model"),
         ("load --demo --concurency 2", "--concurrency"),
     ],
 )
 def test_a_slip_gets_a_suggestion(run, line, meant):
     assert f"Did you mean {meant}?" in run(*line.split(), status=2).err
+
+
+def test_a_surveys_folder_in_place_of_its_file(run, tmp_path):
+    (tmp_path / "results.jsonl").touch()
+    assert 'Name its file, "./results.jsonl"' in run("report", ".", status=2).err
 
 
 def test_what_is_like_nothing_gets_none(run):
@@ -99,6 +107,8 @@ def test_what_is_like_nothing_gets_none(run):
         ("run", '[[job]]\ncomand = "true"', "command"),
         ("run", '[[job]]\ncommand = "true"\ndepends_on = []', "dependencies"),
         ("run", '[[job]]\ncommand = "true"\nenv = {}', "environment"),
+        ("run", '[[job]]\ncommand = "prep"\n[[job]]\ncommand = "a"\ndependencies = ["perp"]', "prep"),
+        ("verify --rules", 'drop = ["tritno"]', "triton"),
         ("load --scenario", "[[load]]\nduraton = 1", "duration"),
         ("verify --rules", '[[rules]]\nid = "a"', "rule"),
         ("verify --playbook", '[[cliam]]\nid = "a"', "claim"),
