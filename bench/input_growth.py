@@ -1,6 +1,6 @@
 """Usage: input_growth.py FULLWARP [FORMAT...]  How CPU time and memory grow with ten times the input.
 
-A load's file ends in a bad line, so that all of it is read and nothing is sent.
+A load's file ends in a bad line, so that all of it is read and nothing is sent. It needs GNU time.
 """
 
 import json
@@ -123,7 +123,7 @@ def cost(fullwarp: Path, form: Format, count: int) -> tuple[float, float]:
         (Path(folder) / form.file).write_bytes(form.content(count))
         state = {"XDG_CACHE_HOME": folder, "XDG_STATE_HOME": folder}
         # A child of this process would count this process's memory as its own.
-        timed = ["/usr/bin/time", "--format", "%U %S %M", fullwarp, *form.words.split(), form.file]
+        timed = ["/usr/bin/time", "--format", "%U %S %M", str(fullwarp), *form.words.split(), form.file]
         done = subprocess.run(
             timed,
             cwd=folder,
