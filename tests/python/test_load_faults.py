@@ -187,9 +187,10 @@ def test_bad_input_sends_nothing_and_keeps_the_old_results(run, serve, tmp_path,
     assert (server.requests, (tmp_path / "r.jsonl").read_text()) == ([], "old")
 
 
-def test_records_that_cannot_be_written_end_the_run(run):
+def test_records_that_cannot_be_written_leave_the_summary_whole(run):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 
-    done = run("load", "--demo", "--duration", "1h", "--jsonl", "r.jsonl", preexec_fn=small_files, status=2)
+    done = run("load", "--demo", "--duration", "2s", "--jsonl", "r.jsonl", preexec_fn=small_files, status=2)
     assert "r.jsonl: cannot write" in done.err
+    assert "400 ok" in done.out
