@@ -1,7 +1,8 @@
 """Usage: steering.py FULLWARP launches|latency [TURNS]  Run it in the folder of the built example jobs.
 
 launches: the host's time for a launch under MPS, without steering and with it.
-latency: an inference loop beside a training job, under each way of sharing.
+latency: an inference loop beside a training job, under each way of sharing. The training rests in the
+clock's odd seconds, so one process gives both latencies: the host's own tail differs from run to run.
 """
 
 import json
@@ -36,9 +37,9 @@ def profile(fullwarp: str, jobs: list[Job]) -> None:
 
 
 def launches(fullwarp: str, turns: int) -> None:
-    timed = {"name": "timed", "command": "../../bench/launch_rate"}
+    busy = {"name": "timed", "command": "../../bench/launch_rate"}
     idle = {"name": "idle", "command": "../../bench/launch_rate idle"}
-    profile(fullwarp, [timed, idle])
+    profile(fullwarp, [busy, idle])
     ways = {
         "mps": ("mps", idle),
         "steered": ("kernel", idle),
@@ -47,52 +48,63 @@ def launches(fullwarp: str, turns: int) -> None:
     times: dict[str, list[list[float]]] = {way: [] for way in ways}
     for _ in range(turns):
         for way, (policy, neighbour) in ways.items():
-            times[way].append(
-                [float(us) for us in run(fullwarp, policy, [timed, neighbour])["timed"].split()]
-            )
+            times[way].append([float(us) for us in run(fullwarp, policy, [busy, neighbour])["timed"].split()])
     for way, pairs in times.items():
         tiny, wide = (statistics.median(column) for column in zip(*pairs, strict=True))
         print(f"{way}: {tiny:.2f} µs for a tiny kernel, {wide:.2f} µs for a long, wide one; {pairs}")
 
 
+def timed(output: str) -> list[tuple[float, float]]:
+    """When each request or step began, and its milliseconds."""
+    return [(float(start), float(ms)) for start, ms in re.findall(r"at (\S+) took (\S+) ms", output)]
+
+
+def percentiles(requests: list[tuple[float, float]], parity: int) -> str:
+    # A second's first tenth may still hold the last step of the second before.
+    latencies = [ms for start, ms in requests if int(start) % 2 == parity and start % 1 > 0.1]
+    cuts = statistics.quantiles(latencies, n=100)
+    return f"p50 {cuts[49]:.2f}, p90 {cuts[89]:.2f}, p99 {cuts[98]:.2f} ms of {len(latencies)}"
+
+
 def summary(outputs: dict[str, str]) -> str:
     parts = []
-    window = (0.0, float("inf"))
-    if served := re.search(r"from (\S+) to (\S+): (.*)", outputs.get("serve", "")):
-        window = (float(served[1]), float(served[2]))
-        parts.append(served[3])
-    if "train" in outputs:
-        ends = [float(end) for end in re.findall(r"step ended at (\S+)", outputs["train"])][5:]
-        if served and not (ends[0] <= window[0] and window[1] <= ends[-1]):
+    requests, steps = timed(outputs.get("serve", "")), timed(outputs.get("train", ""))[10:]
+    if requests and steps:
+        first, last = requests[0][0], requests[-1][0]
+        # Either end may fall in a second of rest.
+        if steps[0][0] > first + 1.1 or steps[-1][0] < last - 1.1:
             raise SystemExit("the training did not last through the requests, so they measure nothing")
-        ends = [end for end in ends if window[0] <= end <= window[1]]
-        span = ends[-1] - ends[0]
-        parts.append(f"{1000 * span / (len(ends) - 1):.1f} ms a step over {span:.1f} s")
-    parts += [output.splitlines()[-1] for output in outputs.values()]
-    return "; ".join(parts)
+        steps = [step for step in steps if first <= step[0] <= last]
+    if requests:
+        parts += [f"even seconds {percentiles(requests, 0)}", f"odd seconds {percentiles(requests, 1)}"]
+    if steps:
+        parts.append(f"{statistics.mean(ms for _, ms in steps):.1f} ms a step")
+    return "; ".join(parts + [output.splitlines()[-1] for output in outputs.values()])
 
 
 def latency(fullwarp: str, turns: int) -> None:
     # The requests wait for the training to be under way, and it lasts until the last is answered.
     trains, served = (Path(tempfile.gettempdir()) / f"{name}-{os.getpid()}" for name in ("trains", "served"))
-    training = f"train.py mlp --steps 9000 --rate 0.001 --verbose --announce {trains} --until {served}"
+    training = f"train.py mlp --steps 9000 --rate 0.001 --verbose --rest --announce {trains} --until {served}"
     train = {"name": "train", "command": f"{sys.executable} {training}"}
-    serving = f"serve.py --seconds 5 --after {trains}; touch {served}"
+    serving = f"serve.py --seconds 16 --verbose --after {trains}; touch {served}"
     serve = {"name": "serve", "command": f"{sys.executable} {serving}", "timeout": "2m"}
     trains.touch()
     profile(fullwarp, [serve, train])
     print("training alone:", summary(run(fullwarp, "mps", [train])), flush=True)
+    print("inference alone:", summary(run(fullwarp, "mps", [serve])), flush=True)
     ways = {
-        "plain MPS": ("mps", [serve, train]),
-        "MPS priorities": ("mps", [serve, train | {"priority": "low"}]),
         "kernel": ("kernel", [serve | {"priority": "latency"}, train]),
+        "MPS priorities": ("mps", [serve, train | {"priority": "low"}]),
+        "plain MPS": ("mps", [serve, train]),
     }
     for _ in range(turns):
-        print("inference alone:", summary(run(fullwarp, "mps", [serve])), flush=True)
         for way, (policy, jobs) in ways.items():
             trains.unlink()
             served.unlink()
             print(f"{way}:", summary(run(fullwarp, policy, jobs)), flush=True)
+    trains.unlink()
+    served.unlink()
 
 
 if __name__ == "__main__":

@@ -38,12 +38,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--every", type=float, default=5, help="milliseconds from one request to the next")
     parser.add_argument("--after", type=Path, help="take no request until this file is there")
+    parser.add_argument("--verbose", action="store_true", help="list each request's start and latency")
     options = parser.parse_args()
 
     torch.manual_seed(0)
     model = resnet18().cuda().eval()
     image = torch.randn(1, 3, 224, 224).pin_memory()
-    latencies = []
+    starts, latencies = [], []
     with torch.inference_mode():
         for _ in range(100):
             scores = model(image.cuda()).cpu()
@@ -51,14 +52,18 @@ def main() -> None:
             time.sleep(0.01)
         began = time.time()
         while time.time() < began + options.seconds:
+            starts.append(time.time())
             start = time.perf_counter()
             answer = model(image.cuda()).cpu()
             latencies.append(1000 * (time.perf_counter() - start))
             if not torch.equal(answer, scores):
                 raise SystemExit("one request got two answers")
             time.sleep(max(0, options.every - latencies[-1]) / 1000)
+    if options.verbose:
+        for started, latency in zip(starts, latencies, strict=True):
+            print(f"a request at {started} took {latency} ms")
     percentiles = statistics.quantiles(latencies, n=100)
-    print(f"from {began} to {time.time()}: p50 {percentiles[49]:.2f} ms, p99 {percentiles[98]:.2f} ms")
+    print(f"p50 {percentiles[49]:.2f} ms, p99 {percentiles[98]:.2f} ms")
     print(f"the scores sum to {scores.double().sum().item()!r}")
 
 

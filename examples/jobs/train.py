@@ -28,9 +28,10 @@ def main() -> None:
     parser.add_argument("model", choices=["cnn", "mlp"])
     parser.add_argument("--rate", type=float, default=0.01, help="the learning rate")
     parser.add_argument("--steps", type=int)
-    parser.add_argument("--verbose", action="store_true", help="say when each step ends")
+    parser.add_argument("--verbose", action="store_true", help="list each step's start and duration")
     parser.add_argument("--until", type=Path, help="stop early, after step 50, once this file is there")
     parser.add_argument("--announce", type=Path, help="make this file after step 10")
+    parser.add_argument("--rest", action="store_true", help="start no step in the clock's odd seconds")
     options = parser.parse_args()
     is_cnn = options.model == "cnn"
     batch, steps = (64, 7700) if is_cnn else (4096, 100)
@@ -42,6 +43,9 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=options.rate, momentum=0.9)
     losses = []
     for step in range(options.steps or steps):
+        while options.rest and int(time.time()) % 2:
+            time.sleep(1 - time.time() % 1)
+        start = time.time()
         labels = torch.randint(CLASSES, (batch,), device="cuda")
         images = 0.1 * patterns[labels] + torch.randn(batch, 3, 32, 32, device="cuda")
         loss = nn.functional.cross_entropy(model(images), labels)
@@ -50,7 +54,7 @@ def main() -> None:
         optimizer.step()
         losses.append(loss.item())
         if options.verbose:
-            print(f"a step ended at {time.time()}")
+            print(f"a step at {start} took {1000 * (time.time() - start)} ms")
         if options.announce and step == 10:
             options.announce.touch()
         if options.until and step >= 50 and options.until.exists():
