@@ -6,7 +6,7 @@ set -euo pipefail
 # The environment of environment.yml has all but three, which can be unpacked without root.
 if [[ -n ${CONDA_PREFIX:-} && -e $CONDA_PREFIX/share/cmake/CLI11 && " $* " =~ ^(\ build|\ venv)+\ $ ]]; then
   bash "$(dirname "$0")/unpack-packages.sh" "$CONDA_PREFIX/debian" libprotozero-dev libstb-dev libjs-chart.js ||
-    echo "fullwarp: going on without protozero, stb and Chart.js; see docs/building.md." >&2
+    echo "fullwarp: going on without protozero, stb and Chart.js; see docs/installing.md." >&2
   exit 0
 fi
 
