@@ -10,12 +10,28 @@
 #include "core/failure.hpp"
 #include "core/files.hpp"
 #include "core/interrupt.hpp"
+#include "core/records/verify.hpp"
 #include "core/text.hpp"
 #include "cpu/parallel.hpp"
 #include "report/formats/formats.hpp"
 #include "report/results_file.hpp"
 
 namespace fullwarp::cli {
+namespace {
+
+/// Whoever reads the results later must not take the checks that never ran for passed.
+void mark_as_cut_short(Recorder& recorder) {
+  if (recorder.run().records.empty()) return;
+  const std::optional<Failure> failure = attempt([&] {
+    recorder.add(
+        records::Finding{.id = "interrupted",
+                         .status = records::status::kWarn,
+                         .message = "a signal stopped the command, so these results are incomplete"});
+  });
+  if (failure) log(failure->reason);
+}
+
+}  // namespace
 
 std::vector<std::string> given(const std::vector<std::optional<std::string>>& paths) {
   std::vector<std::string> present;
@@ -91,6 +107,7 @@ int measure_and_show(const Destinations& destinations, const std::function<void(
     if (recorder.run().has_failure()) status = kFailed;
   } catch (const Interrupted&) {
     log("interrupted; keeping what was measured");
+    mark_as_cut_short(recorder);
     // What a shell reports for a process that the signal ended.
     status = 128 + interrupting_signal();
   } catch (const Error& error) {

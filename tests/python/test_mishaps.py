@@ -82,6 +82,8 @@ def test_a_signal(begin, run, tmp_path, how):
     assert_opens_whole(run, tmp_path / "r.jsonl")
     if how == signal.SIGINT:
         assert process.returncode == 130
+        assert whole_lines(tmp_path / "r.jsonl")[-1]["id"] == "interrupted"
+        assert "these results are incomplete" in (tmp_path / "r.html").read_text()
         assert (tmp_path / "r.html").read_text().endswith("</html>\n")
         assert list((tmp_path / "tmp").iterdir()) == []
 
