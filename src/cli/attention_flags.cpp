@@ -1,6 +1,6 @@
 #include "cli/attention_flags.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -78,7 +78,8 @@ void declare_protocol(AttentionFlags& to, Flags& flags) {
 }  // namespace
 
 void AttentionFlags::declare(Flags& flags) {
-  flags.list("--backends", "NAME,...", "math, flash, flash-mma, torch-* (default: math,flash)",
+  flags.list("--backends", "math|flash|flash-mma|" + fmt::format("{}", fmt::join(attn::kPeerNames, "|")),
+             "Those to time, with commas between them (default: math,flash)",
              [this](const std::string& text) { backends.push_back(attn::parse_backend_name(text)); });
   flags.toggle("--torch", "Add PyTorch's back ends: torch-math, -flash, -efficient and -cudnn", torch);
   measure.declare(flags);

@@ -1,13 +1,17 @@
 #include "cli/command.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <csignal>
 #include <map>
 
 #include "cli/console.hpp"
 #include "core/files.hpp"
+#include "core/process.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
+#include "fullwarp/core/error.hpp"
 #include "gpu/build_info.hpp"
 
 namespace fullwarp::cli {
@@ -15,6 +19,18 @@ namespace {
 
 /// The scripts in completions/ put it before the words that are typed so far.
 constexpr std::string_view kCompleteWord = "complete-words";
+
+/// As `Parser::parse`, but it knows the mistake in `fullwarp profile python train.py`.
+std::optional<std::string> parse_command_line(Parser& parser, const std::vector<std::string>& arguments,
+                                              bool lacks_dashes) {
+  try {
+    return parser.parse(arguments);
+  } catch (const InvalidInput& error) {
+    if (!lacks_dashes || arguments.size() < 2 || !find_program(arguments[1])) throw;
+    throw InvalidInput(fmt::format("{}. To give a command, put -- before it: fullwarp {} -- {}", error.what(),
+                                   arguments[0], printable(shell_line(std::span(arguments).subspan(1)))));
+  }
+}
 
 }  // namespace
 
@@ -50,10 +66,14 @@ int run(const Invocation& invocation, const std::vector<Command>& more_commands)
     std::vector<std::string> arguments = invocation.arguments;
     const auto dashes = std::ranges::find(arguments, "--");
     const bool is_for_slurm = std::find(arguments.begin(), dashes, "--slurm") != dashes;
+    const bool has_dashes = dashes != arguments.end();
+    bool takes_a_command = false;
     for (const Command& command : commands) {
-      if ((command.takes_a_command || is_for_slurm) && !arguments.empty() &&
-          arguments.front() == command.name)
-        arguments.erase(std::ranges::find(arguments, "--"), arguments.end());
+      if (!arguments.empty() && arguments.front() == command.name) {
+        takes_a_command = command.takes_a_command;
+        if (takes_a_command || is_for_slurm)
+          arguments.erase(std::ranges::find(arguments, "--"), arguments.end());
+      }
       actions[command.name] =
           command.declare(parser.add_command(command.name, command.description, command.example));
     }
@@ -62,7 +82,8 @@ int run(const Invocation& invocation, const std::vector<Command>& more_commands)
         write_file("-", word + '\n');
       return kDone;
     }
-    const std::optional<std::string> chosen = parser.parse(arguments);
+    const std::optional<std::string> chosen =
+        parse_command_line(parser, arguments, takes_a_command && !has_dashes);
     return chosen ? actions.at(*chosen)(invocation) : kDone;
   } catch (const std::bad_alloc&) {
     log("the host is out of memory");

@@ -60,7 +60,8 @@ void CompareFlags::declare(Flags& flags) {
   flags.group("Verdict");
   flags.option("--margin", "PERCENT", "A smaller difference counts as the same (default: 2%)",
                [this](const std::string& text) { plan.margin = parse_percent(text); });
-  flags.repeated("--fail-if", "RESULTS", "Exit 1 on any of: better, worse, same, inconclusive",
+  flags.repeated("--fail-if", "better|worse|same|inconclusive",
+                 "Exit 1 on any of these verdicts, with commas between them",
                  [this](const std::string& text) {
                    for (const std::string_view result : split(text, ','))
                      fail_if.push_back(name_of(measure::parse_result(result)));

@@ -179,16 +179,26 @@ Flags Parser::add_command(const std::string& name, const std::string& descriptio
 }
 
 std::vector<std::string> Parser::complete(std::span<const std::string> words) const {
-  const std::string begun = words.empty() ? "" : words.back();
-  const std::span<const std::string> before = words.first(words.empty() ? 0 : words.size() - 1);
+  std::string begun = words.empty() ? "" : words.back();
+  std::span<const std::string> before = words.first(words.empty() ? 0 : words.size() - 1);
   if (std::ranges::count(before, "--") > 0) return {};
+  // bash makes a word of the sign in "--flag=value"; zsh and fish leave the whole as one.
+  if (begun == "=") begun.clear();
+  if (!before.empty() && before.back() == "=") before = before.first(before.size() - 1);
+  std::string flag_name = before.empty() ? "" : before.back();
+  if (const std::size_t sign = begun.find('='); begun.starts_with("--") && sign != std::string::npos) {
+    flag_name = begun.substr(0, sign);
+  } else if (begun.starts_with("--")) {
+    flag_name.clear();
+  }
+
   const CLI::App& command = innermost(*app_, before);
-  const CLI::Option* flag = before.empty() || !before.back().starts_with("--")
-                                ? nullptr
-                                : command.get_option_no_throw(before.back());
+  const CLI::Option* flag = flag_name.starts_with("--") ? command.get_option_no_throw(flag_name) : nullptr;
   std::vector<std::string> all;
   if (flag != nullptr && flag->get_items_expected_max() > 0) {
-    all = choices_of(*flag);
+    const bool takes_several = flag->get_items_expected_max() > 1;
+    const std::string kept = begun.substr(0, begun.find_last_of(takes_several ? "=," : "=") + 1);
+    for (const std::string& choice : choices_of(*flag)) all.push_back(kept + choice);
   } else {
     all = begun.starts_with('-') ? flags_of(command) : commands_of(command);
   }

@@ -97,7 +97,7 @@ Action declare_verify(Flags flags) {
   flags.excludes("--from", {"--level"});
   flags.repeated("--rules", "FILE", "Add rules of your own",
                  [options](const std::string& path) { options->rules.push_back(path); });
-  flags.path("--playbook", "NAME|FILE", "Test advice: general, v100, or a TOML file, whose commands are run",
+  flags.path("--playbook", "general|v100|FILE", "Test advice. A file is TOML, and its commands are run",
              options->playbook);
   flags.repeated("--set", "KEY=VALUE", "Give the playbook an input", [options](const std::string& text) {
     options->inputs.push_back(compare::parse_variable(text));

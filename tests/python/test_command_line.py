@@ -119,6 +119,24 @@ def test_a_mistyped_key_gets_a_suggestion(run, tmp_path, command, text, meant):
     assert f"Did you mean {meant}?" in run(*command.split(), "file.toml", status=2).err
 
 
+@pytest.mark.parametrize("words", [["python3", "a.py"], ["sleep", "1"], ["sh", "a.sh", "--epochs", "1"]])
+def test_a_command_to_profile_without_its_dashes(run, words):
+    assert f"put -- before it: fullwarp profile -- {words[0]}" in run("profile", *words, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "offers"),
+    [
+        (["--policy=ti"], ["--policy=timeslice"]),
+        (["--policy", "=", "ti"], ["timeslice"]),
+        (["--policy", "="], ["auto", "serial", "timeslice", "mps", "kernel"]),
+        (["--policy", "mps,"], []),
+    ],
+)
+def test_values_complete_after_an_equals_sign(run, words, offers):
+    assert run("complete-words", "run", *words).out.split() == offers
+
+
 # Each prints what its shell would offer for $LINE.
 SHELLS = {
     "bash": "source <(fullwarp completion bash); COMP_WORDS=($LINE); "
@@ -137,6 +155,9 @@ SHELLS = {
         ("link s", ["send", "status"]),
         ("run j --pol", ["--policy"]),
         ("run --policy ti", ["timeslice"]),
+        ("verify --playbook v", ["v100"]),
+        ("compare --fail-if worse,i", ["worse,inconclusive"]),
+        ("attention --backends math,torch-c", ["math,torch-cudnn"]),
     ],
 )
 def test_shells_complete_commands_flags_and_values(tmp_path, shell, line, offers):
