@@ -86,6 +86,15 @@ def test_the_steps_of_a_sweep_share_no_prompt(load, serve, tmp_path, source):
     assert len({request.json["prompt"][:4] for request in server.requests}) == 32
 
 
+def test_a_prompt_that_cannot_be_made_unique_is_pointed_out(load, serve, tmp_path):
+    server = serve(streaming((0, delta(content="a"))))
+    (tmp_path / "p.jsonl").write_text(
+        '{"messages": [{"role": "system", "content": "hi"}]}\n{"prompt": "hi"}\n'
+    )
+    done = load(server.url, *TWICE, "--input=p.jsonl", "--unique-prompts")
+    assert any("1 of the prompts have no text" in warning for warning in done.summary["warnings"])
+
+
 def test_a_repeated_prompt_is_pointed_out(load, serve):
     server = serve(streaming((0, delta(content="a"))))
     done = load(server.url, *TWICE, "--prompt", "hi")

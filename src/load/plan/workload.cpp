@@ -1,5 +1,8 @@
 #include "load/plan/workload.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <random>
 
 #include "load/plan/preparation.hpp"
@@ -49,6 +52,14 @@ Workload prepare(Spec spec, bool in_steps, std::size_t shares, const Progress& p
     if (in_steps) workload.first_tagged = workload.payloads.size();
     if (is_made_up || workload.spec.unique_prompts) workload.first_tagged = 0;
     workload.tag_salt = std::random_device()();
+    const auto untagged =
+        std::ranges::count_if(workload.payloads, [](const Payload& payload) { return !payload.tag_at; });
+    if (untagged > 0 && (in_steps || workload.spec.unique_prompts)) {
+      workload.warnings.push_back(
+          fmt::format("{} of the prompts have no text after the system prompt to tag, so a cache may answer "
+                      "their repeats",
+                      untagged));
+    }
   }
   workload.prepare_time = Clock::now() - start;
   return workload;
