@@ -77,6 +77,13 @@ TEST(Tables, TheGeometricMeanSaysWhenShapesAreMissingFromIt) {
               HasSubstr("flash: 2.00× in geometric mean over 2 of 3 shapes; the lowest is 0.50×."));
 }
 
+TEST(Tables, EveryTableOfASectionKeepsItsCaption) {
+  const Section section{.title = "Load", .tables = {{.caption = "first"}, {.caption = "second"}}};
+  const std::string text = to_terminal({{.sections = {section}}}, false);
+  EXPECT_THAT(text, HasSubstr("Load: first"));
+  EXPECT_THAT(text, HasSubstr("second:"));
+}
+
 TEST(Tables, UsersTextCannotDriveTheTerminal) {
   const std::string text = tables(records::Benchmark{.name = "a\x1b[2Jb"});
   EXPECT_THAT(text, HasSubstr("a\\u001b[2Jb"));

@@ -65,6 +65,17 @@ TEST(Advice, OurAttentionOnlyIfItIsRightAndBeatsTheFastestPeer) {
   EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-cudnn", 2), check("fail")), IsEmpty());
 }
 
+TEST(Screen, HasPyTorchsFastestAndAnyThatBroke) {
+  fullwarp::Run run{.records = {Record::of(timed("flash", 1)), Record::of(timed("torch-math", 9)),
+                                Record::of(timed("torch-cudnn", 2))}};
+  run.records.push_back(Record::of(records::Measurement{
+      .shape = {.queries = 8}, .backend = "torch-flash", .status = "error", .reason = "it broke"}));
+  const std::string screen = report::to_terminal(report::compose({&run, 1}, report::Detail::summary), false);
+  EXPECT_THAT(screen, HasSubstr("2.00 ms cudnn"));
+  EXPECT_THAT(screen, testing::Not(HasSubstr("9.00 ms")));
+  EXPECT_THAT(screen, HasSubstr("error, it broke"));
+}
+
 TEST(Screen, ASickMachineWithManyGpusStillFits) {
   fullwarp::Run run = report::parse_results(h100_survey(), "").runs.front();
   for (int gpu = 1; gpu < 8; ++gpu) {

@@ -34,6 +34,11 @@ class Terminal {
     for (const auto& [name, value] : section.facts) facts.push_back({name, value});
     grid(std::move(facts), {{"", Column::Align::left}, {"", Column::Align::left}}, false);
     for (const Table& table : section.tables) {
+      // The first one's caption is in the heading.
+      if (&table != &section.tables.front()) {
+        line("");
+        if (!table.caption.empty()) line("  " + printable(table.caption) + ":");
+      }
       std::vector<Row> rows(1);
       for (const Column& column : table.columns) rows.front().push_back(column.title);
       rows.insert(rows.end(), table.rows.begin(), table.rows.end());

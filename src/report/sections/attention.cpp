@@ -17,6 +17,8 @@ namespace {
 
 namespace status = records::status;
 
+constexpr std::string_view kPyTorchPrefix = "torch-";
+
 std::string time_or_status(const records::Measurement& measurement) {
   return measurement.status == status::kOk ? time_cell(measurement.timing.median_ms) : measurement.status;
 }
@@ -53,17 +55,35 @@ Table figures_table(const AttentionResults& results) {
   return table;
 }
 
-/// A row a shape: each back end's time, and more about `flash`.
+bool is_pytorchs(std::string_view backend) { return backend.starts_with(kPyTorchPrefix); }
+
+/// As "9.18 µs cudnn".
+std::string fastest_of_pytorch(const ShapeResult& shape) {
+  const records::Measurement* best = nullptr;
+  for (const auto& [m, check] : shape.backends) {
+    if (!is_pytorchs(m.backend) || m.status != status::kOk || (check && check->status == status::kFail))
+      continue;
+    if (best == nullptr || m.timing.median_ms < best->timing.median_ms) best = &m;
+  }
+  if (best == nullptr) return "";
+  return time_cell(best->timing.median_ms) + " " + best->backend.substr(kPyTorchPrefix.size());
+}
+
+/// A row a shape: the times of our back ends and of PyTorch's fastest, and more about `flash`.
 Table summary_table(const AttentionResults& results, const std::vector<records::Probe>& probes) {
   Table table{.caption = results.shared_label, .columns = {{"shape", kLeft}}};
-  for (const std::string& name : results.backend_names) table.columns.push_back({name});
-  table.columns.insert(table.columns.end(), {{"flash TFLOP/s"}, {"of matmul"}, {"max error"}});
+  std::vector<std::string> ours = results.backend_names;
+  std::erase_if(ours, is_pytorchs);
+  for (const std::string& name : ours) table.columns.push_back({name});
+  table.columns.insert(table.columns.end(),
+                       {{"PyTorch's best"}, {"flash TFLOP/s"}, {"of matmul"}, {"max error"}});
   for (const ShapeResult& shape : results.shapes) {
     std::vector<std::string>& row = table.rows.emplace_back(1, shape.label);
-    for (const std::string& name : results.backend_names) {
+    for (const std::string& name : ours) {
       const BackendResult* result = shape.find(name);
       row.push_back(result != nullptr ? time_or_status(result->measurement) : "");
     }
+    row.push_back(fastest_of_pytorch(shape));
     if (const BackendResult* flash = shape.find("flash")) {
       const auto ceiling = std::ranges::find_if(probes, [&](const records::Probe& probe) {
         return probe.name == records::Probe::kMatrixRate && probe.dtype == shape.shape.dtype;
@@ -162,16 +182,19 @@ Section attention_section(const Run& run, Detail detail) {
                  std::mem_fn(&records::Measurement::extra_peak_mib))};
   }
   section.notes = reasons(results);
-  // The table shows each outcome, and the report every reason. Of those, ours matter most.
+  // The report has every reason. The screen has one: of ours, or of what fails the survey.
   if (detail == Detail::summary) {
     std::erase_if(section.notes, [](const std::string& note) {
-      return !note.starts_with("flash ") && !note.starts_with("All ");
+      const bool is_failure =
+          note.find(": error") != std::string::npos || note.find(": fail") != std::string::npos;
+      return !is_failure && !note.starts_with("flash ") && !note.starts_with("All ");
     });
     section.notes.resize(std::min<std::size_t>(section.notes.size(), 1));
   }
   if (std::string line = legend(results); !line.empty() && detail != Detail::summary)
     section.notes.push_back(line);
-  for (std::string& note : timing_notes(timings, detail)) section.notes.push_back(std::move(note));
+  for (std::string& note : timing_notes(timings, detail, "--max-time of `attention`"))
+    section.notes.push_back(std::move(note));
   return section;
 }
 

@@ -18,11 +18,8 @@ namespace {
 namespace warning = records::warning;
 
 constexpr auto kExplanations = std::to_array<Named<std::string_view>>({
-    {warning::kUnsettled,
-     "the time was still drifting. Let the machine settle, or allow more time (--max-time of `attention`)"},
-    {warning::kImprecise,
-     "the median is uncertain by more than 2%. Quieten the machine, or allow more time (--max-time of "
-     "`attention`)"},
+    {warning::kUnsettled, "the time was still drifting. Let the machine settle"},
+    {warning::kImprecise, "the median is uncertain by more than 2%. Quieten the machine"},
     {warning::kThrottled,
      "it includes samples under 75% of the normal clock. Check cooling and the power limit"},
     {warning::kShared, "other processes were using the device. Stop them for a clean figure"},
@@ -66,7 +63,8 @@ std::string uncertainty_cell(const records::Timing& timing) {
   return fmt::format("±{:.1f}%", 50 * (*timing.median_high_ms - *timing.median_low_ms) / *timing.median_ms);
 }
 
-std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings, Detail detail) {
+std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings, Detail detail,
+                                      std::string_view time_flag) {
   std::vector<std::string> notes;
   if (std::string line = context_line(timings); !line.empty()) notes.push_back(std::move(line));
 
@@ -85,10 +83,13 @@ std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings
   for (const auto& [name, labels] : labels_by_warning) {
     constexpr std::size_t kMostNamed = 2;
     const auto* known = std::ranges::find(kExplanations, name, &Named<std::string_view>::name);
+    std::string explanation = known == kExplanations.end() ? "" : ": " + std::string(known->value);
+    if (!time_flag.empty() && (name == warning::kUnsettled || name == warning::kImprecise))
+      explanation += fmt::format(", or allow more time ({})", time_flag);
     notes.push_back(fmt::format(
-        "Warning, {} ({}){}{}.", name,
+        "Warning, {} ({}){}.", name,
         labels.size() <= kMostNamed ? join(labels, "; ") : fmt::format("{} figures", labels.size()),
-        known == kExplanations.end() ? "" : ": ", known == kExplanations.end() ? "" : known->value));
+        explanation));
   }
   return notes;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/records/timing.hpp"
@@ -18,8 +19,9 @@ struct LabelledTiming {
 [[nodiscard]] std::string uncertainty_cell(const records::Timing& timing);
 
 /// One line on the cache, clocks and power, and one for each kind of warning, with its remedy.
-[[nodiscard]] std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings,
-                                                    Detail detail);
+/// `time_flag` is what gives these figures more time, if anything does.
+[[nodiscard]] std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings, Detail detail,
+                                                    std::string_view time_flag = {});
 
 [[nodiscard]] Table context_table(const std::vector<LabelledTiming>& timings);
 
