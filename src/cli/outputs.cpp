@@ -20,15 +20,15 @@ namespace fullwarp::cli {
 namespace {
 
 /// Whoever reads the results later must not take the checks that never ran for passed.
-void mark_as_cut_short(Recorder& recorder) {
+void mark_as_cut_short(Recorder& recorder, std::string_view cause) {
   if (recorder.run().records.empty()) return;
-  const std::optional<Failure> failure = attempt([&] {
-    recorder.add(
-        records::Finding{.id = "interrupted",
-                         .status = records::status::kWarn,
-                         .message = "a signal stopped the command, so these results are incomplete"});
-  });
-  if (failure) log(failure->reason);
+  // A pipe that has closed refuses this record too. The reports still get it.
+  static_cast<void>(attempt([&] {
+    recorder.add(records::Finding{
+        .id = records::Finding::kInterrupted,
+        .status = records::status::kWarn,
+        .message = fmt::format("{} stopped the command, so these results are incomplete", cause)});
+  }));
 }
 
 }  // namespace
@@ -107,11 +107,12 @@ int measure_and_show(const Destinations& destinations, const std::function<void(
     if (recorder.run().has_failure()) status = kFailed;
   } catch (const Interrupted&) {
     log("interrupted; keeping what was measured");
-    mark_as_cut_short(recorder);
+    mark_as_cut_short(recorder, "a signal");
     // What a shell reports for a process that the signal ended.
     status = 128 + interrupting_signal();
   } catch (const Error& error) {
     log(error.what());
+    mark_as_cut_short(recorder, "an error");
     status = kCouldNotRun;
   }
 

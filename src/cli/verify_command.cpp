@@ -71,17 +71,18 @@ int run_verify(const VerifyFlags& options, const Invocation& invocation) {
       verify::verify_stored(machine, rules, claims, recorder);
     });
   }
-  return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
+  records::Text no_gpu_reason;
+  const int status = measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
     verify::Inspection inspection =
         verify::inspect(measure::describe_host(invocation.command_line()), invocation.program, show_progress);
-    const records::Text no_gpu_reason = inspection.machine.environment.no_gpu_reason;
+    no_gpu_reason = inspection.machine.environment.no_gpu_reason;
     recorder.add(inspection.machine.environment);
     verify::record_parts(inspection.machine, recorder);
     verify::verify_here(inspection, options.level, rules, claims, recorder, show_progress);
-    if (no_gpu_reason)
-      throw Unsupported("there is no GPU: " + *no_gpu_reason +
-                        ". Only the host was checked; --from judges another machine");
   });
+  if (!no_gpu_reason || status > kFailed) return status;
+  throw Unsupported("there is no GPU: " + *no_gpu_reason +
+                    ". Only the host was checked; --from judges another machine");
 }
 
 Action declare_verify(Flags flags) {

@@ -67,12 +67,22 @@ std::string example_from(const Run& run, const std::vector<StoredFigure>& figure
   return run.source + (figures.empty() ? " has none" : " has ones such as " + quote(figures.front().name));
 }
 
+void warn_of_incomplete(std::span<const Run> runs, Warnings& warnings) {
+  for (const Run& run : runs) {
+    if (std::ranges::count(run.all<records::Finding>(), std::string(records::Finding::kInterrupted),
+                           &records::Finding::id) > 0)
+      warnings.add(records::Finding::kInterrupted, run.source);
+  }
+}
+
 }  // namespace
 
 Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer, double margin) {
   const std::vector<StoredFigure> before = figures_of(older);
   const std::vector<StoredFigure> after = figures_of(newer);
   Warnings warnings;
+  warn_of_incomplete(older, warnings);
+  warn_of_incomplete(newer, warnings);
   std::vector<std::pair<const StoredFigure*, const StoredFigure*>> pairs;
   std::vector<const StoredFigure*> lost;
   for (const StoredFigure& a : before) {

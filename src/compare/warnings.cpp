@@ -42,6 +42,8 @@ constexpr auto kWordings = std::to_array<Wording>({
      "Let each setup make a file of its own, or use --prepare, which runs before each run."},
     {warning::kSeveralValues, "The output held several values of the metric, and the last was taken",
      "Narrow the metric if another was meant."},
+    {records::Finding::kInterrupted, "The run was cut short, so its figures may rest on less than it names",
+     "Measure it again."},
     {warning::kUnmatched, "Only one side has the figure", "Run the same tests on both sides."},
     {warning::kNoFigure, "One side failed where the other gave a figure", "Its record has the reason."},
     {warning::kNotInterleaved,

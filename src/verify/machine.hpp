@@ -14,7 +14,7 @@ struct Machine {
   std::vector<records::Gpu> gpus{};
   std::vector<records::Software> software{};
   std::vector<records::Probe> probes{};
-  /// What could not be gathered, and why: skips and errors.
+  /// What could not be gathered, and why: skips, errors, and that a stored run was cut short.
   std::vector<records::Finding> gaps{};
 
   /// Null if there is none. Software is found under its usual other names too, such as "PyTorch".

@@ -11,6 +11,7 @@ from servers.scripted import Scripted, taking
 from servers.slurm import Slurm
 
 ROOT = Path(__file__).resolve().parents[2]
+GOLDEN = ROOT / "tests/golden"
 BUILD = Path(os.environ.get("FULLWARP_BUILD", ROOT / "build")).resolve()
 COMMAND = BUILD / "fullwarp"
 

@@ -1,9 +1,8 @@
 """Files as people save them, and files past the limits of docs/formats.md."""
 
 import pytest
-from conftest import ROOT
+from conftest import GOLDEN
 
-GOLDEN = ROOT / "tests/golden"
 MIB = 1 << 20
 FROM = ("verify", "--from", GOLDEN / "verify-schema-1.jsonl")
 DRY = ("--devices", "cpu", "--dry-run")

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from conftest import COMMAND, private_state
+from conftest import COMMAND, GOLDEN, private_state
 from share_machine import start, wait_until
 
 LONG = {
@@ -123,6 +123,16 @@ def test_a_closed_pipe(begin, tmp_path):
     assert "standard output: cannot write it: Broken pipe" in process.stderr.read()
     assert process.wait(60) == 2
     assert (tmp_path / "r.html").read_text().endswith("</html>\n")
+    assert "these results are incomplete" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("command", ["report", "verify --from", "compare --saved whole.jsonl"])
+def test_whatever_reads_an_interrupted_run_says_so(run, tmp_path, command):
+    whole = (GOLDEN / "survey-schema-1.jsonl").read_text()
+    (tmp_path / "whole.jsonl").write_text(whole)
+    (tmp_path / "cut.jsonl").write_text(whole + '{"kind":"finding","id":"interrupted","status":"warn"}\n')
+    assert "interrupted" in run(*command.split(), "cut.jsonl").out
+    assert "interrupted" not in run(*command.split(), "whole.jsonl").out
 
 
 def test_commands_that_start_together_keep_their_logs_apart(tmp_path):

@@ -5,12 +5,11 @@ import os
 from html.parser import HTMLParser
 
 import pytest
-from conftest import ROOT
+from conftest import GOLDEN
 from fullwarp import link
 from markdown_it import MarkdownIt
 from share_machine import FAKE_JOB, cards, with_stand_ins
 
-GOLDEN = ROOT / "tests/golden"
 HOSTILE = '=1+1 </script><b x="y">&amp; | *a* [l](u) `c`, "q" \\'
 
 

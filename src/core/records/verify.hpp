@@ -89,6 +89,8 @@ struct Software {
 
 struct Finding {
   static constexpr std::string_view kKind = "finding";
+  /// The id of the warning that a run's results are incomplete.
+  static constexpr const char* kInterrupted = "interrupted";
 
   std::string id;
   std::string status;

@@ -18,7 +18,8 @@ Machine machine_of(const Run& run) {
     // A probe that gave no result left only its finding. Other skips come back when the machine is judged.
     const bool is_a_gap = finding.id == "gpu" || finding.id == "python" || finding.id == "probes" ||
                           (!finding.devices.empty() && !finding.measured && is_probe_id(finding.id));
-    if (finding.status == records::status::kError || (finding.status == records::status::kSkip && is_a_gap))
+    if (finding.status == records::status::kError || finding.id == records::Finding::kInterrupted ||
+        (finding.status == records::status::kSkip && is_a_gap))
       machine.gaps.push_back(finding);
   }
   for (records::Probe& probe : machine.probes) {
@@ -39,8 +40,9 @@ Machine machine_of(const Run& run) {
 }
 
 Machine read_machine(const std::string& path, const Rules& rules) {
-  const std::string source = path == "-" ? "standard input" : printable(path);
-  const std::string text = decode_text(read_file(path == "-" ? "/dev/stdin" : path, 2 * kGiB));
+  const report::ResultsFile file = report::read_results_file(path);
+  const std::string& source = file.source;
+  const std::string& text = file.text;
   const std::string_view start = trim(text);
   if (!start.starts_with('{')) {
     // A report that was pasted may come after a prompt or a banner.
