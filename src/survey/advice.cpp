@@ -89,11 +89,14 @@ void add_attention_gain(const Run& run, Recommendations& gains) {
     if (ours == nullptr || !(ours->measurement.timing.median_ms > 0)) continue;
     if (!ours->check || ours->check->status != records::status::kOk) return;
     double best_ms = HUGE_VAL;
+    bool one_broke = false;
     for (const auto& [peer, check] : shape.backends) {
-      if (peer.backend.starts_with("torch-"))
-        best_ms = std::min(best_ms, peer.timing.median_ms.value_or(HUGE_VAL));
+      if (!peer.backend.starts_with("torch-")) continue;
+      best_ms = std::min(best_ms, peer.timing.median_ms.value_or(HUGE_VAL));
+      one_broke = one_broke || peer.status == records::status::kError;
     }
-    if (best_ms == HUGE_VAL) continue;
+    // The one that broke may have been the fastest.
+    if (best_ms == HUGE_VAL || one_broke) continue;
     sum_of_logs += std::log(best_ms / ours->measurement.timing.median_ms.value_or(1));
     ++shapes;
   }

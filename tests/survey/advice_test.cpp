@@ -63,6 +63,8 @@ TEST(Advice, OurAttentionOnlyIfItIsRightAndBeatsTheFastestPeer) {
   EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), timed("torch-cudnn", 1), check("ok")),
               IsEmpty());
   EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-cudnn", 2), check("fail")), IsEmpty());
+  const records::Measurement broken{.shape = {.queries = 8}, .backend = "torch-cudnn", .status = "error"};
+  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), broken, check("ok")), IsEmpty());
 }
 
 TEST(Screen, HasPyTorchsFastestAndAnyThatBroke) {
@@ -74,6 +76,16 @@ TEST(Screen, HasPyTorchsFastestAndAnyThatBroke) {
   EXPECT_THAT(screen, HasSubstr("2.00 ms cudnn"));
   EXPECT_THAT(screen, testing::Not(HasSubstr("9.00 ms")));
   EXPECT_THAT(screen, HasSubstr("error, it broke"));
+}
+
+TEST(Screen, FailuresComeBeforeOtherReasonsAndAreCounted) {
+  const auto ended = [](const char* backend, const char* status) {
+    return Record::of(records::Measurement{.shape = {.queries = 8}, .backend = backend, .status = status});
+  };
+  const fullwarp::Run run{.records = {ended("flash", "unsupported"), ended("torch-flash", "error"),
+                                      ended("torch-math", "error")}};
+  EXPECT_THAT(report::to_terminal(report::compose({&run, 1}, report::Detail::summary), false),
+              HasSubstr("2 failures. The first: torch-flash"));
 }
 
 TEST(Screen, ASickMachineWithManyGpusStillFits) {

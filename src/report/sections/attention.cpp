@@ -18,6 +18,7 @@ namespace {
 namespace status = records::status;
 
 constexpr std::string_view kPyTorchPrefix = "torch-";
+constexpr const char* kEveryBackend = "All back ends";
 
 std::string time_or_status(const records::Measurement& measurement) {
   return measurement.status == status::kOk ? time_cell(measurement.timing.median_ms) : measurement.status;
@@ -113,8 +114,14 @@ Chart chart_of(const AttentionResults& results, Chart chart, Value value) {
   return chart;
 }
 
+struct Reason {
+  std::string text;
+  bool is_failure = false;
+  bool concerns_flash = false;
+};
+
 /// Why figures are missing or wrong. A reason that holds on several shapes is given once.
-std::vector<std::string> reasons(const AttentionResults& results) {
+std::vector<Reason> reasons(const AttentionResults& results) {
   std::vector<std::pair<std::string, std::string>> order;
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> labels;
   const auto add = [&](const ShapeResult& shape, const std::string& who, const std::string& outcome,
@@ -125,22 +132,32 @@ std::vector<std::string> reasons(const AttentionResults& results) {
     labels[key].push_back(shape.label);
   };
   for (const ShapeResult& shape : results.shapes) {
-    if (const auto& failed = shape.failed_to_start)
-      add(shape, "All back ends", failed->status, failed->reason);
+    if (const auto& failed = shape.failed_to_start) add(shape, kEveryBackend, failed->status, failed->reason);
     for (const auto& [m, check] : shape.backends) {
       add(shape, m.backend, m.status, m.reason);
       if (check && m.status == status::kOk)
         add(shape, "The check of " + m.backend, check->status, check->reason);
     }
   }
-  std::vector<std::string> notes;
+  std::vector<Reason> notes;
   for (const auto& key : order) {
+    const auto& [who, why] = key;
     const std::vector<std::string>& at = labels[key];
     const std::string where = at.size() == 1 ? "at " + at.front() : fmt::format("on {} shapes", at.size());
-    notes.push_back(
-        fmt::format("{} {}: {}{}", key.first, where, key.second, key.second.ends_with('.') ? "" : "."));
+    notes.push_back({.text = fmt::format("{} {}: {}{}", who, where, why, why.ends_with('.') ? "" : "."),
+                     .is_failure = why.starts_with(status::kError) || why.starts_with(status::kFail),
+                     .concerns_flash = who == "flash" || who == kEveryBackend});
   }
   return notes;
+}
+
+/// The screen has room for one: of what fails the survey, or else of why `flash` has no figure.
+std::vector<std::string> chief_reason(const std::vector<Reason>& all) {
+  auto chief = std::ranges::find_if(all, &Reason::is_failure);
+  if (chief == all.end()) chief = std::ranges::find_if(all, &Reason::concerns_flash);
+  if (chief == all.end()) return {};
+  const auto failures = std::ranges::count_if(all, &Reason::is_failure);
+  return {failures > 1 ? fmt::format("{} failures. The first: {}", failures, chief->text) : chief->text};
 }
 
 std::string legend(const AttentionResults& results) {
@@ -181,15 +198,10 @@ Section attention_section(const Run& run, Detail detail) {
         chart_of(results, {.title = "Extra memory", .unit = "MiB", .logarithmic = true},
                  std::mem_fn(&records::Measurement::extra_peak_mib))};
   }
-  section.notes = reasons(results);
-  // The report has every reason. The screen has one: of ours, or of what fails the survey.
   if (detail == Detail::summary) {
-    std::erase_if(section.notes, [](const std::string& note) {
-      const bool is_failure =
-          note.find(": error") != std::string::npos || note.find(": fail") != std::string::npos;
-      return !is_failure && !note.starts_with("flash ") && !note.starts_with("All ");
-    });
-    section.notes.resize(std::min<std::size_t>(section.notes.size(), 1));
+    section.notes = chief_reason(reasons(results));
+  } else {
+    for (Reason& reason : reasons(results)) section.notes.push_back(std::move(reason.text));
   }
   if (std::string line = legend(results); !line.empty() && detail != Detail::summary)
     section.notes.push_back(line);
