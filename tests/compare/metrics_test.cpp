@@ -87,10 +87,22 @@ TEST(RegexMetric, APieceOfANumberIsRefused) {
       {R"(x.*?(\d{1,6}) t/s)", "x 823,5 t/s"},
       {R"(a, ([\d.]+).*t/s)", "a, 1,594.2 t/s"},
       {R"(([\d.]+)s)", "real 1m2.5s"},
+      {R"(([\d.]+)s)", "took 1m 2.0s"},
+      {R"(([\d.]+) s)", "2 hours, 1 min and 2 seconds"},
+      {R"(took (\d+)h)", "took 1h30m"},
+      {R"(took (\d+))", "took 1 min 2 s"},
       {R"(x=([\d.]+))", "x=1:02.5"}};
   for (const auto& one : cases)
     EXPECT_THAT(message_of([&] { return by_regex(one.first, one.second); }), HasSubstr("takes only"))
         << one.second;
+}
+
+TEST(Metric, TimesSideBySideAreNotOneTime) {
+  const std::vector<std::pair<const char*, const char*>> cases{{R"(([\d.]+)s$)", "3s 2.5s"},
+                                                               {R"(([\d.]+) s)", "3 ms 2.5 s"},
+                                                               {R"(([\d.]+)s)", "350M 2.5s"},
+                                                               {R"(\d+m ([\d.]+)s)", "7m 2.5s"}};
+  for (const auto& [pattern, output] : cases) EXPECT_EQ(by_regex(pattern, output), 2.5) << output;
 }
 
 TEST(RegexMetric, NeighboursThatAreNoPartOfItAreLeftAlone) {

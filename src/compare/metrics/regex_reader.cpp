@@ -42,9 +42,10 @@ class Search {
     std::string captured;
     /// The whole match, with a little of the text on each side.
     std::string surroundings;
-    /// Where the match and its capture start in that.
+    /// Where the match and its capture start in that, and how long the match is.
     std::size_t start = 0;
     std::size_t offset = 0;
+    std::size_t length = 0;
   };
 
   void feed(std::string_view bytes, const boost::regex& regex) {
@@ -92,14 +93,34 @@ class Search {
     kept.captured = captured;
     kept.start = std::min(at, kContext);
     kept.offset = kept.start + static_cast<std::size_t>(captured.data() - match[0].first);
-    kept.surroundings.assign(window_, at - kept.start,
-                             kept.start + static_cast<std::size_t>(match.length()) + kContext);
+    kept.length = static_cast<std::size_t>(match.length());
+    kept.surroundings.assign(window_, at - kept.start, kept.start + kept.length + kContext);
   }
 
   EscapeFilter filter_;
   std::string window_;
   std::size_t resume_ = 0;
 };
+
+/// A time such as "1m 2.5s" that the capture lies in, if the pattern leaves out any of its numbers.
+std::optional<std::string> time_in_parts_around(const Search::Match& match) {
+  static const boost::regex time(R"((?<![\w.])(?=\d)(?:(\d+) ?d(?:ays?)?(?![a-z]))?)"
+                                 R"((?:,? ?([\d.]+) ?h(?:ours?|rs?)?(?![a-z]))?)"
+                                 R"((?:,? ?(?:and )?([\d.]+) ?m(?:in(?:ute)?s?)?(?![a-z]))?)"
+                                 R"((?:,? ?(?:and )?([\d.]+) ?s(?:ec(?:ond)?s?)?(?![a-z]))?)");
+  const char* text = match.surroundings.c_str();
+  for (boost::cregex_iterator found(text, text + match.surroundings.size(), time), end; found != end;
+       ++found) {
+    const auto is_left_out = [&](const boost::csub_match& part) {
+      return part.matched &&
+             (part.second <= text + match.start || part.first >= text + match.start + match.length);
+    };
+    const bool holds_capture =
+        (*found)[0].first <= text + match.offset && text + match.offset < (*found)[0].second;
+    if (holds_capture && std::any_of(found->begin() + 1, found->end(), is_left_out)) return found->str();
+  }
+  return std::nullopt;
+}
 
 class RegexReader final : public MetricReader {
  public:
@@ -147,6 +168,12 @@ class RegexReader final : public MetricReader {
                       "or, if these are "
                       "two, write what parts them into the pattern",
                       quote(*longer), quote(match.captured)));
+    }
+    if (const std::optional<std::string> time = time_in_parts_around(match)) {
+      throw InvalidInput(fmt::format(
+          "printed {}, of which the pattern takes only {}. Make the command print one unit; or, if these "
+          "are two figures, write both into the pattern",
+          quote(*time), quote(match.captured)));
     }
     return {.metric = pattern_,
             .unit = unit_at(std::string_view(match.surroundings).substr(end)),
