@@ -26,9 +26,12 @@ std::optional<std::string> parse_command_line(Parser& parser, const std::vector<
   try {
     return parser.parse(arguments);
   } catch (const InvalidInput& error) {
-    if (!lacks_dashes || arguments.size() < 2 || !find_program(arguments[1])) throw;
-    throw InvalidInput(fmt::format("{}. To give a command, put -- before it: fullwarp {} -- {}", error.what(),
-                                   arguments[0], printable(shell_line(std::span(arguments).subspan(1)))));
+    const std::optional<std::string> operand = parser.operand_beside_leftovers();
+    if (!lacks_dashes || !operand || !find_program(*operand)) throw;
+    std::vector<std::string> mended = arguments;
+    mended.insert(std::find(mended.begin() + 1, mended.end(), *operand), "--");
+    throw InvalidInput(fmt::format("{}. To give a command, put -- before it: fullwarp {}", error.what(),
+                                   printable(shell_line(mended))));
   }
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <memory>
 
 #include "cli/command.hpp"
@@ -8,6 +9,7 @@
 #include "cli/console.hpp"
 #include "compare/saved.hpp"
 #include "core/interrupt.hpp"
+#include "core/process.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "measure/environment.hpp"
@@ -67,6 +69,13 @@ void record_machine(const Invocation& invocation, Recorder& recorder) {
 }
 
 int compare_commands(const CompareFlags& options, const Invocation& invocation) {
+  const auto is_results_file = [](const std::string& command) {
+    std::error_code unreadable;
+    return command.ends_with(".jsonl") && std::filesystem::is_regular_file(command, unreadable) &&
+           !find_program(command);
+  };
+  if (std::ranges::all_of(options.operands, is_results_file))
+    throw InvalidInput("these are results, not commands. To compare them, add --saved");
   const compare::CommandComparison comparison(options.variants(), options.metric, options.plan,
                                               options.timeout);
   options.outputs.check();

@@ -57,6 +57,19 @@ std::vector<std::string> choices_of(const CLI::Option& flag) {
   return choices;
 }
 
+/// A word processor makes one long dash of "--". Unrefused, the flag would be taken for an operand.
+void refuse_long_dashes(std::span<const std::string> words, const std::vector<std::string>& flags) {
+  for (const std::string_view word : words) {
+    for (const std::string_view dash : {"\u2013", "\u2014"}) {
+      if (!word.starts_with(dash)) continue;
+      const std::string_view name = word.substr(dash.size(), word.find('=') - dash.size());
+      const std::string meant = (name.starts_with('-') ? "-" : "--") + std::string(name);
+      if (std::ranges::count(flags, meant) > 0)
+        throw InvalidInput(fmt::format("{} starts with a long dash. Type {}", quote(word), meant));
+    }
+  }
+}
+
 }  // namespace
 
 void Flags::option(const std::string& name, const std::string& value_name, const std::string& help,
@@ -198,7 +211,10 @@ std::vector<std::string> Parser::complete(std::span<const std::string> words) co
   if (flag != nullptr && flag->get_items_expected_max() > 0) {
     const bool takes_several = flag->get_items_expected_max() > 1;
     const std::string kept = begun.substr(0, begun.find_last_of(takes_several ? "=," : "=") + 1);
-    for (const std::string& choice : choices_of(*flag)) all.push_back(kept + choice);
+    const std::vector<std::string_view> given = split(std::string_view(kept).substr(kept.find('=') + 1), ',');
+    for (const std::string& choice : choices_of(*flag)) {
+      if (std::ranges::count(given, choice) == 0) all.push_back(kept + choice);
+    }
   } else {
     all = begun.starts_with('-') ? flags_of(command) : commands_of(command);
   }
@@ -221,6 +237,7 @@ std::optional<std::string> Parser::parse(std::vector<std::string> arguments) {
       refuse_name("command", word, commands);
   }
 
+  refuse_long_dashes(arguments, flags_of(command));
   std::ranges::reverse(arguments);
   try {
     app_->parse(arguments);
@@ -239,6 +256,14 @@ std::optional<std::string> Parser::parse(std::vector<std::string> arguments) {
   }
   if (app_->get_subcommands().empty()) throw InvalidInput("name a command. " + help);
   return app_->get_subcommands().front()->get_name();
+}
+
+std::optional<std::string> Parser::operand_beside_leftovers() const {
+  if (app_->get_subcommands().empty() || app_->remaining(true).empty()) return std::nullopt;
+  for (const CLI::Option* option : app_->get_subcommands().front()->get_options()) {
+    if (option->get_positional() && !option->results().empty()) return option->results().front();
+  }
+  return std::nullopt;
 }
 
 }  // namespace fullwarp::cli

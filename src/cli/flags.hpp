@@ -87,6 +87,9 @@ class Parser {
   /// The command that was named; empty once help or the version has been printed. Throws `InvalidInput`.
   [[nodiscard]] std::optional<std::string> parse(std::vector<std::string> arguments);
 
+  /// After `parse` has refused words that it had no use for: the operand that it did take, if any.
+  [[nodiscard]] std::optional<std::string> operand_beside_leftovers() const;
+
  private:
   std::unique_ptr<CLI::App> app_;
 };

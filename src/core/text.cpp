@@ -143,6 +143,7 @@ std::string pasting_hint(std::string_view line) {
   if (after_prompt(line)) return ". Remove this line, which is a shell's prompt";
   if (has("\u00a0")) return ". The line has a no-break space, as a web page leaves: type a plain one";
   if (has("\u201c") || has("\u2018")) return ". The line has curly quotes: type straight ones";
+  if (line.starts_with("\x1f\x8b")) return ". The file is compressed: unpack it with gunzip";
   if (has(std::string_view("\0", 1))) return ". The line has zero bytes: save the file as UTF-8";
   return "";
 }

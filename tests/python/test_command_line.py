@@ -124,6 +124,22 @@ def test_a_command_to_profile_without_its_dashes(run, words):
     assert f"put -- before it: fullwarp profile -- {words[0]}" in run("profile", *words, status=2).err
 
 
+def test_the_dashes_go_after_our_own_flags_and_only_where_words_are_left_over(run):
+    said = run("profile", "--timeout", "5s", "sleep", "1", status=2).err
+    assert "fullwarp profile --timeout 5s -- sleep 1" in said
+    assert "put --" not in run("profile", "sleep", "--timeout", "5", status=2).err
+
+
+@pytest.mark.parametrize("flag", ["\u2013metric", "\u2014metric=x", "\u2013-metric"])
+def test_a_flag_whose_dashes_a_word_processor_joined(run, flag):
+    assert "long dash. Type --metric" in run("compare", "true", "true", flag, "x", status=2).err
+
+
+def test_results_in_place_of_commands(run, tmp_path):
+    (tmp_path / "a.jsonl").touch()
+    assert "add --saved" in run("compare", "a.jsonl", "a.jsonl", status=2).err
+
+
 @pytest.mark.parametrize(
     ("words", "offers"),
     [
@@ -157,6 +173,7 @@ SHELLS = {
         ("run --policy ti", ["timeslice"]),
         ("verify --playbook v", ["v100"]),
         ("compare --fail-if worse,i", ["worse,inconclusive"]),
+        ("compare --fail-if worse,same,", ["worse,same,better", "worse,same,inconclusive"]),
         ("attention --backends math,torch-c", ["math,torch-cudnn"]),
     ],
 )

@@ -92,7 +92,17 @@ def test_a_prompt_that_cannot_be_made_unique_is_pointed_out(load, serve, tmp_pat
         '{"messages": [{"role": "system", "content": "hi"}]}\n{"prompt": "hi"}\n'
     )
     done = load(server.url, *TWICE, "--input=p.jsonl", "--unique-prompts")
-    assert any("1 of the prompts have no text" in warning for warning in done.summary["warnings"])
+    assert any("1 of the prompts had no text" in warning for warning in done.summary["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("{“prompt”:“a”}", "curly quotes"), ("a,b", "name the file .txt"), ("$ cat p", "a shell's prompt")],
+)
+def test_a_line_that_is_no_json_is_given_its_cause(run, serve, tmp_path, line, cause):
+    (tmp_path / "p.jsonl").write_text(line)
+    words = [serve(streaming((0, delta(content="a")))).url, "--api=openai", "--model=m", "--input=p.jsonl"]
+    assert cause in run("load", "--rate=1", *words, status=2).err
 
 
 def test_a_repeated_prompt_is_pointed_out(load, serve):
@@ -101,4 +111,4 @@ def test_a_repeated_prompt_is_pointed_out(load, serve):
     assert [request.json["messages"] for request in server.requests] == [
         [{"role": "user", "content": "hi"}]
     ] * 2
-    assert "1 requests repeated an earlier prompt" in done.summary["warnings"][-1]
+    assert "1 of the requests repeated an earlier prompt" in done.summary["warnings"][-1]

@@ -44,6 +44,23 @@ TEST(JobList, WaitOrdersWhatFollowsIt) {
   EXPECT_THAT(batch.jobs[3].waits_for, ElementsAre(2));
 }
 
+TEST(JobList, WaitMayShareALineWithACommand) {
+  const Batch batch = parse_job_list("a &\nb & wait\nc & d; wait\ne && wait\nf\nwait; g\n", "jobs.txt");
+  ASSERT_EQ(batch.jobs.size(), 6);
+  EXPECT_THAT(batch.jobs[1].waits_for, IsEmpty());
+  for (const int job : {2, 3, 4}) EXPECT_THAT(batch.jobs[job].waits_for, ElementsAre(0, 1));
+  EXPECT_THAT(batch.jobs[5].waits_for, ElementsAre(2, 3, 4));
+}
+
+TEST(JobList, NamesWhatAWordProcessorLeftUnlessItIsQuoted) {
+  EXPECT_THAT(list_refusal("a\necho “a b”"), HasSubstr("jobs.txt:2: the line has curly quotes"));
+  EXPECT_THAT(list_refusal("a --name=‘b c’"), HasSubstr("curly quotes"));
+  EXPECT_THAT(list_refusal("echo\u00a0a"), HasSubstr("no-break space"));
+  EXPECT_THAT(list_refusal("ls –l"), HasSubstr("long dash"));
+  for (const char* line : {"echo '“a” – b'", "echo \"a\u00a0b\"", "cat it’s 2020–2024.csv"})
+    EXPECT_THAT(each(&Job::command, line + std::string(" # “a” — b")), ElementsAre(line));
+}
+
 TEST(JobList, RefusesWhatCannotMeanWhatItSeemsTo) {
   EXPECT_THAT(list_refusal("a\ncd data\nb\n"), HasSubstr("jobs.txt:2: \"cd data\" would do nothing"));
   for (const char* line : {"RATE=3", "cd sub || exit 1", "export A=1; export D=$(date +%s; true)",

@@ -46,6 +46,18 @@ Prompt prompt_from_json(std::string_view line) {
   return prompt;
 }
 
+Prompt prompt_or_hint(std::string_view line) {
+  try {
+    return prompt_from_json(line);
+  } catch (const InvalidInput& error) {
+    if (nlohmann::json::accept(line)) throw;
+    std::string hint = pasting_hint(line);
+    if (hint.empty() && !line.starts_with('{'))
+      hint = ". For a plain prompt on each line, name the file .txt";
+    throw InvalidInput(error.what() + hint);
+  }
+}
+
 }  // namespace
 
 void parse_prompts(std::string bytes, const std::string& source, bool is_plain,
@@ -62,7 +74,7 @@ void parse_prompts(std::string bytes, const std::string& source, bool is_plain,
     if (line.find('\0') != std::string_view::npos)
       throw InvalidInput(fmt::format("{}:{}: it is not text{}", source, number, pasting_hint(line)));
     with_context(fmt::format("{}:{}", source, number),
-                 [&] { take(is_plain ? Prompt{std::string(line)} : prompt_from_json(trim(line))); });
+                 [&] { take(is_plain ? Prompt{std::string(line)} : prompt_or_hint(trim(line))); });
     has_any = true;
   }
   if (!has_any) throw InvalidInput(source + ": it holds no prompts");

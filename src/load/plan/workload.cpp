@@ -56,8 +56,8 @@ Workload prepare(Spec spec, bool in_steps, std::size_t shares, const Progress& p
         std::ranges::count_if(workload.payloads, [](const Payload& payload) { return !payload.tag_at; });
     if (untagged > 0 && (in_steps || workload.spec.unique_prompts)) {
       workload.warnings.push_back(
-          fmt::format("{} of the prompts have no text after the system prompt to tag, so a cache may answer "
-                      "their repeats",
+          fmt::format("{} of the prompts had no text after the system prompt to tag, so a cache may answer "
+                      "repeats",
                       untagged));
     }
   }

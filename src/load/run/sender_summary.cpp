@@ -45,7 +45,7 @@ void Sender::warn_of_prompts(records::Summary& summary) const {
       std::max<std::uint64_t>(dealt_before_, spec.share.of(workload_.payloads.size()));
   if (std::min(workload_.taken, spec.share.of(workload_.first_tagged)) > first_repeat) {
     summary.warnings.push_back(fmt::format(
-        "{} requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
+        "{} of the requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
         workload_.taken - first_repeat, spec.body ? "--input in place of --body" : "--unique-prompts"));
   }
   if (summary.ok.value_or(0) == 0) return;

@@ -75,12 +75,30 @@ bool sets_up_a_shell(const std::vector<std::string>& words) {
          (words.front() == "conda" && words.size() > 1 && words[1] == "activate");
 }
 
+/// What a web page or a word processor has put where the shell would take it for part of a word.
+std::optional<std::string_view> typography_in(std::string_view bare) {
+  const std::string words = " " + std::string(bare);
+  const auto has = [&](std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts,
+                               [&](std::string_view part) { return words.find(part) != std::string::npos; });
+  };
+  if (has({"\u00a0"})) return "a no-break space";
+  if (has({" \u201c", " \u2018", " \u201e", "=\u201c", "=\u2018", "=\u201e"})) return "curly quotes";
+  if (has({" \u2013", " \u2014", " \u2212"})) return "a long dash";
+  return std::nullopt;
+}
+
 /// Why a line cannot be a job by itself.
 std::optional<std::string> objection_to(const ShellLine& line,
                                         const std::vector<std::vector<std::string>>& commands) {
   constexpr std::string_view kRemedy =
       "Each line is a job: end one with \\ to go on, or put the lines in a script";
   const std::string_view bare = line.bare;
+  if (const std::optional<std::string_view> pasted = typography_in(bare)) {
+    return fmt::format(
+        "the line has {}, as pasting may leave. Type it plainly; if it is meant, put it in straight quotes",
+        *pasted);
+  }
   if (line.open_quote != 0 && bare.find("$(") == std::string_view::npos)
     return fmt::format("a {} is never closed. {}", line.open_quote, kRemedy);
   const std::size_t arrows = bare.find("<<");
@@ -103,6 +121,15 @@ std::optional<std::string> objection_to(const ShellLine& line,
       quote(line.code));
 }
 
+/// As "last & wait" does. After "server & client; wait", nothing says that other lines are meant.
+bool ends_with_barrier(std::string_view bare) {
+  constexpr std::string_view kWait = "wait";
+  if (bare.ends_with(';')) bare = trim(bare.substr(0, bare.size() - 1));
+  if (!bare.ends_with(kWait)) return false;
+  bare = trim(bare.substr(0, bare.size() - kWait.size()));
+  return bare.ends_with('&') && !bare.ends_with("&&");
+}
+
 class ListReader {
  public:
   void add(std::string_view line, const std::string& where) {
@@ -118,9 +145,9 @@ class ListReader {
     if (const std::optional<std::string> why = objection_to(scanned, commands)) refuse(*why);
     if (bare.ends_with('&')) bare = trim(bare.substr(0, bare.size() - 1));
     if (bare.empty()) return;
-    if (commands.size() == 1 && commands.front().front() == "wait") {
-      if (!stage_.empty()) stage_before_ = std::exchange(stage_, {});
-      return;
+    if (!commands.empty() && commands.front().front() == "wait") {
+      end_stage();
+      if (commands.size() == 1) return;
     }
     // Each job lists the whole stage before it, so memory goes with the product of two stages' sizes.
     constexpr std::size_t kMostLinks = 5'000'000;
@@ -131,6 +158,7 @@ class ListReader {
     Job& job = jobs_.emplace_back(shell_job(std::string(scanned.code.substr(0, bare.size()))));
     job.where = where;
     job.waits_for = stage_before_;
+    if (ends_with_barrier(bare)) end_stage();
   }
 
   std::vector<Job> jobs() && {
@@ -139,6 +167,10 @@ class ListReader {
   }
 
  private:
+  void end_stage() {
+    if (!stage_.empty()) stage_before_ = std::exchange(stage_, {});
+  }
+
   std::vector<Job> jobs_;
   /// The jobs since the last `wait`, and those between the two before.
   std::vector<std::size_t> stage_, stage_before_;
