@@ -97,7 +97,12 @@ def test_a_prompt_that_cannot_be_made_unique_is_pointed_out(load, serve, tmp_pat
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [("{“prompt”:“a”}", "curly quotes"), ("a,b", "name the file .txt"), ("$ cat p", "a shell's prompt")],
+    [
+        ("{“prompt”:“a”}", "curly quotes"),
+        ("[", "no list"),
+        ("a,b", "name the file .txt"),
+        ("$ cat p", "a shell's prompt"),
+    ],
 )
 def test_a_line_that_is_no_json_is_given_its_cause(run, serve, tmp_path, line, cause):
     (tmp_path / "p.jsonl").write_text(line)

@@ -52,7 +52,8 @@ Prompt prompt_or_hint(std::string_view line) {
   } catch (const InvalidInput& error) {
     if (nlohmann::json::accept(line)) throw;
     std::string hint = pasting_hint(line);
-    if (hint.empty() && !line.starts_with('{'))
+    if (line.starts_with('[')) hint = ". Write one prompt on each line, with no list around them";
+    if (hint.empty() && line.find_first_of("{\"/#") != 0)
       hint = ". For a plain prompt on each line, name the file .txt";
     throw InvalidInput(error.what() + hint);
   }
