@@ -4,19 +4,10 @@ target_include_directories(fullwarp_settings INTERFACE ${CMAKE_CURRENT_BINARY_DI
 
 # The library: all that the public headers need.
 add_library(fullwarp_library STATIC
-  core/device_name.cpp core/failure.cpp core/files.cpp core/interrupt.cpp core/json.cpp core/names.cpp
-  core/record.cpp core/run.cpp core/text.cpp core/units.cpp
-  cpu/convert.cpp cpu/host.cpp cpu/isa.cpp cpu/memory.cpp cpu/parallel.cpp
-  gpu/device.cpp gpu/shared_library.cpp
-  tensor/dtype.cpp tensor/random.cpp tensor/safetensors.cpp tensor/shape.cpp tensor/tensor.cpp
-  attention/dispatch.cpp attention/slice.cpp attention/validate.cpp
-  attention/cpu/backends.cpp attention/cpu/kernels.cpp attention/cuda/plan.cpp
-  link/element_type.cpp link/fork.cpp link/layout.cpp link/pool/arena.cpp link/pool/backing.cpp
-  link/pool/block_owner.cpp link/pool/heap.cpp link/pool/pool.cpp link/pool/pool_state.cpp link/pool/shared_file.cpp
-  link/wire/batcher.cpp link/wire/checksum.cpp link/wire/frame.cpp link/wire/tensor_frame.cpp
-  link/channel/after_streams.cpp link/channel/attachment.cpp link/channel/doorbell.cpp link/channel/hub.cpp
-  link/channel/ledger.cpp link/channel/note.cpp link/channel/porter.cpp link/channel/publisher.cpp
-  link/channel/reader.cpp link/channel/rendezvous.cpp)
+  attention/cpu/backends.cpp attention/cpu/kernels.cpp attention/cuda/plan.cpp attention/dispatch.cpp
+  attention/slice.cpp attention/validate.cpp cpu/convert.cpp cpu/host.cpp cpu/isa.cpp cpu/memory.cpp cpu/parallel.cpp
+  gpu/device.cpp gpu/shared_library.cpp tensor/dtype.cpp tensor/random.cpp tensor/safetensors.cpp tensor/shape.cpp
+  tensor/tensor.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(fullwarp_library PRIVATE link/wire/checksum_avx2.cpp)
   set_source_files_properties(link/wire/checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
@@ -32,42 +23,12 @@ target_link_libraries(fullwarp_library PRIVATE $<BUILD_INTERFACE:fullwarp_settin
 
 # What the commands do: measuring, reporting, and the command line itself.
 add_library(fullwarp_commands STATIC
-  core/process.cpp core/process_tree.cpp core/section.cpp core/supervisor.cpp core/toml.cpp
-  gpu/nvml.cpp gpu/nvml_health.cpp gpu/visible_cards.cpp
-  measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp measure/protocol.cpp measure/sampler.cpp
-  measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp measure/timer.cpp measure/verdict.cpp
-  measure/workbench.cpp
-  report/abridge.cpp report/compose.cpp report/document.cpp report/results_file.cpp report/screen.cpp report/sections/advice.cpp
-  report/formats/csv.cpp report/formats/html.cpp report/formats/markdown.cpp report/formats/terminal.cpp
-  report/sections/attention.cpp report/sections/attention_results.cpp report/sections/benchmark.cpp
-  report/sections/batches.cpp report/sections/cluster.cpp report/sections/profiles.cpp report/sections/steering.cpp
-  report/sections/cells.cpp report/sections/claims.cpp report/sections/compare.cpp report/sections/findings.cpp
-  report/sections/link.cpp report/sections/load.cpp report/sections/load_seconds.cpp
-  report/sections/machine.cpp report/sections/timing_notes.cpp report/sections/verify.cpp
-  attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp
-  attention/sweep/output_check.cpp attention/sweep/own_backend.cpp attention/sweep/sweep.cpp
-  compare/commands.cpp compare/conclusion.cpp compare/experiment.cpp compare/saved.cpp compare/settling.cpp
-  compare/shell_executor.cpp compare/stored_figures.cpp compare/variant.cpp compare/warnings.cpp
-  compare/metrics/escape_filter.cpp compare/metrics/json_readers.cpp compare/metrics/number.cpp
-  compare/metrics/regex_reader.cpp
-  verify/machine.cpp verify/verify.cpp
-  verify/checks/architectures.cpp verify/checks/card.cpp verify/checks/judge.cpp verify/checks/peaks.cpp
-  verify/checks/probes.cpp verify/checks/software.cpp
-  verify/gather/live.cpp verify/gather/smi_report.cpp verify/gather/software.cpp verify/gather/stored.cpp
-  verify/playbook/claims.cpp verify/playbook/context_fit.cpp verify/playbook/experiments.cpp verify/playbook/gguf.cpp
-  verify/playbook/playbook.cpp
-  verify/probes/cpu_probes.cpp verify/probes/cpu_product.cpp verify/probes/nccl_log.cpp verify/probes/prober.cpp
-  verify/probes/product_check.cpp verify/probes/request.cpp verify/probes/timed.cpp verify/probes/worker.cpp
-  verify/rules/conditions.cpp verify/rules/facts.cpp verify/rules/rules.cpp
-  link/tools/bench.cpp link/tools/bench_channel.cpp link/tools/bench_pool.cpp link/tools/bench_wire.cpp
-  link/tools/transfer.cpp
-  survey/advice.cpp survey/survey.cpp
-  cluster/errand.cpp cluster/sbatch_options.cpp cluster/slurm.cpp
-  cluster/fleet/fleet.cpp cluster/fleet/node_report.cpp cluster/fleet/outliers.cpp
-  cli/attention_command.cpp cli/attention_flags.cpp cli/command.cpp cli/compare_command.cpp cli/compare_flags.cpp
-  cli/console.cpp cli/flags.cpp cli/outputs.cpp cli/python_handover.cpp cli/report_command.cpp cli/survey_command.cpp
-  cli/completion_command.cpp cli/link_bench_command.cpp cli/link_command.cpp cli/output_folder.cpp cli/slurm_flags.cpp
-  cli/verify_command.cpp)
+  attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp attention/sweep/output_check.cpp
+  attention/sweep/own_backend.cpp attention/sweep/sweep.cpp cluster/errand.cpp cluster/fleet/fleet.cpp
+  cluster/fleet/node_report.cpp cluster/fleet/outliers.cpp cluster/sbatch_options.cpp cluster/slurm.cpp gpu/nvml.cpp
+  gpu/nvml_health.cpp gpu/visible_cards.cpp measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp
+  measure/protocol.cpp measure/sampler.cpp measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp
+  measure/timer.cpp measure/verdict.cpp measure/workbench.cpp survey/advice.cpp survey/survey.cpp)
 target_link_libraries(fullwarp_commands PUBLIC fullwarp_library fullwarp_settings PRIVATE ${FULLWARP_PUGIXML})
 # Little here is hot, and this builds in half the time.
 target_compile_options(fullwarp_commands PRIVATE $<$<CONFIG:Release>:-O1>)
@@ -143,22 +104,7 @@ endif()
 
 # Apart from the other commands, since Debian's nghttp2 archive cannot go into the Python module.
 add_library(fullwarp_load STATIC
-  load/demo_server.cpp load/load.cpp
-  load/api/completion_reply.cpp load/api/openai.cpp load/api/replies.cpp
-  load/api/rest_apis.cpp load/api/tensor_api.cpp
-  load/net/connection.cpp load/net/fetch.cpp load/net/grpc.cpp load/net/grpc_reply.cpp load/net/http1.cpp
-  load/net/loop.cpp load/net/message.cpp load/net/pool.cpp load/net/server.cpp load/net/socket.cpp load/net/tls.cpp
-  load/net/url.cpp
-  load/payload/array.cpp load/payload/array_files.cpp load/payload/image.cpp load/payload/prompts.cpp
-  load/payload/tensor_inputs.cpp
-  load/plan/objective.cpp load/plan/options.cpp load/plan/preparation.cpp load/plan/prepare_prompts.cpp
-  load/plan/prepare_tensors.cpp load/plan/scenario.cpp load/plan/secrets.cpp load/plan/settings.cpp
-  load/plan/spec.cpp load/plan/values.cpp load/plan/workload.cpp
-  load/run/diagnosis.cpp load/run/drive.cpp load/run/histogram.cpp load/run/outlet.cpp load/run/search.cpp
-  load/run/sender.cpp load/run/sender_summary.cpp load/run/step.cpp load/run/tally.cpp load/run/telemetry.cpp
-  load/schedule/schedule.cpp load/schedule/schedule_files.cpp load/schedule/sheet.cpp
-  load/run/times.cpp cluster/load/meeting.cpp cluster/load/merge.cpp cluster/load/slurm_load.cpp
-  cli/load_command.cpp)
+  cluster/load/meeting.cpp cluster/load/merge.cpp cluster/load/slurm_load.cpp)
 target_sources(fullwarp_load PRIVATE
   load/api/grpc_apis$<$<NOT:$<BOOL:${FULLWARP_PROTOZERO}>>:_without_protozero>.cpp
   load/payload/image_codec$<$<NOT:$<BOOL:${FULLWARP_STB}>>:_without_stb>.cpp)
@@ -182,26 +128,26 @@ target_link_options(fullwarp_agent PRIVATE -s LINKER:--gc-sections,-z,nodelete
 fullwarp_link_self_contained(fullwarp_agent)
 
 add_library(fullwarp_share STATIC
-  share/demo.cpp share/session.cpp
-  share/jobs/job.cpp share/jobs/job_files.cpp share/jobs/job_list.cpp share/jobs/job_toml.cpp
-  share/machine/file_lock.cpp share/machine/mps_control.cpp share/machine/mps_daemon.cpp share/machine/topology.cpp
-  share/machine/slurm_grant.cpp
-  share/plan/admission.cpp share/plan/demand.cpp share/plan/floor.cpp share/plan/interference.cpp
-  share/plan/planner.cpp share/plan/simulation.cpp share/plan/task_graph.cpp
-  share/profile/observation.cpp share/profile/summary.cpp share/profile/timeline.cpp
-  share/run/attempt.cpp share/run/backlog.cpp share/run/debrief.cpp share/run/explanation.cpp
-  share/run/injection.cpp share/run/keeper.cpp share/run/launcher.cpp share/run/ledger.cpp
-  share/run/mig_advice.cpp share/run/seating.cpp share/run/steering_record.cpp share/run/watch.cpp
-  share/run/placement.cpp share/run/runner.cpp share/run/sharing.cpp share/run/workload.cpp
-  share/store/database.cpp share/store/host_files.cpp share/store/journal.cpp share/store/keys.cpp share/store/profile_cache.cpp
   cluster/batch/allocations.cpp cluster/batch/claims.cpp cluster/batch/slurm_batch.cpp cluster/batch/spool.cpp
-  cluster/batch/standing.cpp cluster/batch/submitter.cpp cluster/batch/worker.cpp
-  cli/batch_flags.cpp cli/live_table.cpp cli/profile_command.cpp cli/run_command.cpp)
+  cluster/batch/standing.cpp cluster/batch/submitter.cpp cluster/batch/worker.cpp share/demo.cpp
+  share/machine/file_lock.cpp share/machine/mps_control.cpp share/machine/mps_daemon.cpp share/machine/slurm_grant.cpp
+  share/machine/topology.cpp share/plan/admission.cpp share/plan/demand.cpp share/plan/floor.cpp
+  share/plan/interference.cpp share/plan/planner.cpp share/plan/simulation.cpp share/plan/task_graph.cpp
+  share/profile/observation.cpp share/profile/summary.cpp share/profile/timeline.cpp share/run/attempt.cpp
+  share/run/backlog.cpp share/run/debrief.cpp share/run/explanation.cpp share/run/injection.cpp share/run/keeper.cpp
+  share/run/launcher.cpp share/run/ledger.cpp share/run/mig_advice.cpp share/run/placement.cpp share/run/runner.cpp
+  share/run/seating.cpp share/run/sharing.cpp share/run/steering_record.cpp share/run/watch.cpp share/run/workload.cpp
+  share/session.cpp share/store/database.cpp share/store/host_files.cpp share/store/journal.cpp share/store/keys.cpp
+  share/store/profile_cache.cpp)
 target_link_libraries(fullwarp_share PUBLIC fullwarp_commands PRIVATE fullwarp_steer ${FULLWARP_SQLITE3})
 target_compile_options(fullwarp_share PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(share/plan/floor.cpp share/plan/interference.cpp share/plan/simulation.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 fullwarp_embed_target(fullwarp_share share/run/injection.hpp fullwarp::share::agent_library fullwarp_agent)
+
+foreach(folder cli compare core link load report share/jobs verify)
+  add_subdirectory(${folder})
+endforeach()
 
 add_executable(fullwarp cli/main.cpp cli/helper_commands.cpp)
 target_link_libraries(fullwarp PRIVATE fullwarp_load fullwarp_share)

@@ -9,25 +9,12 @@ target_include_directories(fullwarp_link_tests PRIVATE .)
 target_link_libraries(fullwarp_link_tests PRIVATE fullwarp_library fullwarp_settings GTest::gmock GTest::gtest_main rapidcheck)
 target_compile_options(fullwarp_link_tests PRIVATE -O0)
 
-add_executable(fullwarp_tests
-  support/attention_fixture.cpp support/reference_attention.cpp
-  core/files_test.cpp core/record_test.cpp core/section_test.cpp core/text_test.cpp
-  cpu/convert_test.cpp cpu/host_test.cpp cpu/parallel_test.cpp
-  tensor/safetensors_test.cpp tensor/tensor_test.cpp
-  gpu/shared_library_test.cpp gpu/tool_abi_test.cpp gpu/visible_cards_test.cpp
-  share/jobs_test.cpp share/planner_test.cpp share/profile_test.cpp share/run_test.cpp share/steering_test.cpp
-  cluster/cluster_test.cpp survey/advice_test.cpp
-  measure/gpu_watch_test.cpp measure/statistics_test.cpp measure/timer_test.cpp
-  report/formats_test.cpp report/results_file_test.cpp
-  compare/experiment_test.cpp compare/metrics_test.cpp compare/saved_test.cpp compare/simulation_test.cpp
-  compare/variant_test.cpp
-  ${link_tests} link/death_test.cpp
-  load/replies_test.cpp load/schedule_test.cpp load/settings_test.cpp load/tally_test.cpp
-  verify/hardware_test.cpp verify/playbook_test.cpp verify/prober_test.cpp verify/software_test.cpp
-  attention/attention_test.cpp attention/plan_test.cpp attention/sweep_test.cpp attention/validate_test.cpp)
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+if(NOT FULLWARP_WITH_CUDA)
+  list(FILTER tests EXCLUDE REGEX "/gpu_(stopwatch_|probes_)?test.cpp$")
+endif()
+add_executable(fullwarp_tests support/attention_fixture.cpp support/reference_attention.cpp ${tests})
 if(FULLWARP_WITH_CUDA)
-  target_sources(fullwarp_tests PRIVATE attention/gpu_test.cpp link/gpu_test.cpp
-    measure/gpu_stopwatch_test.cpp verify/gpu_probes_test.cpp)
   target_include_directories(fullwarp_tests SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 endif()
 target_include_directories(fullwarp_tests PRIVATE .)

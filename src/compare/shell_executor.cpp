@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/shell.hpp"
 #include "fullwarp/core/error.hpp"
 #include "gpu/visible_cards.hpp"
 #include "measure/gpu_watch.hpp"
@@ -47,7 +48,7 @@ ShellExecutor::ShellExecutor(const std::vector<Variant>& variants, MetricReader*
 }
 
 Launch ShellExecutor::launch_of(const std::string& command, const Variant& variant) const {
-  return {.words = {"/bin/sh", "-c", "--", command}, .environment = variant.environment, .timeout = timeout_};
+  return {.words = shell_words(command), .environment = variant.environment, .timeout = timeout_};
 }
 
 std::optional<Fault> ShellExecutor::run_helper(const char* role, const std::string& command,
