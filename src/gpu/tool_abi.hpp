@@ -50,6 +50,11 @@ enum class Domain : std::uint32_t { driver = 1, runtime = 2 };
 
 // NOLINTNEXTLINE(performance-enum-size): CUPTI passes 32 bits.
 enum class DriverCall : std::uint32_t {
+  load_module = 18,
+  load_module_data = 19,
+  load_module_data_with_options = 20,
+  load_fat_binary = 21,
+  module_function = 23,
   create_context_v2 = 235,
   allocate = 243,
   allocate_pitched = 244,
@@ -58,6 +63,7 @@ enum class DriverCall : std::uint32_t {
   launch = 307,
   push_context = 323,
   allocate_managed = 371,
+  retain_primary_context = 386,
   reset_device_v1 = 389,
   launch_per_thread = 442,
   launch_cooperative = 477,
@@ -77,6 +83,10 @@ enum class DriverCall : std::uint32_t {
   create_context_v3 = 645,
   launch_configured = 652,
   launch_configured_per_thread = 653,
+  load_library_data = 678,
+  load_library_file = 679,
+  library_module = 682,
+  kernel_function = 683,
   create_context_v4 = 757,
 };
 inline constexpr std::uint32_t kRuntimeDeviceReset = 164;

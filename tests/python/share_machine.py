@@ -43,7 +43,7 @@ def with_stand_ins(environment, folder, mps=True):
     """Adds the driver, and a PATH on which MPS is the stand-in or is missing."""
     programs = folder / "bin"
     programs.mkdir(exist_ok=True)
-    for name in ("sh", "sleep", "touch", "true", "env"):
+    for name in ("sh", "bash", "sleep", "touch", "true", "env"):
         if not (programs / name).exists():
             (programs / name).symlink_to(subprocess.getoutput(f"which {name}"))
     if mps:

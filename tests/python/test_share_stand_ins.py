@@ -154,13 +154,41 @@ def test_memory_that_another_process_frees_lets_a_job_in(run_jobs, machine):
     assert jobs["touch"]["start_s"] > 0.5
 
 
-def test_an_unknown_job_makes_room_once_its_memory_has_settled(run_jobs, machine, tmp_path):
+@pytest.mark.parametrize("status", [1, 0])
+def test_an_unknown_job_makes_room_once_its_memory_has_settled(run_jobs, machine, status):
+    """One that carries on after it ran out of memory may have computed something else."""
     first = {"command": f"{FAKE_JOB} take=100 wide=3500"}
-    hungry = {"name": "hungry", "command": f"[ -e again ] || {{ touch again; {FAKE_JOB} oom exit=1; }}"}
+    hungry = {
+        "name": "hungry",
+        "command": f"[ -e again ] || {{ touch again; {FAKE_JOB} oom exit={status}; }}",
+    }
     done = run_jobs(machine(), first, hungry)
     assert '"hungry" runs again, alone: it ran out of GPU memory beside other jobs' in messages(done)
     assert most_at_once(done.records("job")) == 1
     assert by_name(done)["hungry"]["attempts"] == 2
+
+
+@pytest.mark.parametrize(("recovery", "attempts"), [("take=100", 1), ("take=50", 2)])
+def test_a_profiled_job_that_makes_do_with_less_memory_runs_again(
+    run, batch, run_jobs, machine, recovery, attempts
+):
+    neighbour = SMALL | {"command": until_there("done")}
+    job = SMALL | {"name": "job", "command": f"{FAKE_JOB} $STEPS take=1 wide=1 touch=done"}
+    run("profile", batch(job), env=machine())
+    done = run_jobs(machine() | {"STEPS": f"oom=100 {recovery}"}, neighbour, job, flags=["--policy", "mps"])
+    assert (by_name(done)["job"]["status"], by_name(done)["job"]["attempts"]) == ("ok", attempts)
+
+
+@pytest.mark.parametrize("profiled", [False, True])
+def test_a_job_that_mps_refuses_runs_again_without_it(run, batch, run_jobs, machine, profiled):
+    job = SMALL | {"name": "job", "command": f"{FAKE_JOB} take=1 wide=1 child_kernels"}
+    if profiled:
+        run("profile", batch(job), env=machine())
+    done = run_jobs(machine(), job, SMALL | {"command": "true"})
+    record = by_name(done)["job"]
+    assert (record["status"], record["attempts"], record["under_mps"]) == ("ok", 2, False)
+    assert Path(record["log"]).read_text() == "811\n0\n"
+    assert '"job" runs again, without MPS' in messages(done)
 
 
 def test_jobs_spread_over_the_cards_each_with_a_daemon_that_is_cleaned_up(run_jobs, machine, tmp_path):
@@ -251,6 +279,28 @@ def test_limits_reach_the_job_and_one_that_does_not_attach_is_named(run_jobs, ma
     assert '"lost" did not attach to MPS' in messages(done)
 
 
+def test_no_job_inherits_a_cap(run_jobs, machine):
+    jobs = [SMALL | {"command": f"echo {n}[$CUDA_MPS_ACTIVE_THREAD_PERCENTAGE]"} for n in range(2)]
+    done = run_jobs(machine() | {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "30"}, *jobs)
+    assert sorted(Path(job["log"]).read_text() for job in done.records("job")) == ["0[]\n", "1[]\n"]
+    assert "is not passed on to the jobs" in messages(done)
+
+
+@pytest.mark.parametrize(("policy", "under_mps"), [("auto", False), ("kernel", False), ("mps", True)])
+def test_before_volta_mps_is_used_only_when_asked_for(run_jobs, machine, tmp_path, policy, under_mps):
+    jobs = [SMALL | {"command": f"{FAKE_JOB} sleep={100 + n}"} for n in range(2)]
+    done = run_jobs(machine(1, {"0.GetCudaComputeCapability": "6 1"}), *jobs, flags=["--policy", policy])
+    assert [job["under_mps"] for job in done.records("job")] == [under_mps] * 2
+    assert bool(mps_calls(tmp_path)) == under_mps
+    assert ("share one address space" in messages(done)) != under_mps
+
+
+def test_a_program_that_chooses_another_device_is_not_hidden_from_it(run_jobs, machine, tmp_path):
+    (tmp_path / "hidden.sh").write_text(f"CUDA_VISIBLE_DEVICES={uuid(1)} {FAKE_JOB} wide=5")
+    done = run_jobs(machine(2), {"command": "sh hidden.sh", "device": "0"}, flags=["--policy", "mps"])
+    assert [(job["device"], job["under_mps"]) for job in done.records("job")] == [("cuda:1", False)]
+
+
 def test_the_users_own_daemon_is_used_and_never_stopped(run_jobs, machine, tmp_path):
     env = machine(2) | {"CUDA_MPS_PIPE_DIRECTORY": str(tmp_path / "own")}
     control = tmp_path / "bin/nvidia-cuda-mps-control"
@@ -301,6 +351,15 @@ def test_a_fault_is_blamed_only_on_the_culprit(run_jobs, machine, line, culprit_
     assert "fatal GPU fault" in jobs["c"]["reason"]
     assert (jobs["v"]["status"], jobs["v"]["attempts"]) == ("ok", 2)
     assert most_at_once(list(jobs.values())) == 1
+
+
+def test_a_job_that_ignores_a_neighbours_fault_runs_again(run_jobs, machine):
+    line = "Client {PID: $$, Context ID: 1} encountered a fatal GPU error"
+    culprit = f"{until_there('started')}; {FAULT.format(line)}; sleep 1; touch fault; exit 1"
+    careless = f"{FAKE_JOB} take=1 wide=1 touch=started await=fault"
+    jobs = (SMALL | {"name": "c", "command": culprit}, SMALL | {"name": "v", "command": careless})
+    victim = by_name(run_jobs(machine(), *jobs, status=1))["v"]
+    assert (victim["status"], victim["attempts"]) == ("ok", 2)
 
 
 @pytest.mark.parametrize("resumes", [False, True])

@@ -108,10 +108,24 @@ def test_a_capped_job_is_not_moved(steer, tmp_path):
     assert "only its cap keeps it" in done.err
 
 
+def test_a_cap_of_100_percent_is_none(steer, tmp_path):
+    done = steer(SERVER, job("batch", "await=ready wide=5 print touch=done", sm_percent=100))
+    assert sizes(tmp_path) == [{BESIDE_LATENCY: 5}]
+    assert by_name(done)["batch"]["sm_percent"] is None
+
+
+@pytest.mark.parametrize("rival", ["racing_fill=300", "racing_launch=5500"])
+def test_another_threads_work_never_overlaps_a_moved_kernel(steer, tmp_path, rival):
+    steer(SERVER, job("batch", f"await=ready wide=1 {rival} wide=1 print touch=done", timeout="20s"))
+    assert sizes(tmp_path) == [{BESIDE_LATENCY: 2, WHOLE: 1}]
+
+
 def test_a_job_is_paced_but_a_stalled_stream_does_not_hold_it(steer, tmp_path):
     stalled = job("batch", "await=ready wide=300 print touch=done", environment={"FAKE_CUDA_STALLS": "1"})
     assert by_name(steer(SERVER, stalled))["batch"]["wall_s"] > 2
-    assert sizes(tmp_path) == [{BESIDE_LATENCY: 300}]
+    (launches,) = sizes(tmp_path)
+    assert launches[BESIDE_LATENCY] + launches[WHOLE] == 300
+    assert launches[WHOLE] > 200
 
 
 def test_jobs_outlive_the_runner_and_one_another(run, batch, env, tmp_path):

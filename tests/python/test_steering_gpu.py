@@ -82,3 +82,37 @@ print(hashlib.sha256(model[0].weight.detach().cpu().numpy().tobytes()).hexdigest
     steering = by_name(done, "steering")["job"]
     assert steering["moved"] > 300
     assert steering["reason"] == "it starts a profiler of its own"
+
+
+TRAINING = """
+import hashlib, sys, torch
+seed, width, steps = map(int, sys.argv[1:])
+torch.manual_seed(seed)
+with torch.device("cuda"):
+    layers = [(torch.nn.Linear(width, width), torch.nn.LayerNorm(width), torch.nn.Dropout()) for _ in "abc"]
+    model = torch.nn.Sequential(*sum(layers, ()))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(steps):
+        inputs = torch.randn(2 * width, width)
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = (model(inputs).float() - inputs).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+weights = torch.cat([weight.detach().flatten() for weight in model.parameters()])
+print(hashlib.sha256(weights.cpu().numpy().tobytes()).hexdigest())
+"""
+
+
+def test_a_sweep_gives_the_same_weights_alone_and_on_every_run(run, tmp_path):
+    (tmp_path / "train.py").write_text(TRAINING)
+    sizes = ["256 2000", "512 1500", "1024 600", "2048 400", "4096 150", "4096 100"]
+    lines = [f"{sys.executable} train.py {seed} {size}" for seed, size in enumerate(sizes)]
+    (tmp_path / "sweep.txt").write_text("\n".join(lines))
+    expected = {line: alone(line, tmp_path) for line in lines}
+    assert len(set(expected.values())) == len(lines)
+    for policy in ("auto", "auto", "kernel"):
+        done = run("run", "sweep.txt", "--policy", policy, "--memory", "8GiB", "--jsonl", "-")
+        assert {job["command"]: Path(job["log"]).read_text() for job in done.records("job")} == expected
+        print(policy, done.records("batch"), [record["moved"] for record in done.records("steering")])
+    assert sum(record["moved"] for record in done.records("steering")) > 0

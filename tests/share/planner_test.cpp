@@ -35,11 +35,11 @@ TEST(Planner, PredictsWhatAnH100MeasuredUnderEachFixedPolicy) {
   EXPECT_NEAR(makespan_under(Policy::mps, four), 8.6, 0.1 * 8.6);
 }
 
-TEST(Planner, ShieldsTheCriticalPathWithCaps) {
+TEST(Planner, ShieldsTheCriticalPathBySteering) {
   const Problem four = with_four_examples(machine_of(1));
   const Plan plan = make_plan(four);
-  EXPECT_TRUE(plan.steps[0].limits.sm_percent);
-  EXPECT_FALSE(plan.steps[1].limits.sm_percent);
+  EXPECT_TRUE(plan.is_steered);
+  EXPECT_TRUE(plan.steps[0].limits.low_priority);
   EXPECT_FALSE(plan.steps[1].limits.low_priority);
   EXPECT_EQ(plan.steps[1].start_s, 0);
   EXPECT_LT(1.2 * plan.makespan_s, makespan_under(Policy::mps, four));
@@ -189,6 +189,17 @@ RC_GTEST_PROP(Planner, NoPlanBreaksALimit, ()) {
     RC_ASSERT(host_bytes <= problem.host_bytes);
     RC_ASSERT(jobs <= problem.slots.value_or(
                           problem.policy == Policy::automatic ? 2 * static_cast<int>(problem.cores) : jobs));
+  }
+}
+
+RC_GTEST_PROP(Planner, CapsOnlyAJobThatAsksForIt, ()) {
+  Problem problem = any_problem();
+  problem.policy = *rc::gen::element(Policy::automatic, Policy::kernel);
+  problem.tasks[0].limits.sm_percent = *rc::gen::element<std::optional<int>>(std::nullopt, 40);
+  const Plan plan = make_plan(problem);
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+    const std::optional<int> cap = plan.steps[i].limits.sm_percent;
+    RC_ASSERT(!cap || cap == problem.tasks[i].limits.sm_percent);
   }
 }
 

@@ -150,6 +150,14 @@ TEST(StreamGuard, NoLaunchOverlapsAMoveOnItsStream) {
   EXPECT_FALSE(guard.enter(&guard, true));
 }
 
+TEST(StreamGuard, CoversEveryCallThatIsNotKnownToQueueNothing) {
+  for (const char* name : {"cuMemcpyAsync_ptsz", "cuMemsetD8_v2", "cuMemFreeAsync", "cuLaunchHostFunc",
+                           "cuStreamWriteValue32_v2", "cuStreamBeginCapture_v2", "cuSomethingNew"})
+    EXPECT_TRUE(agent::may_queue_work(name)) << name;
+  for (const char* name : {"cuCtxGetCurrent", "cuEventQuery", "cuStreamSynchronize"})
+    EXPECT_FALSE(agent::may_queue_work(name)) << name;
+}
+
 int timed_of(agent::Sampler& sampler, const agent::SeenKernel& kernel, int launches, std::int64_t every_ns) {
   int timed = 0;
   for (int launch = 1; launch <= launches; ++launch)
@@ -188,7 +196,9 @@ Problem two_pipelines() {
 TEST(SteeredPlan, IsPickedOnlyWhereItGains) {
   Problem pipelines = two_pipelines();
   EXPECT_TRUE(make_plan(pipelines).is_steered);
-  EXPECT_FALSE(make_plan(with_four_examples(machine_of(1))).is_steered);
+  Problem twins = machine_of(1);
+  for (int copy = 0; copy < 2; ++copy) add_task(twins, demand_of(kGaussian));
+  EXPECT_FALSE(make_plan(twins).is_steered);
   pipelines.is_steered = false;
   EXPECT_FALSE(make_plan(pipelines).is_steered);
 }

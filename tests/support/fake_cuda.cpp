@@ -6,14 +6,17 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <map>
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "gpu/tool_abi.hpp"
 #include "support/fake_streams.hpp"
@@ -21,6 +24,15 @@
 namespace {
 
 namespace tool = fullwarp::gpu::abi;
+
+// cuMemsetD32_v2, and the last function that this driver has.
+constexpr auto kFill = static_cast<tool::DriverCall>(251);
+constexpr std::uint32_t kLastCall = 800;
+
+struct Race {
+  bool with_a_fill = false;
+  std::chrono::milliseconds duration{};
+};
 
 struct State {
   std::recursive_mutex mutex;
@@ -32,6 +44,7 @@ struct State {
   bool traces_kernels = false;
   std::uint8_t* buffer = nullptr;
   std::size_t size = 0, used = 0;
+  Race race;
 };
 
 // Never destroyed, since the agent calls in at exit.
@@ -52,12 +65,27 @@ void call_back(tool::DriverCall id, const void* arguments, std::uint32_t has_ret
     s.on_call(s.user, tool::Domain::driver, static_cast<std::uint32_t>(id), &call);
 }
 
+void call_from_another_thread(bool is_a_fill) {
+  static int blocking_stream = 0;
+  const char* name = "rival";
+  tool::PlainLaunch arguments{const_cast<char*>(name), {{1, 1, 1}, {32, 1, 1}, 0}, &blocking_stream};
+  const tool::DriverCall id = is_a_fill ? kFill : tool::DriverCall::launch;
+  call_back(id, &arguments, 0, 0, name);
+  fake_enqueue(tool::kLegacyStream);
+  call_back(id, &arguments, 1, 0, name);
+}
+
 void call_launch(const char* name, int blocks, FakeWay way) {
   const tool::LaunchSize size{{static_cast<unsigned>(blocks), 1, 1}, {1024, 1, 1}, 0};
   const tool::LaunchAttribute in_pairs{tool::LaunchAttribute::Id::cluster_size, 2};
   const tool::LaunchConfiguration configuration{size, nullptr, &in_pairs, way == FakeWay::cluster ? 1U : 0U};
   const auto call = [&](tool::DriverCall id, auto arguments, auto stream_of) {
     call_back(id, &arguments, 0, 0, name);
+    std::future<void> rival;
+    if (const Race race = std::exchange(state().race, {}); race.duration.count() > 0) {
+      rival = std::async(std::launch::async, call_from_another_thread, race.with_a_fill);
+      rival.wait_for(race.duration);
+    }
     fake_enqueue(stream_of(arguments));
     call_back(id, &arguments, 1, 0, name);
   };
@@ -71,6 +99,11 @@ void call_launch(const char* name, int blocks, FakeWay way) {
     call(way == FakeWay::plain ? tool::DriverCall::launch : tool::DriverCall::launch_cooperative,
          tool::PlainLaunch{function, size, nullptr}, std::mem_fn(&tool::PlainLaunch::stream));
   }
+}
+
+bool is_under_mps() {
+  const char* pipes = std::getenv("CUDA_MPS_PIPE_DIRECTORY");
+  return pipes != nullptr && std::filesystem::exists(std::string(pipes) + "/control");
 }
 
 void hand_over_buffer() {
@@ -102,6 +135,19 @@ void fake_allocate(std::uint64_t bytes, int result) {
     std::uint64_t bytes;
   } arguments{&address, bytes};
   call_back(tool::DriverCall::allocate, &arguments, 1, result, nullptr);
+}
+
+void fake_launch_child_kernels() {
+  const char* name = "parent";
+  const tool::PlainLaunch arguments{const_cast<char*>(name), {{1, 1, 1}, {32, 1, 1}, 0}, nullptr};
+  const int result = is_under_mps() ? 811 : 0;
+  for (const std::uint32_t has_returned : {0U, 1U})
+    call_back(tool::DriverCall::launch, &arguments, has_returned, result, name);
+  std::printf("%d\n", result);
+}
+
+void fake_race_next_launch(bool with_a_fill, int milliseconds) {
+  state().race = {with_a_fill, std::chrono::milliseconds(milliseconds)};
 }
 
 void fake_launch(const char* name, int blocks, int microseconds, FakeWay way) {
@@ -158,15 +204,13 @@ int cuDeviceGetUuid_v2(std::uint8_t* bytes, int /*device*/) {
 
 int cuDeviceGetAttribute(int* value, tool::Attribute which, int /*device*/) {
   using enum tool::Attribute;
-  const char* pipes = std::getenv("CUDA_MPS_PIPE_DIRECTORY");
-  const bool is_attached = pipes != nullptr && std::filesystem::exists(std::string(pipes) + "/control");
   const std::map<tool::Attribute, int> values{{multiprocessors, 80},
                                               {threads_per_multiprocessor, 2048},
                                               {shared_bytes_per_multiprocessor, 98304},
                                               {registers_per_multiprocessor, 65536},
                                               {blocks_per_multiprocessor, 32},
                                               {reserved_shared_bytes_per_block, 0},
-                                              {mps_enabled, is_attached ? 1 : 0}};
+                                              {mps_enabled, is_under_mps() ? 1 : 0}};
   *value = values.at(which);
   return 0;
 }
@@ -192,6 +236,16 @@ int cuptiEnableCallback(unsigned enable, void* /*subscription*/, tool::Domain /*
   state().watched.erase(id);
   if (enable != 0) state().watched.insert(id);
   return 0;
+}
+
+int cuptiEnableDomain(unsigned enable, void* subscription, tool::Domain domain) {
+  for (std::uint32_t id = 1; id <= kLastCall; ++id) cuptiEnableCallback(enable, subscription, domain, id);
+  return 0;
+}
+
+int cuptiGetCallbackName(tool::Domain /*domain*/, std::uint32_t id, const char** name) {
+  *name = id == static_cast<std::uint32_t>(kFill) ? "cuMemsetD32_v2" : "cuGetNothing";
+  return id <= kLastCall ? 0 : 1;
 }
 
 int cuptiActivityRegisterCallbacks(tool::OnBufferWanted* wanted, tool::OnBufferFilled* filled) {

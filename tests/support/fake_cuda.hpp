@@ -10,6 +10,11 @@ void fake_init();
 void fake_allocate(std::uint64_t bytes, int result);
 /// Of 1024 threads a block, so that 160 blocks fill the device. It returns when the kernel would have ended.
 void fake_launch(const char* name, int blocks, int microseconds, FakeWay way);
+/// A launch with dynamic parallelism. It prints its result, which is an error under MPS.
+void fake_launch_child_kernels();
+/// During the next launch call, which takes that long, another thread fills memory or launches a short
+/// kernel. The legacy stream orders either with the launch.
+void fake_race_next_launch(bool with_a_fill, int milliseconds);
 /// "MULTIPROCESSORS:LAUNCHES ..." since the last call.
 void fake_print_launches();
 // NOLINTNEXTLINE(readability-identifier-naming)

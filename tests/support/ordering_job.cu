@@ -3,6 +3,8 @@
 // multiprocessors one got.
 #include <cooperative_groups.h>
 
+#include <atomic>
+#include <chrono>
 #include <numeric>
 #include <thread>
 
@@ -28,6 +30,24 @@ __global__ void mark_multiprocessors(int* cells, int* marks) {
   asm("mov.u32 %0, %%smid;" : "=r"(number));
   marks[number] = 1;
   add_slowly(cells);
+}
+
+__global__ void note_unequal_cells(const int* cells, int* torn) {
+  if (cells[blockIdx.x * kThreads + threadIdx.x] != cells[0]) *torn = 1;
+}
+
+__constant__ int constant_step;
+
+/// It adds less unless it has the job's constant, and a heap larger than the default.
+__global__ void add_by_way_of_the_context(int* cells) {
+  add_slowly(cells);
+  int* cell = cells + (gridDim.x - 1 - blockIdx.x) * kThreads + threadIdx.x;
+  *cell += constant_step - 1;
+  if (cell != cells) return;
+  void* large = malloc(64 << 20);
+  if (large == nullptr) *cell = 0;
+  free(large);
+  printf("a kernel prints %d\n", *cell);
 }
 
 __global__ void add_one_together(int* cells) {
@@ -90,6 +110,41 @@ void try_streams() {
     add_on(nullptr, cells);
     other.join();
   });
+  // A fill that fell inside a kernel would leave some cells of each.
+  expect("another thread's fills", 0, [](int* cells) {
+    const cudaStream_t shared = new_stream(cudaStreamNonBlocking);
+    const DeviceArray<int> torn(std::vector<int>(1, 0));
+    std::atomic<bool> is_done = false;
+    std::thread other([&] {
+      for (int fill = 0; !is_done && fill < 100 * kRounds; ++fill) {
+        check(cudaMemsetAsync(cells, 0, kCells * sizeof(int), shared));
+        std::this_thread::sleep_for(std::chrono::microseconds(20));
+      }
+    });
+    for (int round = 0; round < 5 * kRounds; ++round) {
+      add_on(shared, cells, 1);
+      note_unequal_cells<<<kBlocks, kThreads, 0, shared>>>(cells, torn.data());
+      check(cudaStreamSynchronize(shared));
+    }
+    is_done = true;
+    other.join();
+    check(cudaDeviceSynchronize());
+    check(cudaMemset(cells, torn.to_host()[0], kCells * sizeof(int)));
+  });
+}
+
+void try_context_state() {
+  expect("symbols, limits and attributes", 5 * 7, [](int* cells) {
+    constexpr int kSharedBytes = 60'000;
+    const int step = 7;
+    check(cudaMemcpyToSymbol(constant_step, &step, sizeof step));
+    check(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 256 << 20));
+    check(cudaFuncSetAttribute(add_by_way_of_the_context, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               kSharedBytes));
+    for (int round = 0; round < 5; ++round)
+      add_by_way_of_the_context<<<kBlocks, kThreads, kSharedBytes>>>(cells);
+    check(cudaDeviceSynchronize());
+  });
 }
 
 void try_kinds() {
@@ -137,6 +192,7 @@ void count_multiprocessors() {
 int main() {
   try_streams();
   try_kinds();
+  try_context_state();
   check(cudaDeviceReset());
   expect("after a reset", kRounds, [](int* cells) { add_on(nullptr, cells); });
   count_multiprocessors();

@@ -29,6 +29,21 @@ const Arguments& arguments_of(const abi::ApiCall& call) {
   return *static_cast<const Arguments*>(call.arguments);
 }
 
+std::uint64_t bytes_asked_for(abi::DriverCall id, const abi::ApiCall& call) {
+  switch (id) {
+    case allocate:
+    case allocate_managed:
+    case allocate_async:
+    case allocate_async_per_thread:
+    case allocate_from_pool:
+    case allocate_from_pool_per_thread:
+    case create_physical: return arguments_of<Allocate>(call).bytes;
+    case allocate_pitched:
+      return arguments_of<AllocatePitched>(call).width * arguments_of<AllocatePitched>(call).height;
+    default: return 0;
+  }
+}
+
 }  // namespace
 
 std::span<const abi::DriverCall> Allocations::watched_calls() {
@@ -49,9 +64,14 @@ std::span<const abi::DriverCall> Allocations::watched_calls() {
 }
 
 void Allocations::note(abi::DriverCall id, const abi::ApiCall& call) {
-  if (*call.result == abi::kOutOfMemory) ran_out_ = true;
-  if (*call.result != abi::kSuccess) return;
+  const std::uint64_t asked = bytes_asked_for(id, call);
   const std::scoped_lock lock(mutex_);
+  if (*call.result == abi::kOutOfMemory) {
+    ran_out_ = true;
+    unmet_bytes_ = std::max<std::uint64_t>(unmet_bytes_, asked);
+  }
+  if (*call.result != abi::kSuccess) return;
+  if (asked >= unmet_bytes_) unmet_bytes_ = 0;
   switch (id) {
     case allocate:
     case allocate_managed:

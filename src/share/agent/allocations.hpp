@@ -19,7 +19,10 @@ class Allocations {
   void note(abi::DriverCall id, const abi::ApiCall& call);
 
   [[nodiscard]] std::int64_t peak_bytes() const { return peak_bytes_; }
+  /// Its last allocation failed.
   [[nodiscard]] bool ran_out() const { return ran_out_; }
+  /// It has had to do with less than it asked for.
+  [[nodiscard]] bool lacked_memory() const { return ran_out_ || unmet_bytes_ > 0; }
 
  private:
   void take(std::uint64_t address, std::uint64_t bytes);
@@ -29,6 +32,7 @@ class Allocations {
   std::map<std::uint64_t, std::int64_t> bytes_by_address_;
   std::int64_t held_bytes_ = 0;
   std::atomic<std::int64_t> peak_bytes_ = 0;
+  std::atomic<std::uint64_t> unmet_bytes_ = 0;
   std::atomic<bool> ran_out_ = false;
 };
 

@@ -21,6 +21,7 @@
 #include "share/agent/confinement.hpp"
 #include "share/agent/imports.hpp"
 #include "share/agent/launch_hook.hpp"
+#include "share/agent/mps_client.hpp"
 #include "share/agent/tracer.hpp"
 
 namespace fullwarp::share::agent {
@@ -34,6 +35,17 @@ constexpr std::array kResets{abi::DriverCall::reset_device_v1, abi::DriverCall::
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
+}
+
+/// Turns callbacks on for every function of the driver that may queue work.
+void watch_calls_that_queue_work(const Library& cupti, void* subscription) {
+  cupti.must("cuptiEnableDomain", 1U, subscription, abi::Domain::driver);
+  const char* name = nullptr;
+  for (std::uint32_t id = 1;
+       cupti.call("cuptiGetCallbackName", abi::Domain::driver, id, &name) == abi::kSuccess; ++id) {
+    if (name != nullptr && !may_queue_work(name))
+      cupti.call("cuptiEnableCallback", 0U, subscription, abi::Domain::driver, id);
+  }
 }
 
 class Agent {
@@ -58,7 +70,7 @@ class Agent {
   void publish(const char* suffix, const std::string& line) const;
 
   const pid_t pid_ = ::getpid();
-  std::string stem_;
+  std::string folder_, stem_;
   std::optional<Library> cupti_;
   void* subscription_ = nullptr;
   Allocations allocations_;
@@ -99,7 +111,8 @@ int register_buffers_for_job(void* on_wanted, void* on_filled) {
 
 Agent::Agent(const std::string& folder)
     // A process keeps its id across exec, and another may get the id later.
-    : stem_(folder + "/" + std::to_string(pid_) + "-" +
+    : folder_(folder),
+      stem_(folder + "/" + std::to_string(pid_) + "-" +
             std::to_string(Clock::now().time_since_epoch().count())) {
   the_agent = this;
   status_.pid = pid_;
@@ -112,7 +125,7 @@ Agent::Agent(const std::string& folder)
   const std::string seat = variable(kSeatVariable);
   const std::optional<Failure> failure = attempt([&] {
     if (!partition.empty()) confinement_.emplace(partition);
-    if (traced || confinement_ || !seat.empty()) attach_to_cupti(traced ? tracing : "", seat);
+    if (!tracing.empty() || confinement_ || !seat.empty()) attach_to_cupti(traced ? tracing : "", seat);
   });
   if (failure && traced) status_.why_not_traced = failure->reason;
   if (failure && !seat.empty())
@@ -144,18 +157,22 @@ void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat)
     cupti.must("cuptiEnableDomain", 1U, subscription_, abi::Domain::runtime);
     watch_calls(Confinement::watched_calls());
   }
-  if (tracing.empty() && seat.empty()) return;
+  watch_calls(Allocations::watched_calls());
+  watch_calls(calls_that_mps_may_refuse());
+  if (tracing.empty() && seat.empty()) {
+    watch_calls(Launch::calls());
+    return;
+  }
   const Tracer& tracer =
       tracer_.emplace(cupti, tracing == kTimeline ? std::optional(stem_ + kEventsSuffix) : std::nullopt);
   is_profiled_ = !tracing.empty();
-  if (is_profiled_) {
-    watch_calls(Allocations::watched_calls());
-    tracer.start();
-  }
+  if (is_profiled_) tracer.start();
   is_tracing_ = true;
   // A timeline with holes would mislead.
   if (tracing == kTimeline) return;
-  hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
+  const LaunchHook& hook =
+      hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
+  if (hook.may_move()) watch_calls_that_queue_work(cupti, subscription_);
   watch_calls(Launch::calls());
   if (seat.empty()) return;
   watch_calls(kResets);
@@ -170,10 +187,12 @@ void Agent::on_call(void* user, abi::Domain domain, std::uint32_t id, const abi:
                             : std::ranges::count(kResets, static_cast<abi::DriverCall>(id)) > 0;
   if (is_reset && call->has_returned == 0 && self.hook_) self.hook_->before_device_reset();
   if (domain != abi::Domain::driver) return;
+  if (call->has_returned != 0) note_if_refused_by_mps(*call->result, self.folder_);
   if (Launch::is_one(static_cast<abi::DriverCall>(id))) {
-    if (self.hook_) self.hook_->on_call(static_cast<abi::DriverCall>(id), *call);
+    if (self.hook_) self.hook_->on_launch(static_cast<abi::DriverCall>(id), *call);
     return;
   }
+  if (self.hook_) self.hook_->on_other_call(*call);
   if (call->has_returned == 0) return;
   self.allocations_.note(static_cast<abi::DriverCall>(id), *call);
   if (self.confinement_) self.confinement_->on_driver_call(static_cast<abi::DriverCall>(id));
@@ -277,8 +296,9 @@ void Agent::publish_status() {
   if (tracer_ && is_profiled_) {
     status_.peak_bytes = allocations_.peak_bytes();
     status_.has_launched = tracer_->launches() > 0;
-    status_.ran_out_of_memory = allocations_.ran_out();
   }
+  status_.ran_out_of_memory = allocations_.ran_out();
+  status_.lacked_memory = allocations_.lacked_memory();
   if (confinement_) confinement_->report(status_);
   std::string line = Record::of(status_).line();
   if (line != published_) publish(kStatusSuffix, line);
@@ -302,6 +322,7 @@ extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
   const std::string folder = variable(kFolderVariable);
   if (folder.empty() || the_agent != nullptr) return 1;
   try {
+    leave_mps_for_own_device(variable(kServedDeviceVariable), variable("CUDA_VISIBLE_DEVICES"));
     static_cast<void>(new Agent(folder));
     static_cast<void>(std::atexit([] { the_agent->finish(); }));
   } catch (const std::exception& error) {

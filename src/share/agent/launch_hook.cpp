@@ -24,7 +24,7 @@ LaunchHook::LaunchHook(const Library& cupti, Sampler::Aim aim, const std::string
   update(nullptr);
 }
 
-void LaunchHook::on_call(abi::DriverCall id, const abi::ApiCall& call) noexcept {
+void LaunchHook::on_launch(abi::DriverCall id, const abi::ApiCall& call) noexcept {
   try {
     if (call.has_returned == 0) {
       before(Launch(id, call));
@@ -36,13 +36,22 @@ void LaunchHook::on_call(abi::DriverCall id, const abi::ApiCall& call) noexcept 
   }
 }
 
+void LaunchHook::on_other_call(const abi::ApiCall& call) noexcept {
+  if (router_) call.has_returned == 0 ? router_->before_other_call() : router_->after_other_call();
+}
+
 void LaunchHook::before_device_reset() noexcept {
   if (router_) router_->release();
 }
 
 void LaunchHook::before(const Launch& launch) {
   std::unique_lock lock(mutex_);
-  if (is_stopped_) return;
+  if (is_stopped_) {
+    lock.unlock();
+    // Another thread's last move may still be under way.
+    if (router_) router_->before(launch, std::nullopt);
+    return;
+  }
   const std::int64_t now_ns = monotonic_ns();
   SeenKernel* kernel = table_.find(launch);
   sample(kernel, now_ns);

@@ -17,7 +17,10 @@ class LaunchHook {
   /// `seat` is the value of `kSeatVariable`. With `Aim::totals`, timing is on when it starts.
   LaunchHook(const Library& cupti, Sampler::Aim aim, const std::string& seat);
 
-  void on_call(abi::DriverCall id, const abi::ApiCall& call) noexcept;
+  void on_launch(abi::DriverCall id, const abi::ApiCall& call) noexcept;
+  /// Any other call of the driver. While launches may move, all that may queue work must come here.
+  void on_other_call(const abi::ApiCall& call) noexcept;
+  [[nodiscard]] bool may_move() const { return steering_ && steering_->may_move(); }
   void before_device_reset() noexcept;
 
   /// From the agent's thread, every few milliseconds. `tally` may be null.

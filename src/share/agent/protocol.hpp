@@ -11,14 +11,19 @@ namespace fullwarp::share::agent {
 
 /// Where each process of a job writes its files.
 inline constexpr const char* kFolderVariable = "FULLWARP_AGENT_FOLDER";
-/// `kTotals` or `kTimeline`; anything else traces nothing.
+/// `kTotals` or `kTimeline`; `kErrors`, to watch only for errors that sharing can cause; or empty.
 inline constexpr const char* kTraceVariable = "FULLWARP_AGENT_TRACE";
 inline constexpr const char* kTotals = "totals";
 inline constexpr const char* kTimeline = "timeline";
+inline constexpr const char* kErrors = "errors";
 /// "INDEX COUNT MULTIPROCESSORS", or empty.
 inline constexpr const char* kPartitionVariable = "FULLWARP_AGENT_PARTITION";
 /// "SEAT;MAY_MOVE;DEVICE_UUID;BOARD_ADDRESS" for a job that is steered, or empty.
 inline constexpr const char* kSeatVariable = "FULLWARP_AGENT_SEAT";
+/// The UUID of the one device that the job's private MPS daemon serves, or empty.
+inline constexpr const char* kServedDeviceVariable = "FULLWARP_AGENT_MPS_DEVICE";
+/// As a pipe folder, it keeps a process away from every daemon.
+inline constexpr const char* kNoDaemonFolder = "/nonexistent";
 /// Where to look for CUPTI, with colons between.
 inline constexpr const char* kLibrariesVariable = "FULLWARP_AGENT_LIBRARIES";
 
@@ -27,6 +32,8 @@ inline constexpr const char* kStatusSuffix = ".status";
 inline constexpr const char* kSteeringSuffix = ".steering";
 inline constexpr const char* kTraceSuffix = ".trace";
 inline constexpr const char* kEventsSuffix = ".events";
+/// An empty file. It is made inside the refused call, since the process may abort right after.
+inline constexpr const char* kRefusedByMpsFile = "refused-by-mps";
 
 /// Perfetto opens a few million.
 inline constexpr std::int64_t kMostEvents = 2'000'000;
@@ -52,6 +59,8 @@ struct Status {
   /// Null unless it is traced.
   std::optional<std::int64_t> peak_bytes;
   bool has_launched = false, ran_out_of_memory = false;
+  /// An allocation failed, and none of that size has succeeded since.
+  bool lacked_memory = false;
   /// It has run kernels for a while without taking more memory.
   bool is_steady = false;
   std::optional<std::int64_t> partition_multiprocessors;
@@ -65,6 +74,7 @@ struct Status {
     field("peak_bytes", self.peak_bytes);
     field("has_launched", self.has_launched);
     field("ran_out_of_memory", self.ran_out_of_memory);
+    field("lacked_memory", self.lacked_memory);
     field("is_steady", self.is_steady);
     field("partition_multiprocessors", self.partition_multiprocessors);
     field("why_not_traced", self.why_not_traced);

@@ -21,6 +21,8 @@ struct UnderWay {
   void* stream = nullptr;
 };
 thread_local UnderWay under_way;
+/// How many other calls this thread is inside, one within another.
+thread_local int other_calls = 0;
 
 /// The runtime passes the driver a kernel's handle where a function's is declared.
 std::optional<int> attribute_of(void* function, abi::FunctionAttribute which) {
@@ -73,10 +75,9 @@ std::optional<int> Router::before(const Launch& launch, const std::optional<Orde
   std::optional<int> lane;
   try {
     track = order ? track_for(launch, identity) : nullptr;
-    if (order && track != nullptr) {
-      track->pace(launch.stream, order->expected_s);
+    // A move on a stalled stream could block, and hold up the thread that the stream waits for.
+    if (order && track != nullptr && track->pace(launch.stream, order->expected_s))
       lane = choose_lane(order->cost, order->room, lanes_->layout());
-    }
   } catch (const Error&) {
     under_way = {identity, guard_.enter(identity, false)};
     throw;
@@ -100,6 +101,18 @@ void Router::after(int result) {
   }
   guard_.leave(ended.identity, ended.was_let_move);
   if (ended.track != nullptr) Library::check("a moved launch", result);
+}
+
+// Each call has its stream in another place among its arguments, so all count as on the legacy stream.
+// A call inside this thread's own launch is ours or the driver's, and must not wait for that launch.
+void Router::before_other_call() {
+  if (under_way.identity == nullptr && other_calls++ == 0) guard_.enter(abi::kLegacyStream, false);
+}
+
+void Router::after_other_call() {
+  // The call that loaded the agent returns without having been seen to begin.
+  if (under_way.identity == nullptr && other_calls > 0 && --other_calls == 0)
+    guard_.leave(abi::kLegacyStream, false);
 }
 
 void Router::release() {

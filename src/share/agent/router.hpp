@@ -38,6 +38,9 @@ class Router {
   /// thread, even if this throws `Unsupported`.
   std::optional<int> before(const Launch& launch, const std::optional<Order>& order);
   void after(int result);
+  /// Around any other call that may queue work, such as a copy or a fill.
+  void before_other_call();
+  void after_other_call();
 
   /// The job is about to reset its device.
   void release();

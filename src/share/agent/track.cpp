@@ -60,12 +60,12 @@ Track::~Track() {
   for (void* event : spare_events_) driver().call("cuEventDestroy_v2", event);
 }
 
-void Track::pace(void* stream, double seconds) {
+bool Track::pace(void* stream, double seconds) {
   const std::unique_lock lock(pacing_, std::try_to_lock);
-  if (!lock) return;
+  if (!lock) return !has_stalled_;
   if (marks_.empty() || work_s_ - marks_.back().work_s >= kMarkEverySeconds) {
     const RelaxedCapture relaxed;
-    if (has_stalled_ && !has_passed(marks_.front().event)) return;
+    if (has_stalled_ && !has_passed(marks_.front().event)) return false;
     has_stalled_ = false;
     if (spare_events_.empty()) spare_events_.push_back(new_event());
     Library::check("cuEventRecord", stream_calls().record(spare_events_.back(), stream));
@@ -75,6 +75,7 @@ void Track::pace(void* stream, double seconds) {
       wait_for_oldest_mark();
   }
   work_s_ += seconds;
+  return !has_stalled_;
 }
 
 void Track::wait_for_oldest_mark() {

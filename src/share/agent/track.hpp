@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -18,8 +19,8 @@ class Track {
   ~Track();
 
   /// Keeps the job from queueing far ahead, since a kernel's lane is chosen when it is launched. `seconds` is
-  /// what the launch that comes next will take. Any thread may call it.
-  void pace(void* stream, double seconds);
+  /// what the launch that comes next will take. Any thread may call it. False if the stream has stalled.
+  [[nodiscard]] bool pace(void* stream, double seconds);
 
   /// Gives a stream on the lane that waits for all that `stream` holds now. Until `join`, no other thread
   /// may.
@@ -44,7 +45,7 @@ class Track {
   std::deque<Mark> marks_;
   std::vector<void*> spare_events_;
   double work_s_ = 0;
-  bool has_stalled_ = false;
+  std::atomic<bool> has_stalled_ = false;
 };
 
 /// Whether work on the stream goes into a graph, and not to the device.

@@ -14,6 +14,7 @@ namespace fullwarp::share {
 inline constexpr const char* kMpsProgram = "nvidia-cuda-mps-control";
 inline constexpr const char* kMpsPipeVariable = "CUDA_MPS_PIPE_DIRECTORY";
 inline constexpr const char* kMpsLogVariable = "CUDA_MPS_LOG_DIRECTORY";
+inline constexpr const char* kMpsCapVariable = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 
 /// Talks to one daemon, through NVIDIA's control program.
 struct MpsControl {

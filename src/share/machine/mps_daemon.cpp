@@ -57,8 +57,6 @@ bool becomes_true(Condition condition, Seconds limit) {
 std::optional<std::string> start_daemon(const MpsControl& control, const std::string& uuid) {
   const fs::path output = fs::path(control.pipe_folder) / "start.log";
   const Descriptor file(::open(output.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  // A cap in the daemon's environment would bind every client.
-  ::unsetenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
   const pid_t starter = spawn({control.program, "-d"},
                               {{"CUDA_VISIBLE_DEVICES", uuid},
                                {kMpsPipeVariable, control.pipe_folder},

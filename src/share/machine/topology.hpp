@@ -38,6 +38,8 @@ struct Device {
   void* handle = nullptr;
 
   [[nodiscard]] bool is_gpu() const { return !uuid.empty(); }
+  /// A GPU of unknown age counts too.
+  [[nodiscard]] bool is_before_volta() const { return is_gpu() && capability < gpu::Capability{7, 0}; }
   [[nodiscard]] bool is_instance() const { return uuid.starts_with("MIG-"); }
 };
 

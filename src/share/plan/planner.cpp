@@ -1,7 +1,6 @@
 #include "share/plan/planner.hpp"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "share/plan/interference.hpp"
@@ -10,10 +9,8 @@
 namespace fullwarp::share {
 namespace {
 
-constexpr std::array kCaps{70, 60, 50, 45, 40, 33, 27, 20};
-// A change must gain this much to be worth trusting the model; a cap, which cannot be lifted, more.
+// A change must gain this much to be worth trusting the model.
 constexpr double kWorthAChange = 0.005;
-constexpr double kWorthCapping = 0.03;
 // Steering costs every launch a little, which the model leaves out.
 constexpr double kWorthSteering = 0.03;
 // A unit of effort is about half a microsecond, so a search takes up to 0.5% of the longest job's time.
@@ -41,19 +38,11 @@ class Search {
   }
 
   Plan run() && {
-    Tactics all_at_once = best_.tactics;
-    all_at_once.weighs_sharing = false;
     try_ways_of_sharing();
     while (try_places() || try_orders()) {
     }
-    const Trial uncapped = best_;
-    // Caps change which jobs are best kept apart, so they are tried from both starts.
-    Trial capped = uncapped;
-    if (static_cast<double>(effort_) < budget_) capped = with_caps(judge(all_at_once));
-    if (Trial other = with_caps(uncapped); other.cost < (1 - kWorthCapping) * capped.cost)
-      capped = std::move(other);
-    return capped.plan.makespan_s < (1 - kWorthCapping) * uncapped.plan.makespan_s ? capped.plan
-                                                                                   : uncapped.plan;
+    if (best_.tactics.steers) try_low_priorities();
+    return std::move(best_.plan);
   }
 
  private:
@@ -74,22 +63,14 @@ class Search {
   }
 
   template <class Change>
-  bool gains(const Tactics& from, Change change, double least_gain = kWorthAChange) {
+  bool gains(const Tactics& from, Change change) {
     if (static_cast<double>(effort_) > budget_) return false;
     Tactics tactics = from;
     change(tactics);
     Trial trial = judge(std::move(tactics));
-    if (trial.cost >= (1 - least_gain) * best_.cost) return false;
+    if (trial.cost >= (1 - kWorthAChange) * best_.cost) return false;
     best_ = std::move(trial);
     return true;
-  }
-
-  Trial with_caps(Trial start) {
-    best_ = std::move(start);
-    try_one_cap_for_all();
-    while (try_caps()) {
-    }
-    return best_;
   }
 
   /// The fixed policies are among these, so that the plan is never predicted to lose to one.
@@ -151,59 +132,21 @@ class Search {
     return gained;
   }
 
-  [[nodiscard]] bool may_be_capped(std::size_t index) const {
-    const Task& task = problem_.tasks[index];
-    const Place& place = problem_.places[task.places.front()];
-    return problem_.devices[place.device].has_mps && !place.partition && !task.limits.sm_percent &&
-           !task.limits.latency && blocks_others(problem_, graph_, task);
-  }
-
-  /// A job that steering can move needs no cap, and would be moved no more under one.
-  [[nodiscard]] Limits suited_to(std::size_t index, Limits limits) const {
-    const Task& task = problem_.tasks[index];
-    const Slice& rate = graph_.demand(task, problem_.places[task.places.front()].device).mean.rate;
-    if (best_.tactics.steers && is_mostly_movable(rate)) limits.sm_percent.reset();
-    return limits;
-  }
-
-  /// Shields the longest chain from every job with wide kernels. One cap at a time would often gain nothing,
-  /// since the next job's kernels would block it as much.
-  void try_one_cap_for_all() {
+  /// Puts the longest chain ahead of every job with wide kernels, and then revises that job by job. One job
+  /// at a time would often gain nothing, since the next job's kernels would block the chain as much.
+  void try_low_priorities() {
     const auto longest =
         static_cast<std::size_t>(std::ranges::max_element(graph_.chain_s) - graph_.chain_s.begin());
     std::vector<std::size_t> blockers = waiting_;
-    std::erase_if(blockers, [&](std::size_t task) { return task == longest || !may_be_capped(task); });
-    if (blockers.empty()) return;
-    const Tactics uncapped = best_.tactics;
-    for (const Limits& limits :
-         {Limits{45, true}, {60, true}, {33, true}, {20, true}, {50, false}, {33, false}}) {
-      gains(
-          uncapped,
-          [&](Tactics& tactics) {
-            for (const std::size_t task : blockers) tactics.choices[task].limits = suited_to(task, limits);
-          },
-          kWorthCapping);
-    }
-  }
-
-  bool try_caps() {
-    bool gained = false;
-    for (const std::size_t task : waiting_) {
-      if (!may_be_capped(task)) continue;
-      const auto capped = [&](const Limits& wanted) {
-        const Limits limits = suited_to(task, wanted);
-        return limits != best_.tactics.choices[task].limits &&
-               gains(
-                   best_.tactics, [&](Tactics& tactics) { tactics.choices[task].limits = limits; },
-                   kWorthCapping);
-      };
-      gained |= capped({});
-      for (const int cap : kCaps) {
-        gained |= capped({cap, true});
-        gained |= capped({cap, false});
-      }
-    }
-    return gained;
+    std::erase_if(blockers, [&](std::size_t index) {
+      const Task& task = problem_.tasks[index];
+      return index == longest || task.limits.latency || !blocks_others(problem_, graph_, task);
+    });
+    gains(best_.tactics, [&](Tactics& tactics) {
+      for (const std::size_t task : blockers) tactics.choices[task].low_priority = true;
+    });
+    for (const std::size_t task : blockers)
+      gains(best_.tactics, [&](Tactics& tactics) { tactics.choices[task].low_priority ^= true; });
   }
 
   const Problem& problem_;

@@ -87,9 +87,7 @@ class Simulation {
 
   [[nodiscard]] Limits limits_of(std::size_t task, std::size_t place) const {
     Limits limits = problem_.tasks[task].limits;
-    const Limits& chosen = tactics_.choices[task].limits;
-    if (chosen.sm_percent) limits.sm_percent = chosen.sm_percent;
-    limits.low_priority = limits.low_priority || chosen.low_priority;
+    limits.low_priority = limits.low_priority || tactics_.choices[task].low_priority;
     limits.latency = limits.latency && tactics_.steers;
     if (latency_places_.contains(place) && !limits.latency && !problem_.tasks[task].running)
       limits.low_priority = true;

@@ -21,7 +21,8 @@ struct Tactics {
     /// The higher goes first.
     double urgency = 0;
     std::optional<std::size_t> place{};
-    Limits limits{};
+    /// Never a cap: a job can see one, and then computes other results.
+    bool low_priority = false;
   };
 
   std::vector<Choice> choices;

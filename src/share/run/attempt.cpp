@@ -16,6 +16,21 @@ bool is_own_process(pid_t pid, const Attempt& attempt, const KeeperReport& repor
          std::ranges::count(attempt.seen.processes, pid, &agent::Status::pid) > 0;
 }
 
+bool lacked_memory_beside_others(const Attempt& attempt) {
+  return attempt.was_shared && std::ranges::any_of(attempt.seen.processes, &agent::Status::lacked_memory);
+}
+
+/// Many programs check no CUDA call, or carry on in another way, and exit with 0 all the same.
+bool was_disturbed(const Attempt& attempt) {
+  // The server's log is read a few times a second.
+  constexpr double kLogDelaySeconds = 1;
+  const auto was_on_the_gpu = [&](const agent::Status& process) {
+    return !process.devices.empty() && (!process.end_s || process.end_s > attempt.fault_s - kLogDelaySeconds);
+  };
+  return (attempt.fault && std::ranges::any_of(attempt.seen.processes, was_on_the_gpu)) ||
+         attempt.was_refused_by_mps || lacked_memory_beside_others(attempt);
+}
+
 Outcome judge_failure(const Attempt& attempt, const KeeperReport& report) {
   if (attempt.fault) {
     const std::optional<pid_t> culprit = attempt.fault->culprit;
@@ -30,11 +45,14 @@ Outcome judge_failure(const Attempt& attempt, const KeeperReport& report) {
               Rerun::free_and_alone};
     return {job_status::kFailed, "it met a fatal GPU fault, with no other job on its device"};
   }
-  if (std::ranges::any_of(attempt.seen.processes, &agent::Status::ran_out_of_memory)) {
-    if (attempt.was_shared)
-      return {job_status::kFailed, "it ran out of GPU memory beside other jobs", Rerun::free_and_alone};
-    return {job_status::kFailed, "it ran out of GPU memory"};
+  if (attempt.was_refused_by_mps) {
+    return {job_status::kFailed, "MPS refused one of its calls, as it does for dynamic parallelism",
+            Rerun::free_without_mps};
   }
+  if (lacked_memory_beside_others(attempt))
+    return {job_status::kFailed, "it ran out of GPU memory beside other jobs", Rerun::free_and_alone};
+  if (std::ranges::any_of(attempt.seen.processes, &agent::Status::ran_out_of_memory))
+    return {job_status::kFailed, "it ran out of GPU memory"};
   return {job_status::kFailed, report.why_not_started};
 }
 
@@ -43,6 +61,8 @@ Outcome judge_failure(const Attempt& attempt, const KeeperReport& report) {
 void Attempt::observe(const std::map<int, std::size_t>& bytes_by_process,
                       std::optional<std::size_t> device_bytes) {
   seen = Observation::read(folder);
+  std::error_code unreadable;
+  was_refused_by_mps = std::filesystem::exists(folder / agent::kRefusedByMpsFile, unreadable);
   std::size_t counted = 0;
   for (const agent::Status& process : seen.processes) {
     const auto found = bytes_by_process.find(static_cast<int>(process.pid));
@@ -85,7 +105,8 @@ Outcome judge_attempt(const Attempt& attempt, const std::optional<KeeperReport>&
     return {job_status::kFailed, "its keeper was killed, so its exit status is lost", if_cut_short};
   if (report->timed_out) return {job_status::kTimeout};
   if (report->cancelled) return {job_status::kCancelled, "it was interrupted", if_cut_short};
-  return report->exit_code == 0 ? Outcome{job_status::kOk} : judge_failure(attempt, *report);
+  return report->exit_code == 0 && !was_disturbed(attempt) ? Outcome{job_status::kOk}
+                                                           : judge_failure(attempt, *report);
 }
 
 }  // namespace fullwarp::share

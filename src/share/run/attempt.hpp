@@ -31,6 +31,7 @@ struct Attempt {
   bool was_shared = false;
   /// It chose another device than it was given, which is now its `place`.
   bool has_strayed = false;
+  bool was_refused_by_mps = false;
   /// One that came while it ran, and when that was noticed.
   std::optional<MpsFault> fault{};
   double fault_s = 0;
@@ -54,7 +55,7 @@ struct Attempt {
 };
 
 /// A job whose end may not be its own doing runs again for free: without using up a retry.
-enum class Rerun : std::uint8_t { by_its_retries, free, free_and_alone };
+enum class Rerun : std::uint8_t { by_its_retries, free, free_and_alone, free_without_mps };
 
 struct Outcome {
   std::string status;

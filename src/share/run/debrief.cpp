@@ -51,7 +51,7 @@ std::optional<std::string> why_unobserved(const Attempt& attempt) {
 
 std::optional<std::string> why_not_typical(const Attempt& attempt, const KeeperReport& report,
                                            const Workload& workload) {
-  if (report.exit_code != 0) return "the job did not succeed";
+  if (judge_attempt(attempt, report).status != records::job_status::kOk) return "the job did not succeed";
   if (attempt.limits.sm_percent || workload.places()[attempt.place].partition)
     return "it had only a part of the GPU";
   const std::vector<agent::UsedDevice> used = attempt.seen.devices();

@@ -42,8 +42,6 @@ std::string character_of(const Task& task, const Device& device, std::size_t dev
 void add_choices(const Job& job, const Task& task, const Step& step, bool shields_latency,
                  std::vector<std::string>& reasons) {
   if (job.device || job.partition) reasons.emplace_back("pinned");
-  if (step.limits.sm_percent && !job.limits.sm_percent)
-    reasons.emplace_back("capped, so that its wide kernels leave the others room");
   if (step.limits.low_priority && !job.limits.low_priority)
     reasons.emplace_back(shields_latency ? "gives way to the latency job" : "gives way to the critical path");
   if (step.limits.latency) reasons.emplace_back("has multiprocessors kept free for it");

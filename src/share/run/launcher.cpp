@@ -81,12 +81,13 @@ void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables
   attempt.is_traced = options_.tracing != Tracing::where_unknown || profile == nullptr || !profile->alone ||
                       profile->held_bytes == 0;
   const char* tracing = options_.tracing == Tracing::timeline ? agent::kTimeline : agent::kTotals;
+  if (!attempt.is_traced) tracing = workload_->policy() == Policy::serial ? "" : agent::kErrors;
   const int parts = workload_->batch().partitions.value_or(Partitions()).count;
   variables.insert(variables.end(), injection_->begin(), injection_->end());
   variables.insert(
       variables.end(),
       {{agent::kFolderVariable, attempt.folder},
-       {agent::kTraceVariable, attempt.is_traced ? tracing : ""},
+       {agent::kTraceVariable, tracing},
        {agent::kSeatVariable, attempt.seat},
        {agent::kPartitionVariable,
         place.partition ? fmt::format("{} {} {}", *place.partition, parts, place.multiprocessors) : ""}});
@@ -110,7 +111,7 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
   if (device.is_gpu()) {
     // A folder without a daemon keeps the job away from any that the user runs.
     variables.emplace_back(kMpsPipeVariable,
-                           daemon != nullptr ? daemon->control().pipe_folder : "/nonexistent");
+                           daemon != nullptr ? daemon->control().pipe_folder : agent::kNoDaemonFolder);
     add_agent(index, attempt, variables);
   }
   variables.insert(variables.end(), job.environment.begin(), job.environment.end());
@@ -119,8 +120,9 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
   if (daemon != nullptr) {
     orders.mps = daemon->control();
     if (daemon->is_ours()) variables.emplace_back("CUDA_VISIBLE_DEVICES", device.uuid);
+    variables.emplace_back(agent::kServedDeviceVariable, daemon->is_ours() ? device.uuid : "");
     if (attempt.limits.sm_percent)
-      variables.emplace_back("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", std::to_string(*attempt.limits.sm_percent));
+      variables.emplace_back(kMpsCapVariable, std::to_string(*attempt.limits.sm_percent));
     if (attempt.limits.low_priority) variables.emplace_back("CUDA_MPS_CLIENT_PRIORITY", "1");
   } else {
     attempt.limits = {};

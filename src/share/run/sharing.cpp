@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 
 #include "core/failure.hpp"
 #include "gpu/nvml.hpp"
@@ -19,9 +20,16 @@ bool gains_from_mps(const Workload& workload) {
          std::ranges::any_of(workload.jobs(), has_limits);
 }
 
+bool is_unsafe_for_mps(const Device& device, const Workload& workload) {
+  return device.is_before_volta() && workload.policy() != Policy::mps;
+}
+
 int most_jobs_on(const Device& device, bool has_mps, const Workload& workload) {
   constexpr int kMpsClients = 48;
   if (workload.policy() == Policy::serial || (device.is_exclusive && !has_mps)) return 1;
+  constexpr int kMpsClientsBeforeVolta = 16;
+  if (has_mps && device.is_before_volta())
+    return is_unsafe_for_mps(device, workload) ? 1 : kMpsClientsBeforeVolta;
   if (!device.is_gpu()) return workload.slots().value_or(workload.cores());
   return device.card_slices > 0 ? std::max(1, kMpsClients * device.slices / device.card_slices) : kMpsClients;
 }
@@ -49,23 +57,31 @@ Sharing::Sharing(const Workload& workload, Reporter& reporter)
   if (program) program_ = std::filesystem::absolute(*program);
   if (!program && gains_from_mps(workload)) go_without_mps(fmt::format("{} is not on PATH", kMpsProgram));
 
-  for (std::size_t index = 0; program && index < topology.host(); ++index) {
-    const Device& device = topology.devices[index];
-    daemons_[index] = MpsDaemon::find_users(program_, device, topology.installed);
-    // In exclusive mode the daemon's server holds the only context that there can be.
-    if (workload.policy() == Policy::timeslice && !device.is_exclusive) daemons_[index].reset();
-    has_mps_[index] = daemons_[index] || gains_from_mps(workload);
-    if (!daemons_[index]) continue;
-    reporter.note({.id = "mps",
-                   .status = records::status::kPass,
-                   .message = fmt::format("your own MPS daemon at {} serves {}: it is used, and left running",
-                                          daemons_[index]->control().pipe_folder, device.name)});
-  }
+  for (std::size_t index = 0; program && index < topology.host(); ++index) choose_for(index);
   for (std::size_t index = 0; index < topology.host(); ++index) {
     if (topology.devices[index].is_exclusive && !has_mps_[index] && workload.policy() != Policy::serial)
       reporter.warn("compute-mode", topology.devices[index].name +
                                         " admits one process at a time, so its jobs run one by one");
   }
+}
+
+void Sharing::choose_for(std::size_t index) {
+  const Device& device = workload_->topology().devices[index];
+  std::unique_ptr<MpsDaemon>& daemon = daemons_[index];
+  const bool is_unsafe = is_unsafe_for_mps(device, *workload_);
+  daemon = MpsDaemon::find_users(program_, device, workload_->topology().installed);
+  // In exclusive mode the daemon's server holds the only context that there can be.
+  if ((is_unsafe || workload_->policy() == Policy::timeslice) && !device.is_exclusive) daemon.reset();
+  has_mps_[index] = daemon || (gains_from_mps(*workload_) && !is_unsafe);
+  if (is_unsafe && gains_from_mps(*workload_)) {
+    reporter_->warn("mps", fmt::format("jobs on {} take turns: {}", device.name, kOneAddressSpace),
+                    "If you trust them, ask for MPS with --policy mps");
+  }
+  if (!daemon) return;
+  reporter_->note({.id = "mps",
+                   .status = records::status::kPass,
+                   .message = fmt::format("your own MPS daemon at {} serves {}: it is used, and left running",
+                                          daemon->control().pipe_folder, device.name)});
 }
 
 void Sharing::go_without_mps(const std::string& why) {
@@ -86,6 +102,14 @@ bool Sharing::prepare(std::size_t index, const std::filesystem::path& lease_fold
                       const std::string& fullwarp) {
   if (!has_mps_[index] || daemons_[index]) return true;
   const Device& device = workload_->topology().devices[index];
+  // It does nothing to a job that runs alone without MPS, and would cap every job under ours.
+  if (std::getenv(kMpsCapVariable) != nullptr) {
+    ::unsetenv(kMpsCapVariable);
+    reporter_->warn(
+        "mps",
+        fmt::format("{} is not passed on to the jobs, since a cap can change their results", kMpsCapVariable),
+        "Give `sm_percent` to a job that should be capped");
+  }
   const std::optional<Failure> failure = attempt([&] {
     daemons_[index] = MpsDaemon::start(program_, device, lease_folder / (device.uuid + ".lease"), fullwarp);
   });

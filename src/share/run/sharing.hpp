@@ -10,6 +10,9 @@
 
 namespace fullwarp::share {
 
+inline constexpr const char* kOneAddressSpace =
+    "before Volta, jobs under MPS share one address space, so a stray write of one would corrupt another";
+
 /// How each device of a batch is shared: under a daemon of ours, under the user's, or by time slices.
 class Sharing {
  public:
@@ -27,6 +30,7 @@ class Sharing {
   void leave_to_jobs();
 
  private:
+  void choose_for(std::size_t index);
   void go_without_mps(const std::string& why);
 
   const Workload* workload_;

@@ -48,6 +48,9 @@ Workload::Workload(Batch batch, const Topology& topology, ProfileCache& cache, s
     throw InvalidInput(
         "the policy kernel chooses multiprocessors for each launch, so it takes no fixed partitions");
   require_directories(jobs());
+  for (Job& job : batch_.jobs) {
+    if (job.limits.sm_percent == 100) job.limits.sm_percent.reset();
+  }
   ProfileKeys keys;
   std::map<std::pair<std::string, bool>, Knowledge*> by_key;
   for (const Job& job : jobs()) {
