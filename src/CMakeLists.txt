@@ -120,8 +120,8 @@ target_link_libraries(fullwarp_steer PRIVATE fullwarp_settings)
 add_library(fullwarp_agent MODULE
   share/agent/allocations.cpp share/agent/confinement.cpp share/agent/entry.cpp share/agent/imports.cpp
   share/agent/kernel_table.cpp share/agent/lanes.cpp share/agent/launch.cpp share/agent/launch_hook.cpp
-  share/agent/libraries.cpp share/agent/router.cpp share/agent/steering.cpp share/agent/track.cpp
-  share/agent/tracer.cpp)
+  share/agent/libraries.cpp share/agent/mps_client.cpp share/agent/router.cpp share/agent/steering.cpp
+  share/agent/track.cpp share/agent/tracer.cpp)
 target_link_libraries(fullwarp_agent PRIVATE fullwarp_tally fullwarp_steer fullwarp_library fullwarp_settings)
 target_link_options(fullwarp_agent PRIVATE -s LINKER:--gc-sections,-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/share/agent/exports.map)
@@ -134,7 +134,8 @@ add_library(fullwarp_share STATIC
   share/machine/topology.cpp share/plan/admission.cpp share/plan/demand.cpp share/plan/floor.cpp
   share/plan/interference.cpp share/plan/planner.cpp share/plan/simulation.cpp share/plan/task_graph.cpp
   share/profile/observation.cpp share/profile/summary.cpp share/profile/timeline.cpp share/run/attempt.cpp
-  share/run/backlog.cpp share/run/debrief.cpp share/run/explanation.cpp share/run/injection.cpp share/run/keeper.cpp
+  share/run/backlog.cpp share/run/debrief.cpp share/run/earlier_run.cpp
+  share/run/explanation.cpp share/run/injection.cpp share/run/keeper.cpp
   share/run/launcher.cpp share/run/ledger.cpp share/run/mig_advice.cpp share/run/placement.cpp share/run/runner.cpp
   share/run/seating.cpp share/run/sharing.cpp share/run/steering_record.cpp share/run/watch.cpp share/run/workload.cpp
   share/session.cpp share/store/database.cpp share/store/host_files.cpp share/store/journal.cpp share/store/keys.cpp

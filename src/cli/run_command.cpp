@@ -9,6 +9,7 @@
 #include "fullwarp/core/error.hpp"
 #include "share/demo.hpp"
 #include "share/jobs/job_files.hpp"
+#include "share/run/earlier_run.hpp"
 
 namespace fullwarp::cli {
 namespace {
@@ -35,6 +36,15 @@ std::string commands_of(const share::Batch& batch) {
   std::string commands;
   for (const share::Job& job : batch.jobs) commands += job.command + '\n';
   return commands;
+}
+
+/// Null for a dry run that starts anew, which leaves no journal behind.
+std::unique_ptr<share::Journal> open_journal(const std::filesystem::path& folder,
+                                             const share::RunOptions& options) {
+  cluster::SlurmBatch::make_way(folder, options.resume, options.is_dry);
+  if (options.resume) return share::open_to_resume(folder);
+  return options.is_dry ? nullptr
+                        : share::open_to_start_anew(folder, options.restart, batch_listeners().on_note);
 }
 
 int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocation& invocation) {
@@ -90,13 +100,13 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   const auto logs = keeps_logs ? flags.batch.log_folder() : nullptr;
   if (logs) options.launch.logs = logs->path();
   const bool is_a_comparison = !plans.empty() || flags.compare_policies || flags.demo;
-  const std::filesystem::path journal =
-      is_a_comparison ? "" : share::Journal::folder_for(inputs.back(), commands_of(batch));
-  if (!is_a_comparison) cluster::SlurmBatch::make_way(journal, options.resume, options.is_dry);
+  const std::unique_ptr<share::Journal> journal =
+      is_a_comparison ? nullptr
+                      : open_journal(share::Journal::folder_for(inputs.back(), commands_of(batch)), options);
   return run_and_show(flags.batch, invocation, session.topology(), [&](Recorder& recorder) {
     if (!plans.empty()) return session.compare_plans(plans, options, recorder);
     if (is_a_comparison) return session.compare_policies(batch, options, recorder);
-    return session.run(batch, journal, options, recorder);
+    return session.run(batch, journal.get(), options, recorder);
   });
 }
 
@@ -115,12 +125,14 @@ Action declare_run(Flags flags) {
   flags.toggle("--dry-run", "Print the plan with its reasons, and start nothing", options->run.is_dry);
   flags.toggle("--resume", "Go on from the last run of these jobs in this folder", options->run.resume);
   flags.toggle("--retry-failed", "Resume, and run again what failed or timed out", options->run.retry_failed);
+  flags.toggle("--restart", "Run every job again, though the last run is unfinished", options->run.restart);
   options->batch.declare(flags);
   flags.group("Comparing");
   flags.toggle("--compare-policies", "Run the batch under each policy in turn", options->compare_policies);
   flags.paths("--compare-plans", "PLAN...", "Run it as each of these TOML files places it", options->plans);
   flags.toggle("--demo", "Compare the policies on a short built-in batch", options->demo);
   flags.excludes("--compare-policies", {"--compare-plans", "--policy", "--resume", "--retry-failed"});
+  flags.excludes("--restart", {"--resume", "--retry-failed"});
   flags.excludes("--compare-plans", {"--resume", "--retry-failed"});
   flags.excludes("--demo", {"--compare-plans", "--policy", "--resume", "--retry-failed"});
   options->slurm.declare(flags, "Run the jobs in Slurm allocations of one GPU each",

@@ -27,6 +27,12 @@ RunOptions labelled(RunOptions options, const std::string& label) {
   return options;
 }
 
+std::optional<std::string> why_mps_is_left_out(const Topology& topology) {
+  if (std::ranges::any_of(topology.devices, &Device::is_before_volta)) return kOneAddressSpace;
+  if (topology.has_gpu() && !find_program(kMpsProgram)) return std::string(kMpsProgram) + " is not on PATH";
+  return std::nullopt;
+}
+
 bool has_solo_times(const Workload& workload) {
   for (std::size_t job = 0; job < workload.jobs().size(); ++job) {
     const auto has_one = [&](std::size_t place) {
@@ -69,15 +75,12 @@ bool Session::play(Workload& workload, Journal& journal, const RunOptions& optio
   return summary.failed.value_or(0) + summary.cancelled.value_or(0) == 0;
 }
 
-bool Session::run(const Batch& batch, const std::filesystem::path& journal_folder, const RunOptions& options,
-                  Recorder& recorder) {
+bool Session::run(const Batch& batch, Journal* journal, const RunOptions& options, Recorder& recorder) {
   if (!checked_) check(batch);
   Reporter reporter(recorder, listeners_);
-  // A dry run leaves no journal behind.
-  const TemporaryFolder scratch;
-  Journal journal(options.is_dry && !options.resume ? scratch.path() : journal_folder);
-  const bool passed =
-      play(checked_.value(), journal, options, reporter);  // NOLINT(bugprone-unchecked-optional-access)
+  const bool passed = journal == nullptr ? run_once(with_settings(batch), settings_.slots, options, reporter)
+                                         : play(checked_.value(), *journal, options,
+                                                reporter);  // NOLINT(bugprone-unchecked-optional-access)
   checked_.reset();
   stop_if_interrupted();
   return passed;
@@ -115,14 +118,15 @@ bool Session::profile(Batch batch, LaunchOptions options, const std::optional<st
 bool Session::compare_policies(const Batch& batch, const RunOptions& options, Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
   bool passed = true;
-  const bool can_steer = topology_.has_gpu() && find_program(kMpsProgram) && !with_settings(batch).partitions;
+  const std::optional<std::string> why_no_mps = why_mps_is_left_out(topology_);
+  const bool can_steer = topology_.has_gpu() && !why_no_mps && !with_settings(batch).partitions;
   for (const Policy policy :
        {Policy::serial, Policy::timeslice, Policy::mps, Policy::kernel, Policy::automatic}) {
     if (policy == Policy::kernel && !can_steer) continue;
-    if (policy == Policy::mps && topology_.has_gpu() && !find_program(kMpsProgram)) {
+    if (policy == Policy::mps && why_no_mps) {
       reporter.note({.id = "mps",
                      .status = records::status::kSkip,
-                     .message = std::string("plain MPS is left out: ") + kMpsProgram + " is not on PATH"});
+                     .message = "plain MPS is left out: " + *why_no_mps});
       continue;
     }
     Batch variant = policy == Policy::serial ? one_at_a_time(with_settings(batch)) : with_settings(batch);
@@ -143,7 +147,8 @@ bool Session::compare_plans(const std::vector<NamedBatch>& plans, const RunOptio
   for (const auto& [name, batch] : plans) {
     stop_if_interrupted();
     Batch plan = with_settings(batch);
-    plan.policy = plan.policy.value_or(Policy::mps);
+    plan.policy = plan.policy.value_or(
+        std::ranges::any_of(topology_.devices, &Device::is_before_volta) ? Policy::timeslice : Policy::mps);
     passed = run_once(plan, settings_.slots, labelled(options, name), reporter) && passed;
   }
   stop_if_interrupted();

@@ -39,16 +39,15 @@ class Session {
   /// Throws `InvalidInput` if the batch could not run here, before anything is started or written.
   const Workload& check(const Batch& batch);
 
-  /// `journal` is its folder. After `check`, `batch` must be the one that was checked last.
-  bool run(const Batch& batch, const std::filesystem::path& journal, const RunOptions& options,
-           Recorder& recorder);
+  /// After `check`, `batch` must be the one that was checked last. Without a journal, it cannot be resumed.
+  bool run(const Batch& batch, Journal* journal, const RunOptions& options, Recorder& recorder);
   /// Those of its jobs that `options.source` gives. It returns after a signal too.
   void run_part(const Batch& batch, RunOptions options, Recorder& recorder);
   /// One job at a time, each traced.
   bool profile(Batch batch, LaunchOptions options, const std::optional<std::string>& timeline,
                Recorder& recorder);
   bool compare_policies(const Batch& batch, const RunOptions& options, Recorder& recorder);
-  /// A plan without a policy of its own starts everything at once, under MPS.
+  /// A plan without a policy of its own starts everything at once, under MPS where that is safe.
   bool compare_plans(const std::vector<NamedBatch>& plans, const RunOptions& options, Recorder& recorder);
 
   [[nodiscard]] const Topology& topology() const { return topology_; }

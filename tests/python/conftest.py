@@ -99,6 +99,17 @@ def batch(tmp_path):
 
 
 @pytest.fixture
+def run_list(run, tmp_path):
+    """Runs a list of jobs without a GPU, with records on standard output."""
+
+    def run_list(text, *flags, **options):
+        (tmp_path / "jobs.txt").write_text(text)
+        return run("run", "jobs.txt", "--devices", "cpu", "--jsonl", "-", *flags, **options)
+
+    return run_list
+
+
+@pytest.fixture
 def serve():
     """Starts servers that answer as told. See servers/scripted.py."""
     started = []

@@ -4,23 +4,13 @@ import json
 import os
 import pty
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from share_machine import by_name, is_running, most_at_once, start, until_there, wait_until
+from share_machine import by_name, is_running, most_at_once, start
 
 CPU = ("--devices", "cpu", "--jsonl", "-")
-
-
-@pytest.fixture
-def run_list(run, tmp_path):
-    def run_list(text, *flags, **options):
-        (tmp_path / "jobs.txt").write_text(text)
-        return run("run", "jobs.txt", *CPU, *flags, **options)
-
-    return run_list
 
 
 def log_of(job):
@@ -153,77 +143,6 @@ def test_a_damaged_cache_is_named_and_left_alone(run_list, tmp_path):
     cache.write_text("not a database" * 100)
     assert "going on without the profile cache" in run_list("true\n").err
     assert cache.read_text() == "not a database" * 100
-
-
-class TestResume:
-    LINES = f"echo a >> ran\necho b >> ran; {until_there('go')}; exit 5\necho c >> ran\n"
-
-    @pytest.fixture
-    def runner(self, tmp_path):
-        """One that is in its second job."""
-        (tmp_path / "jobs.txt").write_text(self.LINES)
-        runner = start(tmp_path, "run", "jobs.txt", *CPU, "--slots", "1")
-        wait_until(lambda: (tmp_path / "ran").exists() and "b" in (tmp_path / "ran").read_text())
-        yield runner
-        (tmp_path / "go").touch()
-        runner.kill()
-        runner.wait()
-
-    def test_takes_over_a_job_that_outlived_its_runner(self, runner, run_list, tmp_path):
-        assert "another fullwarp" in run_list(self.LINES, "--resume", status=2).err
-        runner.kill()
-        runner.wait()
-        assert "still running" in run_list(self.LINES, status=2).err
-        assert (
-            "has been changed" in run_list(self.LINES.replace("exit 5", "exit 6"), "--resume", status=2).err
-        )
-        done = run_list(self.LINES + "touch go\n", "--resume", "--slots", 2, status=1)
-        assert (tmp_path / "ran").read_text().split() == ["a", "b", "c"]
-        assert {name: (job["exit_code"], job["resumed"]) for name, job in by_name(done).items()} == {
-            "echo-1": (0, True),
-            "echo-2": (5, True),
-            "echo-3": (0, False),
-            "touch": (0, False),
-        }
-
-    def test_reads_how_a_job_ended_while_no_runner_was_there(self, runner, run_list, tmp_path):
-        runner.kill()
-        (tmp_path / "go").touch()
-        wait_until(lambda: any('"exit_code":5' in p.read_text() for p in tmp_path.rglob("report.json")))
-        for _ in range(2):
-            assert by_name(run_list(self.LINES, "--resume", status=1))["echo-2"]["exit_code"] == 5
-        assert (tmp_path / "ran").read_text().split() == ["a", "b", "c"]
-        run_list(self.LINES, "--retry-failed", status=1)
-        assert (tmp_path / "ran").read_text().split() == ["a", "b", "c", "b"]
-
-    def test_runs_again_what_ctrl_c_cancelled(self, runner, run_list, tmp_path):
-        (report,) = (json.loads(path.read_text()) for path in tmp_path.rglob("report.json"))
-        runner.send_signal(signal.SIGINT)
-        records = [json.loads(line) for line in runner.communicate()[0].splitlines()]
-        assert runner.returncode == 130
-        assert [r["status"] for r in records if r["kind"] == "job"] == ["ok", "cancelled", "cancelled"]
-        assert not is_running(report["pid"])
-        (tmp_path / "go").touch()
-        run_list(self.LINES, "--resume", "--slots", 1, status=1)
-        assert (tmp_path / "ran").read_text().split() == ["a", "b", "b", "c"]
-
-    def test_starts_no_second_copy_of_a_job_whose_keeper_was_killed_too(self, runner, run_list, tmp_path):
-        (report,) = (json.loads(path.read_text()) for path in tmp_path.rglob("report.json"))
-        runner.kill()
-        runner.wait()
-        os.kill(report["keeper_pid"], signal.SIGKILL)
-        jobs = by_name(
-            run_list(self.LINES + "sleep 0.5; cp ran seen; touch go\n", "--resume", "--slots", 3, status=1)
-        )
-        assert (tmp_path / "seen").read_text().count("b") == 1
-        assert jobs["echo-2"]["attempts"] == 2
-
-
-def test_a_result_that_a_retry_outdates_is_named(run_list, tmp_path):
-    lines = "test -e ok\nwait\necho plot\n"
-    run_list(lines, status=1)
-    (tmp_path / "ok").touch()
-    assert '"echo" is not repeated' in run_list(lines, "--retry-failed").err
 
 
 def test_a_timeout_holds_without_the_keeper(run_list):

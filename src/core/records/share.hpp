@@ -145,6 +145,8 @@ struct Batch {
   Number makespan_s, predicted_s, planning_s;
   Count ok, failed, cancelled;
   Flag steered;
+  /// In place of `makespan_s`, for a run that took over some of its jobs from an earlier one.
+  Number remainder_s;
 
   static void fields(auto& self, auto field) {
     field("policy", self.policy);
@@ -157,6 +159,7 @@ struct Batch {
     field("failed", self.failed);
     field("cancelled", self.cancelled);
     field("steered", self.steered);
+    field("remainder_s", self.remainder_s);
   }
 };
 

@@ -239,12 +239,14 @@ Section batch_section(const Run& run, Detail detail) {
     return {};
 
   Section section{.title = "Jobs"};
+  const bool was_resumed = std::ranges::count(jobs, records::Flag(true), &records::Job::resumed) > 0;
   for (const records::Batch& batch : batches) {
     section.facts = {
         {"policy", policy_cell(batch) + (batch.partitions ? ", on partitions of " + *batch.partitions : "")},
         {"jobs", outcome_cell(batch)},
-        {"took", seconds_cell(batch.makespan_s) +
-                     (batch.predicted_s ? ", predicted " + seconds_cell(batch.predicted_s) : "")}};
+        {was_resumed ? "the rest took" : "took",
+         seconds_cell(batch.remainder_s ? batch.remainder_s : batch.makespan_s) +
+             (batch.predicted_s ? ", predicted " + seconds_cell(batch.predicted_s) : "")}};
   }
   if (const records::Text& log = jobs.back().log ? jobs.back().log : jobs.front().log)
     section.facts.emplace_back("logs", std::filesystem::path(*log).parent_path());

@@ -22,6 +22,8 @@ class Backlog {
   /// Gives the waiting jobs that can now never run, each with the dependency that failed it, and drops them.
   [[nodiscard]] std::vector<std::pair<std::size_t, std::size_t>> note_end(std::size_t job, bool succeeded);
 
+  /// The jobs that wait for it, and whether they need its success.
+  [[nodiscard]] const auto& followers(std::size_t job) const { return followers_[job]; }
   [[nodiscard]] const std::set<std::size_t>& waiting() const { return waiting_; }
   /// What is worth planning now: all of a short backlog, or else the most urgent that may start.
   [[nodiscard]] std::vector<std::size_t> horizon() const;
@@ -34,7 +36,6 @@ class Backlog {
   const Workload* workload_;
   std::vector<double> urgency_;
   std::vector<std::size_t> unmet_;
-  /// For each job, those that wait for it, and whether they need its success.
   std::vector<std::vector<std::pair<std::size_t, bool>>> followers_;
   std::set<std::size_t> waiting_;
   /// By the places that they may use, so that no device idles behind another's queue.

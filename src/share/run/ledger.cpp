@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
+#include "share/run/earlier_run.hpp"
 #include "share/store/keys.hpp"
 
 namespace fullwarp::share {
@@ -19,6 +19,12 @@ constexpr int kMostFreeRuns = 3;
 
 bool is_failure(const std::optional<std::string>& status) {
   return status == records::job_status::kFailed || status == records::job_status::kTimeout;
+}
+
+bool has_started(const Journal::Entry& entry) { return entry.record.placement.device.has_value(); }
+
+Journal::Entry not_yet_run(const Journal::Entry& earlier) {
+  return {.attempts = earlier.attempts, .record = {.log = earlier.record.log}};
 }
 
 }  // namespace
@@ -44,11 +50,13 @@ Ledger::Ledger(const Workload& workload, Journal& journal, Reporter& reporter,
       keys_(journal_keys(workload.jobs())),
       entries_(keys_.size()),
       free_runs_(keys_.size()),
-      runs_alone_(keys_.size()) {}
+      runs_alone_(keys_.size()),
+      avoids_mps_(keys_.size()) {}
 
 void Ledger::start_anew() {
-  require_nothing_running(*journal_);
-  if (!is_dry_) journal_->clear();
+  if (is_dry_) return;
+  journal_->clear();
+  journal_->add_waiting(keys_);
 }
 
 void Ledger::draw_from(JobSource& source, double origin_s) {
@@ -73,54 +81,84 @@ bool Ledger::claim(std::size_t job) {
 
 bool Ledger::is_done() const { return source_ != nullptr ? source_->is_spent() : ended_ == entries_.size(); }
 
-std::vector<std::size_t> Ledger::resume(bool retry_failed) {
-  const std::map<std::string, Journal::Entry> stored = journal_->entries();
+void Ledger::load_entries(bool retry_failed) {
+  std::map<std::string, Journal::Entry> stored = journal_->entries();
   if (stored.empty())
     reporter_->warn("resume",
                     "no earlier run of this batch from this folder is on record, so it starts anew");
-  const std::set<std::string> listed(keys_.begin(), keys_.end());
-  for (const auto& [key, entry] : stored) {
-    if (entry.status || listed.contains(key) || is_over(journal_->attempt_folder(key))) continue;
-    throw InvalidInput(
-        fmt::format("{} of the earlier run is still running, but has been changed or removed since. Undo "
-                    "that, or wait for it",
-                    quote(entry.record.placement.name)));
+  for (std::size_t job = 0; job < keys_.size(); ++job) {
+    const auto found = stored.extract(keys_[job]);
+    if (found.empty()) continue;
+    Journal::Entry& entry = entries_[job] = std::move(found.mapped());
+    if (entry.status == records::job_status::kCancelled || (is_failure(entry.status) && retry_failed))
+      entry = not_yet_run(entry);
   }
+  for (const auto& [key, entry] : stored) {
+    if (!entry.status && !is_over(journal_->attempt_folder(key))) {
+      throw InvalidInput(
+          fmt::format("{} of the earlier run is still running, but has been changed or removed since. Undo "
+                      "that, or wait for it",
+                      quote(entry.record.placement.name)));
+    }
+    // It would keep the batch unfinished for ever.
+    if (is_unfinished(entry) && !is_dry_) journal_->erase(key);
+  }
+}
+
+bool Ledger::was_left_running(std::size_t job) const {
+  std::error_code unreadable;
+  return !entries_[job].status && has_started(entries_[job]) &&
+         std::filesystem::exists(attempt_folder(job), unreadable);
+}
+
+/// What a job made of another's output is out of date once that other runs again.
+void Ledger::reopen_followers() {
+  std::vector<std::size_t> open;
+  for (std::size_t job = 0; job < entries_.size(); ++job) {
+    if (!entries_[job].status) open.push_back(job);
+  }
+  std::vector<std::size_t> reopened;
+  for (std::size_t next = 0; next < open.size(); ++next) {
+    for (const auto& [job, needs_success] : backlog_.followers(open[next])) {
+      Journal::Entry& entry = entries_[job];
+      if (!has_started(entry)) continue;
+      if (!is_over(attempt_folder(job)))
+        workload_->jobs()[job].refuse(
+            "is still running, but follows a job that would run again. Wait for it");
+      if (entry.status) open.push_back(job);
+      entry = not_yet_run(entry);
+      reopened.push_back(job);
+    }
+  }
+  for (const std::size_t job : reopened) {
+    if (!is_dry_) journal_->put(keys_[job], entries_[job]);
+    reporter_->warn("resume",
+                    quote(workload_->jobs()[job].name) + " runs again, since a job that it follows does");
+  }
+}
+
+std::vector<std::size_t> Ledger::resume(bool retry_failed) {
+  load_entries(retry_failed);
+  reopen_followers();
+  if (!is_dry_) journal_->add_waiting(keys_);
   std::vector<std::pair<std::size_t, std::string>> finished;
   std::vector<std::size_t> left;
   for (std::size_t job = 0; job < keys_.size(); ++job) {
-    const auto found = stored.find(keys_[job]);
-    if (found == stored.end()) continue;
-    Journal::Entry& entry = entries_[job] = found->second;
-    const std::optional<std::string> status = std::exchange(entry.status, std::nullopt);
-    std::error_code unreadable;
-    const bool was_left = !status && std::filesystem::exists(attempt_folder(job), unreadable);
-    const bool is_finished = status == records::job_status::kOk || (is_failure(status) && !retry_failed);
-    if (status && !is_finished) entry.failures = 0;
-    if (!was_left && !is_finished) {
+    Journal::Entry& entry = entries_[job];
+    if (was_left_running(job)) {
+      left.push_back(job);
+    } else if (entry.status) {
+      finished.emplace_back(job, *entry.status);
+    } else {
       entry.record = {.log = entry.record.log};
       continue;
     }
     backlog_.take(job);
     entry.record.resumed = true;
     entry.record.placement.start_s = entry.record.placement.end_s = std::nullopt;
-    if (was_left) left.push_back(job);
-    if (is_finished) finished.emplace_back(job, status.value_or(""));
   }
   for (const auto& [job, status] : finished) close(job, status);
-  warn_of_stale_results();
   return left;
-}
-
-void Ledger::warn_of_stale_results() {
-  const auto runs_now = [&](std::size_t job) { return !entries_[job].status; };
-  for (std::size_t index = 0; index < entries_.size(); ++index) {
-    const Job& job = workload_->jobs()[index];
-    if (entries_[index].status != records::job_status::kOk) continue;
-    if (std::ranges::none_of(job.dependencies, runs_now) && std::ranges::none_of(job.waits_for, runs_now))
-      continue;
-    reporter_->warn("resume", quote(job.name) + " is not repeated, though a job that it follows runs again");
-  }
 }
 
 void Ledger::begin_attempt(std::size_t job, const std::string& device_uuid, records::Job record) {
@@ -148,8 +186,10 @@ void Ledger::end_attempt(std::size_t job, const Outcome& outcome) {
   if (is_free) {
     ++free_runs_[job];
     if (outcome.rerun == Rerun::free_and_alone) runs_alone_[job] = true;
-    reporter_->warn("rerun", fmt::format("{} runs again{}: {}", quote(spec.name),
-                                         runs_alone_[job] ? ", alone" : "", outcome.reason.value_or("")));
+    if (outcome.rerun == Rerun::free_without_mps) avoids_mps_[job] = true;
+    reporter_->warn("rerun",
+                    fmt::format("{} runs again{}{}: {}", quote(spec.name), runs_alone_[job] ? ", alone" : "",
+                                avoids_mps_[job] ? ", without MPS" : "", outcome.reason.value_or("")));
   } else {
     reporter_->listeners().on_event(
         fmt::format("{}: {}; retry {} of {}", spec.name, outcome.status, entry.failures, spec.retries));
@@ -181,7 +221,7 @@ void Ledger::close(std::size_t first, const std::string& status) {
     }
     for (const auto& [doomed, cause] : backlog_.note_end(job, how == records::job_status::kOk)) {
       entries_[doomed].record.placement.reason =
-          fmt::format("{}, which it depends on, did not succeed", quote(workload_->jobs()[cause].name));
+          fmt::format("{}, {}", quote(workload_->jobs()[cause].name), kDependencyFailed);
       closing.emplace_back(doomed, records::job_status::kCancelled);
     }
   }
@@ -194,6 +234,11 @@ void Ledger::cancel_waiting() {
     entries_[job].record.placement.reason = "the batch was interrupted";
     close(job, records::job_status::kCancelled);
   }
+}
+
+bool Ledger::has_resumed_jobs() const {
+  return std::ranges::any_of(entries_,
+                             [](const Journal::Entry& entry) { return entry.record.resumed == true; });
 }
 
 void Ledger::add_counts(records::Batch& summary) const {

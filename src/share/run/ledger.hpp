@@ -21,7 +21,7 @@ class Ledger {
   Ledger(const Workload& workload, Journal& journal, Reporter& reporter, std::optional<std::string> label,
          bool is_dry);
 
-  /// Throws `InvalidInput` if jobs of an earlier run still go on.
+  /// It forgets the earlier run.
   void start_anew();
   /// From now on its jobs are those that it claims there. Their times count from `origin_s`.
   void draw_from(JobSource& source, double origin_s);
@@ -45,12 +45,18 @@ class Ledger {
     return journal_->attempt_folder(keys_[job]);
   }
   [[nodiscard]] bool runs_alone(std::size_t job) const { return runs_alone_[job]; }
+  [[nodiscard]] bool avoids_mps(std::size_t job) const { return avoids_mps_[job]; }
   [[nodiscard]] const Backlog& backlog() const { return backlog_; }
   [[nodiscard]] std::size_t ended() const { return ended_; }
+  /// Whether any job's work is from an earlier run.
+  [[nodiscard]] bool has_resumed_jobs() const;
   void add_counts(records::Batch& summary) const;
 
  private:
-  void warn_of_stale_results();
+  /// What the journal has of the listed jobs, with the status cleared of each that is to run.
+  void load_entries(bool retry_failed);
+  [[nodiscard]] bool was_left_running(std::size_t job) const;
+  void reopen_followers();
   void close(std::size_t first, const std::string& status);
 
   const Workload* workload_;
@@ -63,7 +69,7 @@ class Ledger {
   std::vector<Journal::Entry> entries_;
   /// For each job, how often it ran again through no fault of its own, and whether it now runs alone.
   std::vector<int> free_runs_;
-  std::vector<bool> runs_alone_;
+  std::vector<bool> runs_alone_, avoids_mps_;
   std::size_t ended_ = 0;
   JobSource* source_ = nullptr;
   double origin_s_ = 0;

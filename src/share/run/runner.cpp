@@ -51,7 +51,7 @@ Runner::Runner(Workload& workload, ProfileCache& cache, Journal& journal, Report
   warn_of_devices_outside(workload, reporter);
   if (options_.resume) {
     for (const std::size_t job : ledger_.resume(options_.retry_failed)) adopt(job);
-  } else {
+  } else if (options_.can_be_resumed) {
     ledger_.start_anew();
   }
   if (options_.source != nullptr) ledger_.draw_from(*options_.source, origin_s_);
@@ -170,7 +170,7 @@ records::Batch Runner::run() {
                             watch_.attempts().size()));
   }
   ledger_.add_counts(summary_);
-  summary_.makespan_s = monotonic_seconds() - origin_s_;
+  (ledger_.has_resumed_jobs() ? summary_.remainder_s : summary_.makespan_s) = monotonic_seconds() - origin_s_;
   cache_.flush();
   return summary_;
 }
@@ -274,16 +274,18 @@ void Runner::start(std::size_t job, std::size_t place, const Limits& limits, dou
   // A fault from before its start is not this job's to suffer.
   watch_.look_for_faults();
 
+  // In exclusive mode, nothing runs beside the daemon's server.
+  const MpsDaemon* daemon =
+      ledger_.avoids_mps(job) && !device.is_exclusive ? nullptr : sharing_.daemon(index);
   const records::Text earlier_log = ledger_.entry(job).record.log;
   const std::string log = earlier_log ? *earlier_log : launcher_.log_of(job);
   ledger_.begin_attempt(job, device.uuid,
                         {.placement = placement_of(job, place, limits, workload_),
                          .log = log.empty() ? records::Text() : log,
-                         .under_mps = sharing_.daemon(index) != nullptr,
+                         .under_mps = daemon != nullptr,
                          .resumed = false});
-  if (summary_.steered == true && sharing_.daemon(index) != nullptr)
-    attempt.seat = seating_.seat(job, place, limits);
-  launcher_.start(job, log, sharing_.daemon(index), attempt);
+  if (summary_.steered == true && daemon != nullptr) attempt.seat = seating_.seat(job, place, limits);
+  launcher_.start(job, log, daemon, attempt);
   ledger_.entry(job).record.placement = placement_of(job, place, attempt.limits, workload_);
   watch_.attempts().emplace(job, std::move(attempt));
   reporter_.listeners().on_event(fmt::format("{}: started on {}", workload_.jobs()[job].name, device.name));

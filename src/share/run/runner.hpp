@@ -21,6 +21,8 @@ struct RunOptions {
   bool resume = false;
   /// When resuming, jobs that failed or timed out run again.
   bool retry_failed = false;
+  /// An unfinished run of the batch may be forgotten.
+  bool restart = false;
   /// Otherwise an error that stops the runner ends the jobs too.
   bool can_be_resumed = true;
   Timeline* timeline = nullptr;
@@ -31,7 +33,7 @@ struct RunOptions {
 /// Runs a batch to its end: it plans, starts what the plan has start now, and plans again when a job ends.
 class Runner {
  public:
-  /// Throws `InvalidInput` if jobs of an earlier run still go on, and this one does not resume.
+  /// Unless it resumes, it clears the journal.
   Runner(Workload& workload, ProfileCache& cache, Journal& journal, Reporter& reporter, RunOptions options);
 
   /// Records each job as it ends. After Ctrl-C it ends the jobs, and returns once they are gone.

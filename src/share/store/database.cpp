@@ -4,15 +4,18 @@
 #include <sqlite3.h>
 
 #include "core/text.hpp"
-#include "fullwarp/core/error.hpp"
 
 namespace fullwarp::share {
 namespace {
 
 void check_sqlite(int status, sqlite3* database) {
   if (status == SQLITE_OK || status == SQLITE_ROW || status == SQLITE_DONE) return;
-  throw Error(
-      fmt::format("{}: {}", printable(sqlite3_db_filename(database, "main")), sqlite3_errmsg(database)));
+  const std::string message =
+      fmt::format("{}: {}", printable(sqlite3_db_filename(database, "main")), sqlite3_errmsg(database));
+  // Our SQL is fixed, so a plain error means that a table or a column is not as it was made.
+  if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR)
+    throw DamagedDatabase(message);
+  throw Error(message);
 }
 
 }  // namespace

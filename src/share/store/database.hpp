@@ -9,12 +9,19 @@
 #include <string_view>
 
 #include "core/units.hpp"
+#include "fullwarp/core/error.hpp"
 
 struct sqlite3;
 struct sqlite3_stmt;
 
 // A small front for SQLite. Every failure throws an `Error` that names the file.
 namespace fullwarp::share {
+
+/// The file's content is at fault, and not the disk or a lock.
+class DamagedDatabase : public Error {
+ public:
+  using Error::Error;
+};
 
 class Statement {
  public:

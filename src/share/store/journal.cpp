@@ -26,7 +26,11 @@ constexpr std::array kJournalSteps{
 fs::path take_up(const fs::path& folder) {
   fs::path own = own_database(folder, "journal");
   const fs::path last = folder / read_system_file(folder / "journal.last").value_or("journal.sqlite");
-  if (last == own) return own;
+  std::error_code unreadable;
+  if (last == own || !fs::is_regular_file(last, unreadable)) {
+    if (last != own) write_file(folder / "journal.last", own.filename().native());
+    return own;
+  }
   for (const char* ending : {"", "-wal"}) {
     std::error_code error;
     fs::remove(own.string() + ending, error);
@@ -62,6 +66,18 @@ fs::path Journal::folder_for(const std::string& path, const std::string& content
   return state_folder() / "batches" / digest(fs::current_path().string() + '\0' + name);
 }
 
+fs::path Journal::set_aside(const fs::path& folder) {
+  const Descriptor lock = take_over(folder);
+  const std::string own = own_database(folder, "journal");
+  std::error_code error;
+  fs::rename(own + "-wal", own + ".damaged-wal", error);
+  fs::rename(own, own + ".damaged", error);
+  if (error)
+    throw Error("cannot rename the damaged journal " + printable(own) + ": " + error.message() +
+                ". Delete it");
+  return own + ".damaged";
+}
+
 Journal::Journal(const fs::path& folder)
     : folder_(folder),
       lock_(take_over(folder)),
@@ -74,11 +90,12 @@ std::map<std::string, Journal::Entry> Journal::entries() const {
            database_.prepare("SELECT key, status, attempts, failures, device_uuid, record FROM jobs");
        row.step();) {
     Entry& entry = entries[std::string(row.bytes(0))];
-    entry = {{},
-             row.integer(2).value_or(0),
-             row.integer(3).value_or(0),
-             std::string(row.bytes(4)),
-             Record::parse(row.bytes(5)).as<records::Job>()};
+    entry = {{}, row.integer(2).value_or(0), row.integer(3).value_or(0), std::string(row.bytes(4))};
+    try {
+      entry.record = Record::parse(row.bytes(5)).as<records::Job>();
+    } catch (const InvalidInput& error) {
+      throw DamagedDatabase(printable(own_database(folder_, "journal").native()) + ": " + error.what());
+    }
     if (!row.bytes(1).empty()) entry.status = row.bytes(1);
   }
   return entries;
@@ -88,6 +105,18 @@ void Journal::put(const std::string& key, const Entry& entry) {
   put_.with(key, entry.status.value_or(""), entry.attempts, entry.failures, entry.device_uuid,
             Record::of(entry.record).line())
       .step();
+}
+
+void Journal::add_waiting(const std::vector<std::string>& keys) {
+  const std::string blank = Record::of(records::Job()).line();
+  Statement add = database_.prepare("INSERT OR IGNORE INTO jobs VALUES (?, NULL, 0, 0, '', ?)");
+  database_.execute("BEGIN");
+  for (const std::string& key : keys) add.with(key, blank).step();
+  database_.execute("COMMIT");
+}
+
+void Journal::erase(const std::string& key) {
+  database_.prepare("DELETE FROM jobs WHERE key = ?").with(key).step();
 }
 
 void Journal::clear() {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/descriptor.hpp"
 #include "core/records/share.hpp"
@@ -37,8 +38,15 @@ class Journal {
     return folder_ / "running" / key;
   }
 
+  /// Renames this host's file, and gives its new name.
+  [[nodiscard]] static std::filesystem::path set_aside(const std::filesystem::path& folder);
+
+  /// Like the constructor, it may throw `DamagedDatabase`.
   [[nodiscard]] std::map<std::string, Entry> entries() const;
   void put(const std::string& key, const Entry& entry);
+  /// Enters those that are not there as yet to run, so that a run which is killed shows as unfinished.
+  void add_waiting(const std::vector<std::string>& keys);
+  void erase(const std::string& key);
   void clear();
 
  private:
