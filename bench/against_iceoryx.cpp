@@ -1,5 +1,6 @@
 // A buffer is borrowed, sent to another process and answered, through link and through iceoryx 2.0 in turns.
-// Both poll, and both have their memory beforehand. Start iceoryx's daemon first: iox-roudi.
+// Both poll, both have their memory beforehand, and neither keeps a holder's writes from the others.
+// Start iceoryx's daemon first: iox-roudi.
 #include <fmt/core.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -24,7 +25,8 @@ constexpr std::uint32_t kBytes = 4'000'000;
 
 class LinkEnd {
  public:
-  LinkEnd(const char* out, const char* in) : publisher_(out, {.initial_bytes = 10 * kBytes}), reader_(in) {}
+  LinkEnd(const char* out, const char* in)
+      : publisher_(out, {.initial_bytes = 10 * kBytes, .shared_writes = true}), reader_(in) {}
 
   void send(int value) {
     const std::array tensors{fl::NamedTensor{"x", publisher_.borrow({1, 8}, {kBytes})}};

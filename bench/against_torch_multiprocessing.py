@@ -2,6 +2,7 @@
 
 Each side of each tool ends with a torch.Tensor. With kernels, the sender fills the tensor, and the receiver
 reads one element before it acknowledges. The tools take turns, and the figure is the median round trip.
+torch.multiprocessing shares writes between the holders of a tensor, so link is timed with and without that.
 """
 
 import os
@@ -42,7 +43,7 @@ def median_us(trip: Callable[[], None], count: int) -> float:
     return statistics.median(times) * 1e6
 
 
-def contest(device: str, kernels: bool) -> None:
+def contest(device: str, kernels: bool, shared_writes: bool) -> None:
     spawn, name = multiprocessing.get_context("spawn"), f"bench-{os.getpid()}"
     # A pipe is the quickest of its ways: a queue adds a thread.
     pipe, far_end = spawn.Pipe()
@@ -50,7 +51,7 @@ def contest(device: str, kernels: bool) -> None:
         spawn.Process(target=echo_link, args=(name, kernels)),
         spawn.Process(target=echo_torch, args=(far_end, kernels)),
     ]
-    with link.Publisher(name, device=device, max_size="4GB") as publisher:
+    with link.Publisher(name, device=device, max_size="4GB", shared_writes=shared_writes) as publisher:
         for echo in echoes:
             echo.start()
         for size in (4_000_000, 1_000_000_000):
@@ -72,7 +73,8 @@ def contest(device: str, kernels: bool) -> None:
             trips = by_link, lambda tensor=ours: by_link(tensor, tensor), by_torch
             turns = [[median_us(trip, 20 if kernels else 100) for trip in trips] for _ in range(8)][1:]
             direct, viewed, peer = map(statistics.median, zip(*turns, strict=True))
-            print(f"{size / 1e6:.0f} MB, kernels {kernels}: torch.multiprocessing {peer:.0f} µs")
+            case = f"{size / 1e6:.0f} MB, kernels {kernels}, shared writes {shared_writes}"
+            print(f"{case}: torch.multiprocessing {peer:.0f} µs")
             for label, own in (("link", direct), ("link, given a torch view", viewed)):
                 print(f"  {label}: {own:.1f} µs, {peer / own:.1f}×")
         pipe.send(None)
@@ -82,4 +84,5 @@ def contest(device: str, kernels: bool) -> None:
 
 if __name__ == "__main__":
     for with_kernels in (False, True):
-        contest(sys.argv[1] if len(sys.argv) > 1 else "cuda", with_kernels)
+        for with_shared_writes in (False, True):
+            contest(sys.argv[1] if len(sys.argv) > 1 else "cuda", with_kernels, with_shared_writes)

@@ -1,4 +1,4 @@
-"""Usage: loader_and_trainers.py [DEVICE]  One loader feeds two trainers, which share each batch's memory."""
+"""Usage: loader_and_trainers.py [DEVICE]  One loader feeds two trainers, which each get every batch."""
 
 import multiprocessing
 import os
@@ -13,7 +13,7 @@ def load(channel: str, device: str) -> None:
     with link.Publisher(channel, device=device, max_size="16MiB") as publisher:
         publisher.wait_for_readers(2, timeout=120)
         for _ in range(300):
-            # Made in the channel's own memory, so it is never copied.
+            # It waits here if the trainers have fallen behind.
             inputs = torch.from_dlpack(publisher.borrow((256, 32), torch.float32)).normal_()
             publisher.publish({"inputs": inputs, "targets": inputs @ truth})
 

@@ -6,6 +6,8 @@
 #include "bindings/link.hpp"
 #include "core/device_name.hpp"
 #include "fullwarp/link/channel.hpp"
+#include "link/channel/process_failure.hpp"
+#include "link/channel/wait_limits.hpp"
 
 namespace fullwarp::python {
 namespace {
@@ -50,10 +52,19 @@ nb::object receive(const ReaderHandle& self, std::uintptr_t stream, Patience tim
                         link::Tensor{.shape = {0}, .owner = message->owner});
 }
 
+std::size_t count_python_threads() {
+  const WithGil locked;
+  return nb::cast<std::size_t>(nb::module_::import_("threading").attr("active_count")());
+}
+
 }  // namespace
 
 void bind_link_channel(nb::module_& module) {
   using link::ChannelStatus;
+  link::count_threads = count_python_threads;
+  // Python sets sys.last_value when it prints an exception that nothing caught.
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(
+      [] { link::is_process_failing = nb::hasattr(nb::module_::import_("sys"), "last_value"); }));
   const auto unlocked = nb::call_guard<WithoutGil>();
   nb::class_<ChannelStatus>(module, "ChannelStatus")
       .def_ro("published", &ChannelStatus::published)
@@ -70,17 +81,22 @@ void bind_link_channel(nb::module_& module) {
       .def_prop_ro("readers", [](const ChannelStatus& status) { return status.readers.size(); });
 
   nb::class_<PublisherHandle>(module, "Publisher")
-      .def("__init__",
-           [](PublisherHandle* self, const std::string& name, const std::string& device, bool is_queue,
-              std::size_t initial_bytes, std::size_t max_bytes, std::size_t depth) {
-             const link::ChannelOptions options{parse_device(device),
-                                                is_queue ? link::Delivery::queue : link::Delivery::broadcast,
-                                                initial_bytes,
-                                                max_bytes,
-                                                depth,
-                                                check_signals};
-             new (self) PublisherHandle{make_unlocked<link::Publisher>(name, options)};
-           })
+      .def(
+          "__init__",
+          [](PublisherHandle* self, const std::string& name, const std::string& device, bool is_queue,
+             std::size_t initial_bytes, std::optional<std::size_t> max_bytes, std::size_t depth,
+             bool shared_writes) {
+            const link::ChannelOptions options{parse_device(device),
+                                               is_queue ? link::Delivery::queue : link::Delivery::broadcast,
+                                               initial_bytes,
+                                               max_bytes,
+                                               depth,
+                                               check_signals,
+                                               shared_writes};
+            new (self) PublisherHandle{make_unlocked<link::Publisher>(name, options)};
+          },
+          nb::arg("name"), nb::arg("device"), nb::arg("is_queue"), nb::arg("size"),
+          nb::arg("max_size").none(), nb::arg("depth"), nb::arg("shared_writes"))
       .def(
           "wait_for_readers",
           [](const PublisherHandle& self, std::size_t count, Patience timeout) {
@@ -122,7 +138,9 @@ void bind_link_channel(nb::module_& module) {
           nb::arg("name"), nb::arg("timeout").none())
       .def_prop_ro("device", [](const ReaderHandle& self) { return name_of(self.reader->device()); })
       .def("receive", &receive, nb::arg("stream"), nb::arg("timeout").none())
-      .def("close", [](const ReaderHandle& self) { self.reader->close(); }, unlocked);
+      .def(
+          "close", [](const ReaderHandle& self) { self.reader->close(); }, unlocked)
+      .def("abort", [](const ReaderHandle& self) { self.reader->abort(); }, unlocked);
 }
 
 }  // namespace fullwarp::python

@@ -7,6 +7,7 @@
 #include "bindings/arrays.hpp"
 #include "bindings/link.hpp"
 #include "core/device_name.hpp"
+#include "link/aligned_bytes.hpp"
 #include "link/layout.hpp"
 #include "tensor/shape.hpp"
 
@@ -47,6 +48,22 @@ bool is_read_only(const Tensor& tensor) {
   return held != nullptr && held->is_read_only();
 }
 
+struct HeldCopy final : link::Owner {
+  explicit HeldCopy(std::size_t size) : bytes(link::allocate_aligned(size)) {}
+  link::AlignedBytes bytes;
+};
+
+/// PyTorch ignores the read-only mark, and nothing tells us who asks. So a write must land in a copy.
+nb::object read_only_copy(const Tensor& tensor) {
+  const auto held = std::make_shared<HeldCopy>(tensor.bytes());
+  Tensor copy{held->bytes.get(), tensor.type, tensor.device, tensor.shape, {}, held};
+  {
+    const WithoutGil unlocked;
+    link::copy_into(copy, tensor, nullptr);
+  }
+  return as_array<nb::ro>(copy, nb::cast(copy));
+}
+
 nb::object to_dlpack(nb::pointer_and_handle<Tensor> self, std::optional<std::intptr_t> stream,
                      nb::handle max_version, nb::handle dl_device, nb::handle copy) {
   const Tensor& tensor = *self.p;
@@ -54,8 +71,12 @@ nb::object to_dlpack(nb::pointer_and_handle<Tensor> self, std::optional<std::int
   if (tensor.owner && stream != -1)
     tensor.owner->used_on(
         stream.value_or(1) == 1 ? nullptr : stream_from(static_cast<std::uintptr_t>(stream.value_or(0))));
-  const nb::object array =
-      is_read_only(tensor) ? as_array<nb::ro>(tensor, self.h) : as_array<>(tensor, self.h);
+  nb::object array;
+  if (!is_read_only(tensor)) {
+    array = as_array<>(tensor, self.h);
+  } else {
+    array = copy.is(Py_False) ? as_array<nb::ro>(tensor, self.h) : read_only_copy(tensor);
+  }
   return array.attr("__dlpack__")(nb::arg("max_version") = max_version, nb::arg("dl_device") = dl_device,
                                   nb::arg("copy") = copy);
 }
@@ -73,9 +94,10 @@ HeldBytes::~HeldBytes() {
 }
 
 link::Timeout timeout_from(std::optional<double> seconds) {
-  if (seconds && !(*seconds >= 0)) throw InvalidInput("a timeout must be zero or more seconds, or None");
+  if (!seconds) return std::nullopt;
+  if (!(*seconds >= 0)) throw InvalidInput("a timeout must be zero or more seconds, or None");
   // Thirty years is for ever, and infinity has no count of nanoseconds.
-  if (!seconds || *seconds > 1e9) return std::nullopt;
+  if (*seconds > 1e9) return std::chrono::nanoseconds::max();
   return std::chrono::nanoseconds(std::llround(*seconds * 1e9));
 }
 

@@ -124,7 +124,14 @@ class ChannelStatus:
 
 class Publisher:
     def __init__(
-        self, name: str, device: str, is_queue: bool, size: int, max_size: int, depth: int, /
+        self,
+        name: str,
+        device: str,
+        is_queue: bool,
+        size: int,
+        max_size: int | None,
+        depth: int,
+        shared_writes: bool,
     ) -> None: ...
     def wait_for_readers(self, count: int, timeout: float | None) -> None: ...
     def borrow(self, shape: Sequence[int], dtype: str, stream: int, timeout: float | None) -> Tensor: ...
@@ -142,4 +149,5 @@ class Reader:
     def receive(
         self, stream: int, timeout: float | None
     ) -> tuple[int, dict[str, Tensor], bytes, object] | None: ...
+    def abort(self) -> None: ...
     def close(self) -> None: ...

@@ -18,7 +18,8 @@ namespace fullwarp::cli {
 namespace {
 
 link::Timeout as_timeout(const std::optional<Seconds>& limit) {
-  if (!limit || *limit > std::chrono::years(100)) return std::nullopt;
+  if (!limit) return std::nullopt;
+  if (*limit > std::chrono::years(100)) return std::chrono::nanoseconds::max();
   return std::chrono::duration_cast<std::chrono::nanoseconds>(*limit);
 }
 
@@ -55,7 +56,8 @@ Action declare_link_send(Flags flags) {
   flags.count("--readers", "Wait for so many receivers (default: 1)", 1, link::kMostReaders,
               options->readers);
   flags.toggle("--queue", "Give each file to one receiver, and not to all", options->queue);
-  flags.time_limit("--timeout", "For each wait (default: none)", options->timeout);
+  flags.time_limit("--timeout", "For each wait (default: 10m for the other end to come, then none)",
+                   options->timeout);
   return [options](const Invocation&) {
     if (options->operands.size() < 2)
       throw InvalidInput("give the channel's name, and then at least one file");
@@ -81,7 +83,8 @@ Action declare_link_recv(Flags flags) {
   const auto options = std::make_shared<Options>();
   flags.operand("NAME", "The channel's name", options->name);
   flags.path("--out", "DIR", "Where 0.safetensors, 1.safetensors and so on go", options->out);
-  flags.time_limit("--timeout", "For each wait (default: none)", options->timeout);
+  flags.time_limit("--timeout", "For each wait (default: 10m for the other end to come, then none)",
+                   options->timeout);
   return [options](const Invocation&) {
     if (!options->name || !options->out) throw InvalidInput("give the channel's name, and --out DIR");
     return run_transfer([&] {
@@ -126,7 +129,7 @@ Action declare_link(Flags flags) {
   const auto chosen = std::make_shared<Action>();
   for (const Command& command :
        {kLinkBenchCommand,
-        Command{"send", "Wait for a receiver, and publish each file",
+        Command{"send", "Send each file, and wait until the receivers have stored it",
                 "fullwarp link send weights a.safetensors b.safetensors", declare_link_send},
         Command{"recv", "Write each message to a file, until the sender has gone",
                 "fullwarp link recv weights --out got", declare_link_recv},
@@ -141,7 +144,7 @@ Action declare_link(Flags flags) {
 
 }  // namespace
 
-const Command kLinkCommand{"link", "Pass tensors between processes without a copy", "fullwarp link bench",
-                           declare_link};
+const Command kLinkCommand{"link", "Pass tensors between processes through shared memory",
+                           "fullwarp link bench", declare_link};
 
 }  // namespace fullwarp::cli

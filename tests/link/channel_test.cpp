@@ -25,9 +25,9 @@ std::vector<int> count_to(int end) {
   return values;
 }
 
-TEST(Channel, ABorrowedTensorIsSharedAndAnyOtherIsCopied) {
+TEST(Channel, WithSharedWritesABorrowedTensorIsSharedAndAnyOtherIsCopied) {
   const std::string name = fresh_name();
-  Publisher publisher(name);
+  Publisher publisher(name, {.shared_writes = true});
   Reader reader(name, kAmple);
   const Tensor borrowed = publisher.borrow(kInt32, {4});
   std::iota(ints_of(borrowed).begin(), ints_of(borrowed).end(), 0);
@@ -141,6 +141,41 @@ TEST(Channel, ReceivedIsNotYetReleased) {
                               NamedTensor{"more", {&own, kInt32}}};
     EXPECT_THROW(publisher.publish(too_much, {}, nullptr, kAmple), OutOfMemory);
   }
+}
+
+TEST(Channel, AReaderHasFinishedOnceItReleasesOrAsksAgainButNotIfItAborts) {
+  for (const Delivery delivery : {Delivery::broadcast, Delivery::queue}) {
+    const std::string name = fresh_name();
+    Publisher publisher(name, {.delivery = delivery});
+    Reader reader(name, kAmple);
+    publish_filled(publisher, 1);
+    const Message kept = next_of(reader);
+    EXPECT_THROW(static_cast<void>(publisher.wait_until_finished(0s)), TimedOut);
+    publish_filled(publisher, 2);
+    next_of(reader);
+    EXPECT_EQ(publisher.wait_until_finished(0s).unfinished, 0);
+    publish_filled(publisher, 3);
+    Message failed = next_of(reader);
+    reader.abort();
+    failed = {};
+    EXPECT_EQ(publisher.wait_until_finished(kAmple).unfinished, 1);
+  }
+}
+
+TEST(Channel, AReaderThatLeavesOrComesBetweenMessagesIsNotSteady) {
+  const std::string name = fresh_name();
+  Publisher publisher(name);
+  Reader steady(name, kAmple);
+  Reader early(name, kAmple);
+  publish_filled(publisher, 1);
+  for (Reader* reader : {&steady, &early}) next_of(*reader);
+  early.close();
+  Reader late(name, kAmple);
+  publish_filled(publisher, 2);
+  for (Reader* reader : {&steady, &late}) next_of(*reader);
+  const Receipt receipt = publisher.wait_until_finished(kAmple);
+  EXPECT_EQ(receipt.unfinished, 0);
+  EXPECT_EQ(receipt.steady_readers, 1);
 }
 
 TEST(Channel, NothingIsPublishedToNobody) {

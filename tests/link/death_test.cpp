@@ -1,5 +1,6 @@
 // Channels between real processes, which are killed.
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -10,6 +11,7 @@
 #include <random>
 #include <thread>
 
+#include "core/descriptor.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "link/support.hpp"
@@ -203,6 +205,46 @@ TEST(ChannelProcess, OnOneCoreEachSideYieldsToTheOther) {
            reader.usage().ru_utime.tv_usec < 500'000;
   });
   EXPECT_TRUE(both.succeeds());
+}
+
+TEST(ChannelProcess, AForkedChildAndItsParentDoNotSeeEachOthersWrites) {
+  for (const std::int64_t count : {16, 1 << 18}) {
+    const std::string name = fresh_name();
+    const auto bytes = static_cast<std::size_t>(count) * sizeof(int);
+    Publisher publisher(name, {.max_bytes = 3 * bytes});
+    Reader reader(name, kAmple);
+    std::vector<int> own(static_cast<std::size_t>(count), 1);
+    publish_filled(publisher, 1, count);
+    publisher.publish(std::array{NamedTensor{"x", {own.data(), kInt32, {}, {count}}}});
+    std::array held{next_of(reader).at("x"), next_of(reader).at("x"), publisher.borrow(kInt32, {count}),
+                    Pool({.max_bytes = bytes}).empty(kInt32, {count})};
+    for (const Tensor& unpublished : std::span(held).last(2)) std::ranges::fill(ints_of(unpublished), 1);
+    const auto are_all_ones = [&] {
+      return std::ranges::all_of(held,
+                                 [&](const Tensor& x) { return std::ranges::count(ints_of(x), 1) == count; });
+    };
+
+    Forked writer([&] {
+      for (const Tensor& tensor : held) std::ranges::fill(ints_of(tensor), 2);
+      return true;
+    });
+    ASSERT_TRUE(writer.succeeds());
+    EXPECT_TRUE(are_all_ones());
+
+    const Descriptor go(::eventfd(0, 0));
+    Forked watcher([&] {
+      eventfd_t value = 0;
+      return ::eventfd_read(go.get(), &value) == 0 && are_all_ones();
+    });
+    for (const Tensor& tensor : held) std::ranges::fill(ints_of(tensor), 3);
+    publisher.publish(std::array{NamedTensor{"x", held[2]}});
+    EXPECT_EQ(value_of(next_of(reader)), 3);
+    held = {};
+    publisher.flush(kAmple);
+    publish_filled(publisher, 4, 3 * count);
+    ::eventfd_write(go.get(), 1);
+    EXPECT_TRUE(watcher.succeeds());
+  }
 }
 
 TEST(ChannelProcess, AForkedChildNeitherUsesNorEndsItsParentsLeases) {

@@ -93,6 +93,31 @@ TEST(GpuChannel, APinnedSourceMayBeRefilledOncePublished) {
   EXPECT_EQ(first_byte_of(next_of(reader).at("x").data, stream.get()), 5);
 }
 
+TEST(GpuChannel, EachHolderKeepsItsOwnValuesOnAnyStream) {
+  FULLWARP_NEEDS_GPU();
+  const std::string name = fresh_name();
+  Publisher publisher(name, {.device = Device::cuda(), .max_bytes = 2 * kMiB});
+  Reader first(name, kAmple);
+  Reader second(name, kAmple);
+  const std::array streams{gpu::make_stream(), gpu::make_stream(), gpu::make_stream()};
+  Stream writing = streams[0].get();
+  Stream publishing = streams[1].get();
+  Stream reading = streams[2].get();
+  const Tensor own = publisher.borrow({1, 8}, {2 * kMiB}, writing);
+  for (std::uint8_t value = 1; value < 4; ++value) {
+    delay(writing, 20ms);
+    gpu::fill_async(own.data, value, own.bytes(), writing);
+    delay(publishing, 50ms);
+    publisher.publish(std::array{NamedTensor{"x", own}}, {}, publishing, kAmple);
+    gpu::fill_async(own.data, 100, own.bytes(), writing);
+    const Tensor written = next_of(first, reading).at("x");
+    gpu::fill_async(written.data, 200, written.bytes(), reading);
+    EXPECT_EQ(first_byte_of(written.data, reading), 200);
+    EXPECT_EQ(first_byte_of(next_of(second, reading).at("x").data, reading), value);
+    EXPECT_EQ(first_byte_of(own.data, writing), 100);
+  }
+}
+
 TEST(GpuPool, MoreThanTheCardHasIsAnError) {
   FULLWARP_NEEDS_GPU();
   EXPECT_THAT(

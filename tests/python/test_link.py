@@ -127,6 +127,15 @@ def test_a_view_is_writable_only_if_its_buffer_is():
     assert buffer[-8:] == struct.pack("<2i", 7, 2)
 
 
+def test_pytorch_cannot_write_to_a_read_only_buffer(tmp_path):
+    (tmp_path / "frame").write_bytes(link.serialize(np.int32([[1, 2], [3, 4]]).T))
+    for data in ((tmp_path / "frame").read_bytes(), np.memmap(tmp_path / "frame", mode="r")):
+        tensor = link.deserialize(data)
+        assert torch.from_dlpack(tensor).add_(10).tolist() == [[11, 13], [12, 14]]
+        assert np.from_dlpack(link.deserialize(data)).tolist() == [[1, 3], [2, 4]]
+        assert np.from_dlpack(tensor, copy=False).ctypes.data == tensor.data_ptr()
+
+
 def test_what_dlpack_cannot_say_is_resolved_or_refused():
     lazy = torch.tensor([1 + 2j], requires_grad=True).conj()
     assert np.from_dlpack(link.deserialize(link.serialize(lazy))).tolist() == [1 - 2j]

@@ -1,10 +1,8 @@
 """Channels between processes, from Python and from the command line."""
 
-import contextlib
 import os
 import random
 import signal
-import subprocess
 import sys
 import time
 import uuid
@@ -12,12 +10,12 @@ import uuid
 import numpy as np
 import pytest
 import torch
-from conftest import BUILD, COMMAND, ROOT
+from conftest import COMMAND, ROOT
 from fullwarp import link
+from link_processes import python, started
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(BUILD / "python")}
 QUICKLY = "--rounds=1", "--pool-size=8MiB", "--packs=5", "--serializations=1", "--handoff-sizes=4kB"
 
 
@@ -26,31 +24,8 @@ def name():
     return f"test-{uuid.uuid4().hex}"
 
 
-@contextlib.contextmanager
-def started(*command, env=None, **options):
-    with subprocess.Popen(
-        [*map(str, command)],
-        env=ENVIRONMENT | (env or {}),
-        text=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        **options,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def python(program, name, **options):
-    # Under a background shell SIGINT starts out ignored, and Python then sets no handler.
-    start = "import signal, sys\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    start += "from fullwarp import link\nname = sys.argv[1]\n"
-    return started(sys.executable, "-uc", start + program, name, **options)
-
-
-def test_a_view_is_shared_and_a_stranger_is_copied(name, device):
-    with link.Publisher(name, device=device) as publisher, link.Reader(name) as reader:
+def test_with_shared_writes_a_view_is_shared_and_a_stranger_is_copied(name, device):
+    with link.Publisher(name, device=device, shared_writes=True) as publisher, link.Reader(name) as reader:
         own = torch.from_dlpack(publisher.borrow((4, 6), torch.int64))
         own.copy_(torch.arange(24).reshape(4, 6))
         strangers = {"gaps": own.clone()[::2, 1::2], "turned": own.clone().T, "host": np.arange(6)[::-2]}
@@ -103,7 +78,7 @@ os.setuid(65534)
 peer = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 peer.connect(f"\\0fullwarp-link/0/{name}")
 try:
-    peer.send(struct.pack("QQ", 1, 0))
+    peer.send(struct.pack("QQ", 2, 0))
     print(peer.recv(999))
 except ConnectionError:
     print(b"")
@@ -145,7 +120,11 @@ for message in link.Reader(name):
     del tensor
     message.release()
 """
-    with link.Publisher(name, device="cuda", size="16MiB") as publisher, python(program, name) as reader:
+    # With shared writes, what the publisher borrows next is the very memory that the reader wrote to.
+    with (
+        link.Publisher(name, device="cuda", size="16MiB", shared_writes=True) as publisher,
+        python(program, name) as reader,
+    ):
         publisher.wait_for_readers(timeout=120)
         for _ in range(random.Random(seed).randrange(8, 60)):
             publisher.publish({"x": torch.ones(1 << 20, device="cuda")}, timeout=60)

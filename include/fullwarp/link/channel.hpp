@@ -13,8 +13,9 @@
 #include "fullwarp/link/frame.hpp"
 #include "fullwarp/link/pool.hpp"
 
-// Tensors from one process to others, without a copy. docs/link.md has the rules. Any thread may call any
-// function, and each that waits throws `TimedOut`.
+// Tensors from one process to others, through shared memory. One holder's write never changes another's
+// tensor. docs/link.md has the rules. Any thread may call any function, and each that waits throws
+// `TimedOut`. With no timeout, a wait that nothing would end throws an `Error` that says why.
 namespace fullwarp::link {
 
 struct NamedTensor {
@@ -32,12 +33,23 @@ enum class Delivery : std::uint8_t {
 struct ChannelOptions {
   Device device{};
   Delivery delivery = Delivery::broadcast;
-  /// The pool's size at the start, and at most.
+  /// The pool's size at the start.
   std::size_t initial_bytes = 0;
-  std::size_t max_bytes = std::size_t{1} << 30;
+  /// Its limit. Empty for 1 GiB, or room for four of the largest message if that is more.
+  std::optional<std::size_t> max_bytes{};
   /// Messages that may be published and not yet released.
   std::size_t depth = 64;
   OnWait on_wait{};
+  /// Every holder gets the same memory, with no copy and no new mapping, so a write by one shows in all.
+  bool shared_writes = false;
+};
+
+/// What readers made of a channel's messages.
+struct Receipt {
+  /// Times that a reader died, aborted or left before it had finished with a message.
+  std::size_t unfinished = 0;
+  /// In a broadcast: the readers that were attached for every message.
+  std::size_t steady_readers = 0;
 };
 
 struct ChannelStatus {
@@ -72,18 +84,22 @@ class Publisher {
 
   void wait_for_readers(std::size_t count, Timeout timeout = {});
 
-  /// A packed tensor in the channel's pool, to be filled on `stream`. It waits while the pool is full.
+  /// A packed tensor with room in the channel's pool, to be filled on `stream`. It waits while the pool is
+  /// full.
   [[nodiscard]] Tensor borrow(ElementType type, const Extents& shape, Stream stream = nullptr,
                               Timeout timeout = {});
 
   /// Waits for a reader and for room, but not for the GPU: readers get the message once the work that is now
-  /// on `stream` has ended. A borrowed tensor, or any view of one, is not copied, and must not be written to
-  /// while readers hold it. Any other is copied once, as is a view that runs backwards.
+  /// on `stream` has ended. They get the tensors' values as of this call. A large borrowed tensor on the CPU,
+  /// or any view of one, is not copied; nor is any borrowed tensor with `shared_writes`.
   void publish(std::span<const NamedTensor> tensors, Bytes bytes = {}, Stream stream = nullptr,
                Timeout timeout = {});
 
   /// Waits until every message has been received, though readers may still hold some.
   void wait_until_received(Timeout timeout = {});
+  /// Waits until each reader has finished with every message, by releasing it or asking for the next; or has
+  /// gone.
+  [[nodiscard]] Receipt wait_until_finished(Timeout timeout = {});
   /// Waits until every message has been released.
   void flush(Timeout timeout = {});
 
@@ -124,11 +140,14 @@ class Reader {
   [[nodiscard]] Device device() const;
 
   /// Empty once the channel is closed and all has been received. Throws `PeerLost`. The tensors are
-  /// complete; `stream` is where they will be used.
+  /// complete; `stream` is where they will be used. After `OutOfMemory`, the next call tries the same
+  /// message.
   [[nodiscard]] std::optional<Message> receive(Stream stream = nullptr, Timeout timeout = {});
 
   /// Takes no more. Messages that it has received stay valid.
   void close();
+  /// The same, but the last message counts as unfinished. Call it while that message is still held.
+  void abort();
 
  private:
   class State;

@@ -10,7 +10,7 @@
 
 namespace fullwarp::link {
 
-/// Empty to wait without end; zero not to wait.
+/// Zero not to wait. Empty for no limit, though a channel then gives up a wait that nothing would end.
 using Timeout = std::optional<std::chrono::nanoseconds>;
 
 /// Called some twenty times a second during a wait. It may throw to end the wait.
@@ -27,7 +27,8 @@ class Cancelled : public Error {
   using Error::Error;
 };
 
-/// The publisher ended without closing its channel. All that it had published has been received.
+/// The publisher ended without closing its channel, and all that it had published has been received; or
+/// every reader has gone.
 class PeerLost : public Error {
  public:
   using Error::Error;

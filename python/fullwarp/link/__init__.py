@@ -1,4 +1,4 @@
-"""Memory pools, and tensors between processes without a copy. See docs/link.md."""
+"""Memory pools, and tensors between processes through shared memory. See docs/link.md."""
 
 from fullwarp._core import Cancelled, FrameError, PeerLost, Tensor
 from fullwarp.link._channel import Message, Publisher, Reader

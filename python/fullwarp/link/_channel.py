@@ -17,7 +17,10 @@ from fullwarp.link._wire import Buffer
 
 
 class Publisher:
-    """The sending end of a channel. Each call that waits raises `TimeoutError` after `timeout` seconds."""
+    """The sending end of a channel. Each call that waits raises `TimeoutError` after `timeout` seconds.
+
+    With no timeout, a wait that nothing would end raises an error that says why.
+    """
 
     def __init__(
         self,
@@ -28,14 +31,19 @@ class Publisher:
         size: Size = 0,
         max_size: Size | None = None,
         depth: int = 64,
+        shared_writes: bool = False,
     ) -> None:
-        """Its pool starts at `size`, and grows to `max_size`: 1 GiB, or `size` if that is given."""
+        """Its pool starts at `size`, and grows to `max_size`, which defaults to `size`.
+
+        With neither, it grows to 1 GiB, or to room for four of the largest message. With `shared_writes`,
+        every holder gets the same memory, so a write by one shows in all.
+        """
         if delivery not in ("broadcast", "queue"):
             raise ValueError(f"delivery must be 'broadcast' or 'queue', not {delivery!r}")
         self.device, self._gpu = device_of(device)
-        most = size_of(max_size) if max_size is not None else size_of(size) or 1 << 30
+        most = size_of(max_size) if max_size is not None else size_of(size) or None
         self._publisher = _core.Publisher(
-            name, self.device, delivery == "queue", size_of(size), most, size_of(depth)
+            name, self.device, delivery == "queue", size_of(size), most, size_of(depth), shared_writes
         )
         # One that was never closed may have been cut short, and its readers must not think otherwise.
         weakref.finalize(self, self._publisher.abort)
@@ -46,7 +54,7 @@ class Publisher:
     def borrow(
         self, shape: Shape, dtype: Any = "float32", *, stream: Any = None, timeout: float | None = None
     ) -> _core.Tensor:
-        """A tensor in the channel's pool, to fill and publish. It waits while the pool is full."""
+        """A tensor with room in the channel's pool, to fill and publish. It waits while the pool is full."""
         return self._publisher.borrow(
             shape_of(shape), dtype_name(dtype), stream_handle(stream, self._gpu), timeout
         )
@@ -59,7 +67,7 @@ class Publisher:
         stream: Any = None,
         timeout: float | None = None,
     ) -> None:
-        """Waits for a reader and for room. A borrowed tensor, or a view of one, is not copied."""
+        """Waits for a reader and for room. Readers get the tensors' values as of this call."""
         if tensors is not None and not isinstance(tensors, dict | Mapping):
             raise TypeError("give the tensors by name, as publish({'x': tensor})")
         handle = stream_handle(stream, self._gpu)
@@ -146,8 +154,25 @@ class Reader:
         if reader is not None:
             reader.close()
 
+    def abort(self) -> None:
+        """The same, but its last message counts as unfinished, so `fullwarp link send` fails.
+
+        An exception that leaves a `with` block does this.
+        """
+        if self._reader is not None:
+            self._reader.abort()
+        self.close()
+
     def __enter__(self) -> "Reader":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _type: object, raised: object, _traceback: object) -> None:
+        # These two end a generator and a program that have done their work.
+        if (
+            raised is None
+            or isinstance(raised, GeneratorExit)
+            or (isinstance(raised, SystemExit) and not raised.code)
+        ):
+            self.close()
+        else:
+            self.abort()

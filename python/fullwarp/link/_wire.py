@@ -49,7 +49,7 @@ def serialize(tensor: Any) -> bytes:
 
 
 def deserialize(data: Buffer) -> _core.Tensor:
-    """A view into `data`, marked read-only if `data` is. Raises `FrameError`."""
+    """A view into `data`. If `data` is read-only, `from_dlpack` gives a copy. Raises `FrameError`."""
     return _core.deserialize(data)
 
 

@@ -9,6 +9,7 @@
 #include "gpu/build_info.hpp"
 #include "gpu/device.hpp"
 #include "gpu/virtual_memory.hpp"
+#include "link/channel/wait_limits.hpp"
 #include "link/wire/cursor.hpp"
 
 namespace fullwarp::link {
@@ -54,8 +55,8 @@ Device device_with(const std::string& uuid) {
 
 }  // namespace
 
-std::unique_ptr<Attachment> Attachment::open(std::string_view name, Deadline deadline,
-                                             const OnWait& on_wait) {
+std::unique_ptr<Attachment> Attachment::open(std::string_view name, Timeout timeout, const OnWait& on_wait) {
+  const Deadline deadline = deadline_after(timeout.value_or(wait_limits.first_peer));
   PrivateSocket socket;
   // Even with no time to wait, a publisher that is there gets the time to answer.
   Deadline answer_by;
@@ -66,7 +67,7 @@ std::unique_ptr<Attachment> Attachment::open(std::string_view name, Deadline dea
     }
     if (socket.is_open()) {
       Welcome welcome;
-      const Received received = receive_packet(socket, space_of(welcome), 50ms);
+      Received received = receive_packet(socket, space_of(welcome), 50ms);
       if (received.kind == Received::Kind::packet) {
         check_welcome(name, welcome, received);
         return std::make_unique<Attachment>(std::move(socket), welcome, received.descriptors);
@@ -75,14 +76,14 @@ std::unique_ptr<Attachment> Attachment::open(std::string_view name, Deadline dea
       if (received.kind == Received::Kind::hung_up) socket = {};
     }
     if (Clock::now() >= (socket.is_open() ? std::max(deadline, answer_by) : deadline))
-      throw TimedOut(fmt::format("the channel {} {}", quote(name),
+      throw TimedOut(fmt::format("the channel {} {}. Check its name, or give a longer timeout", quote(name),
                                  socket.is_open() ? "does not answer" : "has no publisher"));
     if (on_wait) on_wait();
     if (!socket.is_open()) std::this_thread::sleep_until(std::min(deadline, Clock::now() + nap));
   }
 }
 
-Attachment::Attachment(PrivateSocket socket, const Welcome& welcome, std::span<const Descriptor> descriptors)
+Attachment::Attachment(PrivateSocket socket, const Welcome& welcome, std::span<Descriptor> descriptors)
     : socket_(std::move(socket)),
       welcome_(welcome),
       board_file_(descriptors[0], Board::size_for(welcome.depth)),
@@ -92,6 +93,7 @@ Attachment::Attachment(PrivateSocket socket, const Welcome& welcome, std::span<c
   if (uuid.empty()) {
     pool_ = {host_pool_.emplace(descriptors[2], welcome.pool_bytes).base(), Device::cpu(),
              welcome.pool_bytes};
+    pool_file_ = std::make_shared<Descriptor>(std::move(descriptors[2]));
     return;
   }
   pool_.device = device_with(uuid);

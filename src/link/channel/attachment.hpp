@@ -18,14 +18,17 @@ namespace fullwarp::link {
 class Attachment {
  public:
   /// Waits for the channel, and checks all that the publisher says. Throws `TimedOut`.
-  [[nodiscard]] static std::unique_ptr<Attachment> open(std::string_view name, Deadline deadline,
+  [[nodiscard]] static std::unique_ptr<Attachment> open(std::string_view name, Timeout timeout,
                                                         const OnWait& on_wait);
 
-  Attachment(PrivateSocket socket, const Welcome& welcome, std::span<const Descriptor> descriptors);
+  Attachment(PrivateSocket socket, const Welcome& welcome, std::span<Descriptor> descriptors);
 
   [[nodiscard]] const Welcome& welcome() const { return welcome_; }
   [[nodiscard]] const Board& board() const { return board_; }
   [[nodiscard]] const PoolView& pool() const { return pool_; }
+  /// Null on a GPU.
+  [[nodiscard]] const std::shared_ptr<const Descriptor>& pool_file() const { return pool_file_; }
+  [[nodiscard]] bool is_publisher_in_this_process() const { return peer_of(socket_).pid == ::getpid(); }
   /// Throws `FrameError`.
   [[nodiscard]] Bytes note_at(std::uint64_t offset, std::uint64_t bytes) const;
 
@@ -39,6 +42,7 @@ class Attachment {
   SharedFile board_file_, notes_;
   Board board_;
   std::optional<SharedFile> host_pool_;
+  std::shared_ptr<const Descriptor> pool_file_;
   /// Shared only so that a build without CUDA needs no destructor for it.
   std::shared_ptr<gpu::VirtualRange> gpu_pool_;
   PoolView pool_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -30,16 +32,30 @@ class Board {
     /// The message's sequence number plus one. It is written last.
     Word stamp;
     Word slot, note_offset, note_bytes;
+    /// Its one reader is the only holder of its tensors' memory, and may write to it in place.
+    Word has_sole_holder;
   };
 
   struct Seat {
     /// All before it have been received. It changes often, so it has a cache line of its own.
     alignas(64) Word next_sequence;
+    /// Its reader has asked for another message since it received those before this.
+    Word finished_before;
+    /// The thread that last asked, as `this_thread`.
+    Word thread;
     /// Zero; or, once its reader takes no more, the sequence number that it would have read next, plus one.
     alignas(64) Word stop_stamp;
     /// It released all that it had received.
     Word has_left;
+    /// It could not finish with its last message.
+    Word has_aborted;
+    /// Zero; or, while its reader waits with no timeout, the sequence number that it waits for, plus one.
+    Word wait_stamp;
+    /// How long one of its other threads may then take to release a message.
+    Word wait_limit_ms;
   };
+
+  [[nodiscard]] static std::uint64_t this_thread() { return ::pthread_self(); }
 
   Board(std::byte* memory, std::size_t depth) : memory_(memory), depth_(depth) {}
 

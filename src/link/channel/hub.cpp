@@ -10,7 +10,7 @@ namespace fullwarp::link {
 namespace {
 
 /// Only addresses, until they are used.
-constexpr std::size_t kMostNoteBytes = 256 * kMiB;
+constexpr std::size_t kMostNoteBytes = 256 * kMiB, kDefaultPoolCapacity = 8 * kGiB;
 
 std::size_t checked_depth(std::size_t depth) {
   if (depth < 1 || depth > kMostDepth)
@@ -23,9 +23,12 @@ std::size_t checked_depth(std::size_t depth) {
 Hub::Hub(std::string_view channel_name, const ChannelOptions& options)
     : name(channel_name),
       delivery(options.delivery),
-      pool(
-          PoolState::make({options.device, options.initial_bytes, options.max_bytes}, /*is_shareable=*/true)),
+      shared_writes(options.shared_writes),
+      pool(PoolState::make(
+          {options.device, options.initial_bytes, options.max_bytes.value_or(kDefaultPoolLimit)},
+          /*is_shareable=*/true, options.max_bytes ? 0 : kDefaultPoolCapacity)),
       notes(PoolState::make({.max_bytes = kMostNoteBytes}, /*is_shareable=*/true)),
+      pool_capacity(options.max_bytes ? pool->statistics().max_bytes : kDefaultPoolCapacity),
       gpu_uuid(options.device.is_cuda() ? gpu::properties(options.device.index).uuid : ""),
       board_file(Board::size_for(checked_depth(options.depth))),
       board(board_file.base(), options.depth),

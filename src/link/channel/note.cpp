@@ -53,7 +53,6 @@ void read_note(Bytes note, const PoolView& pool, Message& message) {
       refuse_malformed("a tensor of the message lies outside the channel's memory, or is not aligned");
     tensor.data = pool.base + offset;
     tensor.device = pool.device;
-    tensor.owner = message.owner;
     const Bytes name = cursor.take(place.name_bytes);
     message.tensors.push_back({{reinterpret_cast<const char*>(name.data()), name.size()}, std::move(tensor)});
   }

@@ -112,10 +112,11 @@ bool Porter::welcome(Visitor& visitor) {
   visitor.seat = hub_.ledger.seat_reader(visitor.pid);
   const Welcome welcome{.seat = visitor.seat.value_or(kMostReaders),
                         .is_queue = hub_.delivery == Delivery::queue ? 1U : 0U,
+                        .shared_writes = hub_.shared_writes ? 1U : 0U,
                         .depth = hub_.board.depth(),
                         .first_sequence = hub_.ledger.first_sequence(),
                         .notes_bytes = hub_.notes->statistics().max_bytes,
-                        .pool_bytes = hub_.pool->statistics().max_bytes,
+                        .pool_bytes = hub_.pool_capacity,
                         .gpu_uuid = to_field(hub_.gpu_uuid)};
   // Also to one that got no seat, so that it can say why.
   const int error =

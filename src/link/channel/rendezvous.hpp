@@ -17,7 +17,7 @@
 namespace fullwarp::link {
 
 /// Of all that two processes share. Both must have the same.
-inline constexpr std::uint64_t kChannelVersion = 1;
+inline constexpr std::uint64_t kChannelVersion = 2;
 
 struct Greeting {
   enum Wish : std::uint8_t { kAttach, kStatus };
@@ -32,7 +32,8 @@ struct Welcome {
   std::uint64_t version = kChannelVersion;
   /// `kMostReaders` if none is free.
   std::uint64_t seat = kMostReaders;
-  std::uint64_t is_queue = 0, depth = 0, first_sequence = 0, notes_bytes = 0, pool_bytes = 0;
+  std::uint64_t is_queue = 0, shared_writes = 0, depth = 0, first_sequence = 0, notes_bytes = 0,
+                pool_bytes = 0;
   GpuUuid gpu_uuid{};
 };
 

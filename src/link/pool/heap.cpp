@@ -156,6 +156,10 @@ std::size_t Heap::trim() {
   return before - arena_.size();
 }
 
+void Heap::raise_limit(std::size_t bytes) {
+  statistics_.max_bytes = std::max(statistics_.max_bytes, round_up(bytes, backing_->granularity()));
+}
+
 std::string Heap::why_no_room(std::size_t bytes) const {
   const std::string size = format_bytes(bytes);
   const std::string most = format_bytes(statistics_.max_bytes);

@@ -27,6 +27,8 @@ class Heap {
   [[nodiscard]] Arena::Node take(std::size_t bytes, Stream stream, Effort effort = Effort::full);
   void give(Arena::Node node, Stream stream, bool is_on_one_stream) noexcept;
   std::size_t trim();
+  /// The backing must have addresses for so much. It never lowers the limit.
+  void raise_limit(std::size_t bytes);
 
   /// For the last `take` that found none.
   [[nodiscard]] std::string why_no_room(std::size_t bytes) const;

@@ -5,10 +5,11 @@
 #include <algorithm>
 
 #include "core/units.hpp"
+#include "gpu/device.hpp"
 
 namespace fullwarp::link {
 
-std::shared_ptr<PoolState> PoolState::make(PoolOptions options, bool is_shareable) {
+std::shared_ptr<PoolState> PoolState::make(PoolOptions options, bool is_shareable, std::size_t capacity) {
   if (options.max_bytes == 0) options.max_bytes = options.initial_bytes;
   if (options.max_bytes == 0) throw InvalidInput("a pool needs an initial size or a largest one");
   if (options.initial_bytes > options.max_bytes)
@@ -17,9 +18,15 @@ std::shared_ptr<PoolState> PoolState::make(PoolOptions options, bool is_shareabl
   // No process has more addresses.
   if (options.max_bytes > std::size_t{1} << 46)
     throw OutOfMemory(fmt::format("a pool cannot be {}", format_bytes(options.max_bytes)));
-  std::unique_ptr<Backing> backing = make_backing(options, is_shareable);
+  PoolOptions addresses = options;
+  addresses.max_bytes = std::max(options.max_bytes, capacity);
+  std::unique_ptr<Backing> backing = make_backing(addresses, is_shareable);
   return {new PoolState(options.device, Heap(options, std::move(backing), make_stream_order(options))),
           disown};
+}
+
+std::shared_ptr<PoolState> PoolState::make_private(Device gpu) {
+  return make({.device = gpu, .max_bytes = gpu::properties(gpu.index).memory_bytes}, /*is_shareable=*/false);
 }
 
 void PoolState::disown(PoolState* state) {
@@ -176,6 +183,11 @@ std::size_t PoolState::trim() {
   birthplace_.require_here("a pool");
   const std::scoped_lock lock(mutex_);
   return heap_.trim();
+}
+
+void PoolState::raise_limit(std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  heap_.raise_limit(bytes);
 }
 
 std::optional<PoolState::SharedChunk> PoolState::share_chunk(std::size_t index) const {

@@ -19,8 +19,11 @@ namespace fullwarp::link {
 /// last block have both gone. Blocks are counted under the lock, which spares them a shared pointer.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
-  /// Throws `InvalidInput`, `Unsupported` or `OutOfMemory`.
-  [[nodiscard]] static std::shared_ptr<PoolState> make(PoolOptions options, bool is_shareable);
+  /// Its limit can later be raised to `capacity`. Throws `InvalidInput`, `Unsupported` or `OutOfMemory`.
+  [[nodiscard]] static std::shared_ptr<PoolState> make(PoolOptions options, bool is_shareable,
+                                                       std::size_t capacity = 0);
+  /// One for this process alone, which grows for as long as that GPU has memory.
+  [[nodiscard]] static std::shared_ptr<PoolState> make_private(Device gpu);
 
   PoolState(Device device, Heap heap) : device_(device), heap_(std::move(heap)) {}
 
@@ -39,6 +42,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   [[nodiscard]] PoolStatistics statistics() const;
   std::size_t trim();
+  void raise_limit(std::size_t bytes);
 
   struct SharedChunk {
     std::size_t bytes;

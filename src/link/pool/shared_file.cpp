@@ -35,7 +35,6 @@ SharedFile::SharedFile(const Descriptor& descriptor, std::size_t bytes) : size_(
 }
 
 void SharedFile::map(int descriptor) {
-  // Writable for readers too: PyTorch crashes on a read-only mapping.
   void* base = ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
   if (base == MAP_FAILED)
     throw OutOfMemory(

@@ -50,8 +50,11 @@ void run_bench(const BenchPlan& plan, Recorder& recorder, const Progress& progre
   section("link-pack", bench_packing);
   section("link-serialize", bench_serialization);
   section("link-batch", bench_batching);
-  for (const std::size_t bytes : plan.handoff_bytes)
-    section("link-hand-off", [&](const BenchPlan&, Recorder&) { bench_handoff(plan, bytes, recorder); });
+  for (const std::size_t bytes : plan.handoff_bytes) {
+    section("link-hand-off", [&](const BenchPlan&, Recorder&) {
+      for (const bool shared_writes : {false, true}) bench_handoff(plan, bytes, shared_writes, recorder);
+    });
+  }
 }
 
 }  // namespace fullwarp::link

@@ -94,10 +94,11 @@ void bench_batching(const BenchPlan& plan, Recorder& recorder) {
               batched, {{"unbatched sends", singly}}, plan, recorder);
 }
 
-void bench_handoff(const BenchPlan& plan, std::size_t bytes, Recorder& recorder) {
+void bench_handoff(const BenchPlan& plan, std::size_t bytes, bool shared_writes, Recorder& recorder) {
   // The baseline holds two tensors at once.
   const std::size_t room = 2 * (bytes + kKiB);
-  Duo duo(plan, {.device = plan.device, .initial_bytes = room, .max_bytes = room});
+  Duo duo(plan,
+          {.device = plan.device, .initial_bytes = room, .max_bytes = room, .shared_writes = shared_writes});
   Publisher& publisher = duo.wait_for_reader();
   const ElementType type = ElementType::named("uint8");
   const Extents shape{static_cast<std::int64_t>(bytes)};
@@ -118,8 +119,10 @@ void bench_handoff(const BenchPlan& plan, std::size_t bytes, Recorder& recorder)
       synchronize_device(plan.device);
     });
   };
-  run_contest(fmt::format("hand off {} and get it back", format_bytes(bytes)), count, ours,
-              {{plan.device.is_cuda() ? "one cudaMemcpy" : "one memcpy", copy}}, plan, recorder);
+  const std::string name = shared_writes ? fmt::format("hand over {} with shared writes", format_bytes(bytes))
+                                         : fmt::format("hand off {} and get it back", format_bytes(bytes));
+  run_contest(name, count, ours, {{plan.device.is_cuda() ? "one cudaMemcpy" : "one memcpy", copy}}, plan,
+              recorder);
 }
 
 void read_until_closed(const std::string& channel) {

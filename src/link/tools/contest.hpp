@@ -36,6 +36,6 @@ void bench_allocation(const BenchPlan& plan, Recorder& recorder);
 void bench_packing(const BenchPlan& plan, Recorder& recorder);
 void bench_serialization(const BenchPlan& plan, Recorder& recorder);
 void bench_batching(const BenchPlan& plan, Recorder& recorder);
-void bench_handoff(const BenchPlan& plan, std::size_t bytes, Recorder& recorder);
+void bench_handoff(const BenchPlan& plan, std::size_t bytes, bool shared_writes, Recorder& recorder);
 
 }  // namespace fullwarp::link

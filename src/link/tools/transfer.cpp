@@ -12,7 +12,9 @@
 #include "core/json.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "link/aligned_bytes.hpp"
 #include "link/layout.hpp"
+#include "link/tools/new_file.hpp"
 #include "tensor/safetensors.hpp"
 
 namespace fullwarp::link {
@@ -20,7 +22,6 @@ namespace {
 
 /// A file's metadata goes as the message's bytes: a frame of this type, holding a JSON object.
 constexpr std::uint16_t kMetadataFrame = 0xFF03;
-constexpr std::size_t kTensorAlignment = 256;
 
 /// The tensors of a file, with no data yet, and the room that they take in a row.
 struct Contents {
@@ -65,25 +66,23 @@ std::optional<std::map<std::string, std::string>> metadata_in(Bytes bytes) {
   }
 }
 
-void send_file(Publisher& publisher, const std::string& path, Timeout timeout) {
+void send_file(Publisher& publisher, const std::string& path, const Sending& sending) {
   const safetensors::Reader file(path);
   Contents contents = contents_of(file, path);
-  const Tensor space = publisher.borrow(ElementType::named("uint8"),
-                                        {static_cast<std::int64_t>(contents.bytes)}, nullptr, timeout);
+  // On a GPU, a borrowed tensor would take the file's size twice.
+  const bool is_staged = sending.device.is_cuda();
+  const AlignedBytes staged = is_staged ? allocate_aligned(contents.bytes) : nullptr;
+  const Tensor space =
+      is_staged ? Tensor{staged.get()}
+                : publisher.borrow(ElementType::named("uint8"), {static_cast<std::int64_t>(contents.bytes)},
+                                   nullptr, sending.timeout);
   auto* next = static_cast<std::byte*>(space.data);
   for (auto& [name, tensor] : contents.tensors) {
     stop_if_interrupted();
-    const safetensors::Entry& entry = file.header().tensors.at(name);
     tensor.data = std::exchange(next, next + round_up(tensor.bytes(), kTensorAlignment));
-    tensor.device = space.device;
-    if (space.device.is_cuda()) {
-      std::string staged = file.read_bytes(entry);
-      copy_into(tensor, {staged.data(), tensor.type, Device::cpu(), tensor.shape}, nullptr);
-    } else {
-      file.read_into(entry, tensor.data);
-    }
+    file.read_into(file.header().tensors.at(name), tensor.data);
   }
-  publisher.publish(contents.tensors, metadata_frame(file.header()), nullptr, timeout);
+  publisher.publish(contents.tensors, metadata_frame(file.header()), nullptr, sending.timeout);
 }
 
 void write_message(const Message& message, const std::filesystem::path& path) {
@@ -122,7 +121,10 @@ void write_message(const Message& message, const std::filesystem::path& path) {
                        "U8",
                        {std::ssize(message.bytes)},
                        {reinterpret_cast<const char*>(message.bytes.data()), message.bytes.size()}});
-  safetensors::write(path, std::move(tensors), metadata.value_or(std::map<std::string, std::string>()));
+  write_new_file(path, [&](const std::filesystem::path& temporary) {
+    safetensors::write(temporary, std::move(tensors),
+                       metadata.value_or(std::map<std::string, std::string>()));
+  });
 }
 
 }  // namespace
@@ -140,7 +142,8 @@ void send_files(const Sending& sending, const Progress& progress) {
     if (!has_begun) return;
     const ChannelStatus status = publisher->status();
     if (status.readers.empty() && (!is_all_published || status.in_flight > 0))
-      throw PeerLost("every receiver has gone before taking all the files");
+      throw PeerLost(
+          "every receiver has gone before it had stored all the files. Its own output may say why");
   };
   // Room for the next file in one piece, wherever those lie that the receivers still hold.
   Publisher& channel = publisher.emplace(
@@ -156,12 +159,15 @@ void send_files(const Sending& sending, const Progress& progress) {
   has_begun = true;
   for (const std::string& path : sending.files) {
     progress("sending " + path);
-    send_file(channel, path, sending.timeout);
+    send_file(channel, path, sending);
   }
   is_all_published = true;
-  channel.wait_until_received(sending.timeout);
-  if (const std::size_t lost = channel.status().missed; lost > 0)
-    throw PeerLost(fmt::format("a receiver has gone without taking {} of the files", lost));
+  const Receipt receipt = channel.wait_until_finished(sending.timeout);
+  // Receivers that have stored every file get a clean end, whatever became of the others.
+  channel.close();
+  if (receipt.unfinished > 0 ||
+      (sending.delivery == Delivery::broadcast && receipt.steady_readers < sending.readers))
+    throw PeerLost("a receiver has gone before it had stored all its files. Its own output may say why");
 }
 
 void receive_files(const std::string& channel, const std::filesystem::path& folder, Timeout timeout,
@@ -181,7 +187,13 @@ void receive_files(const std::string& channel, const std::filesystem::path& fold
   for (std::size_t count = 0; const std::optional<Message> message = reader.receive(nullptr, timeout);
        ++count) {
     const std::filesystem::path path = folder / fmt::format("{}.safetensors", count);
-    write_message(*message, path);
+    try {
+      write_message(*message, path);
+    } catch (...) {
+      // Releasing the message would otherwise tell the sender that the file is stored.
+      reader.abort();
+      throw;
+    }
     progress("wrote " + path.native());
     stop_if_interrupted();
   }

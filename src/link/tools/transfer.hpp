@@ -22,7 +22,7 @@ struct Sending {
   Timeout timeout;
 };
 
-/// Checks every file first. Throws `PeerLost` if a receiver leaves before it has taken them all.
+/// Checks every file first. Returns once the receivers have stored them all, or else throws `PeerLost`.
 void send_files(const Sending& sending, const Progress& progress);
 
 /// Writes 0.safetensors and so on until the channel closes. It replaces no file. Throws `PeerLost`.
