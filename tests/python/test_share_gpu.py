@@ -120,3 +120,27 @@ print(time.perf_counter() - start, x.grad[0, 0].item())
     (whole_s, whole_value), (part_s, part_value) = results
     assert whole_value == part_value == 4 * 4096
     assert part_s > 1.5 * whole_s
+
+
+@needs_mps
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.parametrize("profiled", [False, True])
+def test_dynamic_parallelism_gives_its_result_though_mps_refuses_it(run, batch, tmp_path, profiled):
+    (tmp_path / "nested.cu").write_text("""
+#include <cstdio>
+__global__ void child(int* value) { *value = 7; }
+__global__ void parent(int* value) { child<<<1, 1>>>(value); }
+int main() {
+  int *on_device, value = 0;
+  cudaMalloc(&on_device, sizeof value);
+  parent<<<1, 1>>>(on_device);
+  cudaMemcpy(&value, on_device, sizeof value, cudaMemcpyDeviceToHost);
+  std::printf("%d", value);
+}
+""")
+    subprocess.run(["nvcc", "-arch=native", "-rdc=true", "nested.cu"], cwd=tmp_path, check=True)
+    jobs = batch({"command": "./a.out > result", "memory": "1GiB"})
+    if profiled:
+        run("profile", jobs)
+    run("run", jobs, "--policy", "mps")
+    assert (tmp_path / "result").read_text() == "7"

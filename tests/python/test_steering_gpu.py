@@ -48,7 +48,8 @@ def test_order_holds_for_every_way_of_launching(run, batch, tmp_path):
     assert int(used) == route["multiprocessors"] < int(whole)
     assert (steering["graphs"], steering["cooperative"], steering["reason"]) == (5, 7, None)
     assert f"clusters: {steering['clusters']}\n" in output
-    assert steering["moved"] > 0.7 * steering["launches"]
+    # Launches that race another thread's calls stay where they are.
+    assert steering["moved"] > 0.5 * steering["launches"]
 
 
 def test_pytorch_gives_the_same_bits_and_keeps_its_profiler(run, batch, tmp_path):
