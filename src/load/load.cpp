@@ -60,37 +60,86 @@ bool Session::run(Recorder& recorder) {
   if (rates.size() <= 1)
     return std::ranges::all_of(run_step(workloads_, schedules_, std::nullopt, recorder, voices_), has_passed);
   bool all_passed = true;
-  for (std::int64_t step = 0; const double rate : rates)
-    all_passed = has_passed(run_at(rate, step++, recorder)) && all_passed;
+  for (const double rate : rates)
+    all_passed =
+        has_passed(run_step_of(make_schedule(workloads_.front().spec, rate), recorder)) && all_passed;
   return all_passed;
 }
 
-records::Summary Session::run_at(double rate, std::int64_t step, Recorder& recorder) {
-  schedules_ = {make_schedule(workloads_.front().spec, rate)};
-  return run_step(workloads_, schedules_, step, recorder, voices_).front();
+records::Summary Session::run_step_of(Schedule schedule, Recorder& recorder) {
+  schedules_ = {std::move(schedule)};
+  return run_step(workloads_, schedules_, next_step_++, recorder, voices_).front();
+}
+
+struct Session::Trial {
+  bool held = false;
+  /// Set if it held only as far as too few requests can show.
+  records::Count requests_needed{};
+  records::Flag client_limited{}, fell_behind{};
+  records::Text reason{};
+};
+
+Session::Trial Session::try_rate(double rate, records::Count requests, Recorder& recorder) {
+  Spec spec = workloads_.front().spec;
+  if (requests) {
+    spec.schedule.requests = requests;
+    spec.schedule.duration.reset();
+  }
+  const records::Summary summary = run_step_of(make_schedule(spec, rate), recorder);
+  const bool allows_errors = std::ranges::count(spec.objectives, Metric::errors, &Objective::metric) > 0;
+  bool is_within = summary.failed == 0 || allows_errors;
+  Trial trial{.client_limited = summary.client_limited};
+  for (const records::ObjectiveResult& result : summary.objectives) {
+    if (result.requests_needed && !requests) {
+      trial.requests_needed = std::max(trial.requests_needed, result.requests_needed);
+    } else if (!result.met) {
+      is_within = false;
+      if (result.reason) trial.reason = fmt::format("{}: {}", result.objective, *result.reason);
+    }
+  }
+  // A server that falls behind meets any bound for a while. A queue behind the cap is judged by the bound.
+  const bool keeps_up = summary.achieved_rate >= kLeastServedShare * summary.send_rate.value_or(0);
+  const bool is_behind = summary.limit && (summary.client_limited == true || !keeps_up);
+  trial.held = is_within && !is_behind;
+  trial.fell_behind = is_within && summary.client_limited != true;
+  const char* holds =
+      trial.requests_needed ? "may hold, though its requests are too few to show it" : "holds";
+  voices_.notice(fmt::format("{:g} a second {}", rate, trial.held ? holds : "does not hold"));
+  return trial;
 }
 
 bool Session::search(Recorder& recorder) {
   const Spec& spec = workloads_.front().spec;
   // A step of fewer arrivals says nothing.
   constexpr double kFewestArrivals = 5;
-  const Schedule& first = schedules_.front();
-  RateSearch search(spec.schedule.rates.front(), kFewestArrivals * static_cast<double>(first.burst) /
-                                                     to_seconds(first.duration.value_or(Nanos(1))));
+  const double duration_s = to_seconds(schedules_.front().duration.value_or(Nanos(1)));
+  const double lowest = kFewestArrivals * static_cast<double>(schedules_.front().burst) / duration_s;
   records::Capacity capacity{spec.url.shown(), spec.model};
-  std::int64_t step = 0;
-  while (const std::optional<double> rate = search.next()) {
-    const records::Summary summary = run_at(*rate, step++, recorder);
-    // A server that falls behind meets any bound for a while. A queue behind the cap is judged by the bound.
-    const bool keeps_up = summary.achieved_rate >= kLeastServedShare * summary.send_rate.value_or(0);
-    const bool is_behind = summary.limit && (summary.client_limited == true || !keeps_up);
-    const bool held = has_passed(summary) && !is_behind;
-    voices_.notice(fmt::format("{:g} a second {}", *rate, held ? "holds" : "does not hold"));
-    if (!held) {
-      capacity.client_limited = summary.client_limited;
-      capacity.fell_behind = has_passed(summary) && summary.client_limited != true;
+  // Gives the requests that it would take to show the highest rate that held, if that step had too few.
+  const auto run_search = [&](RateSearch& search, records::Count requests) {
+    records::Count needed;
+    while (const std::optional<double> rate = search.next()) {
+      const Trial trial = try_rate(*rate, requests, recorder);
+      if (trial.held) {
+        needed = trial.requests_needed;
+      } else {
+        capacity.client_limited = trial.client_limited;
+        capacity.fell_behind = trial.fell_behind;
+        capacity.reason = trial.reason;
+      }
+      search.report(trial.held);
     }
-    search.report(held);
+    return needed;
+  };
+  RateSearch search(spec.schedule.rates.front(), lowest);
+  // Only the answer needs that many requests, so the steps on the way to it stay short.
+  if (const records::Count needed = run_search(search, std::nullopt)) {
+    search.retry_highest();
+    // Answers of one token have no time a token, so some may not count.
+    const bool times_tokens = std::ranges::count(spec.objectives, Metric::tpot, &Objective::metric) > 0;
+    const auto usual = static_cast<std::int64_t>(search.next().value_or(0) * duration_s);
+    const std::int64_t least = std::max(*needed, usual);
+    static_cast<void>(run_search(search, least + (times_tokens ? least / 4 : 0)));
   }
   std::vector<std::string> objectives;
   objectives.reserve(spec.objectives.size());

@@ -18,10 +18,14 @@ class Session {
   [[nodiscard]] bool run(Recorder& recorder);
 
  private:
-  [[nodiscard]] records::Summary run_at(double rate, std::int64_t step, Recorder& recorder);
+  [[nodiscard]] records::Summary run_step_of(Schedule schedule, Recorder& recorder);
+  struct Trial;
+  /// One step of a search. With `requests`, it sends so many in place of lasting the duration.
+  [[nodiscard]] Trial try_rate(double rate, records::Count requests, Recorder& recorder);
   [[nodiscard]] bool search(Recorder& recorder);
 
   bool find_max_;
+  std::int64_t next_step_ = 0;
   Voices voices_;
   std::vector<Schedule> schedules_;
   std::vector<Workload> workloads_;

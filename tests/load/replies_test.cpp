@@ -38,8 +38,6 @@ TEST(Completion, ARoleIsNotAToken) {
                                                    {200ms, delta(R"("content":"Hi")")},
                                                    {201ms, kDone}});
   EXPECT_EQ(heard.tokens.first, Instant(200ms));
-  EXPECT_EQ(heard.tokens.output, 1);
-  EXPECT_TRUE(heard.tokens.counted_by_chunks);
 }
 
 TEST(Completion, ReasoningIsTheFirstTokenAndNotTheFirstAnswer) {
@@ -139,6 +137,20 @@ TEST(GrpcReply, NeedsAStatusAndOneWholeMessage) {
   EXPECT_EQ(outcome(message, nullptr), Fault::kGarbage);
   EXPECT_EQ(outcome(message.substr(0, 6), "0"), Fault::kGarbage);
   EXPECT_EQ(outcome("", "0"), Fault::kGarbage);
+}
+
+TEST(GrpcReply, IsGivenUpPastItsLengthOrTheLimit) {
+  const auto outcome = [](const std::string& data) {
+    const std::unique_ptr<ReplyReader> reader = make_reader(ReplyKind::anything);
+    Exchange exchange{.reader = reader.get(), .max_reply_bytes = 3};
+    GrpcReply reply(exchange);
+    reply.on_field(":status", "200");
+    reply.on_data(std::string(4, '\0') + data, {});
+    return reply.excess().value_or(Fault{"none"}).cause;
+  };
+  EXPECT_EQ(outcome("\3xyz"), "none");
+  EXPECT_EQ(outcome("\2xyz"), Fault::kGarbage);
+  EXPECT_EQ(outcome("\7wxyz"), Fault::kTooLarge);
 }
 
 }  // namespace

@@ -144,5 +144,45 @@ TEST(Trace, TimesAreSortedAndCountFromTheFirst) {
   }
 }
 
+TEST(Trace, AHeaderMayGiveTheUnitOrTheDay) {
+  for (const char* text : {"time_s\n0\n60\n", "Time (µs)\n0\n60000000\n", "start_ms,latency\n5,9\n60005,1\n",
+                           "timestamp\n1700000000\n1700000060\n", "timestamp,response_time\n0.5,3\n60.5,1\n",
+                           "date,time\n2024/05/10,23:59:30\n2024-05-11,00:00:30\n"})
+    EXPECT_THAT(parse_trace(text, "t"), ElementsAre(0s, 60s)) << text;
+  EXPECT_THAT(parse_trace("0\n1\n3\n", "t"), ElementsAre(0s, 1s, 3s));
+}
+
+TEST(Trace, WhatReadsTwoWaysIsRefused) {
+  for (const auto& [text, cause] :
+       {std::pair("start,time\n0,0.3\n1,0.2\n", "t:1: either \"start\" or \"time\""),
+        {"timestamp,ms\n0,3\n1,2\n", "either"},
+        {"created_at,time\n0,3\n1,2\n", "either"},
+        {"when,seconds\n2024-05-10 09:30:01,3\n", "either"},
+        {"url,time\na,0.3\nb,0.1\nc,0.4\nd,0.2\n", "how long each request took"},
+        {"timestamp\n1700000000000\n1700000000250\n", "seconds or milliseconds"},
+        {"timestamp,input_length\n0,5\n0,7\n3000,9\n", "seconds or milliseconds"},
+        {"0\n250\n500\n", "seconds or milliseconds"},
+        {"time\n45422.39584\n45422.39585\n", "spreadsheet's days"},
+        {"time\n01/02/2024 09:30:01\n", "day and month"},
+        {"time\n2024-05-10T09:30:01Z\n2024-05-10T09:30:02\n", "only some rows"},
+        {"second,rate\n0,10\n1,20\n", "--schedule"}})
+    EXPECT_THAT(message_of([input = text] { return parse_trace(input, "t"); }), HasSubstr(cause)) << text;
+}
+
+TEST(RatesFile, WhatReadsTwoWaysIsRefused) {
+  for (const auto& [text, cause] : {std::pair("1,200\n2,500\n", "one number with a comma"),
+                                    {"2,5\n7,5\n", "one number with a comma"},
+                                    {"10,5\n20,50\n", "times or durations"},
+                                    {"time,rate\n0,5\n1000,6\n", "seconds or milliseconds"},
+                                    {"second,rate,qps\n0,5,6\n", "mean the same"},
+                                    {"second;rate\n0;800\n1;1,500\n", "thousands or decimals"},
+                                    {"second\trate\n0\t2,5\n1\t1.500\n", "thousands or decimals"},
+                                    {"rate\n800\n1.200\n", "thousands or decimals"}})
+    EXPECT_THAT(message_of([input = text] { return rates_in(input); }), HasSubstr(cause)) << text;
+  EXPECT_THAT(rates_in("time,rate\n0,5\n3600,6\n"), ElementsAre(std::pair(3600, 5), std::pair(3600, 6)));
+  EXPECT_THAT(rates_in("second;rate\n0;0,250\n1;1,500\n"),
+              ElementsAre(std::pair(1, 0.25), std::pair(1, 1.5)));
+}
+
 }  // namespace
 }  // namespace fullwarp::load

@@ -41,6 +41,22 @@ TEST(LoadSettings, RatesAreReadAsPeopleTypeThem) {
     EXPECT_THAT(refusal_of({{"rate", bad}}), HasSubstr("--rate: ")) << bad;
 }
 
+TEST(LoadSettings, ANumberThatReadsTwoWaysIsRefused) {
+  for (const char* rate :
+       {"1,500", "12,500/min", "1,250,000", "1,500.5", "2,5", "0,25", "12,3", "1,5k", "1,05"})
+    EXPECT_THAT(refusal_of({{"rate", rate}}), HasSubstr("one rate or a sweep")) << rate;
+  for (const char* rate :
+       {"100,200", "50,100", "10,100", "1, 500", "1,2", "5,10", "10,50", "500,1k", "0.5,1"})
+    EXPECT_EQ(spec_of({{"rate", rate}}).schedule.rates.size(), 2) << rate;
+  EXPECT_THAT(spec_of({{"rate", "10,20,40"}}).schedule.rates, ElementsAre(10, 20, 40));
+  EXPECT_THAT(spec_of({{"rate", "1.125"}}).schedule.rates, ElementsAre(1.125));
+  EXPECT_THAT(refusal_of({{"rate", "1.500"}}), HasSubstr("1500 or 1.5"));
+  EXPECT_THAT(refusal_of({{"requests", "1.000"}}), HasSubstr("thousands or decimals"));
+  EXPECT_THAT(refusal_of({{"api", "openai"}, {"max-tokens", "4k"}}), HasSubstr("1,024s"));
+  for (const char* field : {"temperature=0,7", "top_p=.9", "ignore_eos=True", "stop=[a]", "x={a:1}"})
+    EXPECT_THAT(refusal_of({{"api", "openai"}, {"param", field}}), HasSubstr("not valid JSON")) << field;
+}
+
 TEST(LoadSettings, ObjectivesNameAMetricAndAStatistic) {
   const Objective objective = Objective::parse(" first_answer_p99.9 <= 1.5s");
   EXPECT_EQ(objective.metric, Metric::first_answer);
@@ -65,6 +81,11 @@ TEST(LoadSettings, AFlagThatWouldDoNothingIsRefused) {
   EXPECT_THAT(refusal_of({{"slo", "ttft_p99<1s"}}), HasSubstr("only a streamed completion"));
   EXPECT_THAT(refusal_of({{"url", "grpc://h:1"}}), HasSubstr("needs --api tfserving"));
   EXPECT_THAT(refusal_of({{"header", "A: b\r\nC: d"}}), HasSubstr("line break"));
+  EXPECT_THAT(refusal_of({{"url", "http://u:p@h"}, {"api-key", "k"}}), HasSubstr("one Authorization"));
+  EXPECT_THAT(refusal_of({{"api", "openai"}, {"max-tokens", "5"}, {"param", "max_tokens=6"}}),
+              HasSubstr("does not go with --param"));
+  EXPECT_THAT(refusal_of({{"api", "openai"}, {"param", "stream=false"}, {"slo", "ttft_p50<1s"}}),
+              HasSubstr("only a streamed completion"));
 }
 
 TEST(Scenario, ALoadHasTheSharedKeysThenItsOwnThenTheFlags) {

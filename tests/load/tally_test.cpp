@@ -96,6 +96,55 @@ TEST(Tally, AFailureFailsTheRunUnlessAnObjectiveAllowsIt) {
   EXPECT_EQ(passes("errors<0.1%"), false);
 }
 
+/// Requests that take 10 ms, and whose tokens are 5 ms apart unless that is `unknown`.
+struct Outcomes {
+  int ok = 0, failed = 0, unfinished = 0, unknown = 0;
+};
+
+records::ObjectiveResult judged(const char* text, Outcomes outcomes) {
+  const std::vector objectives{Objective::parse(text)};
+  Tally tally({}, 1s, objectives);
+  const Tokens known{.output = 2, .first = Instant(5ms), .pace = {5ms}};
+  const Tokens unknown{.pace = {.unknown = UnknownPace::not_streamed}};
+  for (int i = 0; i < outcomes.ok + outcomes.unknown; ++i)
+    tally.count_ok({}, {}, Instant(10ms), i < outcomes.ok ? &known : &unknown);
+  for (int i = 0; i < outcomes.failed; ++i) tally.count_failed({}, Instant(), {}, {Fault::kTimeout});
+  for (int i = 0; i < outcomes.unfinished; ++i) tally.count_unfinished();
+  // As between Slurm's clients.
+  Times merged;
+  merged.merge(tally.times().texts());
+  records::Summary summary = tally.summarise(1s);
+  merged.conclude(objectives, summary);
+  return summary.objectives.front();
+}
+
+TEST(Objective, NeedsEnoughRequestsToShowIt) {
+  for (const auto& [text, needed] :
+       {std::pair("ttft_p99<3s", 100), {"p90<1s", 10}, {"p99.9<1s", 1000}, {"errors<1%", 100}}) {
+    EXPECT_TRUE(judged(text, {needed}).met) << text;
+    const records::ObjectiveResult result = judged(text, {needed - 1});
+    EXPECT_FALSE(result.met || result.measured) << text;
+    EXPECT_EQ(result.requests_needed, needed);
+  }
+  for (const char* text : {"p50<1s", "mean<1s", "max<1s", "errors<=0%"})
+    EXPECT_TRUE(judged(text, {1}).met) << text;
+  EXPECT_EQ(judged("p99<1ms", {3}).requests_needed, std::nullopt);
+}
+
+TEST(Objective, ARequestWithNoValueIsOverTheBound) {
+  EXPECT_TRUE(judged("p99<1s", {.ok = 99, .failed = 1}).met);
+  EXPECT_TRUE(judged("tpot_p99<1s", {.ok = 99, .unknown = 1}).met);
+  const auto why_not = [](const char* text, Outcomes outcomes) {
+    const records::ObjectiveResult result = judged(text, outcomes);
+    return result.met ? "met" : result.reason.value_or("");
+  };
+  EXPECT_THAT(why_not("p99<1s", {.ok = 198, .failed = 3}), HasSubstr("3 of 201 requests failed"));
+  EXPECT_THAT(why_not("mean<1s", {.ok = 198, .unfinished = 1}), HasSubstr("did not finish"));
+  EXPECT_THAT(why_not("errors<1%", {.ok = 198, .unfinished = 9}), HasSubstr("did not finish"));
+  EXPECT_THAT(why_not("tpot_p90<1s", {.ok = 50, .unknown = 50}), HasSubstr("50 of 100 replies came whole"));
+  EXPECT_THAT(why_not("ttft_p90<1s", {.ok = 50, .unknown = 50}), HasSubstr("streamed no token"));
+}
+
 TEST(Diagnosis, ASlowServerIsNoLimitButOneThatFallsBehindIs) {
   EXPECT_EQ(limit_of(played([](int i) {
                        return std::array<Nanos, 3>{0ms, 0ms, 3s + i * 7919 % 1000 * 1ms};

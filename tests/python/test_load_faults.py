@@ -93,6 +93,44 @@ def test_a_stall_behind_the_cap_still_ends_within_the_time_out(load, serve):
     assert done.summary["limit"] == "server"
 
 
+def endless(start, piece):
+    async def answer(request):
+        request.writer.write(start)
+        while True:
+            request.writer.write(piece * (1 + 65536 // len(piece)))
+            await request.writer.drain()
+            await asyncio.sleep(0)
+
+    return answer
+
+
+OK = b"HTTP/1.1 200 OK\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("api", "answer", "cause"),
+    [
+        ("openai", endless(OK + b"data: ", b"x"), "reply too large"),
+        ("openai", endless(OK + b'{"choices":"', b"x"), "reply too large"),
+        ("openai", endless(OK, b'data: {"choices":[{"text":"%s"}]}\n\n' % (b"x" * 999)), "reply too large"),
+        ("http", endless(OK, b"x"), "reply too large"),
+        ("http", endless(b"HTTP/1.1 500 X\r\n\r\n", b"x"), "http 500"),
+    ],
+    ids=["line", "whole", "events", "plain", "error"],
+)
+def test_an_endless_reply_fails(load, serve, api, answer, cause):
+    plan = ("--api", api, "--concurrency=2", "--requests=4", "--max-reply-size=1MiB")
+    summary = load(serve(answer, {} if api == "openai" else None).url, *plan, status=1).summary
+    assert [(error["cause"], error["count"]) for error in summary["errors"]] == [(cause, 4)]
+
+
+def test_endless_replies_share_one_limit_on_memory(load, serve):
+    server = serve(endless(OK + b'{"choices":"', b"x"), {})
+    summary = load(server.url, "--api=openai", "--concurrency=20", "--requests=20", status=1).summary
+    assert [(error["cause"], error["count"]) for error in summary["errors"]] == [("reply too large", 20)]
+    assert summary["client_peak_MiB"] < 1024
+
+
 def test_a_server_that_dies(load, serve):
     async def answer(request):
         if len(server.requests) == 10:

@@ -42,7 +42,7 @@ def test_a_count_of_tokens_that_leaves_replies_out_says_so(load, serve):
         request.reply({"choices": [{"message": {"content": "a"}}]} | usages.pop())
 
     summary = load(serve(answer).url, *TWICE, "--no-stream").summary
-    assert summary["output_tokens"] == 40
+    assert (summary["output_tokens"], summary["output_tokens_per_s"]) == (40, None)
     assert summary["warnings"] == ["1 of 2 replies gave no usage, so their tokens are not counted"]
 
 
@@ -68,6 +68,83 @@ def test_prompts_go_as_they_were_written(load, serve, tmp_path):
     first, second = (request.json for request in server.requests)
     assert (first["model"], first["messages"][0]["content"], first["max_tokens"]) == ("only", text, 7)
     assert (second["messages"], second["ignore_eos"], "id" in first) == (messages, True, False)
+
+
+def test_an_objective_on_a_time_that_cannot_be_known_is_not_met(load, run, serve):
+    call = delta(tool_calls=[{"function": {"name": "f", "arguments": "{}"}}])
+    server = serve(streaming((0.05, call), (0.05, {"choices": [], "usage": {"completion_tokens": 30}})))
+    done = load(server.url, *TWICE, "--slo", "tpot_p50<10s", status=1)
+    assert (done.summary["tpot_ms"], done.summary["goodput"]) == (None, 0)
+    text = run("report", "-", input=done.out.encode()).out
+    assert "NOT MET: 2 of 2 replies brought all their tokens at once" in text
+
+    search = ("--api=openai", "--model=m", "--find-max", "--duration=500ms", "--slo", "tpot_p50<10s")
+    (capacity,) = load(server.url, *search, status=1).records("capacity")
+    assert capacity["max_rate"] is None
+    assert "at once" in capacity["reason"]
+
+
+@pytest.fixture
+def sent(load, serve, tmp_path):
+    """The requests that a file of these lines makes."""
+
+    def sent(lines, *flags):
+        (tmp_path / "p.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        server = serve(streaming((0, delta(content="a"))), {"/v1/models": {"data": [{"id": "only"}]}})
+        load(
+            server.url, "--api=openai", "--input=p.jsonl", "--concurrency=1", "--requests", len(lines), *flags
+        )
+        return server.requests
+
+    return sent
+
+
+HELLO = {"messages": [{"role": "user", "content": "hi"}]}
+STREAM = {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def test_every_field_of_a_line_is_sent(sent):
+    fields = {"tools": [{"type": "function"}], "temperature": 0.7, "ignore_eos": True, "new": {"a": None}}
+    own = {"model": "lora", "stream": False, "max_completion_tokens": 9}
+    row = {"prompt": "hi", "id": 3, "output_length": 4, "extra_body": {"top_k": 2}}
+    assert [request.json for request in sent([HELLO | own, HELLO | fields, HELLO | row])] == [
+        HELLO | own,
+        HELLO | fields | STREAM | {"model": "only"},
+        HELLO | STREAM | {"model": "only", "max_tokens": 4, "top_k": 2},
+    ]
+
+
+def test_flags_count_above_a_lines_fields(sent):
+    line = HELLO | STREAM | {"model": "a", "max_completion_tokens": 9, "temperature": 1, "seed": 1}
+    flags = ("--model=b", "--max-tokens=5", "--param=temperature=0", "--param=seed=null", "--no-stream")
+    (request,) = sent([line], *flags)
+    assert request.json == HELLO | {
+        "model": "b",
+        "max_completion_tokens": 5,
+        "temperature": 0,
+        "stream": False,
+    }
+
+
+def test_a_batch_file_names_its_endpoint(sent):
+    body = {"model": "m", "prompt": "hi", "echo": True}
+    (request,) = sent([{"custom_id": "1", "method": "POST", "url": "/v1/completions", "body": body}])
+    assert (request.path, request.json) == ("/v1/completions", body | STREAM)
+
+
+@pytest.mark.parametrize(
+    ("line", "flag", "cause"),
+    [
+        ({"instruction": "Sum up.", "input": "text"}, "--input", "both `input` and `instruction`"),
+        (HELLO | {"prompt": "other"}, "--input", "both `messages` and `prompt`"),
+        ({"url": "/v1/embeddings", "body": {"input": "a"}}, "--input", "a load of its own"),
+        ({"temperature": 0, "body": HELLO}, "--input", "beside `body`"),
+        (HELLO | {"model": "other"}, "--body", "--model would have no effect"),
+    ],
+)
+def test_what_would_not_be_sent_is_refused(run, serve, tmp_path, line, flag, cause):
+    (tmp_path / "p.jsonl").write_text(json.dumps(line))
+    assert cause in run("load", serve().url, *TWICE, "--endpoint=chat", flag, "p.jsonl", status=2).err
 
 
 @pytest.mark.parametrize("source", [("--prompt", "alike"), ("--input", "p.txt"), ()])

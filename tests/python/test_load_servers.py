@@ -142,6 +142,19 @@ def test_tf_serving_gets_the_image(load, tf_serving, tmp_path):
     ]
 
 
+def test_a_grpc_reply_over_the_limit_fails_alone(load, tf_serving, tmp_path):
+    (tmp_path / "empty").write_bytes(b"")
+    server = (
+        f"grpc://127.0.0.1:{tf_serving[0]}",
+        "--api=tfserving",
+        "--model=huge",
+        "--body=empty",
+        *BRIEFLY,
+    )
+    summary = load(*server, "--max-reply-size=1MB", status=1).summary
+    assert [(error["cause"], error["count"]) for error in summary["errors"]] == [("reply too large", 6)]
+
+
 def test_a_servers_limit_on_streams_is_no_cap(load, tf_serving):
     port, log = tf_serving
     model = ("--api=tfserving", "--model=pair", "--model-version=stable", "--input-shape=ids=2,5")
@@ -186,6 +199,20 @@ def test_llama_cpp_completes(load, llama, endpoint, streams):
     assert (summary["output_tokens"], summary["warnings"]) == (6 * 12, [])
     assert (summary["ttft_ms"] is not None) == streams
     assert summary["model"].endswith("tiny.gguf")
+
+
+@pytest.mark.parametrize("endpoint", ["chat", "completions"])
+def test_llama_cpp_gets_a_lines_fields_and_counts_each_choice_apart(load, llama, tmp_path, endpoint):
+    line = {"prompt": "hi", "n": 2, "max_tokens": 12, "ignore_eos": True, "temperature": 0}
+    (tmp_path / "p.jsonl").write_text(json.dumps(line))
+    words = (llama, "--api=openai", "--endpoint", endpoint, "--input=p.jsonl", *BRIEFLY)
+    assert load(*words).summary["output_tokens"] == 6 * 2 * 12
+    assert load(*words, "--no-stream").summary["output_tokens"] is None
+
+
+def test_llama_cpp_loses_no_request_of_a_closed_loop(load, llama):
+    plan = ("--max-tokens=4", "--param=temperature=0", "--prompt-words=4", "--concurrency=1", "--requests=20")
+    assert load(llama, "--api=openai", *plan).summary["ok"] == 20
 
 
 def test_llama_cpp_embeds_and_refuses(load, llama):

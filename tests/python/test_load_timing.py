@@ -214,7 +214,8 @@ def test_ctrl_c_keeps_what_was_measured(serve):
 
 def test_an_objective_sets_the_exit_status(load, serve):
     plan = (serve(taking(0.05)).url, "--rate", 20, "--duration", "300ms")
-    assert load(*plan, "--slo", "p99<10s").summary["goodput"] > 0
+    assert load(*plan, "--slo", "p50<10s").summary["goodput"] > 0
+    assert load(*plan, "--slo", "p99<10s", status=1).summary["objectives"][0]["requests_needed"] == 100
     assert load(*plan, "--slo", "p50<10s,p99<40ms", status=1).summary["goodput"] == 0
 
 
@@ -222,6 +223,17 @@ def test_the_search_finds_what_a_serial_server_can_take(load, serve):
     done = load(serve(serial(0.05)).url, "--find-max", "--slo", "p90<120ms", "--duration", "1s")
     (capacity,) = done.records("capacity")
     assert 12 <= capacity["max_rate"] < capacity["failed_rate"] <= 23
+
+
+def test_the_search_shows_its_answer_with_enough_requests(load, serve):
+    async def answer(request):
+        request.reply(status=500 if 5 < len(server.requests) <= 15 else 200)
+
+    server = serve(answer)
+    done = load(server.url, "--find-max", "--slo", "p95<10s", "--rate", 25, "--duration", "200ms")
+    (capacity,) = done.records("capacity")
+    shown = [s for s in done.records("summary") if s["rate"] == capacity["max_rate"]][-1]
+    assert (shown["ok"], shown["passed"]) == (20, True)
 
 
 def test_a_scenario_drives_two_servers_at_once(load, run, serve, tmp_path):
@@ -249,7 +261,8 @@ def test_a_scenario_of_version_1_still_runs(load, serve, tmp_path):
     server = serve(answer, {})
     golden = (ROOT / "tests/golden/scenario-version-1.toml").read_text()
     (tmp_path / "s.toml").write_text(golden.replace("http://localhost:8000", server.url))
-    summaries = load("--scenario", "s.toml", env={"CHAT_KEY": "key"}).records("summary")
+    summaries = load("--scenario", "s.toml", env={"CHAT_KEY": "key"}, status=1).records("summary")
+    assert {objective["requests_needed"] for s in summaries for objective in s["objectives"]} == {100}
     assert {summary["load"]: summary["ok"] for summary in summaries} == {"detector": 10, "chat": 3}
 
 

@@ -47,6 +47,9 @@ void merge_rates(const std::vector<Summary>& parts, Summary& whole) {
       if (const records::Number& own = part.*rate) add_to(whole.*rate, {*own * window_s(part) / longest_s});
     }
   }
+  if (std::ranges::any_of(parts,
+                          [](const Summary& part) { return part.ok > 0 && !part.output_tokens_per_s; }))
+    whole.output_tokens_per_s.reset();
   whole.send_rate = sending_s > 0 ? static_cast<double>(whole.sent.value_or(0)) / sending_s : 0;
 }
 
@@ -95,6 +98,11 @@ std::vector<Second> merge_seconds(std::span<const Contribution> contributions) {
       if (index < one.seconds.size()) add_second(whole, one.seconds[index]);
       if (index < one.part.seconds.size()) latency.merge(one.part.seconds[index]);
     }
+    const auto has_uncounted = [&](const Contribution& one) {
+      return index < one.seconds.size() && one.seconds[index].done > one.seconds[index].failed &&
+             !one.seconds[index].output_tokens;
+    };
+    if (std::ranges::any_of(contributions, has_uncounted)) whole.output_tokens.reset();
     if (latency.count() != whole.done.value_or(0) - whole.failed.value_or(0)) continue;
     whole.latency_p50_ms = latency.quantile(0.5);
     whole.latency_p99_ms = latency.quantile(0.99);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -102,6 +104,17 @@ struct Telemetry {
   }
 };
 
+/// The fewest values that show a quantile: of fewer than 100, the 99th percentile is merely the largest.
+[[nodiscard]] inline std::int64_t values_needed(double quantile) {
+  const double tail = std::min(quantile, 1 - quantile);
+  return tail <= 0 || tail == 0.5 ? 1 : std::llround(std::min(std::ceil((1 - 1e-9) / tail), 1e12));
+}
+
+[[nodiscard]] inline bool shows_p99(const Second& second) {
+  return second.done.value_or(0) >=
+         values_needed(0.99) + std::clamp<std::int64_t>(second.failed.value_or(0), 0, INT32_MAX);
+}
+
 struct Distribution {
   Number mean, p50, p90, p99, p999, max;
   /// The 95% intervals of two of them. One is null where there are too few values to give it.
@@ -140,12 +153,18 @@ struct ObjectiveResult {
   bool met = false;
   Number measured;
   Text unit;
+  /// Why it is not met, where `measured` does not say.
+  Text reason;
+  /// Set only where it lacks nothing but more requests.
+  Count requests_needed;
 
   static void fields(auto& self, auto field) {
     field("objective", self.objective);
     field("met", self.met);
     field("measured", self.measured);
     field("unit", self.unit);
+    field("reason", self.reason);
+    field("requests_needed", self.requests_needed);
   }
 };
 
@@ -162,6 +181,8 @@ struct Summary {
   Number sent_bytes_per_s, received_bytes_per_s;
   std::optional<Distribution> latency_ms, service_ms, send_lag_ms, queue_ms;
   std::optional<Distribution> ttft_ms, first_answer_ms, tpot_ms, chunk_gap_ms;
+  /// Which replies `tpot_ms` leaves out, and why.
+  Text tpot_unknown;
   Count input_tokens, output_tokens;
   Number output_tokens_per_s;
   std::vector<ErrorCount> errors;
@@ -206,6 +227,7 @@ struct Summary {
     field("ttft_ms", self.ttft_ms);
     field("first_answer_ms", self.first_answer_ms);
     field("tpot_ms", self.tpot_ms);
+    field("tpot_unknown", self.tpot_unknown);
     field("chunk_gap_ms", self.chunk_gap_ms);
     field("input_tokens", self.input_tokens);
     field("output_tokens", self.output_tokens);
@@ -233,6 +255,8 @@ struct Capacity {
   Flag client_limited;
   /// That rate met the objective, but the server was falling behind.
   Flag fell_behind;
+  /// Why an objective was not met at that rate, where no figure says.
+  Text reason;
 
   static void fields(auto& self, auto field) {
     field("url", self.url);
@@ -242,6 +266,7 @@ struct Capacity {
     field("failed_rate", self.failed_rate);
     field("client_limited", self.client_limited);
     field("fell_behind", self.fell_behind);
+    field("reason", self.reason);
   }
 };
 

@@ -1,27 +1,46 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/json.hpp"
 #include "core/text.hpp"
 #include "load/api/replies.hpp"
+#include "load/api/token_pace.hpp"
 
 namespace fullwarp::load {
 namespace {
 
+std::uint32_t count_words(std::string_view text) {
+  std::uint32_t words = 0;
+  bool after_space = true;
+  for (const char letter : text) {
+    const bool is_space = letter == ' ' || letter == '\n';
+    if (std::exchange(after_space, is_space) && !is_space) ++words;
+  }
+  return words;
+}
+
 /// What one chunk of a stream, or a whole reply, holds. It builds no tree: it runs for every token.
 class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  struct Found {
-    bool choices = false, answer = false, reasoning = false, finish = false, error = false;
-    std::optional<std::int64_t> input_tokens, output_tokens;
+  struct Choice {
+    std::int64_t index = 0;
+    bool answer = false, reasoning = false, finish = false, hit_limit = false;
+    std::uint32_t words = 0;
+    std::size_t text_bytes = 0;
   };
 
-  [[nodiscard]] std::optional<Found> scan(std::string_view json) {
-    if (!json.starts_with('{')) return std::nullopt;
-    if (parse(json) || parse(without_bare_numbers(json))) return found_;
-    return std::nullopt;
+  struct Found {
+    bool has_choices = false, has_timings = false, error = false;
+    std::vector<Choice> choices{};
+    std::optional<std::int64_t> input_tokens{}, output_tokens{}, reasoning_tokens{};
+  };
+
+  /// Null unless it is a JSON object. It is valid until the next call.
+  [[nodiscard]] const Found* scan(std::string_view json) {
+    return json.starts_with('{') && (parse(json) || parse(without_bare_numbers(json))) ? &found_ : nullptr;
   }
 
  private:
@@ -36,7 +55,8 @@ class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
   }
 
   bool parse(std::string_view json) {
-    found_ = {};
+    found_.choices.clear();
+    found_ = {.choices = std::move(found_.choices)};
     depth_ = 0;
     nlohmann::json_sax<nlohmann::json>* listener = this;
     return nlohmann::json::sax_parse(json, listener);
@@ -54,23 +74,37 @@ class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
   bool string(string_t& text) override {
     if (text.empty()) return true;
     if (depth_ == 1 && is_at(0, "object") && text == "error") found_.error = true;
-    if (!is_at(0, "choices")) return note_value();
-    if (depth_ == 2) {
-      found_.finish = found_.finish || is_at(1, "finish_reason");
-      found_.error = found_.error || (is_at(1, "finish_reason") && (text == "error" || text == "abort"));
-      found_.answer = found_.answer || is_at(1, "text");
-    } else if (is_at(1, "delta") || is_at(1, "message")) {
-      found_.reasoning = found_.reasoning || is_at(2, "reasoning_content") || is_at(2, "reasoning");
-      found_.answer = found_.answer || is_at(2, "content") || is_at(2, "refusal") || is_at(2, "tool_calls") ||
-                      is_at(2, "function_call");
+    if (depth_ < 2 || !is_at(0, "choices")) return note_value();
+    Choice& choice = found_.choices.back();
+    if (depth_ == 2 && is_at(1, "finish_reason")) {
+      choice.finish = true;
+      choice.hit_limit = text == "length";
+      found_.error = found_.error || text == "error" || text == "abort";
     }
+    const bool in_delta = is_at(1, "delta") || is_at(1, "message");
+    const bool is_reasoning = in_delta && (is_at(2, "reasoning_content") || is_at(2, "reasoning"));
+    const bool is_answer = in_delta ? is_at(2, "content") || is_at(2, "refusal") || is_at(2, "tool_calls") ||
+                                          is_at(2, "function_call")
+                                    : depth_ == 2 && is_at(1, "text");
+    if (!is_reasoning && !is_answer) return true;
+    choice.reasoning = choice.reasoning || is_reasoning;
+    choice.answer = choice.answer || is_answer;
+    // The server makes these up; the model does not write them.
+    if (is_at(3, "id") || is_at(3, "type")) return true;
+    // Some servers give the same reasoning under both of its names.
+    choice.words = std::max(choice.words, count_words(text));
+    choice.text_bytes += text.size();
     return true;
   }
 
   bool number_float(number_float_t value, const string_t& /*text*/) override {
-    if (depth_ != 2 || !is_at(0, "usage") || value < 0 || value > 1e9) return true;
-    if (is_at(1, "prompt_tokens")) found_.input_tokens = static_cast<std::int64_t>(value);
-    if (is_at(1, "completion_tokens")) found_.output_tokens = static_cast<std::int64_t>(value);
+    if (depth_ < 2 || value < 0 || value > 1e9) return true;
+    const auto count = static_cast<std::int64_t>(value);
+    if (depth_ == 2 && is_at(0, "choices") && is_at(1, "index")) found_.choices.back().index = count;
+    if (!is_at(0, "usage")) return true;
+    if (depth_ == 2 && is_at(1, "prompt_tokens")) found_.input_tokens = count;
+    if (depth_ == 2 && is_at(1, "completion_tokens")) found_.output_tokens = count;
+    if (is_at(depth_ == 2 ? 1 : 2, "reasoning_tokens")) found_.reasoning_tokens = count;
     return true;
   }
 
@@ -80,14 +114,17 @@ class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
 
   bool key(string_t& name) override {
     if (depth_ <= keys_.size()) keys_[depth_ - 1] = name;
-    found_.choices = found_.choices || (depth_ == 1 && name == "choices");
+    found_.has_choices = found_.has_choices || (depth_ == 1 && name == "choices");
+    found_.has_timings = found_.has_timings || (depth_ == 1 && name == "timings");
     return true;
   }
 
   bool start_object(std::size_t /*size*/) override {
+    constexpr std::size_t kMostChoices = 1 << 16;
     note_value();
+    if (depth_ == 1 && is_at(0, "choices")) found_.choices.push_back({std::ssize(found_.choices)});
     ++depth_;
-    return true;
+    return found_.choices.size() <= kMostChoices;
   }
 
   bool end_object() override {
@@ -108,26 +145,51 @@ class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
   Found found_;
   /// Only objects count; a list is passed through.
   std::size_t depth_ = 0;
-  std::array<std::string, 3> keys_;
+  std::array<std::string, 4> keys_;
 };
 
 class CompletionReply final : public ReplyReader {
-  static constexpr std::size_t kLargestJson = 256 * kMiB;
+ public:
+  explicit CompletionReply(std::shared_ptr<ReplyMemory> memory) : memory_(std::move(memory)) {}
 
+ private:
   void begin() override {
     // Not every server labels its streams, so the first byte decides.
     form_ = Form::unknown;
-    line_ = event_ = {};
+    release();
     fault_.reset();
-    tokens_.gaps.clear();
-    tokens_ = {.gaps = std::move(tokens_.gaps)};
-    has_events_ = has_ended_ = after_return_ = is_error_event_ = false;
+    tokens_ = {};
+    reasoning_tokens_ = 0;
+    has_events_ = has_ended_ = has_text_ = has_reasoning_ = after_return_ = is_error_event_ = false;
   }
+
+  void note_send(Instant now) override { stream_.sent = now; }
+
+  void release() {
+    for (std::string* text : {&line_, &event_}) std::string().swap(*text);
+    stream_ = {.sent = stream_.sent};
+    last_ended_ = nullptr;
+    chunk_count_ = 0;
+    memory_->used -= std::exchange(held_, 0);
+  }
+
+  /// A reply that holds little always has room, so that endless ones fail alone.
+  void claim_memory() {
+    constexpr std::size_t kAlwaysAllowed = 256 * kKiB;
+    const std::size_t held = line_.size() + event_.size() + chunk_count_ * sizeof(StreamedChoice::Chunk) +
+                             stream_.choices.size() * 2 * sizeof(StreamedChoice);
+    memory_->used = memory_->used - std::exchange(held_, held) + held;
+    if (held <= kAlwaysAllowed || memory_->used <= memory_->most) return;
+    fault_ = {Fault::kTooLarge, "the replies in flight held over " + format_bytes(memory_->most) +
+                                    " and had not ended. If they are that large, raise --max-reply-size"};
+    release();
+  }
+
+  [[nodiscard]] bool is_full() const override { return fault_ && fault_->cause == Fault::kTooLarge; }
 
   void feed(std::string_view bytes, Instant now) override {
     if (form_ == Form::unknown && !trim(bytes).empty())
       form_ = trim(bytes).starts_with('{') ? Form::whole : Form::stream;
-    if (line_.size() + event_.size() > kLargestJson) fault_ = {Fault::kGarbage, "the reply does not end"};
     while (form_ == Form::stream && !bytes.empty() && !fault_) {
       // A line ends at a return, a newline, or the two together.
       if (std::exchange(after_return_, false) && bytes.front() == '\n') bytes.remove_prefix(1);
@@ -140,7 +202,9 @@ class CompletionReply final : public ReplyReader {
       after_return_ = bytes[end] == '\r';
       bytes.remove_prefix(end + 1);
     }
-    if (!fault_) line_ += bytes;
+    if (fault_) return;
+    line_ += bytes;
+    claim_memory();
   }
 
   void take_line(std::string_view line, Instant now) {
@@ -148,11 +212,11 @@ class CompletionReply final : public ReplyReader {
     if (line.starts_with("data:")) event_.append(line.substr(5)).append(1, '\n');
     if (line.starts_with("event:")) is_error_event_ = trim(line.substr(6)) == "error";
     // Some releases of llama.cpp report an error so.
-    if (line.starts_with("error:")) fault_ = {Fault::kErrorInReply, std::string(trim(line.substr(6)))};
+    if (line.starts_with("error:")) fault_ = {Fault::kErrorInReply, std::string(trim(line.substr(6, 4096)))};
     if (!line.empty()) return;
     const std::string_view data = trim(event_);
     if (std::exchange(is_error_event_, false)) {
-      fault_ = {Fault::kErrorInReply, std::string(data)};
+      fault_ = {Fault::kErrorInReply, std::string(data.substr(0, 4096))};
     } else if (data == "[DONE]") {
       has_ended_ = true;
     } else if (!data.empty()) {
@@ -162,22 +226,54 @@ class CompletionReply final : public ReplyReader {
   }
 
   void take_chunk(std::string_view json, Instant now) {
-    const std::optional<ChunkScanner::Found> found = scanner_.scan(json);
-    if (!found) {
+    const ChunkScanner::Found* found = scanner_.scan(json);
+    if (found == nullptr) {
       fault_ = {Fault::kGarbage, "it is not JSON: " + std::string(json.substr(0, 256))};
       return;
     }
     if (found->error) fault_ = {Fault::kErrorInReply, std::string(json.substr(0, 4096))};
-    has_events_ = has_events_ || (form_ == Form::whole ? found->choices
-                                                       : found->answer || found->reasoning || found->finish);
-    has_ended_ = has_ended_ || found->finish;
+    has_events_ = has_events_ || (form_ == Form::whole && found->has_choices);
     if (found->input_tokens) tokens_.input = found->input_tokens;
     if (found->output_tokens) tokens_.output = found->output_tokens;
-    if (form_ == Form::whole || (!found->answer && !found->reasoning)) return;
-    if (tokens_.first) tokens_.gaps.push_back(now - last_token_);
+    reasoning_tokens_ = found->reasoning_tokens.value_or(reasoning_tokens_);
+    for (const ChunkScanner::Choice& choice : found->choices) {
+      has_text_ = has_text_ || choice.answer || choice.reasoning;
+      if (form_ == Form::stream) take_choice(choice, found->output_tokens.value_or(0), now);
+    }
+    if (found->output_tokens && last_ended_ != nullptr)
+      std::exchange(last_ended_, nullptr)->usage_at_end = found->output_tokens;
+    // llama.cpp, which alone adds timings, counts only the first choice of a whole reply.
+    if (form_ == Form::whole && found->has_timings && found->choices.size() > 1) tokens_.output.reset();
+  }
+
+  void take_choice(const ChunkScanner::Choice& found, std::int64_t running_count, Instant now) {
+    const bool has_tokens = found.answer || found.reasoning;
+    if (!has_tokens && !found.finish) return;
+    has_events_ = true;
+    has_ended_ = has_ended_ || found.finish;
+    has_reasoning_ = has_reasoning_ || found.reasoning;
+    StreamedChoice& choice = stream_.choices[found.index];
+    choice.end = now;
+    if (found.finish) last_ended_ = &choice;
+    choice.hit_limit = choice.hit_limit || found.hit_limit;
+    if (!has_tokens) return;
+    choice.chunks.push_back({now, std::max(found.words, 1U), static_cast<std::uint32_t>(running_count)});
+    choice.text_bytes += found.text_bytes;
+    ++chunk_count_;
     if (!tokens_.first) tokens_.first = now;
-    if (!tokens_.first_answer && found->answer) tokens_.first_answer = now;
-    last_token_ = now;
+    if (!tokens_.first_answer && found.answer) tokens_.first_answer = now;
+  }
+
+  void time_tokens() {
+    tokens_.gaps.reserve(chunk_count_);
+    for (const auto& [index, choice] : stream_.choices) {
+      for (std::size_t i = 1; i < choice.chunks.size(); ++i)
+        tokens_.gaps.push_back(choice.chunks[i].time - choice.chunks[i - 1].time);
+    }
+    stream_.tokens = tokens_.output;
+    stream_.tokens = tokens_.output = total_tokens(stream_);
+    stream_.hidden_tokens = has_reasoning_ ? 0 : reasoning_tokens_;
+    tokens_.pace = pace_of(stream_);
   }
 
   std::optional<Fault> finish(Instant now) override {
@@ -191,11 +287,15 @@ class CompletionReply final : public ReplyReader {
     }
     if (fault_) return fault_;
     if (!has_events_) return Fault{Fault::kGarbage, "the reply holds no completion"};
-    if (form_ == Form::whole) return std::nullopt;
+    // Some gateways fill in zeros where they have no count.
+    if (has_text_ && tokens_.output == 0) tokens_.input = tokens_.output = std::nullopt;
+    if (form_ == Form::whole) {
+      tokens_.pace.unknown = UnknownPace::not_streamed;
+      return std::nullopt;
+    }
     if (!has_ended_)
       return Fault{Fault::kTruncated, "the stream ended with neither a finish_reason nor [DONE]"};
-    tokens_.counted_by_chunks = !tokens_.output;
-    if (!tokens_.output) tokens_.output = tokens_.first ? std::ssize(tokens_.gaps) + 1 : 0;
+    time_tokens();
     return std::nullopt;
   }
 
@@ -209,16 +309,27 @@ class CompletionReply final : public ReplyReader {
   std::string line_, event_;
   std::optional<Fault> fault_;
   Tokens tokens_;
-  Instant last_token_;
-  bool has_events_ = false, has_ended_ = false, after_return_ = false, is_error_event_ = false;
+  StreamedReply stream_;
+  /// Null once a usage has followed its end.
+  StreamedChoice* last_ended_ = nullptr;
+  std::int64_t reasoning_tokens_ = 0;
+  std::shared_ptr<ReplyMemory> memory_;
+  /// `held_` is its part of the memory that is used.
+  std::size_t chunk_count_ = 0, held_ = 0;
+  bool has_events_ = false, has_ended_ = false, has_text_ = false, has_reasoning_ = false;
+  bool after_return_ = false, is_error_event_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyReader> make_completion_reader() { return std::make_unique<CompletionReply>(); }
+std::unique_ptr<ReplyReader> make_completion_reader(std::shared_ptr<ReplyMemory> memory) {
+  return std::make_unique<CompletionReply>(std::move(memory));
+}
 
 bool reports_error(std::string_view json) {
-  return ChunkScanner().scan(json).value_or(ChunkScanner::Found{}).error;
+  ChunkScanner scanner;
+  const ChunkScanner::Found* found = scanner.scan(json);
+  return found != nullptr && found->error;
 }
 
 std::string message_in(std::string_view body) {

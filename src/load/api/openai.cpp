@@ -1,10 +1,13 @@
 #include "load/api/openai.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
 #include "core/json.hpp"
 #include "core/names.hpp"
+#include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {
@@ -31,23 +34,79 @@ Body* first_own_text(Body& messages) {
   return nullptr;
 }
 
+const Named<Endpoint>* endpoint_ending(std::string_view path) {
+  return std::ranges::find_if(kEndpointPaths, [&](const auto& entry) { return path.ends_with(entry.name); });
+}
+
+Body own_fields(const Prompt& prompt, Endpoint endpoint) {
+  Body fields = Body::object();
+  if (prompt.model) fields["model"] = *prompt.model;
+  for (const auto& [name, json] : prompt.fields) {
+    const bool is_limit = name == "max_tokens" || name == "max_completion_tokens";
+    if (is_limit && endpoint == Endpoint::embeddings)
+      throw InvalidInput("it limits the tokens of the answer, which an embedding does not have");
+    // Only chat knows the newer name.
+    fields[is_limit && endpoint == Endpoint::completions ? "max_tokens" : name] = Body::parse(json);
+  }
+  return fields;
+}
+
+/// What the flags say. Null takes a field out.
+Body flag_fields(const std::optional<std::string>& model, const OpenAiOptions& options, const Body& own) {
+  Body fields = Body::object();
+  if (model) fields["model"] = *model;
+  if (options.max_tokens)
+    fields[own.contains("max_completion_tokens") ? "max_completion_tokens" : "max_tokens"] =
+        *options.max_tokens;
+  for (const auto& [name, text] : options.parameters) {
+    const Body value = Body::parse(text, nullptr, false);
+    fields[name] = value.is_discarded() ? Body(text) : value;
+  }
+  // A limit under its other name might otherwise win at the server.
+  if (fields.contains("max_tokens") != fields.contains("max_completion_tokens"))
+    fields[fields.contains("max_tokens") ? "max_completion_tokens" : "max_tokens"] = nullptr;
+  return fields;
+}
+
 }  // namespace
 
+std::optional<std::string> OpenAiOptions::parameter(std::string_view name) const {
+  std::optional<std::string> last;
+  for (const auto& [key, value] : parameters) {
+    if (key == name) last = trim(value);
+  }
+  return last;
+}
+
+void check_parameter_value(std::string_view text) {
+  text = trim(text);
+  if (text.empty() || nlohmann::json::accept(text)) return;
+  const std::string lower = to_lower(text);
+  const bool is_like_number = text.find_first_not_of("0123456789.,+-_") == std::string_view::npos &&
+                              text.find_first_of("0123456789") != std::string_view::npos &&
+                              std::ranges::count(text, '-') < 2 && std::ranges::count(text, '.') < 2;
+  if (is_like_number || text.find_first_of("{[") == 0 || text == "None" || lower == "true" ||
+      lower == "false")
+    throw InvalidInput(
+        R"(the value is not valid JSON, and would be sent as text. Write it like 0.5, true or )"
+        R"('stop=["a"]'; or, if it is text, like 'KEY="VALUE"')");
+}
+
 OpenAi::OpenAi(std::string_view url_path, OpenAiOptions options)
-    : options_(std::move(options)), endpoint_(options_.endpoint.value_or(Endpoint::chat)) {
+    : options_(std::move(options)),
+      endpoint_(options_.endpoint.value_or(Endpoint::chat)),
+      is_endpoint_settled_(options_.endpoint.has_value()) {
   while (url_path.ends_with('/')) url_path.remove_suffix(1);
-  const auto* named =
-      std::ranges::find_if(kEndpointPaths, [&](const auto& entry) { return url_path.ends_with(entry.name); });
+  const auto* named = endpoint_ending(url_path);
   if (named != kEndpointPaths.end()) {
     if (options_.endpoint && options_.endpoint != named->value)
       throw InvalidInput("the URL and --endpoint name different endpoints");
     endpoint_ = named->value;
+    is_endpoint_settled_ = true;
     base_ = url_path.substr(0, url_path.size() - named->name.size());
   } else {
     base_ = std::string(url_path) + (url_path.find("/v1") == std::string_view::npos ? "/v1" : "");
   }
-  if (endpoint_ == Endpoint::embeddings && options_.max_tokens)
-    throw InvalidInput("--max-tokens is not for embeddings");
 }
 
 std::vector<std::string> OpenAi::read_models(std::string_view reply) {
@@ -61,16 +120,39 @@ std::vector<std::string> OpenAi::read_models(std::string_view reply) {
   return models;
 }
 
+std::optional<std::string> OpenAi::model_in(std::string_view body) {
+  const auto json = nlohmann::json::parse(body, nullptr, false);
+  if (!json.is_object() || !json.contains("model") || !json["model"].is_string()) return std::nullopt;
+  return json["model"].get<std::string>();
+}
+
+void OpenAi::use_endpoint_of(const Prompt& prompt) {
+  const bool was_settled = std::exchange(is_endpoint_settled_, true);
+  if (!prompt.url) return;
+  const auto* named = endpoint_ending(*prompt.url);
+  if (named == kEndpointPaths.end())
+    throw InvalidInput(
+        fmt::format("its `url` is {}. Only chat, completions and embeddings are spoken", quote(*prompt.url)));
+  if (was_settled && named->value != endpoint_)
+    throw InvalidInput(
+        fmt::format("its `url` is {}, and this load goes to {}. Give each endpoint a load of its own",
+                    quote(*prompt.url), empty_request().path));
+  endpoint_ = named->value;
+}
+
 Message OpenAi::empty_request() const {
   return {"POST", base_ + name_in(kEndpointPaths, endpoint_), {{"Content-Type", "application/json"}}};
 }
 
-Message OpenAi::request(const std::optional<std::string>& model, const Prompt& prompt) const {
+Message OpenAi::request(const std::optional<std::string>& model, const Prompt& prompt) {
   if (prompt.messages && endpoint_ != Endpoint::chat)
     throw InvalidInput("`messages` are for the chat endpoint");
+  if (endpoint_ == Endpoint::embeddings && options_.max_tokens)
+    throw InvalidInput("--max-tokens is not for embeddings");
   const char* key = endpoint_ == Endpoint::completions ? "prompt" : "input";
+  const Body own = own_fields(prompt, endpoint_);
+  Body flags = flag_fields(model, options_, own);
   Body body = Body::object();
-  if (model) body["model"] = *model;
   if (endpoint_ == Endpoint::chat) {
     key = "messages";
     body[key] = prompt.messages ? Body::parse(*prompt.messages)
@@ -78,16 +160,21 @@ Message OpenAi::request(const std::optional<std::string>& model, const Prompt& p
   } else {
     body[key] = prompt.text;
   }
+  if (flags.contains(key)) throw InvalidInput("--param cannot replace the prompt");
   if (endpoint_ != Endpoint::embeddings) {
-    if (const auto limit = options_.max_tokens ? options_.max_tokens : prompt.max_tokens)
-      body["max_tokens"] = *limit;
-    body["stream"] = !options_.no_stream;
-    if (!options_.no_stream) body["stream_options"] = {{"include_usage", true}};
+    body["stream"] = true;
+    if (options_.no_stream) flags["stream"] = false;
   }
-  for (const auto& [name, text] : options_.parameters) {
-    if (name == key) throw InvalidInput("--param cannot replace the prompt");
-    const Body value = Body::parse(text, nullptr, false);
-    body[name] = value.is_discarded() ? Body(text) : value;
+  body.update(own);
+  body.update(flags);
+  // Servers refuse `stream_options` without a stream.
+  if (body.contains("stream") && body["stream"] == true) {
+    body.emplace("stream_options", Body{{"include_usage", true}});
+  } else if (flags.contains("stream")) {
+    flags.emplace("stream_options", nullptr);
+  }
+  for (const auto& [name, value] : flags.items()) {
+    if (own.contains(name) && own[name] != value) replaced_.insert(name);
     if (value.is_null()) body.erase(name);
   }
 

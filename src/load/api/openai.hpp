@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,7 +21,16 @@ struct OpenAiOptions {
   std::optional<std::int64_t> max_tokens;
   /// More fields for each request. A value that is not JSON is text; `null` takes a field of ours out.
   std::vector<std::pair<std::string, std::string>> parameters;
+
+  /// The last value that `parameters` gives the field.
+  [[nodiscard]] std::optional<std::string> parameter(std::string_view name) const;
+  [[nodiscard]] bool asks_for_streams() const {
+    return !no_stream && parameter("stream").value_or("true") == "true";
+  }
 };
+
+/// Throws `InvalidInput` for a value of `--param` that was probably meant as JSON, and would be sent as text.
+void check_parameter_value(std::string_view text);
 
 /// Words requests for an OpenAI-compatible server.
 class OpenAi {
@@ -32,14 +42,24 @@ class OpenAi {
   [[nodiscard]] Message models_request() const { return {"GET", base_ + "/models"}; }
   [[nodiscard]] static std::vector<std::string> read_models(std::string_view reply);
 
+  /// The model that a request's body names.
+  [[nodiscard]] static std::optional<std::string> model_in(std::string_view body);
+
+  /// Takes the endpoint that a batch file names, unless one is settled. Throws `InvalidInput` if they differ.
+  void use_endpoint_of(const Prompt& prompt);
+
   [[nodiscard]] Message empty_request() const;
-  /// Throws `InvalidInput`.
-  [[nodiscard]] Message request(const std::optional<std::string>& model, const Prompt& prompt) const;
+  /// `model` and the options count above the prompt's own fields. Throws `InvalidInput`.
+  [[nodiscard]] Message request(const std::optional<std::string>& model, const Prompt& prompt);
+  /// The fields of prompts that requests so far have had another value for.
+  [[nodiscard]] const std::set<std::string>& replaced_fields() const { return replaced_; }
 
  private:
   OpenAiOptions options_;
   Endpoint endpoint_;
+  bool is_endpoint_settled_;
   std::string base_;
+  std::set<std::string> replaced_;
 };
 
 }  // namespace fullwarp::load

@@ -72,9 +72,9 @@ class JsonReply final : public ReplyReader {
 
 }  // namespace
 
-std::unique_ptr<ReplyReader> make_reader(ReplyKind kind) {
+std::unique_ptr<ReplyReader> make_reader(ReplyKind kind, std::shared_ptr<ReplyMemory> memory) {
   if (kind == ReplyKind::anything) return std::make_unique<AnyReply>();
-  if (kind == ReplyKind::completion) return make_completion_reader();
+  if (kind == ReplyKind::completion) return make_completion_reader(std::move(memory));
   return std::make_unique<JsonReply>(kind == ReplyKind::json_and_tensors);
 }
 

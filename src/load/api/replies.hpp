@@ -20,8 +20,18 @@ enum class ReplyKind : std::uint8_t {
   completion,
 };
 
-[[nodiscard]] std::unique_ptr<ReplyReader> make_reader(ReplyKind kind);
-[[nodiscard]] std::unique_ptr<ReplyReader> make_completion_reader();
+/// The bytes that the completions in flight hold together. Other replies are dropped as they come.
+struct ReplyMemory {
+  std::size_t most = 0, used = 0;
+
+  [[nodiscard]] static std::shared_ptr<ReplyMemory> for_replies_of(std::size_t max_reply_bytes) {
+    return std::make_shared<ReplyMemory>(ReplyMemory{max_reply_bytes / 8});
+  }
+};
+
+[[nodiscard]] std::unique_ptr<ReplyReader> make_reader(
+    ReplyKind kind, std::shared_ptr<ReplyMemory> memory = ReplyMemory::for_replies_of(kDefaultMaxReplyBytes));
+[[nodiscard]] std::unique_ptr<ReplyReader> make_completion_reader(std::shared_ptr<ReplyMemory> memory);
 
 /// Whether a whole JSON object reports an error.
 [[nodiscard]] bool reports_error(std::string_view json);

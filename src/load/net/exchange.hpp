@@ -27,37 +27,54 @@ struct Fault {
   static constexpr const char* kNotSent = "not sent";
   static constexpr const char* kGarbage = "garbage";
   static constexpr const char* kTruncated = "truncated";
+  static constexpr const char* kTooLarge = "reply too large";
   static constexpr const char* kErrorInReply = "error in reply";
   static constexpr const char* kInterrupted = "interrupted";
+};
+
+/// Why a reply's time a token cannot be known.
+enum class UnknownPace : std::uint8_t { not_streamed, no_usage, at_once, unmatched };
+
+/// Both are empty for an answer of one token, which has no pace.
+struct TokenPace {
+  std::optional<Nanos> time{};
+  std::optional<UnknownPace> unknown{};
 };
 
 /// What a language model's reply said about its tokens.
 struct Tokens {
   std::optional<std::int64_t> input, output;
   std::optional<Instant> first, first_answer;
-  /// Between the chunks that held tokens.
+  /// Between the chunks of one choice that held tokens.
   std::vector<Nanos> gaps;
-  /// The reply gave no usage, so each chunk was counted as one token.
-  bool counted_by_chunks = false;
+  TokenPace pace;
 };
 
 /// Reads the body of a reply whose status is good, as it comes. It is used again for later requests.
 class ReplyReader {
  public:
   virtual ~ReplyReader() = default;
+  /// Forgets the last reply, and frees what it held of it.
   virtual void begin() = 0;
+  /// Comes before the reply does.
+  virtual void note_send(Instant /*now*/) {}
   virtual void feed(std::string_view bytes, Instant now) = 0;
   [[nodiscard]] virtual std::optional<Fault> finish(Instant now) = 0;
+  /// It can hold no more, so the reply is to be ended now. `finish` then says so.
+  [[nodiscard]] virtual bool is_full() const { return false; }
   [[nodiscard]] virtual const Tokens* tokens() const { return nullptr; }
 };
 
 class Connection;
+
+inline constexpr std::size_t kDefaultMaxReplyBytes = kGiB;
 
 /// One request and its reply.
 struct Exchange {
   const Payload* payload = nullptr;
   std::optional<Tag> tag{};
   ReplyReader* reader = nullptr;
+  std::size_t max_reply_bytes = kDefaultMaxReplyBytes;
 
   /// When its first byte went to a socket.
   std::optional<Instant> sent{};
@@ -67,6 +84,11 @@ struct Exchange {
   Connection* connection = nullptr;
   /// How often a server has handed it back unread.
   int refusals = 0;
+
+  [[nodiscard]] Fault too_large() const {
+    return {Fault::kTooLarge, "it had not ended after " + format_bytes(max_reply_bytes) +
+                                  ". If replies are that large, raise --max-reply-size"};
+  }
 };
 
 /// Hears how exchanges go. It must not start or cancel one from inside a call.

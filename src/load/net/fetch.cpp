@@ -22,9 +22,11 @@ class Collector final : public ReplyReader, public ExchangeListener {
   }
 
   std::optional<Fault> finish(Instant /*now*/) override {
-    if (fetched.body.size() < kLargest) return std::nullopt;
+    if (!is_full()) return std::nullopt;
     return Fault{Fault::kGarbage, "the reply is too large"};
   }
+
+  [[nodiscard]] bool is_full() const override { return fetched.body.size() == kLargest; }
 
   void on_sent(Exchange& /*exchange*/, Instant /*now*/) override {}
 

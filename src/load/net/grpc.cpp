@@ -119,9 +119,17 @@ class GrpcConnection final : public Connection {
     return 0;
   }
 
-  static int take_data(nghttp2_session*, std::uint8_t, std::int32_t stream, const std::uint8_t* bytes,
+  static int take_data(nghttp2_session* session, std::uint8_t, std::int32_t stream, const std::uint8_t* bytes,
                        std::size_t size, void* user) {
-    if (Call* call = call_of(user, stream)) call->reply.on_data(text_of(bytes, size), self(user).read_at_);
+    Call* call = call_of(user, stream);
+    if (call == nullptr) return 0;
+    call->reply.on_data(text_of(bytes, size), self(user).read_at_);
+    if (std::optional<Fault> fault = call->reply.excess()) {
+      Exchange& exchange = call->reply.exchange();
+      self(user).calls_.erase(stream);
+      nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, stream, NGHTTP2_CANCEL);
+      self(user).owner().on_done(exchange, self(user).read_at_, std::move(fault));
+    }
     return 0;
   }
 

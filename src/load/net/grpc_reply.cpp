@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -40,15 +41,28 @@ void GrpcReply::on_data(std::string_view bytes, Instant now) {
   exchange_->reader->feed(bytes, now);
 }
 
+std::uint64_t GrpcReply::promised_bytes() const {
+  std::uint64_t promised = 0;
+  for (std::size_t i = 1; i < prefix_.size(); ++i)
+    promised = promised << 8 | static_cast<unsigned char>(prefix_[i]);
+  return promised;
+}
+
+std::optional<Fault> GrpcReply::excess() const {
+  if (message_bytes_ <= std::min<std::uint64_t>(promised_bytes(), exchange_->max_reply_bytes))
+    return std::nullopt;
+  if (exchange_->status != 200) return Fault{fmt::format("http {}", exchange_->status)};
+  if (message_bytes_ > promised_bytes())
+    return Fault{Fault::kGarbage, "the reply is more than one gRPC message"};
+  return exchange_->too_large();
+}
+
 std::optional<Fault> GrpcReply::finish(Instant now) {
   if (status_ && status_ != "0")
     return Fault{fmt::format("grpc {}", name_of_grpc_status(*status_)), complaint_};
   if (exchange_->status != 200) return Fault{fmt::format("http {}", exchange_->status)};
   if (!status_) return Fault{Fault::kGarbage, "the reply has no grpc-status"};
-  std::uint64_t promised = 0;
-  for (std::size_t i = 1; i < prefix_.size(); ++i)
-    promised = promised << 8 | static_cast<unsigned char>(prefix_[i]);
-  if (prefix_.size() < kPrefixBytes || promised != message_bytes_)
+  if (prefix_.size() < kPrefixBytes || promised_bytes() != message_bytes_)
     return Fault{Fault::kGarbage, "the reply is not one whole gRPC message"};
   return exchange_->reader->finish(now);
 }

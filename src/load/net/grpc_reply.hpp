@@ -18,10 +18,14 @@ class GrpcReply {
 
   void on_field(std::string_view name, std::string_view value);
   void on_data(std::string_view bytes, Instant now);
+  /// Set once more has come than the reply may hold, so that it is not read to its end.
+  [[nodiscard]] std::optional<Fault> excess() const;
   [[nodiscard]] std::optional<Fault> finish(Instant now);
 
  private:
   static constexpr std::size_t kPrefixBytes = 5;
+
+  [[nodiscard]] std::uint64_t promised_bytes() const;
 
   Exchange* exchange_;
   std::optional<std::string> status_;

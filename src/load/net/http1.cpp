@@ -17,9 +17,19 @@ class ReplyParser final : public Http1Parser<false> {
 
   [[nodiscard]] bool is_interim() const { return status_ / 100 == 1; }
 
+  /// llama.cpp promises to keep the connection, but closes it after a stream, losing any request sent
+  /// meanwhile.
+  [[nodiscard]] bool keeps_connection() const { return keep_alive() && !(is_llama_cpp_ && chunked()); }
+
   [[nodiscard]] std::optional<Fault> verdict() {
     if (is_good()) return exchange_.reader->finish(now);
     return Fault{fmt::format("http {}", status_), std::move(complaint_)};
+  }
+
+  /// For a reply that is given up before its end.
+  [[nodiscard]] Fault excess() {
+    const bool has_own_fault = status_ >= 300 || exchange_.reader->is_full();
+    return has_own_fault ? verdict().value_or(exchange_.too_large()) : exchange_.too_large();
   }
 
   Instant now;
@@ -28,6 +38,10 @@ class ReplyParser final : public Http1Parser<false> {
   [[nodiscard]] bool is_good() const { return status_ / 100 == 2; }
 
   void on_response_impl(int status, Text, int, Code&) override { status_ = status; }
+
+  void on_field_impl(boost::beast::http::field name, Text, Text value, Code&) override {
+    if (name == boost::beast::http::field::server) is_llama_cpp_ = value == "llama.cpp";
+  }
 
   void on_header_impl(Code&) override {
     if (!is_interim()) exchange_.status = status_;
@@ -45,6 +59,7 @@ class ReplyParser final : public Http1Parser<false> {
 
   Exchange& exchange_;
   int status_ = 0;
+  bool is_llama_cpp_ = false;
   std::string complaint_;
 };
 
@@ -61,6 +76,7 @@ class Http1Connection final : public Connection {
   void start(Exchange& exchange) override {
     exchange_ = &exchange;
     parser_.emplace(exchange);
+    reply_bytes_ = 0;
     const Payload& payload = *exchange.payload;
     const std::string_view body = payload.body;
     if (exchange.tag && payload.tag_at) {
@@ -89,6 +105,7 @@ class Http1Connection final : public Connection {
       close({Fault::kGarbage, "the server spoke unasked"});
       return;
     }
+    reply_bytes_ += bytes.size();
     for (std::string_view fresh = bytes;; fresh = {}) {
       parser_->now = now;
       if (const auto code = parser_->feed(fresh, held_)) {
@@ -96,11 +113,15 @@ class Http1Connection final : public Connection {
                fmt::format("it is not HTTP/1.1 ({}): {}", code.message(), bytes.substr(0, 256))});
         return;
       }
+      if (reply_bytes_ > exchange_->max_reply_bytes || exchange_->reader->is_full()) {
+        close(parser_->excess());
+        return;
+      }
       if (!parser_->is_done()) return;
       if (!parser_->is_interim()) break;
       parser_.emplace(*exchange_);
     }
-    const bool reusable = parser_->keep_alive() && held_.empty() && socket().queued() == 0;
+    const bool reusable = parser_->keeps_connection() && held_.empty() && socket().queued() == 0;
     owner().on_done(*std::exchange(exchange_, nullptr), now, parser_->verdict());
     reusable ? owner().on_room(*this, false) : close({Fault::kClosed});
   }
@@ -123,6 +144,7 @@ class Http1Connection final : public Connection {
   Exchange* exchange_ = nullptr;
   std::optional<ReplyParser> parser_;
   std::string held_;
+  std::size_t reply_bytes_ = 0;
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "core/error_context.hpp"
 #include "core/json.hpp"
@@ -11,39 +13,119 @@
 namespace fullwarp::load {
 namespace {
 
+using PromptLine = nlohmann::ordered_json;
+
+/// What datasets and batch files say about a row. No server reads them, and a strict one refuses them.
+constexpr std::array kLabelKeys{"id",           "idx",         "index",    "uuid",       "custom_id",
+                                "prompt_id",    "question_id", "task_id",  "category",   "source",
+                                "dataset",      "split",       "label",    "answer",     "reference",
+                                "completion",   "output",      "response", "prompt_len", "input_tokens",
+                                "input_length", "timestamp",   "hash_ids"};
+constexpr std::array kPromptKeys{"messages", "prompt", "text", "input"};
+/// Datasets' names for `max_tokens`.
+constexpr std::array kOutputLengthKeys{"output_tokens", "output_length", "output_len"};
+/// Datasets keep a part of the prompt in these. A server would take them, and ignore them.
+constexpr std::array kPromptPartKeys{"instruction", "system", "system_prompt", "context"};
+
+bool is_among(const auto& keys, std::string_view key) { return std::ranges::count(keys, key) > 0; }
+
+std::string token_limit_in(const std::string& key, const PromptLine& value) {
+  const double count = value.is_number() ? value.get<double>() : 0;
+  if (count < 1 || count > 1e9 || count != std::trunc(count))
+    throw InvalidInput(fmt::format("`{}` must be a whole number above zero", key));
+  return std::to_string(static_cast<std::int64_t>(count));
+}
+
+/// Gives the key that holds it.
+std::string take_text(const PromptLine& request, Prompt& prompt) {
+  const auto* key = std::ranges::find_if(
+      kPromptKeys, [&](const char* name) { return request.contains(name) && !request[name].is_null(); });
+  if (key == kPromptKeys.end()) throw InvalidInput("it has none of `prompt`, `text`, `input` and `messages`");
+  const PromptLine& value = request[*key];
+  if (key == kPromptKeys.begin()) {
+    if (!value.is_array() || value.empty() ||
+        !std::ranges::all_of(value, [](const auto& message) { return message.is_object(); }))
+      throw InvalidInput("`messages` must be a list of objects");
+    prompt.messages = dump_json(value);
+  } else {
+    if (!value.is_string()) throw InvalidInput(fmt::format("`{}` must be text", *key));
+    prompt.text = value.get<std::string>();
+  }
+  return *key;
+}
+
+/// Whether it adds nothing to the prompt, as where a dataset repeats the first message under `prompt`.
+bool adds_no_text(const PromptLine& value, const Prompt& prompt) {
+  if (!value.is_string()) return value.is_null();
+  return value == "" || value == prompt.text ||
+         (prompt.messages && prompt.messages->find(dump_json(value)) != std::string::npos);
+}
+
+Prompt prompt_from_request(const PromptLine& request) {
+  Prompt prompt;
+  const std::string text_key = take_text(request, prompt);
+  bool has_limit =
+      std::ranges::any_of(std::array{"max_tokens", "max_completion_tokens"},
+                          [&](const char* key) { return request.contains(key) && !request[key].is_null(); });
+  for (const auto& [key, value] : request.items()) {
+    if (key == text_key) continue;
+    if (is_among(kPromptKeys, key) || (is_among(kPromptPartKeys, key) && value.is_string())) {
+      if (!adds_no_text(value, prompt))
+        throw InvalidInput(
+            fmt::format("it has text in both `{}` and `{}`, and a server would read only one. Join them, or "
+                        "write `messages`",
+                        text_key, key));
+    } else if (key == "max_tokens" || key == "max_completion_tokens") {
+      if (!value.is_null()) prompt.fields.emplace_back(key, token_limit_in(key, value));
+    } else if (is_among(kOutputLengthKeys, key) && !has_limit && !value.is_null()) {
+      prompt.fields.emplace_back("max_tokens", token_limit_in(key, value));
+      has_limit = true;
+    } else if (is_among(kLabelKeys, key) || is_among(kOutputLengthKeys, key)) {
+      prompt.labels.push_back(key);
+    } else if (key == "model") {
+      if (!value.is_string() && !value.is_null()) throw InvalidInput("`model` must be text");
+      if (value.is_string()) prompt.model = value.get<std::string>();
+    } else {
+      prompt.fields.emplace_back(key, dump_json(value));
+    }
+  }
+  return prompt;
+}
+
+/// A line of OpenAI's batch files has the request under `body`.
+Prompt prompt_from_batch(const PromptLine& line) {
+  Prompt prompt = prompt_from_request(line["body"]);
+  for (const auto& [key, value] : line.items()) {
+    if (key == "url" && value.is_string()) {
+      prompt.url = value.get<std::string>();
+    } else if (key == "method") {
+      if (!value.is_string() || to_lower(value.get<std::string>()) != "post")
+        throw InvalidInput("its `method` must be POST");
+    } else if (is_among(kLabelKeys, key)) {
+      if (key != "custom_id") prompt.labels.push_back(key);
+    } else if (key != "body") {
+      throw InvalidInput(
+          fmt::format("{} stands beside `body`, where it would not be sent. Move it inside", quote(key)));
+    }
+  }
+  return prompt;
+}
+
 Prompt prompt_from_json(std::string_view line) {
   if (line.starts_with('"')) {
     const auto text = nlohmann::json::parse(line, nullptr, false);
     if (!text.is_string()) throw InvalidInput("it is not valid JSON");
     return {text.get<std::string>()};
   }
-  const auto object = parse_json_object<nlohmann::ordered_json>(line);
-  const auto first_of = [&](std::initializer_list<const char*> keys) {
-    const auto* key = std::ranges::find_if(
-        keys, [&](const char* name) { return object.contains(name) && !object[name].is_null(); });
-    return key == keys.end() ? object.end() : object.find(*key);
-  };
-
-  Prompt prompt;
-  if (const auto limit = first_of({"max_tokens", "max_completion_tokens", "output_tokens"});
-      limit != object.end()) {
-    const double count = limit->is_number() ? limit->get<double>() : 0;
-    if (count < 1 || count > 1e9 || count != std::trunc(count))
-      throw InvalidInput(fmt::format("`{}` must be a whole number above zero", limit.key()));
-    prompt.max_tokens = static_cast<std::int64_t>(count);
+  auto object = parse_json_object<PromptLine>(line);
+  // OpenAI's client library merges this into the request, and so lines that were written for it have it.
+  PromptLine& request = object.contains("body") && object["body"].is_object() ? object["body"] : object;
+  if (request.contains("extra_body") && request["extra_body"].is_object()) {
+    const PromptLine extra = std::move(request["extra_body"]);
+    request.erase("extra_body");
+    request.update(extra);
   }
-  const auto found = first_of({"messages", "prompt", "text", "input"});
-  if (found == object.end()) throw InvalidInput("it has none of `prompt`, `text`, `input` and `messages`");
-  if (found.key() == "messages") {
-    if (!found->is_array() || found->empty() ||
-        !std::ranges::all_of(*found, [](const auto& message) { return message.is_object(); }))
-      throw InvalidInput("`messages` must be a list of objects");
-    prompt.messages = dump_json(*found);
-  } else {
-    if (!found->is_string()) throw InvalidInput(fmt::format("`{}` must be text", found.key()));
-    prompt.text = found->get<std::string>();
-  }
-  return prompt;
+  return &request == &object ? prompt_from_request(object) : prompt_from_batch(object);
 }
 
 Prompt prompt_or_hint(std::string_view line) {

@@ -61,11 +61,18 @@ void use_method(Spec& spec, std::string method) {
 void add_parameter(Spec& spec, Text text) {
   const std::size_t sign = text.find('=');
   if (sign == 0 || sign == std::string::npos) throw InvalidInput("write it like temperature=0");
+  check_parameter_value(text.substr(sign + 1));
   spec.openai.parameters.emplace_back(trim(text.substr(0, sign)), text.substr(sign + 1));
 }
 
 void add_objectives(Spec& spec, Text text) {
   for (const std::string_view part : split(text, ',')) spec.objectives.push_back(Objective::parse(part));
+}
+
+std::size_t read_reply_size(Text text) {
+  const std::size_t bytes = parse_bytes(text);
+  if (bytes == 0) throw InvalidInput("it must be above zero");
+  return bytes;
 }
 
 std::string filled(Text text) {
@@ -125,6 +132,8 @@ constexpr auto kOptions = std::to_array<Option>({
      [](Spec& s, Text v) { s.warm_connections = read_amount(v, kMostAtOnce); }},
     {"timeout", "T", kWhen, "For each request, from its scheduled time (default: 60s)",
      [](Spec& s, Text v) { s.timeout = read_time(v); }},
+    {"max-reply-size", "SIZE", kWhen, "A reply that is larger fails (default: 1GiB)",
+     [](Spec& s, Text v) { s.max_reply_bytes = read_reply_size(v); }},
     {"slo", "'p99<T'", kWhen, "Exit with 1 unless met; also ttft_p90<1s, tpot_mean<50ms, errors<1%",
      add_objectives, repeated},
 
@@ -166,7 +175,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"endpoint", "chat|completions|embeddings", kLanguage, "What to ask for (default: the URL's, or chat)",
      [](Spec& s, Text v) { s.openai.endpoint = value_in(kEndpoints, "endpoint", v); }, single, kForOpenAi},
     {"max-tokens", "N", kLanguage, "The longest answer (default: the prompt's own, or the server's)",
-     [](Spec& s, Text v) { s.openai.max_tokens = read_amount(v, INT32_MAX); }, single, kForOpenAi},
+     [](Spec& s, Text v) { s.openai.max_tokens = read_size(v); }, single, kForOpenAi},
     {"no-stream", "", kLanguage, "Ask for whole replies",
      [](Spec& s, Text v) { s.openai.no_stream = v == "true"; }, toggle, kForOpenAi},
     {"param", "KEY=JSON", kLanguage, "Another field for each request, as ignore_eos=true",

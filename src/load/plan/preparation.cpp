@@ -73,7 +73,7 @@ void Preparation::add_bodies(const std::string& path, const Message& empty) {
   const std::vector<std::filesystem::path> files = files_at(path);
   add_each(files.size(), [&](std::size_t i) {
     Message message = empty;
-    message.body = read_file(files[i], budget_);
+    message.body = read_file(files[i], budget_) + empty.body;
     if (message.headers.empty()) message.headers = {{"Content-Type", content_type_of(message.body)}};
     return message;
   });

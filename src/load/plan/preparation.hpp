@@ -24,7 +24,7 @@ class Preparation {
   /// Calls `make` for one after another while there is room, and warns of those left out.
   void add_each(std::size_t count, const std::function<Message(std::size_t)>& make);
   void warn_of_budget(std::size_t wanted);
-  /// The files of `--body`, each as the body of such a message.
+  /// The files of `--body`, each as the body of such a message, before any that it has.
   void add_bodies(const std::string& path, const Message& empty);
 
   /// The file, or the folder's files in order. With `extensions`, only those files of a folder that have one.

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <set>
+
 #include "core/files.hpp"
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
@@ -27,34 +29,68 @@ void choose_model(Preparation& preparation, const OpenAi& api) {
   }
 }
 
+void require_model_of_bodies(const Workload& workload) {
+  for (const Payload& payload : workload.payloads) {
+    const std::optional<std::string> own = OpenAi::model_in(payload.body);
+    if (own != workload.spec.model)
+      throw InvalidInput(
+          fmt::format("--body is sent as it is, and names {}, so --model would have no effect. Leave it out, "
+                      "or use --input",
+                      own ? "the model " + quote(*own) : "no model"));
+  }
+}
+
+std::string list_of_keys(const std::set<std::string>& keys) {
+  std::vector<std::string> quoted;
+  quoted.reserve(keys.size());
+  for (const std::string& key : keys) quoted.push_back("`" + printable(key) + "`");
+  return join(quoted, ", ");
+}
+
+void add_prompt_file(Preparation& preparation, OpenAi& api, const std::string& path) {
+  Workload& workload = preparation.workload();
+  Spec& spec = workload.spec;
+  const std::optional<std::string> given_model = spec.model;
+  bool knows_model = spec.model.has_value();
+  std::set<std::string> labels;
+  std::set<std::optional<std::string>> models;
+  std::size_t count = 0;
+  bool has_room = true;
+  parse_prompts(read_file(path, 2 * kGiB), printable(path), to_lower(path).ends_with(".txt"),
+                [&](const Prompt& prompt) {
+                  stop_if_interrupted();
+                  api.use_endpoint_of(prompt);
+                  if (!prompt.model && !std::exchange(knows_model, true)) choose_model(preparation, api);
+                  const std::optional<std::string>& model =
+                      prompt.model && !given_model ? prompt.model : spec.model;
+                  models.insert(model);
+                  labels.insert(prompt.labels.begin(), prompt.labels.end());
+                  has_room = has_room && preparation.add(api.request(model, prompt));
+                  ++count;
+                });
+  spec.model = models.size() == 1 ? *models.begin() : std::nullopt;
+  preparation.warn_of_budget(count);
+  if (!labels.empty())
+    workload.warnings.push_back(fmt::format("these keys in {} describe a dataset's row, and are not sent: {}",
+                                            path, list_of_keys(labels)));
+  if (!api.replaced_fields().empty())
+    workload.warnings.push_back(
+        fmt::format("the flags replace these fields in {}: {}", path, list_of_keys(api.replaced_fields())));
+  workload.description = "the prompts in " + path;
+}
+
 }  // namespace
 
 void prepare_prompts(Preparation& preparation) {
   Workload& workload = preparation.workload();
   const Spec& spec = workload.spec;
-  const OpenAi api(spec.url.path, spec.openai);
-  workload.reply = api.endpoint() == Endpoint::embeddings ? ReplyKind::json : ReplyKind::completion;
-  if (spec.body && std::exchange(workload.spec.model, std::nullopt))
-    workload.warnings.emplace_back("--body is sent as it is, with its own model, so --model has no effect");
+  OpenAi api(spec.url.path, spec.openai);
+  if (!spec.model && !spec.body && !spec.input) choose_model(preparation, api);
   if (spec.body) {
     preparation.add_bodies(*spec.body, api.empty_request());
-    return;
-  }
-  // Before the server is asked anything, so that a wrong path is named first.
-  std::string file = spec.input ? read_file(*spec.input, 2 * kGiB) : "";
-  if (!spec.model) choose_model(preparation, api);
-
-  if (spec.input) {
-    std::size_t count = 0;
-    bool has_room = true;
-    parse_prompts(std::move(file), printable(*spec.input), to_lower(*spec.input).ends_with(".txt"),
-                  [&](const Prompt& prompt) {
-                    stop_if_interrupted();
-                    has_room = has_room && preparation.add(api.request(spec.model, prompt));
-                    ++count;
-                  });
-    preparation.warn_of_budget(count);
-    workload.description = "the prompts in " + *spec.input;
+    if (spec.model) require_model_of_bodies(workload);
+  } else if (spec.input) {
+    add_prompt_file(preparation, api, *spec.input);
   } else if (spec.prompt) {
     preparation.add(api.request(spec.model, {*spec.prompt}));
     workload.description = "one prompt";
@@ -66,7 +102,8 @@ void prepare_prompts(Preparation& preparation) {
                          [&](std::size_t) { return api.request(spec.model, random_prompt(words, random)); });
     workload.description = fmt::format("made-up prompts of {} words", words);
   }
-  workload.description += " to " + api.empty_request().path;
+  if (!spec.body) workload.description += " to " + api.empty_request().path;
+  workload.reply = api.endpoint() == Endpoint::embeddings ? ReplyKind::json : ReplyKind::completion;
 }
 
 }  // namespace fullwarp::load

@@ -45,7 +45,8 @@ std::unique_ptr<TensorApi> choose_api(Preparation& preparation) {
   Workload& workload = preparation.workload();
   Spec& spec = workload.spec;
   const std::string prefix = split_model_path(spec);
-  if (!spec.model && !(spec.url.grpc && spec.body)) throw InvalidInput("name the model with --model");
+  if (!spec.model && !(spec.url.grpc && spec.body && !spec.model_version))
+    throw InvalidInput("name the model with --model");
   const ModelName model{spec.model.value_or(""), spec.model_version, spec.signature};
   if (spec.url.grpc) return spec.api == Api::tfserving ? make_tfserving_grpc(model) : make_kserve_grpc(model);
   workload.reply = ReplyKind::json;
@@ -72,7 +73,8 @@ void prepare_tensors(Preparation& preparation) {
   const Spec& spec = workload.spec;
   const std::unique_ptr<TensorApi> api = choose_api(preparation);
   if (spec.body) {
-    preparation.add_bodies(*spec.body, api->empty_request());
+    // In protobuf a later field replaces an earlier one, so the flags' model counts above the file's.
+    preparation.add_bodies(*spec.body, spec.url.grpc && spec.model ? api->request({}) : api->empty_request());
     return;
   }
 

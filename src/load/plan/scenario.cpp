@@ -24,10 +24,12 @@ namespace {
 
 void add_settings(const Toml& table, std::initializer_list<std::string_view> own_keys,
                   const std::filesystem::path& folder, std::vector<Setting>& settings) {
+  std::set<const Option*> seen;
   for (const Toml& member : table.members()) {
     if (std::ranges::find(own_keys, member.key()) != own_keys.end()) continue;
     const Option* option = find_option(member.key());
     if (option == nullptr) refuse_key(member, own_keys);
+    if (!seen.insert(option).second) member.refuse("is given twice, in two spellings. Keep one");
     const auto add = [&](std::string value) {
       settings.push_back({option, std::move(value), fmt::format("{}: `{}`", member.where(), member.key())});
     };

@@ -65,6 +65,11 @@ void check_server(const Spec& spec, const Given& given) {
   if (!spec.url.tls) given.refuse({"ca-file", "insecure"}, "is for https:// and grpcs://");
   given.exclude("insecure", {"ca-file"});
   given.exclude("api-key", {"api-key-env"});
+  const auto keys = std::ranges::count_if(
+      spec.headers, [](const auto& header) { return to_lower(header.first) == "authorization"; });
+  if (keys + (spec.url.credentials ? 1 : 0) > 1)
+    throw InvalidInput(
+        "a server reads only one Authorization. Give one of a key, that header, and a password in the URL");
 }
 
 void check_payload(const Spec& spec, const Given& given) {
@@ -73,7 +78,14 @@ void check_payload(const Spec& spec, const Given& given) {
                          "fit", "normalize", "bgr", "encoding", "signature"});
   given.exclude("input", {"prompt", "prompt-words"});
   given.exclude("prompt", {"prompt-words"});
-  const bool streams = spec.api == Api::openai && !spec.openai.no_stream &&
+  for (const auto& [flag, field] : {std::pair("model", "model"),
+                                    {"max-tokens", "max_tokens"},
+                                    {"max-tokens", "max_completion_tokens"},
+                                    {"no-stream", "stream"}}) {
+    if (spec.openai.parameter(field).value_or("null") != "null")
+      given.refuse({flag}, fmt::format("does not go with --param {}", field));
+  }
+  const bool streams = spec.api == Api::openai && spec.openai.asks_for_streams() &&
                        OpenAi(spec.url.path, spec.openai).endpoint() != Endpoint::embeddings;
   if (!streams && std::ranges::any_of(spec.objectives, &Objective::needs_stream))
     given.refuse({"slo"}, "bounds a time of tokens, which only a streamed completion has");

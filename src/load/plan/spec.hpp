@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "load/api/openai.hpp"
+#include "load/net/exchange.hpp"
 #include "load/net/message.hpp"
 #include "load/net/tls.hpp"
 #include "load/payload/tensor_inputs.hpp"
@@ -52,6 +53,7 @@ struct Spec {
   std::uint64_t seed = 0;
   std::optional<std::int64_t> max_in_flight, warm_connections;
   Seconds timeout{60};
+  std::size_t max_reply_bytes = kDefaultMaxReplyBytes;
   std::vector<Objective> objectives;
   Share share;
 };

@@ -12,9 +12,50 @@
 namespace fullwarp::load {
 namespace {
 
+bool is_digits(std::string_view text, std::size_t fewest, std::size_t most) {
+  return text.size() >= fewest && text.size() <= most &&
+         text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+/// Nobody ends a fraction in a zero, so in 1.500 the point may group thousands.
+void refuse_grouping_point(std::string_view text) {
+  const std::vector<std::string_view> parts = split(text, '.');
+  if (parts.size() == 2 && is_digits(parts[0], 1, 3) && !text.starts_with('0') && is_digits(parts[1], 3, 3) &&
+      text.ends_with('0'))
+    throw InvalidInput(fmt::format("{} may have thousands or decimals. Write {}{} or {:g}", quote(text),
+                                   parts[0], parts[1], std::stod(std::string(text))));
+}
+
+/// Throws where the commas of a sweep may as well be those of one number.
+void refuse_number_with_commas(std::string_view text) {
+  const std::vector<std::string_view> parts = split(trim(text), ',');
+  if (parts.size() < 2) return;
+  const auto refuse = [&](std::string_view one_rate) {
+    throw InvalidInput(
+        fmt::format("{} may be one rate or a sweep. For one rate, write {}; for a sweep, put a space after "
+                    "each comma, in quotes",
+                    quote(text), one_rate));
+  };
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    const std::string_view group = parts[i].substr(0, parts[i].find('.'));
+    if (!is_digits(parts[i - 1], 1, 3) || !is_digits(group, 3, 3)) continue;
+    // No step is written 050, and few sweeps leap more than tenfold from their first.
+    const bool leaps = std::stoi(std::string(group)) > 10 * std::stoi(std::string(parts[i - 1]));
+    if (!parts[0].starts_with('0') && (group.starts_with('0') || (leaps && i == 1)))
+      refuse("it without commas");
+  }
+  const std::string_view fraction = parts[1].substr(0, parts[1].find_first_of("kKM"));
+  if (parts.size() != 2 || !is_digits(parts[0], 1, 9) || !is_digits(fraction, 1, 9)) return;
+  const bool falls = fraction.size() == 1 && fraction == parts[1] &&
+                     std::stoi(std::string(fraction)) < std::stoi(std::string(parts[0]));
+  if (parts[0] == "0" || fraction.starts_with('0') || fraction == "5" || falls)
+    refuse(fmt::format("{}.{}", parts[0], parts[1]));
+}
+
 /// Empty unless it is a number of zero or more.
 std::optional<double> decimal_in(std::string_view text) {
   text = trim(text);
+  refuse_grouping_point(text);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const std::string_view suffix = trim(text.substr(static_cast<std::size_t>(end - text.data())));
@@ -53,11 +94,8 @@ void read_rate(std::string_view text, ScheduleOptions& schedule) {
     schedule.ramp_to = rate_in(numbers.substr(dots + 2));
     return;
   }
+  refuse_number_with_commas(numbers);
   for (const std::string_view part : split(numbers, ',')) {
-    // No step is written "000" or "050", so that is a group of thousands.
-    if (!schedule.rates.empty() && part.size() == 3 && part[0] == '0' && part[1] != '.')
-      throw InvalidInput(fmt::format(
-          "in {}, a comma would start the next step of a sweep. Write the number without it", quote(text)));
     if (schedule.rates.emplace_back(rate_in(part)) == 0) throw InvalidInput("it must be above zero");
   }
 }
@@ -67,6 +105,13 @@ std::int64_t read_amount(std::string_view text, std::int64_t most) {
   if (value < 1 || value > static_cast<double>(most) || std::abs(value - std::round(value)) > 1e-6)
     throw InvalidInput(fmt::format("{} is not a whole number from 1 to {}", quote(text), most));
   return std::llround(value);
+}
+
+std::int64_t read_size(std::string_view text) {
+  const std::int64_t size = read_amount(text, INT32_MAX);
+  if (text.find_first_of("kKM") != std::string_view::npos)
+    throw InvalidInput(fmt::format("{} may count in 1,000s or in 1,024s. Write the number out", quote(text)));
+  return size;
 }
 
 Seconds read_time(std::string_view text) {
@@ -86,7 +131,7 @@ Dims read_dims(std::string_view text) {
   std::ranges::replace(plain, 'X', ',');
   Dims dims;
   for (const std::string_view size : split(plain, ','))
-    dims.push_back(trim(size) == "-1" ? -1 : read_amount(size, INT32_MAX));
+    dims.push_back(trim(size) == "-1" ? -1 : read_size(size));
   return dims;
 }
 

@@ -16,6 +16,9 @@ void read_rate(std::string_view text, ScheduleOptions& schedule);
 /// From 1 to `most`. As in a rate, "10k" is ten thousand.
 [[nodiscard]] std::int64_t read_amount(std::string_view text, std::int64_t most);
 
+/// A count of tokens or of elements. It takes no "k", which there may mean 1,024 as well as 1,000.
+[[nodiscard]] std::int64_t read_size(std::string_view text);
+
 [[nodiscard]] Seconds read_time(std::string_view text);
 
 /// "1,3,640,640" or "1x3x640x640"

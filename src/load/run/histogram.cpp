@@ -78,10 +78,10 @@ std::optional<double> Histogram::at_rank(std::int64_t rank) const {
   return std::nullopt;
 }
 
-std::optional<double> Histogram::quantile(double share) const {
+std::optional<double> Histogram::quantile(double share, std::int64_t missing) const {
   // 0.07 × 100 is a little over 7.
   return at_rank(std::max<std::int64_t>(
-      1, static_cast<std::int64_t>(std::ceil(share * static_cast<double>(count_) * (1 - 1e-14)))));
+      1, static_cast<std::int64_t>(std::ceil(share * static_cast<double>(count_ + missing) * (1 - 1e-14)))));
 }
 
 std::optional<double> Histogram::mean() const {

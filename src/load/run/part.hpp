@@ -14,7 +14,7 @@ struct Part {
   static constexpr std::string_view kKind = "part";
 
   records::LoadKey key;
-  /// Histograms: those of `Times`, and the latency of each second.
+  /// The texts of `Times`, and a histogram of the latency of each second.
   std::vector<std::string> times, seconds;
 
   static void fields(auto& self, auto field) {

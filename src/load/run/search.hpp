@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 namespace fullwarp::load {
 
@@ -14,6 +15,8 @@ class RateSearch {
   /// Empty when the search is over.
   [[nodiscard]] std::optional<double> next() const { return next_; }
   void report(bool held);
+  /// Forgets every rate that held, and goes on with the highest of them.
+  void retry_highest() { next_ = std::exchange(held_, std::nullopt); }
 
   [[nodiscard]] std::optional<double> highest_held() const { return held_; }
   [[nodiscard]] std::optional<double> lowest_failed() const { return failed_; }

@@ -41,6 +41,7 @@ Sender::Sender(Loop& loop, Workload& workload, Schedule schedule, records::LoadK
       outlet_(outlet),
       cap_(cap_of(workload.spec, schedule_)),
       timeout_(to_nanos(workload.spec.timeout)),
+      reply_memory_(ReplyMemory::for_replies_of(workload.spec.max_reply_bytes)),
       to_count_(schedule_),
       to_send_(schedule_),
       pool_(loop, workload.server, size_pool(workload.spec, schedule_), *this),
@@ -110,12 +111,13 @@ Instant Sender::advance(Instant now) {
 }
 
 void Sender::send(Instant scheduled, Instant now) {
-  if (idle_.empty()) idle_.emplace_front().own_reader = make_reader(workload_.reply);
+  if (idle_.empty()) idle_.emplace_front().own_reader = make_reader(workload_.reply, reply_memory_);
   Request& request = idle_.front();
   request.timeline = take_next(scheduled, now);
   request.place = idle_.begin();
   active_.splice(active_.end(), idle_, idle_.begin());
-  static_cast<Exchange&>(request) = {.reader = request.own_reader.get()};
+  static_cast<Exchange&>(request) = {.reader = request.own_reader.get(),
+                                     .max_reply_bytes = workload_.spec.max_reply_bytes};
   workload_.deal(request);
   pool_.submit(request);
 }
@@ -160,6 +162,7 @@ void Sender::close_second() {
 void Sender::on_sent(Exchange& exchange, Instant now) {
   catch_up(now);
   last_sent_ = now;
+  exchange.reader->note_send(now);
   tally_.count_sent(static_cast<Request&>(exchange).timeline, now);
 }
 
@@ -172,6 +175,7 @@ void Sender::on_done(Exchange& exchange, Instant now, std::optional<Fault> fault
     tally_.count_ok(request.timeline, request.sent.value_or(now), now, request.reader->tokens());
   }
   record(request.timeline, request, now, fault ? fault->cause.c_str() : nullptr);
+  request.reader->begin();
   free_place(request, now, fault);
 }
 

@@ -78,6 +78,7 @@ class Sender final : private ExchangeListener {
   Outlet& outlet_;
   std::int64_t cap_;
   Nanos timeout_;
+  std::shared_ptr<ReplyMemory> reply_memory_;
 
   /// A queue behind `--max-in-flight` takes no memory: it is the distance between these two.
   Arrivals to_count_, to_send_;

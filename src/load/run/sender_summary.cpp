@@ -41,6 +41,10 @@ Evidence Sender::gather_evidence(const records::Summary& summary) const {
 
 void Sender::warn_of_prompts(records::Summary& summary) const {
   const Spec& spec = workload_.spec;
+  if (summary.ok > 0 && !summary.output_tokens)
+    summary.warnings.emplace_back("the replies gave no usage that covers them, so no tokens are counted");
+  if (summary.ok > 0 && !summary.ttft_ms && spec.openai.asks_for_streams() && !spec.body)
+    summary.warnings.emplace_back("no reply streamed a token, so there is no time to the first");
   const std::uint64_t first_repeat =
       std::max<std::uint64_t>(dealt_before_, spec.share.of(workload_.payloads.size()));
   if (std::min(workload_.taken, spec.share.of(workload_.first_tagged)) > first_repeat) {
@@ -48,11 +52,6 @@ void Sender::warn_of_prompts(records::Summary& summary) const {
         "{} of the requests repeated an earlier prompt, which the server may have had in its cache. Give {}",
         workload_.taken - first_repeat, spec.body ? "--input in place of --body" : "--unique-prompts"));
   }
-  if (summary.ok.value_or(0) == 0) return;
-  if (!summary.ttft_ms && !spec.openai.no_stream && !spec.body)
-    summary.warnings.emplace_back("no reply streamed a token, so there is no time to the first");
-  if (!summary.output_tokens)
-    summary.warnings.emplace_back("no reply gave its usage, so no tokens are counted");
 }
 
 Part Sender::part() const { return {key_, tally_.times().texts(), second_latencies_}; }

@@ -70,11 +70,12 @@ class Scribe {
     }
     for (const records::Second& second : batch_.seconds) {
       recorder_.add(second);
+      const char* tail = records::shows_p99(second) ? ", p99 " : ", max ";
       progress_(fmt::format(
           "{}second {}: sent {} of {}, done {}, failed {}, in flight {}{}", prefix_of(second.key.load),
           second.second, second.sent.value_or(0), second.scheduled.value_or(0), second.done.value_or(0),
           second.failed.value_or(0), second.in_flight.value_or(0),
-          second.latency_p99_ms ? ", p99 " + format_duration(Milliseconds(*second.latency_p99_ms)) : ""));
+          second.latency_p99_ms ? tail + format_duration(Milliseconds(*second.latency_p99_ms)) : ""));
     }
     // One reading, though several seconds may have come at once.
     if (batch_.seconds.empty() || batch_.seconds.back().second <= last_read_) return;
@@ -125,8 +126,11 @@ std::vector<records::Summary> run_step(std::span<Workload> workloads, std::span<
       throw;
     }
   }
+  // Its queue is about to be filled from this thread, which cannot also wait for room in it.
+  outlet.abandon();
+  // Should the sending thread have failed, what it had counted is still summed up.
+  for (Sender& sender : senders) sender.interrupt(Clock::now());
   scribe.write();
-  done.get();
 
   std::vector<records::Summary> summaries;
   for (const Sender& sender : senders) {
@@ -135,6 +139,7 @@ std::vector<records::Summary> run_step(std::span<Workload> workloads, std::span<
     if (team != nullptr) recorder.stream(sender.part());
     recorder.add(summary);
   }
+  done.get();
   stop_if_interrupted();
   return summaries;
 }

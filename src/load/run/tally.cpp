@@ -71,14 +71,14 @@ void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const 
   if (tokens != nullptr) {
     if (tokens->first) time_of(Metric::ttft) = *tokens->first - timeline.scheduled;
     if (tokens->first_answer) time_of(Metric::first_answer) = *tokens->first_answer - timeline.scheduled;
-    if (tokens->first && tokens->output.value_or(0) > 1)
-      time_of(Metric::tpot) = (now - *tokens->first) / (tokens->output.value_or(0) - 1);
+    time_of(Metric::tpot) = tokens->pace.time;
+    if (tokens->pace.unknown) times_.count_unknown(*tokens->pace.unknown);
     for (const Nanos gap : tokens->gaps) times_.chunk_gaps.add(gap);
     add_to(input_tokens_, tokens->input);
     add_to(output_tokens_, tokens->output);
     add_to(second_.output_tokens, tokens->output);
-    if (tokens->counted_by_chunks) ++counted_by_chunks_;
     if (!tokens->output) ++uncounted_;
+    second_.has_uncounted = second_.has_uncounted || !tokens->output;
   }
   for (std::size_t i = 0; i < times.size(); ++i) {
     if (const std::optional<Nanos> time = times[i]) times_.metrics[i].add(*time);
@@ -87,7 +87,8 @@ void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const 
     if (objective.metric == Metric::errors) return true;
     const std::optional<Nanos> time = time_of(objective.metric);
     // An answer of one token has no time a token, and is not slow. One of none never had a first.
-    return time ? objective.allows(to_ms(*time)) : objective.metric == Metric::tpot;
+    return time ? objective.allows(to_ms(*time))
+                : objective.metric == Metric::tpot && tokens != nullptr && !tokens->pace.unknown;
   };
   if (std::ranges::all_of(objectives_, is_met)) ++good_;
 }
@@ -115,7 +116,7 @@ records::Second Tally::close_second() {
                          .in_flight = in_flight_,
                          .latency_p50_ms = second_latency_.quantile(0.5),
                          .latency_p99_ms = second_latency_.quantile(0.99),
-                         .output_tokens = ended.output_tokens};
+                         .output_tokens = ended.has_uncounted ? std::nullopt : ended.output_tokens};
   if (ended.last_send) {
     record.last_send_s = to_seconds(*ended.last_send - start_);
     record.send_lag_max_ms = to_ms(ended.worst_lag);
@@ -135,12 +136,8 @@ records::Summary Tally::summarise(Seconds window) const {
                            .achieved_rate = per_second(ok_),
                            .input_tokens = input_tokens_,
                            .output_tokens = output_tokens_};
-  if (output_tokens_) summary.output_tokens_per_s = per_second(*output_tokens_);
+  if (output_tokens_ && uncounted_ == 0) summary.output_tokens_per_s = per_second(*output_tokens_);
   if (!objectives_.empty()) summary.goodput = per_second(good_);
-  if (counted_by_chunks_ > 0)
-    summary.warnings.push_back(fmt::format(
-        "{} replies gave no usage, so each of their chunks counts as one token; there may have been more",
-        counted_by_chunks_));
   if (uncounted_ > 0 && output_tokens_)
     summary.warnings.push_back(
         fmt::format("{} of {} replies gave no usage, so their tokens are not counted", uncounted_, ok_));

@@ -54,6 +54,7 @@ class Tally {
     std::optional<std::int64_t> output_tokens{};
     std::optional<Instant> last_send{};
     Nanos worst_lag{};
+    bool has_uncounted = false;
   };
 
   void count_end(const Timeline& timeline, std::optional<Instant> sent, Instant now);
@@ -65,7 +66,7 @@ class Tally {
   Histogram second_latency_;
   Times times_;
   std::int64_t scheduled_ = 0, ok_ = 0, good_ = 0, failed_ = 0, unfinished_ = 0, in_flight_ = 0,
-               peak_in_flight_ = 0, counted_by_chunks_ = 0, uncounted_ = 0;
+               peak_in_flight_ = 0, uncounted_ = 0;
   std::optional<std::int64_t> input_tokens_, output_tokens_;
   std::map<std::string, records::ErrorCount> errors_;
   Evidence evidence_;

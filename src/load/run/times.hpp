@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "load/net/exchange.hpp"
 #include "load/plan/objective.hpp"
 #include "load/run/histogram.hpp"
 
@@ -14,6 +15,10 @@ namespace fullwarp::load {
 struct Times {
   std::array<Histogram, kTimedMetrics> metrics;
   Histogram send_lag, queue, chunk_gaps;
+  /// The replies whose time a token cannot be known, by `UnknownPace`.
+  std::array<std::int64_t, 4> unknown_paces{};
+
+  void count_unknown(UnknownPace cause) { ++unknown_paces.at(static_cast<std::size_t>(cause)); }
 
   [[nodiscard]] const Histogram& of(Metric metric) const { return metrics[static_cast<std::size_t>(metric)]; }
 

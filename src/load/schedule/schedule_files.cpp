@@ -4,66 +4,38 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <ctime>
 
 #include "core/error_context.hpp"
 #include "core/record.hpp"
 #include "core/records/load.hpp"
 #include "core/text.hpp"
-#include "load/schedule/sheet.hpp"
+#include "load/schedule/time_column.hpp"
 
 namespace fullwarp::load {
 namespace {
 
-/// Seconds since 1970 keep their nanoseconds only in this type.
-using Stamp = long double;
-
-/// "2024-05-10T09:30:01.25Z", or "09:30:01.25" alone.
-std::optional<Stamp> parse_clock(const std::string& text) {
-  std::tm parts{.tm_mday = 1, .tm_year = 70};
-  const char* rest = text.c_str();
-  if (text.find('-') == 4) {
-    rest = ::strptime(rest, "%Y-%m-%d", &parts);
-    if (rest == nullptr || (*rest != 'T' && *rest != ' ')) return std::nullopt;
-    ++rest;
-  }
-  rest = ::strptime(rest, "%H:%M:%S", &parts);
-  if (rest == nullptr) return std::nullopt;
-  Stamp fraction = 0;
-  if (*rest == '.' || *rest == ',') {
-    ++rest;
-    for (Stamp place = 0.1L; *rest >= '0' && *rest <= '9'; place /= 10, ++rest)
-      fraction += place * (*rest - '0');
-  }
-  if (*rest != '\0') rest = ::strptime(rest, "%z", &parts);
-  if (rest == nullptr || *rest != '\0') return std::nullopt;
-  const long zone = parts.tm_gmtoff;
-  return static_cast<Stamp>(::timegm(&parts) - zone) + fraction;
+std::optional<std::size_t> find_rate_column(const Sheet& sheet) {
+  return sheet.column({"rate", "rates", "rps", "qps", "requestspersecond", "requestss", "reqs"});
 }
 
-struct TimeColumn {
-  std::size_t index = 0;
-  Stamp seconds_per_unit = 1;
-
-  [[nodiscard]] Stamp read(const Sheet& sheet, const Sheet::Row& row) const {
-    const std::string& text = sheet.text(row, index);
-    if (text.find(':') == std::string::npos) return sheet.number(row, index) * seconds_per_unit;
-    const std::optional<Stamp> stamp = parse_clock(text);
-    if (!stamp)
-      sheet.refuse(row.line,
-                   quote(text) + " is not a time. Write seconds, 09:30:01 or 2024-05-10T09:30:01.25Z");
-    return *stamp;
-  }
-};
-
-std::optional<TimeColumn> find_time_column(const Sheet& sheet) {
-  if (const auto index = sheet.column({"scheduleds", "second", "seconds", "sec", "times", "timestamps",
-                                       "timestamp", "time", "t", "starts", "start", "offset"}))
-    return TimeColumn{*index};
-  if (const auto index = sheet.column({"timems", "timestampms", "ms"})) return TimeColumn{*index, 1e-3L};
-  if (const auto index = sheet.column({"minute", "minutes"})) return TimeColumn{*index, 60};
-  return std::nullopt;
+/// Without a header, two columns are a time and a rate only if they cannot be something else.
+void require_times_beside_rates(const Sheet& sheet) {
+  const Sheet::Row& first = sheet.rows().front();
+  if (sheet.text(first, 0).find(':') != std::string::npos) return;
+  const Stamp start = sheet.number(first, 0);
+  if (start == 0 || start >= 1e9L) return;
+  const auto all_have = [&](std::size_t digits) {
+    return std::ranges::all_of(sheet.rows(),
+                               [&](const Sheet::Row& row) { return sheet.text(row, 1).size() == digits; });
+  };
+  if (sheet.separator() == ',' && (all_have(1) || all_have(3)))
+    sheet.refuse(first.line,
+                 "each row may be a time and a rate, or one number with a comma. Add a first row: "
+                 "`second,rate`, or `rate`");
+  if (start != 1)
+    sheet.refuse(
+        first.line,
+        "the first column may be times or durations. Add a first row: `second,rate`, or `duration,rate`");
 }
 
 struct RateColumns {
@@ -79,9 +51,10 @@ RateColumns find_rate_columns(const Sheet& sheet) {
     if (sheet.width() > 2)
       sheet.refuse(sheet.rows().front().line,
                    "with more than two columns, a first row must name them: second, rate");
+    if (sheet.width() == 2) require_times_beside_rates(sheet);
     return sheet.width() == 1 ? RateColumns{} : RateColumns{1, TimeColumn{}};
   }
-  const auto rate = sheet.column({"rate", "rates", "rps", "qps", "requestspersecond", "requestss", "reqs"});
+  const auto rate = find_rate_column(sheet);
   const auto count = sheet.column({"requests", "count"});
   if (!rate && !count) sheet.refuse(sheet.header_line(), "no column is named `rate`");
   RateColumns columns{rate.value_or(count.value_or(0)), find_time_column(sheet),
@@ -133,22 +106,14 @@ std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& s
 }
 
 std::vector<Stamp> stamps_in_sheet(const Sheet& sheet) {
-  std::optional<TimeColumn> time = find_time_column(sheet);
+  const std::optional<TimeColumn> time = find_time_column(sheet);
   if (!time && (sheet.has_header() || sheet.width() > 1))
-    sheet.refuse(sheet.header_line(), "no column is named `time` or `time_ms`");
-  std::vector<Stamp> stamps;
-  stamps.reserve(sheet.rows().size());
-  const TimeColumn column = time.value_or(TimeColumn{});
-  for (const Sheet::Row& row : sheet.rows()) {
-    const std::string& text = sheet.text(row, column.index);
-    const Stamp stamp = column.read(sheet, row);
-    constexpr Stamp kHalfADay = 12 * 3600;
-    const bool has_no_date = text.find(':') < 3;
-    if (!stamps.empty() && has_no_date && std::abs(stamp - stamps.back()) > kHalfADay)
-      sheet.refuse(row.line, "the times seem to pass midnight. Give them with their dates");
-    stamps.push_back(stamp);
-  }
-  return stamps;
+    sheet.refuse(sheet.header_line(), "no column is named `time_s` or `time_ms`");
+  if (const auto rate = find_rate_column(sheet); rate || sheet.column({"requests", "count"}))
+    sheet.refuse(sheet.header_line(),
+                 "it has a column of rates or counts, and a trace sends one request a row. Give the file to "
+                 "--schedule, or remove that column");
+  return read_times(sheet, time.value_or(TimeColumn{}), TimesOf::requests);
 }
 
 }  // namespace
@@ -157,22 +122,25 @@ std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
   const Sheet sheet(std::move(bytes), source);
   const RateColumns columns = find_rate_columns(sheet);
   std::vector<Stretch> stretches;
+  const std::vector<Stamp> starts =
+      columns.time ? read_times(sheet, *columns.time, TimesOf::rates) : std::vector<Stamp>();
   Stamp before = 0;
   for (const Sheet::Row& row : sheet.rows()) {
     const auto rate = static_cast<double>(sheet.number(row, columns.rate));
     double seconds = 1;
     if (columns.duration) {
       seconds = static_cast<double>(sheet.number(row, *columns.duration));
-      const Stamp start = columns.time ? columns.time->read(sheet, row) : before;
+      const Stamp start = columns.time ? starts[stretches.size()] : before;
       if (!stretches.empty() && std::abs(start - before) > 1e-6L)
         sheet.refuse(row.line, "it does not start when the row before it ends");
       before = start + seconds;
     } else if (columns.time) {
-      const Stamp start = columns.time->read(sheet, row);
+      const Stamp start = starts[stretches.size()];
       if (!stretches.empty() && start <= before)
         sheet.refuse(row.line, "its time is not after that of the row before");
       // The last row lasts as long as the one before it.
-      seconds = static_cast<double>(stretches.empty() ? columns.time->seconds_per_unit : start - before);
+      seconds = static_cast<double>(stretches.empty() ? columns.time->seconds_per_unit.value_or(1)
+                                                      : start - before);
       if (!stretches.empty()) stretches.back().seconds = seconds;
       before = start;
     }

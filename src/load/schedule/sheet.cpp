@@ -78,8 +78,8 @@ bool groups_thousands(std::string_view digits, char mark) {
          std::all_of(groups.begin() + 1, groups.end(), is_group);
 }
 
-/// With a point for the decimals and no grouping. Empty where "1,500" may be either.
-std::optional<std::string> plain_number(std::string text, char separator) {
+/// With a point for the decimals and no grouping.
+std::string plain_number(std::string text, char separator) {
   for (const char mark : {' ', '\''}) {
     if (groups_thousands(text.substr(0, text.find_first_of(".,")), mark)) std::erase(text, mark);
   }
@@ -88,11 +88,8 @@ std::optional<std::string> plain_number(std::string text, char separator) {
   if (comma != std::string::npos && point != std::string::npos) {
     const char mark = comma < point ? ',' : '.';
     if (groups_thousands(text.substr(0, std::max(comma, point)), mark)) std::erase(text, mark);
-  } else if (groups_thousands(text, ',') && separator != ';') {
-    if (separator != ',') return std::nullopt;
+  } else if (groups_thousands(text, ',') && separator == ',') {
     std::erase(text, ',');
-  } else if (groups_thousands(text, '.') && separator == ';') {
-    return std::nullopt;
   }
   std::ranges::replace(text, ',', '.');
   return text;
@@ -100,6 +97,10 @@ std::optional<std::string> plain_number(std::string text, char separator) {
 
 std::string simplified(std::string_view name) {
   std::string simple = to_lower(name);
+  for (const std::string_view micro : {"\u00b5", "\u03bc"}) {
+    if (const std::size_t at = simple.find(micro); at != std::string::npos)
+      simple.replace(at, micro.size(), "u");
+  }
   std::erase_if(simple, [](unsigned char letter) { return std::isalnum(letter) == 0; });
   return simple;
 }
@@ -132,14 +133,35 @@ Sheet::Sheet(std::string bytes, std::string source) : source_(std::move(source))
   }
   if (rows_.empty()) throw InvalidInput(source_ + ": it has no rows of numbers");
   width_ = has_header() ? header_.size() : rows_.front().cells.size();
+  has_bare_hundreds_.resize(width_);
   for (const Row& row : rows_) {
-    for (const std::string& cell : row.cells)
-      has_decimal_commas_ =
-          has_decimal_commas_ || (cell.find_first_not_of("0123456789,") == std::string::npos &&
-                                  cell.find(',') != std::string::npos && !groups_thousands(cell, ','));
     if (row.cells.size() > width_)
       refuse(row.line, fmt::format("it has {} cells, and the first row has {}", row.cells.size(), width_));
+    note_decimal_marks(row);
   }
+}
+
+void Sheet::note_decimal_marks(const Row& row) {
+  for (std::size_t column = 0; column < row.cells.size(); ++column) {
+    const std::string& cell = row.cells[column];
+    if (cell.find_first_not_of("0123456789,.") != std::string::npos) continue;
+    const std::size_t mark = cell.find_last_of(",.");
+    if (mark == std::string::npos) {
+      if (cell.size() >= 3) has_bare_hundreds_[column] = true;
+    } else if (cell.find(cell[mark]) == mark && !groups_thousands(cell, cell[mark])) {
+      (cell[mark] == ',' ? has_decimal_commas_ : has_decimal_points_) = true;
+    }
+  }
+}
+
+bool Sheet::is_ambiguous(const std::string& cell, std::size_t column) const {
+  if (groups_thousands(cell, ','))
+    return separator_ == ',' ? has_decimal_commas_
+                             : separator_ != ';' || !has_decimal_commas_ || has_decimal_points_;
+  if (!groups_thousands(cell, '.')) return false;
+  // A program that writes 800 without decimals does not write 1.2 as 1.200.
+  const bool looks_grouped = has_bare_hundreds_[column] && cell.ends_with('0') && !has_decimal_points_;
+  return (separator_ == ';' && !has_decimal_points_) || has_decimal_commas_ || looks_grouped;
 }
 
 void Sheet::read_rows(std::string_view text, std::size_t first_line) {
@@ -169,15 +191,18 @@ void Sheet::read_rows(std::string_view text, std::size_t first_line) {
 }
 
 std::optional<std::size_t> Sheet::column(std::initializer_list<std::string_view> names) const {
-  for (const std::string_view name : names) {
-    const auto found = std::ranges::find(header_, name, simplified);
-    if (found == header_.end()) continue;
-    if (std::ranges::count(header_, name, simplified) > 1)
-      refuse(header_line_, fmt::format("two columns are named {}", quote(*found)));
-    return static_cast<std::size_t>(found - header_.begin());
+  std::optional<std::size_t> found;
+  for (std::size_t index = 0; index < header_.size(); ++index) {
+    if (std::ranges::count(names, name(index)) == 0) continue;
+    if (found)
+      refuse(header_line_, fmt::format("the columns {} and {} mean the same. Keep one",
+                                       quote(header_[*found]), quote(header_[index])));
+    found = index;
   }
-  return std::nullopt;
+  return found;
 }
+
+std::string Sheet::name(std::size_t column) const { return simplified(heading(column)); }
 
 const std::string& Sheet::text(const Row& row, std::size_t column) const {
   if (column >= row.cells.size() || row.cells[column].empty())
@@ -187,18 +212,16 @@ const std::string& Sheet::text(const Row& row, std::size_t column) const {
 
 long double Sheet::number(const Row& row, std::size_t column) const {
   const std::string& cell = text(row, column);
-  // Where another cell has a decimal comma, this one's cannot be taken for grouping.
-  const bool may_group = separator_ != ',' || !groups_thousands(cell, ',') || !has_decimal_commas_;
-  const std::optional<std::string> plain = may_group ? plain_number(cell, separator_) : std::nullopt;
-  if (!plain)
+  if (is_ambiguous(cell, column))
     refuse(
         row.line,
         fmt::format(
             "{} may have thousands or decimals. Write it without grouping, or with other than three decimals",
             quote(cell)));
+  const std::string plain = plain_number(cell, separator_);
   char* end = nullptr;
-  const long double value = std::strtold(plain->c_str(), &end);
-  if (end != plain->data() + plain->size() || plain->find_first_of("xX") != std::string::npos ||
+  const long double value = std::strtold(plain.c_str(), &end);
+  if (end != plain.data() + plain.size() || plain.find_first_of("xX") != std::string::npos ||
       !std::isfinite(static_cast<double>(value)) || value < 0)
     refuse(row.line, fmt::format("{} is not a number of zero or more", quote(cell)));
   return value;

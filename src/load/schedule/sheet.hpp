@@ -25,8 +25,13 @@ class Sheet {
   [[nodiscard]] const std::vector<Row>& rows() const { return rows_; }
   [[nodiscard]] std::size_t width() const { return width_; }
 
-  /// The column with the first of these names that the header has. Case and punctuation do not count.
+  /// The one column that has any of these names. Case and punctuation do not count.
   [[nodiscard]] std::optional<std::size_t> column(std::initializer_list<std::string_view> names) const;
+
+  /// A column's header as it was written, and in lower case without punctuation.
+  [[nodiscard]] const std::string& heading(std::size_t column) const { return header_.at(column); }
+  [[nodiscard]] std::string name(std::size_t column) const;
+  [[nodiscard]] char separator() const { return separator_; }
 
   [[nodiscard]] const std::string& text(const Row& row, std::size_t column) const;
   /// Finite, and not negative.
@@ -37,10 +42,15 @@ class Sheet {
 
  private:
   void read_rows(std::string_view text, std::size_t first_line);
+  void note_decimal_marks(const Row& row);
+  /// For a cell such as 1,500 or 1.500.
+  [[nodiscard]] bool is_ambiguous(const std::string& cell, std::size_t column) const;
 
   std::string source_;
   char separator_ = ',';
-  bool has_decimal_commas_ = false;
+  /// What the cells that can be read only one way show.
+  bool has_decimal_commas_ = false, has_decimal_points_ = false;
+  std::vector<bool> has_bare_hundreds_;
   std::vector<std::string> header_;
   std::size_t header_line_ = 1, width_ = 0;
   std::vector<Row> rows_;

@@ -75,10 +75,13 @@ Section clients_section(const Run& run, Detail /*detail*/) {
                           {"send lag p99"},
                           {"clock offset"},
                           {"limit", kLeft}}};
+  const auto p99_cell = [](const records::Number& time, const records::Count& values) {
+    return values >= records::values_needed(0.99) ? time_cell(time) : "";
+  };
   for (const records::Client& c : clients) {
     table.rows.push_back({c.node, c.key.load.value_or(""), count_cell(c.key.step), count_cell(c.sent),
-                          count_cell(c.ok), count_cell(c.failed), time_cell(c.latency_p99_ms),
-                          time_cell(c.send_lag_p99_ms), offset_cell(c), c.limit.value_or("")});
+                          count_cell(c.ok), count_cell(c.failed), p99_cell(c.latency_p99_ms, c.ok),
+                          p99_cell(c.send_lag_p99_ms, c.sent), offset_cell(c), c.limit.value_or("")});
   }
   table.drop_empty_columns();
   section.tables.push_back(std::move(table));

@@ -15,8 +15,15 @@ namespace {
 using records::Distribution;
 using records::Summary;
 
+/// Empty also for a percentile of too few values to show it.
 records::Number part_of(const std::optional<Distribution>& times, records::Number Distribution::* part) {
-  return times ? *times.*part : std::nullopt;
+  if (!times) return std::nullopt;
+  for (const auto& [percentile, quantile] :
+       {std::pair(&Distribution::p90, 0.9), {&Distribution::p99, 0.99}, {&Distribution::p999, 0.999}}) {
+    if (part == percentile && times->count && times->count < records::values_needed(quantile))
+      return std::nullopt;
+  }
+  return *times.*part;
 }
 
 std::string load_label(const Summary& summary) {
@@ -57,6 +64,9 @@ std::string describe_limit(const Summary& s) {
 std::string describe_result(const records::ObjectiveResult& result) {
   const std::string measured =
       result.unit == "ms" ? time_cell(result.measured) : figure_cell(result.measured, "%");
+  if (result.reason)
+    return fmt::format("{} NOT MET{}: {}", result.objective, result.measured ? " (" + measured + ")" : "",
+                       *result.reason);
   return fmt::format("{} {} ({})", result.objective, result.met ? "met" : "MISSED",
                      result.measured ? measured : "nothing to measure");
 }
@@ -68,8 +78,9 @@ Table times_table(const Summary& s) {
   const auto add = [&](const char* name, const std::optional<Distribution>& d) {
     if (!d) return;
     table.rows.push_back(
-        {name, time_cell(d->mean), time_cell(d->p50), time_cell(d->p90), time_cell(d->p99),
-         time_cell(d->p999), time_cell(d->max),
+        {name, time_cell(d->mean), time_cell(d->p50), time_cell(part_of(d, &Distribution::p90)),
+         time_cell(part_of(d, &Distribution::p99)), time_cell(part_of(d, &Distribution::p999)),
+         time_cell(d->max),
          d->p99_low && d->p99_high ? time_cell(d->p99_low) + " – " + time_cell(d->p99_high) : ""});
   };
   add("latency", s.latency_ms);
@@ -102,8 +113,10 @@ Section result_section(const Summary& s) {
        fmt::format("{} sent, {} ok{}", figure_cell(s.send_rate), figure_cell(s.achieved_rate),
                    s.goodput ? ", " + figure_cell(s.goodput) + " within the objectives (goodput)" : ""));
   if (s.output_tokens)
-    fact("tokens", fmt::format("{} out, {} a second{}", *s.output_tokens, figure_cell(s.output_tokens_per_s),
-                               s.input_tokens ? fmt::format("; {} in", *s.input_tokens) : ""));
+    fact("tokens",
+         fmt::format("{} out{}{}", *s.output_tokens,
+                     s.output_tokens_per_s ? ", " + figure_cell(s.output_tokens_per_s) + " a second" : "",
+                     s.input_tokens ? fmt::format("; {} in", *s.input_tokens) : ""));
   fact("client", describe_client(s));
   for (const records::ObjectiveResult& result : s.objectives) fact("objective", describe_result(result));
   for (const records::ErrorCount& error : s.errors)
@@ -114,8 +127,21 @@ Section result_section(const Summary& s) {
   if (Table times = times_table(s); !times.rows.empty()) section.tables.push_back(std::move(times));
   if (s.failed > 0 && s.ok > 0)
     section.notes.emplace_back("The times are those of the requests that succeeded.");
+  if (s.latency_ms && !part_of(s.latency_ms, &Distribution::p99))
+    section.notes.emplace_back("A p99 takes at least 100 requests, and a p90 at least 10.");
+  if (s.tpot_unknown && s.ttft_ms)
+    section.notes.push_back(fmt::format("The time a token is not known where {}.", *s.tpot_unknown));
   section.notes.insert(section.notes.end(), s.warnings.begin(), s.warnings.end());
   return section;
+}
+
+const char* objectives_cell(const Summary& s) {
+  const auto may_be_met = [](const records::ObjectiveResult& result) {
+    return result.met || result.requests_needed;
+  };
+  if (s.objectives.empty()) return "";
+  if (std::ranges::all_of(s.objectives, &records::ObjectiveResult::met)) return "met";
+  return std::ranges::all_of(s.objectives, may_be_met) ? "too few requests" : "missed";
 }
 
 Section overview_section(const std::vector<Summary>& summaries) {
@@ -127,6 +153,8 @@ Section overview_section(const std::vector<Summary>& summaries) {
                           {"failed"},
                           {"p50"},
                           {"p99"},
+                          {"max"},
+                          {"first token p50"},
                           {"first token p99"},
                           {"tokens/s"},
                           {"send lag p99"},
@@ -134,15 +162,15 @@ Section overview_section(const std::vector<Summary>& summaries) {
                           {"limit", kLeft}}};
   Chart chart{.title = "Latency", .unit = "ms", .series = {{"p50"}, {"p99"}}, .logarithmic = true};
   for (const Summary& s : summaries) {
-    const bool met = std::ranges::all_of(s.objectives, &records::ObjectiveResult::met);
-    const char* verdict = met ? "met" : "missed";
+    const bool has_p99 = part_of(s.latency_ms, &Distribution::p99).has_value();
     table.rows.push_back(
         {s.key.load.value_or(""), figure_cell(s.rate), figure_cell(s.achieved_rate), figure_cell(s.goodput),
          count_cell(s.failed), time_cell(part_of(s.latency_ms, &Distribution::p50)),
          time_cell(part_of(s.latency_ms, &Distribution::p99)),
+         has_p99 ? "" : time_cell(part_of(s.latency_ms, &Distribution::max)),
+         has_p99 ? "" : time_cell(part_of(s.ttft_ms, &Distribution::p50)),
          time_cell(part_of(s.ttft_ms, &Distribution::p99)), figure_cell(s.output_tokens_per_s),
-         time_cell(part_of(s.send_lag_ms, &Distribution::p99)), s.objectives.empty() ? "" : verdict,
-         s.limit.value_or("")});
+         time_cell(part_of(s.send_lag_ms, &Distribution::p99)), objectives_cell(s), s.limit.value_or("")});
     chart.labels.push_back(load_label(s));
     chart.series[0].values.push_back(part_of(s.latency_ms, &Distribution::p50));
     chart.series[1].values.push_back(part_of(s.latency_ms, &Distribution::p99));
@@ -185,7 +213,10 @@ Section brief_section(const Summary& s) {
 
 /// On a terminal, a step of a sweep that went well is only a row of the overview.
 bool needs_own_section(const Summary& s) {
-  return !s.key.step || s.failed > 0 || s.client_limited == true || !s.warnings.empty();
+  return !s.key.step || s.failed > 0 || s.client_limited == true || !s.warnings.empty() ||
+         std::ranges::any_of(s.objectives, [](const records::ObjectiveResult& result) {
+           return result.reason && !result.requests_needed;
+         });
 }
 
 std::string seconds_title(const Summary* summary) {
@@ -241,8 +272,12 @@ std::vector<Section> load_sections(const Run& run, Detail detail) {
   if (std::ranges::any_of(summaries, [](const Summary& s) { return s.key != records::LoadKey{}; })) {
     if (!capacities.empty()) std::ranges::stable_sort(summaries, {}, &Summary::rate);
     Section overview = overview_section(summaries);
-    for (const records::Capacity& capacity : capacities)
+    for (const records::Capacity& capacity : capacities) {
       overview.notes.push_back(describe_capacity(capacity));
+      if (capacity.reason)
+        overview.notes.push_back(
+            fmt::format("At {:g} a second, {}.", capacity.failed_rate.value_or(0), *capacity.reason));
+    }
     sections.insert(detail == Detail::everything ? sections.begin() : sections.end(), std::move(overview));
   }
   return sections;

@@ -26,6 +26,8 @@ std::vector<Second> folded(const std::vector<Second>& seconds, std::size_t group
       continue;
     }
     Second& sum = groups.back();
+    const auto is_uncounted = [](const Second& s) { return s.done > s.failed && !s.output_tokens; };
+    const bool has_uncounted = is_uncounted(sum) || is_uncounted(next);
     for (const auto count :
          {&Second::scheduled, &Second::sent, &Second::done, &Second::failed, &Second::output_tokens}) {
       if (const records::Count more = next.*count) sum.*count = (sum.*count).value_or(0) + *more;
@@ -34,11 +36,20 @@ std::vector<Second> folded(const std::vector<Second>& seconds, std::size_t group
          {&Second::last_send_s, &Second::latency_p50_ms, &Second::latency_p99_ms, &Second::send_lag_max_ms})
       sum.*time = std::max(sum.*time, next.*time);
     sum.in_flight = next.in_flight;
+    if (has_uncounted) sum.output_tokens.reset();
   }
   return groups;
 }
 
-Table seconds_table(const std::vector<Second>& seconds) {
+/// The p99 of a second with too few requests is its maximum, and is shown as that. This keeps one of the two.
+std::vector<Second> with_tails(std::vector<Second> seconds, bool are_p99) {
+  for (Second& second : seconds) {
+    if (records::shows_p99(second) != are_p99) second.latency_p99_ms.reset();
+  }
+  return seconds;
+}
+
+Table seconds_table(const std::vector<Second>& seconds, const std::vector<Second>& maxima) {
   Table table{.columns = {{"second"},
                           {"scheduled"},
                           {"sent"},
@@ -48,14 +59,17 @@ Table seconds_table(const std::vector<Second>& seconds) {
                           {"last send"},
                           {"p50"},
                           {"p99"},
+                          {"max"},
                           {"worst send lag"},
                           {"tokens"}}};
-  for (const Second& s : seconds) {
+  for (std::size_t i = 0; i < seconds.size(); ++i) {
+    const Second& s = seconds[i];
     table.rows.push_back({std::to_string(s.second), count_cell(s.scheduled), count_cell(s.sent),
                           count_cell(s.done), count_cell(s.failed), count_cell(s.in_flight),
                           s.last_send_s ? fmt::format("{:.3f} s", *s.last_send_s) : "",
                           time_cell(s.latency_p50_ms), time_cell(s.latency_p99_ms),
-                          time_cell(s.send_lag_max_ms), count_cell(s.output_tokens)});
+                          time_cell(maxima[i].latency_p99_ms), time_cell(s.send_lag_max_ms),
+                          count_cell(s.output_tokens)});
   }
   table.drop_empty_columns();
   return table;
@@ -112,13 +126,15 @@ void add_seconds(const std::vector<Second>& seconds, const std::vector<Telemetry
   constexpr std::size_t kMostRows = 120;
   constexpr std::size_t kMostPoints = 3600;
   const std::size_t group = ceil_div(seconds.size(), kMostRows);
-  section.tables.push_back(seconds_table(folded(seconds, group)));
+  const std::vector<Second> with_p99 = with_tails(seconds, true);
+  const std::vector<Second> with_max = with_tails(seconds, false);
+  section.tables.push_back(seconds_table(folded(with_p99, group), folded(with_max, group)));
   if (group > 1)
     section.notes.push_back(fmt::format(
         "Each row is {} seconds, with the times of its worst. The records have every second.", group));
 
   const std::size_t span = ceil_div(seconds.size(), kMostPoints);
-  const std::vector<Second> points = folded(seconds, span);
+  const std::vector<Second> points = folded(with_p99, span);
   Chart& requests = section.charts.emplace_back(
       over_time("Requests", span == 1 ? "a second" : fmt::format("in {} seconds", span), points));
   requests.series = {series_of("scheduled", points, &Second::scheduled),
@@ -127,7 +143,11 @@ void add_seconds(const std::vector<Second>& seconds, const std::vector<Telemetry
   Chart& times = section.charts.emplace_back(over_time("Latency", "ms", points));
   times.series = {series_of("worst send lag", points, &Second::send_lag_max_ms),
                   series_of("p50", points, &Second::latency_p50_ms),
-                  series_of("p99", points, &Second::latency_p99_ms)};
+                  series_of("p99", points, &Second::latency_p99_ms),
+                  series_of("max", folded(with_max, span), &Second::latency_p99_ms)};
+  std::erase_if(times.series, [](const Series& series) {
+    return std::ranges::none_of(series.values, &records::Number::has_value);
+  });
   section.charts.emplace_back(over_time("In flight", "requests", points)).series = {
       series_of("in flight", points, &Second::in_flight)};
   add_gpu_chart(over_time("This machine's GPUs, busy", "%", points), points, telemetry,
