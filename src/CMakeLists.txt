@@ -26,6 +26,7 @@ add_library(fullwarp_commands STATIC
   attention/sweep/backend.cpp attention/sweep/case.cpp attention/sweep/inputs.cpp attention/sweep/output_check.cpp
   attention/sweep/own_backend.cpp attention/sweep/sweep.cpp cluster/errand.cpp cluster/fleet/fleet.cpp
   cluster/fleet/node_report.cpp cluster/fleet/outliers.cpp cluster/sbatch_options.cpp cluster/slurm.cpp gpu/nvml.cpp
+  gpu/nvml_failed_queries.cpp gpu/nvml_fields.cpp
   gpu/nvml_health.cpp gpu/visible_cards.cpp measure/allocators.cpp measure/environment.cpp measure/gpu_watch.cpp
   measure/protocol.cpp measure/sampler.cpp measure/sensor.cpp measure/statistics.cpp measure/stopwatch.cpp
   measure/timer.cpp measure/verdict.cpp measure/workbench.cpp survey/advice.cpp survey/survey.cpp)

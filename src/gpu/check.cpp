@@ -15,7 +15,10 @@ void check(cudaError_t status, std::string_view doing) {
   switch (status) {
     case cudaErrorMemoryAllocation: throw OutOfMemory(message);
     case cudaErrorNoKernelImageForDevice:
-    case cudaErrorUnsupportedPtxVersion: throw Unsupported(message);
+    case cudaErrorUnsupportedPtxVersion:
+      throw Unsupported(message +
+                        ". This build has no code that the driver can load for this GPU: run `make` on this "
+                        "machine, or upgrade the driver");
     default: throw DeviceError(message);
   }
 }

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "core/text.hpp"
-#include "fullwarp/core/error.hpp"
+#include "gpu/library_errors.hpp"
 
 namespace fullwarp::gpu {
 
@@ -25,7 +25,7 @@ SharedLibrary load_cuda_library(const std::string& file, std::string_view produc
   try {
     return SharedLibrary(file, cuda_library_folders());
   } catch (const Unsupported& error) {
-    throw Unsupported(
+    throw MissingLibrary(
         fmt::format("{} cannot be loaded ({}). Add its folder to LD_LIBRARY_PATH", product, error.what()));
   }
 }
@@ -36,7 +36,7 @@ void throw_cublas_error(int status, std::string_view description) {
   constexpr int kUnsupported = 15;
   const std::string message = fmt::format("cuBLAS failed: {}", description);
   if (status == kAllocationFailed) throw OutOfMemory(message);
-  if (status == kArchitectureMismatch || status == kUnsupported) throw Unsupported(message);
+  if (status == kArchitectureMismatch || status == kUnsupported) throw CublasRefusal(message);
   throw DeviceError(message);
 }
 

@@ -15,6 +15,8 @@ namespace fullwarp::gpu::nvml {
 namespace {
 
 constexpr int kNoPermission = 4;
+constexpr int kDriverNotLoaded = 9;
+constexpr int kNoGpuFound = 28;
 constexpr int kSmClock = 1;
 constexpr int kMemoryClock = 2;
 constexpr int kDieSensor = 0;
@@ -46,6 +48,7 @@ struct Loaded {
   std::optional<SharedLibrary> library;
   std::string why_not;
   bool is_installed = true;
+  int status = kSuccess;
 };
 
 std::string error_text(const SharedLibrary& library, int status) {
@@ -58,7 +61,7 @@ Loaded load() {
     SharedLibrary library("libnvidia-ml.so.1");
     const int status = library.require<int()>("nvmlInit_v2")();
     if (status == kSuccess) return {library, ""};
-    return {std::nullopt, "the NVIDIA driver does not answer: " + error_text(library, status)};
+    return {std::nullopt, "the NVIDIA driver does not answer: " + error_text(library, status), true, status};
   } catch (const Unsupported& error) {
     return {std::nullopt, fmt::format("no NVIDIA driver is installed ({})", error.what()), false};
   }
@@ -69,6 +72,13 @@ const Loaded& loaded() {
   return once;
 }
 
+Listing no_cards(std::string why, int status) {
+  const bool is_no_fault = status == kSuccess || status == kNoPermission || status == kNoGpuFound;
+  return {.why_empty = std::move(why),
+          .driver_is_not_loaded = status == kDriverNotLoaded,
+          .driver_fails = !is_no_fault && status != kDriverNotLoaded};
+}
+
 }  // namespace
 
 void* function_named(const char* name) {
@@ -76,14 +86,19 @@ void* function_named(const char* name) {
   return library ? library->find<void>(name) : nullptr;
 }
 
+std::string status_text(int status) {
+  const std::optional<SharedLibrary>& library = loaded().library;
+  return library ? error_text(*library, status) : loaded().why_not;
+}
+
 bool is_installed() { return loaded().is_installed; }
 
 Listing list_cards() {
-  const auto& [library, why_not, installed] = loaded();
-  if (!library) return {.why_empty = why_not};
+  const auto& [library, why_not, installed, start_status] = loaded();
+  if (!library) return no_cards(why_not, start_status);
   unsigned count = 0;
   if (const int status = call("nvmlDeviceGetCount_v2", &count); status != kSuccess)
-    return {.why_empty = "the NVIDIA driver cannot list its GPUs: " + error_text(*library, status)};
+    return no_cards("the NVIDIA driver cannot list its GPUs: " + error_text(*library, status), status);
   Listing listing;
   for (unsigned index = 0; index < count; ++index) {
     void* handle = nullptr;

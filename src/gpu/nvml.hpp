@@ -74,6 +74,10 @@ struct Listing {
   /// One for each card that the driver counts but cannot open, such as one that has fallen off the bus.
   std::vector<std::string> faults;
   std::string why_empty;
+  /// The library is installed, and its kernel module is not loaded. So it is on a machine without a GPU too.
+  bool driver_is_not_loaded = false;
+  /// The driver is loaded and fails, as after an upgrade without a reboot.
+  bool driver_fails = false;
 };
 
 [[nodiscard]] Listing list_cards();

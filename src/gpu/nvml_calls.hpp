@@ -22,6 +22,9 @@ struct PciInfo {
 /// Null without the library, or in a version that lacks the function.
 [[nodiscard]] void* function_named(const char* name);
 
+/// The library's own words for a status.
+[[nodiscard]] std::string status_text(int status);
+
 template <class... Arguments>
 int call(const char* name, Arguments... arguments) {
   auto* function = reinterpret_cast<int (*)(Arguments...)>(function_named(name));

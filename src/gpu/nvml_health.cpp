@@ -1,6 +1,14 @@
 #include "gpu/nvml_health.hpp"
 
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "gpu/fault_names.hpp"
 #include "gpu/nvml_calls.hpp"
+#include "gpu/nvml_failed_queries.hpp"
+#include "gpu/nvml_fields.hpp"
+#include "gpu/nvml_structs.hpp"
 
 namespace fullwarp::gpu::nvml {
 namespace {
@@ -49,6 +57,21 @@ void read_ecc_errors(const Card& card, records::Health& health) {
   health.ecc_corrected = count(kCorrected, kSinceLoad);
   health.ecc_uncorrected = count(kUncorrected, kSinceLoad);
   health.ecc_uncorrected_lifetime = count(kUncorrected, kLifetime);
+
+  // nvidia-smi also shows SRAM's errors, for the card and for each MIG instance. A total may include them.
+  const auto raise = [](records::Count& total, records::Count part) { total = std::max(total, part); };
+  if (const auto sram =
+          query_versioned<SramErrorStatus>(card.handle(), "nvmlDeviceGetSramEccErrorStatus", 1)) {
+    health.sram_threshold_exceeded = sram->threshold_exceeded != 0;
+    raise(health.ecc_corrected, sram->volatile_corrected);
+    raise(health.ecc_uncorrected, sram->volatile_parity + sram->volatile_secded);
+    raise(health.ecc_uncorrected_lifetime, sram->lifetime_parity + sram->lifetime_secded);
+  }
+  constexpr int kSram = 7;
+  for (const MigInstance& instance : card.mig_instances().value_or(std::vector<MigInstance>()))
+    raise(health.ecc_uncorrected,
+          query<unsigned long long>(instance.handle, "nvmlDeviceGetMemoryErrorCounter", kUncorrected,
+                                    kSinceLoad, kSram));
 }
 
 /// Cards before Ampere retire pages; later ones remap rows.
@@ -73,6 +96,114 @@ void read_repairs(const Card& card, records::Health& health) {
     health.repair_pending = pending != 0;
     health.repair_failed = *failed != 0;
   }
+  // Banks by how many spare rows they have left, from all to none.
+  if (const auto banks = query<std::array<unsigned, 5>>(card.handle(), "nvmlDeviceGetRowRemapperHistogram"))
+    health.banks_without_spare_rows = banks->back();
+
+  if (const auto repairs = query_versioned<RepairStatus>(card.handle(), "nvmlDeviceGetRepairStatus", 1)) {
+    health.channel_repair_pending = repairs->channel_pending != 0;
+    health.tpc_repair_pending = repairs->tpc_pending != 0;
+  }
+  if (const auto unrepairable = query<unsigned>(card.handle(), "nvmlDeviceGetUnrepairableMemoryFlag_v1"))
+    health.unrepairable_memory = *unrepairable != 0;
+}
+
+/// Drivers add values, and a new one must not pass for the usual one.
+std::string name_of_value(std::span<const char* const> names, double value) {
+  const auto index = static_cast<std::size_t>(value);
+  return index < names.size() ? names[index] : "number " + std::to_string(index);
+}
+
+records::Text read_recovery_action(const Card& card) {
+  if (const auto action = read_field(card, Field::recovery_action).value)
+    return name_of_value(kRecoveryActions, *action);
+  const auto reset = read_field(card, Field::reset_required).value;
+  if (read_field(card, Field::drain_and_reset).value > 0) return kDrainAndReset;
+  if (!reset) return std::nullopt;
+  return *reset > 0 ? kReset : kNoRecoveryAction;
+}
+
+/// Each later version of the answer adds to the earlier one.
+std::optional<FabricInfo> read_fabric_info(const Card& card) {
+  for (const unsigned version :
+       {version_of(sizeof(FabricInfo), 3), version_of(offsetof(FabricInfo, health_summary), 2)}) {
+    FabricInfo info{.version = version};
+    if (call("nvmlDeviceGetGpuFabricInfoV", card.handle(), &info) == kSuccess) return info;
+  }
+  const auto first = query<FabricRegistration>(card.handle(), "nvmlDeviceGetGpuFabricInfo");
+  return first ? std::optional(FabricInfo{.registration = *first}) : std::nullopt;
+}
+
+void read_fabric(const Card& card, records::Health& health) {
+  const std::optional<FabricInfo> info = read_fabric_info(card);
+  if (!info || info->registration.state == 0) return;
+  health.fabric_state = name_of_value(kFabricStates, info->registration.state);
+  if (health.fabric_state != kFabricCompleted) return;
+  const int status = info->registration.status;
+  health.fabric_status = status == kSuccess ? kFabricSuccess : status_text(status);
+
+  // In each part of the mask, 0 is unknown. Where it is a yes or a no, 1 is yes and 2 is no.
+  if (info->health_mask == 0 && info->health_summary == 0) return;
+  const auto part = [&](unsigned shift, unsigned bits = 0x3) { return (info->health_mask >> shift) & bits; };
+  auto& faults = health.fabric_faults.emplace();
+  if (info->health_summary == 2) faults.emplace_back(fabric_fault::kUnhealthy);
+  if (info->health_summary == 3) faults.emplace_back(fabric_fault::kLimitedCapacity);
+  if (part(0) == 1) faults.emplace_back(fabric_fault::kDegradedBandwidth);
+  if (part(2) == 1) faults.emplace_back(fabric_fault::kRouteRecovery);
+  if (part(4) == 1) faults.emplace_back(fabric_fault::kRouteUnhealthy);
+  if (part(6) == 1) faults.emplace_back(fabric_fault::kAccessTimeoutRecovery);
+  if (part(8, 0xf) > 1) faults.emplace_back(fabric_fault::kIncorrectConfiguration);
+  if (part(12) == 2) faults.emplace_back(fabric_fault::kNoPartition);
+}
+
+/// From Ada on, the limits are margins below the highest operating temperature, and not temperatures.
+void read_temperature_limits(const Card& card, records::Health& health) {
+  health.memory_temperature_c = read_field(card, Field::memory_temperature).value;
+  if (const auto margin =
+          query_versioned<ThermalMargin>(card.handle(), "nvmlDeviceGetMarginTemperature", 1)) {
+    health.thermal_margin_c = margin->degrees;
+    health.slowdown_margin_c = read_field(card, Field::slowdown_margin).value;
+    return;
+  }
+  constexpr int kShutdown = 0;
+  constexpr int kSlowdown = 1;
+  constexpr int kMemoryMost = 2;
+  constexpr int kDieMost = 3;
+  const auto threshold = [&](int which) -> records::Number {
+    return query<int>(card.handle(), "nvmlDeviceGetTemperatureThreshold", which);
+  };
+  health.max_temperature_c = threshold(kDieMost);
+  health.max_memory_temperature_c = threshold(kMemoryMost);
+  health.slowdown_temperature_c = threshold(kSlowdown);
+  if (!health.slowdown_temperature_c) health.slowdown_temperature_c = threshold(kShutdown);
+}
+
+void read_clock_limits(const Card& card, records::Health& health) {
+  constexpr int kGraphicsClock = 0;
+  health.application_clock_mhz =
+      query<unsigned>(card.handle(), "nvmlDeviceGetApplicationsClock", kGraphicsClock);
+  health.default_application_clock_mhz =
+      query<unsigned>(card.handle(), "nvmlDeviceGetDefaultApplicationsClock", kGraphicsClock);
+  const std::optional<SlowdownFields> fields = slowdown_fields(driver_version().value_or(""));
+  if (!fields) return;
+  const auto seconds = [&](Field field) {
+    const records::Number nanoseconds = read_field(card, field).value;
+    return nanoseconds ? records::Number(*nanoseconds / 1e9) : std::nullopt;
+  };
+  health.thermal_slowdown_s = seconds(fields->thermal);
+  health.hardware_thermal_slowdown_s = seconds(fields->hardware_thermal);
+  health.power_brake_s = seconds(fields->power_brake);
+}
+
+/// A card that is passed through whole lists the same features, and works without them.
+records::Flag read_license(const Card& card) {
+  constexpr int kVirtualGpu = 2;
+  if (query<int>(card.handle(), "nvmlDeviceGetVirtualizationMode") != kVirtualGpu) return std::nullopt;
+  const auto list = query<LicensableFeatures>(card.handle(), "nvmlDeviceGetGridLicensableFeatures_v4");
+  if (!list || list->is_supported == 0 || list->count == 0) return std::nullopt;
+  return std::ranges::any_of(
+      std::span(list->features).first(std::min<std::size_t>(list->count, list->features.size())),
+      [](const LicensableFeature& feature) { return feature.is_licensed != 0; });
 }
 
 }  // namespace
@@ -101,6 +232,17 @@ records::Health read_health(const Card& card) {
   read_mode(card, "nvmlDeviceGetMigMode", health.mig, health.mig_pending);
   read_ecc_errors(card, health);
   read_repairs(card, health);
+  read_fabric(card, health);
+  read_temperature_limits(card, health);
+  read_clock_limits(card, health);
+  health.recovery_action = read_recovery_action(card);
+  health.licensed = read_license(card);
+  if (const auto mode = query<unsigned>(card.handle(), "nvmlDeviceGetComputeMode"))
+    health.compute_mode = name_of_value(kComputeModes, *mode);
+  health.pcie_replays = query<unsigned>(card.handle(), "nvmlDeviceGetPcieReplayCounter");
+  if (const auto rollovers = read_field(card, Field::replay_rollovers).value)
+    health.pcie_replay_rollovers = static_cast<std::int64_t>(*rollovers);
+  health.failed_queries = failed_queries(card);
   return health;
 }
 

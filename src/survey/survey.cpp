@@ -113,7 +113,7 @@ void run_survey(const Survey& survey, Device device, int threads, Recorder& reco
     run_section(id, recorder, work);
   };
   // A card that NVML shows and CUDA cannot use is the very thing to judge.
-  if (device.is_cuda() || (environment.no_gpu_reason && !measure::describe_visible_cards().empty())) {
+  if (device.is_cuda() || (environment.no_gpu_reason && verify::should_have_a_gpu())) {
     // Before this process has a context: the probes would count it as a stranger, or be shut out by it.
     section("verify", [&] { survey_gpu(survey, environment, device.index, recorder, progress); });
   } else {

@@ -7,8 +7,18 @@
 
 #include "core/names.hpp"
 #include "core/text.hpp"
+#include "gpu/fault_names.hpp"
 
 namespace fullwarp::verify {
+
+void summarize_repairs(records::Health& health) {
+  // Cards that repair nothing say No to these too, so only a Yes counts.
+  if (health.channel_repair_pending == true || health.tpc_repair_pending == true ||
+      (health.recovery_action && health.recovery_action != gpu::kNoRecoveryAction))
+    health.repair_pending = true;
+  if (health.sram_threshold_exceeded == true || health.unrepairable_memory == true)
+    health.repair_failed = true;
+}
 
 std::string usual_name(std::string_view software) {
   static constexpr auto kOtherNames = std::to_array<Named<std::string_view>>({{"pytorch", "torch"},

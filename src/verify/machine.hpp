@@ -27,6 +27,9 @@ struct Machine {
   [[nodiscard]] std::string label_of(const records::Gpu& gpu) const;
 };
 
+/// Makes `repair_pending` and `repair_failed` stand for every kind of repair, and for a recovery action.
+void summarize_repairs(records::Health& health);
+
 /// "torch" for "PyTorch".
 [[nodiscard]] std::string usual_name(std::string_view software);
 

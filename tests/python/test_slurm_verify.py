@@ -33,6 +33,15 @@ def test_a_card_that_has_gone_fails_its_node(verify, options):
     assert [(f["devices"], f["status"]) for f in findings if f["id"] == "gpu-count"] == [(["n2"], "fail")]
 
 
+@pytest.mark.parametrize(
+    ("fault", "check", "status"), [({"1.Fabric": "2 0"}, "fabric", "fail"), ({"Init": 18}, "gpu", "error")]
+)
+def test_a_fault_fails_its_node(verify, fault, check, status):
+    done = verify("--", "--nodelist=n2", on_n2=fault)
+    assert [f["status"] for f in done.records("finding") if f["id"] == check] == [status]
+    assert by_name(done, "node")["n2"]["status"] == "fail"
+
+
 def test_a_node_that_is_down_is_named_and_not_waited_for(slurm, verify):
     slurm.ask("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=test")
     nodes = by_name(verify(), "node")

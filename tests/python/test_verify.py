@@ -367,6 +367,8 @@ def test_a_real_gpu_gives_right_data_and_agrees_with_nvidia_smi(verify):
     xml = subprocess.check_output(["nvidia-smi", "-q", "-x", "-i", ours["pci_bus_id"]])
     (theirs,) = verify("--from", "-", input=xml).records("gpu")
     stable = "capability power_limit_W default_power_limit_W pcie_max_width pcie_max_generation ecc mig"
+    stable += " compute_mode recovery_action fabric_state fabric_status fabric_faults sram_threshold_exceeded"
+    stable += " unrepairable_memory channel_repair_pending tpc_repair_pending slowdown_margin_C licensed"
     for key in [
         *stable.split(),
         "remapped_rows",

@@ -1,6 +1,7 @@
 // A stand-in for libnvidia-ml.so.1, for tests on machines without a GPU. It answers from the file that
 // FAKE_NVML names, read anew at each call. A line is "CARD.Function[.selector] value...", such as
-// "0.GetClockInfo.1 1410"; what has no line is not supported.
+// "0.GetClockInfo.1 1410"; what has no line is not supported, and "error 15" is that status.
+// Offsets and versions are written out from nvml.h, and not shared with the code under test.
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -11,7 +12,7 @@
 namespace {
 
 constexpr int kNotSupported = 3;
-constexpr int kLost = 15;
+constexpr int kWrongVersion = 25;
 
 bool look_up(const std::string& key, std::string& values) {
   const char* path = std::getenv("FAKE_NVML");
@@ -29,14 +30,16 @@ template <class... Values>
 int answer(const std::string& key, Values*... values) {
   std::string text;
   if (!look_up(key, text)) return kNotSupported;
+  if (text.starts_with("error ")) return std::stoi(text.substr(text.find(' ')));
   std::istringstream words(text);
-  (words >> ... >> *values);
+  ((words >> *values), ...);
   return 0;
 }
 
 int answer_text(const std::string& key, char* text, unsigned size) {
   std::string value;
   if (!look_up(key, value)) return kNotSupported;
+  if (value.starts_with("error ")) return answer(key);
   std::strncpy(text, value.c_str(), size);
   return 0;
 }
@@ -55,6 +58,21 @@ int answer_bus_id(const std::string& key, char* pci_info) {
 }
 
 using Big = unsigned long long;
+
+template <class Value>
+Value* at(void* record, int offset) {
+  return reinterpret_cast<Value*>(static_cast<char*>(record) + offset);
+}
+
+/// A line is "state status [mask [summary]]". `start` is where the fields of version 1 are.
+int answer_fabric(Handle card, void* info, int start, unsigned* mask, unsigned char* summary) {
+  unsigned state = 0;
+  unsigned health = 0;
+  const int status = answer(key(card, "Fabric"), &state, at<int>(info, start + 16), mask, &health);
+  *at<unsigned char>(info, start + 24) = static_cast<unsigned char>(state);
+  *summary = static_cast<unsigned char>(health);
+  return status;
+}
 
 }  // namespace
 
@@ -76,7 +94,13 @@ int nvmlInit_v2() {
   return status;
 }
 const char* nvmlErrorString(int status) {
-  return status == kLost ? "GPU is lost" : "Driver/library version mismatch";
+  switch (status) {
+    case 9: return "Driver Not Loaded";
+    case 15: return "GPU is lost";
+    case 18: return "Driver/library version mismatch";
+    case 23: return "Insufficient Resources";
+    default: return "Unknown Error";
+  }
 }
 int nvmlSystemGetDriverVersion(char* text, unsigned size) { return answer_text("Driver", text, size); }
 int nvmlDeviceGetCount_v2(unsigned* count) { return answer("Count", count); }
@@ -118,6 +142,73 @@ int nvmlDeviceGetAttributes_v2(Handle card, unsigned* multiprocessors) {
   return answer(key(card, "GetAttributes"), multiprocessors);
 }
 
+int nvmlDeviceGetMemoryErrorCounter(Handle card, unsigned type, unsigned counter, unsigned place,
+                                    Big* count) {
+  return answer(key(card, "GetMemoryErrorCounter", type, counter, place), count);
+}
+int nvmlDeviceGetRowRemapperHistogram(Handle card, unsigned* banks) {
+  return answer(key(card, "GetRowRemapperHistogram"), banks, banks + 1, banks + 2, banks + 3, banks + 4);
+}
+int nvmlDeviceValidateInforom(Handle card) { return answer(key(card, "ValidateInforom")); }
+int nvmlDeviceGetInforomImageVersion(Handle card, char* text, unsigned size) {
+  return answer_text(key(card, "GetInforomImageVersion"), text, size);
+}
+
+/// "threshold-exceeded volatile-parity volatile-secded lifetime-parity lifetime-secded"
+int nvmlDeviceGetSramEccErrorStatus(Handle card, unsigned* status) {
+  if (*status != 0x1000068) return kWrongVersion;
+  return answer(key(card, "GetSramEccErrorStatus"), at<unsigned>(status, 96), at<Big>(status, 32),
+                at<Big>(status, 40), at<Big>(status, 8), at<Big>(status, 16));
+}
+int nvmlDeviceGetRepairStatus(Handle card, unsigned* status) {
+  return *status == 0x100000c ? answer(key(card, "GetRepairStatus"), status + 1, status + 2) : kWrongVersion;
+}
+int nvmlDeviceGetMarginTemperature(Handle card, int* margin) {
+  return *margin == 0x1000008 ? answer(key(card, "GetMarginTemperature"), margin + 1) : kWrongVersion;
+}
+
+int nvmlDeviceGetGpuFabricInfo(Handle card, void* info) {
+  unsigned no_mask = 0;
+  unsigned char no_summary = 0;
+  return answer_fabric(card, info, 0, &no_mask, &no_summary);
+}
+/// "FabricVersion 2" is a driver that knows no later one.
+int nvmlDeviceGetGpuFabricInfoV(Handle card, unsigned* info) {
+  int latest = 3;
+  answer("FabricVersion", &latest);
+  unsigned char no_summary = 0;
+  if (*info == 0x3000028 && latest >= 3)
+    return answer_fabric(card, info, 4, at<unsigned>(info, 32), at<unsigned char>(info, 36));
+  if (*info == 0x2000024 && latest >= 2)
+    return answer_fabric(card, info, 4, at<unsigned>(info, 32), &no_summary);
+  return kWrongVersion;
+}
+
+/// "supported count licensed"
+int nvmlDeviceGetGridLicensableFeatures_v4(Handle card, unsigned* list) {
+  return answer(key(card, "GetGridLicensableFeatures"), list, list + 1, list + 3);
+}
+
+/// "0.Field.230 1". The value has the narrowest type that holds it, and the rest of the union is not zero.
+int nvmlDeviceGetFieldValues(Handle card, int count, void* fields) {
+  for (int i = 0; i < count; ++i) {
+    void* field = at<char>(fields, 40 * i);
+    long long value = 0;
+    *at<int>(field, 28) = answer(key(card, "Field", *at<unsigned>(field, 0)), &value);
+    *at<long long>(field, 32) = value;
+    const bool is_wide = value > UINT32_MAX;
+    const int narrow_type = value < 0 ? 5 : 1;
+    *at<int>(field, 24) = is_wide ? 3 : narrow_type;
+    if (!is_wide) *at<int>(field, 36) = 1;
+  }
+  return 0;
+}
+
+ONE(GetFanSpeed, unsigned)
+ONE(GetPerformanceState, int)
+ONE(GetPcieReplayCounter, unsigned)
+ONE(GetVirtualizationMode, int)
+ONE(GetUnrepairableMemoryFlag_v1, unsigned)
 ONE(GetNumGpuCores, unsigned)
 ONE(GetComputeMode, int)
 ONE(GetPowerUsage, unsigned)
@@ -139,6 +230,9 @@ TWO(GetMigMode, unsigned)
 SELECTED(GetClockInfo, unsigned)
 SELECTED(GetMaxClockInfo, unsigned)
 SELECTED(GetTemperature, unsigned)
+SELECTED(GetTemperatureThreshold, unsigned)
+SELECTED(GetApplicationsClock, unsigned)
+SELECTED(GetDefaultApplicationsClock, unsigned)
 SELECTED(GetNvLinkState, unsigned)
 SELECTED(GetNvLinkVersion, unsigned)
 SELECTED(GetNvLinkRemoteDeviceType, unsigned)

@@ -176,6 +176,35 @@ TEST_F(TwoV100, ACardThatSlowsAsItHeatsIsAWarning) {
               testing::AllOf(StartsWith("warn"), HasSubstr("82% of its rate at the start")));
 }
 
+TEST_F(TwoV100, AProbeWithoutItsLibraryIsNamedForTheSummary) {
+  machine.gaps = {{.id = "matrix-rate-fp8", .status = "skip", .message = "cuBLAS refuses it"}};
+  EXPECT_EQ(finding("probes").status, "(none)");
+  machine.gaps = {{.id = "all-reduce", .status = "skip", .message = "no NCCL", .remedy = "Install it."}};
+  EXPECT_EQ(said("probes"), "skip: Not every probe ran: no NCCL");
+}
+
+TEST_F(TwoV100, ACardThatCudaOmitsIsAnErrorAndIsStillJudged) {
+  std::vector<records::Gpu> visible = machine.gpus;
+  add_cards_that_cuda_omits(visible, machine);
+  EXPECT_EQ(finding("probes").status, "(none)");
+
+  visible.front().health.recovery_action = "Reset";
+  machine.gpus.erase(machine.gpus.begin());
+  add_cards_that_cuda_omits(visible, machine);
+  EXPECT_EQ(said("probes"), "error: CUDA does not list the card at " +
+                                visible.front().pci_bus_id.value_or("") + ", so no probe ran on it.");
+  EXPECT_EQ(machine.gpus.at(1).health.recovery_action, "Reset");
+  EXPECT_EQ(machine.gpus.at(1).device, std::nullopt);
+}
+
+TEST_F(TwoV100, WithMigCudaMayOmitACard) {
+  health().mig = true;
+  const std::vector<records::Gpu> visible = machine.gpus;
+  machine.gpus.pop_back();
+  add_cards_that_cuda_omits(visible, machine);
+  EXPECT_EQ(finding("probes").status, "skip");
+}
+
 TEST(CardMatching, GoesByBusAddressWhateverTheOrder) {
   const std::vector<records::Gpu> cards{{.pci_bus_id = "00000000:0A:00.0", .health = {.pcie_width = 8}},
                                         {.pci_bus_id = "00000000:3B:00.0", .health = {.pcie_width = 16}}};

@@ -1,8 +1,10 @@
 #include "verify/probes/prober.hpp"
 
+#include "gpu/library_errors.hpp"
 #include "support/expect.hpp"
 #include "verify/probes/pattern.hpp"
 #include "verify/probes/product_check.hpp"
+#include "verify/probes/worker.hpp"
 
 namespace fullwarp::verify {
 namespace {
@@ -51,6 +53,31 @@ TEST(Prober, AHangCostsOnlyItsProbe) {
 TEST(Prober, AfterAnErrorTheRestGetAFreshProcess) {
   EXPECT_THAT(answers_of(scripted(R"(echo '{"kind":"finding","id":"a","status":"error"}'; exit)")),
               ElementsAre("ok", "a error: ", "ok"));
+}
+
+template <class Thrown>
+std::string status_after(const char* request, gpu::Capability capability) {
+  const auto gap = try_probe(parse_request(request), capability, [] { throw Thrown("the cause"); });
+  EXPECT_TRUE(gap && gap->message == "the cause" && (gap->remedy || gap->status == "skip")) << request;
+  return gap ? gap->status : "";
+}
+
+TEST(ProbeFailure, IsAnErrorWhereTheProbeShouldHaveRun) {
+  // No kernel image, and PTX that the driver cannot load, are `Unsupported`.
+  EXPECT_EQ(status_after<Unsupported>("memory-bandwidth", {10, 0}), "error");
+  EXPECT_EQ(status_after<Unsupported>("matrix-rate fp8", {12, 0}), "error");
+  EXPECT_EQ(status_after<DeviceError>("launch-latency", {9, 0}), "error");
+  EXPECT_EQ(status_after<OutOfMemory>("memory-bandwidth", {9, 0}), "error");
+  EXPECT_EQ(status_after<gpu::CublasRefusal>("matrix-rate fp32", {6, 1}), "error");
+  EXPECT_EQ(status_after<gpu::CublasRefusal>("matrix-rate bf16", {10, 0}), "error");
+  EXPECT_EQ(status_after<gpu::CublasRefusal>("sustained-load", {10, 0}), "error");
+}
+
+TEST(ProbeFailure, IsASkipWithoutTheLibraryOrTheFormat) {
+  EXPECT_EQ(status_after<gpu::MissingLibrary>("all-reduce", {9, 0}), "skip");
+  EXPECT_EQ(status_after<gpu::CublasRefusal>("matrix-rate fp8", {8, 0}), "skip");
+  EXPECT_EQ(status_after<gpu::CublasRefusal>("matrix-rate bf16", {7, 0}), "skip");
+  EXPECT_FALSE(try_probe(parse_request("launch-latency"), {9, 0}, [] {}));
 }
 
 TEST(Requests, CoverEachPairBothWaysAndSurviveAsText) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "gpu/fault_names.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/checks/finding.hpp"
 #include "verify/rules/facts.hpp"
@@ -160,21 +161,45 @@ Finding check_ecc_errors(const Health& card) {
                      "errors");
 }
 
-Finding check_retired_memory(const Health& card) {
+/// Empty if the card needs neither a reset nor a replacement.
+std::optional<Finding> check_repairs(const Health& card) {
   // NVIDIA's bar for a replacement; the table holds 64.
   constexpr std::int64_t kTooManyPages = 60;
-  if (!card.retired_pages && !card.remapped_rows && !card.repair_pending && !card.repair_failed)
-    return skipped("The card reports no retired pages or remapped rows.");
+  constexpr const char* kReplace = "Replace the card.";
+  constexpr const char* kResetIt = "Stop its work, and reset the GPU or reboot.";
+  if (card.sram_threshold_exceeded == true)
+    return failed("The card's SRAM has had more uncorrectable errors than NVIDIA's threshold.", kReplace);
+  if (card.unrepairable_memory == true || card.repair_failed == true || card.retired_pages >= kTooManyPages)
+    return failed("The card has more faulty memory than it can repair.", kReplace);
+  if (card.channel_repair_pending == true)
+    return failed("The repair of a memory channel is waiting for a reset.", kResetIt);
+  if (card.tpc_repair_pending == true)
+    return failed("The repair of a cluster of multiprocessors (TPC) is waiting for a reset.", kResetIt);
+  if (card.recovery_action && card.recovery_action != gpu::kNoRecoveryAction)
+    return failed(
+        fmt::format("The driver asks for the recovery action \"{}\".", *card.recovery_action),
+        "Stop its work, and take that action: `nvidia-smi -r` as root resets a GPU. `dmesg` has the cause.");
+  if (card.repair_pending == true) return failed("A repair is waiting for a reset.", kResetIt);
+  return std::nullopt;
+}
+
+Finding check_retired_memory(const Health& card) {
   const std::int64_t count = card.retired_pages.value_or(0) + card.remapped_rows.value_or(0);
+  const bool is_counted = card.retired_pages || card.remapped_rows;
   const std::string so_far =
       fmt::format("{}: {}.", card.remapped_rows ? "Remapped rows" : "Retired pages", count);
   Finding finding =
       count == 0 ? passed(so_far) : warned(so_far, "They are out of use. Watch whether they grow.");
-  if (card.repair_pending == true)
-    finding =
-        failed("A repair is waiting for a reset. " + so_far, "Stop its work, and reset the GPU or reboot.");
-  if (card.repair_failed == true || card.retired_pages >= kTooManyPages)
-    finding = failed("The card has more faulty memory than it can repair. " + so_far, "Replace the card.");
+  if (const std::optional<Finding> repair = check_repairs(card)) {
+    finding = *repair;
+    if (is_counted) finding.message = finding.message.value_or("") + " " + so_far;
+  } else if (card.banks_without_spare_rows > 0) {
+    finding = warned(fmt::format("{} Memory banks with no spare row left: {}.", so_far,
+                                 card.banks_without_spare_rows.value_or(0)),
+                     "The next fault in such a bank cannot be repaired. Plan to replace the card.");
+  } else if (!is_counted && !card.repair_pending && !card.repair_failed) {
+    return skipped("The card reports no retired pages or remapped rows.");
+  }
   return with_counts(finding, count, 0, card.remapped_rows ? "rows" : "pages");
 }
 
@@ -224,6 +249,18 @@ Finding check_throttling(const records::Gpu& gpu, const UnderLoad& load) {
                        : "The clock is held down by " + listed + ".") +
       (was_worked ? fmt::format(" Under load it fell to {:.0f}% of its most.", 100 * share) : "");
   return with_values(judge_held_clock(held, share, reasons), listed, "nothing, or power-cap");
+}
+
+/// A low application clock holds a card down only while it works, so an idle one names no reason.
+Finding check_clocks(const records::Gpu& gpu, const UnderLoad& load) {
+  Finding held = check_throttling(gpu, load);
+  const records::Number& set = gpu.health.application_clock_mhz;
+  const records::Number& normal = gpu.health.default_application_clock_mhz;
+  if (held.remedy || !set || !normal || *set >= *normal) return held;
+  return with_values(
+      warned(fmt::format("The application clock is {:.0f} MHz; the default is {:.0f} MHz.", *set, *normal),
+             "Unless that is meant, run `nvidia-smi -rac` as root."),
+      *set, *normal, "MHz");
 }
 
 Finding check_mig(const records::Gpu& gpu) {
@@ -281,7 +318,7 @@ Findings check_card(const Machine& machine, const records::Gpu& gpu, const Rules
           named("ecc-errors", check_ecc_errors(gpu.health), on),
           named("retired-memory", check_retired_memory(gpu.health), on),
           named("power-limit", check_power_limit(gpu), on),
-          named("throttling", check_throttling(gpu, load), on),
+          named("throttling", check_clocks(gpu, load), on),
           named("mig", check_mig(gpu), on),
           named("other-processes", check_other_processes(gpu.health), on)};
 }

@@ -16,6 +16,9 @@ using Findings = std::vector<records::Finding>;
 /// What the driver reports of one card.
 [[nodiscard]] Findings check_card(const Machine& machine, const records::Gpu& gpu, const Rules& rules);
 
+/// The faults that the driver has noticed on it, and the settings that keep CUDA from it.
+[[nodiscard]] Findings check_faults(const Machine& machine, const records::Gpu& gpu);
+
 [[nodiscard]] Findings check_probes(const Machine& machine, const Rules& rules);
 
 /// All of the above, after the machine's gaps.

@@ -8,7 +8,10 @@ Findings judge(const Machine& machine, const Rules& rules) {
   Findings findings = machine.gaps;
   const auto add = [&](Findings more) { std::ranges::move(more, std::back_inserter(findings)); };
   add(check_software(machine, rules));
-  for (const records::Gpu& gpu : machine.gpus) add(check_card(machine, gpu, rules));
+  for (const records::Gpu& gpu : machine.gpus) {
+    add(check_faults(machine, gpu));
+    add(check_card(machine, gpu, rules));
+  }
   add(check_probes(machine, rules));
   return findings;
 }

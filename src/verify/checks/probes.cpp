@@ -261,6 +261,12 @@ Findings check_probes(const Machine& machine, const Rules& rules) {
       findings.push_back(
           named(name, skipped(machine.gpus.size() == 1 ? "It needs two GPUs in view." : "It was not run.")));
   }
+  // A skip with a remedy applies to this machine. Summaries leave out single skips, and must not miss these.
+  const auto left_out = std::ranges::find_if(machine.gaps, [](const Finding& gap) {
+    return gap.status == records::status::kSkip && gap.remedy && is_probe_id(gap.id);
+  });
+  if (left_out != machine.gaps.end() && !was_asked("probes"))
+    findings.push_back(named("probes", skipped("Not every probe ran: " + left_out->message.value_or(""))));
   if (!machine.gpus.empty() && machine.probes.empty() && !was_asked("probes") &&
       !was_asked(Probe::kMemoryBandwidth))
     findings.push_back(named("probes", skipped("No probe was run. Run `fullwarp verify` on that machine.")));

@@ -14,6 +14,7 @@
 #include "measure/environment.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/gather/software.hpp"
+#include "verify/probes/worker.hpp"
 
 namespace fullwarp::verify {
 namespace {
@@ -39,20 +40,36 @@ std::string why_no_gpu(const gpu::nvml::Listing& listing) {
                                                        : ", and no NVIDIA card is on the PCI bus");
 }
 
+/// A broken driver is no fault of a run that asks for no GPU.
+bool is_driver_broken(const gpu::nvml::Listing& listing) {
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+      visible != nullptr &&
+      (trim(visible).empty() || trim(visible).starts_with('-') || trim(visible) == "NoDevFiles"))
+    return false;
+  return listing.driver_fails || (listing.driver_is_not_loaded && has_nvidia_card_on_bus());
+}
+
+std::string address_of(const records::Gpu& gpu) {
+  return to_lower(gpu.pci_bus_id.value_or(gpu.uuid.value_or("")));
+}
+
 /// Starts from the cards that CUDA should see, and prefers those that it does see.
 void find_gpus(Inspection& inspection) {
   Machine& machine = inspection.machine;
   const gpu::nvml::Listing listing = gpu::nvml::list_cards();
   std::vector<records::Gpu> cards;
-  for (const gpu::nvml::Card& card : listing.cards)
+  for (const gpu::nvml::Card& card : listing.cards) {
     cards.emplace_back(measure::describe_card(card)).health = gpu::nvml::read_health(card);
+    summarize_repairs(cards.back().health);
+  }
   for (const std::string& fault : listing.faults) {
     machine.gaps.push_back({.id = "gpu",
                             .status = records::status::kError,
                             .message = fault + ".",
                             .remedy = "Look for Xid messages in `dmesg`, and reboot."});
   }
-  machine.gpus = with_health(measure::describe_visible_cards(), cards);
+  const std::vector<records::Gpu> visible = with_health(measure::describe_visible_cards(), cards);
+  machine.gpus = visible;
 
   std::optional<Failure> failure = Failure{records::status::kSkip, "This build has no CUDA"};
   if (gpu::kBuiltWithCuda)
@@ -60,17 +77,33 @@ void find_gpus(Inspection& inspection) {
   if (!failure) {
     inspection.devices.resize(machine.gpus.size());
     std::iota(inspection.devices.begin(), inspection.devices.end(), 0);
+    // Where the variable picks unlike cards by number, only CUDA knows which it means.
+    const bool is_choice_known =
+        std::getenv("CUDA_VISIBLE_DEVICES") == nullptr ||
+        std::ranges::all_of(visible, [](const records::Gpu& gpu) { return gpu.device.has_value(); });
+    if (is_choice_known) add_cards_that_cuda_omits(visible, machine);
   } else if (!machine.gpus.empty()) {
-    machine.gaps.push_back({.id = "probes",
-                            .status = failure->status,
-                            .message = "No probe could start. " + failure->reason + ".",
-                            .remedy = "Build with `make` on this machine, which picks a toolkit that suits "
-                                      "its driver and its cards."});
+    machine.gaps.push_back(
+        {.id = "probes",
+         .status = failure->status,
+         .message = "No probe could start. " + failure->reason + ".",
+         .remedy = gpu::kBuiltWithCuda
+                       ? std::string("First mend any fault that another finding names. ") + kRebuildRemedy
+                       : kRebuildRemedy});
   } else {
     machine.environment.no_gpu_reason = why_no_gpu(listing);
-    machine.gaps.push_back({.id = "gpu",
-                            .status = records::status::kSkip,
-                            .message = "There is no GPU: " + why_no_gpu(listing) + "."});
+    if (is_driver_broken(listing)) {
+      machine.gaps.push_back(
+          {.id = "gpu",
+           .status = records::status::kError,
+           .message = "No GPU can be used: " + why_no_gpu(listing) + ".",
+           .remedy =
+               "Reboot, or restart the container. If it stays, read `dmesg` and reinstall the driver."});
+    } else {
+      machine.gaps.push_back({.id = "gpu",
+                              .status = records::status::kSkip,
+                              .message = "There is no GPU: " + why_no_gpu(listing) + "."});
+    }
   }
 }
 
@@ -78,14 +111,37 @@ void find_gpus(Inspection& inspection) {
 
 std::vector<records::Gpu> with_health(std::vector<records::Gpu> devices,
                                       std::span<const records::Gpu> cards) {
-  const auto address = [](const records::Gpu& gpu) {
-    return to_lower(gpu.pci_bus_id.value_or(gpu.uuid.value_or("")));
-  };
   for (records::Gpu& device : devices) {
-    const auto card = std::ranges::find(cards, address(device), address);
+    const auto card = std::ranges::find(cards, address_of(device), address_of);
     if (card != cards.end()) device.health = card->health;
   }
   return devices;
+}
+
+void add_cards_that_cuda_omits(std::span<const records::Gpu> visible, Machine& machine) {
+  if (machine.gpus.size() >= visible.size()) return;
+  const bool has_mig =
+      std::ranges::any_of(visible, [](const records::Gpu& gpu) { return gpu.health.mig == true; });
+  for (records::Gpu card : visible) {
+    if (std::ranges::count(machine.gpus, address_of(card), address_of) > 0) continue;
+    card.device.reset();
+    const std::string message = fmt::format("CUDA does not list the card at {}, so no probe ran on it.",
+                                            card.pci_bus_id.value_or("an unknown address"));
+    machine.gpus.push_back(std::move(card));
+    machine.gaps.push_back(
+        {.id = "probes",
+         .status = has_mig ? records::status::kSkip : records::status::kError,
+         .message = message,
+         .remedy =
+             has_mig ? "With MIG on, CUDA lists only some devices. Name another in CUDA_VISIBLE_DEVICES."
+                     : "Look for Xid messages in `dmesg`, and for an MPS daemon that serves only some cards.",
+         .devices = {machine.label_of(machine.gpus.back())}});
+  }
+}
+
+bool should_have_a_gpu() {
+  const gpu::nvml::Listing listing = gpu::nvml::list_cards();
+  return !listing.faults.empty() || is_driver_broken(listing) || !measure::describe_visible_cards().empty();
 }
 
 Inspection inspect(records::Environment environment, std::vector<std::string> program,

@@ -20,6 +20,9 @@ struct Inspection {
   std::vector<int> devices{};
 };
 
+/// Whether the driver shows a card that this process may use, or is too broken to tell. CUDA is not asked.
+[[nodiscard]] bool should_have_a_gpu();
+
 /// It starts CUDA only in a child. `program` starts this program again.
 [[nodiscard]] Inspection inspect(records::Environment environment, std::vector<std::string> program,
                                  const Progress& progress);
@@ -31,5 +34,8 @@ void run_probes(std::span<const Request> requests, Inspection& inspection, const
 /// CUDA's devices, each with the state of the card that has its bus address.
 [[nodiscard]] std::vector<records::Gpu> with_health(std::vector<records::Gpu> devices,
                                                     std::span<const records::Gpu> cards);
+
+/// `machine` has CUDA's devices. A card among `visible` that is none of them is added, with a finding.
+void add_cards_that_cuda_omits(std::span<const records::Gpu> visible, Machine& machine);
 
 }  // namespace fullwarp::verify

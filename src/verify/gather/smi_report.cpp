@@ -6,11 +6,14 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <cmath>
 #include <pugixml.hpp>
 
 #include "core/names.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
+#include "gpu/fault_names.hpp"
+#include "verify/gather/smi_errors.hpp"
 
 namespace fullwarp::verify {
 namespace {
@@ -22,11 +25,26 @@ using Paths = std::initializer_list<const char*>;
 records::Text smi_text(Node node, Paths paths) {
   for (const char* path : paths) {
     const std::string_view text = trim(node.first_element_by_path(path).child_value());
-    const bool is_unknown = text.empty() || text == "N/A" || text.starts_with('[') ||
-                            text.starts_with("Unknown Error") || text.starts_with("GPU is lost");
+    const bool is_unknown = text.empty() || text == "N/A" || text.starts_with('[') || is_smi_error(text);
     if (!is_unknown) return std::string(text);
   }
   return std::nullopt;
+}
+
+/// For a state of which drivers may add new ones: any words count, but those for a query that gave nothing.
+records::Text smi_state(Node node, const char* path) {
+  constexpr std::array kNoAnswers{"not supported", "insufficient permissions", "function not found",
+                                  "deprecated", "requested functionality has been deprecated"};
+  records::Text text = smi_text(node, {path});
+  return std::ranges::count(kNoAnswers, to_lower(text.value_or(""))) > 0 ? std::nullopt : text;
+}
+
+/// In the spelling that `known` has for it, if it has one.
+records::Text smi_state(Node node, const char* path, std::span<const char* const> known) {
+  records::Text text = smi_state(node, path);
+  const auto usual =
+      std::ranges::find_if(known, [&](const char* name) { return same_name(text.value_or(""), name); });
+  return usual == known.end() ? text : *usual;
 }
 
 /// The names that NVML's reasons have in our records.
@@ -41,6 +59,9 @@ constexpr auto kSmiReasons =
                                             {"display_clocks_setting", "display-clock"}});
 
 class SmiReader {
+  /// So that a count, and the sum of a few, fits in 64 bits.
+  static constexpr double kLargest = 1e18;
+
  public:
   SmiReader(std::string_view text, std::string source) : text_(text), source_(std::move(source)) {}
 
@@ -60,9 +81,8 @@ class SmiReader {
       const std::string_view rest = trim(end);
       // Drivers before 331 call a MiB an MB.
       const bool has_the_unit = rest.empty() || rest == unit || (unit == "MiB" && rest == "MB");
-      // So that a count, and the sum of a few, fits in 64 bits.
-      constexpr double kLargest = 1e18;
-      if (error == std::errc() && value >= 0 && value < kLargest && has_the_unit) return value;
+      if (error == std::errc() && (value >= 0 || unit == "C") && std::abs(value) < kLargest && has_the_unit)
+        return value;
       const Node wrong = node.first_element_by_path(path);
       refuse(wrong.offset_debug(), fmt::format("<{}> is {}, and not a number{}{}", wrong.name(), quote(text),
                                                unit.empty() ? "" : " followed by ", unit));
@@ -100,6 +120,13 @@ class SmiReader {
     gpu.health.default_power_limit_w =
         number(power, {"default_power_limit", "gpu_ceiling_power_limit/default_power_limit"}, "W");
     if (!gpu.pci_bus_id && !node.attribute("id").empty()) gpu.pci_bus_id = node.attribute("id").value();
+    read_repairs(node, gpu.health);
+    read_fabric(node.child("fabric"), gpu.health);
+    read_temperature_limits(node.child("temperature"), gpu.health);
+    read_clock_limits(node, gpu.health);
+    auto& failed = gpu.health.failed_queries.emplace(failed_queries_in(node));
+    if (warns_of_inforom(text_, gpu.pci_bus_id.value_or("")))
+      failed.push_back({"inforom", name_in(gpu::kCardErrors, gpu::kCorruptedInforom)});
     gpu.capability = rules.capability_of(gpu.name.value_or(""), device_id(node),
                                          smi_text(node, {"product_architecture"}).value_or(""));
     return gpu;
@@ -108,16 +135,16 @@ class SmiReader {
  private:
   static records::Flag flag(Node node, Paths paths) {
     const std::string text = to_lower(smi_text(node, paths).value_or(""));
-    if (text == "enabled" || text == "yes" || text == "active") return true;
-    return text == "disabled" || text == "no" || text == "not active" ? records::Flag(false) : std::nullopt;
+    if (text == "enabled" || text == "yes" || text == "active" || text == "true") return true;
+    return text == "disabled" || text == "no" || text == "false" || text == "not active"
+               ? records::Flag(false)
+               : std::nullopt;
   }
 
-  /// Cards that repair nothing say No to the `alarms` too, so those count only when they say Yes.
-  static records::Flag any_flag(Node node, Paths paths, Paths alarms) {
+  static records::Flag any_flag(Node node, Paths paths) {
     records::Flag any;
     for (const char* path : paths) any = std::max(any, flag(node, {path}));
-    return std::ranges::any_of(alarms, [&](const char* path) { return flag(node, {path}) == true; }) ? true
-                                                                                                     : any;
+    return any;
   }
 
   /// "20B210DE": the device, then NVIDIA as its vendor.
@@ -161,58 +188,169 @@ class SmiReader {
                          [](Node process) { return smi_text(process, {"type"}) != "G"; });
   }
 
-  /// Newer drivers split the count for SRAM in two. A report that has both must not count them twice.
-  [[nodiscard]] records::Count uncorrected(Node counters) const {
-    const records::Count split_sram =
-        sum(counters, {"sram_uncorrectable_parity", "sram_uncorrectable_secded"});
-    if (!split_sram) return sum(counters, {"double_bit/total", "dram_uncorrectable", "sram_uncorrectable"});
-    return *split_sram + sum(counters, {"double_bit/total", "dram_uncorrectable"}).value_or(0);
+  /// The errors in all the parts that `parts` lists, whether or not it has their total too.
+  [[nodiscard]] records::Count total_of(Node parts) const {
+    records::Count total;
+    for (const Node part : parts.children()) {
+      if (part.type() != pugi::node_element || std::string_view(part.name()) == "total") continue;
+      if (const records::Count errors = count(parts, {part.name()}))
+        total = std::min(total.value_or(0) + *errors, static_cast<std::int64_t>(kLargest));
+    }
+    return std::max(total, count(parts, {"total"}));
   }
 
-  static records::Flag repair_pending(Node node) {
-    // Any action counts, since drivers add new ones; the words for a query that failed do not.
-    const std::string action = smi_text(node, {"gpu_recovery_action"}).value_or("None");
-    if (action != "None" && action != "Not Supported" && action != "Insufficient Permissions") return true;
-    return any_flag(node,
-                    {"remapped_rows/remapped_row_pending", "retired_pages/pending_retirement",
-                     "retired_pages/pending_blacklist"},
-                    {"ecc_errors/channel_repair_pending", "ecc_errors/tpc_repair_pending",
-                     "gpu_reset_status/reset_required"});
+  /// Newer drivers split the count for SRAM in two. A report that has both must not count them twice.
+  [[nodiscard]] records::Count uncorrected(Node counters) const {
+    const records::Count sram =
+        std::max(sum(counters, {"sram_uncorrectable_parity", "sram_uncorrectable_secded"}),
+                 count(counters, {"sram_uncorrectable"}));
+    const records::Count dram = count(counters, {"dram_uncorrectable"});
+    const records::Count both = sram ? *sram + dram.value_or(0) : dram;
+    return std::max(both, total_of(counters.child("double_bit")));
+  }
+
+  /// Under MIG, the card's own count may be missing.
+  [[nodiscard]] records::Count uncorrected_since_load(Node node) const {
+    records::Count most = uncorrected(node.first_element_by_path("ecc_errors/volatile"));
+    for (const Node instance : node.child("mig_devices").children("mig_device"))
+      most = std::max(most, count(instance, {"ecc_error_count/volatile_count/sram_uncorrectable"}));
+    return most;
+  }
+
+  /// Older drivers have two flags in its place.
+  static records::Text recovery_action(Node node) {
+    const records::Flag reset = flag(node, {"gpu_reset_status/reset_required"});
+    records::Text action = smi_state(node, "gpu_recovery_action", gpu::kRecoveryActions);
+    if (action && action != gpu::kNoRecoveryAction) return action;
+    if (flag(node, {"gpu_reset_status/drain_and_reset_recommended"}) == true) return gpu::kDrainAndReset;
+    if (!reset) return action;
+    return *reset ? gpu::kReset : gpu::kNoRecoveryAction;
+  }
+
+  void read_repairs(Node node, records::Health& health) const {
+    const Node errors = node.child("ecc_errors");
+    health.banks_without_spare_rows =
+        count(node, {"remapped_rows/row_remapper_histogram/row_remapper_histogram_none"}, "bank(s)");
+    health.sram_threshold_exceeded = flag(errors, {"aggregate/sram_threshold_exceeded"});
+    health.unrepairable_memory = flag(errors, {"unrepairable_memory"});
+    health.channel_repair_pending = flag(errors, {"channel_repair_pending"});
+    health.tpc_repair_pending = flag(errors, {"tpc_repair_pending"});
+    health.recovery_action = recovery_action(node);
+    summarize_repairs(health);
+  }
+
+  static void read_fabric(Node fabric, records::Health& health) {
+    namespace fault = gpu::fabric_fault;
+    health.fabric_state = smi_state(fabric, "state", gpu::kFabricStates);
+    // Here an error is the value: it says why the card could not join.
+    const std::string_view status = trim(fabric.child_value("status"));
+    health.fabric_status =
+        health.fabric_state && is_smi_error(status) ? std::string(status) : smi_state(fabric, "status");
+    if (const std::string lower = to_lower(status); lower == "success" || lower == "nvml_success")
+      health.fabric_status = gpu::kFabricSuccess;
+
+    const auto note = [&](const char* tag, Paths healthy, const char* name) {
+      const records::Text value = smi_state(fabric.child("health"), tag);
+      if (!value) return;
+      auto& faults = health.fabric_faults ? *health.fabric_faults : health.fabric_faults.emplace();
+      if (std::ranges::count(healthy, to_lower(*value)) == 0) faults.emplace_back(name);
+    };
+    const bool is_limited =
+        to_lower(smi_text(fabric, {"health/summary"}).value_or("")).starts_with("limited");
+    note("summary", {"healthy"}, is_limited ? fault::kLimitedCapacity : fault::kUnhealthy);
+    note("bandwidth", {"full", "not degraded", "false"}, fault::kDegradedBandwidth);
+    note("route_recovery_in_progress", {"false", "no"}, fault::kRouteRecovery);
+    note("route_unhealthy", {"false", "no"}, fault::kRouteUnhealthy);
+    note("access_timeout_recovery", {"false", "no"}, fault::kAccessTimeoutRecovery);
+    note("incorrect_configuration", {"none", "false", "no"}, fault::kIncorrectConfiguration);
+    note("partition_assigned", {"true", "yes"}, fault::kNoPartition);
+  }
+
+  void read_temperature_limits(Node limits, records::Health& health) const {
+    health.max_temperature_c = number(limits, {"gpu_temp_max_gpu_threshold"}, "C");
+    health.slowdown_temperature_c =
+        number(limits, {"gpu_temp_slow_threshold", "gpu_temp_max_threshold"}, "C");
+    health.memory_temperature_c = number(limits, {"memory_temp"}, "C");
+    health.max_memory_temperature_c = number(limits, {"gpu_temp_max_mem_threshold"}, "C");
+    health.thermal_margin_c = number(limits, {"gpu_temp_tlimit"}, "C");
+    health.slowdown_margin_c = number(limits, {"gpu_temp_slow_tlimit_threshold"}, "C");
+  }
+
+  void read_clock_limits(Node node, records::Health& health) const {
+    health.application_clock_mhz = number(node, {"applications_clocks/graphics_clock"}, "MHz");
+    health.default_application_clock_mhz =
+        number(node, {"default_applications_clocks/graphics_clock"}, "MHz");
+    const auto seconds = [&](const char* cause) {
+      const std::string path = fmt::format("{0}/{0}_{1}", "clocks_event_reasons_counters", cause);
+      const records::Number microseconds = number(node, {path.c_str()}, "us");
+      return microseconds ? records::Number(*microseconds / 1e6) : std::nullopt;
+    };
+    health.thermal_slowdown_s = seconds("sw_therm_slowdown");
+    health.hardware_thermal_slowdown_s = seconds("hw_therm_slowdown");
+    health.power_brake_s = seconds("hw_power_brake");
+  }
+
+  /// "Licensed (Expiry: …)", "Unlicensed (Restricted)"
+  static records::Flag licensed(Node node) {
+    const std::string status = to_lower(smi_text(node, {"vgpu_software_licensed_product/license_status",
+                                                        "grid_licensed_product/license_status"})
+                                            .value_or(""));
+    if (status.starts_with("licensed")) return true;
+    return status.starts_with("unlicensed") ? records::Flag(false) : std::nullopt;
   }
 
   [[nodiscard]] records::Health health(Node node) const {
     const Node link = node.first_element_by_path("pci/pci_gpu_link_info");
     const Node errors = node.child("ecc_errors");
-    return {.pcie_generation = count(link, {"pcie_gen/current_link_gen"}),
-            .pcie_max_generation = count(link, {"pcie_gen/max_link_gen"}),
-            .pcie_card_generation = count(link, {"pcie_gen/max_device_link_gen"}),
-            .pcie_width = count(link, {"link_widths/current_link_width"}, "x"),
-            .pcie_max_width = count(link, {"link_widths/max_link_width"}, "x"),
-            .ecc = flag(node, {"ecc_mode/current_ecc"}),
-            .ecc_pending = flag(node, {"ecc_mode/pending_ecc"}),
-            .ecc_corrected =
-                sum(errors.child("volatile"), {"single_bit/total", "sram_correctable", "dram_correctable"}),
-            .ecc_uncorrected = uncorrected(errors.child("volatile")),
-            .ecc_uncorrected_lifetime = uncorrected(errors.child("aggregate")),
-            .retired_pages = sum(node.child("retired_pages"), {"multiple_single_bit_retirement/retired_count",
-                                                               "double_bit_retirement/retired_count"}),
-            .remapped_rows = sum(node.child("remapped_rows"), {"remapped_row_corr", "remapped_row_unc"}),
-            .repair_pending = repair_pending(node),
-            .repair_failed =
-                any_flag(node, {"remapped_rows/remapped_row_failure"},
-                         {"ecc_errors/aggregate/sram_threshold_exceeded", "ecc_errors/unrepairable_memory"}),
-            .temperature_c = number(node, {"temperature/gpu_temp"}, "C"),
-            .utilization_percent = number(node, {"utilization/gpu_util"}, "%"),
-            .sm_clock_mhz = number(node, {"clocks/sm_clock"}, "MHz"),
-            .throttle_reasons = throttle_reasons(node),
-            .mig = flag(node, {"mig_mode/current_mig"}),
-            .mig_pending = flag(node, {"mig_mode/pending_mig"}),
-            .other_processes = computing_processes(node)};
+    return {
+        .pcie_generation = count(link, {"pcie_gen/current_link_gen"}),
+        .pcie_max_generation = count(link, {"pcie_gen/max_link_gen"}),
+        .pcie_card_generation = count(link, {"pcie_gen/max_device_link_gen"}),
+        .pcie_width = count(link, {"link_widths/current_link_width"}, "x"),
+        .pcie_max_width = count(link, {"link_widths/max_link_width"}, "x"),
+        .ecc = flag(node, {"ecc_mode/current_ecc"}),
+        .ecc_pending = flag(node, {"ecc_mode/pending_ecc"}),
+        .ecc_corrected =
+            sum(errors.child("volatile"), {"single_bit/total", "sram_correctable", "dram_correctable"}),
+        .ecc_uncorrected = uncorrected_since_load(node),
+        .ecc_uncorrected_lifetime = std::max(uncorrected(errors.child("aggregate")),
+                                             total_of(errors.child("aggregate_uncorrectable_sram_sources"))),
+        .retired_pages = sum(node.child("retired_pages"), {"multiple_single_bit_retirement/retired_count",
+                                                           "double_bit_retirement/retired_count"}),
+        .remapped_rows = sum(node.child("remapped_rows"), {"remapped_row_corr", "remapped_row_unc"}),
+        .repair_pending =
+            any_flag(node, {"remapped_rows/remapped_row_pending", "retired_pages/pending_retirement",
+                            "retired_pages/pending_blacklist"}),
+        .repair_failed = flag(node, {"remapped_rows/remapped_row_failure"}),
+        .temperature_c = number(node, {"temperature/gpu_temp"}, "C"),
+        .utilization_percent = number(node, {"utilization/gpu_util"}, "%"),
+        .sm_clock_mhz = number(node, {"clocks/sm_clock"}, "MHz"),
+        .throttle_reasons = throttle_reasons(node),
+        .mig = flag(node, {"mig_mode/current_mig"}),
+        .mig_pending = flag(node, {"mig_mode/pending_mig"}),
+        .other_processes = computing_processes(node),
+        .pcie_replays = count(node, {"pci/replay_counter"}),
+        .pcie_replay_rollovers = count(node, {"pci/replay_rollover_counter"}),
+        .licensed = licensed(node),
+        .compute_mode = smi_state(node, "compute_mode", gpu::kComputeModes)};
   }
 
   std::string_view text_;
   std::string source_;
 };
+
+/// `nvidia-smi -i` also leaves cards out. It is mostly given one, and hardly ever most of them.
+records::Finding missing_cards(std::int64_t listed, std::int64_t attached) {
+  const std::string message =
+      fmt::format("The report describes {} of the machine's {} GPUs.", listed, attached);
+  if (listed == 1) return {.id = "gpu", .status = records::status::kSkip, .message = message};
+  return {
+      .id = "gpu",
+      .status = 2 * listed > attached ? records::status::kError : records::status::kWarn,
+      .message = message,
+      .remedy =
+          "If it was made with -i, make it without. Otherwise look for Xid messages in `dmesg`, and reboot."};
+}
 
 }  // namespace
 
@@ -221,8 +359,15 @@ Machine parse_smi_report(std::string_view text, const std::string& source, const
   pugi::xml_document document;
   const pugi::xml_parse_result parsed =
       document.load_buffer(text.data(), text.size(), pugi::parse_default, pugi::encoding_utf8);
-  if (!parsed) reader.refuse(parsed.offset, fmt::format("it is not whole XML: {}", parsed.description()));
   const Node log = document.child("nvidia_smi_log");
+  const std::vector<std::string> failures = smi_failures(text);
+  if (!parsed && failures.empty())
+    reader.refuse(parsed.offset, fmt::format("it is not whole XML: {}", parsed.description()));
+  if (!failures.empty() && (!parsed || log.child("gpu").empty()))
+    reader.refuse(0,
+                  fmt::format("nvidia-smi failed on that machine, and made no whole report: {} Look for Xid "
+                              "messages in its `dmesg`, and reboot it",
+                              failures.front() + (failures.front().ends_with('.') ? "" : ".")));
   if (log.empty())
     reader.refuse(0, "it has no <nvidia_smi_log>. Make it with `nvidia-smi -q -x > report.xml`");
   if (const Node second = log.next_sibling("nvidia_smi_log"))
@@ -233,13 +378,15 @@ Machine parse_smi_report(std::string_view text, const std::string& source, const
   if (machine.gpus.empty()) reader.refuse(log.offset_debug(), "the report describes no GPU");
   machine.environment.gpu = machine.gpus.front().name;
   machine.environment.capability = machine.gpus.front().capability;
-  if (const records::Count attached = reader.count(log, {"attached_gpus"});
-      attached > std::ssize(machine.gpus)) {
+  for (const std::string& failure : failures) {
     machine.gaps.push_back({.id = "gpu",
-                            .status = records::status::kSkip,
-                            .message = fmt::format("The report describes {} of the machine's {} GPUs.",
-                                                   machine.gpus.size(), attached.value_or(0))});
+                            .status = records::status::kError,
+                            .message = failure,
+                            .remedy = "Look for Xid messages in `dmesg`, and reboot."});
   }
+  if (const std::int64_t attached = reader.count(log, {"attached_gpus"}).value_or(0);
+      attached > std::ssize(machine.gpus))
+    machine.gaps.push_back(missing_cards(std::ssize(machine.gpus), attached));
   return machine;
 }
 

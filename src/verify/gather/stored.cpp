@@ -2,24 +2,44 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
+
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "fullwarp/core/error.hpp"
 #include "report/results_file.hpp"
+#include "verify/gather/smi_errors.hpp"
 #include "verify/gather/smi_report.hpp"
 #include "verify/probes/request.hpp"
 
 namespace fullwarp::verify {
+namespace {
+
+/// Release 0.1.0 stored a skip for a probe whose kernel could not be loaded, or that found no memory.
+bool should_have_run(const records::Finding& skip) {
+  constexpr std::array kCauses{"cudaErrorNoKernelImageForDevice", "cudaErrorUnsupportedPtxVersion",
+                               "cudaErrorMemoryAllocation"};
+  const std::string message = skip.message.value_or("");
+  return is_probe_id(skip.id) && std::ranges::any_of(kCauses, [&](const char* cause) {
+           return message.find(cause) != std::string::npos;
+         });
+}
+
+}  // namespace
 
 Machine machine_of(const Run& run) {
   Machine machine{run.records.front().as<records::Environment>(), run.all<records::Gpu>(),
                   run.all<records::Software>(), run.all<records::Probe>()};
-  for (const records::Finding& finding : run.all<records::Finding>()) {
+  for (records::Finding finding : run.all<records::Finding>()) {
+    if (finding.status == records::status::kSkip && should_have_run(finding))
+      finding.status = records::status::kError;
     // A probe that gave no result left only its finding. Other skips come back when the machine is judged.
     const bool is_a_gap = finding.id == "gpu" || finding.id == "python" || finding.id == "probes" ||
                           (!finding.devices.empty() && !finding.measured && is_probe_id(finding.id));
     if (finding.status == records::status::kError || finding.id == records::Finding::kInterrupted ||
-        (finding.status == records::status::kSkip && is_a_gap))
+        (finding.status == records::status::kSkip && is_a_gap) ||
+        (finding.status == records::status::kWarn && finding.id == "gpu"))
       machine.gaps.push_back(finding);
   }
   for (records::Probe& probe : machine.probes) {
@@ -50,7 +70,8 @@ Machine read_machine(const std::string& path, const Rules& rules) {
     if (text.size() > kLargestReport)
       throw InvalidInput(
           fmt::format("{}: it is larger than the limit of {} for XML", source, format_bytes(kLargestReport)));
-    if (text.find('<') != std::string::npos) return parse_smi_report(text, source, rules);
+    if (text.find('<') != std::string::npos || !smi_failures(text).empty())
+      return parse_smi_report(text, source, rules);
     throw InvalidInput(
         source + ": it is neither a results file nor XML. Make it with `nvidia-smi -q -x > report.xml`");
   }

@@ -3,10 +3,9 @@
 #include "core/failure.hpp"
 #include "fullwarp/core/error.hpp"
 #include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
+#include "gpu/library_errors.hpp"
 #include "measure/environment.hpp"
 #include "verify/probes/gpu_probes.hpp"
-#include "verify/probes/request.hpp"
 
 namespace fullwarp::verify {
 namespace {
@@ -44,7 +43,46 @@ void list_devices(Recorder& answers) {
         .id = "gpu", .status = records::status::kError, .message = gpu::inventory().why_empty});
 }
 
+/// Whether int8 and fp8 are served depends on cuBLAS's version too, so they are never required.
+bool cublas_must_serve(const records::Text& format, gpu::Capability capability) {
+  if (format == "fp16") return capability.major >= 7;
+  if (format == "bf16" || format == "tf32") return capability.major >= 8;
+  return format != "int8" && format != "fp8";
+}
+
 }  // namespace
+
+std::optional<records::Finding> try_probe(const Request& request, gpu::Capability capability,
+                                          const std::function<void()>& probe) {
+  records::Finding gap{.id = finding_id(request.name, request.dtype),
+                       .status = records::status::kError,
+                       .remedy = "Look for Xid messages in `dmesg`, and run it again.",
+                       .devices = request.device_names()};
+  const std::optional<Failure> failure = attempt([&] {
+    try {
+      probe();
+    } catch (const gpu::MissingLibrary&) {
+      gap.status = records::status::kSkip;
+      gap.remedy = "Install that library, and run it again.";
+      throw;
+    } catch (const gpu::CublasRefusal&) {
+      gap.remedy = "Install a cuBLAS that supports this card.";
+      if (!cublas_must_serve(request.dtype, capability)) {
+        gap.status = records::status::kSkip;
+        gap.remedy.reset();
+      }
+      throw;
+    } catch (const Unsupported&) {
+      gap.remedy = kRebuildRemedy;
+      throw;
+    }
+  });
+  if (!failure) return std::nullopt;
+  if (failure->status == records::status::kOutOfMemory)
+    gap.remedy = "Stop the programs that hold the memory, and run it again.";
+  gap.message = failure->reason;
+  return gap;
+}
 
 void serve_probes(std::span<const std::string> requests, Recorder& answers) {
   for (const std::string& text : requests) {
@@ -54,13 +92,12 @@ void serve_probes(std::span<const std::string> requests, Recorder& answers) {
     }
     const Request request = parse_request(text);
     records::Probe probe;
-    if (const std::optional<Failure> failure = attempt([&] { probe = measure_request(request); })) {
-      const bool is_error = failure->status == records::status::kError;
-      answers.add(records::Finding{.id = finding_id(request.name, request.dtype),
-                                   .status = is_error ? records::status::kError : records::status::kSkip,
-                                   .message = failure->reason,
-                                   .devices = request.device_names()});
-      if (is_error) return;
+    const std::vector<gpu::Properties>& devices = gpu::inventory().devices;
+    const auto first = static_cast<std::size_t>(request.devices.front());
+    const gpu::Capability capability = first < devices.size() ? devices[first].capability : gpu::Capability();
+    if (const auto gap = try_probe(request, capability, [&] { probe = measure_request(request); })) {
+      answers.add(*gap);
+      if (gap->status == records::status::kError) return;
       continue;
     }
     probe.name = request.name;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/records/machine.hpp"
+
+namespace pugi {
+class xml_node;
+}
+
+// Where nvidia-smi prints an error: in place of a value, or on a line beside its XML.
+namespace fullwarp::verify {
+
+/// Whether these words, in place of a value, are an error such as "GPU is lost".
+[[nodiscard]] bool is_smi_error(std::string_view value);
+
+/// `gpu` is a card's element.
+[[nodiscard]] std::vector<records::FailedQuery> failed_queries_in(const pugi::xml_node& gpu);
+
+/// Whether the text has nvidia-smi's warning on the infoROM of the card at that address.
+[[nodiscard]] bool warns_of_inforom(std::string_view text, std::string_view pci_bus_id);
+
+/// The lines on which nvidia-smi says that it could not reach the driver or a card.
+[[nodiscard]] std::vector<std::string> smi_failures(std::string_view text);
+
+}  // namespace fullwarp::verify
