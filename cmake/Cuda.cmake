@@ -45,11 +45,26 @@ find_library(FULLWARP_CUDART cudart_static REQUIRED NO_DEFAULT_PATH
 get_filename_component(FULLWARP_CUDA_LIBRARY_DIR ${FULLWARP_CUDART} DIRECTORY)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 
-# Machine code serves every later minor version; GPUs after Hopper compile the PTX when they load it.
-set(FULLWARP_HOPPER_ARCHITECTURES 90a-real)
-set(FULLWARP_MMA_ARCHITECTURES 80-real 90)
-if(FULLWARP_CUDA_VERSION VERSION_LESS 13)
-  set(FULLWARP_PLAIN_ARCHITECTURES 50-real 60-real 70-real 80-real 90)
-else()
-  set(FULLWARP_PLAIN_ARCHITECTURES 75-real 80-real 90)
+# Cards get machine code, since a driver cannot load PTX from a newer toolkit.
+# Machine code serves the later minor versions too, except on Jetson Orin (8.7). The PTX is for the cards that remain.
+# One -gencode for several cards runs the compiler's front end once, which CUDA_ARCHITECTURES cannot express.
+set(from_hopper sm_90,compute_90)
+if(FULLWARP_CUDA_VERSION VERSION_GREATER_EQUAL 12.8)
+  string(APPEND from_hopper ,sm_100,sm_120)
 endif()
+set(FULLWARP_HOPPER_ARCHITECTURES -gencode=arch=compute_90a,code=sm_90a)
+set(FULLWARP_MMA_ARCHITECTURES
+  "-gencode=arch=compute_80,code=[sm_80,sm_87]" "-gencode=arch=compute_90,code=[${from_hopper}]")
+set(FULLWARP_PLAIN_ARCHITECTURES ${FULLWARP_MMA_ARCHITECTURES})
+set(before_ampere 75)
+if(FULLWARP_CUDA_VERSION VERSION_LESS 13)
+  set(before_ampere 50 60 70)
+endif()
+foreach(number ${before_ampere})
+  list(APPEND FULLWARP_PLAIN_ARCHITECTURES -gencode=arch=compute_${number},code=sm_${number})
+endforeach()
+
+function(fullwarp_set_architectures target architectures)
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(${target} PRIVATE ${architectures})
+endfunction()

@@ -69,7 +69,7 @@ endforeach()
 
 function(fullwarp_add_kernels name architectures)
   add_library(${name} OBJECT ${ARGN})
-  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  fullwarp_set_architectures(${name} "${architectures}")
   target_link_libraries(${name} PRIVATE fullwarp_settings)
   target_compile_options(${name} PRIVATE -Wno-deprecated-gpu-targets -Xfatbin=-compress-all)
   target_sources(fullwarp_library PRIVATE $<TARGET_OBJECTS:${name}>)
