@@ -86,6 +86,8 @@ def nested(path, value):
     ("path", "value", "check", "status"),
     [
         ("ecc_errors/volatile/double_bit/total", "1", "ecc-errors", "fail"),
+        ("ecc_errors/volatile/double_bit/l2_cache", "1", "ecc-errors", "fail"),
+        ("ecc_errors/aggregate_uncorrectable_sram_sources/sram_l2", "1", "ecc-errors", "warn"),
         ("ecc_errors/volatile/dram_uncorrectable", "2", "ecc-errors", "fail"),
         ("ecc_errors/volatile/sram_uncorrectable_parity", "2", "ecc-errors", "fail"),
         ("ecc_errors/aggregate/sram_uncorrectable", "2", "ecc-errors", "warn"),

@@ -85,16 +85,17 @@ std::vector<records::FailedQuery> failed_queries_in(const pugi::xml_node& gpu) {
   return failed;
 }
 
-bool warns_of_inforom(std::string_view text, std::string_view pci_bus_id) {
+std::set<std::string> cards_with_inforom_warning(std::string_view text) {
   constexpr std::string_view kWarning = "WARNING: infoROM is corrupted";
+  std::set<std::string> addresses;
   for (std::size_t at = text.find(kWarning); at != std::string_view::npos; at = text.find(kWarning, at + 1)) {
-    // It ends in " at gpu 0000:3B:00.0", whose domain has fewer digits than in the XML.
+    // As in " at gpu 0000:3B:00.0".
     constexpr std::size_t kLongestEnding = 32;
     std::string_view ending = text.substr(at + kWarning.size(), kLongestEnding);
     ending = trim(ending.substr(0, ending.find_first_of("<\n")));
-    if (to_lower(pci_bus_id).ends_with(to_lower(ending.substr(ending.rfind(' ') + 1)))) return true;
+    addresses.insert(to_lower(ending.substr(ending.rfind(' ') + 1)));
   }
-  return false;
+  return addresses;
 }
 
 std::vector<std::string> smi_failures(std::string_view text) {

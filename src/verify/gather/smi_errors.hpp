@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,8 +20,8 @@ namespace fullwarp::verify {
 /// `gpu` is a card's element.
 [[nodiscard]] std::vector<records::FailedQuery> failed_queries_in(const pugi::xml_node& gpu);
 
-/// Whether the text has nvidia-smi's warning on the infoROM of the card at that address.
-[[nodiscard]] bool warns_of_inforom(std::string_view text, std::string_view pci_bus_id);
+/// Their bus addresses, in lower case. The domain has fewer digits than in the XML.
+[[nodiscard]] std::set<std::string> cards_with_inforom_warning(std::string_view text);
 
 /// The lines on which nvidia-smi says that it could not reach the driver or a card.
 [[nodiscard]] std::vector<std::string> smi_failures(std::string_view text);

@@ -125,7 +125,9 @@ class SmiReader {
     read_temperature_limits(node.child("temperature"), gpu.health);
     read_clock_limits(node, gpu.health);
     auto& failed = gpu.health.failed_queries.emplace(failed_queries_in(node));
-    if (warns_of_inforom(text_, gpu.pci_bus_id.value_or("")))
+    const std::string address = to_lower(gpu.pci_bus_id.value_or(""));
+    if (std::ranges::any_of(corrupted_inforoms_,
+                            [&](const std::string& end) { return address.ends_with(end); }))
       failed.push_back({"inforom", name_in(gpu::kCardErrors, gpu::kCorruptedInforom)});
     gpu.capability = rules.capability_of(gpu.name.value_or(""), device_id(node),
                                          smi_text(node, {"product_architecture"}).value_or(""));
@@ -193,7 +195,7 @@ class SmiReader {
     records::Count total;
     for (const Node part : parts.children()) {
       if (part.type() != pugi::node_element || std::string_view(part.name()) == "total") continue;
-      if (const records::Count errors = count(parts, {part.name()}))
+      if (const records::Count errors = count(part, {"."}))
         total = std::min(total.value_or(0) + *errors, static_cast<std::int64_t>(kLargest));
     }
     return std::max(total, count(parts, {"total"}));
@@ -337,6 +339,7 @@ class SmiReader {
 
   std::string_view text_;
   std::string source_;
+  std::set<std::string> corrupted_inforoms_ = cards_with_inforom_warning(text_);
 };
 
 /// `nvidia-smi -i` also leaves cards out. It is mostly given one, and hardly ever most of them.
