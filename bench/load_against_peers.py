@@ -37,10 +37,11 @@ def client(*words: object) -> str:
 
 
 def records(fullwarp: str, *flags: object) -> list[dict[str, Any]]:
-    """All but the requests, which are written all the same."""
+    """Up to the summary, without the requests, which are written all the same."""
     with tempfile.NamedTemporaryFile("r") as results:
         client(fullwarp, "load", *flags, "--jsonl", results.name)
-        return [json.loads(line) for line in results if not line.startswith('{"kind":"request"')]
+        left_out = ('{"kind":"request"', '{"kind":"end"')
+        return [json.loads(line) for line in results if not line.startswith(left_out)]
 
 
 def number_in(text: str, pattern: str) -> float:

@@ -5,6 +5,7 @@
 #include "cli/attention_flags.hpp"
 #include "cli/command.hpp"
 #include "cli/console.hpp"
+#include "cli/output_claim.hpp"
 #include "core/failure.hpp"
 #include "measure/environment.hpp"
 #include "tensor/safetensors.hpp"
@@ -58,6 +59,7 @@ int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
   if (!flags.measure.device && environment.no_gpu_reason)
     log("measuring the CPU: " + *environment.no_gpu_reason);
 
+  const OutputClaim output(flags.output, OutputKind::attention_output);
   return measure_and_show(flags.measure.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(environment);
     attn::run_sweep(sweep, bench, recorder, show_progress);

@@ -32,8 +32,11 @@ std::unique_ptr<OutputFolder> BatchFlags::log_folder() const {
 }
 
 int run_and_show(const BatchFlags& flags, const Invocation& invocation, const share::Topology& topology,
-                 const std::function<bool(Recorder&)>& work) {
-  return judge_and_show(flags.outputs.destinations(), [&](Recorder& recorder) {
+                 const BatchOutline& outline, const std::function<bool(Recorder&)>& work) {
+  Destinations destinations = flags.outputs.destinations();
+  destinations.jobs = outline.jobs;
+  destinations.is_dry_run = outline.is_dry_run;
+  return judge_and_show(destinations, [&](Recorder& recorder) {
     records::Environment environment = measure::describe_host(invocation.command_line());
     std::vector<std::string> names;
     for (const share::Device& device : topology.devices) {

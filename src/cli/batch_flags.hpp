@@ -22,8 +22,15 @@ struct BatchFlags {
   [[nodiscard]] std::unique_ptr<OutputFolder> log_folder() const;
 };
 
+struct BatchOutline {
+  /// Empty where the jobs run several times, or not at all.
+  std::optional<std::int64_t> jobs{};
+  bool is_dry_run = false;
+};
+
 /// Records the context, runs `work` and shows the results. `work` says whether every job succeeded.
 [[nodiscard]] int run_and_show(const BatchFlags& flags, const Invocation& invocation,
-                               const share::Topology& topology, const std::function<bool(Recorder&)>& work);
+                               const share::Topology& topology, const BatchOutline& outline,
+                               const std::function<bool(Recorder&)>& work);
 
 }  // namespace fullwarp::cli

@@ -1,14 +1,17 @@
 #include "cli/command.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <csignal>
 #include <map>
 
 #include "cli/console.hpp"
 #include "core/files.hpp"
 #include "core/process.hpp"
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
 #include "fullwarp/core/error.hpp"
@@ -32,6 +35,21 @@ std::optional<std::string> parse_command_line(Parser& parser, const std::vector<
     mended.insert(std::find(mended.begin() + 1, mended.end(), *operand), "--");
     throw InvalidInput(fmt::format("{}. To give a command, put -- before it: fullwarp {}", error.what(),
                                    printable(shell_line(mended))));
+  }
+}
+
+/// A program that we start may print any of them.
+void remember_own_secrets(const std::vector<std::string>& arguments) {
+  remember_secrets(shell_line(arguments));
+  std::ranges::for_each(arguments, remember_secrets);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    const std::string_view value = variable.substr(variable.find('=') + 1);
+    // With AUTH=disabled or PASSWORD=ubuntu around, those words must not vanish from every report.
+    constexpr std::size_t kLongestWord = 10;
+    const auto is_letter = [](unsigned char letter) { return std::isalpha(letter) != 0; };
+    if (value.size() > kLongestWord || !std::ranges::all_of(value, is_letter))
+      remember_secrets_in_variable(variable);
   }
 }
 
@@ -59,6 +77,7 @@ int run(const Invocation& invocation, const std::vector<Command>& more_commands)
   // A closed pipe or a file size limit is then an error that we report, after the other files are written.
   for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
   try {
+    remember_own_secrets(invocation.arguments);
     Parser parser("Tells you what your GPUs really deliver, and gets you the rest.", "fullwarp survey",
                   build_name());
     std::map<std::string, Action> actions;

@@ -8,6 +8,7 @@
 #include "cli/compare_flags.hpp"
 #include "cli/console.hpp"
 #include "compare/saved.hpp"
+#include "core/completeness.hpp"
 #include "core/interrupt.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
@@ -42,6 +43,17 @@ void record_conclusion(const compare::Conclusion& conclusion, const std::vector<
   }
 }
 
+/// The figure that would have failed the gate may be among those that are missing.
+void fail_if_incomplete(const std::vector<Run>& runs, Recorder& recorder) {
+  for (const Run& run : runs) {
+    if (const std::optional<std::string> why = why_incomplete(run))
+      recorder.add(records::Finding{.id = "fail-if",
+                                    .status = records::status::kFail,
+                                    .message = fmt::format("{}: {}.", run.source, *why),
+                                    .remedy = "Measure it again."});
+  }
+}
+
 int compare_saved_runs(const CompareFlags& options, const Invocation& invocation) {
   if (options.operands.size() != 2) throw InvalidInput("--saved takes two files: OLD.jsonl NEW.jsonl");
   options.outputs.check(options.operands);
@@ -54,6 +66,9 @@ int compare_saved_runs(const CompareFlags& options, const Invocation& invocation
   return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(environment);
     record_conclusion(conclusion, options.fail_if, recorder);
+    if (options.fail_if.empty()) return;
+    fail_if_incomplete(older, recorder);
+    fail_if_incomplete(newer, recorder);
   });
 }
 
@@ -78,7 +93,7 @@ int compare_commands(const CompareFlags& options, const Invocation& invocation) 
     throw InvalidInput("these are results, not commands. To compare them, add --saved");
   const compare::CommandComparison comparison(options.variants(), options.metric, options.plan,
                                               options.timeout);
-  options.outputs.check();
+  options.outputs.check(files_named_in(options.operands));
   return measure_and_show(options.outputs.destinations(), [&](Recorder& recorder) {
     record_machine(invocation, recorder);
     const auto keep_sample = [&](const records::Sample& sample) { recorder.stream(sample); };

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "core/files.hpp"
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "report/formats/formats.hpp"
 
@@ -40,7 +41,7 @@ void clear_progress() { write_error_stream(erasure()); }
 
 void log(std::string_view message) {
   clear_progress();
-  write_error_stream("fullwarp: " + printable(message) + "\n");
+  write_error_stream("fullwarp: " + printable(hide_secrets(message)) + "\n");
 }
 
 bool shows_live_progress() { return is_capable_terminal(STDERR_FILENO); }
@@ -52,7 +53,7 @@ void show_progress_lines(std::span<const std::string> lines) {
     size = {.ws_row = 24, .ws_col = 80};
   std::string text = erasure();
   for (const std::string& line : lines.first(std::min<std::size_t>(lines.size(), size.ws_row - 1U))) {
-    std::string shown = printable(line);
+    std::string shown = printable(hide_secrets(line));
     std::size_t end = std::min<std::size_t>(shown.size(), size.ws_col - 1U);
     while (end > 0 && end < shown.size() && is_continuation_byte(shown[end])) --end;
     text += (progress_lines++ == 0 ? "" : "\n") + shown.substr(0, end);
@@ -64,7 +65,7 @@ void show_progress(std::string_view step) {
   if (shows_live_progress()) {
     show_progress_lines(std::array{std::string(step)});
   } else {
-    write_error_stream(printable(step) + "\n");
+    write_error_stream(printable(hide_secrets(step)) + "\n");
   }
 }
 

@@ -3,13 +3,20 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <list>
+#include <set>
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
+#include "cli/output_claim.hpp"
+#include "core/completeness.hpp"
 #include "core/device_name.hpp"
 #include "core/failure.hpp"
 #include "core/files.hpp"
 #include "core/interrupt.hpp"
+#include "core/output_path.hpp"
+#include "core/records/end.hpp"
+#include "core/records/share.hpp"
 #include "core/records/verify.hpp"
 #include "core/text.hpp"
 #include "cpu/parallel.hpp"
@@ -19,16 +26,113 @@
 namespace fullwarp::cli {
 namespace {
 
+/// With "-" for standard output, by whatever name it was given.
+std::vector<std::string> output_paths(const std::vector<std::optional<std::string>>& paths) {
+  std::vector<std::string> present = given(paths);
+  std::ranges::replace_if(present, is_standard_output, "-");
+  return present;
+}
+
+std::list<OutputClaim> claim_all(const Destinations& destinations) {
+  std::list<OutputClaim> claims;
+  const auto claim = [&](const std::vector<std::string>& paths, OutputKind kind) {
+    for (const std::string& path : paths) {
+      claims.emplace_back(path, kind);
+      if (destinations.is_dry_run) require_no_measurements(path);
+    }
+  };
+  claim(destinations.jsonl, OutputKind::results);
+  claim(destinations.html, OutputKind::html);
+  claim(destinations.markdown, OutputKind::markdown);
+  return claims;
+}
+
+struct RunOutcome {
+  int exit_status;
+  records::End end;
+};
+
+RunOutcome outcome_of(const std::function<bool(Recorder&)>& work, Recorder& recorder) {
+  const auto failed = [](const char* why) {
+    log(why);
+    return RunOutcome{kCouldNotRun, {records::End::kFailed, why}};
+  };
+  try {
+    const bool passed = work(recorder) && !recorder.run().has_failure();
+    return {passed ? kDone : kFailed, {records::End::kComplete}};
+  } catch (const Interrupted&) {
+    log("interrupted; keeping what was measured");
+    // What a shell reports for a process that the signal ended.
+    return {128 + interrupting_signal(), {records::End::kInterrupted}};
+  } catch (const std::bad_alloc&) {
+    return failed("the host is out of memory");
+  } catch (const std::exception& error) {
+    return failed(error.what());
+  }
+}
+
 /// Whoever reads the results later must not take the checks that never ran for passed.
-void mark_as_cut_short(Recorder& recorder, std::string_view cause) {
-  if (recorder.run().records.empty()) return;
-  // A pipe that has closed refuses this record too. The reports still get it.
-  static_cast<void>(attempt([&] {
-    recorder.add(records::Finding{
-        .id = records::Finding::kInterrupted,
-        .status = records::status::kWarn,
-        .message = fmt::format("{} stopped the command, so these results are incomplete", cause)});
-  }));
+records::Finding cut_short_warning(const records::End& end) {
+  return {.id = records::Finding::kInterrupted,
+          .status = records::status::kWarn,
+          .message = fmt::format("{} stopped the command, so these results are incomplete",
+                                 end.status == records::End::kInterrupted ? "a signal" : "an error")};
+}
+
+std::set<std::pair<std::string, records::Number>> job_times(const Run& run) {
+  std::set<std::pair<std::string, records::Number>> times;
+  for (const records::Job& job : run.all<records::Job>()) times.emplace(job.placement.name, job.wall_s);
+  return times;
+}
+
+/// Whether the file has all these jobs already, from a run that got to its end.
+bool has_the_same_jobs(const std::string& path, const Run& run) {
+  Run earlier;
+  return holds_data(path) && !attempt([&] { earlier = report::read_results(path).runs.back(); }) &&
+         !why_incomplete(earlier) && job_times(earlier) == job_times(run);
+}
+
+/// For a run that has measured nothing. A plan is a result even so, as is an empty list of channels.
+bool is_worth_keeping(const Run& run, const RunOutcome& outcome, const Destinations& destinations) {
+  if (outcome.end.status != records::End::kComplete) return false;
+  if (std::ranges::count(run.all<records::Job>(), records::Flag(true), &records::Job::resumed) == 0)
+    return outcome.exit_status == kDone;
+  // Resuming a finished batch would trade its times for a bare list of its jobs.
+  return std::ranges::none_of(destinations.jsonl,
+                              [&](const std::string& path) { return has_the_same_jobs(path, run); });
+}
+
+std::vector<std::string> files_with_data(const Destinations& destinations) {
+  std::vector<std::string> files;
+  for (const auto* paths : {&destinations.jsonl, &destinations.html, &destinations.markdown})
+    std::ranges::copy_if(*paths, std::back_inserter(files), holds_data);
+  return files;
+}
+
+/// Runs one step of the writing, whose failure must not cost the others.
+using Delivery = std::function<void(const std::function<void()>&)>;
+
+void write_reports(const Destinations& destinations, const Recorder& recorder, const Delivery& deliver) {
+  const std::span<const Run> runs(&recorder.run(), 1);
+  const auto write = [&](const std::vector<std::string>& paths, OutputKind kind, const auto& format) {
+    for (const std::string& path : paths) {
+      if (!recorder.replaces_earlier() && holds_data(path)) continue;
+      deliver([&] {
+        // A job may have made the file since it was claimed.
+        require_replaceable(path, kind);
+        write_file(path, format(report::compose(runs, report::Detail::everything)));
+      });
+    }
+  };
+  write(destinations.html, OutputKind::html, report::to_html);
+  write(destinations.markdown, OutputKind::markdown, report::to_markdown);
+  const auto is_printed = [](const std::vector<std::string>& paths) {
+    return std::ranges::count(paths, "-") > 0;
+  };
+  if (!is_printed(destinations.jsonl) && !is_printed(destinations.html) &&
+      !is_printed(destinations.markdown)) {
+    deliver([&] { print_tables(runs, destinations.detail); });
+  }
 }
 
 }  // namespace
@@ -44,11 +148,14 @@ std::vector<std::string> given(const std::vector<std::optional<std::string>>& pa
 void check_outputs(const std::vector<std::optional<std::string>>& outputs,
                    const std::vector<std::string>& inputs) {
   std::vector<std::string> earlier;
-  for (const std::string& path : given(outputs)) {
+  for (const std::string& path : output_paths(outputs)) {
     const auto is_same = [&](const std::string& other) {
       return path != "/dev/null" && same_file(path, other);
     };
-    if (path != "-" && std::ranges::any_of(inputs, is_same)) {
+    const auto is_input = [&](const std::string& input) {
+      return is_same(input == "-" ? "/dev/stdin" : input);
+    };
+    if (path != "-" && std::ranges::any_of(inputs, is_input)) {
       throw InvalidInput(
           fmt::format("{} is an input, and would be overwritten. Choose another output", quote(path)));
     }
@@ -59,6 +166,22 @@ void check_outputs(const std::vector<std::optional<std::string>>& outputs,
     require_writable(path);
     earlier.push_back(path);
   }
+}
+
+std::vector<std::string> files_named_in(const std::vector<std::string>& commands) {
+  std::vector<std::string> files;
+  for (std::string command : commands) {
+    std::ranges::replace_if(
+        command,
+        [](char letter) {
+          return std::string_view("\t\n;&|<>()='\"").find(letter) != std::string_view::npos;
+        },
+        ' ');
+    for (const std::string_view word : split(command, ' ')) {
+      if (holds_data(word)) files.emplace_back(word);
+    }
+  }
+  return files;
 }
 
 void declare_device(Flags& flags, std::optional<Device>& device) {
@@ -86,69 +209,61 @@ void OutputFlags::check(const std::vector<std::string>& inputs,
   check_outputs(others, inputs);
 }
 
-Destinations OutputFlags::destinations() const { return {given({jsonl}), given({html}), given({markdown})}; }
+Destinations OutputFlags::destinations() const {
+  return {output_paths({jsonl}), output_paths({html}), output_paths({markdown})};
+}
 
 std::vector<Run> runs_in(const report::ResultsFile& file) {
   report::Results results = report::parse_results(file.text, file.source);
   for (const std::string& warning : results.warnings) log(warning);
+  for (std::size_t number = 1; const Run& run : results.runs) {
+    const std::string which = results.runs.size() > 1 ? fmt::format(", run {}", number++) : "";
+    if (const auto why = why_incomplete(run)) log(fmt::format("{}{}: {}", file.source, which, *why));
+  }
   return std::move(results.runs);
 }
 
 int measure_and_show(const Destinations& destinations, const std::function<void(Recorder&)>& measure) {
-  bool has_lost_records = false;
-  Recorder recorder(destinations.jsonl, [&](const std::string& why) {
-    log(why + "; going on without it");
-    has_lost_records = true;
-  });
-  catch_interrupts();
-  int status = kDone;
-  try {
+  return judge_and_show(destinations, [&](Recorder& recorder) {
     measure(recorder);
-    if (recorder.run().has_failure()) status = kFailed;
-  } catch (const Interrupted&) {
-    log("interrupted; keeping what was measured");
-    mark_as_cut_short(recorder, "a signal");
-    // What a shell reports for a process that the signal ended.
-    status = 128 + interrupting_signal();
-  } catch (const Error& error) {
-    log(error.what());
-    mark_as_cut_short(recorder, "an error");
-    status = kCouldNotRun;
-  }
-
-  if (has_lost_records) status = kCouldNotRun;
-
-  clear_progress();
-  const std::span<const Run> runs(&recorder.run(), 1);
-  if (recorder.run().records.empty()) return status;
-  // One output that cannot be written must not cost the others.
-  const auto deliver = [&](const std::function<void()>& write) {
-    if (const std::optional<Failure> failure = attempt(write)) {
-      log(failure->reason);
-      status = kCouldNotRun;
-    }
-  };
-  for (const std::string& path : destinations.html) {
-    deliver([&] { write_file(path, report::to_html(report::compose(runs, report::Detail::everything))); });
-  }
-  for (const std::string& path : destinations.markdown) {
-    deliver(
-        [&] { write_file(path, report::to_markdown(report::compose(runs, report::Detail::everything))); });
-  }
-  const auto is_printed = [](const std::vector<std::string>& paths) {
-    return std::ranges::count(paths, "-") > 0;
-  };
-  if (!is_printed(destinations.jsonl) && !is_printed(destinations.html) &&
-      !is_printed(destinations.markdown)) {
-    deliver([&] { print_tables(runs, destinations.detail); });
-  }
-  return status;
+    return true;
+  });
 }
 
 int judge_and_show(const Destinations& destinations, const std::function<bool(Recorder&)>& work) {
-  bool passed = false;
-  const int status = measure_and_show(destinations, [&](Recorder& recorder) { passed = work(recorder); });
-  return status == kDone && !passed ? kFailed : status;
+  const std::list<OutputClaim> claims = claim_all(destinations);
+  const std::vector<std::string> earlier_files = files_with_data(destinations);
+  bool has_lost_output = false;
+  Recorder recorder(destinations.jsonl, [&](const std::string& why) {
+    log(why + "; going on without it");
+    has_lost_output = true;
+  });
+  recorder.extend_environment(Record::of(records::Outline{true, destinations.jobs}));
+  catch_interrupts();
+  const RunOutcome outcome = outcome_of(work, recorder);
+  clear_progress();
+
+  const Delivery deliver = [&](const std::function<void()>& write) {
+    if (const std::optional<Failure> failure = attempt(write)) {
+      if (failure->reason != outcome.end.reason) log(failure->reason);
+      has_lost_output = true;
+    }
+  };
+  if (!recorder.run().records.empty()) {
+    // A pipe that has closed refuses this record too. The reports still get it.
+    if (outcome.end.status != records::End::kComplete)
+      static_cast<void>(attempt([&] { recorder.add(cut_short_warning(outcome.end)); }));
+    deliver([&] { recorder.add(outcome.end); });
+    if (!recorder.replaces_earlier() && is_worth_keeping(recorder.run(), outcome, destinations))
+      deliver([&] { recorder.replace_earlier(); });
+    deliver([&] { recorder.flush(); });
+    write_reports(destinations, recorder, deliver);
+  }
+  for (const std::string& path : earlier_files) {
+    if (!recorder.replaces_earlier())
+      log(fmt::format("nothing was measured, so {} still holds the earlier run", quote(path)));
+  }
+  return has_lost_output ? kCouldNotRun : outcome.exit_status;
 }
 
 }  // namespace fullwarp::cli

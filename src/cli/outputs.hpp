@@ -18,12 +18,18 @@ namespace fullwarp::cli {
 void check_outputs(const std::vector<std::optional<std::string>>& outputs,
                    const std::vector<std::string>& inputs = {});
 
+/// The files that are named among the words of these commands, which may be their inputs.
+[[nodiscard]] std::vector<std::string> files_named_in(const std::vector<std::string>& commands);
+
 /// Where the results of a measuring command go. Each path may be "-", in place of the tables.
 struct Destinations {
   std::vector<std::string> jsonl;
   std::vector<std::string> html;
   std::vector<std::string> markdown{};
   report::Detail detail = report::Detail::figures;
+  /// How many jobs a batch has, so that a reader can say how many are missing.
+  std::optional<std::int64_t> jobs{};
+  bool is_dry_run = false;
 };
 
 /// The flags that every measuring command has.
@@ -48,10 +54,13 @@ struct MeasureFlags {
   void declare(Flags& flags);
 };
 
-/// The runs in a results file, of which there is at least one. Its warnings are logged.
+/// The runs in a results file, of which there is at least one. Its warnings are logged, as is each run
+/// that is incomplete.
 [[nodiscard]] std::vector<Run> runs_in(const report::ResultsFile& file);
 
 /// Runs `measure`, then writes the reports and prints the tables, also after Ctrl-C. Gives the exit status.
+/// It claims the files first, and adds the `end` record. A run that fails with nothing measured replaces no
+/// file.
 [[nodiscard]] int measure_and_show(const Destinations& destinations,
                                    const std::function<void(Recorder&)>& measure);
 

@@ -2,6 +2,7 @@
 
 #include "cli/batch_flags.hpp"
 #include "cli/live_table.hpp"
+#include "cli/output_claim.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/jobs/job_files.hpp"
@@ -30,7 +31,7 @@ int profile_jobs(const ProfileFlags& flags, const Invocation& invocation) {
   if (flags.jobs.has_value() != command.empty())
     throw InvalidInput("give either a file of jobs, or -- and a command. See `fullwarp profile --help`");
   if (flags.timeline == "-") throw InvalidInput("--timeline needs a file");
-  flags.batch.outputs.check(given({flags.jobs}), {flags.timeline});
+  flags.batch.outputs.check(flags.jobs ? given({flags.jobs}) : files_named_in(command), {flags.timeline});
   const share::Batch batch = flags.jobs ? share::read_batch(*flags.jobs) : batch_of_one(command);
 
   share::LaunchOptions options{invocation.executable};
@@ -38,9 +39,10 @@ int profile_jobs(const ProfileFlags& flags, const Invocation& invocation) {
   if (logs) options.logs = logs->path();
   share::Session session(flags.batch.settings, batch_listeners(options.logs.empty()));
   session.check(batch);
-  return run_and_show(flags.batch, invocation, session.topology(), [&](Recorder& recorder) {
-    return session.profile(batch, options, flags.timeline, recorder);
-  });
+  const OutputClaim timeline(flags.timeline, OutputKind::timeline);
+  return run_and_show(
+      flags.batch, invocation, session.topology(), {std::ssize(batch.jobs)},
+      [&](Recorder& recorder) { return session.profile(batch, options, flags.timeline, recorder); });
 }
 
 Action declare_profile(Flags flags) {

@@ -3,8 +3,10 @@
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
+#include "cli/output_claim.hpp"
 #include "cli/outputs.hpp"
 #include "core/files.hpp"
+#include "core/output_path.hpp"
 #include "report/formats/formats.hpp"
 
 namespace fullwarp::cli {
@@ -25,6 +27,9 @@ int run_report(const ReportFlags& options) {
     if (options.csv) files.push_back(std::move(file));
   }
 
+  const OutputClaim html(options.html, OutputKind::html);
+  const OutputClaim markdown(options.markdown, OutputKind::markdown);
+  const OutputClaim csv(options.csv, OutputKind::csv);
   if (options.html || options.markdown) {
     const report::Document document = report::compose(runs, report::Detail::everything);
     if (options.html) write_file(*options.html, report::to_html(document));
@@ -37,7 +42,7 @@ int run_report(const ReportFlags& options) {
     report::write_csv(files, [&](std::string_view text) { table.write(text); });
     table.commit();
   }
-  if (options.html != "-" && options.csv != "-" && options.markdown != "-")
+  if (std::ranges::none_of(given({options.html, options.csv, options.markdown}), is_standard_output))
     print_tables(runs, report::Detail::figures);
   return kDone;
 }

@@ -66,7 +66,9 @@ int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocatio
        .fullwarp = invocation.executable},
       options);
   if (!batch.keeps_earlier_logs()) logs->keep();
-  return judge_and_show(flags.batch.outputs.destinations(), [&](Recorder& recorder) {
+  Destinations destinations = flags.batch.outputs.destinations();
+  destinations.jobs = std::ssize(jobs.jobs);
+  return judge_and_show(destinations, [&](Recorder& recorder) {
     recorder.add(describe_submitter(invocation.command_line()));
     return batch.run(recorder, batch_listeners());
   });
@@ -103,7 +105,9 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   const std::unique_ptr<share::Journal> journal =
       is_a_comparison ? nullptr
                       : open_journal(share::Journal::folder_for(inputs.back(), commands_of(batch)), options);
-  return run_and_show(flags.batch, invocation, session.topology(), [&](Recorder& recorder) {
+  BatchOutline outline{.is_dry_run = options.is_dry};
+  if (!is_a_comparison && !options.is_dry) outline.jobs = std::ssize(batch.jobs);
+  return run_and_show(flags.batch, invocation, session.topology(), outline, [&](Recorder& recorder) {
     if (!plans.empty()) return session.compare_plans(plans, options, recorder);
     if (is_a_comparison) return session.compare_policies(batch, options, recorder);
     return session.run(batch, journal.get(), options, recorder);

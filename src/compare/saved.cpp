@@ -7,6 +7,7 @@
 
 #include "compare/stored_figures.hpp"
 #include "compare/warnings.hpp"
+#include "core/completeness.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -69,9 +70,7 @@ std::string example_from(const Run& run, const std::vector<StoredFigure>& figure
 
 void warn_of_incomplete(std::span<const Run> runs, Warnings& warnings) {
   for (const Run& run : runs) {
-    if (std::ranges::count(run.all<records::Finding>(), std::string(records::Finding::kInterrupted),
-                           &records::Finding::id) > 0)
-      warnings.add(records::Finding::kInterrupted, run.source);
+    if (why_incomplete(run)) warnings.add(records::Finding::kInterrupted, run.source);
   }
 }
 

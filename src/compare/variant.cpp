@@ -6,6 +6,7 @@
 #include <cctype>
 #include <set>
 
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -77,6 +78,14 @@ Variant instantiate(const Variant& pattern, const Variables& values, bool is_onl
   return variant;
 }
 
+/// Only now that the parameters are filled in do all secrets stand beside their names.
+void remember_secrets_of(const Variant& variant) {
+  for (const std::string* text : {&variant.command, &variant.setup, &variant.prepare, &variant.cleanup})
+    remember_secrets(*text);
+  for (const auto& [name, value] : variant.environment)
+    remember_secrets_in_variable(fmt::format("{}={}", name, value));
+}
+
 void check_parameters(const std::vector<Variant>& templates, const std::vector<Parameter>& parameters) {
   std::set<std::string> seen;
   for (const Parameter& parameter : parameters) {
@@ -133,7 +142,8 @@ std::vector<Variant> expand(const std::vector<Variant>& templates, const std::ve
   for (const Variant& pattern : templates) {
     for (const Variables& values : combinations(pattern, parameters)) {
       Variant& variant = variants.emplace_back(instantiate(pattern, values, templates.size() == 1));
-      variant.name = unique_name(variant.name, names);
+      remember_secrets_of(variant);
+      variant.name = unique_name(hide_secrets(variant.name), names);
     }
     refuse_too_many(variants.size());
   }

@@ -9,6 +9,7 @@
 #include <system_error>
 #include <utility>
 
+#include "core/output_path.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "fullwarp/core/error.hpp"
@@ -23,21 +24,12 @@ namespace {
 }
 
 int open_descriptor(const fs::path& path, int flags, const fs::path& shown_as) {
-  const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+  // Opening /dev/stdout anew would empty a file that the shell appends to.
+  const std::optional<int> inherited = flags == O_RDONLY ? std::nullopt : descriptor_named(path);
+  const int descriptor =
+      inherited ? ::fcntl(*inherited, F_DUPFD_CLOEXEC, 0) : ::open(path.c_str(), flags | O_CLOEXEC, 0666);
   if (descriptor < 0) fail(printable(shown_as.native()), flags == O_RDONLY ? "read" : "write", errno);
   return descriptor;
-}
-
-/// Follows links, so that replacing a file keeps a link to it.
-fs::path resolved(const fs::path& path) {
-  std::error_code error;
-  const fs::path result = fs::weakly_canonical(fs::absolute(path, error), error);
-  return error ? path : result;
-}
-
-bool is_written_in_place(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(path, error) && !fs::is_regular_file(path, error);
 }
 
 }  // namespace
@@ -102,11 +94,10 @@ void File::flush_to_disk() {
 }
 
 ReplacedFile::ReplacedFile(const fs::path& path)
-    : target_(resolved(path)),
-      temporary_(is_written_in_place(path)
-                     ? fs::path()
-                     : target_.parent_path() /
-                           fmt::format(".fullwarp-{}-{}.part", ::getpid(), static_cast<void*>(this))),
+    : target_(link_target(path)),
+      temporary_(is_a_stream(path) ? fs::path()
+                                   : target_.parent_path() / fmt::format(".fullwarp-{}-{}.part", ::getpid(),
+                                                                         static_cast<void*>(this))),
       file_(open_descriptor(temporary_.empty() ? path : temporary_, O_WRONLY | O_CREAT | O_TRUNC, path),
             printable(path.native())) {}
 
@@ -115,7 +106,10 @@ ReplacedFile::~ReplacedFile() {
 }
 
 void ReplacedFile::commit() {
-  if (temporary_.empty()) return;
+  if (temporary_.empty()) {
+    file_.flush_to_disk();
+    return;
+  }
   if (struct stat old{}; ::stat(target_.c_str(), &old) == 0)
     ::fchmod(file_.descriptor_, old.st_mode & ACCESSPERMS);
   file_.flush_to_disk();
@@ -171,7 +165,7 @@ void require_writable(const fs::path& path) {
   if (fs::exists(path, error) && ::access(path.c_str(), W_OK) != 0)
     fail(printable(path.native()), "write", errno);
   // Opening a pipe for a trial would end its reader's input.
-  if (!is_written_in_place(path)) const ReplacedFile trial(path);
+  if (!is_a_stream(path)) const ReplacedFile trial(path);
 }
 
 void make_folder(const fs::path& path) {
@@ -182,7 +176,7 @@ void make_folder(const fs::path& path) {
 
 bool same_file(const fs::path& first, const fs::path& second) {
   std::error_code error;
-  return fs::equivalent(first, second, error) || resolved(first) == resolved(second);
+  return fs::equivalent(first, second, error) || link_target(first) == link_target(second);
 }
 
 }  // namespace fullwarp

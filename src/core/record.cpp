@@ -66,7 +66,24 @@ std::string Record::kind() const {
   return kind;
 }
 
-std::string Record::line() const { return dump_json(*json_); }
+// JSON lets DEL and the C1 controls through; `printable` spells them as JSON's own escapes.
+std::string Record::line() const { return printable(dump_json(*json_)); }
+
+void Record::update(const Record& other) { json_->update(*other.json_); }
+
+void Record::edit_texts(const std::function<void(std::string_view, std::string&)>& edit) {
+  std::vector<std::pair<std::string_view, Json*>> open{{"", json_.get()}};
+  while (!open.empty()) {
+    const auto [key, json] = open.back();
+    open.pop_back();
+    if (json->is_string()) edit(key, json->get_ref<std::string&>());
+    if (!json->is_structured()) continue;
+    for (auto item = json->begin(); item != json->end(); ++item) {
+      if (item->is_string() || item->is_structured())
+        open.emplace_back(json->is_object() ? std::string_view(item.key()) : key, &*item);
+    }
+  }
+}
 
 std::vector<Record::Cell> Record::cells() const {
   std::vector<Cell> cells;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -60,8 +61,14 @@ class Record {
   }
 
   [[nodiscard]] std::string kind() const;
+  /// JSON that a terminal cannot act on.
   [[nodiscard]] std::string line() const;
   [[nodiscard]] std::vector<Cell> cells() const;
+
+  /// Sets the fields that `other` has.
+  void update(const Record& other);
+  /// Lets `edit` change each text, however deep. An item of a list comes with the list's key.
+  void edit_texts(const std::function<void(std::string_view key, std::string& text)>& edit);
 
   void read(const char* key, bool& value) const;
   void read(const char* key, std::int64_t& value) const;

@@ -2,11 +2,14 @@
 
 #include <functional>
 #include <list>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/files.hpp"
 #include "core/record.hpp"
+#include "core/secret_filter.hpp"
 
 namespace fullwarp {
 
@@ -15,6 +18,8 @@ struct Run {
   /// The file that it was read from, if any.
   std::string source;
   std::vector<Record> records;
+  /// Its file stops in the middle of a record.
+  bool has_cut_line = false;
 
   template <class Struct>
   [[nodiscard]] std::vector<Struct> all() const {
@@ -29,7 +34,10 @@ struct Run {
   [[nodiscard]] bool has_failure() const;
 };
 
-/// Collects a run, and writes each record as it comes so that a crash loses none.
+/// Collects a run, and writes each record as it comes so that a crash loses none. Secrets are hidden.
+///
+/// A file that holds earlier results stays as it is until this run has measured something. Until then the
+/// records go to a draft beside it.
 class Recorder {
  public:
   using OnLostFile = std::function<void(const std::string& why)>;
@@ -37,6 +45,9 @@ class Recorder {
   /// The path "-" is standard output. A write that fails throws; but with `on_lost_file`, a file that fails
   /// is given up, so that a full disk does not end the work. A closed pipe on standard output always does.
   explicit Recorder(const std::vector<std::string>& jsonl_paths = {}, OnLostFile on_lost_file = {});
+
+  /// Fields to add to the `environment` record when it comes.
+  void extend_environment(Record fields) { environment_fields_ = std::move(fields); }
 
   void add(Record record);
 
@@ -48,26 +59,39 @@ class Recorder {
   /// For records that come in great numbers and that no table shows: they go to the files alone.
   template <class Struct>
   void stream(const Struct& value) {
-    if (has_files()) write(Record::of(value));
+    if (has_files()) write(secrets_.hide(Record::of(value)));
   }
 
   /// The same, for whole lines that are already JSON.
   void stream_lines(std::string_view lines);
 
+  /// Puts this run in the place of earlier results, as its first measurement does.
+  void replace_earlier();
+  [[nodiscard]] bool replaces_earlier() const { return replaces_earlier_; }
+
+  /// Finds out whether the disk has taken every record.
+  void flush();
+
   [[nodiscard]] bool has_files() const { return !outputs_.empty(); }
   [[nodiscard]] const Run& run() const { return run_; }
 
  private:
-  void write(const Record& record);
-
+  /// It has either a file or a replacement.
   struct Output {
-    File file;
-    bool may_be_lost;
+    std::optional<File> file;
+    std::unique_ptr<ReplacedFile> replacement;
+    bool may_be_lost = false;
   };
+
+  void write(const Record& record);
+  void for_each_output(const std::function<void(Output&)>& use);
 
   std::list<Output> outputs_;
   OnLostFile on_lost_file_;
+  SecretFilter secrets_;
+  Record environment_fields_;
   Run run_;
+  bool replaces_earlier_ = false;
 };
 
 }  // namespace fullwarp

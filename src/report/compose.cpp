@@ -6,6 +6,7 @@
 #include "core/records/attention.hpp"
 #include "core/records/cluster.hpp"
 #include "core/records/compare.hpp"
+#include "core/records/end.hpp"
 #include "core/records/link.hpp"
 #include "core/records/share.hpp"
 #include "core/records/survey.hpp"
@@ -39,6 +40,7 @@ Document compose(std::span<const Run> runs, Detail detail) {
       continue;
     }
     Chapter& chapter = document.emplace_back(Chapter{.title = run.source});
+    chapter.sections.push_back(incomplete_section(run, detail));
     for (const auto make :
          {machine_section, advice_section, ceilings_section, attention_section, benchmark_section,
           link_section, channels_section, variants_section, verdicts_section, clients_section})
@@ -55,6 +57,8 @@ Document compose(std::span<const Run> runs, Detail detail) {
 
 void check_record(const Record& record) {
   using namespace records;
+  if (record.kind() == Environment::kKind) static_cast<void>(record.as<Outline>());
+  check_as_one_of<End>(record);
   check_as_one_of<Environment, Gpu, Probe, Software, Finding, Claim, Measurement, OutputCheck, Case,
                   Benchmark, Sample, Variant, Verdict, Request, Second, Telemetry, Summary, Capacity, Channel,
                   Profile, PlannedJob, Job, Batch, Steering, Node, Client, Recommendation>(record);

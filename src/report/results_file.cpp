@@ -18,6 +18,8 @@ namespace {
 /// Each takes up to a few kilobytes.
 constexpr std::size_t kMostRecords = 2'000'000;
 
+constexpr std::string_view kStartOfRun = R"({"kind":"environment",)";
+
 void add_record(Record record, Results& results, const std::string& source) {
   if (record.kind() == records::Environment::kKind) {
     std::int64_t schema = 0;
@@ -56,9 +58,17 @@ void for_each_line(std::string_view text, Take take) {
   const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::size_t size = std::min(text.size(), text.find(line_end));
-    const std::string_view line = content_of(text.substr(0, size));
+    std::string_view line = content_of(text.substr(0, size));
     text.remove_prefix(std::min(text.size(), size + 1));
-    if (!line.empty()) take(line, number, text.empty() && !(has_line_end && line.ends_with('}')));
+    // `cat` joins the next file's first line to a line that was cut.
+    for (std::size_t next = 0; (next = line.find(kStartOfRun, 1)) != std::string_view::npos;) {
+      const std::string_view cut = line.substr(0, std::min(next, line.substr(0, next).find('\0')));
+      if (!cut.empty()) take(cut, number, true);
+      line.remove_prefix(next);
+    }
+    if (line.empty()) continue;
+    const bool is_last = text.empty() && !(has_line_end && line.ends_with('}'));
+    take(line, number, is_last || text.starts_with(kStartOfRun));
   }
 }
 
@@ -93,9 +103,15 @@ Results parse_results(std::string_view text, const std::string& source) {
       with_context(where, [&] { add_record(std::move(*record), results, source); });
     } else {
       results.warnings.push_back(where + ": the last line is incomplete, and was left out");
+      results.runs.back().has_cut_line = true;
     }
   });
   if (results.runs.empty()) throw InvalidInput(source + ": it holds no records");
+  // Earlier releases wrote secrets.
+  for (Run& run : results.runs) {
+    SecretFilter filter(run.records);
+    for (Record& record : run.records) record = filter.hide(std::move(record));
+  }
   return results;
 }
 

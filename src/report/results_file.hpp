@@ -8,7 +8,7 @@
 
 #include "core/run.hpp"
 
-// Each throws `InvalidInput`, naming the line. A last line that was cut short is only a warning.
+// Each throws `InvalidInput`, naming the line. A run's last line that was cut short is only a warning.
 namespace fullwarp::report {
 
 struct ResultsFile {
@@ -26,11 +26,11 @@ struct Results {
 /// The path "-" is standard input.
 [[nodiscard]] ResultsFile read_results_file(const std::filesystem::path& path);
 
-/// Without the `request` records: a load writes millions, and no table shows them.
+/// Without the `request` records: a load writes millions, and no table shows them. Secrets are hidden.
 [[nodiscard]] Results parse_results(std::string_view text, const std::string& source);
 [[nodiscard]] Results read_results(const std::filesystem::path& path);
 
-/// With them, and one at a time.
+/// With them, and one at a time. Secrets are not hidden.
 void for_each_record(const ResultsFile& file, const std::function<void(const Record&)>& take);
 
 }  // namespace fullwarp::report

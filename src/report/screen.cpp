@@ -16,10 +16,10 @@ Chapter one_screen(const Run& run) {
   for (const Section& part : brief) {
     if (!part.notes.empty()) rest.facts.emplace_back(part.title, part.notes.front());
   }
-  Chapter chapter{
-      run.source,
-      {machine_section(run, kSummary), findings_section(run, kSummary), ceilings_section(run, kSummary),
-       attention_section(run, kSummary), rest, advice_section(run, kSummary)}};
+  Chapter chapter{run.source,
+                  {incomplete_section(run, kSummary), machine_section(run, kSummary),
+                   findings_section(run, kSummary), ceilings_section(run, kSummary),
+                   attention_section(run, kSummary), rest, advice_section(run, kSummary)}};
   std::erase_if(chapter.sections, std::mem_fn(&Section::empty));
   return chapter;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/interrupt.hpp"
+#include "core/output_path.hpp"
 #include "core/temporary_folder.hpp"
 #include "share/run/placement.hpp"
 
@@ -110,7 +111,8 @@ bool Session::profile(Batch batch, LaunchOptions options, const std::optional<st
   const bool passed =
       run_once(one_at_a_time(with_settings(std::move(batch))), 1,
                {.launch = std::move(options), .timeline = timeline ? &*timeline : nullptr}, reporter);
-  if (timeline) timeline->commit();
+  if (timeline && (recorder.replaces_earlier() || !holds_data(timeline_path.value_or(""))))
+    timeline->commit();
   stop_if_interrupted();
   return passed;
 }

@@ -71,6 +71,7 @@ def whole_lines(path):
 def assert_opens_whole(run, path):
     rows = run("report", path, "--csv", "-").out.count("\r\n") - 1
     assert rows >= len(whole_lines(path)) > 0
+    assert "These results are incomplete" in run("report", path).out
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -82,7 +83,8 @@ def test_a_signal(begin, run, tmp_path, how):
     assert_opens_whole(run, tmp_path / "r.jsonl")
     if how == signal.SIGINT:
         assert process.returncode == 130
-        assert whole_lines(tmp_path / "r.jsonl")[-1]["id"] == "interrupted"
+        *_, warning, end = whole_lines(tmp_path / "r.jsonl")
+        assert (warning["id"], end["kind"], end["status"]) == ("interrupted", "end", "interrupted")
         assert "these results are incomplete" in (tmp_path / "r.html").read_text()
         assert (tmp_path / "r.html").read_text().endswith("</html>\n")
         assert list((tmp_path / "tmp").iterdir()) == []
@@ -90,7 +92,8 @@ def test_a_signal(begin, run, tmp_path, how):
 
 def test_a_full_disk(begin, run, tmp_path):
     """A limit on the size of files stands in for it. A batch's journal is the first to meet it."""
-    (tmp_path / "r.html").write_text("earlier")
+    run("report", GOLDEN / "link-schema-1.jsonl", "--html", "r.html")
+    earlier = (tmp_path / "r.html").read_text()
     process = begin(
         "--jsonl",
         "r.jsonl",
@@ -98,14 +101,14 @@ def test_a_full_disk(begin, run, tmp_path):
         "r.html",
         prepare=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)),
     )
-    assert any("File too large" in line for line in process.stderr)
-    if "run" not in process.args:
+    assert any("File too large" in line or "journal.sqlite: disk" in line for line in process.stderr)
+    if "jobs.txt" not in process.args:
         process.send_signal(signal.SIGINT)
     out, _ = process.communicate(timeout=120)
     assert process.returncode == 2
     assert "Machine" in out
     assert_opens_whole(run, tmp_path / "r.jsonl")
-    assert (tmp_path / "r.html").read_text() == "earlier"
+    assert (tmp_path / "r.html").read_text() == earlier
     assert list(tmp_path.glob(".fullwarp*")) == []
 
 

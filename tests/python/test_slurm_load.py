@@ -104,9 +104,9 @@ def test_a_lost_client_leaves_no_summary(slurm, serve, tmp_path):
     client = start(tmp_path, "load", server.url, *flags)
     eventually(lambda: len(server.requests) > 25)
     slurm.cut_power("n2")
-    *measured, last = map(json.loads, client.communicate(timeout=90)[0].splitlines())
+    *measured, warning, end = map(json.loads, client.communicate(timeout=90)[0].splitlines())
     assert {record["kind"] for record in measured} == {"environment", "request", "second"}
-    assert (client.returncode, last["id"]) == (2, "interrupted")
+    assert (client.returncode, warning["id"], end["status"]) == (2, "interrupted", "failed")
 
 
 def test_nobody_waits_for_a_client_that_a_signal_has_ended(slurm, serve, tmp_path):

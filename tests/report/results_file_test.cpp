@@ -41,6 +41,16 @@ TEST(ResultsFile, ALastLineCutByACrashCostsOnlyItself) {
   }
 }
 
+TEST(ResultsFile, ACutLineCostsOnlyItselfWhenAnotherFileFollows) {
+  for (const std::string& between : {std::string(), std::string("\n"), std::string(3, '\0')}) {
+    const Results results =
+        parse_results((kEnvironment + "\n{\"kind\":\"fi").append(between).append(kEnvironment), "r.jsonl");
+    ASSERT_EQ(results.runs.size(), 2U);
+    EXPECT_TRUE(results.runs.front().has_cut_line);
+    EXPECT_FALSE(results.runs.back().has_cut_line);
+  }
+}
+
 TEST(ResultsFile, AnyOtherFaultNamesItsLine) {
   EXPECT_THAT(complaint(kEnvironment + "\n{\"kind\n" + kFinding),
               HasSubstr("r.jsonl:2: it is not valid JSON"));

@@ -8,6 +8,7 @@
 
 #include "cluster/line_reader.hpp"
 #include "core/record.hpp"
+#include "core/secret_filter.hpp"
 
 namespace fullwarp::cluster {
 
@@ -27,7 +28,7 @@ class Spool {
   void append(const Struct& value) {
     append(Record::of(value));
   }
-  void append(const Record& record) { unwritten_ += record.line() + '\n'; }
+  void append(const Record& record) { unwritten_ += SecretFilter().hide(record).line() + '\n'; }
   void flush();
 
   /// Calls `take` with each new line of the others' logs, and its author.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/completeness.hpp"
 #include "core/failure.hpp"
 #include "report/results_file.hpp"
 
@@ -66,6 +67,10 @@ NodeReport read_node(const std::string& name, const std::filesystem::path& resul
   report.facts = {name, run.all<records::Environment>().front().driver, run.all<records::Gpu>(),
                   run.all<records::Probe>()};
   describe(report.facts, report.node);
+  if (why_incomplete(run)) {
+    report.node.status = status::kError;
+    report.node.reason = "not verified to the end: " + why_not;
+  }
   for (records::Finding finding : findings) {
     if (finding.status == status::kPass || (finding.status == status::kSkip && finding.id != "probes"))
       continue;

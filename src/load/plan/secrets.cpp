@@ -4,13 +4,12 @@
 #include <array>
 #include <cctype>
 
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "load/api/replies.hpp"
 
 namespace fullwarp::load {
 namespace {
-
-constexpr const char* kHidden = "[hidden]";
 
 bool names_a_secret(std::string_view name) {
   const std::string lower = to_lower(name);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/json.hpp"
+#include "core/text.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -22,7 +23,7 @@ void append_value(const std::string& text, std::string& line) {
       })) {
     line.append(1, '"').append(text).append(1, '"');
   } else {
-    line += dump_json(nlohmann::json(text));
+    line += printable(dump_json(nlohmann::json(text)));
   }
 }
 

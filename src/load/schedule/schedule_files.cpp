@@ -7,6 +7,7 @@
 
 #include "core/error_context.hpp"
 #include "core/record.hpp"
+#include "core/records/end.hpp"
 #include "core/records/load.hpp"
 #include "core/text.hpp"
 #include "load/schedule/time_column.hpp"
@@ -84,6 +85,7 @@ std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& s
   std::vector<Stamp> stamps;
   std::optional<records::LoadKey> first_key;
   int runs = 0;
+  bool lacks_end = false;
   std::size_t number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;
@@ -93,6 +95,8 @@ std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& s
       records::Text kind;
       record.read("kind", kind);
       if (kind == records::Environment::kKind) ++runs;
+      if (kind == records::Environment::kKind) lacks_end = record.as<records::Outline>().expects_end == true;
+      if (kind == records::End::kKind) lacks_end = false;
       if (kind && kind != records::Request::kKind) return;
       const auto request = record.as<records::Request>();
       if (!request.scheduled_s) throw InvalidInput("it has no `scheduled_s`");
@@ -102,6 +106,10 @@ std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& s
       stamps.push_back(*request.scheduled_s);
     });
   }
+  if (lacks_end)
+    throw InvalidInput(source +
+                       ": the run has no end record, so it was cut short and lacks the requests that were in "
+                       "flight. To replay the others, remove the file's first line");
   return stamps;
 }
 

@@ -7,6 +7,7 @@
 // Each is empty when the run has none of its records.
 namespace fullwarp::report {
 
+[[nodiscard]] Section incomplete_section(const Run& run, Detail detail);
 [[nodiscard]] Section machine_section(const Run& run, Detail detail);
 [[nodiscard]] Section ceilings_section(const Run& run, Detail detail);
 [[nodiscard]] Section attention_section(const Run& run, Detail detail);

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "core/names.hpp"
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -82,7 +83,7 @@ void name_jobs(std::vector<Job>& jobs) {
   std::map<std::string, std::vector<Job*>> by_program;
   for (Job& job : jobs) {
     if (job.name.empty()) {
-      by_program[program_of(job.command)].push_back(&job);
+      by_program[program_of(hide_secrets(job.command))].push_back(&job);
     } else if (!taken.insert(job.name).second) {
       job.refuse("has the name of an earlier job. Give each its own");
     }

@@ -12,6 +12,7 @@
 #include "core/failure.hpp"
 #include "core/files.hpp"
 #include "core/pipe.hpp"
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/run/injection.hpp"
@@ -27,7 +28,7 @@ std::vector<std::string> log_names(const std::vector<Job>& jobs) {
   std::vector<std::string> names;
   std::map<std::string, int> copies;
   for (const Job& job : jobs) {
-    std::string stem = job.name.substr(0, kLongestStem);
+    std::string stem = hide_secrets(job.name).substr(0, kLongestStem);
     std::ranges::replace_if(
         stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
     if (stem.starts_with('.') || stem.starts_with('-')) stem.front() = '_';

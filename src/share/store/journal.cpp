@@ -4,6 +4,7 @@
 
 #include "core/files.hpp"
 #include "core/record.hpp"
+#include "core/secret_filter.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/machine/file_lock.hpp"
@@ -103,7 +104,7 @@ std::map<std::string, Journal::Entry> Journal::entries() const {
 
 void Journal::put(const std::string& key, const Entry& entry) {
   put_.with(key, entry.status.value_or(""), entry.attempts, entry.failures, entry.device_uuid,
-            Record::of(entry.record).line())
+            SecretFilter().hide(Record::of(entry.record)).line())
       .step();
 }
 

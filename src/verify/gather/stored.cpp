@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/completeness.hpp"
+#include "core/records/end.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "fullwarp/core/error.hpp"
@@ -42,6 +44,12 @@ Machine machine_of(const Run& run) {
         (finding.status == records::status::kWarn && finding.id == "gpu"))
       machine.gaps.push_back(finding);
   }
+  // The probes that it lacks may be the ones that would have failed.
+  if (const auto why = why_incomplete(run); why && run.records.front().as<records::Outline>().expects_end)
+    machine.gaps.push_back({.id = "incomplete",
+                            .status = records::status::kError,
+                            .message = *why + ".",
+                            .remedy = "Measure that machine again."});
   for (records::Probe& probe : machine.probes) {
     for (std::string& device : probe.devices) {
       if (device.find_first_not_of("0123456789") == std::string::npos) device.insert(0, "cuda:");

@@ -85,6 +85,7 @@ struct SavedRun {
   records::Gpu gpu;
   /// The facts that the claim asks about and the file lacks.
   std::vector<std::string> unknown;
+  bool is_incomplete = false;
 };
 
 class Experimenter {
@@ -128,6 +129,8 @@ class Experimenter {
     if (a.gpu.memory_mib && b.gpu.memory_mib)
       outcome.measured += fmt::format("; memory {:.0f} → {:.0f} MiB", *a.gpu.memory_mib, *b.gpu.memory_mib);
     outcome.measured += "; not interleaved";
+    if (a.is_incomplete) outcome.measured += "; A is from an incomplete run";
+    if (b.is_incomplete) outcome.measured += "; B is from an incomplete run";
     if (!a.unknown.empty()) outcome.measured += "; unknown in A: " + join(a.unknown, ", ");
     if (!b.unknown.empty()) outcome.measured += "; unknown in B: " + join(b.unknown, ", ");
     return outcome;
@@ -194,7 +197,10 @@ class Experimenter {
     if (must_have.hold_for(facts) == false)
       throw InvalidInput(fmt::format("{} is not the run that it stands for ({})", quote(path),
                                      join(unmet(must_have, facts, "wanted"), "; ")));
-    return {*probe, gpu == nullptr ? records::Gpu() : *gpu, must_have.unknown_in(facts)};
+    const bool is_incomplete = std::ranges::any_of(machine.gaps, [](const records::Finding& gap) {
+      return gap.id == "incomplete" || gap.id == records::Finding::kInterrupted;
+    });
+    return {*probe, gpu == nullptr ? records::Gpu() : *gpu, must_have.unknown_in(facts), is_incomplete};
   }
 
   const Claim* claim_;
