@@ -40,7 +40,7 @@ int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
     inputs = attn::read_inputs(*flags.input, flags.dtype);
     sweep.inputs = &inputs;
   }
-  sweep.cases = flags.input ? std::vector{attn::case_of(inputs, flags.like)} : flags.cases();
+  sweep.cases = flags.input ? std::vector{flags.with_mask(attn::case_of(inputs, flags.like))} : flags.cases();
 
   const Device device = measure::choose_device(flags.measure.device);
   const int threads = flags.measure.threads.value_or(0);

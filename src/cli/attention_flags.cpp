@@ -47,8 +47,9 @@ void declare_shape(AttentionFlags& to, Flags& flags) {
   flags.count("--dim", "Head size (default: 64)", 1, kMost, to.dim);
   flags.option("--dtype", "fp16|bf16|fp32", "The format (default: fp16)",
                [&](const std::string& text) { to.dtype = parse_dtype(text); });
-  flags.option("--causal", "top-left|bottom-right|none", "The mask (default: top-left, as in PyTorch)",
-               [&](const std::string& text) { to.like.causal = attn::parse_causal(text); });
+  flags.option("--causal", "top-left|bottom-right|none",
+               "The mask (default: top-left; bottom-right with more keys than queries, none with fewer)",
+               [&](const std::string& text) { to.causal = attn::parse_causal(text); });
   flags.option("--layout", "bhnd|bnhd", "The axes in memory (default: bhnd)",
                [&](const std::string& text) { to.like.layout = attn::parse_layout(text); });
   flags.option("--scale", "X", "The factor on the scores (default: 1/sqrt(D))",
@@ -104,9 +105,14 @@ std::vector<attn::Case> AttentionFlags::cases() const {
     shape.queries = length;
     shape.keys = keys.value_or(length);
     attn::check_shapes(shape.query_shape(), shape.key_shape(), shape.key_shape());
-    all.push_back(shape);
+    all.push_back(with_mask(shape));
   }
   return all;
+}
+
+attn::Case AttentionFlags::with_mask(attn::Case shape) const {
+  shape.causal = causal.value_or(attn::default_mask(shape.queries, shape.keys));
+  return shape;
 }
 
 std::vector<std::string> AttentionFlags::backend_names() const {

@@ -17,7 +17,8 @@ struct AttentionFlags {
   std::vector<std::int64_t> lengths;
   std::optional<std::int64_t> keys, batch, heads, kv_heads, dim;
   std::optional<DType> dtype;
-  /// Holds the mask, the layout and the scale.
+  std::optional<Causal> causal;
+  /// Holds the layout and the scale.
   attn::Case like;
   std::optional<std::string> suite, input, output;
   std::vector<std::string> backends;
@@ -30,6 +31,8 @@ struct AttentionFlags {
 
   /// The shapes that the flags give, without --input. Throws `InvalidInput` if they make no problem.
   [[nodiscard]] std::vector<attn::Case> cases() const;
+  /// With the mask of --causal, or else the one that suits its lengths.
+  [[nodiscard]] attn::Case with_mask(attn::Case shape) const;
   [[nodiscard]] std::vector<std::string> backend_names() const;
 };
 

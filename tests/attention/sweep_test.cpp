@@ -139,10 +139,12 @@ TEST(Flops, CountWhatTheMaskLeaves) {
   };
   EXPECT_EQ(scores(100, 100, Causal::none), 10000);
   EXPECT_EQ(scores(100, 100, Causal::top_left), 5000);
-  EXPECT_EQ(scores(10, 100, Causal::top_left), 50);
-  EXPECT_EQ(scores(10, 100, Causal::bottom_right), 950);
-  EXPECT_EQ(scores(100, 10, Causal::top_left), 950);
-  EXPECT_EQ(scores(100, 10, Causal::bottom_right), 50);
+  EXPECT_EQ(scores(10, 100, Causal::top_left), 55);
+  EXPECT_EQ(scores(10, 100, Causal::bottom_right), 955);
+  EXPECT_EQ(scores(100, 10, Causal::top_left), 955);
+  EXPECT_EQ(scores(100, 10, Causal::bottom_right), 55);
+  EXPECT_EQ(scores(1, 8192, Causal::top_left), 1);
+  EXPECT_EQ(scores(1, 8192, Causal::bottom_right), 8192);
 }
 
 TEST(Suites, TheGridHoldsTokensAndChannelsFixed) {

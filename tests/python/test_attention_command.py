@@ -93,6 +93,30 @@ def test_every_shape_flag_reaches_the_records(measure, device):
     assert [check["status"] for check in finished.records("output_check")] == ["ok", "ok"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "mask", "scores"),
+    [
+        ("--seq 1 --kv-seq 8k", "bottom-right", 8192),
+        ("--seq 4 --kv-seq 64", "bottom-right", 61 + 62 + 63 + 64),
+        ("--seq 64 --kv-seq 64", "top-left", 64 * 64 / 2),
+        ("--seq 64 --kv-seq 7", "none", 64 * 7),
+        ("--seq 1 --kv-seq 8k --causal top-left", "top-left", 1),
+    ],
+)
+def test_the_default_mask_suits_the_lengths_and_its_scores_are_counted(measure, device, flags, mask, scores):
+    finished = measure(*flags.split(), device=device)
+    assert {record["causal"] for record in finished.records() if "causal" in record} == {mask}
+    for row in finished.records("measurement"):
+        assert row["tflops"] * row["median_ms"] * 1e9 == pytest.approx(4 * 8 * 64 * scores)
+    assert [check["status"] for check in finished.records("output_check")] == ["ok"]
+
+
+def test_each_length_in_a_list_gets_its_own_default_mask(measure):
+    finished = measure("--seq", "1,16,32", "--kv-seq", 16, "--backends", "flash")
+    assert [row["causal"] for row in finished.records("measurement")] == ["bottom-right", "top-left", "none"]
+    assert finished.records()[0]["causal"] is None
+
+
 def test_flash_at_head_size_512_is_unsupported_and_has_no_figures(measure, device):
     math, flash = measure("--seq", 16, "--dim", 512, device=device).records("measurement")
     assert math["status"] == "ok"

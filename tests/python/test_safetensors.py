@@ -30,6 +30,13 @@ def test_the_packages_file_goes_in_and_it_reads_ours(measure, tmp_path, tensors,
     np.testing.assert_allclose(out.double(), expected, atol=2 * torch.finfo(dtype).eps)
 
 
+def test_a_file_with_more_keys_than_queries_is_taken_as_a_cache(measure, tmp_path, tensors):
+    save_file(tensors, tmp_path / "qkv.safetensors")
+    assert measure(*FILES).records("measurement")[0]["causal"] == "bottom-right"
+    expected, _ = reference.attention(*(tensors[name].double() for name in "qkv"), causal="bottom-right")
+    np.testing.assert_allclose(load_file(tmp_path / "o.safetensors")["o"], expected, atol=1e-5)
+
+
 def test_dtype_converts_the_file(measure, tmp_path, tensors):
     save_file(tensors, tmp_path / "qkv.safetensors")
     assert measure(*FILES).records("measurement")[0]["dtype"] == "fp32"

@@ -37,6 +37,14 @@ def test_pytorch_gets_the_same_mask_groups_layout_and_scale(measure, device):
     assert [check["status"] for check in checks] == ["ok"] * 6
 
 
+def test_pytorch_gets_the_default_mask_of_unequal_lengths(measure, device):
+    """torch-math is checked against our `math`, and torch-flash against torch-math."""
+    flags = "--backends torch-math,torch-flash --seq 1,30,200 --kv-seq 100"
+    checks = measure(*flags.split(), device=device).records("output_check")
+    assert [check["causal"] for check in checks] == ["bottom-right"] * 4 + ["none"] * 2
+    assert [check["status"] for check in checks] == ["ok"] * 6
+
+
 @pytest.mark.gpu
 def test_a_refusal_gives_pytorchs_reason(measure):
     (row,) = measure("--backends", "torch-flash", "--seq", 64, "--dtype", "fp32", device="cuda").records(

@@ -32,13 +32,19 @@ Extents strides_for(const Extents& shape, Layout layout) {
   return {swapped[0], swapped[2], swapped[1], swapped[3]};
 }
 
+Causal default_mask(std::int64_t queries, std::int64_t keys) {
+  if (queries == keys) return Causal::top_left;
+  return queries < keys ? Causal::bottom_right : Causal::none;
+}
+
 double count_flops(const Case& shape) {
   const auto queries = static_cast<double>(shape.queries);
   const auto keys = static_cast<double>(shape.keys);
   const double side = std::min(queries, keys);
+  const double triangle = shape.queries == shape.keys ? side * side / 2 : side * (side + 1) / 2;
   double scores = queries * keys;
-  if (shape.causal == Causal::top_left) scores = side * side / 2 + (queries - side) * keys;
-  if (shape.causal == Causal::bottom_right) scores = side * side / 2 + (keys - side) * queries;
+  if (shape.causal == Causal::top_left) scores = triangle + (queries - side) * keys;
+  if (shape.causal == Causal::bottom_right) scores = triangle + (keys - side) * queries;
   return 4 * static_cast<double>(shape.batch * shape.heads) * static_cast<double>(shape.dim) * scores;
 }
 

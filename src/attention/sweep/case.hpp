@@ -34,8 +34,12 @@ struct Case {
 
 [[nodiscard]] Extents strides_for(const Extents& shape, Layout layout);
 
-/// 4·B·H·D for each score that the mask leaves. The diagonal counts half, so that a square causal case
-/// is exactly half of an unmasked one, as published figures have it.
+/// The mask that a model has at these lengths. Fewer queries than keys are the newest tokens after a cache,
+/// and more can only be cross-attention.
+[[nodiscard]] Causal default_mask(std::int64_t queries, std::int64_t keys);
+
+/// 4·B·H·D for each score that the mask leaves. A square causal case counts as exactly half of an unmasked
+/// one, as published figures have it.
 [[nodiscard]] double count_flops(const Case& shape);
 
 [[nodiscard]] records::Shape to_record(const Case& shape);
