@@ -3,13 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
+#include "core/records/attention.hpp"
 #include "core/records/share.hpp"
 #include "core/records/verify.hpp"
 #include "core/units.hpp"
-#include "report/sections/attention_results.hpp"
 
 namespace fullwarp::survey {
 namespace {
@@ -56,13 +55,20 @@ const Probe* find_probe(const std::vector<Probe>& probes, std::string_view name,
   return found == probes.end() ? nullptr : &*found;
 }
 
-void add_contrast(Recommendation advice, const Probe* slow, const Probe* fast, Recommendations& gains) {
-  if (slow == nullptr || fast == nullptr) return;
+bool was_disturbed(const Probe& probe) {
+  return std::ranges::count(probe.timing.warnings, records::warning::kShared) > 0;
+}
+
+/// `scope` says what was timed, since a whole program gains less.
+void add_contrast(Recommendation advice, std::string_view scope, const Probe* slow, const Probe* fast,
+                  Recommendations& gains) {
+  // Other work that slowed the slower figure would pass for a gain.
+  if (slow == nullptr || fast == nullptr || was_disturbed(*slow)) return;
   const double before = slow->value.value_or(0);
   const double after = fast->value.value_or(0);
   advice.gain = after / before;
-  advice.evidence =
-      fmt::format("{} {} against {}", format_figure(after), fast->unit.value_or(""), format_figure(before));
+  advice.evidence = fmt::format("{} {} against {}, {}", format_figure(after), fast->unit.value_or(""),
+                                format_figure(before), scope);
   gains.push_back(std::move(advice));
 }
 
@@ -74,36 +80,10 @@ void add_probed_gains(const std::vector<Probe>& probes, Recommendations& gains) 
   if (half != nullptr)
     add_contrast({"precision", fmt::format("Run matrix products in {}, not fp32, where accuracy allows.",
                                            half->dtype.value_or(""))},
-                 find_probe(probes, Probe::kMatrixRate, "fp32"), half, gains);
+                 "for large products alone", find_probe(probes, Probe::kMatrixRate, "fp32"), half, gains);
   add_contrast({"pinned-memory", "Copy to the GPU from pinned memory (pin_memory=True)."},
-               find_probe(probes, Probe::kToDevicePageable), find_probe(probes, Probe::kToDevicePinned),
-               gains);
-}
-
-/// Against PyTorch's fastest back end on each shape, and only if ours was right on all of them.
-void add_attention_gain(const Run& run, Recommendations& gains) {
-  double sum_of_logs = 0;
-  int shapes = 0;
-  for (const report::ShapeResult& shape : report::gather_attention(run).shapes) {
-    const report::BackendResult* ours = shape.find("flash");
-    if (ours == nullptr || !(ours->measurement.timing.median_ms > 0)) continue;
-    if (!ours->check || ours->check->status != records::status::kOk) return;
-    double best_ms = HUGE_VAL;
-    bool one_broke = false;
-    for (const auto& [peer, check] : shape.backends) {
-      if (!peer.backend.starts_with("torch-")) continue;
-      best_ms = std::min(best_ms, peer.timing.median_ms.value_or(HUGE_VAL));
-      one_broke = one_broke || peer.status == records::status::kError;
-    }
-    // The one that broke may have been the fastest.
-    if (best_ms == HUGE_VAL || one_broke) continue;
-    sum_of_logs += std::log(best_ms / ours->measurement.timing.median_ms.value_or(1));
-    ++shapes;
-  }
-  if (shapes > 0)
-    gains.push_back({"attention", "For inference, call fullwarp.attention in place of PyTorch's.",
-                     fmt::format("over its fastest back end, on {} shapes", shapes),
-                     std::exp(sum_of_logs / shapes)});
+               "for the copy alone", find_probe(probes, Probe::kToDevicePageable),
+               find_probe(probes, Probe::kToDevicePinned), gains);
 }
 
 void add_sharing_gain(const std::vector<records::Batch>& batches, Recommendations& gains) {
@@ -116,10 +96,10 @@ void add_sharing_gain(const std::vector<records::Batch>& batches, Recommendation
   const double serial_s = time_of("serial");
   const double shared_s = time_of("auto");
   if (serial_s > 0 && shared_s > 0)
-    gains.push_back(
-        {"sharing", "Run small jobs together with `fullwarp run`, not in turn.",
-         fmt::format("{} against {}", format_duration(Seconds(shared_s)), format_duration(Seconds(serial_s))),
-         serial_s / shared_s});
+    gains.push_back({"sharing", "Run small jobs together with `fullwarp run`, not in turn.",
+                     fmt::format("{} against {}, for the demo's jobs", format_duration(Seconds(shared_s)),
+                                 format_duration(Seconds(serial_s))),
+                     serial_s / shared_s});
 }
 
 }  // namespace
@@ -128,9 +108,9 @@ std::vector<Recommendation> recommend(const Run& run) {
   Recommendations all;
   add_remedies(run, all);
   add_disturbance(run, all);
+  // Attention's times give no advice: in a model, padding and the cost of each call can undo a kernel's lead.
   Recommendations gains;
   add_probed_gains(run.all<Probe>(), gains);
-  add_attention_gain(run, gains);
   add_sharing_gain(run.all<records::Batch>(), gains);
   std::erase_if(gains, [](const Recommendation& advice) { return advice.gain < kLeastGain; });
   std::ranges::stable_sort(gains, std::greater(), &Recommendation::gain);

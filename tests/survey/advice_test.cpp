@@ -54,17 +54,31 @@ TEST(Advice, NothingWithoutBothFiguresAndAClearGain) {
               IsEmpty());
 }
 
-TEST(Advice, OurAttentionOnlyIfItIsRightAndBeatsTheFastestPeer) {
-  const auto check = [](const char* status) {
-    return records::OutputCheck{.shape = {.queries = 8}, .backend = "flash", .status = status};
-  };
-  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), timed("torch-cudnn", 2), check("ok")),
-              ElementsAre("attention"));
-  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), timed("torch-cudnn", 1), check("ok")),
+TEST(Advice, AFasterAttentionKernelIsNotAFasterModel) {
+  const records::OutputCheck check{.shape = {.queries = 8}, .backend = "flash", .status = "ok"};
+  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), timed("torch-cudnn", 2), check),
               IsEmpty());
-  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-cudnn", 2), check("fail")), IsEmpty());
-  const records::Measurement broken{.shape = {.queries = 8}, .backend = "torch-cudnn", .status = "error"};
-  EXPECT_THAT(advice_on(timed("flash", 1), timed("torch-math", 9), broken, check("ok")), IsEmpty());
+}
+
+TEST(Advice, AGainSaysWhatWasTimed) {
+  std::vector<std::string> evidence;
+  for (const auto& advice : recommend(
+           {.records = {
+                Record::of(probed(records::Probe::kToDevicePageable, 10)),
+                Record::of(probed(records::Probe::kToDevicePinned, 20)),
+                Record::of(records::Probe{.name = records::Probe::kMatrixRate, .dtype = "fp32", .value = 1}),
+                Record::of(records::Probe{.name = records::Probe::kMatrixRate, .dtype = "bf16", .value = 9}),
+                Record::of(records::Batch{.policy = "serial", .makespan_s = 3}),
+                Record::of(records::Batch{.policy = "auto", .makespan_s = 1})}}))
+    evidence.push_back(advice.evidence);
+  EXPECT_THAT(evidence, ElementsAre(HasSubstr("for large products alone"), HasSubstr("for the demo's jobs"),
+                                    HasSubstr("for the copy alone")));
+}
+
+TEST(Advice, OtherWorkOnTheDeviceIsNotAGain) {
+  records::Probe slow = probed(records::Probe::kToDevicePageable, 10);
+  slow.timing.warnings = {records::warning::kShared};
+  EXPECT_THAT(advice_on(slow, probed(records::Probe::kToDevicePinned, 20)), ElementsAre("shared"));
 }
 
 TEST(Screen, HasPyTorchsFastestAndAnyThatBroke) {
