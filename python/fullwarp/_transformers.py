@@ -7,9 +7,11 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from fullwarp._attention import attention
+from fullwarp._transformers_arguments import check_arguments
+from fullwarp._transformers_models import check_config
 
-#: Arguments through which some models change the scores.
-_SCORE_CHANGES = ("softcap", "s_aux", "position_bias", "head_mask", "indices")
+#: These drop queries in their last layers, and allow for a missing causal mask only under the name "sdpa".
+_NEEDS_CAUSAL_MASK = ("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text")
 #: For each mask that still lives: its version and the sizes that it was read for, and its windows.
 _KNOWN_MASKS = WeakTensorKeyDictionary()
 
@@ -24,6 +26,10 @@ class _Window(NamedTuple):
 
 def _find_windows(mask: Tensor) -> list[_Window]:
     if mask.dtype != torch.bool:
+        if not mask.is_floating_point():
+            raise NotImplementedError(
+                f"fullwarp takes a boolean or an additive mask, not one of {mask.dtype}"
+            )
         visible = mask == 0
         if not bool((visible | (mask <= torch.finfo(mask.dtype).min)).all()):
             raise NotImplementedError(
@@ -40,8 +46,8 @@ def _find_windows(mask: Tensor) -> list[_Window]:
     row_ends = end[:, None] - (growing[:, None] - rows).clamp(min=0)
     if not torch.equal(mask, (keys >= first[:, None, None]) & (keys < row_ends[:, :, None])):
         raise NotImplementedError(
-            "fullwarp takes causal masks and padding at either end, but this mask has gaps or a sliding "
-            "window. To generate, pad on the left; or use attn_implementation='sdpa'"
+            "fullwarp takes causal masks and padding at either end, but this mask has gaps, packed sequences "
+            "or a sliding window. To generate, pad on the left; or use attn_implementation='sdpa'"
         )
     return [_Window(*row) for row in torch.stack([first, end, growing], dim=1).tolist()]
 
@@ -81,6 +87,16 @@ def _attend_window(query: Tensor, key: Tensor, value: Tensor, window: _Window, s
     return torch.cat([out, attention(query[:, :, split:], key, value, scale=scale, enable_gqa=True)], dim=2)
 
 
+def make_mask(*args: Any, **kwargs: Any) -> Any:
+    from transformers.masking_utils import sdpa_mask
+
+    config = kwargs.get("config")
+    check_config(type(config))
+    if getattr(config, "model_type", None) in _NEEDS_CAUSAL_MASK:
+        kwargs["allow_is_causal_skip"] = False
+    return sdpa_mask(*args, **kwargs)
+
+
 def attention_forward(
     module: torch.nn.Module,
     query: Tensor,
@@ -92,11 +108,8 @@ def attention_forward(
     is_causal: bool | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
-    for name in _SCORE_CHANGES:
-        if kwargs.get(name) is not None:
-            raise NotImplementedError(f"this model needs `{name}`, which fullwarp's attention lacks")
-    if kwargs.get("output_attentions"):
-        raise NotImplementedError("fullwarp keeps no attention weights. Use attn_implementation='eager'")
+    check_config(type(getattr(module, "config", None)))
+    check_arguments(kwargs, key.shape[2], attention_mask is not None)
     if dropout != 0:
         raise NotImplementedError("fullwarp's attention has no dropout. Call model.eval() first")
 

@@ -1,16 +1,22 @@
 """PyTorch glue. Importing it defines `torch.ops.fullwarp`, which a saved program needs before it loads."""
 
 import fullwarp._torch_op  # noqa: F401
-from fullwarp._transformers import attention_forward
+from fullwarp._transformers import attention_forward, make_mask
+from fullwarp._transformers_models import check_models_that_choose
 
 __all__ = ["register"]
 
 
 def register(name: str = "fullwarp") -> None:
-    """Lets Hugging Face transformers load a model with `attn_implementation=name`."""
-    from transformers import AttentionInterface, AttentionMaskInterface
-    from transformers.masking_utils import sdpa_mask
+    """Lets Hugging Face transformers load a model with `attn_implementation=name`.
 
+    A model for which that is not known to be right raises NotImplementedError, when it is loaded or called.
+    """
+    from transformers import AttentionInterface, AttentionMaskInterface
+
+    if name == "eager" or any(word in name for word in ("flash", "flex_attention", "paged", "/")):
+        raise ValueError(f"transformers gives the name {name!r} a meaning of its own. Choose another")
+    check_models_that_choose(name)
     AttentionInterface.register(name, attention_forward)
     # Without a mask function, transformers would drop the padding and pass no mask at all.
-    AttentionMaskInterface.register(name, sdpa_mask)
+    AttentionMaskInterface.register(name, make_mask)

@@ -1,0 +1,211 @@
+"""Which transformers models give the right output under our attention's name.
+
+transformers checks that a model supports an implementation only for the names that it knows. We take the
+place of "sdpa", so a model must support that one, and must not treat its name specially.
+"""
+
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from types import CodeType
+from typing import Any
+
+import torch
+
+#: These break the rule above, in some version of transformers, and are right all the same.
+_CHECKED_MODELS = frozenset(
+    f"transformers.models.{name}.modeling_{name}"
+    for name in (
+        # They do not declare that they support sdpa, but leave a mask out only where it does.
+        *("decision_transformer", "layoutlm", "markuplm", "patchtsmixer", "speech_to_text"),
+        "time_series_transformer",
+        # They lack sdpa only for a soft cap, which is refused as an argument.
+        *("gemma2", "t5gemma", "vaultgemma"),
+        # Under another name they give an additive mask, pass an argument that is refused, or need a mask.
+        *("gemma4", "gemma4_unified", "glm5_next", "minimax_m3_vl"),
+        # They name sdpa only to choose it in place of another implementation.
+        *("edgetam", "edgetam_video", "falcon", "qwen2_5_omni", "sam2", "sam2_video", "sam3"),
+        *("sam3_lite_text", "sam3_tracker", "sam3_tracker_video"),
+    )
+)
+#: The functions whose result depends on the implementation's name.
+_MASK_MAKERS = frozenset(
+    (
+        "create_bidirectional_mask",
+        "create_bidirectional_sliding_window_mask",
+        "create_causal_mask",
+        "create_chunked_causal_mask",
+        "create_masks_for_generate",
+        "create_sliding_window_causal_mask",
+    )
+)
+_REGISTERED_NAMES: set[str] = set()
+
+
+@dataclass
+class _AttentionUse:
+    """What a model's code does about attention. Each set holds the Python modules that do it."""
+
+    calls_interface: set[str] = field(default_factory=set)
+    makes_mask: set[str] = field(default_factory=set)
+    tests_for_sdpa: set[str] = field(default_factory=set)
+    tests_for_eager: set[str] = field(default_factory=set)
+    picks_class_by_name: bool = False
+    has_attention_layer: bool = False
+
+
+def _words(code: CodeType) -> Iterator[str]:
+    """Its names and string constants. Unlike the source, they are there for a class in a notebook too."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _words(constant)
+        else:
+            items = constant if isinstance(constant, tuple | frozenset) else (constant,)
+            yield from (item for item in items if isinstance(item, str))
+
+
+def _is_model_code(item: Any) -> bool:
+    package, _, rest = (item.__module__ or "").partition(".")
+    if package == "transformers":
+        return rest.startswith("models.")
+    return package not in ("torch", "fullwarp", *sys.stdlib_module_names)
+
+
+def _functions_of(item: Any) -> Iterator[Any]:
+    classes = filter(_is_model_code, item.__mro__) if inspect.isclass(item) else None
+    members = [item] if classes is None else [member for cls in classes for member in vars(cls).values()]
+    for member in members:
+        if inspect.isfunction(member) or isinstance(member, staticmethod | classmethod):
+            function = inspect.unwrap(member)  # type: ignore[arg-type]
+            # `_init_weights` names the layers of every model in its file.
+            if (
+                inspect.isfunction(function)
+                and _is_model_code(function)
+                and function.__name__ != "_init_weights"
+            ):
+                yield function
+
+
+@cache
+def _attention_use(model_class: type) -> _AttentionUse:
+    """Follows the layers and functions that the class names. A model inside it is checked when it is made."""
+    from transformers import PreTrainedModel
+
+    def is_part(item: object) -> bool:
+        bases = inspect.getmro(item) if inspect.isclass(item) else ()
+        return (torch.nn.Module in bases and PreTrainedModel not in bases) or inspect.isfunction(item)
+
+    use = _AttentionUse()
+    parts: list[Any] = [model_class]
+    for part in parts:
+        use.has_attention_layer |= part.__name__.endswith("Attention")
+        for function in _functions_of(part):
+            words = set(_words(function.__code__))
+            reads_name = any(word.endswith("attn_implementation") for word in words)
+            for modules, found in (
+                (use.calls_interface, "ALL_ATTENTION_FUNCTIONS" in words),
+                (use.makes_mask, not words.isdisjoint(_MASK_MAKERS)),
+                (use.tests_for_sdpa, reads_name and "sdpa" in words),
+                (use.tests_for_eager, reads_name and "eager" in words),
+            ):
+                if found:
+                    modules.add(function.__module__)
+            for item in map(function.__globals__.get, words):
+                named = list(item.values()) if isinstance(item, dict) and "eager" in item else None
+                use.picks_class_by_name |= reads_name and named is not None
+                parts += [p for p in named or [item] if is_part(p) and _is_model_code(p) and p not in parts]
+    return use
+
+
+def _has_unchecked(modules: set[str]) -> bool:
+    # In some versions of transformers, a checked model still has attention of its own.
+    return any(
+        name not in _CHECKED_MODELS or not hasattr(sys.modules[name], "ALL_ATTENTION_FUNCTIONS")
+        for name in modules
+    )
+
+
+def _fault_of(model_class: Any, is_being_made: bool = False) -> str | None:
+    use = _attention_use(model_class)
+    if is_being_made and use.picks_class_by_name:
+        return "it has only attention layers of its own"
+    if not model_class._supports_sdpa and _has_unchecked(
+        use.calls_interface | use.makes_mask | use.tests_for_eager
+    ):
+        return "it does not support attn_implementation='sdpa', whose masks and arguments fullwarp takes"
+    if _has_unchecked(use.tests_for_sdpa):
+        return "its code treats the name 'sdpa' specially, so another name could change its output"
+    return None
+
+
+def _refusal(model_class: type, fault: str) -> str:
+    return (
+        f"fullwarp's attention is not known to be right for {model_class.__name__}: {fault}. Leave "
+        "attn_implementation out, or give it as a dict that names only the other parts of a composite model"
+    )
+
+
+def _check_model(model: Any, is_being_made: bool) -> None:
+    # transformers asks only the outermost of the models that share a config.
+    for part in model.modules():
+        if hasattr(part, "_supports_sdpa") and getattr(part, "config", None) is model.config:
+            model_class: type = type(part)
+            fault = _fault_of(model_class, is_being_made)
+            if fault is not None:
+                raise NotImplementedError(_refusal(model_class, fault))
+            use = _attention_use(model_class)
+            if use.has_attention_layer and not use.calls_interface:
+                message = (
+                    f"{model_class.__name__} has attention layers of its own, which do not run on fullwarp"
+                )
+                warnings.warn(message, stacklevel=1)
+
+
+def check_models_that_choose(name: str) -> None:
+    """From now on, a model that is made with this implementation, or switched to it, is checked."""
+    from transformers import PreTrainedModel
+
+    choose: Callable[..., str] = PreTrainedModel.get_correct_attn_implementation
+
+    @wraps(choose)
+    def choose_and_check(model: Any, requested_attention: str | None, is_init_check: bool = False) -> str:
+        chosen = choose(model, requested_attention, is_init_check)
+        if chosen == name:
+            _check_model(model, is_init_check)
+        return chosen
+
+    if name not in _REGISTERED_NAMES:
+        _REGISTERED_NAMES.add(name)
+        PreTrainedModel.get_correct_attn_implementation = choose_and_check
+
+
+def _subclasses(cls: type) -> Iterator[Any]:
+    subclasses: list[type] = cls.__subclasses__()
+    for subclass in subclasses:
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+@cache
+def _refusal_for_config(config_class: type) -> str | None:
+    from transformers import PreTrainedModel
+
+    package = config_class.__module__.rpartition(".")[0]
+    for model_class in _subclasses(PreTrainedModel):
+        if model_class.config_class is config_class and model_class.__module__.rpartition(".")[0] == package:
+            fault = _fault_of(model_class)
+            if fault is not None:
+                return _refusal(model_class, fault)
+    return None
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def check_config(config_class: type) -> None:
+    """For a name that was written straight into a model's config, which transformers does not notice."""
+    refusal = _refusal_for_config(config_class)
+    if refusal is not None:
+        raise NotImplementedError(refusal)
