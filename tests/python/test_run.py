@@ -85,7 +85,7 @@ def test_a_job_is_over_when_its_last_process_is(run_list, tmp_path):
 
 def test_a_timeout_ends_every_process_of_the_job(run_list):
     done = run_list(
-        "setsid sleep 60 & echo $!; sleep 60\ntrap 'kill 0' EXIT; trap '' TERM\n",
+        "setsid sleep 60 & echo $!; sleep 60\ntrap 'kill 0' EXIT; trap '' TERM; echo\n",
         "--timeout",
         "500ms",
         status=1,

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/jobs/job_files.hpp"
 #include "share/run/placement.hpp"
@@ -62,19 +63,122 @@ TEST(JobList, NamesWhatAWordProcessorLeftUnlessItIsQuoted) {
 }
 
 TEST(JobList, RefusesWhatCannotMeanWhatItSeemsTo) {
-  EXPECT_THAT(list_refusal("a\ncd data\nb\n"), HasSubstr("jobs.txt:2: \"cd data\" would do nothing"));
-  for (const char* line : {"RATE=3", "cd sub || exit 1", "export A=1; export D=$(date +%s; true)",
-                           "A=\"x y\" B=2", "set -e", "source env.sh"})
-    EXPECT_THAT(list_refusal(line), HasSubstr("would do nothing")) << line;
-  for (const char* line : {"for i in 1 2; do", "if [ -e a ]", "cat > f <<EOF", "train() {"})
+  for (const char* line :
+       {"for i in 1 2; do", "if [ -e a ]", "cat > f <<EOF", "train() {", "train()", "(", "rates=(1 2", "a |",
+        "a $(b", "case $1 in", "for i in 1; do for j in 2; do a; done"})
     EXPECT_THAT(list_refusal(line), HasSubstr("unfinished")) << line;
   for (const char* line : {"for i in 1 2; do a $i; done > log", "A=1 b", "a $((1<<2))", "b <<< x",
-                           "if a; then b; fi", "a --for if"})
+                           "if a; then b; fi", "a --for if", "echo $'it\\'s'", "echo {"})
     EXPECT_THAT(each(&Job::command, line), ElementsAre(line));
   EXPECT_THAT(list_refusal("a &&\nb\n"), HasSubstr("jobs.txt:1: the command is unfinished"));
   EXPECT_THAT(list_refusal("a 'b\nc'\n"), HasSubstr("a ' is never closed"));
   EXPECT_THAT(list_refusal(std::string("\177ELF\0", 5)), HasSubstr("not text"));
   EXPECT_THAT(each(&Job::command, "cd data && a\n"), ElementsAre("cd data && a"));
+}
+
+TEST(JobFiles, RefuseALineThatEndsByChangingItsShell) {
+  EXPECT_THAT(list_refusal("a\ncd data\nb\n"), HasSubstr("jobs.txt:2: \"cd data\" would do nothing"));
+  EXPECT_THAT(list_refusal("source train.sh"), HasSubstr("If it is itself the job, run it with bash"));
+  for (const std::string_view line : split(R"sh(RATE=3
+A="x y" B=2
+rates=(1 2)
+PATH+=:/opt/bin
+rate[0]=1
+now=$(date | tr -d ' ')
+mkdir -p out && cd out
+mkdir -p out; cd out 2>/dev/null
+cd sub || exit 1
+cd sub || { echo no >&2; exit 1; }
+cd sub || true
+cd sub; :
+cd a && make && cd ../b
+cd ..
+make && cd ..
+cd
+\cd sub
+builtin cd sub
+pushd sub > /dev/null
+popd
+source ./setup.sh
+. env.sh
+[ -f .env ] && . .env
+[[ -n $A ]] || export A=1
+if [ -f a ]; then source a; else echo none; fi
+case $HOST in a | b) A=1 ;; *) A=2 ;; esac
+for m in cuda gcc; do module load $m; done
+for f in *.env; do [ -r $f ] && . $f; done
+{ cd sub; export A=1; }
+set -a; source .env; set +a
+python -m venv v && source v/bin/activate
+conda activate x
+micromamba activate x
+spack env activate x
+deactivate
+module load cuda
+module purge
+ml cuda
+eval "$(conda shell.bash hook)"
+eval `ssh-agent`
+eval "export A=1"
+export A=1; export D=$(date +%s; true)
+export $(cat .env | xargs)
+declare -x A=1
+unset A
+: ${A:=1}
+read -r A < file
+let i=1
+((i++))
+set -euo pipefail
+shopt -s globstar
+ulimit -n 4096
+umask 077
+alias py=python3
+trap 'rm -r scratch' EXIT
+exec > all.log 2>&1
+train() { python train.py "$@"; }
+function train { python train.py; }
+wait; cd sub
+cd sub &)sh",
+                                           '\n')) {
+    EXPECT_THAT(list_refusal(std::string(line)), HasSubstr("would do nothing")) << line;
+    EXPECT_THAT(toml_refusal("[[job]]\ncommand = '''\n" + std::string(line) + "\n'''"),
+                testing::ContainsRegex("jobs.toml:2: .* would do nothing"))
+        << line;
+  }
+}
+
+TEST(JobFiles, AcceptALineThatUsesWhatItSetsUp) {
+  for (const std::string_view line : split(R"sh(source venv/bin/activate && python train.py
+source venv/bin/activate && python train.py && deactivate
+conda activate x; python train.py; conda deactivate
+cd build && make && cd ..
+cd a/b; make; cd -
+pushd build && make && popd
+cd sub || exit; make
+set -x; make; set +x
+export A=1 && echo $A
+(cd sub && make)
+train() { python train.py; }; train
+i=0; while [ $i -lt 3 ]; do train $i; i=$((i + 1)); done
+if cd sub; then make; fi
+train & pid=$!
+eval "$COMMAND"
+eval "train --rate 1"
+exec train
+conda run -n x python train.py
+conda env list
+module list
+ulimit -a
+export -p > variables
+./set
+bin/source x
+echo cd sub
+echo 'a; cd sub'
+((1 + 1 == 2))
+true
+: > empty)sh",
+                                           '\n'))
+    EXPECT_THAT(each(&Job::command, std::string(line)), ElementsAre(line));
 }
 
 TEST(JobToml, APlanChangesTheJobsOfItsBase) {
@@ -145,6 +249,14 @@ TEST(StoredKeys, StayWhatTheyWere) {
   EXPECT_THAT(journal_keys({job, job}),
               ElementsAre("90edd58a2053fa7e2eb732cd666c310d-1", "90edd58a2053fa7e2eb732cd666c310d-2"));
   EXPECT_EQ(ProfileKeys().of(job), "90edd58a2053fa7e2eb732cd666c310d");
+}
+
+TEST(StoredKeys, OfALineAreThoseOfTheWordsThatOnceStartedIt) {
+  const std::string line = "a | b & wait";
+  EXPECT_EQ(journal_keys(parse_job_list(line, "j").jobs),
+            journal_keys({program_job({"/bin/sh", "-c", line})}));
+  EXPECT_EQ(journal_keys(parse_job_list("#!/usr/bin/env bash\n" + line, "j").jobs),
+            journal_keys({program_job({"bash", "-c", line})}));
 }
 
 }  // namespace

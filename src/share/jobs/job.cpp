@@ -10,6 +10,7 @@
 
 #include "core/names.hpp"
 #include "core/secrets.hpp"
+#include "core/shell.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -44,6 +45,10 @@ std::string program_of(std::string_view command) {
 
 }  // namespace
 
+std::vector<std::string> Job::launch_words() const {
+  return words.empty() ? shell_words(command, BackgroundJobs::awaited) : words;
+}
+
 void Job::refuse(std::string_view why) const {
   throw InvalidInput(fmt::format("{}{}job {} {}", where, where.empty() ? "" : ": ", quote(name), why));
 }
@@ -71,7 +76,8 @@ Partitions parse_partitions(std::string_view text) {
 }
 
 Job shell_job(const std::string& line) {
-  return {.words = {"/bin/sh", "-c", line}, .command = line, .directory = std::filesystem::current_path()};
+  static_cast<void>(bash_path());
+  return {.command = line, .directory = std::filesystem::current_path()};
 }
 
 Job program_job(const std::vector<std::string>& words) {

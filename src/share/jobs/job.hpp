@@ -13,8 +13,8 @@ namespace fullwarp::share {
 
 struct Job {
   std::string name;
-  /// The program and its arguments. A line of shell is `sh`, `-c` and the line.
-  std::vector<std::string> words;
+  /// The program and its arguments. Empty if `command` is a line of shell.
+  std::vector<std::string> words{};
   /// As the user wrote it.
   std::string command;
   /// Absolute.
@@ -31,8 +31,13 @@ struct Job {
   std::optional<int> partition{};
   Limits limits{};
   bool has_own_name = false;
+  /// Its list starts with a `#!` for bash. That only counts in its stored keys.
+  bool has_bash_shebang = false;
   /// "file:line"
   std::string where{};
+
+  /// What to start for it.
+  [[nodiscard]] std::vector<std::string> launch_words() const;
 
   /// Throws `InvalidInput`: `why` completes "job NAME ...".
   [[noreturn]] void refuse(std::string_view why) const;
@@ -58,6 +63,7 @@ struct Batch {
 [[nodiscard]] Policy parse_policy(std::string_view text);
 [[nodiscard]] Partitions parse_partitions(std::string_view text);
 
+/// Throws `Unsupported` if there is no bash.
 [[nodiscard]] Job shell_job(const std::string& line);
 [[nodiscard]] Job program_job(const std::vector<std::string>& words);
 

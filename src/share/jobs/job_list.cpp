@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/shell_syntax.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "share/jobs/job_files.hpp"
+#include "share/jobs/shell_state.hpp"
 
 namespace fullwarp::share {
 namespace {
@@ -39,42 +41,6 @@ ShellLine scan(std::string_view line) {
   return scanned;
 }
 
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
-/// The words of each command of a line. A substitution is left out.
-std::vector<std::vector<std::string>> commands_in(std::string_view bare) {
-  std::vector<std::vector<std::string>> commands(1);
-  int depth = 0;
-  char before = ' ';
-  for (const char letter : bare) {
-    const auto is_in = [](char one, std::string_view set) { return set.find(one) != std::string_view::npos; };
-    if (letter == '(' && (before == '$' || depth > 0)) ++depth;
-    if (depth == 0 && is_in(letter, ";&|")) {
-      commands.emplace_back();
-    } else if (depth == 0 && !is_in(letter, " \t")) {
-      if (is_in(before, " \t;&|")) commands.back().emplace_back();
-      commands.back().back() += letter;
-    }
-    if (letter == ')' && depth > 0) --depth;
-    before = letter;
-  }
-  std::erase_if(commands, [](const auto& words) { return words.empty(); });
-  return commands;
-}
-
-/// Alone, it would do nothing, though in a script it changes all that follows.
-bool sets_up_a_shell(const std::vector<std::string>& words) {
-  const auto is_assignment = [](const std::string& word) { return word.find('=') < word.find('/'); };
-  const bool activates =
-      words.size() > 1 && (words[1].ends_with("activate") || words[1].find("env") != std::string::npos);
-  return is_one_of(words.front(), {"cd", "export", "set", "unset", "ulimit", "module"}) ||
-         std::ranges::all_of(words, is_assignment) ||
-         (is_one_of(words.front(), {"source", "."}) && activates) ||
-         (words.front() == "conda" && words.size() > 1 && words[1] == "activate");
-}
-
 /// What a web page or a word processor has put where the shell would take it for part of a word.
 std::optional<std::string_view> typography_in(std::string_view bare) {
   const std::string words = " " + std::string(bare);
@@ -89,8 +55,7 @@ std::optional<std::string_view> typography_in(std::string_view bare) {
 }
 
 /// Why a line cannot be a job by itself.
-std::optional<std::string> objection_to(const ShellLine& line,
-                                        const std::vector<std::vector<std::string>>& commands) {
+std::optional<std::string> objection_to(const ShellLine& line, const ShellSyntax& syntax) {
   constexpr std::string_view kRemedy =
       "Each line is a job: end one with \\ to go on, or put the lines in a script";
   const std::string_view bare = line.bare;
@@ -99,26 +64,10 @@ std::optional<std::string> objection_to(const ShellLine& line,
         "the line has {}, as pasting may leave. Type it plainly; if it is meant, put it in straight quotes",
         *pasted);
   }
-  if (line.open_quote != 0 && bare.find("$(") == std::string_view::npos)
-    return fmt::format("a {} is never closed. {}", line.open_quote, kRemedy);
-  const std::size_t arrows = bare.find("<<");
-  const bool has_here_document =
-      arrows != std::string_view::npos && !bare.substr(arrows).starts_with("<<<") && bare.find("((") > arrows;
-  const auto count = [&](std::initializer_list<std::string_view> keywords) {
-    return std::ranges::count_if(commands,
-                                 [&](const auto& words) { return is_one_of(words.front(), keywords); });
-  };
-  const bool is_unfinished = bare.ends_with("&&") || bare.ends_with('|') || has_here_document ||
-                             bare == "{" || bare.ends_with(" {") ||
-                             (count({"for", "while", "until", "if", "case"}) > 0 &&
-                              count({"done", "fi", "esac", "done)", "fi)"}) == 0);
-  if (is_unfinished) return fmt::format("the command is unfinished. {}", kRemedy);
-  const auto setups = std::ranges::count_if(commands, sets_up_a_shell);
-  if (setups == 0 || setups + count({"exit"}) < std::ssize(commands)) return std::nullopt;
-  return fmt::format(
-      "{} would do nothing, since each line has a shell of its own. Put it before each command "
-      "with &&, or do it before you start fullwarp",
-      quote(line.code));
+  if (syntax.status != ShellSyntax::Status::unfinished)
+    return objection_to_state_change(line.code, syntax.list);
+  if (line.open_quote != 0) return fmt::format("a {} is never closed. {}", line.open_quote, kRemedy);
+  return fmt::format("the command is unfinished. {}", kRemedy);
 }
 
 /// As "last & wait" does. After "server & client; wait", nothing says that other lines are meant.
@@ -141,13 +90,13 @@ class ListReader {
     const ShellLine scanned = scan(line);
     std::string_view bare = scanned.bare;
     const auto refuse = [&](std::string_view why) { throw InvalidInput(fmt::format("{}: {}", where, why)); };
-    const std::vector<std::vector<std::string>> commands = commands_in(bare);
-    if (const std::optional<std::string> why = objection_to(scanned, commands)) refuse(*why);
+    const ShellSyntax syntax = parse_shell(scanned.code);
+    if (const std::optional<std::string> why = objection_to(scanned, syntax)) refuse(*why);
     if (bare.ends_with('&')) bare = trim(bare.substr(0, bare.size() - 1));
     if (bare.empty()) return;
-    if (!commands.empty() && commands.front().front() == "wait") {
+    if (!syntax.list.empty() && syntax.list.front().stages.front().program() == "wait") {
       end_stage();
-      if (commands.size() == 1) return;
+      if (syntax.list.size() == 1) return;
     }
     // Each job lists the whole stage before it, so memory goes with the product of two stages' sizes.
     constexpr std::size_t kMostLinks = 5'000'000;
@@ -192,7 +141,7 @@ Batch parse_job_list(const std::string& text, const std::string& source) {
       throw InvalidInput(where + ": this is not text. A job list has a command on each line, in UTF-8");
     // An editor hides spaces after a backslash, and nobody means to escape them.
     joined += line.substr(0, line.find_last_not_of(" \t\r") + 1);
-    // Linux takes no longer argument, and `sh -c` gets the line as one.
+    // Linux takes no longer argument, and bash gets the line as one.
     if (joined.size() >= 128 * kKiB)
       throw InvalidInput(where + ": the command is over 128 KiB. Put it in a script");
     if (joined.ends_with('\\') && scan(joined).continues) {
@@ -205,7 +154,7 @@ Batch parse_job_list(const std::string& text, const std::string& source) {
   Batch batch{std::move(reader).jobs()};
   const std::string_view first_line = std::string_view(text).substr(0, text.find('\n'));
   if (first_line.starts_with("#!") && first_line.find("bash") != std::string_view::npos) {
-    for (Job& job : batch.jobs) job.words.front() = "bash";
+    for (Job& job : batch.jobs) job.has_bash_shebang = true;
   }
   return batch;
 }

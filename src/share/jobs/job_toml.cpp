@@ -11,6 +11,7 @@
 #include "core/text.hpp"
 #include "core/toml.hpp"
 #include "share/jobs/job_files.hpp"
+#include "share/jobs/shell_state.hpp"
 
 namespace fullwarp::share {
 namespace {
@@ -39,6 +40,9 @@ void read_command(const Toml& table, Job& job) {
   const std::vector<std::string> words = table.texts_at("command");
   if (words.empty() || trim(words.front()).empty()) table.at("command").refuse("is empty");
   job = table.at("command").is_list() ? program_job(words) : shell_job(words.front());
+  if (!job.words.empty()) return;
+  if (const auto why = objection_to_state_change(job.command, parse_shell(job.command).list))
+    throw InvalidInput(fmt::format("{}: {}", table.at("command").where(), *why));
 }
 
 void read_surroundings(const Toml& table, const fs::path& folder, Job& job) {

@@ -18,6 +18,7 @@
 #include "core/files.hpp"
 #include "core/process_tree.hpp"
 #include "core/record.hpp"
+#include "core/shell.hpp"
 #include "core/text.hpp"
 #include "share/machine/file_lock.hpp"
 #include "share/machine/memory_file.hpp"
@@ -70,6 +71,10 @@ Orders decode(std::string_view bytes) {
 std::int64_t resident_bytes(pid_t pid) {
   const std::string pages = read_system_file(fmt::format("/proc/{}/statm", pid)).value_or("");
   return std::atoll(pages.substr(pages.find(' ') + 1).c_str()) * ::getpagesize();
+}
+
+std::string name_of_process(std::int64_t pid) {
+  return std::string(trim(read_system_file(fmt::format("/proc/{}/comm", pid)).value_or("")));
 }
 
 class Keeper {
@@ -137,10 +142,10 @@ class Keeper {
     seen_.insert(processes.begin(), processes.end());
     std::int64_t bytes = 0;
     std::vector<std::string> names;
+    const bool has_ended = report_.exit_code || name_of_process(report_.pid) == kAwaitingShell;
     for (const pid_t pid : processes) {
       bytes += resident_bytes(pid);
-      if (report_.exit_code)
-        names.emplace_back(trim(read_system_file(fmt::format("/proc/{}/comm", pid)).value_or("")));
+      if (has_ended && pid != report_.pid) names.push_back(name_of_process(pid));
     }
     report_.host_bytes = std::max(report_.host_bytes.value_or(0), bytes);
     if (std::exchange(report_.stragglers, names) != names) publish();

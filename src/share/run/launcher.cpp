@@ -103,7 +103,7 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
                 .directory = job.directory,
                 .log = log,
                 .timeout = job.timeout,
-                .words = job.words,
+                .words = job.launch_words(),
                 .ends_with_runner = options_.jobs_end_with_runner};
   Variables& variables = orders.environment;
   variables.emplace_back("PWD", job.directory);

@@ -26,7 +26,9 @@ fs::path folder_under(const char* variable, const char* in_home) {
 
 std::string identity_of(const Job& job) {
   std::string text = job.directory;
-  for (const std::string& word : job.words) text.append(1, '\0').append(word);
+  // The stored keys of a line hold these words, whatever starts it now.
+  const std::vector<std::string> line{job.has_bash_shebang ? "bash" : "/bin/sh", "-c", job.command};
+  for (const std::string& word : job.words.empty() ? line : job.words) text.append(1, '\0').append(word);
   Variables sorted = job.environment;
   std::ranges::stable_sort(sorted, {}, &Variables::value_type::first);
   for (const auto& [name, value] : sorted) text.append(2, '\0').append(name).append("=").append(value);
