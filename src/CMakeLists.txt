@@ -129,7 +129,8 @@ target_link_options(fullwarp_agent PRIVATE -s LINKER:--gc-sections,-z,nodelete
 fullwarp_link_self_contained(fullwarp_agent)
 
 add_library(fullwarp_share STATIC
-  cluster/batch/allocations.cpp cluster/batch/claims.cpp cluster/batch/slurm_batch.cpp cluster/batch/spool.cpp
+  cluster/batch/allocations.cpp cluster/batch/claims.cpp cluster/batch/earlier_spool.cpp
+  cluster/batch/slurm_batch.cpp cluster/batch/spool.cpp
   cluster/batch/standing.cpp cluster/batch/submitter.cpp cluster/batch/worker.cpp share/demo.cpp
   share/machine/file_lock.cpp share/machine/mps_control.cpp share/machine/mps_daemon.cpp share/machine/slurm_grant.cpp
   share/machine/topology.cpp share/plan/admission.cpp share/plan/demand.cpp share/plan/floor.cpp

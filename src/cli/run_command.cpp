@@ -39,9 +39,10 @@ std::string commands_of(const share::Batch& batch) {
 }
 
 /// Null for a dry run that starts anew, which leaves no journal behind.
-std::unique_ptr<share::Journal> open_journal(const std::filesystem::path& folder,
+std::unique_ptr<share::Journal> open_journal(const std::string& path, const share::Batch& batch,
                                              const share::RunOptions& options) {
-  cluster::SlurmBatch::make_way(folder, options.resume, options.is_dry);
+  const std::filesystem::path folder = share::Journal::folder_for(path, commands_of(batch));
+  cluster::SlurmBatch::make_way(folder, path, options, batch_listeners().on_note);
   if (options.resume) return share::open_to_resume(folder);
   return options.is_dry ? nullptr
                         : share::open_to_start_anew(folder, options.restart, batch_listeners().on_note);
@@ -61,10 +62,11 @@ int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocatio
        .most_allocations = static_cast<std::size_t>(flags.slurm.nodes.value_or(kUsualAllocations)),
        .resume = flags.run.resume || flags.run.retry_failed,
        .retry_failed = flags.run.retry_failed,
+       .restart = flags.run.restart,
        .logs = logs->path(),
        .logs_were_chosen = flags.batch.logs.has_value(),
        .fullwarp = invocation.executable},
-      options);
+      options, batch_listeners().on_note);
   if (!batch.keeps_earlier_logs()) logs->keep();
   Destinations destinations = flags.batch.outputs.destinations();
   destinations.jobs = std::ssize(jobs.jobs);
@@ -103,8 +105,7 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   if (logs) options.launch.logs = logs->path();
   const bool is_a_comparison = !plans.empty() || flags.compare_policies || flags.demo;
   const std::unique_ptr<share::Journal> journal =
-      is_a_comparison ? nullptr
-                      : open_journal(share::Journal::folder_for(inputs.back(), commands_of(batch)), options);
+      is_a_comparison ? nullptr : open_journal(inputs.back(), batch, options);
   BatchOutline outline{.is_dry_run = options.is_dry};
   if (!is_a_comparison && !options.is_dry) outline.jobs = std::ssize(batch.jobs);
   return run_and_show(flags.batch, invocation, session.topology(), outline, [&](Recorder& recorder) {

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 from conftest import COMMAND, ROOT, Finished, private_state
 from servers.slurm import eventually
-from share_machine import FAKE_JOB, by_name, cards, most_at_once, until_there, uuid, with_stand_ins
+from share_machine import FAKE_JOB, by_name, cards, most_at_once, start, until_there, uuid, with_stand_ins
 
 ON_SLURM = ("--slurm", "--jsonl", "-")
+HERE = ("--devices", "cpu", "--jsonl", "-")
 HELD = f"touch held-$SLURMD_NODENAME; {until_there('free')}"
 
 
@@ -171,8 +172,60 @@ def test_ctrl_c_cancels_our_jobs_alone(slurm, run, batch, tmp_path):
     assert Counter(job["status"] for job in jobs) == {"ok": 4, "cancelled": 2}
     eventually(lambda: slurm.queue() == ["fullwarp PENDING"])
     (tmp_path / "free").touch()
-    run("run", *ON_SLURM, "--resume", *flags)
+    for arguments in (("--slurm", *flags), flags[:1]):
+        error = run("run", *arguments, status=2).err
+        assert "4 of 6 jobs finished" in error
+        assert "--resume" in error
+        assert "--restart" in error
+    (summary,) = run("run", *ON_SLURM, "--resume", *flags).records("batch")
     assert completions(tmp_path) == each_once(6)
+    assert summary["makespan_s"] is None
+    assert summary["remainder_s"] > 0
+
+
+@pytest.mark.parametrize(("first", "second"), [(ON_SLURM, ON_SLURM), (ON_SLURM, HERE), (HERE, ON_SLURM)])
+def test_only_restart_discards_an_unfinished_batch(slurm, run, tmp_path, first, second):
+    (tmp_path / "jobs.txt").write_text(f"echo 0 >> done\nwait\ntouch held; {until_there('free')}\n")
+    runner = start(tmp_path, "run", "jobs.txt", *first)
+    eventually((tmp_path / "held").exists)
+    runner.terminate()
+    runner.communicate()
+    eventually(lambda: not slurm.queue())
+    (tmp_path / "free").touch()
+    assert "--restart" in run("run", "jobs.txt", *second, status=2).err
+    assert completions(tmp_path) == {"0": 1}
+    (summary,) = run("run", "jobs.txt", *second, "--restart").records("batch")
+    assert completions(tmp_path) == {"0": 2}
+    assert summary["makespan_s"] > 0
+    assert summary["remainder_s"] is None
+
+
+def test_a_finished_batch_runs_anew_though_jobs_failed_or_were_added(slurm, run, batch, tmp_path):
+    jobs = [{"name": "bad", "command": "false"}, {"command": "true", "dependencies": ["bad"]}]
+    run("run", batch(*jobs), "--slurm", status=1)
+    run("run", batch(*jobs, {"command": "echo 0 >> done"}), "--slurm", status=1)
+    assert completions(tmp_path) == each_once(1)
+
+
+def test_what_follows_a_job_that_runs_again_runs_again(slurm, run, tmp_path):
+    lines = "test -e mended && echo 0 >> done\necho 1 >> done\nwait\necho 2 >> done\nwait\necho 3 >> done\n"
+    (tmp_path / "jobs.txt").write_text(lines)
+    run("run", "jobs.txt", "--slurm", status=1)
+    (tmp_path / "mended").touch()
+    run("run", "jobs.txt", "--slurm", "--retry-failed")
+    assert (tmp_path / "done").read_text().split() == ["1", "2", "3", "0", "2", "3"]
+
+
+@pytest.mark.parametrize("pattern", ["head.json", "events/*.jsonl"])
+def test_a_damaged_spool_is_named_and_does_not_block_a_new_run(slurm, run, tmp_path, pattern):
+    run("run", write_list(tmp_path, 1), "--slurm")
+    damaged = next((tmp_path / ".state").rglob(pattern))
+    damaged.write_text("{ not JSON\n")
+    error = run("run", "jobs.txt", "--slurm", "--resume", status=2).err
+    assert damaged.name in error
+    assert "--restart" in error
+    assert "is damaged" in run("run", "jobs.txt", "--slurm").err
+    assert completions(tmp_path) == {"0": 2}
 
 
 def test_dependencies_hold_across_nodes(slurm, run, batch, tmp_path):

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "cluster/batch/submitter.hpp"
-#include "core/error_context.hpp"
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
+#include "share/run/earlier_run.hpp"
 #include "share/store/journal.hpp"
 #include "share/store/keys.hpp"
 
@@ -17,19 +17,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool has_allocations(const std::string& name) {
-  return std::ranges::any_of(Slurm::queue_of(name), [](const auto& job) { return !job.second.is_ending(); });
-}
-
-void forget_local_run(const fs::path& folder, bool resume) {
+void forget_local_run(const BatchRequest& request, const Progress& on_note) {
+  const fs::path& folder = request.journal;
   std::error_code unreadable;
   if (!fs::exists(folder / "journal.sqlite", unreadable) && !fs::exists(folder / "journal.last", unreadable))
     return;
-  share::Journal journal(folder);
-  if (resume && !journal.entries().empty())
+  if (!request.resume) {
+    share::open_to_start_anew(folder, request.restart, on_note)->clear();
+  } else if (!share::open_to_resume(folder)->entries().empty()) {
     throw InvalidInput("the earlier run of this batch was not on Slurm. Leave out --slurm to pick it up");
-  share::require_nothing_running(journal);
-  journal.clear();
+  }
 }
 
 /// It may be on the nodes alone, so this is no refusal.
@@ -46,58 +43,43 @@ void mention_missing_directory(const share::Batch& batch, share::Reporter& repor
 
 }  // namespace
 
-SlurmBatch::SlurmBatch(BatchRequest request, SbatchOptions options)
+SlurmBatch::SlurmBatch(BatchRequest request, SbatchOptions options, const Progress& on_note)
     : request_(std::move(request)), options_(std::move(options)), folder_(request_.journal / "slurm") {
   Slurm::require_commands();
-  forget_local_run(request_.journal, request_.resume);
+  forget_local_run(request_, on_note);
   lock_ = share::Journal::take_over(request_.journal);
-  earlier_ = read_head(folder_);
-  if (!earlier_ || !has_allocations(earlier_->name)) return;
-  const std::string cancel = "end them with `scancel --name " + earlier_->name + "`";
-  if (!request_.resume)
-    throw InvalidInput("an earlier run of this batch still has allocations. Pick it up with --resume, or " +
-                       cancel);
-  if (earlier_->jobs_digest != share::digest(request_.file.text))
-    throw InvalidInput(
-        "the earlier run still has allocations, but its jobs have been edited since. Undo that, or " +
-        cancel);
+  if (!request_.resume) {
+    require_replaceable_spool(folder_, request_.file.source, request_.restart, on_note);
+    return;
+  }
+  earlier_ = head_to_resume(folder_);
+  has_live_allocations_ = live_allocations(folder_).has_value();
+  if (earlier_ && has_live_allocations_ && earlier_->jobs_digest != share::digest(request_.file.text)) {
+    throw InvalidInput(fmt::format(
+        "the earlier run still has allocations, but its jobs have been edited since. Undo that, or "
+        "end them with `scancel --name {}`",
+        earlier_->name));
+  }
 }
 
-void SlurmBatch::make_way(const fs::path& journal, bool resume, bool is_dry) {
-  const std::optional<Head> head = read_head(journal / "slurm");
-  if (!head) return;
-  if (resume) throw InvalidInput("the earlier run of this batch was on Slurm. Add --slurm to pick it up");
-  if (is_dry) return;
-  const Descriptor lock = share::Journal::take_over(journal);
-  if (find_program("squeue") && has_allocations(head->name))
-    throw InvalidInput(
-        fmt::format("an earlier run of this batch still has allocations. Pick it up with --slurm --resume, "
-                    "or end them with `scancel --name {}`",
-                    head->name));
+void SlurmBatch::make_way(const fs::path& journal, const std::string& source,
+                          const share::RunOptions& options, const Progress& on_note) {
+  const fs::path folder = journal / "slurm";
   std::error_code ignored;
-  fs::remove_all(journal / "slurm", ignored);
-}
-
-std::optional<SlurmBatch::Head> SlurmBatch::read_head(const fs::path& folder) {
-  const fs::path path = folder / "head.json";
-  const std::optional<std::string> line = read_system_file(path);
-  if (!line) return std::nullopt;
-  return with_context(path.string(), [&] {
-    const Record record = Record::parse(*line);
-    std::int64_t version = 0;
-    record.read("version", version);
-    if (version != Head().version)
-      throw InvalidInput(fmt::format("it has version {} of its format, and this fullwarp reads version {}",
-                                     version, Head().version));
-    return record.as<Head>();
-  });
+  if (!fs::exists(folder / "head.json", ignored)) return;
+  if (options.resume)
+    throw InvalidInput("the earlier run of this batch was on Slurm. Add --slurm to pick it up");
+  if (options.is_dry) return;
+  const Descriptor lock = share::Journal::take_over(journal);
+  require_replaceable_spool(folder, source, options.restart, on_note);
+  fs::remove_all(folder, ignored);
 }
 
 bool SlurmBatch::run(Recorder& recorder, const share::Listeners& listeners) {
   share::Reporter reporter(recorder, listeners);
-  Head head{.name = Slurm::new_name(),
-            .logs = fs::absolute(request_.logs),
-            .jobs_digest = share::digest(request_.file.text)};
+  SpoolHead head{.name = Slurm::new_name(),
+                 .logs = fs::absolute(request_.logs),
+                 .jobs_digest = share::digest(request_.file.text)};
   if (request_.resume && earlier_) {
     head.name = earlier_->name;
     if (keeps_earlier_logs()) head.logs = earlier_->logs;
@@ -109,7 +91,7 @@ bool SlurmBatch::run(Recorder& recorder, const share::Listeners& listeners) {
     fs::remove_all(folder_, ignored);
   }
   const WorkOrder order{.spool = folder_ / head.name,
-                        .jobs_copy = folder_ / head.name / ("jobs-" + head.jobs_digest),
+                        .jobs_copy = head.jobs_copy(folder_),
                         .logs = head.logs,
                         .source = request_.file.source,
                         .settings = request_.settings};
@@ -121,7 +103,7 @@ bool SlurmBatch::run(Recorder& recorder, const share::Listeners& listeners) {
   mention_missing_directory(request_.batch, reporter);
   const Slurm slurm(head.name, options_);
   Submitter submitter(request_.batch, slurm, order, request_.fullwarp, reporter);
-  submitter.catch_up(request_.retry_failed);
+  submitter.catch_up(request_.retry_failed, has_live_allocations_);
   const records::Batch summary = submitter.run(request_.most_allocations);
   recorder.add(summary);
   stop_if_interrupted();

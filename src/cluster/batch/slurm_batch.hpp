@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "cluster/batch/earlier_spool.hpp"
 #include "cluster/batch/worker.hpp"
 #include "cluster/slurm.hpp"
 #include "core/descriptor.hpp"
@@ -18,7 +19,7 @@ struct BatchRequest {
   std::filesystem::path journal;
   share::Settings settings;
   std::size_t most_allocations = 1;
-  bool resume = false, retry_failed = false;
+  bool resume = false, retry_failed = false, restart = false;
   /// A resumed batch keeps its earlier folder, unless this one was chosen.
   std::filesystem::path logs;
   bool logs_were_chosen = false;
@@ -28,8 +29,9 @@ struct BatchRequest {
 /// `run --slurm`.
 class SlurmBatch {
  public:
-  /// It submits nothing. Throws `InvalidInput` if that would clash with an earlier run that still goes on.
-  SlurmBatch(BatchRequest request, SbatchOptions options);
+  /// It submits nothing. Throws `InvalidInput` if that would clash with an earlier run that still goes on, or
+  /// erase the progress of one that is unfinished.
+  SlurmBatch(BatchRequest request, SbatchOptions options, const Progress& on_note);
 
   /// Says whether every job succeeded. Throws `Interrupted` once the allocations are cancelled.
   [[nodiscard]] bool run(Recorder& recorder, const share::Listeners& listeners);
@@ -40,30 +42,17 @@ class SlurmBatch {
   }
 
   /// Before a batch runs here, and not on Slurm. Throws `InvalidInput` if that would repeat an earlier run's
-  /// jobs unasked; and otherwise forgets that run, unless this one `is_dry`.
-  static void make_way(const std::filesystem::path& journal, bool resume, bool is_dry);
+  /// jobs unasked; and otherwise forgets that run, unless this one is dry.
+  static void make_way(const std::filesystem::path& journal, const std::string& source,
+                       const share::RunOptions& options, const Progress& on_note);
 
  private:
-  /// Names the current spool. A stored format.
-  struct Head {
-    std::int64_t version = 1;
-    std::string name, logs, jobs_digest;
-
-    static void fields(auto& self, auto field) {
-      field("version", self.version);
-      field("name", self.name);
-      field("logs", self.logs);
-      field("jobs_digest", self.jobs_digest);
-    }
-  };
-
-  [[nodiscard]] static std::optional<Head> read_head(const std::filesystem::path& folder);
-
   BatchRequest request_;
   SbatchOptions options_;
   std::filesystem::path folder_;
   Descriptor lock_;
-  std::optional<Head> earlier_;
+  std::optional<SpoolHead> earlier_;
+  bool has_live_allocations_ = false;
 };
 
 }  // namespace fullwarp::cluster

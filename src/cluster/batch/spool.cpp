@@ -25,6 +25,23 @@ fs::path claim_path(const fs::path& folder, const std::string& key, std::int64_t
   return folder / "claims" / fmt::format("{}.{}", key, turn);
 }
 
+void read_logs(const fs::path& folder, const std::string& own_author,
+               std::map<std::string, LineReader>& readers,
+               const std::function<void(const Record&, const std::string&)>& take) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder / "events", error), end; entry != end; entry.increment(error)) {
+    if (entry->path().extension() == ".jsonl" && entry->path().stem() != own_author)
+      readers.try_emplace(entry->path().stem(), entry->path());
+  }
+  if (error) throw Error(fmt::format("cannot list {}: {}", quote(folder.native()), error.message()));
+  for (auto& entry : readers) {
+    entry.second.read([&](std::string_view line) {
+      take(with_context(log_of(folder, entry.first).string(), [&] { return Record::parse(line); }),
+           entry.first);
+    });
+  }
+}
+
 }  // namespace
 
 Spool::Spool(fs::path folder, std::string author)
@@ -42,18 +59,14 @@ void Spool::flush() {
 }
 
 void Spool::read(const std::function<void(const Record&, const std::string&)>& take) {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder_ / "events", error), end; entry != end; entry.increment(error)) {
-    if (entry->path().extension() == ".jsonl" && entry->path().stem() != author_)
-      readers_.try_emplace(entry->path().stem(), entry->path());
-  }
-  if (error) throw Error(fmt::format("cannot list {}: {}", quote(folder_.native()), error.message()));
-  for (auto& entry : readers_) {
-    entry.second.read([&](std::string_view line) {
-      take(with_context(log_of(folder_, entry.first).string(), [&] { return Record::parse(line); }),
-           entry.first);
-    });
-  }
+  read_logs(folder_, author_, readers_, take);
+}
+
+void Spool::read_whole(const fs::path& folder,
+                       const std::function<void(const Record&, const std::string&)>& take) {
+  std::map<std::string, LineReader> readers;
+  std::error_code unreadable;
+  if (fs::exists(folder / "events", unreadable)) read_logs(folder, "", readers, take);
 }
 
 bool Spool::claim(const std::string& key, std::int64_t turn) const {

@@ -34,6 +34,10 @@ class Spool {
   /// Calls `take` with each new line of the others' logs, and its author.
   void read(const std::function<void(const Record&, const std::string&)>& take);
 
+  /// The same for all that a spool holds, without joining it.
+  static void read_whole(const std::filesystem::path& folder,
+                         const std::function<void(const Record&, const std::string&)>& take);
+
   /// True for just one of all who try.
   [[nodiscard]] bool claim(const std::string& key, std::int64_t turn) const;
   [[nodiscard]] std::optional<std::string> claimant(const std::string& key, std::int64_t turn) const;

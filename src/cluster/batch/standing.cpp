@@ -85,6 +85,25 @@ std::int64_t Standing::attempts(std::size_t job) const {
   return count;
 }
 
+std::vector<std::size_t> Standing::outdated(const std::vector<std::size_t>& reopened) const {
+  std::vector<std::vector<std::size_t>> followers = dependents_;
+  for (std::size_t job = 0; job < size(); ++job) {
+    for (const std::size_t earlier : (*jobs_)[job].waits_for) followers[earlier].push_back(job);
+  }
+  std::vector<std::size_t> causes = reopened;
+  for (const auto& [urgency, job] : waiting_) causes.push_back(job);
+  std::set<std::size_t> seen(causes.begin(), causes.end());
+  std::vector<std::size_t> jobs;
+  for (std::size_t next = 0; next < causes.size(); ++next) {
+    for (const std::size_t follower : followers[causes[next]]) {
+      if (!seen.insert(follower).second) continue;
+      causes.push_back(follower);
+      if (entries_[follower].state != State::open) jobs.push_back(follower);
+    }
+  }
+  return jobs;
+}
+
 std::vector<std::size_t> Standing::ready(std::size_t most) const {
   const auto has_succeeded = [&](std::size_t job) {
     return entries_[job].state == State::ended && !has_failed(job);

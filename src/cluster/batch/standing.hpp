@@ -39,6 +39,9 @@ class Standing {
   [[nodiscard]] std::int64_t attempts(std::size_t job) const;
   /// Up to `most` jobs that may start.
   [[nodiscard]] std::vector<std::size_t> ready(std::size_t most) const;
+  /// Those that have started, though a job that they follow is to run again. `reopened` are about to be
+  /// opened.
+  [[nodiscard]] std::vector<std::size_t> outdated(const std::vector<std::size_t>& reopened) const;
   /// Those that are open and not doomed, whether they may start or not.
   [[nodiscard]] std::size_t waiting() const { return waiting_.size(); }
   [[nodiscard]] const std::set<std::size_t>& taken() const { return taken_; }

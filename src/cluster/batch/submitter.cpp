@@ -54,23 +54,28 @@ Submitter::Submitter(const share::Batch& batch, const Slurm& slurm, const WorkOr
     summary_.partitions = share::name_of(*parts);
 }
 
-void Submitter::catch_up(bool retry_failed) {
+void Submitter::catch_up(bool retry_failed, bool has_live_allocations) {
   read_spool();
+  std::vector<std::size_t> reopened;
   for (std::size_t job = 0; job < standing_.size(); ++job) {
     const std::optional<records::Job>& record = standing_[job].record;
     if (record && record->status != job_status::kOk &&
         (retry_failed || record->status == job_status::kCancelled))
-      tell({standing_[job].key, standing_[job].turn + 1, Turn::kOpen});
+      reopened.push_back(job);
+  }
+  for (const std::size_t job : standing_.outdated(reopened)) {
+    if (has_live_allocations && standing_.taken().contains(job))
+      batch_->jobs[job].refuse("is still running, but follows a job that would run again. Wait for it");
+    reporter_->warn("resume",
+                    quote(batch_->jobs[job].name) + " runs again, since a job that it follows does");
+    reopened.push_back(job);
+  }
+  for (const std::size_t job : reopened) tell({standing_[job].key, standing_[job].turn + 1, Turn::kOpen});
+  has_resumed_jobs_ = has_live_allocations && !standing_.taken().empty();
+  for (std::size_t job = 0; job < standing_.size(); ++job) {
+    has_resumed_jobs_ = has_resumed_jobs_ || standing_[job].record;
     if (standing_[job].record) record_end(job);
     first_turn_[job] = standing_[job].turn;
-  }
-  const auto runs_now = [&](std::size_t job) { return !standing_[job].record; };
-  for (std::size_t index = 0; index < standing_.size(); ++index) {
-    const share::Job& job = batch_->jobs[index];
-    if (!runs_now(index) &&
-        (std::ranges::any_of(job.dependencies, runs_now) || std::ranges::any_of(job.waits_for, runs_now)))
-      reporter_->warn("resume",
-                      quote(job.name) + " is not repeated, though a job that it follows runs again");
   }
   spool_.flush();
   has_caught_up_ = true;
@@ -228,7 +233,7 @@ records::Batch Submitter::run(std::size_t most_allocations) {
     reporter_->listeners().on_note("the allocations go on; --resume picks the batch up");
     throw Interrupted();
   }
-  summary_.makespan_s = monotonic_seconds() - origin_s_;
+  (has_resumed_jobs_ ? summary_.remainder_s : summary_.makespan_s) = monotonic_seconds() - origin_s_;
   wind_down();
   // Those that have no end by now are cancelled.
   for (std::size_t job = 0; job < standing_.size(); ++job) record_end(job);

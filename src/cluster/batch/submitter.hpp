@@ -14,8 +14,9 @@ class Submitter {
   Submitter(const share::Batch& batch, const Slurm& slurm, const WorkOrder& order,
             const std::string& fullwarp, share::Reporter& reporter);
 
-  /// Reads what earlier runs have left. With `retry_failed`, jobs that failed or timed out run again.
-  void catch_up(bool retry_failed);
+  /// Reads what earlier runs have left. With `retry_failed`, jobs that failed or timed out run again, and
+  /// so does any that follows one that runs. Throws `InvalidInput` if such a follower is still running.
+  void catch_up(bool retry_failed, bool has_live_allocations);
   /// Returns when the batch is over or a signal has come. After SIGHUP alone, the allocations go on.
   [[nodiscard]] records::Batch run(std::size_t most_allocations);
 
@@ -38,7 +39,7 @@ class Submitter {
   Standing standing_;
   Allocations allocations_;
   double origin_unix_s_, origin_s_;
-  bool wants_gpus_, has_caught_up_ = false;
+  bool wants_gpus_, has_caught_up_ = false, has_resumed_jobs_ = false;
   std::vector<bool> is_recorded_;
   /// For each job, the turn at which this run found it, and when it was last seen to be taken.
   std::vector<std::int64_t> first_turn_;

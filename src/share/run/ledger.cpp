@@ -29,16 +29,6 @@ Journal::Entry not_yet_run(const Journal::Entry& earlier) {
 
 }  // namespace
 
-void require_nothing_running(const Journal& journal) {
-  for (const auto& [key, entry] : journal.entries()) {
-    if (!entry.status && !is_over(journal.attempt_folder(key))) {
-      throw InvalidInput(
-          fmt::format("{} of an earlier run of this batch is still running. Pick the batch up with --resume",
-                      quote(entry.record.placement.name)));
-    }
-  }
-}
-
 Ledger::Ledger(const Workload& workload, Journal& journal, Reporter& reporter,
                std::optional<std::string> label, bool is_dry)
     : workload_(&workload),

@@ -11,9 +11,6 @@
 
 namespace fullwarp::share {
 
-/// Throws `InvalidInput` if jobs of an earlier run still go on.
-void require_nothing_running(const Journal& journal);
-
 /// What has become of each job. It keeps the journal, the backlog and the records in step.
 class Ledger {
  public:
