@@ -87,7 +87,9 @@ class CheckedLine {
     visit(list, {});
     // The line reads statuses itself, or may get 127 for "no job is left".
     has_sequence_ = has_sequence_ && !mentions("$?") && !mentions("wait -n");
-    if (!additions_.empty() || has_sequence_) add_end(list, " say");
+    if (additions_.empty() && !has_sequence_) return;
+    add_end(list);
+    for (const std::size_t position : exits_) additions_.emplace(position, "_fullwarp_");
   }
 
   [[nodiscard]] bool is_changed() const { return !additions_.empty() || has_conda_; }
@@ -108,11 +110,7 @@ class CheckedLine {
     if (has_conda_) text += shell_functions::kConda;
     if (has_pipeline_) text += shell_functions::kPipeline;
     if (has_background_) text += shell_functions::kBackground;
-    if (has_background_ || has_exit_) {
-      const bool awaits = has_background_ && background == BackgroundJobs::awaited;
-      text.append(shell_functions::kExit).append("trap '_fullwarp_exit ");
-      text.append(awaits ? kAwaitingShell : "").append("' EXIT\n");
-    }
+    if (background == BackgroundJobs::awaited) text.append("_fullwarp_awaiting=").append(kAwaitingShell);
     return text;
   }
 
@@ -128,11 +126,11 @@ class CheckedLine {
     return line_.find(text) != std::string_view::npos;
   }
 
-  void add_end(const ShellList& list, const std::string& argument) {
+  void add_end(const ShellList& list) {
     if (list.back().separator == Separator::background) {
-      additions_.emplace(list.back().separator_end, " _fullwarp_end" + argument);
+      additions_.emplace(list.back().separator_end, " _fullwarp_end");
     } else {
-      additions_.emplace(list.back().end, "; _fullwarp_end" + argument);
+      additions_.emplace(list.back().end, "; _fullwarp_end");
     }
   }
 
@@ -166,7 +164,8 @@ class CheckedLine {
     }
     if (command.program() == "wait") ++waits_;
     has_conda_ = has_conda_ || activates_conda(command);
-    has_exit_ = has_exit_ || command.program() == "exit";
+    if (!command.call().empty() && command.call().front() == "exit")
+      exits_.push_back(static_cast<std::size_t>(command.call().front().data() - line_.data()));
     has_sequence_ = has_sequence_ || command.kind == ShellCommand::Kind::loop;
     for (const ShellList& list : command.conditions) visit(list, {.is_tested = true});
     for (const ShellList& list : command.substitutions) visit(list, use);
@@ -174,7 +173,7 @@ class CheckedLine {
       const int waits_before = waits_;
       visit(list, use);
       // Without a `wait`, as in `(server &)`, it lets go of its jobs.
-      if (command.kind == ShellCommand::Kind::subshell && waits_ > waits_before) add_end(list, "");
+      if (command.kind == ShellCommand::Kind::subshell && waits_ > waits_before) add_end(list);
     }
   }
 
@@ -219,8 +218,8 @@ class CheckedLine {
   /// By their position in the line. Those at one position stay in the order in which they were added.
   std::multimap<std::size_t, std::string> additions_;
   std::vector<decltype(additions_)::iterator> job_starts_;
-  bool has_sequence_ = false, has_pipeline_ = false, has_background_ = false, has_exit_ = false,
-       has_conda_ = false;
+  std::vector<std::size_t> exits_;
+  bool has_sequence_ = false, has_pipeline_ = false, has_background_ = false, has_conda_ = false;
   int waits_ = 0;
 };
 // NOLINTEND(misc-no-recursion)

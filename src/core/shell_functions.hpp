@@ -7,19 +7,26 @@
 // Each `return` names its status: within a trap, a bare one gives the status from before the trap.
 namespace fullwarp::shell_functions {
 
-/// `_fullwarp_end` follows the last command of a line or subshell. It turns success into the first hidden
-/// failure. Given an argument, it also says why, since the user's terminal would have shown none.
+/// `_fullwarp_end` follows the last command of a line or subshell, and `_fullwarp_exit` stands for `exit`.
+/// They turn success into the first hidden failure, and say why, since the user's terminal would have shown
+/// none. A trap on EXIT would change how bash takes a signal, and the line may have its own.
 inline constexpr std::string_view kEnd = R"sh(
 _fullwarp_fail() {
   [[ ${_fullwarp_failed[BASHPID]-} ]] || _fullwarp_failed[BASHPID]=$1 _fullwarp_why[$1]=$2
 }
-_fullwarp_collect() { :; }
+_fullwarp_finish() { :; }
 _fullwarp_end() {
-  local status=$?
-  ((status)) || { _fullwarp_collect; status=${_fullwarp_failed[BASHPID]-0}; }
-  [[ $# == 0 || ! ${_fullwarp_why[status]-} ]] ||
-    echo "fullwarp: ${_fullwarp_why[status]} with status $status. To allow that, write { COMMAND || true; }" >&2
+  local status=${1-$?}
+  ((status)) || { _fullwarp_finish; status=${_fullwarp_failed[BASHPID]-0}; }
+  [[ $BASHPID != $$ || ! ${_fullwarp_why[status & 255]-} ]] ||
+    echo "fullwarp: ${_fullwarp_why[status & 255]} with status $status. To allow that, write { COMMAND || true; }" >&2
   return "$status"
+}
+_fullwarp_exit() {
+  set -- "${1-$?}"
+  [[ $1 =~ ^(0|[1-9][0-9]*)$ ]] || exit "$1"
+  _fullwarp_end "$1" || exit $?
+  exit 0
 }
 )sh";
 
@@ -54,6 +61,8 @@ _fullwarp_pipeline() {
 /// kill whose target is unknown, any job that ran then may end by a signal. Statuses are read at the end, so
 /// no `wait` may discard them, as a bare one or any in POSIX mode would. One that returns while its job lives
 /// was interrupted by a trap.
+/// With `_fullwarp_awaiting`, the name to take meanwhile, the end awaits the jobs that are left; but not
+/// where a trap on EXIT may be what ends them.
 inline constexpr std::string_view kBackground = R"sh(
 _fullwarp_jobs=()
 _fullwarp_started() { _fullwarp_jobs[$!]=$BASHPID; }
@@ -84,6 +93,13 @@ _fullwarp_await() {
     _fullwarp_wait "$pid" && continue || status=$?
     [[ $status -le 128 || ! -e /proc/$pid ]] || return "$status"
   done
+}
+_fullwarp_finish() {
+  _fullwarp_collect
+  [[ ${_fullwarp_awaiting-} && $BASHPID == $$ && ${#_fullwarp_jobs[@]} != 0 && ! $(trap -p EXIT) ]] || return 0
+  printf %s "$_fullwarp_awaiting" 2>/dev/null >/proc/$$/comm || :
+  until _fullwarp_await; do :; done
+  _fullwarp_collect
 }
 wait() {
   local word status=0
@@ -122,19 +138,6 @@ kill() {
     fi
   done
   builtin kill "$@"
-}
-)sh";
-
-/// For a line that ends with `exit`, or whose jobs are awaited. `_fullwarp_exit` gets the name to take while
-/// it awaits them, or none. The line's own trap on EXIT replaces this one, and may be what ends its jobs.
-inline constexpr std::string_view kExit = R"sh(
-_fullwarp_exit() {
-  (($? == 0)) || return 0
-  if (($#)); then
-    printf %s "$1" 2>/dev/null >/proc/$$/comm || :
-    until _fullwarp_await; do :; done
-  fi
-  _fullwarp_end say || exit $?
 }
 )sh";
 

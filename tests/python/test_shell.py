@@ -39,6 +39,9 @@ BASH = [
     ("true\nno-such-program | cat", 127, None),
     ("no-such-program; echo on", 127, None),
     ("no-such-program 2>/dev/null || true; echo on", 0, "on\n"),
+    ("true | true; (exit 4) || exit -1", 255, ""),
+    ("true | true; f() { exit; }; false || f; echo no", 1, ""),
+    ("sleep 0.1 & kill $$; echo no", 143, ""),
     ("echo )", 2, None),
 ]
 PIPELINES = [
@@ -80,6 +83,7 @@ BACKGROUND = [
     (f"({FAIL} & wait; true) | cat", 3, None),
     (f"{FAIL} | cat & wait $!", 3, None),
     (f"{FAIL} & true", 3, None),
+    ("(sleep 0.3; exit 3) & exit 0", 3, None),
     ("(sleep 0.3; exit 3) &", 3, None),
     ("no-such-program & wait", 127, None),
     ("sh -c 'kill $$' & wait", 143, None),
