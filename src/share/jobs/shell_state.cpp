@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/secrets.hpp"
 #include "core/text.hpp"
 
 namespace fullwarp::share {
@@ -159,7 +160,7 @@ std::optional<std::string> objection_to_state_change(std::string_view line, cons
   return fmt::format(
       "{} {}would do nothing for the other jobs, since each has a shell of its own. Put it before each "
       "command with &&, or do it before you start fullwarp{}",
-      quote(line), list.size() > 1 ? "ends in a command that " : "",
+      quote(hide_secrets(line)), list.size() > 1 ? "ends in a command that " : "",
       may_hold_work ? ". If it is itself the job, run it with bash" : "");
 }
 
