@@ -26,7 +26,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t kPipeBytes = 64 * kKiB;
+constexpr std::size_t kUsualPipeBytes = 64 * kKiB;
+/// The most that Linux grants by default. A program that fills its pipe has to wait for us.
+constexpr std::size_t kLargePipeBytes = kMiB;
 
 std::atomic<int> wake_descriptor{-1};
 
@@ -40,6 +42,7 @@ void wake_supervisor(int /*signal*/) {
 std::pair<Descriptor, Descriptor> pipe_from_child() {
   auto [ours, childs] = make_pipe();
   ::fcntl(ours.get(), F_SETFL, O_NONBLOCK);
+  ::fcntl(ours.get(), F_SETPIPE_SZ, kLargePipeBytes);
   return {std::move(ours), std::move(childs)};
 }
 
@@ -49,6 +52,14 @@ std::string_view read_some(Descriptor& pipe, std::vector<char>& buffer) {
   const ssize_t count = ::read(pipe.get(), buffer.data(), buffer.size());
   if (count == 0) pipe = Descriptor();
   return {buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
+}
+
+/// The count of bytes that it took out of the pipe. It does not copy them, which would hold the writer up.
+std::size_t discard_some(Descriptor& pipe, std::vector<char>& buffer) {
+  static const Descriptor kNull(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  const ssize_t count =
+      ::splice(pipe.get(), nullptr, kNull.get(), nullptr, kLargePipeBytes, SPLICE_F_NONBLOCK);
+  return count > 0 ? static_cast<std::size_t>(count) : read_some(pipe, buffer).size();
 }
 
 std::optional<std::string> describe_status(int status) {
@@ -98,15 +109,17 @@ class Supervisor::Child {
   explicit Child(const Launch& launch) : launch_(&launch) {
     Descriptor output_end;
     Descriptor errors_end;
-    if (launch.on_output) std::tie(output, output_end) = pipe_from_child();
+    std::tie(output, output_end) = pipe_from_child();
     std::tie(errors, errors_end) = pipe_from_child();
+    started_ = std::chrono::system_clock::now();
     start = timed_from = Clock::now();
     pid = spawn(launch.words, launch.environment, output_end.get(), errors_end.get());
   }
 
-  /// Whether anything came.
-  bool read_streams(std::vector<char>& buffer) {
-    const std::string_view printed = read_some(output, buffer);
+  /// The count of bytes that came.
+  std::size_t read_streams(std::vector<char>& buffer) {
+    const std::size_t discarded = launch_->on_output ? 0 : discard_some(output, buffer);
+    const std::string_view printed = launch_->on_output ? read_some(output, buffer) : std::string_view();
     if (!printed.empty()) launch_->on_output(printed);
     if (!printed.empty() && launch_->output_renews_timeout) timed_from = Clock::now();
     const std::string_view complained = read_some(errors, buffer);
@@ -114,14 +127,14 @@ class Supervisor::Child {
       keep_tail(error_tail, complained, kTailBytes);
       if (launch_->on_errors) launch_->on_errors(complained);
     }
-    return !printed.empty() || !complained.empty();
+    return discarded + printed.size() + complained.size();
   }
 
   bool has_ended() {
     int status = 0;
     rusage usage{};
     if (::wait4(pid, &status, WNOHANG, &usage) != pid) return false;
-    ending = {.failure = describe_status(status), .wall = Clock::now() - start};
+    ending = {.failure = describe_status(status), .started = started_, .wall = Clock::now() - start};
     ending.peak_bytes = peak_above_ours(usage);
     return true;
   }
@@ -136,13 +149,14 @@ class Supervisor::Child {
   static constexpr std::size_t kTailBytes = 4 * kKiB;
 
   const Launch* launch_;
+  std::chrono::system_clock::time_point started_;
 };
 
 Supervisor::Supervisor()
     : foreign_(own_children()),
       wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       outer_wake_(wake_descriptor),
-      buffer_(kPipeBytes) {
+      buffer_(kUsualPipeBytes) {
   if (!wake_.is_open()) throw Error(fmt::format("cannot watch child processes: {}", std::strerror(errno)));
   wake_descriptor = wake_.get();
   struct sigaction action{};
@@ -183,10 +197,13 @@ Ending Supervisor::run(const Launch& launch) {
   }
 
   // All that it wrote is in the pipes by now, but a process that it left may write for ever.
-  constexpr std::size_t kLargestPipe = kMiB;
-  for (std::size_t bytes = 0; bytes < kLargestPipe && child.read_streams(buffer_);) bytes += buffer_.size();
+  for (std::size_t bytes = 0; bytes < kLargePipeBytes && child.read_streams(buffer_) > 0;)
+    bytes += buffer_.size();
   for (Descriptor* pipe : {&child.output, &child.errors}) {
-    if (pipe->is_open()) strays_.push_back(std::move(*pipe));
+    if (!pipe->is_open()) continue;
+    // Past a quota of pipe memory, all the user's new pipes are tiny.
+    ::fcntl(pipe->get(), F_SETPIPE_SZ, kUsualPipeBytes);
+    strays_.push_back(std::move(*pipe));
   }
   constexpr std::size_t kTailLines = 10;
   child.ending.error_tail = last_lines(child.error_tail, kTailLines);
@@ -216,7 +233,12 @@ void Supervisor::wait_for(Child& child, const Launch& launch) {
       ended = ended || child.has_ended();
       collect_orphans(child.pid);
     }
-    if (!ended) child.read_streams(buffer_);
+    if (const std::size_t bytes = ended ? 0 : child.read_streams(buffer_);
+        bytes > 0 && bytes < buffer_.size()) {
+      // Waking us for each line would cost a program more than writing it. Its end still wakes us at once.
+      constexpr timespec kPause{.tv_sec = 0, .tv_nsec = 200'000};
+      ::ppoll(watched.data(), 1, &kPause, nullptr);
+    }
     for (Descriptor& stray : strays_) read_some(stray, buffer_);
     std::erase_if(strays_, std::not_fn(&Descriptor::is_open));
     // A cleanup that starts after Ctrl-C must be let finish.

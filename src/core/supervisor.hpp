@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
@@ -23,7 +24,8 @@ struct Launch {
   /// Set on top of this process's own.
   Variables environment{};
   std::optional<Seconds> timeout{};
-  /// Each gets the stream's bytes as they come. Without `on_output`, standard output is discarded.
+  /// Each gets the stream's bytes as they come. Both streams are pipes even without them, since programs
+  /// such as grep and tar skip their work when they find /dev/null.
   std::function<void(std::string_view)> on_output{}, on_errors{};
   /// What it starts in the background then lives on, until the supervisor ends.
   bool may_leave_processes = false;
@@ -36,6 +38,7 @@ struct Ending {
   std::optional<std::string> failure;
   /// It succeeded, but background jobs of its own were still running, and were ended.
   bool left_jobs = false;
+  std::chrono::system_clock::time_point started{};
   Seconds wall{};
   /// Of its largest process. Linux counts our own memory in, so a smaller peak is unknown.
   std::optional<std::size_t> peak_bytes;
