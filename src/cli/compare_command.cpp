@@ -7,6 +7,7 @@
 #include "cli/command.hpp"
 #include "cli/compare_flags.hpp"
 #include "cli/console.hpp"
+#include "compare/gate.hpp"
 #include "compare/saved.hpp"
 #include "core/completeness.hpp"
 #include "core/interrupt.hpp"
@@ -33,13 +34,9 @@ void record_conclusion(const compare::Conclusion& conclusion, const std::vector<
   }
   for (const records::Verdict& verdict : conclusion.verdicts) recorder.add(verdict);
   for (const records::Finding& finding : conclusion.findings) recorder.add(finding);
-  for (const records::Verdict& verdict : conclusion.verdicts) {
-    if (std::ranges::find(fail_if, verdict.result) == fail_if.end()) continue;
-    recorder.add(records::Finding{
-        .id = "fail-if",
-        .status = records::status::kFail,
-        .message = fmt::format("The verdict on {} in {} is: {}.", quote(verdict.b.value_or("")),
-                               verdict.metric.value_or(""), verdict.result)});
+  for (const records::Finding& finding : compare::apply_gate(conclusion.verdicts, fail_if)) {
+    recorder.add(finding);
+    log(finding.message.value_or(""));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "compare/setup_line.hpp"
 #include "compare/shell_executor.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -11,6 +12,10 @@ namespace fullwarp::compare {
 CommandComparison::CommandComparison(std::vector<Variant> variants, const MetricChoice& metric,
                                      const Plan& plan, std::optional<Seconds> timeout)
     : variants_(std::move(variants)), plan_(plan), timeout_(timeout) {
+  for (const Variant& variant : variants_) {
+    refuse_lost_shell_state("--setup", variant.setup);
+    refuse_lost_shell_state("--prepare", variant.prepare);
+  }
   plan_.seed = std::random_device()();
   if (metric.regex) {
     reader_ = regex_reader(*metric.regex);

@@ -104,6 +104,16 @@ bool only_setups_differ(const Variant& a, const Variant& b) {
   return differ;
 }
 
+bool usually_leaves_jobs(const Side& side) { return 2 * side.runs_that_left_jobs > side.usage.size(); }
+
+/// Work that one side alone left in the background was ended untimed, so that side can only lose.
+void deny_win_to_untimed_work(const Side& a, const Side& b, records::Verdict& verdict) {
+  if (verdict.metric != records::kWallTime || usually_leaves_jobs(a) == usually_leaves_jobs(b)) return;
+  if (verdict.result == name_of(usually_leaves_jobs(b) ? measure::Result::worse : measure::Result::better))
+    return;
+  withhold_result(verdict);
+}
+
 class Judge {
  public:
   explicit Judge(const Evidence& evidence)
@@ -152,13 +162,18 @@ class Judge {
     warn_if(!a.first_figure.settings.empty() && a.first_figure.settings == b.first_figure.settings,
             warning::kSameSettings, side, verdict);
     warn_if(only_setups_differ(baseline_->variant, side.variant), warning::kSameCommand, side, verdict);
+    deny_win_to_untimed_work(*baseline_, side, verdict);
+    // Both sides may have run on what the last setup left, and would then agree whatever the setups do.
+    if (has_warning(verdict.warnings, warning::kSameCommand) &&
+        verdict.result == name_of(measure::Result::same))
+      withhold_result(verdict);
     return verdict;
   }
 
   void warn_of(const Side& side, const Series& series, std::size_t blocks, records::Verdict& verdict) {
     const Figure& figure = series.first_figure;
     const auto values = std::span(series.values).first(blocks);
-    // Starting a shell and a process takes a millisecond or two.
+    // Starting a process takes about a millisecond.
     constexpr Milliseconds kShortestRun{5};
     const bool too_short =
         figure.metric == records::kWallTime && Milliseconds(measure::median(values)) < kShortestRun;
@@ -167,7 +182,7 @@ class Judge {
     warn_if(side.throttled, warning::kThrottled, side, verdict);
     warn_if(side.other_processes > 0, warning::kShared, side, verdict);
     warn_if(too_short, warning::kTooShort, side, verdict);
-    warn_if(side.left_jobs, warning::kBackgroundJobs, side, verdict);
+    warn_if(side.runs_that_left_jobs > 0, warning::kBackgroundJobs, side, verdict);
     warn_if(
         figure.metric == records::kWallTime && side.variant.command.find("llama-bench") != std::string::npos,
         warning::kWholeProcess, side, verdict);
@@ -197,6 +212,12 @@ records::Verdict verdict_record(const measure::LogEstimate& ratio, const measure
     record.ratio_high = verdict.interval->high;
   }
   return record;
+}
+
+void withhold_result(records::Verdict& verdict) {
+  verdict.result = name_of(measure::Result::inconclusive);
+  verdict.ratio_low.reset();
+  verdict.ratio_high.reset();
 }
 
 records::Verdict unmatched_verdict(const std::string& metric, const measure::Criteria& criteria) {

@@ -24,7 +24,10 @@ struct Conclusion {
 [[nodiscard]] records::Verdict verdict_record(const measure::LogEstimate& ratio,
                                               const measure::Criteria& criteria);
 
-/// For a figure that the baseline has and B lacks: a strict gate must not let that pass.
+/// For figures that cannot be trusted: it keeps the ratio, and takes the result and the interval away.
+void withhold_result(records::Verdict& verdict);
+
+/// For a figure that the baseline has and B lacks.
 [[nodiscard]] records::Verdict unmatched_verdict(const std::string& metric,
                                                  const measure::Criteria& criteria);
 

@@ -22,6 +22,8 @@ struct Trial {
   std::optional<Fault> fault{};
   std::vector<Figure> figures{};
   records::Usage usage{};
+  /// Not part of the wall time.
+  Seconds shell_start{};
   bool throttled = false;
   bool left_jobs = false;
 };

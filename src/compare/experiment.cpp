@@ -164,7 +164,7 @@ class Experiment {
       if (healthy({index}).empty()) continue;
       announce(sides()[index], block, phase);
       Trial trial = executor_->run(index);
-      busy_[index] += Milliseconds(trial.usage.wall_ms.value_or(0));
+      busy_[index] += trial.shell_start + Milliseconds(trial.usage.wall_ms.value_or(0));
       take(std::move(trial), sides()[index], block, phase);
     }
     if (!matched_) match_metrics();
@@ -197,7 +197,7 @@ class Experiment {
     if (!warming) {
       side.usage.push_back(trial.usage);
       side.throttled = side.throttled || trial.throttled;
-      side.left_jobs = side.left_jobs || trial.left_jobs;
+      if (trial.left_jobs) ++side.runs_that_left_jobs;
     }
     for (std::size_t i = 0; i < trial.figures.size(); ++i) {
       const Figure& figure = trial.figures[i];

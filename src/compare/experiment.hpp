@@ -39,8 +39,8 @@ struct Side {
   /// Of the measured runs.
   std::vector<records::Usage> usage{};
   records::Count other_processes{};
+  std::size_t runs_that_left_jobs = 0;
   bool throttled = false;
-  bool left_jobs = false;
   bool still_warming = false;
 
   [[nodiscard]] const Series* find(const std::string& metric) const;

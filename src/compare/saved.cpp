@@ -47,7 +47,14 @@ records::Verdict saved_verdict(const StoredFigure& a, const StoredFigure& b, mea
                            .result = name_of(b.value ? measure::Result::better : measure::Result::worse),
                            .margin_percent = 100 * criteria.margin,
                            .warnings = {warning::kNoFigure}};
-  if (a.value && b.value) verdict = verdict_record(measure::unpaired_ratio(a.estimate, b.estimate), criteria);
+  if (a.value && b.value) {
+    criteria.between_runs = std::max(a.between_runs, b.between_runs);
+    verdict = verdict_record(measure::unpaired_ratio(a.estimate, b.estimate), criteria);
+    if (a.is_disturbed() || b.is_disturbed()) {
+      withhold_result(verdict);
+      verdict.warnings.emplace_back(warning::kDisturbed);
+    }
+  }
   verdict.context_differences = differences(a.context, b.context);
   constexpr double kNotableClockChange = 0.05;
   if (a.sm_clock_mhz && b.sm_clock_mhz &&
@@ -105,6 +112,8 @@ Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer,
   for (const auto& [a, b] : pairs) {
     const records::Verdict& verdict = conclusion.verdicts.emplace_back(saved_verdict(*a, *b, criteria));
     if (!a->value || !b->value) warnings.add(warning::kNoFigure, verdict.metric.value_or(""));
+    if (has_warning(verdict.warnings, warning::kDisturbed))
+      warnings.add(warning::kDisturbed, verdict.metric.value_or(""));
   }
   for (const StoredFigure* a : lost)
     conclusion.verdicts.push_back(

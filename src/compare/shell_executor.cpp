@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compare/shell_start.hpp"
 #include "core/shell.hpp"
 #include "fullwarp/core/error.hpp"
 #include "gpu/visible_cards.hpp"
@@ -86,6 +87,8 @@ Trial ShellExecutor::run(std::size_t variant) {
   if (auto fault = run_helper("prepare", target.variant.prepare, target.variant)) return {std::move(fault)};
 
   Launch launch = launch_of(target.variant.command, target.variant);
+  const ShellStart shell_start;
+  shell_start.add_timestamp(launch.words);
   if (reader_ != nullptr) {
     reader_->start();
     launch.on_output = [&](std::string_view bytes) { reader_->feed(MetricReader::Source::output, bytes); };
@@ -100,7 +103,8 @@ Trial ShellExecutor::run(std::size_t variant) {
   target.worth_watching = ending.wall >= measure::GpuWatch::kPeriod;
   if (ending.failure) return {Fault{*ending.failure, ending.error_tail}};
 
-  const double wall_ms = Milliseconds(ending.wall).count();
+  trial.shell_start = shell_start.duration(ending);
+  const double wall_ms = Milliseconds(ending.wall - trial.shell_start).count();
   trial.usage.wall_ms = wall_ms;
   trial.left_jobs = ending.left_jobs;
   if (ending.peak_bytes) trial.usage.peak_host_mib = to_mib(*ending.peak_bytes);

@@ -7,18 +7,45 @@
 #include <initializer_list>
 #include <set>
 
+#include "compare/warnings.hpp"
 #include "core/records/attention.hpp"
 #include "core/records/compare.hpp"
 #include "core/records/load.hpp"
 #include "core/records/share.hpp"
 #include "core/records/verify.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 
 namespace fullwarp::compare {
 namespace {
 
 /// The range of up to this many samples is about the square root of their count, in deviations.
 constexpr std::int64_t kMostInRange = 10;
+
+// The samples of one run share its clocks, its temperature and its places in memory and on the cores, so
+// their spread does not show how far the next run may lie. These factors allow for that.
+namespace between_runs {
+/// A GPU's memory keeps its clock.
+constexpr double kGpuMemory = 1.05;
+/// A GPU's multiprocessors follow its power and temperature.
+constexpr double kGpu = 1.15;
+/// Ten seconds of samples have met most states of the host.
+constexpr double kHostLong = 1.25;
+constexpr double kHost = 1.6;
+/// A tail of latencies, or samples that fit in a few of the scheduler's time slices.
+constexpr double kHostBrief = 3;
+}  // namespace between_runs
+
+double between_host_runs(Seconds sampled) {
+  if (sampled >= Seconds(10)) return between_runs::kHostLong;
+  return sampled >= Milliseconds(50) ? between_runs::kHost : between_runs::kHostBrief;
+}
+
+/// A total over a second or more is itself an average, so only the change between runs limits it.
+void treat_as_average(StoredFigure& figure) {
+  constexpr double kPlenty = 100;
+  figure.estimate.degrees_of_freedom = kPlenty;
+}
 
 /// What a record says of its samples: the 95% interval of their median, their range, and their number.
 struct Spread {
@@ -57,6 +84,10 @@ StoredFigure timed(StoredFigure figure, const records::Number& value, const reco
   if (timing.cache) figure.context["cache"] = *timing.cache;
   figure.sm_clock_mhz = timing.sm_clock_mhz;
   figure.warnings = timing.warnings;
+  const bool is_steady_gpu = timing.timer != "clock" && timing.timer != "events" &&
+                             !has_warning(timing.warnings, records::warning::kThrottled) &&
+                             !has_warning(timing.warnings, records::warning::kUnsettled);
+  figure.between_runs = is_steady_gpu ? between_runs::kGpu : between_runs::kHost;
   return with_value(
       std::move(figure), value,
       {timing.median_low_ms, timing.median_high_ms, timing.min_ms, timing.max_ms, timing.intervals});
@@ -131,18 +162,23 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
                         {"model", s.model.value_or("")},
                         {"payload", s.payload.value_or("")},
                         {"max-in-flight", s.max_in_flight ? std::to_string(*s.max_in_flight) : "none"}};
-  // Times that leave failures out, or that are the client's own, say nothing of the server.
+  // Times that leave failures out say nothing of the server.
   const bool is_sound = s.passed != false || s.failed == 0;
   const auto add = [&](const char* what, const std::string& unit, const records::Number& value,
                        const Spread& spread) {
     StoredFigure figure{
-        .name = name + ": " + what, .unit = unit, .higher_is_better = unit == kPerSecond, .context = context};
-    figures.push_back(
-        with_value(std::move(figure), is_sound && s.client_limited != true ? value : std::nullopt, spread));
+        .name = name + ": " + what,
+        .unit = unit,
+        .higher_is_better = unit == kPerSecond,
+        .between_runs = std::min(between_runs::kHost, between_host_runs(Seconds(s.elapsed_s.value_or(0)))),
+        .context = context};
+    if (s.client_limited == true) figure.warnings.emplace_back(records::warning::kClientLimited);
+    figures.push_back(with_value(std::move(figure), is_sound ? value : std::nullopt, spread));
   };
   const records::Distribution latency = s.latency_ms.value_or(records::Distribution{});
   add("latency p50", "ms", latency.p50, spread_over(seconds, s.key, &records::Second::latency_p50_ms));
   add("latency p99", "ms", latency.p99, spread_over(seconds, s.key, &records::Second::latency_p99_ms));
+  figures.back().between_runs = between_runs::kHostBrief;
   // In an open loop the rate is what was asked for.
   if (!s.rate) add("requests", kPerSecond, s.achieved_rate, spread_of_rate(seconds, s.key));
   if (s.ttft_ms)
@@ -163,6 +199,8 @@ void add_link_figures(const Run& run, std::vector<StoredFigure>& figures) {
     const std::int64_t rounds = b.rounds.value_or(b.min_ms == b.max_ms ? 1 : kSurveyRounds);
     figures.push_back(
         with_value({b.name, "ms"}, b.operation_ms, {.min = b.min_ms, .max = b.max_ms, .count = rounds}));
+    figures.back().between_runs =
+        between_host_runs(Milliseconds(b.median_ms.value_or(0) * static_cast<double>(rounds)));
   }
 }
 
@@ -185,17 +223,29 @@ void add_attention_figures(const Run& run, std::vector<StoredFigure>& figures) {
   }
 }
 
+double between_runs_of(const records::Variant& v) {
+  // A CUDA context takes more; a desktop's own use wanders by less.
+  constexpr double kLeastGpuUseMib = 32;
+  const bool is_printed = v.metric != records::kWallTime;
+  // What a program prints leaves its own start out. One that never moves is no timing at all.
+  if (is_printed && (v.usage.peak_gpu_mib >= kLeastGpuUseMib || v.min == v.max)) return between_runs::kGpu;
+  const Milliseconds sampled(v.usage.wall_ms.value_or(0) * static_cast<double>(v.runs.value_or(0)));
+  return std::min(between_runs::kHost, between_host_runs(sampled));
+}
+
 void add_variant_figures(const Run& run, std::vector<StoredFigure>& figures) {
   for (const records::Variant& v : run.all<records::Variant>()) {
     if (v.status == records::status::kSkip) continue;
-    const StoredFigure figure{
+    StoredFigure figure{
         .name = v.metric ? v.name + ", " + *v.metric : v.name,
         .unit = v.unit,
         .higher_is_better = v.higher_is_better.value_or(false),
+        .between_runs = between_runs_of(v),
         .context = {{"command", v.command.value_or("")}, {"environment", join(v.environment, " ")}},
         .sm_clock_mhz = v.usage.sm_clock_mhz,
         .origin = "variant " + v.name,
         .is_whole_origin = !v.metric && !v.median};
+    if (v.usage.other_processes > 0) figure.warnings.emplace_back(records::warning::kShared);
     figures.push_back(with_value(figure, v.median, {v.median_low, v.median_high, v.min, v.max, v.runs}));
   }
 }
@@ -204,20 +254,30 @@ std::vector<StoredFigure> figures_in(const Run& run) {
   std::vector<StoredFigure> figures;
   for (const records::Probe& probe : run.all<records::Probe>()) {
     // Its value is how much memory was free to test, and no speed.
-    if (probe.name != records::Probe::kMemoryPattern) figures.push_back(figure_of(probe));
+    if (probe.name == records::Probe::kMemoryPattern) continue;
+    figures.push_back(figure_of(probe));
+    if (probe.name == records::Probe::kSustainedLoad) treat_as_average(figures.back());
   }
-  add_link_figures(run, figures);
   add_attention_figures(run, figures);
   add_variant_figures(run, figures);
+  // The rest do not look for other programs, so what these saw stands for them too.
+  const std::size_t watched = figures.size();
+  const bool is_shared = std::ranges::any_of(figures, &StoredFigure::is_disturbed);
+  add_link_figures(run, figures);
   const std::vector<records::Second> seconds = run.all<records::Second>();
   for (const records::Summary& summary : run.all<records::Summary>())
     add_load_figures(summary, seconds, figures);
   for (const records::Batch& batch : run.all<records::Batch>()) {
-    // One run has no spread, and one in which a job failed did less work.
+    // One in which a job failed did less work.
     const bool is_whole = batch.failed == 0 && batch.cancelled == 0;
     figures.push_back(with_value({batch.run ? "batch as " + *batch.run : "batch", "s"},
                                  is_whole ? batch.makespan_s : std::nullopt, {.count = 1}));
     figures.back().context = {{"policy", batch.policy}, {"jobs", std::to_string(batch.ok.value_or(0))}};
+    figures.back().between_runs = between_runs::kHost;
+    if (batch.makespan_s >= 1) treat_as_average(figures.back());
+  }
+  for (StoredFigure& figure : std::span(figures).subspan(watched)) {
+    if (is_shared) figure.warnings.emplace_back(records::warning::kShared);
   }
   return figures;
 }
@@ -246,6 +306,11 @@ Context context_of(const Run& run) {
 
 }  // namespace
 
+bool StoredFigure::is_disturbed() const {
+  return has_warning(warnings, records::warning::kShared) ||
+         has_warning(warnings, records::warning::kClientLimited);
+}
+
 StoredFigure figure_of(const records::Probe& probe) {
   std::vector<std::string> words{probe.name, probe.dtype.value_or("")};
   words.insert(words.end(), probe.devices.begin(), probe.devices.end());
@@ -253,6 +318,8 @@ StoredFigure figure_of(const records::Probe& probe) {
   const bool is_time = probe.unit == "µs";
   StoredFigure figure = timed({join(words, " "), probe.unit, !is_time},
                               probe.data_ok == false ? std::nullopt : probe.value, probe.timing);
+  if (probe.name == records::Probe::kMemoryBandwidth && figure.between_runs == between_runs::kGpu)
+    figure.between_runs = between_runs::kGpuMemory;
   if (probe.method) figure.context["method"] = *probe.method;
   return figure;
 }

@@ -24,6 +24,8 @@ struct StoredFigure {
   /// Empty where the measurement failed, or the work gave a wrong result.
   std::optional<double> value{};
   measure::LogEstimate estimate{};
+  /// The factor by which two runs can differ in it though nothing has changed.
+  double between_runs = 1;
   Context context{};
   records::Number sm_clock_mhz{};
   std::vector<std::string> warnings{};
@@ -31,6 +33,9 @@ struct StoredFigure {
   std::optional<std::string> origin{};
   /// The origin failed before it had figures to name, so this stands for all of them.
   bool is_whole_origin = false;
+
+  /// Whether something other than the work itself may have set its speed, by any factor.
+  [[nodiscard]] bool is_disturbed() const;
 };
 
 [[nodiscard]] StoredFigure figure_of(const records::Probe& probe);

@@ -8,7 +8,7 @@
 
 namespace fullwarp::compare {
 
-/// One side of a comparison. The commands are for /bin/sh; an empty one is not run.
+/// One side of a comparison. The commands are for the shell; an empty one is not run.
 struct Variant {
   std::string name{};
   std::string command{};

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "core/records/compare.hpp"
@@ -27,7 +28,7 @@ constexpr auto kWordings = std::to_array<Wording>({
      "Check cooling and the power limit with `fullwarp verify`."},
     {warning::kShared, "Another process was on the GPU, and counts in the memory and energy",
      "Stop it, or choose a free GPU with CUDA_VISIBLE_DEVICES."},
-    {warning::kTooShort, "Under 5 ms, so much of the time is the start of a shell and a process",
+    {warning::kTooShort, "Under 5 ms, so much of the time is the start of a process",
      "Give the command more work, or let it print its own figure for --metric."},
     {warning::kOutliers, "A few runs lie so far out that the ratio of the means tells another story",
      "The verdict is on the typical run. If the rare ones matter, see min and max, or the `sample` records."},
@@ -46,8 +47,12 @@ constexpr auto kWordings = std::to_array<Wording>({
      "Measure it again."},
     {warning::kUnmatched, "Only one side has the figure", "Run the same tests on both sides."},
     {warning::kNoFigure, "One side failed where the other gave a figure", "Its record has the reason."},
+    {warning::kDisturbed,
+     "Other programs were running, or the load's client fell behind, so there is no verdict",
+     "Measure again while the machine is idle."},
     {warning::kNotInterleaved,
-     "The runs were not interleaved: the intervals leave out whatever changed between them",
+     "The runs were not interleaved, so only a change larger than the usual one between two runs gets a "
+     "verdict",
      "To be sure of a small difference, run both commands under `fullwarp compare`."},
 });
 
@@ -62,6 +67,10 @@ std::string listed(const std::set<std::string>& subjects) {
 }
 
 }  // namespace
+
+bool has_warning(const std::vector<std::string>& warnings, const char* id) {
+  return std::ranges::find(warnings, id) != warnings.end();
+}
 
 void Warnings::add(const std::string& id, const std::string& subject) { subjects_[id].insert(subject); }
 

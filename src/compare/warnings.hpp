@@ -9,6 +9,8 @@
 
 namespace fullwarp::compare {
 
+[[nodiscard]] bool has_warning(const std::vector<std::string>& warnings, const char* id);
+
 /// Gathers whom each kind of warning concerns, so that it is said once.
 class Warnings {
  public:

@@ -76,24 +76,34 @@ LogEstimate unpaired_ratio(const LogEstimate& a, const LogEstimate& b) {
   return ratio;
 }
 
+bool is_informative(const Range& interval) {
+  constexpr double kWidest = 10;
+  return interval.low > 0 && interval.high / interval.low <= kWidest;
+}
+
 Verdict judge(const LogEstimate& ratio, const Criteria& criteria) {
   Verdict verdict{.ratio = std::exp(ratio.value)};
-  const std::optional<double> width = half_width(ratio, criteria);
-  if (!width) return verdict;
-  verdict.interval = {std::exp(ratio.value - *width), std::exp(ratio.value + *width)};
+  const std::optional<double> within_runs = half_width(ratio, criteria);
+  if (!within_runs) return verdict;
 
   // The nudge keeps 102 against 100 within 2%, whatever the rounding.
   const double margin = std::log1p(criteria.margin) + 1e-12;
   const double size = std::abs(ratio.value);
-  if (size + *width <= margin) {
+  // Two runs that agree within the margin show that nothing moved between them.
+  const bool is_same = size + *within_runs <= margin;
+  const double width = is_same ? *within_runs : std::hypot(*within_runs, std::log(criteria.between_runs));
+  const Range interval{std::exp(ratio.value - width), std::exp(ratio.value + width)};
+  if (is_informative(interval)) verdict.interval = interval;
+
+  if (is_same) {
     verdict.result = Result::same;
     // A variant that is slow only now and then needs some runs to show it. This is reached with twelve.
     constexpr double kFewestDegreesForSame = 7;
     verdict.is_firm = ratio.degrees_of_freedom >= kFewestDegreesForSame;
-  } else if (size > *width && size > margin) {
+  } else if (size > width && size > margin) {
     verdict.result = (ratio.value > 0) == criteria.higher_is_better ? Result::better : Result::worse;
     // A real difference is not yet known to be one that matters.
-    verdict.is_firm = size - 2 * ratio.error > margin;
+    verdict.is_firm = verdict.interval && size - 2 * ratio.error > margin;
   }
   return verdict;
 }

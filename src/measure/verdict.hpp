@@ -24,6 +24,8 @@ struct Criteria {
   int verdicts = 1;
   /// Whether the data had a say in when to stop. That widens the interval.
   bool looked_repeatedly = true;
+  /// For figures from separate runs: the factor by which two runs can differ though nothing has changed.
+  double between_runs = 1;
 };
 
 /// The logarithm of a positive quantity, as far as it is known.
@@ -44,11 +46,14 @@ struct LogEstimate {
 struct Verdict {
   Result result = Result::inconclusive;
   double ratio = 1;
-  /// Empty while the runs are too few to bound the ratio.
+  /// Empty while the runs are too few or too noisy for an informative one.
   std::optional<Range> interval;
   /// More runs are unlikely to change the result.
   bool is_firm = false;
 };
+
+/// An interval whose ends lie more than tenfold apart says nothing of a ratio's size.
+[[nodiscard]] bool is_informative(const Range& interval);
 
 [[nodiscard]] Verdict judge(const LogEstimate& ratio, const Criteria& criteria);
 

@@ -16,8 +16,9 @@ Findings record_findings(const Machine& machine, const Rules& rules, Recorder& r
   return findings;
 }
 
-void record_claims(const Playbook* playbook, const Testbed& testbed, Recorder& recorder) {
+void record_claims(const Playbook* playbook, Testbed testbed, Recorder& recorder) {
   if (playbook == nullptr) return;
+  testbed.on_failed_command = [&](const records::Finding& finding) { recorder.add(finding); };
   for (const Claim& claim : playbook->claims) {
     stop_if_interrupted();
     recorder.add(test_claim(*playbook, claim, testbed));

@@ -46,6 +46,32 @@ TEST(Experiment, TooFewRunsAreInconclusive) {
   EXPECT_EQ(noisy_verdict(100, 150, 0.01, {.runs = 3}).result, "worse");
 }
 
+TEST(Experiment, ALargeDifferenceRunsOnUntilItsSizeIsKnown) {
+  const std::vector<double> times{300, 2700, 20000};
+  std::size_t calls = 0;
+  ScriptedExecutor executor(
+      [&](std::size_t variant, Seconds) { return took(variant == 0 ? 100 : times[calls++ % 3]); });
+  const records::Verdict verdict = executor.compare({.warmup = 0, .max_time = Seconds(1e4)}).verdicts.at(0);
+  EXPECT_EQ(verdict.result, "worse");
+  EXPECT_THAT(verdict.ratio_low, Optional(testing::Gt(5)));
+}
+
+TEST(Experiment, WorkLeftInTheBackgroundCannotWin) {
+  const auto result = [](std::size_t leaves_jobs, double its_time) {
+    ScriptedExecutor executor([&](std::size_t variant, Seconds) {
+      Trial trial = took(variant == leaves_jobs ? its_time : 100);
+      trial.left_jobs = variant == leaves_jobs;
+      return trial;
+    });
+    return executor.compare().verdicts.at(0).result;
+  };
+  EXPECT_EQ(result(1, 50), "inconclusive");
+  EXPECT_EQ(result(1, 100), "inconclusive");
+  EXPECT_EQ(result(1, 200), "worse");
+  EXPECT_EQ(result(0, 50), "inconclusive");
+  EXPECT_EQ(result(0, 200), "better");
+}
+
 TEST(Experiment, FixedCountsAreObeyedInShuffledBlocks) {
   ScriptedExecutor executor(
       [](std::size_t variant, Seconds) { return took(1000.0 * static_cast<double>(variant + 1)); });

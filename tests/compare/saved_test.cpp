@@ -114,15 +114,15 @@ TEST(Saved, AFastWrongResultIsWorse) {
 
 TEST(Saved, ALinkBenchmarkIsOnlyAsSureAsItsRounds) {
   const auto result = [](const std::string& older, const std::string& newer) {
-    const std::string start = R"({"kind":"benchmark","backend":"link","name":"pack",)";
+    const std::string start = R"({"kind":"benchmark","backend":"link","name":"pack","median_ms":100,)";
     return compare_saved(stored("a", start + older + "}"), stored("a", start + newer + "}"), 0.02)
         .verdicts.at(0)
         .result;
   };
   EXPECT_EQ(result(R"("operation_ms":1,"min_ms":1,"max_ms":1)", R"("operation_ms":2,"min_ms":2,"max_ms":2)"),
             "inconclusive");
-  const std::string older = R"("operation_ms":1,"min_ms":0.95,"max_ms":1.05)";
-  const std::string newer = R"("operation_ms":1.1,"min_ms":1.04,"max_ms":1.16)";
+  const std::string older = R"("operation_ms":1,"min_ms":0.8,"max_ms":1.2)";
+  const std::string newer = R"("operation_ms":2,"min_ms":1.6,"max_ms":2.4)";
   EXPECT_EQ(result(older, newer), "inconclusive");
   EXPECT_EQ(result(older + R"(,"rounds":9)", newer + R"(,"rounds":9)"), "worse");
 }
@@ -149,6 +149,42 @@ TEST(Saved, SecondsWithoutAReplyCountInTheSpreadOfARate) {
   EXPECT_EQ(result("1010101010101010101010101010101010101011", "1000100010001000100010001000100010001001"),
             "worse");
   EXPECT_EQ(result("8888", "4444"), "worse");
+}
+
+TEST(Saved, AFigureTakenBesideOtherProgramsGetsNoVerdict) {
+  const auto shared =
+      stored("a", flash(R"("status":"ok","median_ms":3,"min_ms":2.99,"max_ms":3.01,"warnings":["shared"])"));
+  for (const Conclusion& conclusion :
+       {compare_saved(stored("a", kOneMs), shared, 0.02), compare_saved(shared, stored("a", kOneMs), 0.02)}) {
+    const records::Verdict& verdict = conclusion.verdicts.at(0);
+    EXPECT_EQ(verdict.result, "inconclusive");
+    EXPECT_EQ(verdict.ratio_low, std::nullopt);
+    EXPECT_EQ(conclusion.findings.at(0).id, "disturbed");
+  }
+}
+
+TEST(Saved, WhatCannotSeeOtherProgramsGoesByTheRestOfItsRun) {
+  const auto result = [](const std::string& neighbour) {
+    const auto batch = [](int seconds) {
+      return fmt::format(
+          R"({{"kind":"batch","policy":"auto","ok":1,"failed":0,"cancelled":0,"makespan_s":{}}})", seconds);
+    };
+    return compare_saved(stored("a", kOneMs + batch(4)), stored("a", neighbour + batch(8)), 0.02)
+        .verdicts.at(1)
+        .result;
+  };
+  EXPECT_EQ(result(kOneMs), "worse");
+  EXPECT_EQ(result(flash(R"("status":"ok","median_ms":1,"warnings":["shared"])")), "inconclusive");
+}
+
+TEST(Saved, AClientThatFellBehindIsNoFaultOfTheServer) {
+  const auto load = [](const std::string& limited) {
+    return stored("a",
+                  R"({"kind":"summary","rate":5,"latency_ms":{"p50":10},"client_limited":)" + limited + "}");
+  };
+  const records::Verdict verdict = compare_saved(load("false"), load("true"), 0.02).verdicts.at(0);
+  EXPECT_EQ(verdict.result, "inconclusive");
+  EXPECT_THAT(verdict.warnings, testing::Contains("client-limited"));
 }
 
 }  // namespace

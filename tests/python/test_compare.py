@@ -114,9 +114,10 @@ def test_a_background_process_that_holds_the_output_open_is_ended_with_its_run(c
 
 
 @pytest.mark.parametrize("setup", [("echo {n} > cfg",), ("echo $N > cfg", "--env", "N={n}")])
-def test_setups_that_undo_one_another_are_a_warning(compare, setup):
+def test_setups_that_undo_one_another_are_never_the_same(compare, setup):
     finished = compare("cat cfg", "--param", "n=1,2", "--setup", *setup, "--metric", r"(\d)", *QUICK)
-    assert finished.records("verdict")[0]["warnings"] == ["same-command"]
+    (verdict,) = finished.records("verdict")
+    assert (verdict["result"], verdict["warnings"]) == ("inconclusive", ["same-command"])
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

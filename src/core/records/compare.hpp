@@ -21,6 +21,8 @@ inline constexpr const char* kSeveralValues = "several-values";
 inline constexpr const char* kUnmatched = "unmatched";
 inline constexpr const char* kNotInterleaved = "not-interleaved";
 inline constexpr const char* kNoFigure = "no-figure";
+inline constexpr const char* kDisturbed = "disturbed";
+inline constexpr const char* kClientLimited = "client-limited";
 }  // namespace warning
 
 inline constexpr const char* kWallTime = "wall time";

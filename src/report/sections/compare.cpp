@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <set>
 
 #include "core/text.hpp"
 #include "measure/statistics.hpp"
+#include "measure/verdict.hpp"
 #include "report/sections/cells.hpp"
 #include "report/sections/sections.hpp"
 
@@ -29,6 +31,21 @@ std::string change_cell(const records::Number& ratio) {
   if (*ratio >= kEasierAsAFactor) return figure_cell(ratio, "×");
   const double percent = 100 * (*ratio - 1);
   return std::abs(percent) < 0.05 ? "0.0%" : fmt::format("{:+.1f}%", percent);
+}
+
+/// Results that an earlier release stored may have intervals of any width.
+std::string interval_cell(const records::Verdict& v) {
+  if (!v.ratio_low || !v.ratio_high || !measure::is_informative({*v.ratio_low, *v.ratio_high})) return "";
+  return change_cell(v.ratio_low) + " to " + change_cell(v.ratio_high);
+}
+
+/// The other inconclusive verdicts have a finding with their own remedy.
+bool is_hidden_by_noise(const records::Verdict& v) {
+  namespace warning = records::warning;
+  constexpr std::array<std::string_view, 3> kOtherCauses{warning::kDisturbed, warning::kBackgroundJobs,
+                                                         warning::kSameCommand};
+  return v.result == "inconclusive" && v.ratio &&
+         std::ranges::find_first_of(v.warnings, kOtherCauses) == v.warnings.end();
 }
 
 /// A name that every row would repeat goes into the caption instead.
@@ -171,9 +188,7 @@ Section verdicts_section(const Run& run, Detail /*detail*/) {
     std::erase(v.warnings, records::warning::kNotInterleaved);
     table.rows.push_back({saved ? "" : v.b.value_or("B"), names_metrics ? v.metric.value_or("") : "",
                           value_cell(v.a_median, v.unit), value_cell(v.b_median, v.unit),
-                          change_cell(v.ratio),
-                          v.ratio_low ? change_cell(v.ratio_low) + " to " + change_cell(v.ratio_high) : "",
-                          v.result, join(v.warnings, ", ")});
+                          change_cell(v.ratio), interval_cell(v), v.result, join(v.warnings, ", ")});
   }
   table.drop_empty_columns();
   section.tables.push_back(table);
@@ -184,10 +199,8 @@ Section verdicts_section(const Run& run, Detail /*detail*/) {
     section.notes.push_back(
         fmt::format("{}Within {:g}% counts as the same.", saved ? "" : direction, *first.margin_percent));
   }
-  // More runs would not help a figure that one side lacks, which has no ratio. Its finding has the remedy.
-  if (std::ranges::any_of(verdicts,
-                          [](const records::Verdict& v) { return v.result == "inconclusive" && v.ratio; })) {
-    section.notes.emplace_back(saved ? "Inconclusive: the stored figures are too uncertain for this margin."
+  if (std::ranges::any_of(verdicts, is_hidden_by_noise)) {
+    section.notes.emplace_back(saved ? "Inconclusive: two runs can differ this much on an unchanged machine."
                                      : "Inconclusive: allow more --runs or --max-time, or widen --margin.");
   }
   std::ranges::move(context_notes(verdicts), std::back_inserter(section.notes));

@@ -47,7 +47,8 @@ Outcome weigh(const Claim& claim, std::span<const records::Verdict> verdicts) {
   return outcome;
 }
 
-Outcome weigh_probes(const Claim& claim, const records::Probe& a, const records::Probe& b) {
+Outcome weigh_probes(const Claim& claim, const records::Probe& a, const records::Probe& b,
+                     bool from_two_runs = false) {
   for (const records::Probe* probe : {&a, &b}) {
     if (probe->data_ok == false || !(probe->value > 0))
       throw Error(probe->name + " gave wrong data, or no figure");
@@ -62,10 +63,17 @@ Outcome weigh_probes(const Claim& claim, const records::Probe& a, const records:
   if (!has_spread) ratio = {ratio.value, 0, 1};
   records::Verdict verdict = compare::verdict_record(
       ratio,
-      {.margin = claim.margin, .higher_is_better = first.higher_is_better, .looked_repeatedly = false});
+      {.margin = claim.margin,
+       .higher_is_better = first.higher_is_better,
+       .looked_repeatedly = false,
+       .between_runs = from_two_runs && has_spread ? std::max(first.between_runs, second.between_runs) : 1});
   if (!has_spread) {
     verdict.ratio_low.reset();
     verdict.warnings = {"no spread is known"};
+  }
+  if (first.is_disturbed() || second.is_disturbed()) {
+    compare::withhold_result(verdict);
+    verdict.warnings.emplace_back(records::warning::kDisturbed);
   }
   verdict.a_median = a.value;
   verdict.b_median = b.value;
@@ -114,8 +122,14 @@ class Experimenter {
     for (const records::Variant& side : conclusion.variants) {
       if (side.status != records::status::kError) continue;
       const std::string tail = last_lines(side.stderr_tail.value_or(""), 1);
-      throw Error(fmt::format("{} {}{}", quote(side.command.value_or("")), side.reason.value_or(""),
-                              tail.empty() ? "" : ": " + tail));
+      const std::string why = fmt::format("{} {}{}", quote(side.command.value_or("")),
+                                          side.reason.value_or(""), tail.empty() ? "" : ": " + tail);
+      testbed_->on_failed_command(
+          {.id = "playbook",
+           .status = records::status::kError,
+           .message = fmt::format("A command of the claim {} failed: {}.", claim_->id, why),
+           .remedy = "Make the command run in a terminal, or correct the playbook's inputs."});
+      throw Error(why);
     }
     return weigh(*claim_, conclusion.verdicts);
   }
@@ -125,7 +139,7 @@ class Experimenter {
     const SavedRun b = read_saved(pair.after, pair.probe, pair.after_has);
     if (a.gpu.uuid && b.gpu.uuid && a.gpu.uuid != b.gpu.uuid)
       throw InvalidInput("the two runs are of different cards");
-    Outcome outcome = weigh_probes(*claim_, a.probe, b.probe);
+    Outcome outcome = weigh_probes(*claim_, a.probe, b.probe, /*from_two_runs=*/true);
     if (a.gpu.memory_mib && b.gpu.memory_mib)
       outcome.measured += fmt::format("; memory {:.0f} → {:.0f} MiB", *a.gpu.memory_mib, *b.gpu.memory_mib);
     outcome.measured += "; not interleaved";

@@ -19,6 +19,8 @@ struct Testbed {
   /// For the commands.
   Variables environment{};
   Progress progress = [](std::string_view) {};
+  /// Gets an error for a claim's command that fails.
+  std::function<void(const records::Finding&)> on_failed_command = [](const records::Finding&) {};
 
   [[nodiscard]] bool is_stored() const { return !run_probe; }
 };

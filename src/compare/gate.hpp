@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/records/compare.hpp"
+#include "core/records/verify.hpp"
+
+namespace fullwarp::compare {
+
+/// What `--fail-if` makes of the verdicts: a failing finding for each reason to fail, or a warning if it
+/// passes with figures undecided. `fail_if` has the names of results; with none there is no gate.
+[[nodiscard]] std::vector<records::Finding> apply_gate(const std::vector<records::Verdict>& verdicts,
+                                                       const std::vector<std::string>& fail_if);
+
+}  // namespace fullwarp::compare
