@@ -58,7 +58,7 @@ std::vector<records::Finding> apply_gate(const std::vector<records::Verdict>& ve
           : "Allow more --runs or --max-time, and see the verdicts' warnings.";
   if (std::ranges::any_of(verdicts, was_judged)) {
     return {gate_finding(records::status::kWarn,
-                         fmt::format("The gate passed, but {} of {} verdicts {} inconclusive.", undecided,
+                         fmt::format("{} of {} verdicts {} inconclusive, and may hide a change.", undecided,
                                      verdicts.size(), undecided == 1 ? "is" : "are"),
                          remedy)};
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/secrets.hpp"
 #include "core/shell_state.hpp"
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
@@ -26,7 +27,7 @@ void refuse_lost_shell_state(const char* flag, const std::string& line) {
       "the change to the shell in {} {} would not reach the commands, since each has a shell of its "
       "own. Make it before you start fullwarp, put it before each command with &&, or use --env. Run "
       "a script that only makes things with `bash FILE`",
-      flag, quote(line)));
+      flag, quote(hide_secrets(line))));
 }
 
 }  // namespace fullwarp::compare

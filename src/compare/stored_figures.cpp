@@ -268,6 +268,8 @@ std::vector<StoredFigure> figures_in(const Run& run) {
   for (const records::Summary& summary : run.all<records::Summary>())
     add_load_figures(summary, seconds, figures);
   for (const records::Batch& batch : run.all<records::Batch>()) {
+    // A resumed batch has no time of its own, which is no failure.
+    if (batch.remainder_s) continue;
     // One in which a job failed did less work.
     const bool is_whole = batch.failed == 0 && batch.cancelled == 0;
     figures.push_back(with_value({batch.run ? "batch as " + *batch.run : "batch", "s"},

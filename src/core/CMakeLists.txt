@@ -4,4 +4,4 @@ target_sources(fullwarp_library PRIVATE
 target_sources(fullwarp_commands PRIVATE
   completeness.cpp output_lock.cpp)
 target_sources(fullwarp_commands PRIVATE
-  process.cpp process_tree.cpp section.cpp shell.cpp shell_syntax.cpp supervisor.cpp toml.cpp)
+  process.cpp process_tree.cpp section.cpp shell.cpp shell_state.cpp shell_syntax.cpp supervisor.cpp toml.cpp)
