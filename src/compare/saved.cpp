@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "compare/stored_figures.hpp"
 #include "compare/warnings.hpp"
@@ -71,6 +72,18 @@ records::Verdict saved_verdict(const StoredFigure& a, const StoredFigure& b, mea
   return verdict;
 }
 
+/// From both sides, so that neither seems to lack a figure that the other has.
+void drop_figures_of_too_few_values(std::vector<StoredFigure>& before, std::vector<StoredFigure>& after) {
+  std::set<std::string> names;
+  for (const auto* side : {&before, &after}) {
+    for (const StoredFigure& figure : *side) {
+      if (figure.has_too_few_values) names.insert(figure.name);
+    }
+  }
+  for (auto* side : {&before, &after})
+    std::erase_if(*side, [&](const StoredFigure& figure) { return names.contains(figure.name); });
+}
+
 std::string example_from(const Run& run, const std::vector<StoredFigure>& figures) {
   return run.source + (figures.empty() ? " has none" : " has ones such as " + quote(figures.front().name));
 }
@@ -84,8 +97,9 @@ void warn_of_incomplete(std::span<const Run> runs, Warnings& warnings) {
 }  // namespace
 
 Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer, double margin) {
-  const std::vector<StoredFigure> before = figures_of(older);
-  const std::vector<StoredFigure> after = figures_of(newer);
+  std::vector<StoredFigure> before = figures_of(older);
+  std::vector<StoredFigure> after = figures_of(newer);
+  drop_figures_of_too_few_values(before, after);
   Warnings warnings;
   warn_of_incomplete(older, warnings);
   warn_of_incomplete(newer, warnings);

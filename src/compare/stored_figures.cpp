@@ -155,6 +155,15 @@ Spread spread_of_rate(const std::vector<records::Second>& seconds, const records
 
 constexpr const char* kPerSecond = "/s";
 
+/// A load that missed only a bound on its times still has figures.
+bool has_only_allowed_failures(const records::Summary& s) {
+  if (s.passed != false || s.failed == 0) return true;
+  const auto bounds_errors = [](const records::ObjectiveResult& result) { return result.unit == "%"; };
+  return std::ranges::any_of(s.objectives, bounds_errors) &&
+         std::ranges::all_of(s.objectives,
+                             [&](const auto& result) { return result.met || !bounds_errors(result); });
+}
+
 void add_load_figures(const records::Summary& s, const std::vector<records::Second>& seconds,
                       std::vector<StoredFigure>& figures) {
   const std::string name = fmt::format("{}, {}", s.key.load.value_or("load"), s.schedule.value_or(""));
@@ -163,7 +172,7 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
                         {"payload", s.payload.value_or("")},
                         {"max-in-flight", s.max_in_flight ? std::to_string(*s.max_in_flight) : "none"}};
   // Times that leave failures out say nothing of the server.
-  const bool is_sound = s.passed != false || s.failed == 0;
+  const bool is_sound = has_only_allowed_failures(s);
   const auto add = [&](const char* what, const std::string& unit, const records::Number& value,
                        const Spread& spread) {
     StoredFigure figure{
@@ -179,6 +188,7 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
   add("latency p50", "ms", latency.p50, spread_over(seconds, s.key, &records::Second::latency_p50_ms));
   add("latency p99", "ms", latency.p99, spread_over(seconds, s.key, &records::Second::latency_p99_ms));
   figures.back().between_runs = between_runs::kHostBrief;
+  figures.back().has_too_few_values = latency.count && *latency.count < records::values_needed(0.99);
   // In an open loop the rate is what was asked for.
   if (!s.rate) add("requests", kPerSecond, s.achieved_rate, spread_of_rate(seconds, s.key));
   if (s.ttft_ms)

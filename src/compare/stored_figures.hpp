@@ -33,6 +33,8 @@ struct StoredFigure {
   std::optional<std::string> origin{};
   /// The origin failed before it had figures to name, so this stands for all of them.
   bool is_whole_origin = false;
+  /// A percentile of so few values that it is only their largest.
+  bool has_too_few_values = false;
 
   /// Whether something other than the work itself may have set its speed, by any factor.
   [[nodiscard]] bool is_disturbed() const;

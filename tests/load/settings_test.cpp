@@ -42,13 +42,18 @@ TEST(LoadSettings, RatesAreReadAsPeopleTypeThem) {
 }
 
 TEST(LoadSettings, ANumberThatReadsTwoWaysIsRefused) {
-  for (const char* rate :
-       {"1,500", "12,500/min", "1,250,000", "1,500.5", "2,5", "0,25", "12,3", "1,5k", "1,05"})
+  for (const char* rate : {"1,500", "12,500/min", "1,250,000", "1,500.5", "2,5", "0,25", "12,3", "1,5k",
+                           "1,05", "500,1,500", "1,500,2,500"})
     EXPECT_THAT(refusal_of({{"rate", rate}}), HasSubstr("one rate or a sweep")) << rate;
   for (const char* rate :
        {"100,200", "50,100", "10,100", "1, 500", "1,2", "5,10", "10,50", "500,1k", "0.5,1"})
     EXPECT_EQ(spec_of({{"rate", rate}}).schedule.rates.size(), 2) << rate;
   EXPECT_THAT(spec_of({{"rate", "10,20,40"}}).schedule.rates, ElementsAre(10, 20, 40));
+  EXPECT_THAT(spec_of({{"rate", "10,200,400"}}).schedule.rates, ElementsAre(10, 200, 400));
+  EXPECT_THAT(spec_of({{"rate", "1,100,1k"}}).schedule.rates, ElementsAre(1, 100, 1000));
+  EXPECT_THAT(refusal_of({{"rate", "1,500/min"}}),
+              HasSubstr("write 1500/min; for a sweep, write '1, 500/min'"));
+  EXPECT_THAT(refusal_of({{"rate", "2,5"}}), HasSubstr("write 2.5; for a sweep, write '2, 5'"));
   EXPECT_THAT(spec_of({{"rate", "1.125"}}).schedule.rates, ElementsAre(1.125));
   EXPECT_THAT(refusal_of({{"rate", "1.500"}}), HasSubstr("1500 or 1.5"));
   EXPECT_THAT(refusal_of({{"requests", "1.000"}}), HasSubstr("thousands or decimals"));
@@ -72,6 +77,12 @@ TEST(LoadSettings, ABoundOnErrorsIsThePercentThatWasTyped) {
     EXPECT_FALSE(Objective::parse("errors<" + std::to_string(percent) + "%").allows(percent)) << percent;
     EXPECT_TRUE(Objective::parse("errors<=" + std::to_string(percent) + "%").allows(percent)) << percent;
   }
+}
+
+TEST(LoadSettings, ABoundOnErrorsNeedsItsPercentSign) {
+  for (const char* bad : {"errors<1", "errors<=5"})
+    EXPECT_THAT(refusal_of({{"slo", bad}}), HasSubstr("'errors<1%'")) << bad;
+  EXPECT_TRUE(Objective::parse("errors<=0").allows(0));
 }
 
 TEST(LoadSettings, AFlagThatWouldDoNothingIsRefused) {

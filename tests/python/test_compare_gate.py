@@ -76,3 +76,40 @@ def test_a_stored_interval_that_says_nothing_is_not_shown(run, tmp_path):
     golden = (GOLDEN / "compare-schema-1.jsonl").read_text()
     (tmp_path / "r.jsonl").write_text(golden.replace('"ratio_high":1.45821325648415', '"ratio_high":6.72e46'))
     assert "interval" not in run("report", "r.jsonl").out
+
+
+@pytest.fixture
+def gate_loads(run, tmp_path):
+    """Gates two loads, each a count of latencies and further fields. Gives the verdicts by figure."""
+
+    def gate_loads(old, new, status):
+        for name, (count, fields) in {"old.jsonl": old, "new.jsonl": new}.items():
+            latency = {"p50": 10, "p99": 20, "count": count}
+            second = {"kind": "second", "sent": 9, "latency_p50_ms": 10, "latency_p99_ms": 20}
+            records = [{**second, "second": number} for number in range(10)]
+            records.append({"kind": "summary", "rate": 9, "failed": 0, "latency_ms": latency, **fields})
+            environment = (GOLDEN / "load-schema-1.jsonl").read_text().splitlines()[0]
+            lines = [environment, *(json.dumps({"schema": 1, **r}) for r in records)]
+            (tmp_path / name).write_text("\n".join(lines) + "\n")
+        verdicts = run("compare", "--saved", "old.jsonl", "new.jsonl", *GATE, status=status).records(
+            "verdict"
+        )
+        return {v["metric"].split()[-1]: v["result"] for v in verdicts}
+
+    return gate_loads
+
+
+@pytest.mark.parametrize(("old", "new"), [(99, 99), (100, 99), (99, 100), (100, 100)])
+def test_a_loads_p99_is_judged_only_with_100_values_a_side(gate_loads, old, new):
+    expected = {"p50": "same", "p99": "same"} if old == new == 100 else {"p50": "same"}
+    assert gate_loads((old, {}), (new, {}), 0) == expected
+
+
+@pytest.mark.parametrize(("are_allowed", "result", "status"), [(True, "same", 0), (False, "worse", 1)])
+def test_failures_that_an_objective_allows_leave_a_load_its_figures(gate_loads, are_allowed, result, status):
+    objectives = [
+        {"objective": "errors<5%", "met": are_allowed, "unit": "%"},
+        {"objective": "p99<1s", "met": False, "unit": "ms"},
+    ]
+    failing = {"failed": 3, "passed": False, "objectives": objectives}
+    assert gate_loads((100, {}), (100, failing), status)["p50"] == result

@@ -39,6 +39,11 @@ Objective Objective::parse(std::string_view text) {
     objective.metric = Metric::errors;
     // Rounded, since 100 × 0.07 is a little over 7, and 7 failures in 100 would then be under 7%.
     objective.bound = std::round(100 * parse_percent(bound) * 1e9) / 1e9;
+    if (objective.bound > 0 && !trim(bound).ends_with('%'))
+      throw InvalidInput(
+          fmt::format("{} may bound a count or a percentage. Write it like 'errors<1%', or "
+                      "'errors<=0%' for none",
+                      quote(text)));
     return objective;
   }
   objective.bound = Milliseconds(parse_duration(bound)).count();

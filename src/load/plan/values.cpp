@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
@@ -26,32 +27,6 @@ void refuse_grouping_point(std::string_view text) {
                                    parts[0], parts[1], std::stod(std::string(text))));
 }
 
-/// Throws where the commas of a sweep may as well be those of one number.
-void refuse_number_with_commas(std::string_view text) {
-  const std::vector<std::string_view> parts = split(trim(text), ',');
-  if (parts.size() < 2) return;
-  const auto refuse = [&](std::string_view one_rate) {
-    throw InvalidInput(
-        fmt::format("{} may be one rate or a sweep. For one rate, write {}; for a sweep, put a space after "
-                    "each comma, in quotes",
-                    quote(text), one_rate));
-  };
-  for (std::size_t i = 1; i < parts.size(); ++i) {
-    const std::string_view group = parts[i].substr(0, parts[i].find('.'));
-    if (!is_digits(parts[i - 1], 1, 3) || !is_digits(group, 3, 3)) continue;
-    // No step is written 050, and few sweeps leap more than tenfold from their first.
-    const bool leaps = std::stoi(std::string(group)) > 10 * std::stoi(std::string(parts[i - 1]));
-    if (!parts[0].starts_with('0') && (group.starts_with('0') || (leaps && i == 1)))
-      refuse("it without commas");
-  }
-  const std::string_view fraction = parts[1].substr(0, parts[1].find_first_of("kKM"));
-  if (parts.size() != 2 || !is_digits(parts[0], 1, 9) || !is_digits(fraction, 1, 9)) return;
-  const bool falls = fraction.size() == 1 && fraction == parts[1] &&
-                     std::stoi(std::string(fraction)) < std::stoi(std::string(parts[0]));
-  if (parts[0] == "0" || fraction.starts_with('0') || fraction == "5" || falls)
-    refuse(fmt::format("{}.{}", parts[0], parts[1]));
-}
-
 /// Empty unless it is a number of zero or more.
 std::optional<double> decimal_in(std::string_view text) {
   text = trim(text);
@@ -63,6 +38,48 @@ std::optional<double> decimal_in(std::string_view text) {
   if (suffix == "k" || suffix == "K") return value * 1e3;
   if (suffix == "M") return value * 1e6;
   return suffix.empty() ? std::optional(value) : std::nullopt;
+}
+
+bool is_rising(const std::vector<std::string_view>& parts) {
+  double last = 0;
+  return std::ranges::all_of(parts, [&](std::string_view part) {
+    const double before = std::exchange(last, decimal_in(part).value_or(0));
+    return last > before;
+  });
+}
+
+/// Throws where the commas of a sweep may as well be those of one number. `period` is as in "/min", or empty.
+void refuse_number_with_commas(std::string_view text, std::string_view period) {
+  const std::vector<std::string_view> parts = split(trim(text), ',');
+  if (parts.size() < 2) return;
+  const std::vector<std::string> steps(parts.begin(), parts.end());
+  const auto refuse = [&](std::string_view mark) {
+    const std::string sweep = fmt::format("'{}{}'", join(steps, ", "), period);
+    if (parts.size() > 2)
+      throw InvalidInput(
+          fmt::format("{} may be one rate or a sweep, with commas inside its numbers. Leave those out, as in "
+                      "500,1500; or if each comma starts a step, write {}",
+                      quote(text), sweep));
+    const bool may_be_sweep = parts[0] != "0" && !parts[1].starts_with('0');
+    throw InvalidInput(fmt::format("{} may be one rate or a sweep. For one rate, write {}{}{}", quote(text),
+                                   join(steps, mark), period,
+                                   may_be_sweep ? "; for a sweep, write " + sweep : ""));
+  };
+  const bool is_long_sweep = parts.size() > 2 && is_rising(parts);
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    const std::string_view group = parts[i].substr(0, parts[i].find('.'));
+    if (!is_digits(parts[i - 1], 1, 3) || !is_digits(group, 3, 3)) continue;
+    // No step is written 050, and few sweeps leap more than tenfold from their lowest.
+    const bool leaps = std::stoi(std::string(group)) > 10 * std::stoi(steps[i - 1]);
+    const bool starts_low = i == 1 || !is_rising({parts[i - 2], parts[i - 1]});
+    if (!parts[0].starts_with('0') && (group.starts_with('0') || (leaps && starts_low && !is_long_sweep)))
+      refuse("");
+  }
+  const std::string_view fraction = parts[1].substr(0, parts[1].find_first_of("kKM"));
+  if (parts.size() != 2 || !is_digits(parts[0], 1, 9) || !is_digits(fraction, 1, 9)) return;
+  const bool falls = fraction.size() == 1 && fraction == parts[1] &&
+                     std::stoi(std::string(fraction)) < std::stoi(std::string(parts[0]));
+  if (parts[0] == "0" || fraction.starts_with('0') || fraction == "5" || falls) refuse(".");
 }
 
 /// What follows a rate's slash: a unit alone, as "min", or a whole time, as "10s".
@@ -94,7 +111,7 @@ void read_rate(std::string_view text, ScheduleOptions& schedule) {
     schedule.ramp_to = rate_in(numbers.substr(dots + 2));
     return;
   }
-  refuse_number_with_commas(numbers);
+  refuse_number_with_commas(numbers, text.substr(numbers.size()));
   for (const std::string_view part : split(numbers, ',')) {
     if (schedule.rates.emplace_back(rate_in(part)) == 0) throw InvalidInput("it must be above zero");
   }
