@@ -85,6 +85,30 @@ TEST_P(Isolation, ATensorThatFillsThePoolCanBeRefilledAndSentAgain) {
   EXPECT_THAT(reading.get(), ElementsAre(0, 1, 2, 3));
 }
 
+TEST_P(Isolation, TwoTensorsThatFillThePoolCanBeRefilledInTurn) {
+  const std::size_t page_multiple = bytes() / 4096 * 4096;
+  const Extents shape{static_cast<std::int64_t>(page_multiple / sizeof(int))};
+  Publisher publisher(name, {.max_bytes = 2 * page_multiple});
+  Reader reader(name, kAmple);
+  const std::array own{publisher.borrow(kInt32, shape), publisher.borrow(kInt32, shape)};
+  std::vector<int> values;
+  std::future<void> reading;
+  for (std::size_t count = 0; count < 6; ++count) {
+    fill(own.at(count % 2), static_cast<int>(count));
+    if (count == 2) {
+      // Late, so that the first tensor's last message still holds its room.
+      reading = std::async(std::launch::async, [&] {
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        while (const auto message = reader.receive(nullptr, kAmple)) values.push_back(value_of(*message));
+      });
+    }
+    EXPECT_NO_THROW(send(publisher, own.at(count % 2)));
+  }
+  publisher.close();
+  reading.get();
+  EXPECT_THAT(values, ElementsAre(0, 1, 2, 3, 4, 5));
+}
+
 TEST_P(Isolation, RowsOfOneTensorAreFilledAndSentInTurn) {
   Publisher publisher(name, {.max_bytes = 3 * bytes()});
   Reader reader(name, kAmple);

@@ -30,6 +30,10 @@ void require_distinct_names(std::span<const NamedTensor> tensors) {
   }
 }
 
+bool have_all_ended(std::span<const std::weak_ptr<Owner>> holds) {
+  return std::ranges::all_of(holds, &std::weak_ptr<Owner>::expired);
+}
+
 /// Work that comes later on `later` waits for the work that is now on `earlier`.
 void order_streams([[maybe_unused]] Device device, Stream earlier, Stream later) {
   if (earlier == later) return;
@@ -235,7 +239,9 @@ class Publisher::State {
     hub_.pool->raise_limit(std::min(hub_.pool_capacity, (3 + std::max<std::size_t>(held, 1)) * bytes));
   }
 
-  std::shared_ptr<Loan> lend(std::size_t bytes, Stream stream, const Limit& limit) {
+  /// Null if `obstacles`, the holds that made new room necessary, all end first.
+  std::shared_ptr<Loan> lend(std::size_t bytes, Stream stream, const Limit& limit,
+                             std::span<const std::weak_ptr<Owner>> obstacles = {}) {
     birthplace.require_here("a publisher");
     if (const std::size_t most = has_default_limit_ ? kDefaultPoolLimit : hub_.pool_capacity; bytes > most)
       throw OutOfMemory(
@@ -246,9 +252,9 @@ class Publisher::State {
     wait({Awaited::pool_room, limit, bytes}, [&](Effort effort) {
       std::optional<Block> block = hub_.pool->try_allocate(bytes, stream, effort);
       if (block) owner = std::make_shared<BlockOwner>(std::move(*block), hub_.pool->device(), stream);
-      return block.has_value();
+      return block.has_value() || (!obstacles.empty() && have_all_ended(obstacles));
     });
-    return std::make_shared<Loan>(std::move(owner));
+    return owner ? std::make_shared<Loan>(std::move(owner)) : nullptr;
   }
 
   /// The loan that the tensor lies in. Null if it must be copied.
@@ -318,12 +324,16 @@ class Publisher::State {
             format_bytes(hub_.pool->statistics().max_bytes)));
       placement.owners.clear();
       wait({Awaited::pool_room, limit, copied_bytes},
-           [&](Effort) { return std::ranges::all_of(placement.obstacles, &std::weak_ptr<Owner>::expired); });
+           [&](Effort) { return have_all_ended(placement.obstacles); });
       return false;
     }
-    if (copied_bytes > 0)
-      copy_the_rest(parcel, placement.to_copy.size() == 1 ? placement.to_copy[0]->bytes() : copied_bytes,
-                    stream, limit);
+    if (copied_bytes > 0) {
+      // One block for all: waiting for a second while holding the first could be a wait for ourselves.
+      const std::size_t bytes = placement.to_copy.size() == 1 ? placement.to_copy[0]->bytes() : copied_bytes;
+      parcel.space = lend(bytes, stream, limit, placement.obstacles);
+      if (!parcel.space) return false;
+      copy_the_rest(parcel, stream);
+    }
     // What the caller writes next must come after the copies, on any stream that the tensors have been used
     // on.
     if (gpu_staging_) {
@@ -332,9 +342,7 @@ class Publisher::State {
     return true;
   }
 
-  void copy_the_rest(Parcel& parcel, std::size_t bytes, Stream stream, const Limit& limit) {
-    // One block for all: waiting for a second while holding the first could be a wait for ourselves.
-    parcel.space = lend(bytes, stream, limit);
+  void copy_the_rest(Parcel& parcel, Stream stream) {
     {
       const std::scoped_lock lock(hub_.mutex);
       loans_.add(parcel.space);
