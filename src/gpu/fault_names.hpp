@@ -45,6 +45,7 @@ inline constexpr auto kCardErrors = std::to_array<Named<int>>({{"GPU is lost", 1
                                                                {"Corrupted infoROM", kCorruptedInforom}});
 
 /// Those that say only that one query failed.
-inline constexpr auto kQueryErrors = std::to_array<Named<int>>({{"Unknown Error", 999}, {"Timeout", 10}});
+inline constexpr auto kQueryErrors =
+    std::to_array<Named<int>>({{"Unknown Error", 999}, {"ERR!", 999}, {"Timeout", 10}});
 
 }  // namespace fullwarp::gpu

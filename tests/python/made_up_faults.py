@@ -123,6 +123,7 @@ CASES = [
         {"Fabric": "1 0"},
     ),
     ("fabric", "fail", "Unknown Error", {"fabric/status": "Unknown Error"}, {"Fabric": "3 999"}),
+    ("fabric", "fail", "Not Supported", {"fabric/status": "Not Supported"}, {"Fabric": "3 3"}),
     (
         "fabric",
         "fail",

@@ -126,6 +126,11 @@ def test_a_card_that_is_passed_through_needs_no_licence(live):
     assert findings_of(finished)["vgpu-license"][0] == "skip"
 
 
+def test_the_tables_word_for_an_error_counts_as_one(judge):
+    found = findings_of(judge(report_with({"temperature/gpu_temp": "ERR!"}), 1))
+    assert found["driver-queries"] == ("fail", 'The driver answers "Unknown Error" for: temperature.')
+
+
 @pytest.mark.parametrize("path", ["product_brand", "sparse_operation_mode", "encoder_stats/average_fps"])
 def test_a_call_for_a_reset_counts_wherever_it_stands(judge, path):
     assert findings_of(judge(report_with({path: "GPU requires reset"}), 1))["driver-queries"][0] == "fail"

@@ -95,6 +95,7 @@ int nvmlInit_v2() {
 }
 const char* nvmlErrorString(int status) {
   switch (status) {
+    case 3: return "Not Supported";
     case 9: return "Driver Not Loaded";
     case 15: return "GPU is lost";
     case 18: return "Driver/library version mismatch";

@@ -244,10 +244,10 @@ class SmiReader {
   static void read_fabric(Node fabric, records::Health& health) {
     namespace fault = gpu::fabric_fault;
     health.fabric_state = smi_state(fabric, "state", gpu::kFabricStates);
-    // Here an error is the value: it says why the card could not join.
+    // Once the state is known, any error is the value, even "Not Supported": it is why the card did not join.
     const std::string_view status = trim(fabric.child_value("status"));
-    health.fabric_status =
-        health.fabric_state && is_smi_error(status) ? std::string(status) : smi_state(fabric, "status");
+    const bool is_result = health.fabric_state && !status.empty() && status != "N/A" && status != "[N/A]";
+    health.fabric_status = is_result ? std::string(status) : smi_state(fabric, "status");
     if (const std::string lower = to_lower(status); lower == "success" || lower == "nvml_success")
       health.fabric_status = gpu::kFabricSuccess;
 
