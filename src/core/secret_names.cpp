@@ -40,7 +40,7 @@ std::vector<std::string> words_of_name(std::string_view name) {
 
 Secrecy secrecy_of_key(std::string_view before, bool is_variable) {
   if (is_listed(before, {"sort", "cache", "public", "pub", "primary", "partition", "metric", "data", "text",
-                         "label", "input", "output", "config", "model", "dataset"}))
+                         "label", "input", "output", "config", "model", "dataset", "seed", "rng", "prng"}))
     return Secrecy::none;
   const bool is_qualified =
       is_listed(before, {"api", "access", "private", "auth", "license", "account", "subscription", "master",
@@ -118,7 +118,8 @@ bool is_secret_value(Secrecy secrecy, std::string_view value) {
 
 bool has_token_prefix(std::string_view word) {
   constexpr std::size_t kShortestRun = 20;
-  const WordList prefixes{"hf_", "sk-", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-", "nvapi-"};
+  const WordList prefixes{"hf_",   "sk-",    "ghp_",  "gho_", "ghs_", "github_pat_", "glpat-",
+                          "xoxb-", "nvapi-", "xoxp-", "gsk_", "r8_",  "AIza",        "wandb_v1_"};
   if (std::ranges::none_of(prefixes, [&](std::string_view prefix) { return word.starts_with(prefix); }))
     return false;
   // A name such as hf_hub_download_timeout has no long run of letters and digits.

@@ -14,8 +14,8 @@ namespace fullwarp {
 namespace {
 
 constexpr std::size_t kNowhere = std::string_view::npos;
-/// The first two are how a quote is spelled inside a string of its own kind.
-constexpr std::array<std::string_view, 4> kQuotes{R"('\'')", R"(\")", R"(")", "'"};
+/// The first three are how a quote is spelled inside a string of its own kind.
+constexpr std::array<std::string_view, 5> kQuotes{R"('\'')", R"('"'"')", R"(\")", R"(")", "'"};
 
 bool is_letter_or_digit(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0; }
 bool is_name_letter(char letter) { return is_letter_or_digit(letter) || letter == '_' || letter == '-'; }
@@ -39,6 +39,7 @@ std::string_view up_to_closing(std::string_view text, std::string_view quote) {
 
 /// The word of shell that `text` starts with, without its quotes.
 std::string_view leading_value(std::string_view text) {
+  if (text.starts_with("$'")) text.remove_prefix(1);
   if (const std::string_view quote = leading_quote(text); !quote.empty()) {
     text.remove_prefix(quote.size());
     // Then the quote closed an outer string, and the value is empty.
@@ -60,6 +61,13 @@ std::string_view after_spaces(std::string_view text) {
 /// A name, with the text on each side of it.
 struct NameInText {
   std::string_view before, name, after;
+  /// The command's last word so far that has its own way to take a secret: see `program_with_secrets`.
+  std::string_view program;
+
+  /// The text from that letter of the name on.
+  [[nodiscard]] std::string_view from(std::size_t letter) const {
+    return {name.data() + letter, name.size() - letter + after.size()};
+  }
 
   /// The quote that opens right before the name, or nothing.
   [[nodiscard]] std::string_view opening_quote() const {
@@ -84,8 +92,9 @@ std::string_view assigned_secret(const NameInText& at) {
   const std::string_view quote = at.opening_quote();
   const std::string_view flag = trim(at.before.substr(0, at.before.size() - quote.size()));
   // In 'TOKEN=a b', b is a program, unless the whole is known to be one assignment.
-  const bool is_one_word = at.name.starts_with('-') || flag.ends_with("env") || flag.ends_with("--set") ||
-                           flag.ends_with("--param") || flag.ends_with(" -e") || flag.ends_with("export");
+  const bool is_one_word = at.name.starts_with('-') || at.program == "env" || flag.ends_with("env") ||
+                           flag.ends_with("--set") || flag.ends_with("--param") || flag.ends_with(" -e") ||
+                           flag.ends_with("export");
   if (at.before.ends_with("'--env=")) return if_secret(secrecy, up_to_closing(rest, "'"));
   return if_secret(secrecy, !quote.empty() && is_one_word ? up_to_closing(rest, quote) : leading_value(rest));
 }
@@ -140,20 +149,64 @@ std::string_view url_credentials(const NameInText& at) {
   return is_reference ? std::string_view() : credentials;
 }
 
-/// curl's -u USER:PASSWORD
-std::string_view curl_password(const NameInText& at) {
-  const std::string_view value = leading_value(after_spaces(at.after));
-  const std::size_t colon = value.find(':');
-  return colon == kNowhere ? std::string_view() : if_secret(Secrecy::certain, value.substr(colon + 1));
+/// Whoever has a chat's webhook can post to it.
+std::string_view webhook_path(const NameInText& at) {
+  for (const std::string_view site : {"://hooks.slack.com/", "://discord.com/api/webhooks/"}) {
+    if (at.after.starts_with(site)) return leading_value(at.after.substr(site.size()));
+  }
+  return {};
 }
 
-std::string_view secret_at(const NameInText& at, bool follows_curl) {
+/// Empty unless the name is such a program, or the `login` of one.
+std::string_view program_with_secrets(const NameInText& at) {
+  for (const std::string_view program : {"curl", "env", "sshpass", "mysql", "mysqldump", "mariadb"}) {
+    if (at.name == program && at.after.starts_with(' ') && !at.before.ends_with('.')) return program;
+  }
+  for (const std::string_view program : {"docker", "podman", "wandb"}) {
+    if (at.name == program && at.after.starts_with(" login ")) return program;
+  }
+  return {};
+}
+
+/// -fVALUE, -f VALUE, --flag=VALUE or --flag VALUE
+std::string_view value_of_flag(const NameInText& at, std::string_view flag) {
+  if (flag.starts_with("--") ? at.name != flag : !at.name.starts_with(flag)) return {};
+  const std::string_view rest = at.from(flag.size());
+  return leading_value(rest.starts_with('=') ? rest.substr(1) : after_spaces(rest));
+}
+
+/// What only the program tells to be a secret.
+std::string_view secret_of_program(const NameInText& at) {
+  if (at.program.empty() || at.program == "env") return {};
+  if (at.program == "wandb") return if_secret(Secrecy::possible, at.name);
+  if (at.program == "curl") {
+    const std::string_view user = value_of_flag(at, at.name.starts_with("--") ? "--user" : "-u");
+    const std::size_t colon = user.find(':');
+    return colon == kNowhere ? std::string_view() : if_secret(Secrecy::certain, user.substr(colon + 1));
+  }
+  // A later -p is the port of ssh; and mysql takes the word after a lone -p for a database.
+  if (at.program == "sshpass" && !trim(at.before).ends_with("sshpass")) return {};
+  if (at.program.starts_with('m') && at.name == "-p" && at.after.starts_with(' ')) return {};
+  return if_secret(Secrecy::certain, value_of_flag(at, "-p"));
+}
+
+/// A JSON Web Token is three parts with dots between, of which the first starts with an encoded `{"`.
+std::string_view web_token(const NameInText& at) {
+  if (!at.name.starts_with("eyJ") || !at.after.starts_with(".ey")) return {};
+  const std::string_view rest = at.from(0);
+  const auto is_part = [](char letter) { return is_name_letter(letter) || letter == '.'; };
+  return {rest.begin(), std::ranges::find_if_not(rest, is_part)};
+}
+
+std::string_view secret_at(const NameInText& at) {
   if (has_token_prefix(at.name)) return at.name;
+  for (const auto find : {web_token, webhook_path, secret_of_program}) {
+    if (const std::string_view secret = find(at); !secret.empty()) return secret;
+  }
   if (at.after.starts_with("://")) return url_credentials(at);
   if (at.after.starts_with('=')) return assigned_secret(at);
   if (at.after.starts_with(':')) return header_secret(at);
   if (at.after.starts_with(' ') || at.after.starts_with('\t')) {
-    if (follows_curl && (at.name == "-u" || at.name == "--user")) return curl_password(at);
     if (at.name.starts_with('-')) return secret_after_flag(at);
     if (at.name == "Bearer") return if_secret(Secrecy::possible, leading_value(after_spaces(at.after)));
   }
@@ -163,19 +216,20 @@ std::string_view secret_at(const NameInText& at, bool follows_curl) {
 /// Parts of `text`, in their order.
 std::vector<std::string_view> named_secrets(std::string_view text) {
   std::vector<std::string_view> secrets;
-  bool follows_curl = false;
+  std::string_view program;
   for (std::size_t start = 0; start < text.size();) {
     std::size_t end = start;
     while (end < text.size() && is_name_letter(text[end])) ++end;
     if (end == start) {
-      if (text[start] == ';' || text[start] == '|' || text.substr(start).starts_with("&&"))
-        follows_curl = false;
+      const bool ends_line = text[start] == '\n' && !text.substr(0, start).ends_with('\\');
+      if (ends_line || text[start] == ';' || text[start] == '|' || text.substr(start).starts_with("&&"))
+        program = {};
       ++start;
       continue;
     }
-    const NameInText at{text.substr(0, start), text.substr(start, end - start), text.substr(end)};
-    follows_curl = follows_curl || at.name == "curl";
-    const std::string_view secret = secret_at(at, follows_curl);
+    const NameInText at{text.substr(0, start), text.substr(start, end - start), text.substr(end), program};
+    if (const std::string_view next = program_with_secrets(at); !next.empty()) program = next;
+    const std::string_view secret = secret_at(at);
     start = secret.empty() ? end : static_cast<std::size_t>(secret.data() - text.data()) + secret.size();
     if (!secret.empty()) secrets.push_back(secret);
   }

@@ -32,6 +32,17 @@ TEST(HideSecrets, FindsThemByTheirNames) {
       {R"(curl -H "X-Api-Key: *" h)", "abc"},
       {"> Authorization: Basic *\n> Host: h", "YTpi"},
       {"curl -u me:* h", "abc"},
+      {"curl -ume:* h", "abc"},
+      {"curl --user=me:* h", "abc"},
+      {"PASSWORD='*' run", R"(it'"'"'s)"},
+      {"PASSWORD=$'*' run", R"(a\tb)"},
+      {"env A=1 'PASSWORD=*' run", "a b"},
+      {"sshpass -p * ssh -p 2222 h", "abc"},
+      {"docker login -u me -p * h && docker run -p 80:80 x", "abc"},
+      {"mysql -uroot -p* -P 3306 db", "abc"},
+      {"wandb login --relogin * && run a1b2c3d4e5f6a7", "0123456789abcdef"},
+      {"ask *, then", "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln-_x"},
+      {"curl -d done https://hooks.slack.com/* -s", "services/T0/B0/abc"},
       {R"(curl -d '{"api_key": "*", "n": 1}')", "abc"},
       {"login(token='*')", "abc"},
       {R"(HF_TOKEN = "*")", "abc"},
@@ -59,6 +70,7 @@ TEST(HideSecrets, LeavesWhatIsNoSecret) {
                            "sort --key 2,3 --key=name; ffmpeg -pass 2; run --pass forward --text-key body",
                            "git clone ssh://git@host/a; curl http://h:80/a@b?n=1; docker run -u me:me",
                            "unexpected token: here; KeyError: 'token'; hf_hub_download_timeout_in_seconds",
+                           "mysql -p shop; srun -w login -p gpu; mkdir -p out; PRNG_KEY=4242 run",
                            "--api-key excludes --api-key-env"})
     EXPECT_EQ(hide_secrets(text), text);
 }
