@@ -91,6 +91,8 @@ cd sub || exit 1
 cd sub || { echo no >&2; exit 1; }
 cd sub || true
 cd sub; :
+cd sub && echo "now in sub"
+source setup.sh; echo ready
 cd a && make && cd ../b
 cd ..
 make && cd ..
@@ -157,6 +159,8 @@ pushd build && make && popd
 cd sub || exit; make
 set -x; make; set +x
 export A=1 && echo $A
+cd sub && echo a > b
+cd sub && make && echo done
 (cd sub && make)
 train() { python train.py; }; train
 i=0; while [ $i -lt 3 ]; do train $i; i=$((i + 1)); done

@@ -9,9 +9,22 @@
 #include "core/text.hpp"
 
 namespace fullwarp::share {
+namespace {
+
+/// An `echo` of fixed text has no use for what the line has set up.
+bool only_announces(const ShellPipeline& pipeline) {
+  const ShellCommand& command = pipeline.stages.front();
+  const auto expands = [](std::string_view word) { return word.find_first_of("$`*?") != std::string::npos; };
+  return pipeline.stages.size() == 1 && command.program() == "echo" && !command.has_redirection &&
+         std::ranges::none_of(command.words, expands);
+}
+
+}  // namespace
 
 std::optional<std::string> objection_to_state_change(std::string_view line, const ShellList& list) {
-  if (!ends_in_state_change(list)) return std::nullopt;
+  ShellList acting = list;
+  while (!acting.empty() && only_announces(acting.back())) acting.pop_back();
+  if (!ends_in_state_change(acting)) return std::nullopt;
   const bool may_hold_work = std::ranges::any_of(list, [](const ShellPipeline& pipeline) {
     const std::string_view program = pipeline.stages.front().program();
     return program == "source" || program == "." || program == "eval";
