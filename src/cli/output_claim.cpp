@@ -72,6 +72,12 @@ bool is_our_attention_output(std::string_view head) {
          tensors.front().key == "o";
 }
 
+/// Every format starts with the command line that made it. A job's own --dry-run comes later.
+bool is_a_plan(std::string_view head) {
+  const std::string_view command = head.substr(std::min(head.find("fullwarp run "), head.size()));
+  return command.substr(0, command.find_first_of("\n<")).find(" --dry-run") != std::string_view::npos;
+}
+
 struct KnownKind {
   OutputKind kind;
   const char* name;
@@ -105,8 +111,7 @@ void require_replaceable(const std::string& path, OutputKind kind) {
 }
 
 void require_no_measurements(const std::string& path) {
-  // Every format starts with the command line that made it.
-  if (!holds_data(path) || head_of(path).find(" --dry-run") != std::string::npos) return;
+  if (!holds_data(path) || is_a_plan(head_of(path))) return;
   throw InvalidInput(fmt::format(
       "{} holds measurements, and would be overwritten with a plan. Name another file for the dry run",
       quote(path)));

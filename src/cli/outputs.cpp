@@ -109,6 +109,20 @@ std::vector<std::string> files_with_data(const Destinations& destinations) {
   return files;
 }
 
+/// A job may have been given the same name for its own results.
+void require_only_our_records(const std::vector<std::string>& paths, const Run& run) {
+  for (const std::string& path : paths) {
+    if (!holds_data(path)) continue;
+    std::uint64_t written = 0;
+    for (const Record& record : run.records) written += record.line().size() + 1;
+    if (File::open(path).size() == written) continue;
+    throw InvalidInput(fmt::format(
+        "a job or another program also wrote to {}, so it is mixed with fullwarp's records. Give --jsonl a "
+        "file of its own",
+        quote(path)));
+  }
+}
+
 /// Runs one step of the writing, whose failure must not cost the others.
 using Delivery = std::function<void(const std::function<void()>&)>;
 
@@ -257,6 +271,8 @@ int judge_and_show(const Destinations& destinations, const std::function<bool(Re
     if (!recorder.replaces_earlier() && is_worth_keeping(recorder.run(), outcome, destinations))
       deliver([&] { recorder.replace_earlier(); });
     deliver([&] { recorder.flush(); });
+    if (destinations.jobs && recorder.replaces_earlier() && !has_lost_output)
+      deliver([&] { require_only_our_records(destinations.jsonl, recorder.run()); });
     write_reports(destinations, recorder, deliver);
   }
   for (const std::string& path : earlier_files) {

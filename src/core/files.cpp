@@ -18,6 +18,9 @@ namespace fullwarp {
 namespace fs = std::filesystem;
 namespace {
 
+/// Appending spares what another program writes to the file meanwhile.
+constexpr int kWriteAnew = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND;
+
 [[noreturn]] void fail(std::string_view name, std::string_view action, int code) {
   throw InvalidInput(
       fmt::format("{}: cannot {} it: {}", name, action, std::generic_category().message(code)));
@@ -47,7 +50,7 @@ File File::open(const fs::path& path) {
 }
 
 File File::create(const fs::path& path) {
-  return {open_descriptor(path, O_WRONLY | O_CREAT | O_TRUNC, path), printable(path.native())};
+  return {open_descriptor(path, kWriteAnew, path), printable(path.native())};
 }
 
 File File::standard_output() { return {::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "standard output"}; }
@@ -98,7 +101,7 @@ ReplacedFile::ReplacedFile(const fs::path& path)
       temporary_(is_a_stream(path) ? fs::path()
                                    : target_.parent_path() / fmt::format(".fullwarp-{}-{}.part", ::getpid(),
                                                                          static_cast<void*>(this))),
-      file_(open_descriptor(temporary_.empty() ? path : temporary_, O_WRONLY | O_CREAT | O_TRUNC, path),
+      file_(open_descriptor(temporary_.empty() ? path : temporary_, kWriteAnew, path),
             printable(path.native())) {}
 
 ReplacedFile::~ReplacedFile() {

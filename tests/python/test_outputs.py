@@ -178,8 +178,10 @@ def test_a_killed_batch_is_reported_as_cut_and_resumes_into_a_whole_file(run, tm
 
 
 @pytest.mark.parametrize("kept", [0, 9], ids=["between records", "within a record"])
-def test_a_cut_run_among_joined_ones_is_named_and_passes_no_gate(run, tmp_path, earlier, kept):
-    whole = earlier["r.jsonl"]
+def test_a_cut_run_among_joined_ones_is_named_and_passes_no_gate(run, tmp_path, kept):
+    # Two runs often give no interval, and then even a whole file passes no gate.
+    run("compare", "true", "true", "--runs", 20, "--jsonl", "r.jsonl")
+    whole = (tmp_path / "r.jsonl").read_bytes()
     cut = whole[: whole.rindex(b'{"kind":"end"') + kept]
     (tmp_path / "cut.jsonl").write_bytes(cut)
     joined = SURVEY.read_bytes() + cut + whole
@@ -219,3 +221,21 @@ def test_no_format_passes_control_codes(run, tmp_path):
     assert live.records("variant")[0]["name"] == text
     for done in (*shown, live):
         assert not set("\x1b\x07\x9b\x7f\r\u202e") & set((done.out + done.err).replace("\r\n", "\n"))
+
+
+def test_a_jobs_own_dry_run_flag_does_not_make_its_results_a_plan(run, tmp_path):
+    (tmp_path / "jobs.txt").write_text("true --dry-run\n")
+    run(*BATCH, *OUTPUTS)
+    measured = outputs_in(tmp_path)
+    for flag, name in zip(OUTPUTS[::2], OUTPUTS[1::2], strict=True):
+        assert "holds measurements" in run(*BATCH, "--dry-run", flag, name, status=2).err
+    assert outputs_in(tmp_path) == measured
+
+
+@pytest.mark.parametrize("redirection", [">", ">>"])
+def test_a_job_that_writes_to_the_results_file_keeps_its_line_and_fails_the_run(run, tmp_path, redirection):
+    (tmp_path / "jobs.txt").write_text(f"echo loss=0.5 {redirection} r.jsonl\n")
+    assert "also wrote to" in run(*BATCH, "--jsonl", "r.jsonl", status=2).err
+    text = (tmp_path / "r.jsonl").read_text()
+    assert "loss=0.5" in text.splitlines()
+    assert "\0" not in text
