@@ -106,8 +106,12 @@ def test_a_full_disk(begin, run, tmp_path):
         process.send_signal(signal.SIGINT)
     out, _ = process.communicate(timeout=120)
     assert process.returncode == 2
-    assert "Machine" in out
-    assert_opens_whole(run, tmp_path / "r.jsonl")
+    if "run" in process.args:
+        # It opens the journal before any output, and so starts nothing.
+        assert not (tmp_path / "r.jsonl").exists()
+    else:
+        assert "Machine" in out
+        assert_opens_whole(run, tmp_path / "r.jsonl")
     assert (tmp_path / "r.html").read_text() == earlier
     assert list(tmp_path.glob(".fullwarp*")) == []
 
