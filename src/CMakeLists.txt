@@ -122,7 +122,7 @@ add_library(fullwarp_agent MODULE
   share/agent/allocations.cpp share/agent/confinement.cpp share/agent/entry.cpp share/agent/imports.cpp
   share/agent/kernel_table.cpp share/agent/lanes.cpp share/agent/launch.cpp share/agent/launch_hook.cpp
   share/agent/libraries.cpp share/agent/mps_client.cpp share/agent/router.cpp share/agent/steering.cpp
-  share/agent/track.cpp share/agent/tracer.cpp)
+  share/agent/track.cpp share/agent/tracer.cpp share/agent/tracing_guard.cpp)
 target_link_libraries(fullwarp_agent PRIVATE fullwarp_tally fullwarp_steer fullwarp_library fullwarp_settings)
 target_link_options(fullwarp_agent PRIVATE -s LINKER:--gc-sections,-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/share/agent/exports.map)

@@ -55,6 +55,7 @@ target_link_libraries(fake_job PRIVATE fullwarp_fake_cuda fullwarp_settings)
 set_target_properties(fake_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY fake_cuda)
 if(FULLWARP_WITH_CUDA)
   fullwarp_add_cuda_program(ordering_job support/ordering_job.cu)
+  fullwarp_add_cuda_program(threaded_job support/threaded_job.cu)
 endif()
 
 set(seeded ENVIRONMENT RC_PARAMS=seed=1234)

@@ -28,6 +28,11 @@ def test_counts_every_kernel_of_every_child_process(run):
     assert profile["cached"]
 
 
+def test_a_job_whose_threads_queue_work_at_once_survives_its_profile(run):
+    (profile,) = run("profile", "--jsonl", "-", "--", BUILD / "tests/threaded_job").records("profile")
+    assert profile["kernels"] == pytest.approx(300 * 600, abs=5)
+
+
 def test_the_timeline_has_each_kernel_inside_its_job(run, tmp_path):
     done = run("profile", "--jsonl", "-", "--timeline", "t.json", "--", JOBS / "gaussian", 512)
     events = [e for e in json.loads((tmp_path / "t.json").read_text())["traceEvents"] if e["ph"] == "X"]

@@ -85,6 +85,11 @@ def test_dense_launches_are_sampled_but_all_counted_and_a_new_kernel_is_timed(pr
     assert record["top_kernels"][1]["total_s"] == pytest.approx(0.003)
 
 
+def test_timing_is_not_switched_while_another_thread_queues_work(profile):
+    record = profile("--", FAKE_JOB, "filling=1", "tiny=100000", "filling=0")
+    assert (record["kernels"], record["untimed_kernels"]) == (100000, 0)
+
+
 def test_a_timeline_has_every_launch(profile, tmp_path):
     assert profile("--timeline", "t.json", "--", FAKE_JOB, "tiny=30000")["untimed_kernels"] == 0
     job, *kernels = [

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -45,6 +46,8 @@ struct State {
   std::uint8_t* buffer = nullptr;
   std::size_t size = 0, used = 0;
   Race race;
+  std::atomic<bool> is_filling = false;
+  std::future<void> filler;
 };
 
 // Never destroyed, since the agent calls in at exit.
@@ -135,6 +138,24 @@ void fake_allocate(std::uint64_t bytes, int result) {
     std::uint64_t bytes;
   } arguments{&address, bytes};
   call_back(tool::DriverCall::allocate, &arguments, 1, result, nullptr);
+}
+
+void fake_keep_filling(bool is_filling) {
+  State& s = state();
+  if (!is_filling) {
+    s.is_filling = false;
+    s.is_filling.notify_all();
+    s.filler.get();
+    return;
+  }
+  s.filler = std::async(std::launch::async, [&s] {
+    call_back(kFill, nullptr, 0, 0, nullptr);
+    s.is_filling = true;
+    s.is_filling.notify_all();
+    s.is_filling.wait(true);
+    call_back(kFill, nullptr, 1, 0, nullptr);
+  });
+  s.is_filling.wait(false);
 }
 
 void fake_launch_child_kernels() {
@@ -255,12 +276,14 @@ int cuptiActivityRegisterCallbacks(tool::OnBufferWanted* wanted, tool::OnBufferF
 }
 
 int cuptiActivityEnable(tool::Activity kind) {
+  if (state().is_filling) std::abort();
   LOCKED;
   if (kind == tool::Activity::kernel) state().traces_kernels = true;
   return 0;
 }
 
 int cuptiActivityDisable(tool::Activity kind) {
+  if (state().is_filling) std::abort();
   LOCKED;
   if (kind == tool::Activity::kernel) state().traces_kernels = false;
   return 0;

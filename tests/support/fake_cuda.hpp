@@ -12,6 +12,8 @@ void fake_allocate(std::uint64_t bytes, int result);
 void fake_launch(const char* name, int blocks, int microseconds, FakeWay way);
 /// A launch with dynamic parallelism. It prints its result, which is an error under MPS.
 void fake_launch_child_kernels();
+/// Another thread stays inside a fill until this is called again with false.
+void fake_keep_filling(bool is_filling);
 /// During the next launch call, which takes that long, another thread fills memory or launches a short
 /// kernel. The legacy stream orders either with the launch.
 void fake_race_next_launch(bool with_a_fill, int milliseconds);

@@ -1,8 +1,10 @@
-// A GPU job for the stand-in driver. Each argument is a step: take=MiB, oom[=MiB], child_kernels,
-// wide=LAUNCHES of 1 ms that fill the device, tiny=LAUNCHES of 5 µs that fill a quarter, sleep=MS, fork,
-// profiler, vanish, exit=STATUS. configured, cooperative, cluster and graph are wide launches of those kinds;
-// print says where launches ran. racing_fill=MS and racing_launch=MS come from another thread, during the
-// next launch call. Jobs meet through files: touch=FILE, await=FILE and tiny_until=FILE.
+// A GPU job for the stand-in driver. Each argument is a step:
+// - take=MiB, oom[=MiB], sleep=MS, fork, profiler, vanish, exit=STATUS
+// - wide=LAUNCHES of 1 ms that fill the device; configured, cooperative, cluster and graph are other kinds
+// - tiny=LAUNCHES of 5 µs that fill a quarter; child_kernels; print says where launches ran
+// - racing_fill=MS and racing_launch=MS come from another thread, during the next launch call
+// - from filling=1 to filling=0, another thread is inside a fill
+// - jobs meet through files: touch=FILE, await=FILE and tiny_until=FILE
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,6 +43,7 @@ void take_step(const std::string& step, const std::string& value) {
   if (step == "child_kernels") fake_launch_child_kernels();
   if (wide_ways.contains(step)) launch_many("_Z4widePf", number, 1600, 1000, wide_ways.at(step));
   if (step.starts_with("racing_")) fake_race_next_launch(step == "racing_fill", number);
+  if (step == "filling") fake_keep_filling(number != 0);
   if (step == "print") fake_print_launches();
   if (step == "touch") std::ofstream(value).flush();
   if (step == "await") wait_for_file(value, 0);

@@ -170,9 +170,8 @@ void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat)
   is_tracing_ = true;
   // A timeline with holes would mislead.
   if (tracing == kTimeline) return;
-  const LaunchHook& hook =
-      hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
-  if (hook.may_move()) watch_calls_that_queue_work(cupti, subscription_);
+  hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
+  watch_calls_that_queue_work(cupti, subscription_);
   watch_calls(Launch::calls());
   if (seat.empty()) return;
   watch_calls(kResets);
@@ -259,6 +258,11 @@ void Agent::stop_tracing(const std::optional<std::string>& why) {
   if (!std::exchange(is_tracing_, false) || !tracer_) return;
   const std::optional<Failure> failure = attempt([&] {
     if (hook_) hook_->stop(tracer_->tally(), why);
+    {
+      const TracingGuard::Permit permit =
+          hook_ ? hook_->tracing_guard().wait_to_switch() : TracingGuard::Permit();
+      tracer_->pause();
+    }
     const std::optional<std::string> loss = tracer_->stop();
     if (!status_.why_not_traced) status_.why_not_traced = loss;
     publish_results();

@@ -34,10 +34,17 @@ void LaunchHook::on_launch(abi::DriverCall id, const abi::ApiCall& call) noexcep
   } catch (const std::exception& error) {
     give_up_steering(error.what());
   }
+  if (call.has_returned != 0) tracing_guard_.leave();
 }
 
 void LaunchHook::on_other_call(const abi::ApiCall& call) noexcept {
-  if (router_) call.has_returned == 0 ? router_->before_other_call() : router_->after_other_call();
+  if (call.has_returned == 0) {
+    if (router_) router_->before_other_call();
+    tracing_guard_.enter();
+  } else {
+    tracing_guard_.leave();
+    if (router_) router_->after_other_call();
+  }
 }
 
 void LaunchHook::before_device_reset() noexcept {
@@ -48,6 +55,7 @@ void LaunchHook::before(const Launch& launch) {
   std::unique_lock lock(mutex_);
   if (is_stopped_) {
     lock.unlock();
+    tracing_guard_.enter();
     // Another thread's last move may still be under way.
     if (router_) router_->before(launch, std::nullopt);
     return;
@@ -55,6 +63,7 @@ void LaunchHook::before(const Launch& launch) {
   const std::int64_t now_ns = monotonic_ns();
   SeenKernel* kernel = table_.find(launch);
   sample(kernel, now_ns);
+  tracing_guard_.enter();
   if (!steering_ || !router_) return;
 
   std::optional<Router::Order> order;
@@ -78,14 +87,22 @@ void LaunchHook::before(const Launch& launch) {
 
 // Timing is switched inside a launch call, so that no launch is lost between.
 void LaunchHook::sample(SeenKernel* kernel, std::int64_t now_ns) {
-  const bool times = sampler_.times(kernel, now_ns);
-  if (times != std::exchange(is_timing_, times))
-    cupti_->call(times ? "cuptiActivityEnable" : "cuptiActivityDisable", abi::Activity::kernel);
-  if (times) {
+  const bool should_time = sampler_.times(kernel, now_ns) || !may_pause_;
+  if (should_time != is_timing_) try_to_switch_timing(should_time);
+  if (is_timing_) {
     ++timed_launches_;
     has_timed_.store(true, std::memory_order_relaxed);
   } else if (kernel != nullptr && aim_ == Sampler::Aim::totals) {
     ++kernel->untimed;
+  }
+}
+
+void LaunchHook::try_to_switch_timing(bool on) {
+  if (const TracingGuard::Permit permit = tracing_guard_.try_to_switch()) {
+    cupti_->call(on ? "cuptiActivityEnable" : "cuptiActivityDisable", abi::Activity::kernel);
+    is_timing_ = on;
+  } else if (aim_ == Sampler::Aim::totals) {
+    may_pause_ = false;
   }
 }
 

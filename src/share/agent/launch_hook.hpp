@@ -7,6 +7,7 @@
 
 #include "share/agent/sampler.hpp"
 #include "share/agent/steering.hpp"
+#include "share/agent/tracing_guard.hpp"
 
 namespace fullwarp::share::agent {
 
@@ -18,9 +19,9 @@ class LaunchHook {
   LaunchHook(const Library& cupti, Sampler::Aim aim, const std::string& seat);
 
   void on_launch(abi::DriverCall id, const abi::ApiCall& call) noexcept;
-  /// Any other call of the driver. While launches may move, all that may queue work must come here.
+  /// Any other call of the driver. All that may queue work must come here.
   void on_other_call(const abi::ApiCall& call) noexcept;
-  [[nodiscard]] bool may_move() const { return steering_ && steering_->may_move(); }
+  [[nodiscard]] TracingGuard& tracing_guard() { return tracing_guard_; }
   void before_device_reset() noexcept;
 
   /// From the agent's thread, every few milliseconds. `tally` may be null.
@@ -36,12 +37,14 @@ class LaunchHook {
  private:
   void before(const Launch& launch);
   void sample(SeenKernel* kernel, std::int64_t now_ns);
+  void try_to_switch_timing(bool on);
   void give_up_steering(const std::string& why);
 
   const Library* cupti_;
   const Sampler::Aim aim_;
   std::optional<Steering> steering_;
   std::optional<Router> router_;
+  TracingGuard tracing_guard_;
   std::atomic<bool> has_timed_ = false;
 
   /// Guards the rest, and `steering_`'s state. It is never held while the driver may block.
@@ -49,6 +52,8 @@ class LaunchHook {
   KernelTable table_{{}};
   Sampler sampler_;
   bool is_timing_, is_stopped_ = false;
+  /// A switch had to be put off, so a pause could lose launches that must be timed.
+  bool may_pause_ = true;
   std::int64_t counted_since_ns_, timed_launches_ = 0;
   std::optional<std::string> why_not_steered_;
 };

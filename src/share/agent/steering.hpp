@@ -18,7 +18,6 @@ class Steering {
   explicit Steering(const std::string& seat);
 
   [[nodiscard]] const std::string& device() const { return device_; }
-  [[nodiscard]] bool may_move() const { return may_move_; }
   [[nodiscard]] std::span<const KernelProfile> book() const { return board_.book(); }
 
   /// Empty if the router has nothing to do. `kernel` may be null.

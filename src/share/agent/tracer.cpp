@@ -114,8 +114,11 @@ void Tracer::collect(bool flush) {
   }
 }
 
-std::optional<std::string> Tracer::stop() {
+void Tracer::pause() const {
   for (const abi::Activity kind : kActivities) cupti_->call("cuptiActivityDisable", kind);
+}
+
+std::optional<std::string> Tracer::stop() {
   cupti_->call("cuptiActivityFlushAll", abi::kFlushUnfinishedToo);
   collect(false);
   if (lent_ > 0) return "a profiler in the job took over CUPTI's records";

@@ -20,6 +20,8 @@ class Tracer {
 
   /// Turns on the timing of every kernel and copy.
   void start() const;
+  /// It must come before `stop`.
+  void pause() const;
 
   /// Folds in the buffers that CUPTI has handed back; with `flush`, it asks for the finished ones first.
   void collect(bool flush);
