@@ -62,11 +62,13 @@ Secrecy secrecy_of(std::string_view name) {
   const std::vector<std::string> words = words_of_name(name);
   if (words.empty() || words.front() == "no") return Secrecy::none;
   const std::string& last = words.back();
+  const std::string_view before = words.size() > 1 ? std::string_view(words[words.size() - 2]) : "";
+  // Vault's SECRET_ID is itself the secret.
+  if (last == "id" && before == "secret") return Secrecy::possible;
   // These say where a secret is, or what it is like.
   if (is_listed(last, {"file", "path", "dir", "env", "var", "name", "stdin", "id", "ids", "length", "type",
                        "url", "sock"}))
     return Secrecy::none;
-  const std::string_view before = words.size() > 1 ? std::string_view(words[words.size() - 2]) : "";
   const bool is_variable = !name.starts_with('-') && !has_any(name, std::islower);
   const auto is_certain = [](const std::string& word) {
     return word == "secrets" || ends_with_any(word, {"secret", "password", "passwd", "passphrase", "apikey",
@@ -74,10 +76,12 @@ Secrecy secrecy_of(std::string_view name) {
   };
   if (std::ranges::any_of(words, is_certain)) return Secrecy::certain;
   if (last.ends_with("token")) return qualifies_a_text_token(before) ? Secrecy::none : Secrecy::certain;
+  if (before == "token" && is_listed(last, {"prod", "production", "dev", "staging", "test"}))
+    return Secrecy::certain;
   if (last == "key") return secrecy_of_key(before, is_variable);
   if (is_listed(last, {"auth", "authorization", "cookie", "credential", "credentials", "creds"}))
     return Secrecy::certain;
-  if (is_listed(last, {"pass", "pwd", "pw", "pat", "sshpass"}) && name != "PWD")
+  if (is_listed(last, {"pass", "pwd", "pw", "pat", "sshpass", "bearer"}) && name != "PWD")
     return is_variable ? Secrecy::certain : Secrecy::possible;
   const std::string phrase = " " + join(words, " ");
   for (const char* certain : {" api key", " hf token", " access token", " auth token", " api token"}) {

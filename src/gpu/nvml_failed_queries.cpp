@@ -49,6 +49,11 @@ std::vector<records::FailedQuery> failed_queries(const Card& card) {
   note("inforom", ask("nvmlDeviceValidateInforom") == kCorruptedInforom
                       ? kCorruptedInforom
                       : ask("nvmlDeviceGetInforomImageVersion", out, kRoomBytes));
+  note("uuid", ask("nvmlDeviceGetUUID", out, kRoomBytes));
+  note("vbios", ask("nvmlDeviceGetVbiosVersion", out, kRoomBytes));
+  note("power-limit", ask("nvmlDeviceGetEnforcedPowerLimit", out));
+  note("memory-temperature", read_field(card, Field::memory_temperature).status);
+  note("pcie-replays", ask("nvmlDeviceGetPcieReplayCounter", out));
   return failed;
 }
 

@@ -294,6 +294,20 @@ CASES = [
     ("driver-queries", "warn", "fan", {"fan_speed": "Unknown Error"}, {"GetFanSpeed": "error 999"}),
     (
         "driver-queries",
+        "warn",
+        "pcie-replays",
+        {"pci/replay_counter": "Unknown Error"},
+        {"GetPcieReplayCounter": "error 999"},
+    ),
+    (
+        "driver-queries",
+        "warn",
+        "memory-temperature",
+        {"temperature/memory_temp": "Unknown Error"},
+        {"Field.82": "error 999"},
+    ),
+    (
+        "driver-queries",
         "fail",
         "infoROM",
         {"inforom_version/ecc_object": "Corrupted infoROM"},

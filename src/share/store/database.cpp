@@ -15,7 +15,8 @@ void check_sqlite(int status, sqlite3* database) {
   // Our SQL is fixed, so a plain error means that a table or a column is not as it was made.
   if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR)
     throw DamagedDatabase(message);
-  throw Error(message);
+  const bool may_be_full = status == SQLITE_FULL || status == SQLITE_IOERR;
+  throw Error(may_be_full ? message + ". Check that its disk has room" : message);
 }
 
 }  // namespace

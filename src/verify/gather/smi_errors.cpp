@@ -37,6 +37,12 @@ constexpr auto kReadingPaths = std::to_array<Named<const char*>>({
     {"fabric", "fabric/state"},
     {"recovery-action", "gpu_recovery_action"},
     {"inforom", "inforom_version"},
+    {"uuid", "uuid"},
+    {"vbios", "vbios_version"},
+    {"power-limit", "power_readings/enforced_power_limit"},
+    {"power-limit", "gpu_power_readings/current_power_limit"},
+    {"memory-temperature", "temperature/memory_temp"},
+    {"pcie-replays", "pci/replay_counter"},
 });
 
 /// The error's usual name, or nothing. Some drivers put it in brackets, or add advice.
