@@ -94,6 +94,12 @@ void warn_of_incomplete(std::span<const Run> runs, Warnings& warnings) {
   }
 }
 
+void warn_if_not_judged(const records::Verdict& verdict, Warnings& warnings) {
+  if (!verdict.a_median || !verdict.b_median) warnings.add(warning::kNoFigure, verdict.metric.value_or(""));
+  if (has_warning(verdict.warnings, warning::kDisturbed))
+    warnings.add(warning::kDisturbed, verdict.metric.value_or(""));
+}
+
 }  // namespace
 
 Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer, double margin) {
@@ -125,9 +131,7 @@ Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer,
   Conclusion conclusion;
   for (const auto& [a, b] : pairs) {
     const records::Verdict& verdict = conclusion.verdicts.emplace_back(saved_verdict(*a, *b, criteria));
-    if (!a->value || !b->value) warnings.add(warning::kNoFigure, verdict.metric.value_or(""));
-    if (has_warning(verdict.warnings, warning::kDisturbed))
-      warnings.add(warning::kDisturbed, verdict.metric.value_or(""));
+    warn_if_not_judged(verdict, warnings);
   }
   for (const StoredFigure* a : lost)
     conclusion.verdicts.push_back(

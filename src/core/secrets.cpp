@@ -287,12 +287,13 @@ std::optional<std::size_t> start_of_secret_value(std::string_view variable) {
 
 std::string hide_secrets(std::string_view text) {
   std::string shown;
-  const char* copied = text.data();
+  std::size_t copied = 0;
   for (const std::string_view secret : named_secrets(text)) {
-    shown.append(copied, secret.data()).append(kHidden);
-    copied = secret.data() + secret.size();
+    const auto start = static_cast<std::size_t>(secret.data() - text.data());
+    shown.append(text.substr(copied, start - copied)).append(kHidden);
+    copied = start + secret.size();
   }
-  shown.append(copied, text.data() + text.size());
+  shown.append(text.substr(copied));
   for (const std::string& secret : remembered_secrets()) hide_remembered(shown, secret);
   return shown;
 }

@@ -72,7 +72,7 @@ bool goes_back(std::string_view program, ShellWords arguments) {
 }
 
 // NOLINTBEGIN(misc-no-recursion): the parser bounds the nesting
-LineEffect last_effect(const ShellList& list);
+LineEffect last_effect(std::span<const ShellPipeline> list);
 bool only_sets_up(const ShellList& loop);
 
 /// What `eval "$(conda shell.bash hook)"` runs cannot be seen, but that is how tools set a shell up.
@@ -121,7 +121,7 @@ LineEffect effect_of(const ShellPipeline& pipeline, bool follows_setup) {
   }
 }
 
-LineEffect last_effect(const ShellList& list) {
+LineEffect last_effect(std::span<const ShellPipeline> list) {
   LineEffect last = LineEffect::nothing;
   bool has_setup = false;
   bool is_fallback = false;
@@ -148,6 +148,8 @@ bool only_sets_up(const ShellList& loop) {
 
 }  // namespace
 
-bool ends_in_state_change(const ShellList& list) { return last_effect(list) == LineEffect::state; }
+bool ends_in_state_change(std::span<const ShellPipeline> list) {
+  return last_effect(list) == LineEffect::state;
+}
 
 }  // namespace fullwarp

@@ -78,10 +78,10 @@ bool Session::play(Workload& workload, Journal& journal, const RunOptions& optio
 
 bool Session::run(const Batch& batch, Journal* journal, const RunOptions& options, Recorder& recorder) {
   if (!checked_) check(batch);
+  Workload& workload = checked_.value();  // NOLINT(bugprone-unchecked-optional-access)
   Reporter reporter(recorder, listeners_);
   const bool passed = journal == nullptr ? run_once(with_settings(batch), settings_.slots, options, reporter)
-                                         : play(checked_.value(), *journal, options,
-                                                reporter);  // NOLINT(bugprone-unchecked-optional-access)
+                                         : play(workload, *journal, options, reporter);
   checked_.reset();
   stop_if_interrupted();
   return passed;

@@ -154,7 +154,7 @@ TEST(Trace, AHeaderMayGiveTheUnitOrTheDay) {
 
 TEST(Trace, WhatReadsTwoWaysIsRefused) {
   for (const auto& [text, cause] :
-       {std::pair("start,time\n0,0.3\n1,0.2\n", "t:1: either \"start\" or \"time\""),
+       {std::pair("start,time\n0,0.3\n1,0.2\n", R"(t:1: either "start" or "time")"),
         {"timestamp,ms\n0,3\n1,2\n", "either"},
         {"created_at,time\n0,3\n1,2\n", "either"},
         {"when,seconds\n2024-05-10 09:30:01,3\n", "either"},

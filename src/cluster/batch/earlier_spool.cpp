@@ -73,7 +73,7 @@ std::optional<std::string> live_allocations(const fs::path& folder) {
   std::error_code unreadable;
   for (const fs::directory_entry& spool : fs::directory_iterator(folder, unreadable)) {
     if (!spool.is_directory(unreadable)) continue;
-    const std::string name = spool.path().filename();
+    std::string name = spool.path().filename();
     if (std::ranges::any_of(Slurm::queue_of(name), [](const auto& job) { return !job.second.is_ending(); }))
       return name;
   }

@@ -57,8 +57,14 @@ std::string take_text(const PromptLine& request, Prompt& prompt) {
 /// Whether it adds nothing to the prompt, as where a dataset repeats the first message under `prompt`.
 bool adds_no_text(const PromptLine& value, const Prompt& prompt) {
   if (!value.is_string()) return value.is_null();
-  return value == "" || value == prompt.text ||
+  return value.get_ref<const std::string&>().empty() || value == prompt.text ||
          (prompt.messages && prompt.messages->find(dump_json(value)) != std::string::npos);
+}
+
+std::optional<std::string> model_in(const PromptLine& value) {
+  if (value.is_null()) return std::nullopt;
+  if (!value.is_string()) throw InvalidInput("`model` must be text");
+  return value.get<std::string>();
 }
 
 Prompt prompt_from_request(const PromptLine& request) {
@@ -83,8 +89,7 @@ Prompt prompt_from_request(const PromptLine& request) {
     } else if (is_among(kLabelKeys, key) || is_among(kOutputLengthKeys, key)) {
       prompt.labels.push_back(key);
     } else if (key == "model") {
-      if (!value.is_string() && !value.is_null()) throw InvalidInput("`model` must be text");
-      if (value.is_string()) prompt.model = value.get<std::string>();
+      prompt.model = model_in(value);
     } else {
       prompt.fields.emplace_back(key, dump_json(value));
     }

@@ -45,8 +45,8 @@ std::unique_ptr<TensorApi> choose_api(Preparation& preparation) {
   Workload& workload = preparation.workload();
   Spec& spec = workload.spec;
   const std::string prefix = split_model_path(spec);
-  if (!spec.model && !(spec.url.grpc && spec.body && !spec.model_version))
-    throw InvalidInput("name the model with --model");
+  const bool body_names_the_model = spec.url.grpc && spec.body && !spec.model_version;
+  if (!spec.model && !body_names_the_model) throw InvalidInput("name the model with --model");
   const ModelName model{spec.model.value_or(""), spec.model_version, spec.signature};
   if (spec.url.grpc) return spec.api == Api::tfserving ? make_tfserving_grpc(model) : make_kserve_grpc(model);
   workload.reply = ReplyKind::json;

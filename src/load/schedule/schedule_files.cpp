@@ -94,8 +94,10 @@ std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& s
       const Record record = Record::parse(line);
       records::Text kind;
       record.read("kind", kind);
-      if (kind == records::Environment::kKind) ++runs;
-      if (kind == records::Environment::kKind) lacks_end = record.as<records::Outline>().expects_end == true;
+      if (kind == records::Environment::kKind) {
+        ++runs;
+        lacks_end = record.as<records::Outline>().expects_end == true;
+      }
       if (kind == records::End::kKind) lacks_end = false;
       if (kind && kind != records::Request::kKind) return;
       const auto request = record.as<records::Request>();

@@ -111,8 +111,8 @@ void Router::before_other_call() {
 
 void Router::after_other_call() {
   // The call that loaded the agent returns without having been seen to begin.
-  if (under_way.identity == nullptr && other_calls > 0 && --other_calls == 0)
-    guard_.leave(abi::kLegacyStream, false);
+  if (under_way.identity != nullptr || other_calls == 0) return;
+  if (--other_calls == 0) guard_.leave(abi::kLegacyStream, false);
 }
 
 void Router::release() {

@@ -15,7 +15,8 @@ void TracingGuard::enter() {
 
 void TracingGuard::leave() {
   // The call that loaded the agent returns without having been seen to begin.
-  if (calls_under_way > 0 && --calls_under_way == 0) mutex_.unlock_shared();
+  if (calls_under_way == 0) return;
+  if (--calls_under_way == 0) mutex_.unlock_shared();
 }
 
 TracingGuard::Permit TracingGuard::wait_to_switch() { return {mutex_, std::chrono::milliseconds(500)}; }

@@ -22,11 +22,11 @@ bool only_announces(const ShellPipeline& pipeline) {
 }  // namespace
 
 std::optional<std::string> objection_to_state_change(std::string_view line, const ShellList& list) {
-  ShellList acting = list;
-  while (!acting.empty() && only_announces(acting.back())) acting.pop_back();
+  std::span<const ShellPipeline> acting = list;
+  while (!acting.empty() && only_announces(acting.back())) acting = acting.first(acting.size() - 1);
   // A trap may be there to act when the job ends.
   const bool sets_a_trap = !acting.empty() && acting.back().stages.front().program() == "trap";
-  if (!ends_in_state_change(sets_a_trap ? list : acting)) return std::nullopt;
+  if (!ends_in_state_change(sets_a_trap ? std::span(list) : acting)) return std::nullopt;
   const bool may_hold_work = std::ranges::any_of(list, [](const ShellPipeline& pipeline) {
     const std::string_view program = pipeline.stages.front().program();
     return program == "source" || program == "." || program == "eval";

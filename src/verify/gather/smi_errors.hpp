@@ -8,7 +8,7 @@
 #include "core/records/machine.hpp"
 
 namespace pugi {
-class xml_node;
+class xml_node;  // NOLINT(readability-identifier-naming)
 }
 
 // Where nvidia-smi prints an error: in place of a value, or on a line beside its XML.

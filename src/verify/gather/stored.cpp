@@ -28,6 +28,15 @@ bool should_have_run(const records::Finding& skip) {
          });
 }
 
+/// A probe that gave no result left only its finding. Other skips come back when the machine is judged.
+bool is_a_gap(const records::Finding& finding) {
+  const bool is_about_a_probe = finding.id == "gpu" || finding.id == "python" || finding.id == "probes" ||
+                                (!finding.devices.empty() && !finding.measured && is_probe_id(finding.id));
+  return finding.status == records::status::kError || finding.id == records::Finding::kInterrupted ||
+         (finding.status == records::status::kSkip && is_about_a_probe) ||
+         (finding.status == records::status::kWarn && finding.id == "gpu");
+}
+
 }  // namespace
 
 Machine machine_of(const Run& run) {
@@ -36,13 +45,7 @@ Machine machine_of(const Run& run) {
   for (records::Finding finding : run.all<records::Finding>()) {
     if (finding.status == records::status::kSkip && should_have_run(finding))
       finding.status = records::status::kError;
-    // A probe that gave no result left only its finding. Other skips come back when the machine is judged.
-    const bool is_a_gap = finding.id == "gpu" || finding.id == "python" || finding.id == "probes" ||
-                          (!finding.devices.empty() && !finding.measured && is_probe_id(finding.id));
-    if (finding.status == records::status::kError || finding.id == records::Finding::kInterrupted ||
-        (finding.status == records::status::kSkip && is_a_gap) ||
-        (finding.status == records::status::kWarn && finding.id == "gpu"))
-      machine.gaps.push_back(finding);
+    if (is_a_gap(finding)) machine.gaps.push_back(finding);
   }
   // The probes that it lacks may be the ones that would have failed.
   if (const auto why = why_incomplete(run); why && run.records.front().as<records::Outline>().expects_end)
