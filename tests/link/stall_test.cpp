@@ -11,8 +11,8 @@ namespace {
 
 class Stalls : public testing::Test {
  protected:
-  Stalls() { wait_limits = {1ms, 1ms, 1h, 1ms, 1ms, 1ms}; }
-  ~Stalls() override { wait_limits = {}; }
+  void SetUp() override { wait_limits = {1ms, 1ms, 1h, 1ms, 1ms, 1ms}; }
+  void TearDown() override { wait_limits = {}; }
 
   /// Keeps each message until it has the next, as Python's `for` does. Gives how many it got.
   [[nodiscard]] std::future<int> read_in_a_loop() const {
@@ -78,6 +78,8 @@ TEST_F(Stalls, ASlowReaderIsWaitedForBesideOneThatHasFinished) {
   publisher.wait_for_readers(2, kAmple);
   publisher.publish({});
   EXPECT_EQ(publisher.wait_until_finished().unfinished, 0);
+  publisher.close();
+  EXPECT_EQ(quick.get(), 1);
 }
 
 TEST_F(Stalls, AReadersWorkerThreadIsWaitedFor) {
