@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
 #include <list>
 #include <set>
 
@@ -20,6 +22,7 @@
 #include "core/records/verify.hpp"
 #include "core/text.hpp"
 #include "cpu/parallel.hpp"
+#include "fullwarp/core/error.hpp"
 #include "report/formats/formats.hpp"
 #include "report/results_file.hpp"
 
@@ -121,6 +124,12 @@ void require_only_our_records(const std::vector<std::string>& paths, const Run& 
         "file of its own",
         quote(path)));
   }
+}
+
+/// A reader that closes its pipe after the last result has lost nothing.
+void add_end(Recorder& recorder, const records::End& end) {
+  const std::optional<Failure> failure = attempt([&] { recorder.add(end); });
+  if (failure && !failure->reason.ends_with(std::strerror(EPIPE))) throw Error(failure->reason);
 }
 
 /// Runs one step of the writing, whose failure must not cost the others.
@@ -267,7 +276,7 @@ int judge_and_show(const Destinations& destinations, const std::function<bool(Re
     // A pipe that has closed refuses this record too. The reports still get it.
     if (outcome.end.status != records::End::kComplete)
       static_cast<void>(attempt([&] { recorder.add(cut_short_warning(outcome.end)); }));
-    deliver([&] { recorder.add(outcome.end); });
+    deliver([&] { add_end(recorder, outcome.end); });
     if (!recorder.replaces_earlier() && is_worth_keeping(recorder.run(), outcome, destinations))
       deliver([&] { recorder.replace_earlier(); });
     deliver([&] { recorder.flush(); });
