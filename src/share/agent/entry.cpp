@@ -153,12 +153,13 @@ void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat)
       {{"cuptiSubscribe", reinterpret_cast<void*>(&subscribe_for_job)},
        {"cuptiSubscribe_v2", reinterpret_cast<void*>(&subscribe_v2_for_job)},
        {"cuptiActivityRegisterCallbacks", reinterpret_cast<void*>(&register_buffers_for_job)}}));
-  if (confinement_) {
-    cupti.must("cuptiEnableDomain", 1U, subscription_, abi::Domain::runtime);
-    watch_calls(Confinement::watched_calls());
-  }
-  watch_calls(Allocations::watched_calls());
-  watch_calls(calls_that_mps_may_refuse());
+  const auto watch_own_calls = [&] {
+    if (confinement_) watch_calls(Confinement::watched_calls());
+    watch_calls(Allocations::watched_calls());
+    watch_calls(calls_that_mps_may_refuse());
+  };
+  if (confinement_) cupti.must("cuptiEnableDomain", 1U, subscription_, abi::Domain::runtime);
+  watch_own_calls();
   if (tracing.empty() && seat.empty()) {
     watch_calls(Launch::calls());
     return;
@@ -172,6 +173,8 @@ void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat)
   if (tracing == kTimeline) return;
   hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
   watch_calls_that_queue_work(cupti, subscription_);
+  // That has turned off those of them that queue nothing.
+  watch_own_calls();
   watch_calls(Launch::calls());
   if (seat.empty()) return;
   watch_calls(kResets);
