@@ -135,13 +135,22 @@ std::string_view quoted_secret(const NameInText& at) {
                                      : if_secret(secrecy_of(at.name), leading_value(rest));
 }
 
+/// What follows its colon is no port, so the slash after it belongs to a password, as in Base64.
+bool ends_within_a_password(std::string_view authority) {
+  const std::size_t colon = authority.find(':');
+  return colon != kNowhere && authority.find_first_of("[{$") == kNowhere &&
+         authority.find_first_not_of("0123456789", colon + 1) != kNowhere;
+}
+
 /// scheme://USER:PASSWORD@host. Over HTTP, a user alone is usually a token.
 std::string_view url_credentials(const NameInText& at) {
-  std::string_view authority = at.after.substr(std::string_view("://").size());
-  authority = authority.substr(0, authority.find_first_of("/ \t\r\n\"'"));
-  const std::size_t end = authority.rfind('@');
+  std::string_view rest = at.after.substr(std::string_view("://").size());
+  rest = rest.substr(0, rest.find_first_of(" \t\r\n\"'"));
+  const std::string_view authority = rest.substr(0, rest.find('/'));
+  std::size_t end = authority.rfind('@');
+  if (end == kNowhere && ends_within_a_password(authority)) end = rest.find('@');
   if (end == kNowhere) return {};
-  const std::string_view credentials = authority.substr(0, end);
+  const std::string_view credentials = rest.substr(0, end);
   const std::size_t colon = credentials.find(':');
   if (colon == kNowhere && !at.name.starts_with("http")) return {};
   const bool is_reference = credentials.substr(colon + 1).starts_with('$') &&

@@ -20,6 +20,8 @@ TEST(HideSecrets, FindsThemByTheirNames) {
       {"GITHUB_TOKEN_2=* run", "abc"},
       {"TOKEN_PROD=* run", "abc"},
       {"BEARER=* run", "abc"},
+      {"psql postgres://*@host/db", "me:ab/c+d"},
+      {"TOKEN=* curl http://host:8080/@me", "abc"},
       {"VAULT_SECRET_ID=* run", "841771dc-11c9-bbc7"},
       {"fullwarp compare --env 'PASSWORD=*' a b", R"(it'\''s a b)"},
       {"fullwarp compare '--env=PASSWORD=*' a b", "a b"},
