@@ -23,6 +23,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Folders.cmake)
 
 add_subdirectory(src)
 include(cmake/Install.cmake)

@@ -1,6 +1,6 @@
 if(FULLWARP_WITH_CUDA)
   add_executable(bench_tiles tiles.cpp)
-  target_link_libraries(bench_tiles PRIVATE fullwarp_commands)
+  target_link_libraries(bench_tiles PRIVATE fullwarp_attention_sweep)
   fullwarp_link_self_contained(bench_tiles)
   fullwarp_add_cuda_program(launch_rate launch_rate.cu)
 endif()

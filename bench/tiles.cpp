@@ -12,7 +12,7 @@
 #include "attention/slice.hpp"
 #include "attention/sweep/inputs.hpp"
 #include "attention/validate.hpp"
-#include "gpu/device.hpp"
+#include "device/gpu/device.hpp"
 #include "measure/allocators.hpp"
 #include "measure/timer.hpp"
 

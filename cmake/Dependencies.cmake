@@ -52,7 +52,7 @@ target_include_directories(fullwarp_settings SYSTEM INTERFACE ${FULLWARP_DEPENDE
 unset(CMAKE_FIND_USE_CMAKE_SYSTEM_PATH)
 find_package(Threads REQUIRED)
 
-# src/core/fmt_compiled.cpp fits fmt 9, which Debian 12 and Ubuntu 24.04 have. Others only build slower.
+# src/base/fmt_compiled.cpp fits fmt 9, which Debian 12 and Ubuntu 24.04 have. Others only build slower.
 file(STRINGS ${FULLWARP_DIR_OF_fmt_format_h}/fmt/core.h FULLWARP_COMPILES_FMT REGEX "^#define FMT_VERSION 9....$")
 if(NOT FULLWARP_COMPILES_FMT)
   target_compile_definitions(fullwarp_settings INTERFACE FMT_HEADER_ONLY)

@@ -12,7 +12,12 @@ target_include_directories(fullwarp_settings INTERFACE ${PROJECT_SOURCE_DIR}/inc
 # Records are built with designated initialisers, which leave out the fields that are unknown.
 target_compile_options(fullwarp_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wnon-virtual-dtor;-Wno-missing-field-initializers>"
-  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers;-Wno-deprecated-gpu-targets;-Xfatbin=-compress-all>")
+# An object holds a whole folder, so the linker must be able to drop a part of it.
+target_compile_options(fullwarp_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
+target_link_options(fullwarp_settings INTERFACE LINKER:--gc-sections)
+# GCC takes the files of a unit for headers, and then objects to their file-local types.
+target_compile_options(fullwarp_settings INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(FULLWARP_WERROR)
   target_compile_options(fullwarp_settings INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
@@ -20,6 +25,13 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 sees overlapping copies in `"text" + std::string` (its bug 105329).
   target_compile_options(fullwarp_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>")
+endif()
+
+# For the files that Highway vectorises. Unoptimised, they take minutes under a sanitizer or a debugger.
+set(FULLWARP_VECTOR_OPTIONS $<IF:$<CONFIG:Release>,-O3,-O2>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # With a user's -march=native, Highway would compile one instruction set, and not the one that a record names.
+  list(APPEND FULLWARP_VECTOR_OPTIONS -mno-avx)
 endif()
 
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)

@@ -3,11 +3,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
-  bindings/arrays.cpp bindings/attention.cpp bindings/command.cpp bindings/module.cpp bindings/timing.cpp
-  bindings/link.cpp bindings/link_channel.cpp bindings/link_pool.cpp bindings/link_tensor.cpp bindings/link_wire.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE)
+file(GLOB bindings CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} bindings/*.cpp)
+fullwarp_add_sources(_core ${bindings})
 target_include_directories(_core PRIVATE .)
-target_link_libraries(_core PRIVATE fullwarp_commands)
+target_link_libraries(_core PRIVATE fullwarp_attention_sweep fullwarp_compare fullwarp_link)
 fullwarp_link_self_contained(_core)
 # Our CUDA runtime and libstdc++ must not stand in for PyTorch's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

@@ -7,8 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/tensor.hpp"
 

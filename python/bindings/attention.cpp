@@ -10,10 +10,10 @@
 #include "attention/sweep/backend.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/gil.hpp"
-#include "cpu/memory.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
-#include "gpu/stream.hpp"
+#include "device/cpu/memory.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/stream.hpp"
 #include "tensor/shape.hpp"
 
 // Some versions of Python's headers declare these without C linkage.

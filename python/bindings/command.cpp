@@ -1,14 +1,15 @@
-#include "cli/command.hpp"
+#include "attention/sweep/peers.hpp"
+#include "measure/build_name.hpp"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <utility>
 
+#include "base/device_name.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/workload.hpp"
-#include "core/device_name.hpp"
-#include "cpu/host.hpp"
+#include "device/cpu/host.hpp"
 
 namespace fullwarp::python {
 namespace {
@@ -96,7 +97,7 @@ class PythonBackend final : public attn::Backend {
   nb::object backend_;
 };
 
-attn::Peers load_peers(const nb::callable& load, Device device, int threads) {
+[[maybe_unused]] attn::Peers load_peers(const nb::callable& load, Device device, int threads) {
   return in_python([&] {
     const nb::object loaded = load(name_of(device), threads > 0 ? threads : cpu::usable_cores());
     attn::Peers peers{.torch_version = nb::cast<std::string>(loaded[0])};
@@ -106,24 +107,8 @@ attn::Peers load_peers(const nb::callable& load, Device device, int threads) {
   });
 }
 
-/// Arguments are bytes, since a path need not be UTF-8.
-int run_command(const std::vector<nb::bytes>& program, const nb::bytes& executable,
-                const std::vector<nb::bytes>& arguments, const nb::callable& load) {
-  cli::Invocation invocation{
-      .executable = {executable.c_str(), executable.size()},
-      .load_peers = [&](Device device, int threads) { return load_peers(load, device, threads); }};
-  for (const nb::bytes& word : program) invocation.program.emplace_back(word.c_str(), word.size());
-  for (const nb::bytes& argument : arguments)
-    invocation.arguments.emplace_back(argument.c_str(), argument.size());
-  return cli::run(invocation);
-}
-
 }  // namespace
 
-void bind_command(nb::module_& module) {
-  module.def("run_command", &run_command, nb::arg("program"), nb::arg("executable"), nb::arg("arguments"),
-             nb::arg("load_peers"));
-  module.def("build_name", &cli::build_name);
-}
+void bind_command(nb::module_& module) { module.def("build_name", &measure::build_name); }
 
 }  // namespace fullwarp::python

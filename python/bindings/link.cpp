@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 
 namespace fullwarp::python {
 namespace {

@@ -3,8 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/device_name.hpp"
 #include "bindings/link.hpp"
-#include "core/device_name.hpp"
 #include "fullwarp/link/channel.hpp"
 #include "link/channel/process_failure.hpp"
 #include "link/channel/wait_limits.hpp"

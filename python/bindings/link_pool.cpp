@@ -8,8 +8,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/device_name.hpp"
 #include "bindings/link.hpp"
-#include "core/device_name.hpp"
 #include "fullwarp/link/pool.hpp"
 #include "link/pool/block_owner.hpp"
 

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
+#include "base/device_name.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/link.hpp"
-#include "core/device_name.hpp"
 #include "link/aligned_bytes.hpp"
 #include "link/layout.hpp"
 #include "tensor/shape.hpp"

@@ -1,6 +1,6 @@
+#include "base/version.hpp"
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
-#include "core/version.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace {

@@ -3,13 +3,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/device_name.hpp"
+#include "base/record.hpp"
 #include "bindings/workload.hpp"
 #include "compare/conclusion.hpp"
-#include "core/device_name.hpp"
-#include "core/record.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
 #include "fullwarp/core/error.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
 #include "measure/environment.hpp"
 #include "measure/gpu_stopwatch.hpp"
 #include "measure/timer.hpp"

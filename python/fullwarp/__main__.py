@@ -31,14 +31,7 @@ def main() -> NoReturn:
     # Ctrl-C ends the process, until there are results for the command to keep.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     executable = _find_executable()
-    # The plain command has all the others, and so the whole help too.
-    if executable and sys.argv[1:2] not in (["survey"], ["attention"], ["--version"]):
-        os.execv(executable, [executable, *sys.argv[1:]])
-    # Not `-m fullwarp`: that would look in the working directory, and miss a package in a build tree.
-    again = "import sys; sys.path[:1] = [sys.argv.pop(1)]; from fullwarp.__main__ import main; main()"
-    program = [sys.executable, "-c", again, str(Path(__file__).parents[1])]
-    arguments = [*map(os.fsencode, sys.argv[1:])]
-    sys.exit(_core.run_command([*map(os.fsencode, program)], os.fsencode(executable), arguments, _load_peers))
+    os.execv(executable, [executable, *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@
 #include "attention/cuda/backends.hpp"
 #include "attention/slice.hpp"
 #include "attention/validate.hpp"
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
-#include "cpu/parallel.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/memory.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
+#include "device/cpu/parallel.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/memory.hpp"
 
 namespace fullwarp::attn {
 namespace {

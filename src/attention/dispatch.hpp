@@ -4,8 +4,8 @@
 
 #include "attention/cuda/tile_table.hpp"
 #include "attention/problem.hpp"
+#include "device/gpu/device.hpp"
 #include "fullwarp/attention/attention.hpp"
-#include "gpu/device.hpp"
 
 namespace fullwarp::attn {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/host_device.hpp"
+#include "base/host_device.hpp"
 #include "fullwarp/core/device.hpp"
 #include "fullwarp/tensor/dtype.hpp"
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "core/device_name.hpp"
+#include "base/device_name.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/shape.hpp"
 

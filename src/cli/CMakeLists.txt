@@ -1,8 +1,17 @@
-target_sources(fullwarp_commands PRIVATE
-  attention_command.cpp attention_flags.cpp command.cpp compare_command.cpp compare_flags.cpp completion_command.cpp
-  console.cpp flags.cpp link_bench_command.cpp link_command.cpp output_folder.cpp outputs.cpp python_handover.cpp
-  output_claim.cpp report_command.cpp slurm_flags.cpp survey_command.cpp verify_command.cpp)
-target_sources(fullwarp_load PRIVATE
-  load_command.cpp)
-target_sources(fullwarp_share PRIVATE
-  batch_flags.cpp live_table.cpp profile_command.cpp run_command.cpp)
+# Every feature, or its command/ where that is a target of its own.
+set(uses ${composites})
+foreach(feature ${features})
+  if(TARGET fullwarp_${feature}_command)
+    string(APPEND feature /command)
+  endif()
+  list(APPEND uses ${feature})
+endforeach()
+fullwarp_folder(USES ${uses} WITHOUT main.cpp)
+foreach(shell bash zsh fish)
+  fullwarp_embed(${target} fullwarp::cli::completions::${shell} completions/fullwarp.${shell})
+endforeach()
+
+add_executable(fullwarp main.cpp)
+target_link_libraries(fullwarp PRIVATE ${target})
+fullwarp_link_self_contained(fullwarp)
+set_target_properties(fullwarp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

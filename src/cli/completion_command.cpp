@@ -1,10 +1,13 @@
 #include <memory>
 
-#include "cli/command.hpp"
+#include "base/files.hpp"
 #include "cli/completions/scripts.hpp"
-#include "core/files.hpp"
+#include "cli/features.hpp"
 
 namespace fullwarp::cli {
+
+using namespace command;
+
 namespace {
 
 Action declare_completion(Flags flags) {

@@ -1,15 +1,18 @@
 #include <algorithm>
 #include <memory>
 
-#include "cli/command.hpp"
-#include "cli/console.hpp"
-#include "cli/output_claim.hpp"
-#include "cli/outputs.hpp"
-#include "core/files.hpp"
-#include "core/output_path.hpp"
+#include "base/files.hpp"
+#include "base/output_path.hpp"
+#include "cli/features.hpp"
+#include "command/console.hpp"
+#include "command/output_claim.hpp"
+#include "command/outputs.hpp"
 #include "report/formats/formats.hpp"
 
 namespace fullwarp::cli {
+
+using namespace command;
+
 namespace {
 
 struct ReportFlags {
@@ -17,13 +20,13 @@ struct ReportFlags {
   std::optional<std::string> html, csv, markdown;
 };
 
-int run_report(const ReportFlags& options) {
+int run_report(const report::Catalog& catalog, const ReportFlags& options) {
   check_outputs({options.html, options.csv, options.markdown}, options.files);
   std::vector<Run> runs;
   std::vector<report::ResultsFile> files;
   for (const std::string& path : options.files) {
     report::ResultsFile file = report::read_results_file(path);
-    std::ranges::move(runs_in(file), std::back_inserter(runs));
+    std::ranges::move(runs_in(catalog, file), std::back_inserter(runs));
     if (options.csv) files.push_back(std::move(file));
   }
 
@@ -31,7 +34,7 @@ int run_report(const ReportFlags& options) {
   const OutputClaim markdown(options.markdown, OutputKind::markdown);
   const OutputClaim csv(options.csv, OutputKind::csv);
   if (options.html || options.markdown) {
-    const report::Document document = report::compose(runs, report::Detail::everything);
+    const report::Document document = report::compose(catalog, runs, report::Detail::everything);
     if (options.html) write_file(*options.html, report::to_html(document));
     if (options.markdown) write_file(*options.markdown, report::to_markdown(document));
   }
@@ -43,7 +46,7 @@ int run_report(const ReportFlags& options) {
     table.commit();
   }
   if (std::ranges::none_of(given({options.html, options.csv, options.markdown}), is_standard_output))
-    print_tables(runs, report::Detail::figures);
+    print_tables(report::compose(catalog, runs, report::Detail::figures));
   return kDone;
 }
 
@@ -54,7 +57,7 @@ Action declare_report(Flags flags) {
   flags.path("--csv", "FILE", "Write a row for each record", options->csv);
   flags.path("--markdown", "FILE", "Write the tables as Markdown; - prints it in their place",
              options->markdown);
-  return [options](const Invocation&) { return run_report(*options); };
+  return [options](const Invocation& invocation) { return run_report(invocation.catalog, *options); };
 }
 
 }  // namespace

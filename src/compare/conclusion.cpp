@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <set>
 
+#include "base/text.hpp"
 #include "compare/experiment.hpp"
 #include "compare/settling.hpp"
 #include "compare/warnings.hpp"
-#include "core/text.hpp"
 
 namespace fullwarp::compare {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "core/records/compare.hpp"
-#include "core/records/verify.hpp"
+#include "base/run_records.hpp"
+#include "compare/results/records.hpp"
 #include "measure/verdict.hpp"
 
 namespace fullwarp::compare {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/units.hpp"
 #include "compare/metrics/metric.hpp"
-#include "core/records/compare.hpp"
-#include "core/units.hpp"
+#include "compare/results/records.hpp"
 
 namespace fullwarp::compare {
 

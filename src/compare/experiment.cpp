@@ -6,9 +6,9 @@
 #include <numeric>
 #include <random>
 
+#include "base/interrupt.hpp"
+#include "base/text.hpp"
 #include "compare/settling.hpp"
-#include "core/interrupt.hpp"
-#include "core/text.hpp"
 
 namespace fullwarp::compare {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "base/progress.hpp"
 #include "compare/executor.hpp"
 #include "compare/variant.hpp"
-#include "core/progress.hpp"
 #include "measure/verdict.hpp"
 
 namespace fullwarp::compare {

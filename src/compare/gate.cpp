@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "base/run_records.hpp"
+#include "base/text.hpp"
 #include "compare/warnings.hpp"
-#include "core/text.hpp"
+#include "measure/timing.hpp"
 #include "measure/verdict.hpp"
 
 namespace fullwarp::compare {

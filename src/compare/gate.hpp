@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/records/compare.hpp"
-#include "core/records/verify.hpp"
+#include "base/run_records.hpp"
+#include "compare/results/records.hpp"
 
 namespace fullwarp::compare {
 

@@ -6,11 +6,14 @@
 #include <cmath>
 #include <set>
 
-#include "compare/stored_figures.hpp"
+#include "base/completeness.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "compare/results/records.hpp"
+#include "compare/saved_figures.hpp"
 #include "compare/warnings.hpp"
-#include "core/completeness.hpp"
-#include "core/text.hpp"
 #include "fullwarp/core/error.hpp"
+#include "measure/timing.hpp"
 
 namespace fullwarp::compare {
 namespace {
@@ -102,9 +105,10 @@ void warn_if_not_judged(const records::Verdict& verdict, Warnings& warnings) {
 
 }  // namespace
 
-Conclusion compare_saved(std::span<const Run> older, std::span<const Run> newer, double margin) {
-  std::vector<StoredFigure> before = figures_of(older);
-  std::vector<StoredFigure> after = figures_of(newer);
+Conclusion compare_saved(const report::Catalog& catalog, std::span<const Run> older,
+                         std::span<const Run> newer, double margin) {
+  std::vector<StoredFigure> before = figures_of(catalog, older);
+  std::vector<StoredFigure> after = figures_of(catalog, newer);
   drop_figures_of_too_few_values(before, after);
   Warnings warnings;
   warn_of_incomplete(older, warnings);

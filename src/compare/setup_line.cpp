@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "core/secrets.hpp"
-#include "core/shell_state.hpp"
-#include "core/text.hpp"
+#include "base/secrets.hpp"
+#include "base/shell_state.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::compare {

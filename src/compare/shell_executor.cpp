@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "base/shell.hpp"
 #include "compare/shell_start.hpp"
-#include "core/shell.hpp"
+#include "device/gpu/visible_cards.hpp"
 #include "fullwarp/core/error.hpp"
-#include "gpu/visible_cards.hpp"
 #include "measure/gpu_watch.hpp"
 
 namespace fullwarp::compare {

@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
+#include "base/supervisor.hpp"
 #include "compare/executor.hpp"
 #include "compare/variant.hpp"
-#include "core/supervisor.hpp"
-#include "gpu/nvml.hpp"
+#include "device/gpu/nvml.hpp"
 
 namespace fullwarp::compare {
 

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <cstdlib>
 
-#include "core/pipe.hpp"
+#include "base/pipe.hpp"
 
 namespace fullwarp::compare {
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/descriptor.hpp"
-#include "core/supervisor.hpp"
+#include "base/descriptor.hpp"
+#include "base/supervisor.hpp"
 
 namespace fullwarp::compare {
 

@@ -6,8 +6,8 @@
 #include <cctype>
 #include <set>
 
-#include "core/secrets.hpp"
-#include "core/text.hpp"
+#include "base/secrets.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::compare {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/process.hpp"
+#include "base/process.hpp"
 
 namespace fullwarp::compare {
 

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 
-#include "core/records/compare.hpp"
-#include "core/text.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "compare/results/records.hpp"
+#include "measure/timing.hpp"
 
 namespace fullwarp::compare {
 namespace {
@@ -67,10 +69,6 @@ std::string listed(const std::set<std::string>& subjects) {
 }
 
 }  // namespace
-
-bool has_warning(const std::vector<std::string>& warnings, const char* id) {
-  return std::ranges::find(warnings, id) != warnings.end();
-}
 
 void Warnings::add(const std::string& id, const std::string& subject) { subjects_[id].insert(subject); }
 

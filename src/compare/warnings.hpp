@@ -5,11 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "core/records/verify.hpp"
+#include "base/run_records.hpp"
+#include "measure/stored_figure.hpp"
 
 namespace fullwarp::compare {
 
-[[nodiscard]] bool has_warning(const std::vector<std::string>& warnings, const char* id);
+using measure::has_warning;
 
 /// Gathers whom each kind of warning concerns, so that it is said once.
 class Warnings {

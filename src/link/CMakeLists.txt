@@ -1,8 +1,8 @@
-target_sources(fullwarp_library PRIVATE
-  channel/after_streams.cpp channel/attachment.cpp channel/doorbell.cpp channel/file_view.cpp channel/hub.cpp
-  channel/isolator.cpp channel/ledger.cpp channel/loan.cpp channel/note.cpp channel/porter.cpp channel/publisher.cpp
-  channel/reader.cpp channel/rendezvous.cpp channel/stall.cpp channel/wait_limits.cpp element_type.cpp
-  fork.cpp layout.cpp pool/arena.cpp pool/backing.cpp pool/block_owner.cpp pool/heap.cpp pool/pool.cpp
-  pool/pool_state.cpp pool/shared_file.cpp wire/batcher.cpp wire/checksum.cpp wire/frame.cpp wire/tensor_frame.cpp)
-target_sources(fullwarp_commands PRIVATE
-  tools/bench.cpp tools/bench_channel.cpp tools/bench_pool.cpp tools/bench_wire.cpp tools/new_file.cpp tools/transfer.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  fullwarp_compile_with(-mavx2 wire/checksum_avx2.cpp)
+else()
+  set(unused wire/checksum_avx2.cpp)
+endif()
+fullwarp_folder(USES tensor OPTIMIZE -O3 WITHOUT ${unused} CUDA_ONLY pool/gpu_backing.cpp)
+
+add_subdirectory(command)

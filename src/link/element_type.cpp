@@ -2,7 +2,7 @@
 #include <array>
 #include <vector>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 #include "link/layout.hpp"
 
 namespace fullwarp::link {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 // A forked child, such as a data loader's worker, has copies of its parent's objects but not its threads.
 // It must neither keep the parent's leases alive nor end them.

@@ -7,12 +7,12 @@
 #include <cstring>
 #include <vector>
 
-#include "core/arithmetic.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
-#include "gpu/gather.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/stream.hpp"
+#include "base/arithmetic.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/gather.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/stream.hpp"
 #include "tensor/shape.hpp"
 
 namespace fullwarp::link {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 
 namespace fullwarp::load {
 

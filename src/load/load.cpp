@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "core/descriptor.hpp"
-#include "core/text.hpp"
+#include "base/descriptor.hpp"
+#include "base/text.hpp"
 #include "load/run/search.hpp"
 
 namespace fullwarp::load {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/run.hpp"
+#include "base/run.hpp"
 #include "load/plan/spec.hpp"
 #include "load/run/step.hpp"
 

@@ -5,12 +5,13 @@
 
 #include <ctime>
 
-#include "core/device_name.hpp"
-#include "core/version.hpp"
-#include "cpu/host.hpp"
-#include "cpu/isa.hpp"
-#include "gpu/device.hpp"
-#include "gpu/visible_cards.hpp"
+#include "base/device_name.hpp"
+#include "base/version.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/isa.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/records.hpp"
+#include "device/gpu/visible_cards.hpp"
 
 namespace fullwarp::measure {
 

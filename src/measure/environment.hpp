@@ -3,9 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "core/records/machine.hpp"
+#include "device/gpu/nvml.hpp"
+#include "device/gpu/records.hpp"
 #include "fullwarp/core/device.hpp"
-#include "gpu/nvml.hpp"
+#include "measure/records.hpp"
 
 namespace fullwarp::measure {
 

@@ -5,13 +5,13 @@
 #include <map>
 #include <utility>
 
-#include "core/allocation.hpp"
-#include "core/interrupt.hpp"
-#include "gpu/device.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/stream.hpp"
-#include "gpu/stream_gate.hpp"
-#include "gpu/timing_kernels.hpp"
+#include "base/allocation.hpp"
+#include "base/interrupt.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/stream.hpp"
+#include "device/gpu/stream_gate.hpp"
+#include "device/gpu/timing_kernels.hpp"
 
 namespace fullwarp::measure {
 namespace {

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/units.hpp"
-#include "gpu/nvml.hpp"
+#include "base/units.hpp"
+#include "device/gpu/nvml.hpp"
 #include "measure/sensor.hpp"
 
 namespace fullwarp::measure {

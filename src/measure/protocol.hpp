@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 #include "measure/stopwatch.hpp"
 
 namespace fullwarp::measure {

@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "core/interrupt.hpp"
+#include "base/interrupt.hpp"
 #include "measure/statistics.hpp"
 
 namespace fullwarp::measure {

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/records/timing.hpp"
 #include "measure/protocol.hpp"
 #include "measure/sensor.hpp"
 #include "measure/stopwatch.hpp"
+#include "measure/timing.hpp"
 
 namespace fullwarp::measure {
 

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <ctime>
 
-#include "cpu/host.hpp"
-#include "gpu/device.hpp"
+#include "device/cpu/host.hpp"
+#include "device/gpu/device.hpp"
 #include "measure/statistics.hpp"
 
 namespace fullwarp::measure {

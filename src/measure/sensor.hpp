@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "core/records/timing.hpp"
+#include "device/gpu/nvml.hpp"
 #include "fullwarp/core/device.hpp"
-#include "gpu/nvml.hpp"
+#include "measure/timing.hpp"
 
 namespace fullwarp::measure {
 

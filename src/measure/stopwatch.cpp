@@ -6,12 +6,12 @@
 #include <thread>
 #include <utility>
 
-#include "core/allocation.hpp"
-#include "core/interrupt.hpp"
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
-#include "cpu/parallel.hpp"
-#include "gpu/build_info.hpp"
+#include "base/allocation.hpp"
+#include "base/interrupt.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
+#include "device/cpu/parallel.hpp"
+#include "device/gpu/build_info.hpp"
 #include "measure/gpu_stopwatch.hpp"
 
 namespace fullwarp::measure {

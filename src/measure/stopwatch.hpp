@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 #include "fullwarp/core/device.hpp"
 
 namespace fullwarp::measure {

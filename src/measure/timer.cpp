@@ -4,7 +4,7 @@
 #include <memory>
 #include <random>
 
-#include "core/interrupt.hpp"
+#include "base/interrupt.hpp"
 #include "measure/sampler.hpp"
 
 namespace fullwarp::measure {

@@ -4,11 +4,11 @@
 #include <variant>
 #include <vector>
 
-#include "core/failure.hpp"
-#include "core/records/timing.hpp"
+#include "base/failure.hpp"
 #include "measure/protocol.hpp"
 #include "measure/sensor.hpp"
 #include "measure/stopwatch.hpp"
+#include "measure/timing.hpp"
 
 namespace fullwarp::measure {
 

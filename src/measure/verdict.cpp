@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 
 namespace fullwarp::measure {
 namespace {

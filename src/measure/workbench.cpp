@@ -1,9 +1,9 @@
 #include "measure/workbench.hpp"
 
-#include "cpu/host.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
-#include "gpu/stream.hpp"
+#include "device/cpu/host.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/stream.hpp"
 
 namespace fullwarp::measure {
 

@@ -9,6 +9,15 @@
 // What a report says, in no format yet. All text is plain; each format escapes it in its own way.
 namespace fullwarp::report {
 
+enum class Detail : std::uint8_t {
+  /// One screen, for the survey.
+  summary,
+  /// Every figure.
+  figures,
+  /// Every figure, and a table of the context of each.
+  everything,
+};
+
 struct Column {
   enum class Align : std::uint8_t { left, right };
 

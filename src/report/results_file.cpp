@@ -4,13 +4,12 @@
 
 #include <algorithm>
 
-#include "core/error_context.hpp"
-#include "core/files.hpp"
-#include "core/records/machine.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
-#include "cpu/host.hpp"
-#include "report/compose.hpp"
+#include "base/error_context.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "device/cpu/host.hpp"
+#include "measure/records.hpp"
 
 namespace fullwarp::report {
 namespace {
@@ -20,7 +19,7 @@ constexpr std::size_t kMostRecords = 2'000'000;
 
 constexpr std::string_view kStartOfRun = R"({"kind":"environment",)";
 
-void add_record(Record record, Results& results, const std::string& source) {
+void add_record(const Catalog& catalog, Record record, Results& results, const std::string& source) {
   if (record.kind() == records::Environment::kKind) {
     std::int64_t schema = 0;
     record.read("schema", schema);
@@ -33,7 +32,7 @@ void add_record(Record record, Results& results, const std::string& source) {
     throw InvalidInput(
         fmt::format("a results file starts with an `environment` record, not {}", quote(record.kind())));
   }
-  check_record(record);
+  catalog.check(record);
   if (record.kind() == "request") return;
   results.runs.back().records.push_back(std::move(record));
 }
@@ -87,7 +86,7 @@ std::optional<Record> parse_line(std::string_view line, const std::string& where
 
 }  // namespace
 
-Results parse_results(std::string_view text, const std::string& source) {
+Results parse_results(const Catalog& catalog, std::string_view text, const std::string& source) {
   std::size_t count = 0;
   for_each_line(text, [&](std::string_view line, std::size_t, bool) {
     if (!is_request(line) && ++count > kMostRecords)
@@ -100,7 +99,7 @@ Results parse_results(std::string_view text, const std::string& source) {
     if (is_request(line) && !results.runs.empty()) return;
     const std::string where = fmt::format("{}:{}", source, number);
     if (std::optional<Record> record = parse_line(line, where, may_be_cut && !results.runs.empty())) {
-      with_context(where, [&] { add_record(std::move(*record), results, source); });
+      with_context(where, [&] { add_record(catalog, std::move(*record), results, source); });
     } else {
       results.warnings.push_back(where + ": the last line is incomplete, and was left out");
       results.runs.back().has_cut_line = true;
@@ -133,9 +132,9 @@ ResultsFile read_results_file(const std::filesystem::path& path) {
                                 std::max(2 * kGiB, cpu::Host().available_memory().value_or(0) / 3)))};
 }
 
-Results read_results(const std::filesystem::path& path) {
+Results read_results(const Catalog& catalog, const std::filesystem::path& path) {
   const ResultsFile file = read_results_file(path);
-  return parse_results(file.text, file.source);
+  return parse_results(catalog, file.text, file.source);
 }
 
 }  // namespace fullwarp::report

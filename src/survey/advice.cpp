@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <set>
 
-#include "core/records/attention.hpp"
-#include "core/records/share.hpp"
-#include "core/records/verify.hpp"
-#include "core/units.hpp"
+#include "attention/results/records.hpp"
+#include "base/run_records.hpp"
+#include "base/units.hpp"
+#include "jobs/results/records.hpp"
+#include "measure/timing.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::survey {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "core/records/survey.hpp"
-#include "core/run.hpp"
+#include "base/run.hpp"
+#include "survey/records.hpp"
 
 namespace fullwarp::survey {
 

@@ -3,16 +3,21 @@
 #include <algorithm>
 
 #include "attention/sweep/sweep.hpp"
-#include "core/records/load.hpp"
-#include "core/records/share.hpp"
-#include "core/section.hpp"
-#include "core/supervisor.hpp"
-#include "core/text.hpp"
-#include "gpu/device.hpp"
-#include "link/tools/bench.hpp"
+#include "base/run_part.hpp"
+#include "base/run_records.hpp"
+#include "base/supervisor.hpp"
+#include "base/text.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/records.hpp"
+#include "jobs/results/records.hpp"
+#include "link/command/bench.hpp"
+#include "load/results/records.hpp"
 #include "measure/environment.hpp"
+#include "measure/records.hpp"
 #include "survey/advice.hpp"
+#include "survey/records.hpp"
 #include "verify/probes/cpu_probes.hpp"
+#include "verify/results/records.hpp"
 #include "verify/verify.hpp"
 
 namespace fullwarp::survey {
@@ -27,7 +32,7 @@ void skip(Recorder& recorder, const std::string& id, const std::string& why) {
 
 void survey_cpu(int threads, Recorder& recorder, const Progress& progress) {
   const auto run = [&](const std::string& id, auto probe) {
-    run_section(id, recorder, [&] {
+    run_part(id, recorder, [&] {
       progress(id);
       recorder.add(probe(measure::Workbench(Device::cpu(), threads), kProtocol));
     });
@@ -110,7 +115,7 @@ void run_survey(const Survey& survey, Device device, int threads, Recorder& reco
   recorder.add(environment);
 
   const auto section = [&](const std::string& id, const std::function<void()>& work) {
-    run_section(id, recorder, work);
+    run_part(id, recorder, work);
   };
   // A card that NVML shows and CUDA cannot use is the very thing to judge.
   if (device.is_cuda() || (environment.no_gpu_reason && verify::should_have_a_gpu())) {

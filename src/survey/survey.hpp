@@ -4,8 +4,8 @@
 #include <string>
 
 #include "attention/sweep/peers.hpp"
-#include "core/progress.hpp"
-#include "core/run.hpp"
+#include "base/progress.hpp"
+#include "base/run.hpp"
 #include "fullwarp/core/device.hpp"
 
 namespace fullwarp::survey {

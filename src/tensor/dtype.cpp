@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 
 namespace fullwarp {
 namespace {

@@ -7,11 +7,11 @@
 #include <bit>
 #include <limits>
 
-#include "core/arithmetic.hpp"
-#include "core/error_context.hpp"
-#include "core/json.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/arithmetic.hpp"
+#include "base/error_context.hpp"
+#include "base/json.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/shape.hpp"
 

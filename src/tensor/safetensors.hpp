@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/files.hpp"
+#include "base/files.hpp"
 #include "tensor/tensor.hpp"
 
 namespace fullwarp::safetensors {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 
 namespace fullwarp {
 

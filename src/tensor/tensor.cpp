@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <array>
 
-#include "core/arithmetic.hpp"
-#include "cpu/convert.hpp"
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
-#include "cpu/parallel.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/stream.hpp"
+#include "base/arithmetic.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
+#include "device/cpu/parallel.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/stream.hpp"
+#include "tensor/convert.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/shape.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "core/allocation.hpp"
+#include "base/allocation.hpp"
 #include "fullwarp/tensor/view.hpp"
 
 namespace fullwarp {

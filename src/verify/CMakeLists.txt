@@ -1,7 +1,10 @@
-target_sources(fullwarp_commands PRIVATE
-  checks/architectures.cpp checks/card.cpp checks/faults.cpp checks/judge.cpp checks/peaks.cpp checks/probes.cpp
-  checks/software.cpp gather/live.cpp gather/smi_errors.cpp gather/smi_report.cpp gather/software.cpp gather/stored.cpp
-  machine.cpp playbook/claims.cpp
-  playbook/context_fit.cpp playbook/experiments.cpp playbook/gguf.cpp playbook/playbook.cpp probes/cpu_probes.cpp
-  probes/cpu_product.cpp probes/nccl_log.cpp probes/prober.cpp probes/product_check.cpp probes/request.cpp
-  probes/timed.cpp probes/worker.cpp rules/conditions.cpp rules/facts.cpp rules/rules.cpp verify.cpp)
+fullwarp_compile_with("${FULLWARP_VECTOR_OPTIONS}" probes/cpu_product.cpp)
+fullwarp_compile_with(-O3 probes/buffer.cpp)
+fullwarp_folder(USES compare LINKS ${FULLWARP_PUGIXML}
+  CUDA_ONLY probes/all_reduce_probe.cpp probes/buffer.cpp probes/copy_probes.cpp probes/launch_probe.cpp probes/matrix_probes.cpp)
+
+fullwarp_embed(${target} fullwarp::verify::built_in_rules rules/built_in.toml)
+fullwarp_embed(${target} fullwarp::verify::python_inspection gather/inspect_python.py)
+foreach(name general v100)
+  fullwarp_embed(${target} fullwarp::verify::${name}_playbook ${PROJECT_SOURCE_DIR}/playbooks/${name}.toml)
+endforeach()

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <array>
 
-#include "core/names.hpp"
-#include "core/text.hpp"
-#include "gpu/fault_names.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
+#include "device/gpu/fault_names.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
 
 namespace fullwarp::verify {
 

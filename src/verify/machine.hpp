@@ -4,7 +4,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/records/verify.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 

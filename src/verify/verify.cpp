@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/interrupt.hpp"
+#include "base/interrupt.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
 #include "fullwarp/core/error.hpp"
+#include "measure/records.hpp"
 #include "verify/playbook/claims.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 namespace {

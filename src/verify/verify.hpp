@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/run.hpp"
+#include "base/run.hpp"
 #include "verify/gather/live.hpp"
 #include "verify/playbook/playbook.hpp"
 

@@ -5,9 +5,9 @@
 
 #include "attention/cuda/backends.hpp"
 #include "attention/validate.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/stream.hpp"
-#include "gpu/stream_gate.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/stream.hpp"
+#include "device/gpu/stream_gate.hpp"
 #include "support/attention_fixture.hpp"
 #include "support/expect.hpp"
 

@@ -8,8 +8,8 @@
 #include <numeric>
 #include <tuple>
 
-#include "core/arithmetic.hpp"
-#include "core/units.hpp"
+#include "base/arithmetic.hpp"
+#include "base/units.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::attn {

@@ -5,9 +5,11 @@
 #include <cmath>
 #include <random>
 
+#include "attention/results/records.hpp"
 #include "compare/gate.hpp"
 #include "compare/saved.hpp"
-#include "core/records/attention.hpp"
+#include "measure/timing.hpp"
+#include "support/catalog.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::compare {
@@ -55,7 +57,8 @@ int failed_gates(const SimulatedMachine& machine, double slowdown) {
   for (std::uint32_t seed = 0; seed < kPairsOfRuns; ++seed) {
     std::mt19937 random(seed);
     const std::vector<Run> older = simulated_run(machine, 1, random);
-    const Conclusion conclusion = compare_saved(older, simulated_run(machine, slowdown, random), 0.02);
+    const Conclusion conclusion =
+        compare_saved(catalog(), older, simulated_run(machine, slowdown, random), 0.02);
     const auto findings = apply_gate(conclusion.verdicts, {"worse"});
     failed += static_cast<int>(!findings.empty() && findings.front().status == "fail");
   }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "report/results_file.hpp"
+#include "support/catalog.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::compare {
@@ -10,7 +11,8 @@ namespace {
 
 std::vector<Run> stored(const std::string& driver, const std::string& records) {
   return report::parse_results(
-             R"({"kind":"environment","schema":1,"driver":")" + driver + "\"}\n" + records + "\n", driver)
+             catalog(), R"({"kind":"environment","schema":1,"driver":")" + driver + "\"}\n" + records + "\n",
+             driver)
       .runs;
 }
 
@@ -27,16 +29,16 @@ const std::string kOneMs = flash(R"("status":"ok","median_ms":1,"min_ms":0.99,"m
 
 TEST(Saved, TheMemoryThatWasFreeToTestIsNoFigure) {
   const std::string tested = R"({"kind":"probe","name":"memory-pattern","unit":"GiB","value":)";
-  const auto verdicts =
-      compare_saved(stored("570", kOneMs + tested + "78}"), stored("570", kOneMs + tested + "40}"), 0.02)
-          .verdicts;
+  const auto verdicts = compare_saved(catalog(), stored("570", kOneMs + tested + "78}"),
+                                      stored("570", kOneMs + tested + "40}"), 0.02)
+                            .verdicts;
   ASSERT_EQ(verdicts.size(), 1U);
   EXPECT_EQ(verdicts.front().metric, "flash N=512");
 }
 
 TEST(Saved, ATimeShouldFallAndARateRise) {
   const auto verdicts =
-      compare_saved(stored("570", kOneMs + bandwidth("800")),
+      compare_saved(catalog(), stored("570", kOneMs + bandwidth("800")),
                     stored("580", flash(R"("status":"ok","median_ms":1.5,"min_ms":1.49,"max_ms":1.51)") +
                                       bandwidth("900")),
                     0.02)
@@ -50,7 +52,7 @@ TEST(Saved, ATimeShouldFallAndARateRise) {
 }
 
 TEST(Saved, ATinyDifferenceIsTheSame) {
-  EXPECT_EQ(compare_saved(stored("a", bandwidth("823.2")), stored("a", bandwidth("823.5")), 0.02)
+  EXPECT_EQ(compare_saved(catalog(), stored("a", bandwidth("823.2")), stored("a", bandwidth("823.5")), 0.02)
                 .verdicts.at(0)
                 .result,
             "same");
@@ -59,33 +61,35 @@ TEST(Saved, ATinyDifferenceIsTheSame) {
 TEST(Saved, AFigureWithoutASpreadDecidesNothing) {
   for (const std::string spread : {"", R"(,"min_ms":2,"max_ms":2,"intervals":1)"}) {
     const auto single = stored("a", flash(R"("status":"ok","median_ms":2)" + spread));
-    EXPECT_EQ(compare_saved(stored("a", kOneMs), single, 0.02).verdicts.at(0).result, "inconclusive");
+    EXPECT_EQ(compare_saved(catalog(), stored("a", kOneMs), single, 0.02).verdicts.at(0).result,
+              "inconclusive");
   }
 }
 
 TEST(Saved, AMeasurementThatNowFailsIsWorse) {
   const auto failed = stored("a", flash(R"("status":"oom")"));
-  EXPECT_EQ(compare_saved(stored("a", kOneMs), failed, 0.02).verdicts.at(0).result, "worse");
-  EXPECT_EQ(compare_saved(failed, stored("a", kOneMs), 0.02).verdicts.at(0).result, "better");
+  EXPECT_EQ(compare_saved(catalog(), stored("a", kOneMs), failed, 0.02).verdicts.at(0).result, "worse");
+  EXPECT_EQ(compare_saved(catalog(), failed, stored("a", kOneMs), 0.02).verdicts.at(0).result, "better");
 }
 
 TEST(Saved, WhatOnlyOneRunHasIsSaid) {
   const Conclusion conclusion =
-      compare_saved(stored("a", kOneMs + bandwidth("1")), stored("a", kOneMs), 0.02);
+      compare_saved(catalog(), stored("a", kOneMs + bandwidth("1")), stored("a", kOneMs), 0.02);
   EXPECT_THAT(conclusion.findings.at(0).message, testing::Optional(HasSubstr("memory-bandwidth")));
   EXPECT_EQ(conclusion.verdicts.at(1).result, "inconclusive");
-  EXPECT_THAT(
-      message_of([] { return compare_saved(stored("a", bandwidth("1")), stored("b", kOneMs), 0.02); }),
-      HasSubstr("share no figure"));
+  EXPECT_THAT(message_of([] {
+                return compare_saved(catalog(), stored("a", bandwidth("1")), stored("b", kOneMs), 0.02);
+              }),
+              HasSubstr("share no figure"));
 }
 
 TEST(Saved, AShapeThatNoLongerStartsIsWorse) {
   const auto failed = stored("a", R"({"kind":"case","N":512,"status":"oom"})");
-  const auto verdicts = compare_saved(stored("a", kOneMs), failed, 0.02).verdicts;
+  const auto verdicts = compare_saved(catalog(), stored("a", kOneMs), failed, 0.02).verdicts;
   ASSERT_EQ(verdicts.size(), 1U);
   EXPECT_EQ(verdicts.at(0).metric, "flash N=512");
   EXPECT_EQ(verdicts.at(0).result, "worse");
-  EXPECT_EQ(compare_saved(failed, stored("a", kOneMs), 0.02).verdicts.at(0).result, "better");
+  EXPECT_EQ(compare_saved(catalog(), failed, stored("a", kOneMs), 0.02).verdicts.at(0).result, "better");
 }
 
 TEST(Saved, AFailedVariantStandsForItsOwnMetricsAlone) {
@@ -94,7 +98,7 @@ TEST(Saved, AFailedVariantStandsForItsOwnMetricsAlone) {
            name + "\"}\n";
   };
   const std::string failed = R"({"kind":"variant","name":"a","status":"error"})";
-  const auto verdicts = compare_saved(stored("a", variant("a") + variant("a, b")),
+  const auto verdicts = compare_saved(catalog(), stored("a", variant("a") + variant("a, b")),
                                       stored("a", failed + "\n" + variant("a, b")), 0.02)
                             .verdicts;
   ASSERT_EQ(verdicts.size(), 2U);
@@ -107,7 +111,7 @@ TEST(Saved, AFastWrongResultIsWorse) {
                             flash(R"("status":"ok","median_ms":0.5,"min_ms":0.5,"max_ms":0.51)") +
                             R"({"kind":"output_check","N":512,"backend":"flash","status":"fail"})";
   const auto verdicts =
-      compare_saved(stored("a", bandwidth("800") + kOneMs), stored("a", wrong), 0.02).verdicts;
+      compare_saved(catalog(), stored("a", bandwidth("800") + kOneMs), stored("a", wrong), 0.02).verdicts;
   ASSERT_EQ(verdicts.size(), 2U);
   for (const records::Verdict& verdict : verdicts) EXPECT_EQ(verdict.result, "worse");
 }
@@ -115,7 +119,7 @@ TEST(Saved, AFastWrongResultIsWorse) {
 TEST(Saved, ALinkBenchmarkIsOnlyAsSureAsItsRounds) {
   const auto result = [](const std::string& older, const std::string& newer) {
     const std::string start = R"({"kind":"benchmark","backend":"link","name":"pack","median_ms":100,)";
-    return compare_saved(stored("a", start + older + "}"), stored("a", start + newer + "}"), 0.02)
+    return compare_saved(catalog(), stored("a", start + older + "}"), stored("a", start + newer + "}"), 0.02)
         .verdicts.at(0)
         .result;
   };
@@ -143,7 +147,7 @@ std::vector<Run> closed_loop(const std::string& replies) {
 
 TEST(Saved, SecondsWithoutAReplyCountInTheSpreadOfARate) {
   const auto result = [](const std::string& older, const std::string& newer) {
-    return compare_saved(closed_loop(older), closed_loop(newer), 0.02).verdicts.at(0).result;
+    return compare_saved(catalog(), closed_loop(older), closed_loop(newer), 0.02).verdicts.at(0).result;
   };
   EXPECT_EQ(result("110010101100011010100110010101", "101001001101010010011100100101"), "inconclusive");
   EXPECT_EQ(result("1010101010101010101010101010101010101011", "1000100010001000100010001000100010001001"),
@@ -154,8 +158,8 @@ TEST(Saved, SecondsWithoutAReplyCountInTheSpreadOfARate) {
 TEST(Saved, AFigureTakenBesideOtherProgramsGetsNoVerdict) {
   const auto shared =
       stored("a", flash(R"("status":"ok","median_ms":3,"min_ms":2.99,"max_ms":3.01,"warnings":["shared"])"));
-  for (const Conclusion& conclusion :
-       {compare_saved(stored("a", kOneMs), shared, 0.02), compare_saved(shared, stored("a", kOneMs), 0.02)}) {
+  for (const Conclusion& conclusion : {compare_saved(catalog(), stored("a", kOneMs), shared, 0.02),
+                                       compare_saved(catalog(), shared, stored("a", kOneMs), 0.02)}) {
     const records::Verdict& verdict = conclusion.verdicts.at(0);
     EXPECT_EQ(verdict.result, "inconclusive");
     EXPECT_EQ(verdict.ratio_low, std::nullopt);
@@ -169,7 +173,7 @@ TEST(Saved, WhatCannotSeeOtherProgramsGoesByTheRestOfItsRun) {
       return fmt::format(
           R"({{"kind":"batch","policy":"auto","ok":1,"failed":0,"cancelled":0,"makespan_s":{}}})", seconds);
     };
-    return compare_saved(stored("a", kOneMs + batch(4)), stored("a", neighbour + batch(8)), 0.02)
+    return compare_saved(catalog(), stored("a", kOneMs + batch(4)), stored("a", neighbour + batch(8)), 0.02)
         .verdicts.at(1)
         .result;
   };
@@ -182,7 +186,7 @@ TEST(Saved, AClientThatFellBehindIsNoFaultOfTheServer) {
     return stored("a",
                   R"({"kind":"summary","rate":5,"latency_ms":{"p50":10},"client_limited":)" + limited + "}");
   };
-  const records::Verdict verdict = compare_saved(load("false"), load("true"), 0.02).verdicts.at(0);
+  const records::Verdict verdict = compare_saved(catalog(), load("false"), load("true"), 0.02).verdicts.at(0);
   EXPECT_EQ(verdict.result, "inconclusive");
   EXPECT_THAT(verdict.warnings, testing::Contains("client-limited"));
 }

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "core/files.hpp"
+#include "base/files.hpp"
 #include "fullwarp/core/error.hpp"
 #include "fuzz/targets.hpp"
 

@@ -7,6 +7,8 @@
 #include <bit>
 #include <cstdlib>
 
+#include "base/memory_file.hpp"
+#include "jobs/queue/job_files.hpp"
 #include "load/api/replies.hpp"
 #include "load/api/tensor_api.hpp"
 #include "load/net/grpc_reply.hpp"
@@ -15,8 +17,7 @@
 #include "report/compose.hpp"
 #include "report/formats/formats.hpp"
 #include "report/results_file.hpp"
-#include "share/jobs/job_files.hpp"
-#include "share/machine/memory_file.hpp"
+#include "support/catalog.hpp"
 #include "tensor/safetensors.hpp"
 #include "verify/playbook/gguf.hpp"
 
@@ -36,7 +37,7 @@ std::string counted(const std::string& text) { return raw(text.size()) + text; }
 std::string path_of(const Descriptor& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
 
 void read_safetensors(std::string_view input) {
-  const Descriptor file = share::memory_file(std::string(input));
+  const Descriptor file = jobs::memory_file(std::string(input));
   const safetensors::Reader reader(path_of(file));
   for (const auto& [name, entry] : reader.header().tensors) static_cast<void>(reader.read_bytes(entry));
   static_cast<void>(load::read_safetensors(path_of(file)));
@@ -45,7 +46,7 @@ void read_safetensors(std::string_view input) {
 void read_npy(std::string_view input) { static_cast<void>(load::parse_npy(input)); }
 
 void read_gguf(std::string_view input) {
-  static_cast<void>(verify::read_gguf_header(path_of(share::memory_file(std::string(input)))));
+  static_cast<void>(verify::read_gguf_header(path_of(jobs::memory_file(std::string(input)))));
 }
 
 /// What a reply comes to must not depend on how the network cut it up.
@@ -90,12 +91,12 @@ void read_grpc(std::string_view input) {
 void read_rates(std::string_view input) { static_cast<void>(load::parse_rates(std::string(input), "")); }
 void read_trace(std::string_view input) { static_cast<void>(load::parse_trace(std::string(input), "")); }
 void read_job_list(std::string_view input) {
-  static_cast<void>(share::parse_job_list(std::string(input), ""));
+  static_cast<void>(jobs::parse_job_list(std::string(input), ""));
 }
 
 void read_results(std::string_view input) {
-  const report::Results results = report::parse_results(input, "");
-  static_cast<void>(report::to_html(report::compose(results.runs, report::Detail::everything)));
+  const report::Results results = report::parse_results(catalog(), input, "");
+  static_cast<void>(report::to_html(report::compose(catalog(), results.runs, report::Detail::everything)));
   report::write_csv(std::array{report::ResultsFile{"", std::string(input)}}, [](std::string_view) {});
 }
 

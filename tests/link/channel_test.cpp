@@ -2,7 +2,7 @@
 #include <numeric>
 #include <thread>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 #include "link/channel/ledger.hpp"
 #include "link/pool/shared_file.hpp"
 #include "link/support.hpp"

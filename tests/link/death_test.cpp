@@ -11,9 +11,9 @@
 #include <random>
 #include <thread>
 
-#include "core/descriptor.hpp"
-#include "core/files.hpp"
-#include "core/text.hpp"
+#include "base/descriptor.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "link/support.hpp"
 
 namespace fullwarp::link {

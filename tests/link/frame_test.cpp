@@ -3,7 +3,7 @@
 #include <numeric>
 #include <thread>
 
-#include "core/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "link/channel/note.hpp"
 #include "link/layout.hpp"
 #include "link/support.hpp"

@@ -2,11 +2,11 @@
 
 #include <thread>
 
-#include "core/units.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/ordering.hpp"
-#include "gpu/stream.hpp"
-#include "gpu/timing_kernels.hpp"
+#include "base/units.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/ordering.hpp"
+#include "device/gpu/stream.hpp"
+#include "device/gpu/timing_kernels.hpp"
 #include "link/support.hpp"
 
 namespace fullwarp::link {

@@ -5,8 +5,8 @@
 #include <random>
 #include <thread>
 
-#include "core/units.hpp"
-#include "cpu/host.hpp"
+#include "base/units.hpp"
+#include "device/cpu/host.hpp"
 #include "fullwarp/link/pool_resource.hpp"
 #include "link/pool/heap.hpp"
 #include "link/support.hpp"

@@ -2,7 +2,7 @@
 #include <future>
 #include <thread>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 #include "link/channel/wait_limits.hpp"
 #include "link/support.hpp"
 

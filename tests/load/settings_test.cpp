@@ -1,7 +1,7 @@
 #include "load/plan/settings.hpp"
 
-#include "core/temporary_folder.hpp"
-#include "core/text.hpp"
+#include "base/temporary_folder.hpp"
+#include "base/text.hpp"
 #include "load/plan/scenario.hpp"
 #include "load/plan/secrets.hpp"
 #include "support/expect.hpp"

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <functional>
 
-#include "core/record.hpp"
+#include "base/record.hpp"
 #include "load/run/outlet.hpp"
 #include "load/run/search.hpp"
 #include "support/expect.hpp"

@@ -2,9 +2,11 @@
 
 #include <thread>
 
-#include "gpu/memory.hpp"
+#include "device/gpu/memory.hpp"
 #include "measure/environment.hpp"
+#include "measure/records.hpp"
 #include "measure/timer.hpp"
+#include "measure/timing.hpp"
 #include "measure/workbench.hpp"
 #include "support/expect.hpp"
 #include "support/gpu.hpp"

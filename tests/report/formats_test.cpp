@@ -1,12 +1,13 @@
 // tests/python/test_report.py reads the other formats back with real parsers.
 #include "report/formats/formats.hpp"
 
-#include "core/records/attention.hpp"
-#include "core/records/cluster.hpp"
-#include "core/records/compare.hpp"
-#include "core/records/load.hpp"
-#include "core/records/share.hpp"
+#include "attention/results/records.hpp"
+#include "compare/results/records.hpp"
+#include "jobs/results/records.hpp"
+#include "load/results/records.hpp"
+#include "measure/records.hpp"
 #include "report/compose.hpp"
+#include "support/catalog.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::report {
@@ -15,7 +16,7 @@ namespace {
 template <class... Structs>
 std::string tables(const Structs&... structs) {
   const Run run{.records = {Record::of(records::Environment{}), Record::of(structs)...}};
-  return to_terminal(compose({&run, 1}, Detail::figures), false);
+  return to_terminal(compose(catalog(), {&run, 1}, Detail::figures), false);
 }
 
 records::Shape shape_of(std::int64_t length) {
@@ -126,7 +127,8 @@ TEST(Tables, MoreRunsAreNoRemedyForAMissingFigure) {
 
 TEST(Tables, AChartOfOnlySomeProfilesSaysSo) {
   const fullwarp::Run run{.records = std::vector(41, Record::of(records::Profile{.name = "job"}))};
-  EXPECT_THAT(to_markdown(compose({&run, 1}, Detail::everything)), HasSubstr("the first 40 of 41 jobs"));
+  EXPECT_THAT(to_markdown(compose(catalog(), {&run, 1}, Detail::everything)),
+              HasSubstr("the first 40 of 41 jobs"));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "report/results_file.hpp"
 
+#include "support/catalog.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::report {
@@ -9,12 +10,12 @@ const std::string kEnvironment = R"({"kind":"environment","schema":1})";
 const std::string kFinding = R"({"kind":"finding","id":"gpu","status":"skip"})";
 
 std::string complaint(const std::string& text) {
-  return message_of([&] { return parse_results(text, "r.jsonl"); });
+  return message_of([&] { return parse_results(catalog(), text, "r.jsonl"); });
 }
 
 TEST(ResultsFile, LineEndsAndBlankLinesDoNotMatter) {
   for (const std::string end : {"\n", "\r\n", "\r", "\n\n  \n"}) {
-    EXPECT_EQ(parse_results(std::string(kEnvironment).append(end).append(kFinding).append(end), "")
+    EXPECT_EQ(parse_results(catalog(), std::string(kEnvironment).append(end).append(kFinding).append(end), "")
                   .runs.at(0)
                   .records.size(),
               2U);
@@ -22,20 +23,21 @@ TEST(ResultsFile, LineEndsAndBlankLinesDoNotMatter) {
 }
 
 TEST(ResultsFile, JoinedFilesAreSeparateRuns) {
-  const Results results = parse_results(kEnvironment + "\n" + kFinding + "\n\xef\xbb\xbf" + kEnvironment, "");
+  const Results results =
+      parse_results(catalog(), kEnvironment + "\n" + kFinding + "\n\xef\xbb\xbf" + kEnvironment, "");
   EXPECT_EQ(results.runs.size(), 2U);
   EXPECT_THAT(results.warnings, IsEmpty());
 }
 
 TEST(ResultsFile, UnknownKindsAndFieldsAreKept) {
   const std::string later = R"({"kind":"from-the-future","nested":{"a":[1]}})";
-  EXPECT_EQ(parse_results(kEnvironment + "\n" + later, "").runs.at(0).records.at(1).line(), later);
+  EXPECT_EQ(parse_results(catalog(), kEnvironment + "\n" + later, "").runs.at(0).records.at(1).line(), later);
 }
 
 TEST(ResultsFile, ALastLineCutByACrashCostsOnlyItself) {
   for (std::size_t size = 1; size < kFinding.size(); ++size) {
     const Results results =
-        parse_results(std::string(kEnvironment).append("\n").append(kFinding, 0, size), "r.jsonl");
+        parse_results(catalog(), std::string(kEnvironment).append("\n").append(kFinding, 0, size), "r.jsonl");
     ASSERT_EQ(results.runs.at(0).records.size(), 1U);
     ASSERT_THAT(results.warnings, ElementsAre(HasSubstr("r.jsonl:2: the last line is incomplete")));
   }
@@ -43,8 +45,8 @@ TEST(ResultsFile, ALastLineCutByACrashCostsOnlyItself) {
 
 TEST(ResultsFile, ACutLineCostsOnlyItselfWhenAnotherFileFollows) {
   for (const std::string& between : {std::string(), std::string("\n"), std::string(3, '\0')}) {
-    const Results results =
-        parse_results((kEnvironment + "\n{\"kind\":\"fi").append(between).append(kEnvironment), "r.jsonl");
+    const Results results = parse_results(
+        catalog(), (kEnvironment + "\n{\"kind\":\"fi").append(between).append(kEnvironment), "r.jsonl");
     ASSERT_EQ(results.runs.size(), 2U);
     EXPECT_TRUE(results.runs.front().has_cut_line);
     EXPECT_FALSE(results.runs.back().has_cut_line);

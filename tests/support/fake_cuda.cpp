@@ -19,7 +19,7 @@
 #include <string>
 #include <utility>
 
-#include "gpu/tool_abi.hpp"
+#include "device/gpu/tool_abi.hpp"
 #include "support/fake_streams.hpp"
 
 namespace {

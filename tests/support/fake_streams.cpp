@@ -8,7 +8,7 @@
 #include <map>
 #include <utility>
 
-#include "gpu/tool_abi.hpp"
+#include "device/gpu/tool_abi.hpp"
 #include "support/fake_cuda.hpp"
 
 namespace {

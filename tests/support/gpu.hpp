@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "gpu/device.hpp"
+#include "device/gpu/device.hpp"
 
 /// Its suite's name must start with "Gpu", which gives it the CTest label.
 #define FULLWARP_NEEDS_GPU() \

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <span>
 
-#include "cpu/half.hpp"
-#include "cpu/host.hpp"
-#include "cpu/parallel.hpp"
+#include "device/cpu/half.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/parallel.hpp"
 #include "tensor/dtype.hpp"
 
 namespace fullwarp::attn {

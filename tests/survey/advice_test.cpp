@@ -1,14 +1,19 @@
 #include "survey/advice.hpp"
 
-#include "core/records/attention.hpp"
-#include "core/records/share.hpp"
-#include "core/records/verify.hpp"
-#include "core/text.hpp"
-#include "report/compose.hpp"
+#include "attention/results/records.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "device/gpu/records.hpp"
+#include "jobs/results/records.hpp"
+#include "measure/timing.hpp"
 #include "report/formats/formats.hpp"
 #include "report/results_file.hpp"
+#include "support/catalog.hpp"
 #include "support/expect.hpp"
 #include "survey/measured.hpp"
+#include "survey/records.hpp"
+#include "survey/screen.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::survey {
 namespace {
@@ -86,7 +91,7 @@ TEST(Screen, HasPyTorchsFastestAndAnyThatBroke) {
                                 Record::of(timed("torch-cudnn", 2))}};
   run.records.push_back(Record::of(records::Measurement{
       .shape = {.queries = 8}, .backend = "torch-flash", .status = "error", .reason = "it broke"}));
-  const std::string screen = report::to_terminal(report::compose({&run, 1}, report::Detail::summary), false);
+  const std::string screen = report::to_terminal({one_screen(catalog(), run)}, false);
   EXPECT_THAT(screen, HasSubstr("2.00 ms cudnn"));
   EXPECT_THAT(screen, testing::Not(HasSubstr("9.00 ms")));
   EXPECT_THAT(screen, HasSubstr("error, it broke"));
@@ -98,12 +103,12 @@ TEST(Screen, FailuresComeBeforeOtherReasonsAndAreCounted) {
   };
   const fullwarp::Run run{.records = {ended("flash", "unsupported"), ended("torch-flash", "error"),
                                       ended("torch-math", "error")}};
-  EXPECT_THAT(report::to_terminal(report::compose({&run, 1}, report::Detail::summary), false),
+  EXPECT_THAT(report::to_terminal({one_screen(catalog(), run)}, false),
               HasSubstr("2 failures. The first: torch-flash"));
 }
 
 TEST(Screen, ASickMachineWithManyGpusStillFits) {
-  fullwarp::Run run = report::parse_results(h100_survey(), "").runs.front();
+  fullwarp::Run run = report::parse_results(catalog(), h100_survey(), "").runs.front();
   for (int gpu = 1; gpu < 8; ++gpu) {
     const std::string name = "cuda:" + std::to_string(gpu);
     run.records.push_back(Record::of(records::Gpu{.device = name}));
@@ -116,7 +121,7 @@ TEST(Screen, ASickMachineWithManyGpusStillFits) {
   std::erase_if(run.records,
                 [](const Record& record) { return record.kind() == records::Recommendation::kKind; });
   for (const records::Recommendation& advice : recommend(run)) run.records.push_back(Record::of(advice));
-  const std::string screen = report::to_terminal(report::compose({&run, 1}, report::Detail::summary), false);
+  const std::string screen = report::to_terminal({one_screen(catalog(), run)}, false);
   EXPECT_LE(split(trim(screen), '\n').size(), 40U) << screen;
   EXPECT_THAT(screen, HasSubstr("Findings: 7 fail"));
   EXPECT_THAT(screen, HasSubstr("1.  Replace cuda:1"));

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <random>
 
-#include "core/temporary_folder.hpp"
+#include "base/temporary_folder.hpp"
 #include "support/expect.hpp"
 #include "tensor/random.hpp"
 

@@ -1,9 +1,11 @@
 #include "verify/probes/gpu_probes.hpp"
 
+#include "base/run_records.hpp"
 #include "support/expect.hpp"
 #include "support/gpu.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/probes/buffer.hpp"
+#include "verify/results/records.hpp"
 
 // With one GPU, the code for a pair runs from that GPU to itself.
 namespace fullwarp::verify {

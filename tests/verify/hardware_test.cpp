@@ -1,5 +1,9 @@
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/timing.hpp"
 #include "verify/gather/live.hpp"
 #include "verify/probes/nccl_log.hpp"
+#include "verify/results/records.hpp"
 #include "verify/two_v100.hpp"
 
 namespace fullwarp::verify {

@@ -1,6 +1,7 @@
 #include "verify/probes/prober.hpp"
 
-#include "gpu/library_errors.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/library_errors.hpp"
 #include "support/expect.hpp"
 #include "verify/probes/pattern.hpp"
 #include "verify/probes/product_check.hpp"

@@ -1,3 +1,4 @@
+#include "base/run_records.hpp"
 #include "verify/checks/architectures.hpp"
 #include "verify/two_v100.hpp"
 

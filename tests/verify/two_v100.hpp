@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <string>
 
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
 #include "report/results_file.hpp"
+#include "support/catalog.hpp"
 #include "support/expect.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/gather/stored.hpp"
 #include "verify/made_up.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 
@@ -38,7 +43,7 @@ class TwoV100 : public testing::Test {
   records::Health& health() { return machine.gpus.front().health; }
 
   Rules rules = Rules::load();
-  Machine machine = machine_of(report::parse_results(two_v100_results(), "").runs.front());
+  Machine machine = machine_of(report::parse_results(catalog(), two_v100_results(), "").runs.front());
 };
 
 using testing::StartsWith;

@@ -8,10 +8,10 @@
 
 #include "attention/cpu/kernels.hpp"
 #include "attention/slice.hpp"
-#include "core/allocation.hpp"
-#include "core/arithmetic.hpp"
-#include "cpu/convert.hpp"
-#include "cpu/parallel.hpp"
+#include "base/allocation.hpp"
+#include "base/arithmetic.hpp"
+#include "device/cpu/parallel.hpp"
+#include "tensor/convert.hpp"
 
 namespace fullwarp::attn {
 namespace {

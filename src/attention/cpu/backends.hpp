@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/problem.hpp"
-#include "cpu/isa.hpp"
+#include "device/cpu/isa.hpp"
 #include "fullwarp/core/allocator.hpp"
 
 namespace fullwarp::attn {

@@ -1,7 +1,7 @@
 #include "attention/cpu/kernels.hpp"
 
-#include "core/arithmetic.hpp"
-#include "cpu/targets.hpp"
+#include "base/arithmetic.hpp"
+#include "device/cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "attention/cpu/kernels.cpp"

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "attention/problem.hpp"
-#include "cpu/isa.hpp"
+#include "device/cpu/isa.hpp"
 
 namespace fullwarp::attn {
 

@@ -13,8 +13,8 @@
 
 #include "attention/cpu/kernels.hpp"
 #include "attention/slice.hpp"
-#include "cpu/convert.hpp"
-#include "cpu/vector_ops-inl.hpp"
+#include "device/cpu/vector_ops-inl.hpp"
+#include "tensor/convert.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fullwarp::attn::HWY_NAMESPACE {

@@ -2,8 +2,8 @@
 
 #include "attention/cuda/plan.hpp"
 #include "attention/problem.hpp"
+#include "device/gpu/launch.hpp"
 #include "fullwarp/core/allocator.hpp"
-#include "gpu/launch.hpp"
 
 // Each queues its work on the current device.
 namespace fullwarp::attn {

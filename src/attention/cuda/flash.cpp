@@ -1,8 +1,8 @@
 #include "attention/cuda/backends.hpp"
 #include "attention/cuda/kernels.hpp"
-#include "core/allocation.hpp"
-#include "core/arithmetic.hpp"
-#include "gpu/device.hpp"
+#include "base/allocation.hpp"
+#include "base/arithmetic.hpp"
+#include "device/gpu/device.hpp"
 
 namespace fullwarp::attn {
 namespace {

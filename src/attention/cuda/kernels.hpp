@@ -3,8 +3,8 @@
 #include <cstddef>
 
 #include "attention/cuda/kernel_arguments.hpp"
-#include "gpu/launch.hpp"
-#include "gpu/tensor_map.hpp"
+#include "device/gpu/launch.hpp"
+#include "device/gpu/tensor_map.hpp"
 
 // What the .cu files export. Each comment gives the kernel's parameters.
 namespace fullwarp::attn {

@@ -1,9 +1,9 @@
 #include "attention/cuda/backends.hpp"
 #include "attention/cuda/kernels.hpp"
-#include "core/allocation.hpp"
-#include "core/arithmetic.hpp"
-#include "core/units.hpp"
-#include "gpu/blas.hpp"
+#include "base/allocation.hpp"
+#include "base/arithmetic.hpp"
+#include "base/units.hpp"
+#include "device/gpu/blas.hpp"
 
 namespace fullwarp::attn {
 namespace {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <numbers>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 
 namespace fullwarp::attn {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 #include "tensor/dtype.hpp"
 
 namespace fullwarp::attn {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/records/attention.hpp"
+#include "attention/results/records.hpp"
 #include "fullwarp/attention/attention.hpp"
 
 namespace fullwarp::attn {

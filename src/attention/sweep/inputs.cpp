@@ -4,8 +4,8 @@
 
 #include "attention/sweep/output_check.hpp"
 #include "attention/validate.hpp"
-#include "core/error_context.hpp"
-#include "core/text.hpp"
+#include "base/error_context.hpp"
+#include "base/text.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/random.hpp"
 #include "tensor/safetensors.hpp"

@@ -7,10 +7,10 @@
 #include <cmath>
 #include <vector>
 
-#include "core/arithmetic.hpp"
-#include "cpu/convert.hpp"
-#include "cpu/host.hpp"
-#include "cpu/parallel.hpp"
+#include "base/arithmetic.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/parallel.hpp"
+#include "tensor/convert.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/shape.hpp"
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <span>
 
+#include "attention/results/records.hpp"
 #include "attention/sweep/inputs.hpp"
-#include "core/records/attention.hpp"
 
 namespace fullwarp::attn {
 

@@ -5,7 +5,7 @@
 #include "attention/slice.hpp"
 #include "attention/sweep/backend.hpp"
 #include "attention/validate.hpp"
-#include "core/interrupt.hpp"
+#include "base/interrupt.hpp"
 #include "measure/allocators.hpp"
 
 namespace fullwarp::attn {

@@ -12,4 +12,7 @@ struct Peers {
   Backends backends;
 };
 
+/// Throws `Unsupported`, saying what to install.
+[[nodiscard]] Peers load_peers(Device device, int threads);
+
 }  // namespace fullwarp::attn

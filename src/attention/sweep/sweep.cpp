@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <map>
 
+#include "attention/results/records.hpp"
 #include "attention/sweep/output_check.hpp"
-#include "core/failure.hpp"
-#include "core/interrupt.hpp"
+#include "base/failure.hpp"
+#include "base/interrupt.hpp"
+#include "measure/records.hpp"
 #include "measure/timer.hpp"
+#include "measure/timing.hpp"
 
 namespace fullwarp::attn {
 namespace {

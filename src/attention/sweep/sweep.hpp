@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "attention/sweep/backend.hpp"
-#include "core/progress.hpp"
-#include "core/run.hpp"
+#include "base/progress.hpp"
+#include "base/run.hpp"
 #include "measure/protocol.hpp"
+#include "measure/records.hpp"
 
 namespace fullwarp::attn {
 

@@ -5,12 +5,12 @@
 #include <set>
 #include <sstream>
 
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "compare/metrics/escape_filter.hpp"
 #include "compare/metrics/metric.hpp"
 #include "compare/metrics/number.hpp"
-#include "core/json.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::compare {

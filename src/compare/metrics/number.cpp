@@ -9,7 +9,7 @@
 #include <cmath>
 #include <vector>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::compare {

@@ -4,11 +4,11 @@
 #include <boost/regex.hpp>
 #include <optional>
 
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "compare/metrics/escape_filter.hpp"
 #include "compare/metrics/metric.hpp"
 #include "compare/metrics/number.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::compare {

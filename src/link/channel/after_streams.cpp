@@ -5,9 +5,9 @@
 #include <mutex>
 #include <vector>
 
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/ordering.hpp"
 #include "fullwarp/core/error.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/ordering.hpp"
 
 namespace fullwarp::link {
 

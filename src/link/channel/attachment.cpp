@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/text.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
-#include "gpu/virtual_memory.hpp"
+#include "base/text.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/virtual_memory.hpp"
 #include "link/channel/wait_limits.hpp"
 #include "link/wire/cursor.hpp"
 

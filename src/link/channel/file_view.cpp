@@ -9,7 +9,7 @@
 #include <mutex>
 #include <set>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 #include "fullwarp/core/error.hpp"
 #include "link/pool/backing.hpp"
 

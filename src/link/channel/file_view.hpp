@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace fullwarp::link {
 

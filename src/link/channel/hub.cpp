@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "core/units.hpp"
-#include "gpu/device.hpp"
+#include "base/units.hpp"
+#include "device/gpu/device.hpp"
 
 namespace fullwarp::link {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/arithmetic.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/ordering.hpp"
+#include "base/arithmetic.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/ordering.hpp"
 #include "link/layout.hpp"
 #include "link/pool/pool_state.hpp"
 

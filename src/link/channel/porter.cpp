@@ -9,8 +9,8 @@
 #include <cstring>
 #include <vector>
 
-#include "core/failure.hpp"
-#include "core/files.hpp"
+#include "base/failure.hpp"
+#include "base/files.hpp"
 
 namespace fullwarp::link {
 namespace {

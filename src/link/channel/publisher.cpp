@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "core/arithmetic.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/ordering.hpp"
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/ordering.hpp"
 #include "link/channel/after_streams.hpp"
 #include "link/channel/note.hpp"
 #include "link/channel/porter.hpp"

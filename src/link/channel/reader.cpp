@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "link/channel/after_streams.hpp"
 #include "link/channel/isolator.hpp"
 #include "link/channel/process_failure.hpp"

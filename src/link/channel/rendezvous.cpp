@@ -10,9 +10,9 @@
 #include <cstring>
 #include <set>
 
-#include "core/files.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace fullwarp::link {
 namespace {

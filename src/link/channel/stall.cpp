@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 #include "link/channel/wait_limits.hpp"
 
 namespace fullwarp::link {

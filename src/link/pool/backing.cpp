@@ -8,12 +8,12 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/arithmetic.hpp"
-#include "core/units.hpp"
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/device.hpp"
+#include "base/arithmetic.hpp"
+#include "base/units.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/device.hpp"
 #include "link/pool/shared_file.hpp"
 
 namespace fullwarp::link {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "core/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "fullwarp/link/pool.hpp"
 
 namespace fullwarp::link {

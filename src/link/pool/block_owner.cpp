@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "gpu/build_info.hpp"
-#include "gpu/ordering.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/ordering.hpp"
 
 namespace fullwarp::link {
 

@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "core/arithmetic.hpp"
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
-#include "gpu/device.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/ordering.hpp"
-#include "gpu/virtual_memory.hpp"
+#include "base/arithmetic.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/ordering.hpp"
+#include "device/gpu/virtual_memory.hpp"
 #include "link/pool/backing.hpp"
 
 namespace fullwarp::link {

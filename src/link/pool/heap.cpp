@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/arithmetic.hpp"
-#include "core/units.hpp"
+#include "base/arithmetic.hpp"
+#include "base/units.hpp"
 
 namespace fullwarp::link {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/units.hpp"
-#include "gpu/device.hpp"
+#include "base/units.hpp"
+#include "device/gpu/device.hpp"
 
 namespace fullwarp::link {
 

@@ -8,9 +8,9 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/units.hpp"
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
+#include "base/units.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
 #include "fullwarp/link/error.hpp"
 
 namespace fullwarp::link {

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "core/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace fullwarp::link {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "link/deadline.hpp"
 #include "link/fork.hpp"
 #include "link/wire/framing.hpp"

@@ -3,7 +3,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "cpu/isa.hpp"
+#include "device/cpu/isa.hpp"
 
 namespace fullwarp::link {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "link/layout.hpp"
 #include "link/wire/framing.hpp"
 

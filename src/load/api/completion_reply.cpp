@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/json.hpp"
-#include "core/text.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 #include "load/api/replies.hpp"
 #include "load/api/token_pace.hpp"
 

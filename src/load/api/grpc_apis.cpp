@@ -3,7 +3,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/api/tensor_api.hpp"
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/json.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/json.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::load {
 namespace {

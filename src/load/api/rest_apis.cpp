@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/api/tensor_api.hpp"
 

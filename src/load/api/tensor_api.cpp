@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/interrupt.hpp"
+#include "base/interrupt.hpp"
 #include "load/net/pool.hpp"
 
 namespace fullwarp::load {

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "load/net/connection.hpp"
 #include "load/net/http1_parser.hpp"
 

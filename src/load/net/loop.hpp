@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "core/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "load/clock.hpp"
 
 namespace fullwarp::load {

@@ -7,9 +7,9 @@
 #include <cctype>
 #include <cstdint>
 
-#include "core/arithmetic.hpp"
-#include "core/text.hpp"
-#include "core/version.hpp"
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "base/version.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <memory>
 
-#include "core/interrupt.hpp"
+#include "base/interrupt.hpp"
 
 namespace fullwarp::load {
 namespace {

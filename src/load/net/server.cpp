@@ -9,9 +9,9 @@
 #include <cstring>
 #include <memory>
 
-#include "core/descriptor.hpp"
-#include "core/files.hpp"
-#include "core/text.hpp"
+#include "base/descriptor.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "load/net/exchange.hpp"
 #include "load/net/tls.hpp"
 

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

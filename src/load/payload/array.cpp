@@ -9,9 +9,9 @@
 #include <cstring>
 #include <limits>
 
-#include "core/arithmetic.hpp"
-#include "core/names.hpp"
-#include "cpu/half.hpp"
+#include "base/arithmetic.hpp"
+#include "base/names.hpp"
+#include "device/cpu/half.hpp"
 
 namespace fullwarp::load {
 namespace {

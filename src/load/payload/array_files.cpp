@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "fullwarp/core/error.hpp"
 #include "tensor/safetensors.hpp"
 

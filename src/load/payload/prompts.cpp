@@ -6,9 +6,9 @@
 #include <array>
 #include <cmath>
 
-#include "core/error_context.hpp"
-#include "core/json.hpp"
-#include "core/text.hpp"
+#include "base/error_context.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::load {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "core/error_context.hpp"
-#include "core/files.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/error_context.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "load/payload/array_files.hpp"
 
 namespace fullwarp::load {

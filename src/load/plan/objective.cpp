@@ -6,9 +6,9 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/names.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/plan/settings.hpp"
 #include "load/plan/values.hpp"

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "core/files.hpp"
-#include "core/interrupt.hpp"
-#include "core/text.hpp"
-#include "cpu/host.hpp"
-#include "cpu/memory.hpp"
+#include "base/files.hpp"
+#include "base/interrupt.hpp"
+#include "base/text.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/memory.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/plan/secrets.hpp"
 

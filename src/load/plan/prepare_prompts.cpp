@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "core/files.hpp"
-#include "core/interrupt.hpp"
-#include "core/text.hpp"
+#include "base/files.hpp"
+#include "base/interrupt.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/plan/preparation.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/api/tensor_api.hpp"
 #include "load/plan/preparation.hpp"

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <set>
 
-#include "core/error_context.hpp"
-#include "core/files.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
-#include "core/toml.hpp"
+#include "base/error_context.hpp"
+#include "base/files.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
+#include "base/toml.hpp"
 
 namespace fullwarp::load {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cctype>
 
-#include "core/secrets.hpp"
-#include "core/text.hpp"
+#include "base/secrets.hpp"
+#include "base/text.hpp"
 #include "load/api/replies.hpp"
 
 namespace fullwarp::load {

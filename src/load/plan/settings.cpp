@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "core/error_context.hpp"
-#include "core/text.hpp"
+#include "base/error_context.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::load {
 namespace {

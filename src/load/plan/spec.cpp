@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "core/files.hpp"
-#include "core/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/schedule/schedule_files.hpp"
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/progress.hpp"
+#include "base/progress.hpp"
 #include "load/api/replies.hpp"
 #include "load/net/server.hpp"
 #include "load/plan/spec.hpp"

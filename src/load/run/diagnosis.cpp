@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "core/records/load.hpp"
+#include "load/results/records.hpp"
 
 namespace fullwarp::load {
 namespace {

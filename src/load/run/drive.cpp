@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "core/interrupt.hpp"
+#include "base/interrupt.hpp"
 
 namespace fullwarp::load {
 namespace {

@@ -5,8 +5,8 @@
 #include <charconv>
 #include <utility>
 
-#include "core/json.hpp"
-#include "core/text.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::load {
 namespace {

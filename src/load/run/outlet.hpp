@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/records/load.hpp"
 #include "load/clock.hpp"
+#include "load/results/records.hpp"
 
 namespace fullwarp::load {
 

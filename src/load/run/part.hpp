@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/records/load.hpp"
+#include "load/results/records.hpp"
 
 namespace fullwarp::load {
 

@@ -7,8 +7,8 @@
 #include <list>
 #include <thread>
 
-#include "core/files.hpp"
-#include "core/interrupt.hpp"
+#include "base/files.hpp"
+#include "base/interrupt.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/plan/preparation.hpp"
 #include "load/plan/secrets.hpp"

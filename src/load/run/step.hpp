@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "core/progress.hpp"
-#include "core/records/load.hpp"
-#include "core/run.hpp"
+#include "base/progress.hpp"
+#include "base/run.hpp"
 #include "load/plan/workload.hpp"
+#include "load/results/records.hpp"
 
 namespace fullwarp::load {
 

@@ -6,9 +6,9 @@
 #include <span>
 #include <string>
 
-#include "core/records/load.hpp"
 #include "load/net/exchange.hpp"
 #include "load/plan/objective.hpp"
+#include "load/results/records.hpp"
 #include "load/run/diagnosis.hpp"
 #include "load/run/times.hpp"
 

@@ -1,7 +1,7 @@
 #include "load/run/telemetry.hpp"
 
-#include "core/device_name.hpp"
-#include "gpu/visible_cards.hpp"
+#include "base/device_name.hpp"
+#include "device/gpu/visible_cards.hpp"
 
 namespace fullwarp::load {
 

@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/records/load.hpp"
-#include "core/run.hpp"
-#include "gpu/nvml.hpp"
+#include "base/run.hpp"
+#include "device/gpu/nvml.hpp"
+#include "load/results/records.hpp"
 
 namespace fullwarp::load {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::load {
 namespace {

@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error_context.hpp"
-#include "core/record.hpp"
-#include "core/records/end.hpp"
-#include "core/records/load.hpp"
-#include "core/text.hpp"
+#include "base/error_context.hpp"
+#include "base/record.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "load/results/records.hpp"
 #include "load/schedule/time_column.hpp"
+#include "measure/records.hpp"
 
 namespace fullwarp::load {
 namespace {

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {

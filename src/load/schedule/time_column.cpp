@@ -7,7 +7,7 @@
 #include <cmath>
 #include <ctime>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::load {
 namespace {

@@ -4,11 +4,11 @@
 #include <map>
 #include <utility>
 
-#include "core/completeness.hpp"
-#include "core/records/machine.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/completeness.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "fullwarp/core/error.hpp"
+#include "measure/records.hpp"
 #include "report/formats/formats.hpp"
 
 namespace fullwarp::report {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "core/json.hpp"
-#include "core/text.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 #include "report/assets/assets.hpp"
 #include "report/formats/formats.hpp"
 

@@ -1,4 +1,4 @@
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "report/formats/formats.hpp"
 
 namespace fullwarp::report {

@@ -4,9 +4,9 @@
 #include <array>
 #include <map>
 
-#include "core/records/cluster.hpp"
-#include "core/records/verify.hpp"
-#include "core/text.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "device/gpu/records.hpp"
 #include "report/sections/sections.hpp"
 
 namespace fullwarp::report {
@@ -71,7 +71,11 @@ Section findings_section(const Run& run, Detail detail) {
   Section section{.title = "Findings"};
   const auto findings = run.all<records::Finding>();
   if (findings.empty()) return section;
-  const bool names_gpus = run.all<records::Gpu>().size() > 1 || !run.all<records::Node>().empty();
+  // A run that describes no card itself has gathered its findings from other hosts.
+  const bool is_of_other_hosts =
+      run.all<records::Gpu>().empty() &&
+      std::ranges::any_of(findings, [](const records::Finding& finding) { return !finding.devices.empty(); });
+  const bool names_gpus = run.all<records::Gpu>().size() > 1 || is_of_other_hosts;
   if (detail == Detail::summary) return on_one_screen(findings, names_gpus);
   const bool any_passed = std::ranges::count(findings, status::kPass, &records::Finding::status) > 0;
   Table table{.caption = any_passed ? tally(findings) : "",

@@ -1,11 +1,11 @@
-#include "core/completeness.hpp"
 #include "report/sections/sections.hpp"
 
 namespace fullwarp::report {
 
-Section incomplete_section(const Run& run, Detail /*detail*/) {
+Section incomplete_section(const Catalog& catalog, const Run& run) {
   Section section{.title = "Incomplete"};
-  if (const std::optional<std::string> why = why_incomplete(run)) section.notes.push_back(*why + ".");
+  if (const std::optional<std::string> why = catalog.describe_if_incomplete(run))
+    section.notes.push_back(*why + ".");
   return section;
 }
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "core/records/verify.hpp"
-#include "core/text.hpp"
-#include "report/sections/cells.hpp"
+#include "base/text.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
+#include "report/cells.hpp"
 #include "report/sections/sections.hpp"
 
 namespace fullwarp::report {

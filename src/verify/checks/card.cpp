@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "core/text.hpp"
-#include "gpu/fault_names.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "device/gpu/fault_names.hpp"
+#include "device/gpu/records.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/checks/finding.hpp"
+#include "verify/results/records.hpp"
 #include "verify/rules/facts.hpp"
 
 namespace fullwarp::verify {
@@ -55,7 +58,7 @@ Finding check_tensor_cores(const Rules& rules, const Facts& facts) {
         .emplace_back(format);
   if (hardware->rates.contains("fp4")) with.emplace_back("fp4");
   std::vector<std::string> ruled_out;
-  for (const Feature& feature : rules.features) {
+  for (const CardFeature& feature : rules.features) {
     if (feature.needs.hold_for(facts) == false) ruled_out.push_back(feature.name);
   }
   std::string message =

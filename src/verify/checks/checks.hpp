@@ -2,7 +2,10 @@
 
 #include <vector>
 
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
 #include "verify/machine.hpp"
+#include "verify/results/records.hpp"
 #include "verify/rules/rules.hpp"
 
 // Pure judgements. A check that lacks its data is a skip, never a pass.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "core/text.hpp"
-#include "core/units.hpp"
-#include "gpu/fault_names.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "device/gpu/fault_names.hpp"
+#include "device/gpu/records.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/checks/finding.hpp"
 

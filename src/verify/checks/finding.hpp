@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "core/records/verify.hpp"
+#include "base/run_records.hpp"
 
 // So that a check reads like its rule. The caller adds the id and the devices.
 namespace fullwarp::verify {

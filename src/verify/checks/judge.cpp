@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "device/gpu/records.hpp"
 #include "verify/checks/checks.hpp"
 
 namespace fullwarp::verify {

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/gpu/records.hpp"
 #include "verify/checks/checks.hpp"
+#include "verify/results/records.hpp"
 #include "verify/rules/facts.hpp"
 
 namespace fullwarp::verify {

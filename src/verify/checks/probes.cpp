@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "device/gpu/records.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/checks/finding.hpp"
 #include "verify/probes/request.hpp"
+#include "verify/results/records.hpp"
 #include "verify/rules/facts.hpp"
 
 namespace fullwarp::verify {

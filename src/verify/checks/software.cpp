@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "core/text.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
 #include "verify/checks/architectures.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/checks/finding.hpp"

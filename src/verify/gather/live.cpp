@@ -6,15 +6,19 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "core/failure.hpp"
-#include "core/text.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/nvml_health.hpp"
-#include "gpu/shared_library.hpp"
+#include "base/failure.hpp"
+#include "base/run_records.hpp"
+#include "base/shared_library.hpp"
+#include "base/text.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/nvml_health.hpp"
+#include "device/gpu/records.hpp"
 #include "measure/environment.hpp"
+#include "measure/records.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/gather/software.hpp"
 #include "verify/probes/worker.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -4,8 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "core/progress.hpp"
-#include "core/run.hpp"
+#include "base/progress.hpp"
+#include "base/run.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
 #include "verify/machine.hpp"
 #include "verify/probes/prober.hpp"
 #include "verify/rules/rules.hpp"

@@ -4,8 +4,9 @@
 #include <array>
 #include <pugixml.hpp>
 
-#include "core/text.hpp"
-#include "gpu/fault_names.hpp"
+#include "base/text.hpp"
+#include "device/gpu/fault_names.hpp"
+#include "device/gpu/records.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/records/machine.hpp"
+#include "device/gpu/records.hpp"
 
 namespace pugi {
 class xml_node;  // NOLINT(readability-identifier-naming)

@@ -9,10 +9,12 @@
 #include <cmath>
 #include <pugixml.hpp>
 
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/names.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "device/gpu/fault_names.hpp"
+#include "device/gpu/records.hpp"
 #include "fullwarp/core/error.hpp"
-#include "gpu/fault_names.hpp"
 #include "verify/gather/smi_errors.hpp"
 
 namespace fullwarp::verify {

@@ -7,11 +7,11 @@
 #include <cstdlib>
 #include <set>
 
-#include "core/files.hpp"
-#include "core/record.hpp"
-#include "core/supervisor.hpp"
-#include "core/temporary_folder.hpp"
-#include "core/text.hpp"
+#include "base/files.hpp"
+#include "base/record.hpp"
+#include "base/supervisor.hpp"
+#include "base/temporary_folder.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "core/records/verify.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
 
 namespace fullwarp::verify {
 

@@ -5,15 +5,19 @@
 #include <algorithm>
 #include <array>
 
-#include "core/completeness.hpp"
-#include "core/records/end.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/completeness.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "device/gpu/records.hpp"
 #include "fullwarp/core/error.hpp"
+#include "measure/records.hpp"
 #include "report/results_file.hpp"
 #include "verify/gather/smi_errors.hpp"
 #include "verify/gather/smi_report.hpp"
 #include "verify/probes/request.hpp"
+#include "verify/results/records.hpp"
+#include "verify/results/results.hpp"
 
 namespace fullwarp::verify {
 namespace {
@@ -86,7 +90,7 @@ Machine read_machine(const std::string& path, const Rules& rules) {
     throw InvalidInput(
         source + ": it is neither a results file nor XML. Make it with `nvidia-smi -q -x > report.xml`");
   }
-  const report::Results results = report::parse_results(text, source);
+  const report::Results results = report::parse_results({{results_provider()}}, text, source);
   if (results.runs.size() > 1)
     throw InvalidInput(fmt::format("{} joins {} runs. Give a file with one", source, results.runs.size()));
   Machine machine = machine_of(results.runs.front());

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/run.hpp"
+#include "base/run.hpp"
 #include "verify/machine.hpp"
 #include "verify/rules/rules.hpp"
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "core/failure.hpp"
-#include "core/process.hpp"
-#include "core/text.hpp"
+#include "base/failure.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -4,12 +4,17 @@
 
 #include <algorithm>
 
-#include "compare/stored_figures.hpp"
-#include "core/interrupt.hpp"
-#include "core/text.hpp"
+#include "base/interrupt.hpp"
+#include "base/run_records.hpp"
+#include "base/text.hpp"
+#include "compare/results/records.hpp"
+#include "device/gpu/records.hpp"
 #include "fullwarp/core/error.hpp"
+#include "measure/timing.hpp"
 #include "verify/gather/stored.hpp"
 #include "verify/playbook/context_fit.hpp"
+#include "verify/results/records.hpp"
+#include "verify/results/results.hpp"
 #include "verify/rules/facts.hpp"
 
 namespace fullwarp::verify {
@@ -55,8 +60,8 @@ Outcome weigh_probes(const Claim& claim, const records::Probe& a, const records:
   }
   if (a.unit != b.unit && !(a.dtype && b.dtype))
     throw InvalidInput(fmt::format("{} and {} are in different units", a.name, b.name));
-  const compare::StoredFigure first = compare::figure_of(a);
-  const compare::StoredFigure second = compare::figure_of(b);
+  const measure::StoredFigure first = figure_of(a);
+  const measure::StoredFigure second = figure_of(b);
   measure::LogEstimate ratio = measure::unpaired_ratio(first.estimate, second.estimate);
   // A file that was written by hand has only values: they are judged as they stand, and that is said.
   const bool has_spread = ratio.degrees_of_freedom > 0;

@@ -4,8 +4,10 @@
 #include <optional>
 #include <string>
 
+#include "base/run_records.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/playbook/playbook.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 

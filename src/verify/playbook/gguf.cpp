@@ -5,10 +5,10 @@
 #include <array>
 #include <cstring>
 
-#include "core/error_context.hpp"
-#include "core/files.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/error_context.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace fullwarp::verify {
 namespace {

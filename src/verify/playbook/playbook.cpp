@@ -6,10 +6,10 @@
 #include <array>
 #include <set>
 
-#include "core/error_context.hpp"
-#include "core/files.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/error_context.hpp"
+#include "base/files.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::verify {
 namespace {

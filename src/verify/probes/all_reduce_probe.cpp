@@ -1,4 +1,4 @@
-#include "gpu/nccl.hpp"
+#include "device/gpu/nccl.hpp"
 #include "verify/probes/buffer.hpp"
 #include "verify/probes/gpu_probes.hpp"
 #include "verify/probes/nccl_log.hpp"

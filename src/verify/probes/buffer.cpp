@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "cpu/memory.hpp"
-#include "gpu/memory.hpp"
+#include "device/cpu/memory.hpp"
+#include "device/gpu/memory.hpp"
 #include "verify/probes/kernels.hpp"
 
 namespace fullwarp::verify {

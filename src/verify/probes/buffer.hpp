@@ -3,12 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/allocation.hpp"
-#include "core/records/verify.hpp"
-#include "gpu/device.hpp"
-#include "gpu/launch.hpp"
-#include "gpu/stream.hpp"
+#include "base/allocation.hpp"
+#include "device/gpu/device.hpp"
+#include "device/gpu/launch.hpp"
+#include "device/gpu/stream.hpp"
 #include "verify/probes/pattern.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "device/gpu/nvml_health.hpp"
 #include "fullwarp/core/error.hpp"
-#include "gpu/nvml_health.hpp"
 #include "verify/probes/buffer.hpp"
 #include "verify/probes/gpu_probes.hpp"
 #include "verify/probes/timed.hpp"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/host.hpp"
-#include "cpu/parallel.hpp"
+#include "device/cpu/host.hpp"
+#include "device/cpu/parallel.hpp"
 #include "tensor/random.hpp"
 #include "verify/probes/cpu_product.hpp"
 #include "verify/probes/timed.hpp"

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/records/verify.hpp"
 #include "measure/protocol.hpp"
 #include "measure/workbench.hpp"
+#include "verify/results/records.hpp"
 
 // What the CPU delivers at best.
 namespace fullwarp::verify {

@@ -1,12 +1,12 @@
 #include "verify/probes/cpu_product.hpp"
 
-#include "cpu/targets.hpp"
+#include "device/cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "verify/probes/cpu_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/vector_ops-inl.hpp"
+#include "device/cpu/vector_ops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fullwarp::verify::HWY_NAMESPACE {

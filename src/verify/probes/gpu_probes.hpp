@@ -4,10 +4,10 @@
 #include <functional>
 #include <span>
 
-#include "core/records/verify.hpp"
-#include "gpu/memory.hpp"
-#include "gpu/number_format.hpp"
+#include "device/gpu/memory.hpp"
+#include "device/gpu/number_format.hpp"
 #include "measure/protocol.hpp"
+#include "verify/results/records.hpp"
 
 // Each measures, checks its data, and leaves the name, dtype and devices of its record to the caller.
 // One that cannot run here throws `Unsupported` or `OutOfMemory`.

@@ -2,7 +2,7 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "gpu/number_format.hpp"
+#include "device/gpu/number_format.hpp"
 #include "verify/probes/kernels.hpp"
 #include "verify/probes/pattern.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpu/launch.hpp"
+#include "device/gpu/launch.hpp"
 
 // A `count` is a std::uint64_t. Each strides over its buffer, so any grid will do.
 namespace fullwarp::verify {

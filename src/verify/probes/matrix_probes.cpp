@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "gpu/square_product.hpp"
+#include "device/gpu/square_product.hpp"
 #include "measure/sensor.hpp"
 #include "measure/statistics.hpp"
 #include "verify/probes/buffer.hpp"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp::verify {
 

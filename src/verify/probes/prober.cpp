@@ -1,10 +1,13 @@
 #include "verify/probes/prober.hpp"
 
-#include "core/record.hpp"
-#include "core/supervisor.hpp"
-#include "core/text.hpp"
+#include "base/record.hpp"
+#include "base/run_records.hpp"
+#include "base/supervisor.hpp"
+#include "base/text.hpp"
+#include "device/gpu/records.hpp"
 #include "fullwarp/core/error.hpp"
 #include "verify/probes/worker.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -6,9 +6,12 @@
 #include <variant>
 #include <vector>
 
-#include "core/process.hpp"
-#include "core/progress.hpp"
+#include "base/process.hpp"
+#include "base/progress.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/records.hpp"
 #include "verify/probes/request.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "cpu/half.hpp"
+#include "device/cpu/half.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "gpu/number_format.hpp"
+#include "device/gpu/number_format.hpp"
 
 namespace fullwarp::verify {
 

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 
-#include "core/device_name.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/device_name.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "device/gpu/number_format.hpp"
 #include "fullwarp/core/error.hpp"
-#include "gpu/number_format.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/records/verify.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 

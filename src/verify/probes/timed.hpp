@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <functional>
 
-#include "core/records/verify.hpp"
 #include "measure/protocol.hpp"
 #include "measure/workbench.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 

@@ -1,11 +1,14 @@
 #include "verify/probes/worker.hpp"
 
-#include "core/failure.hpp"
+#include "base/failure.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/library_errors.hpp"
+#include "device/gpu/records.hpp"
 #include "fullwarp/core/error.hpp"
-#include "gpu/build_info.hpp"
-#include "gpu/library_errors.hpp"
 #include "measure/environment.hpp"
 #include "verify/probes/gpu_probes.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 namespace {

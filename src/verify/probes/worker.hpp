@@ -5,8 +5,9 @@
 #include <span>
 #include <string>
 
-#include "core/run.hpp"
-#include "gpu/device.hpp"
+#include "base/run.hpp"
+#include "base/run_records.hpp"
+#include "device/gpu/device.hpp"
 #include "verify/probes/request.hpp"
 
 namespace fullwarp::verify {

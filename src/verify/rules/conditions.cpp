@@ -7,9 +7,9 @@
 #include <array>
 #include <charconv>
 
-#include "core/error_context.hpp"
-#include "core/names.hpp"
-#include "core/text.hpp"
+#include "base/error_context.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
 #include "verify/machine.hpp"
 
 namespace fullwarp::verify {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/toml.hpp"
+#include "base/toml.hpp"
 
 namespace fullwarp::verify {
 

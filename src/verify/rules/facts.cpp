@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "compare/variant.hpp"
-#include "core/text.hpp"
+#include "device/gpu/records.hpp"
+#include "measure/records.hpp"
 
 namespace fullwarp::verify {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "device/gpu/records.hpp"
 #include "verify/machine.hpp"
 #include "verify/rules/conditions.hpp"
 

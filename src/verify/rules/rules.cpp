@@ -4,13 +4,13 @@
 #include <array>
 #include <charconv>
 
-#include "core/error_context.hpp"
-#include "core/files.hpp"
-#include "core/names.hpp"
-#include "core/records/timing.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/error_context.hpp"
+#include "base/files.hpp"
+#include "base/names.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 #include "verify/probes/request.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
 namespace {
@@ -80,7 +80,7 @@ Hardware read_hardware(const Toml& table) {
   return hardware;
 }
 
-Feature read_feature(const Toml& table) {
+CardFeature read_feature(const Toml& table) {
   table.allow_only({"name", "needs", "source"});
   return {table.at("name").text(), Conditions::read_checked(table.at("needs"))};
 }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/records/machine.hpp"
+#include "base/record_fields.hpp"
 #include "verify/rules/conditions.hpp"
 
 // What is known of GPUs and their software, as data. docs/rules.md gives the format.
@@ -47,7 +47,7 @@ struct Hardware {
 };
 
 /// Software that needs some hardware.
-struct Feature {
+struct CardFeature {
   std::string name;
   Conditions needs;
 };
@@ -64,7 +64,7 @@ struct Rules {
   std::vector<Rule> rules;
   std::vector<CardName> cards;
   std::vector<Hardware> hardware;
-  std::vector<Feature> features;
+  std::vector<CardFeature> features;
   std::vector<Limit> limits;
 
   /// The built-in ones, and the user's files over them. Throws `InvalidInput`.

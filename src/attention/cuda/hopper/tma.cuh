@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "attention/cuda/hopper/barrier.cuh"
-#include "gpu/tensor_map.hpp"
+#include "device/gpu/tensor_map.hpp"
 
 namespace fullwarp::attn::hopper {
 

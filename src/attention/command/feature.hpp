@@ -1,0 +1,9 @@
+#pragma once
+
+#include "command/command.hpp"
+
+namespace fullwarp::attn {
+
+[[nodiscard]] command::Feature feature();
+
+}  // namespace fullwarp::attn

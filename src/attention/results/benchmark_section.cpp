@@ -1,0 +1,60 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "attention/results/results.hpp"
+#include "measure/records.hpp"
+#include "report/cells.hpp"
+
+namespace fullwarp::attn {
+
+using namespace report;
+
+namespace {
+
+struct Ratios {
+  std::vector<double> known;
+  std::size_t missing = 0;
+};
+
+std::string summarise(const std::string& backend, const Ratios& ratios) {
+  if (ratios.known.empty()) return fmt::format("{}: no shape has a time for both it and a peer.", backend);
+  double log_sum = 0;
+  for (const double ratio : ratios.known) log_sum += std::log(ratio);
+  const std::size_t count = ratios.known.size();
+  return fmt::format("{}: {:.2f}× in geometric mean over {}{} shapes; the lowest is {:.2f}×.", backend,
+                     std::exp(log_sum / static_cast<double>(count)), count,
+                     ratios.missing > 0 ? fmt::format(" of {}", count + ratios.missing) : "",
+                     std::ranges::min(ratios.known));
+}
+
+}  // namespace
+
+Section benchmark_section(const Run& run, Detail /*detail*/) {
+  Section section{.title = "Against the fastest peer"};
+  Table table{
+      .columns = {
+          {"case", kLeft}, {"ours", kLeft}, {"time"}, {"peer", kLeft}, {"peer's time"}, {"speed-up"}}};
+  std::map<std::string, Ratios> by_backend;
+  for (const records::Benchmark& b : run.all<records::Benchmark>()) {
+    if (b.backend == records::Benchmark::kLink) continue;
+    Ratios& ratios = by_backend[b.backend.value_or("fullwarp")];
+    std::string speed_up;
+    if (b.median_ms && b.peer_median_ms && *b.median_ms > 0 && *b.peer_median_ms > 0) {
+      speed_up = fmt::format("{:.2f}×", ratios.known.emplace_back(*b.peer_median_ms / *b.median_ms));
+    } else {
+      ++ratios.missing;
+    }
+    table.rows.push_back({b.name, b.backend.value_or(""), time_cell(b.median_ms), b.peer.value_or(""),
+                          time_cell(b.peer_median_ms), speed_up});
+  }
+  if (table.rows.empty()) return section;
+  table.drop_empty_columns();
+  section.tables.push_back(table);
+  for (const auto& [backend, ratios] : by_backend) section.notes.push_back(summarise(backend, ratios));
+  return section;
+}
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,2 @@
+fullwarp_compile_with(-O3 output_check.cpp)
+fullwarp_folder(USES attention attention/results)

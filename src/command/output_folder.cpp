@@ -1,0 +1,36 @@
+#include "command/output_folder.hpp"
+
+#include <fmt/chrono.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::command {
+namespace {
+
+std::filesystem::path claim_folder_in(const std::string& parent) {
+  make_folder(parent);
+  const std::string base = fmt::format("{}/{:%Y-%m-%d_%H%M%S}", parent, fmt::localtime(std::time(nullptr)));
+  for (int copy = 1;; ++copy) {
+    const std::string folder = copy == 1 ? base : fmt::format("{}-{}", base, copy);
+    std::error_code error;
+    if (std::filesystem::create_directory(folder, error)) return folder;
+    if (error && error != std::errc::file_exists)
+      throw InvalidInput(fmt::format("cannot make {}: {}", quote(folder), error.message()));
+  }
+}
+
+}  // namespace
+
+OutputFolder::OutputFolder(const std::string& parent, const std::optional<std::string>& chosen)
+    : path_(chosen ? std::filesystem::path(*chosen) : claim_folder_in(parent)), is_removable_(!chosen) {}
+
+OutputFolder::~OutputFolder() {
+  if (is_removable_) ::rmdir(path_.c_str());
+}
+
+}  // namespace fullwarp::command

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "command/command.hpp"
+
+namespace fullwarp::compare {
+
+[[nodiscard]] command::Feature feature();
+
+}  // namespace fullwarp::compare

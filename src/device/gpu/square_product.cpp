@@ -1,0 +1,85 @@
+#include "device/gpu/square_product.hpp"
+
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+#include <library_types.h>
+
+#include "base/units.hpp"
+#include "device/gpu/cuda_libraries.hpp"
+#include "device/gpu/memory.hpp"
+
+namespace fullwarp::gpu {
+namespace {
+
+const SharedLibrary& blas_lt() {
+  static const SharedLibrary loaded =
+      load_cuda_library(fmt::format("libcublasLt.so.{}", CUDART_VERSION / 1000), "cuBLAS");
+  return loaded;
+}
+
+/// The arguments' types must be those of cublasLt.h, which some toolkits lack.
+template <class... Arguments>
+void call_blas_lt(const char* name, Arguments... arguments) {
+  if (const int status = blas_lt().require<int(Arguments...)>(name)(arguments...); status != 0)
+    throw_cublas_error(status, blas_lt().require<const char*(int)>("cublasLtGetStatusString")(status));
+}
+
+template <class... Arguments>
+std::unique_ptr<void, int (*)(void*)> create_in_blas_lt(const std::string& stem, Arguments... arguments) {
+  void* handle = nullptr;
+  call_blas_lt((stem + "Create").c_str(), &handle, arguments...);
+  return {handle, blas_lt().require<int(void*)>((stem + "Destroy").c_str())};
+}
+
+struct ProductTypes {
+  cudaDataType operand, result;
+  int compute;
+};
+
+ProductTypes types_of(Format format) {
+  constexpr int kInFp32 = 68;
+  constexpr int kInInt32 = 72;
+  constexpr int kInTf32 = 77;
+  switch (format) {
+    case Format::tf32: return {CUDA_R_32F, CUDA_R_32F, kInTf32};
+    case Format::fp16: return {CUDA_R_16F, CUDA_R_16F, kInFp32};
+    case Format::bf16: return {CUDA_R_16BF, CUDA_R_16BF, kInFp32};
+    case Format::int8: return {CUDA_R_8I, CUDA_R_32I, kInInt32};
+    case Format::fp8: return {CUDA_R_8F_E4M3, CUDA_R_16BF, kInFp32};
+    default: return {CUDA_R_32F, CUDA_R_32F, kInFp32};
+  }
+}
+
+}  // namespace
+
+SquareProduct::Handle SquareProduct::make_layout(int type, std::int64_t size) {
+  return create_in_blas_lt("cublasLtMatrixLayout", type, size, size, size);
+}
+
+SquareProduct::SquareProduct(Format format, std::int64_t size, int device)
+    : format_(format),
+      library_(create_in_blas_lt("cublasLt")),
+      operation_(create_in_blas_lt("cublasLtMatmulDesc", types_of(format).compute,
+                                   format == Format::int8 ? CUDA_R_32I : CUDA_R_32F)),
+      operand_layout_(make_layout(types_of(format).operand, size)),
+      result_layout_(make_layout(types_of(format).result, size)),
+      workspace_(direct_allocator(device), 32 * kMiB) {
+  constexpr int kTransposeFirst = 3;
+  const std::int32_t yes = 1;
+  call_blas_lt("cublasLtMatmulDescSetAttribute", operation_.get(), kTransposeFirst, &yes, sizeof yes);
+}
+
+void SquareProduct::run(const void* left, const void* right, void* result, Stream stream) const {
+  const float one = 1;
+  const std::int32_t whole_one = 1;
+  // All zero bits, as a float and as an integer.
+  const std::int32_t zero = 0;
+  const void* scale = format_ == Format::int8 ? static_cast<const void*>(&whole_one) : &one;
+  const void* best_algorithm = nullptr;
+  // cuBLAS is column-major, so `right` comes first.
+  call_blas_lt("cublasLtMatmul", library_.get(), operation_.get(), scale, right, operand_layout_.get(), left,
+               operand_layout_.get(), &zero, result, result_layout_.get(), result, result_layout_.get(),
+               best_algorithm, workspace_.data(), workspace_.bytes(), stream);
+}
+
+}  // namespace fullwarp::gpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/allocation.hpp"
+#include "device/gpu/number_format.hpp"
+
+namespace fullwarp::gpu {
+
+/// result[i][j] = the dot product of left[i] and right[j], for packed square matrices, through cuBLASLt.
+/// That is the one layout which every format has a fast kernel for.
+class SquareProduct {
+ public:
+  /// For `device`, which must be current. Throws `Unsupported` if cuBLASLt cannot be loaded.
+  SquareProduct(Format format, std::int64_t size, int device);
+
+  /// Throws `Unsupported` if the device cannot multiply in this format at all.
+  void run(const void* left, const void* right, void* result, Stream stream) const;
+
+ private:
+  using Handle = std::unique_ptr<void, int (*)(void*)>;
+
+  [[nodiscard]] static Handle make_layout(int type, std::int64_t size);
+
+  Format format_;
+  Handle library_, operation_, operand_layout_, result_layout_;
+  Allocation workspace_;
+};
+
+}  // namespace fullwarp::gpu

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "base/descriptor.hpp"
+
+namespace fullwarp::gpu {
+
+/// A range of addresses on one GPU, which is backed chunk by chunk from its start.
+class VirtualRange {
+ public:
+  /// Throws `Unsupported` where the GPU or its driver has no virtual memory management.
+  VirtualRange(int device, std::size_t bytes);
+  VirtualRange(const VirtualRange&) = delete;
+  VirtualRange& operator=(const VirtualRange&) = delete;
+  /// Waits for the device, since unmapping does not.
+  ~VirtualRange();
+
+  [[nodiscard]] std::byte* base() const;
+  /// Every size is a multiple of it.
+  [[nodiscard]] std::size_t granularity() const { return granularity_; }
+  [[nodiscard]] std::size_t mapped_bytes() const { return mapped_; }
+
+  /// Backs the next `bytes` with new memory. Throws `OutOfMemory`.
+  void create_chunk(std::size_t bytes, bool is_shareable);
+  /// The same, with another process's memory, which then lives for as long as either maps it.
+  void import_chunk(int descriptor, std::size_t bytes);
+  [[nodiscard]] Descriptor export_chunk(std::size_t index) const;
+  /// No work may be using it.
+  void drop_last_chunk();
+
+ private:
+  struct Chunk {
+    unsigned long long handle;
+    std::size_t bytes;
+  };
+
+  void map(Chunk chunk);
+
+  int device_;
+  std::size_t granularity_ = 0, size_ = 0, mapped_ = 0;
+  unsigned long long base_ = 0;
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace fullwarp::gpu

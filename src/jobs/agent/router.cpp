@@ -1,0 +1,125 @@
+#include "jobs/agent/router.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::jobs::agent {
+namespace {
+
+// Each costs the driver a few streams and events.
+constexpr std::size_t kMostTracks = 256;
+
+/// This thread's launch, between `before` and `after`.
+struct UnderWay {
+  const void* identity = nullptr;
+  bool was_let_move = false;
+  /// Set once it is moved.
+  const Track* track = nullptr;
+  void* stream = nullptr;
+};
+thread_local UnderWay under_way;
+/// How many other calls this thread is inside, one within another.
+thread_local int other_calls = 0;
+
+/// The runtime passes the driver a kernel's handle where a function's is declared.
+std::optional<int> attribute_of(void* function, abi::FunctionAttribute which) {
+  int value = 0;
+  if (driver().call("cuFuncGetAttribute", &value, which, function) == abi::kSuccess ||
+      driver().call("cuKernelGetAttribute", &value, which, function, kOwnDevice) == abi::kSuccess)
+    return value;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Router::Fitness Router::inspect(const Launch& launch) {
+  using enum abi::FunctionAttribute;
+  const std::optional<int> used_registers = attribute_of(launch.function, registers);
+  const std::optional<int> static_bytes = attribute_of(launch.function, shared_bytes);
+  if (!used_registers || !static_bytes) return {};
+  if (attribute_of(launch.function, cluster_width).value_or(0) > 0) return {LaunchKind::cluster};
+  static const SmLimits limits = limits_of(kOwnDevice);
+  return {LaunchKind::plain,
+          waves({launch.blocks, launch.threads, *used_registers, *static_bytes + launch.dynamic_shared_bytes},
+                limits) > 1};
+}
+
+bool Router::is_primary(void* context) {
+  if (primary_ != nullptr) return context == primary_;
+  const std::vector<int> active = active_devices();
+  if (active.empty()) throw Unsupported("it makes a context of its own");
+  if (active.front() != kOwnDevice || !device_.ends_with(describe_device(kOwnDevice).uuid))
+    throw Unsupported("it chose another device than it was given");
+  // It is kept until `release`, since our events and lanes must not outlive it.
+  driver().must("cuDevicePrimaryCtxRetain", &primary_, kOwnDevice);
+  return context == primary_;
+}
+
+Track* Router::track_for(const Launch& launch, const void* identity) {
+  if (is_capturing(launch.stream)) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  if (!is_primary(launch.context))
+    throw Unsupported("it launches in a context of its own, or on a second device");
+  if (!lanes_) lanes_ = std::make_unique<Lanes>();
+  if (tracks_.size() >= kMostTracks && !tracks_.contains(identity))
+    throw Unsupported(fmt::format("it uses more than {} streams", kMostTracks));
+  return &tracks_[identity];
+}
+
+std::optional<int> Router::before(const Launch& launch, const std::optional<Order>& order) {
+  const void* identity = launch.stream == abi::kPerThreadStream ? &under_way : launch.stream;
+  Track* track = nullptr;
+  std::optional<int> lane;
+  try {
+    track = order ? track_for(launch, identity) : nullptr;
+    // A move on a stalled stream could block, and hold up the thread that the stream waits for.
+    if (order && track != nullptr && track->pace(launch.stream, order->expected_s))
+      lane = choose_lane(order->cost, order->room, lanes_->layout());
+  } catch (const Error&) {
+    under_way = {identity, guard_.enter(identity, false)};
+    throw;
+  }
+  under_way = {identity, guard_.enter(identity, lane.has_value())};
+  if (!lane || !under_way.was_let_move) return std::nullopt;
+  launch.redirect_to(track->fork(launch.stream, *lanes_, *lane));
+  under_way.track = track;
+  under_way.stream = launch.stream;
+  return *lane * lanes_->layout().per_group;
+}
+
+void Router::after(int result) {
+  const UnderWay ended = std::exchange(under_way, {});
+  if (ended.identity == nullptr) return;
+  try {
+    if (ended.track != nullptr) ended.track->join(ended.stream);
+  } catch (const Error&) {
+    guard_.leave(ended.identity, true);
+    throw;
+  }
+  guard_.leave(ended.identity, ended.was_let_move);
+  if (ended.track != nullptr) Library::check("a moved launch", result);
+}
+
+// Each call has its stream in another place among its arguments, so all count as on the legacy stream.
+// A call inside this thread's own launch is ours or the driver's, and must not wait for that launch.
+void Router::before_other_call() {
+  if (under_way.identity == nullptr && other_calls++ == 0) guard_.enter(abi::kLegacyStream, false);
+}
+
+void Router::after_other_call() {
+  // The call that loaded the agent returns without having been seen to begin.
+  if (under_way.identity != nullptr || other_calls == 0) return;
+  if (--other_calls == 0) guard_.leave(abi::kLegacyStream, false);
+}
+
+void Router::release() {
+  const std::scoped_lock lock(mutex_);
+  tracks_.clear();
+  lanes_.reset();
+  if (std::exchange(primary_, nullptr) != nullptr) driver().call("cuDevicePrimaryCtxRelease_v2", kOwnDevice);
+}
+
+}  // namespace fullwarp::jobs::agent

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "jobs/agent/shared/trace.hpp"
+
+// The policy of `--policy kernel`, free of clocks and drivers. The agent follows it at each launch, and the
+// planner's model for each phase. docs/steering.md gives the reasons.
+namespace fullwarp::jobs {
+
+/// What a job has lately been launching: short kernels, which suffer behind long ones, or long and wide ones.
+class Habit {
+ public:
+  /// `launch` is the cost of one launch.
+  void note(const Slice& launch);
+  /// The share of the device that it could keep busy if others left it room; 0 if it needs none.
+  [[nodiscard]] double appetite() const { return credit_s_ > 0 ? used_s_ / spent_s_ : 0; }
+
+ private:
+  double credit_s_ = 0;
+  /// Fading sums over its short launches: the device's time that they fill, and the time that they take.
+  double used_s_ = 0, spent_s_ = 0;
+};
+
+/// `Habit::appetite` for a job that keeps launching at that rate.
+[[nodiscard]] double appetite_at(const Slice& rate);
+
+/// A job, as the others on its device see it.
+struct Claim {
+  bool is_latency = false;
+  double appetite = 0;
+  /// What is left of its time alone, with the jobs that wait for it. 0 if unknown.
+  double chain_s = 0;
+};
+
+/// The share of the device that a job's long, wide kernels leave to its neighbours.
+[[nodiscard]] double room_to_leave(const Claim& own, std::span<const Claim> neighbours);
+
+/// Lane n is the device's first n groups of multiprocessors, so the rest is free whichever lanes are in use.
+struct LaneLayout {
+  int multiprocessors = 0, per_group = 0, groups = 0;
+};
+
+/// The lane for a launch, or for launches at a rate, of that cost. Empty for the whole device.
+[[nodiscard]] std::optional<int> choose_lane(const Slice& cost, double room, const LaneLayout& layout);
+
+}  // namespace fullwarp::jobs

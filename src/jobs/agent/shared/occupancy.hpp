@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fullwarp::jobs {
+
+/// What one multiprocessor can hold, and how many the device has.
+struct SmLimits {
+  std::int64_t multiprocessors = 0;
+  std::int64_t threads = 0, blocks = 0, registers = 0, shared_bytes = 0, reserved_shared_bytes = 0;
+};
+
+struct LaunchShape {
+  std::int64_t blocks = 0, threads = 0, registers = 0, shared_bytes = 0;
+  /// It is launched by a graph or in clusters, and so cannot be moved to a lane.
+  bool is_pinned = false;
+
+  friend bool operator==(const LaunchShape&, const LaunchShape&) = default;
+};
+
+/// The blocks of that shape that one multiprocessor holds at once; at least 1.
+[[nodiscard]] std::int64_t resident_blocks(const LaunchShape& shape, const SmLimits& limits);
+
+/// The grid over what the device holds at once: below 1 it leaves room, and above 1 its blocks queue.
+[[nodiscard]] double waves(const LaunchShape& shape, const SmLimits& limits);
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,112 @@
+#include "jobs/local/attempt.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "jobs/results/records.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+namespace job_status = records::job_status;
+
+bool is_own_process(pid_t pid, const Attempt& attempt, const KeeperReport& report) {
+  return std::ranges::count(report.pids, std::to_string(pid)) > 0 ||
+         std::ranges::count(attempt.seen.processes, pid, &agent::Status::pid) > 0;
+}
+
+bool lacked_memory_beside_others(const Attempt& attempt) {
+  return attempt.was_shared && std::ranges::any_of(attempt.seen.processes, &agent::Status::lacked_memory);
+}
+
+/// Many programs check no CUDA call, or carry on in another way, and exit with 0 all the same.
+bool was_disturbed(const Attempt& attempt) {
+  // The server's log is read a few times a second.
+  constexpr double kLogDelaySeconds = 1;
+  const auto was_on_the_gpu = [&](const agent::Status& process) {
+    return !process.devices.empty() && (!process.end_s || process.end_s > attempt.fault_s - kLogDelaySeconds);
+  };
+  return (attempt.fault && std::ranges::any_of(attempt.seen.processes, was_on_the_gpu)) ||
+         attempt.was_refused_by_mps || lacked_memory_beside_others(attempt);
+}
+
+Outcome judge_failure(const Attempt& attempt, const KeeperReport& report) {
+  if (attempt.fault) {
+    const std::optional<pid_t> culprit = attempt.fault->culprit;
+    if (culprit && is_own_process(*culprit, attempt, report))
+      return {job_status::kFailed, "it caused a fatal GPU fault"};
+    if (culprit)
+      return {job_status::kFailed, fmt::format("it was hit by the GPU fault of process {}", *culprit),
+              Rerun::free};
+    // Alone, the culprit fails again and the others do not.
+    if (attempt.was_shared)
+      return {job_status::kFailed, "it was hit by a GPU fault that MPS blames on no one",
+              Rerun::free_and_alone};
+    return {job_status::kFailed, "it met a fatal GPU fault, with no other job on its device"};
+  }
+  if (attempt.was_refused_by_mps) {
+    return {job_status::kFailed, "MPS refused one of its calls, as it does for dynamic parallelism",
+            Rerun::free_without_mps};
+  }
+  if (lacked_memory_beside_others(attempt))
+    return {job_status::kFailed, "it ran out of GPU memory beside other jobs", Rerun::free_and_alone};
+  if (std::ranges::any_of(attempt.seen.processes, &agent::Status::ran_out_of_memory))
+    return {job_status::kFailed, "it ran out of GPU memory"};
+  return {job_status::kFailed, report.why_not_started};
+}
+
+}  // namespace
+
+void Attempt::observe(const std::map<int, std::size_t>& bytes_by_process,
+                      std::optional<std::size_t> device_bytes) {
+  seen = Observation::read(folder);
+  std::error_code unreadable;
+  was_refused_by_mps = std::filesystem::exists(folder / agent::kRefusedByMpsFile, unreadable);
+  std::size_t counted = 0;
+  for (const agent::Status& process : seen.processes) {
+    const auto found = bytes_by_process.find(static_cast<int>(process.pid));
+    if (found != bytes_by_process.end() && !process.end_s) counted += found->second;
+  }
+  counted_bytes = std::max(counted_bytes, counted);
+  if (device_bytes && device_bytes_before && *device_bytes > *device_bytes_before)
+    device_growth_bytes = std::max(device_growth_bytes, *device_bytes - *device_bytes_before);
+}
+
+std::optional<std::size_t> Attempt::held_bytes(const Device& device) const {
+  // A context grows with the device, and libraries load their code into it: 520 MiB and more on an H100.
+  const std::int64_t per_context =
+      (200 + std::int64_t{4} * device.multiprocessors) * static_cast<std::int64_t>(kMiB);
+  const std::optional<std::int64_t> allocated = seen.peak_bytes(per_context);
+  if (!allocated && counted_bytes == 0) return std::nullopt;
+  return std::max<std::size_t>(counted_bytes, allocated.value_or(0));
+}
+
+bool Attempt::has_settled() const {
+  const auto is_steady = [](const agent::Status& process) { return !process.end_s && process.is_steady; };
+  const auto may_grow = [](const agent::Status& process) {
+    return !process.end_s && !process.is_steady && !process.devices.empty();
+  };
+  return std::ranges::any_of(seen.processes, is_steady) && std::ranges::none_of(seen.processes, may_grow);
+}
+
+double Attempt::progress_at(double now_s) const {
+  // One that is overdue is taken to be nearly done.
+  constexpr double kNearlyDone = 0.97;
+  if (planned_end_s <= planned_at_s) return progress;
+  return std::min(kNearlyDone,
+                  progress + (1 - progress) * (now_s - planned_at_s) / (planned_end_s - planned_at_s));
+}
+
+Outcome judge_attempt(const Attempt& attempt, const std::optional<KeeperReport>& report) {
+  // What cut an earlier runner's job short most likely ended that runner too, as a reboot does.
+  const Rerun if_cut_short = attempt.is_adopted ? Rerun::free : Rerun::by_its_retries;
+  if (!report || !report->end_s)
+    return {job_status::kFailed, "its keeper was killed, so its exit status is lost", if_cut_short};
+  if (report->timed_out) return {job_status::kTimeout};
+  if (report->cancelled) return {job_status::kCancelled, "it was interrupted", if_cut_short};
+  return report->exit_code == 0 && !was_disturbed(attempt) ? Outcome{job_status::kOk}
+                                                           : judge_failure(attempt, *report);
+}
+
+}  // namespace fullwarp::jobs

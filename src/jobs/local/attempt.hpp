@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "jobs/local/keeper.hpp"
+#include "jobs/machine/mps_control.hpp"
+#include "jobs/machine/topology.hpp"
+#include "jobs/plan/problem.hpp"
+#include "jobs/profile/observation.hpp"
+
+namespace fullwarp::jobs {
+
+/// One run of a job, from its start to its end.
+struct Attempt {
+  std::filesystem::path folder;
+  std::size_t place = 0;
+  Limits limits{};
+  /// 0 once it is collected, or if an earlier runner started it.
+  pid_t keeper = 0;
+  bool is_adopted = false, is_traced = false, is_under_mps = false;
+  double start_s = 0;
+  /// The value of `agent::kSeatVariable`; empty unless it is steered.
+  std::string seat{};
+
+  /// Another job of the batch was on its device at some time.
+  bool was_shared = false;
+  /// It chose another device than it was given, which is now its `place`.
+  bool has_strayed = false;
+  bool was_refused_by_mps = false;
+  /// One that came while it ran, and when that was noticed.
+  std::optional<MpsFault> fault{};
+  double fault_s = 0;
+
+  Observation seen{};
+  /// The most that NVML has counted for its processes, and for the device beyond what it held before.
+  std::size_t counted_bytes = 0, device_growth_bytes = 0;
+  std::optional<std::size_t> device_bytes_before{};
+
+  /// From 0 to 1 as of `planned_at_s`, and when the plan of that time had it end: 0 if that predicted
+  /// nothing.
+  double progress = 0, planned_at_s = 0, planned_end_s = 0;
+
+  /// Reads what its agents and the driver say now.
+  void observe(const std::map<int, std::size_t>& bytes_by_process, std::optional<std::size_t> device_bytes);
+  /// The most GPU memory that it has held, contexts included. Empty if nothing is known.
+  [[nodiscard]] std::optional<std::size_t> held_bytes(const Device& device) const;
+  /// Its need of memory has stopped growing.
+  [[nodiscard]] bool has_settled() const;
+  [[nodiscard]] double progress_at(double now_s) const;
+};
+
+/// A job whose end may not be its own doing runs again for free: without using up a retry.
+enum class Rerun : std::uint8_t { by_its_retries, free, free_and_alone, free_without_mps };
+
+struct Outcome {
+  std::string status;
+  std::optional<std::string> reason{};
+  Rerun rerun = Rerun::by_its_retries;
+};
+
+/// `report` is empty, or has no end, if the keeper was killed.
+[[nodiscard]] Outcome judge_attempt(const Attempt& attempt, const std::optional<KeeperReport>& report);
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,219 @@
+#include "jobs/local/debrief.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "jobs/local/placement.hpp"
+#include "jobs/local/steering_record.hpp"
+#include "jobs/profile/summary.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+/// The agent has only the digits.
+const Device* device_with(const std::string& digits, const std::vector<Device>& devices) {
+  const auto found = std::ranges::find_if(devices, [&](const Device& device) {
+    return device.is_gpu() && to_lower(device.uuid).ends_with(digits);
+  });
+  return found == devices.end() ? nullptr : &*found;
+}
+
+/// By the agent's word; or, without one, by the job's own variable. Empty if there is neither.
+std::vector<std::string> devices_used(const Job& job, const Attempt& attempt, const Topology& topology) {
+  std::vector<std::string> digits;
+  for (const agent::UsedDevice& used : attempt.seen.devices()) digits.push_back(used.uuid);
+  if (const std::optional<std::string> own = own_device_variable(job); own && digits.empty()) {
+    const std::vector<Device> named = visible_among(topology.installed, *own);
+    if (!named.empty()) digits.push_back(to_lower(named.front().uuid));
+  }
+  std::vector<std::string> names;
+  for (const std::string& uuid : digits) {
+    const Device* device = device_with(uuid, topology.devices);
+    if (device == nullptr) device = device_with(uuid, topology.installed);
+    names.push_back(device != nullptr ? device->name : "GPU-" + uuid);
+  }
+  return names;
+}
+
+std::optional<std::string> why_unobserved(const Attempt& attempt) {
+  if (!attempt.is_traced) return "the agent was not loaded";
+  if (!attempt.seen.processes.empty()) return std::nullopt;
+  // Either it used no GPU, or it lost the agent's variable, as under nsys or in a container.
+  constexpr std::size_t kLessThanAContext = 100 * kMiB;
+  if (attempt.was_shared || !attempt.device_bytes_before)
+    return "no use of the GPU was seen, which is sure only of a job that runs alone";
+  if (attempt.device_growth_bytes > kLessThanAContext)
+    return "the GPU was used, but not by a process that loaded the agent";
+  return std::nullopt;
+}
+
+std::optional<std::string> why_not_typical(const Attempt& attempt, const KeeperReport& report,
+                                           const Workload& workload) {
+  if (judge_attempt(attempt, report).status != records::job_status::kOk) return "the job did not succeed";
+  if (attempt.limits.sm_percent || workload.places()[attempt.place].partition)
+    return "it had only a part of the GPU";
+  const std::vector<agent::UsedDevice> used = attempt.seen.devices();
+  if (attempt.has_strayed ||
+      (!used.empty() && !to_lower(workload.device_at(attempt.place).uuid).ends_with(used.front().uuid)))
+    return "it ran on another device than it was given";
+  // The runner looks at the device's memory once in so long, and so cannot vouch for a shorter job.
+  constexpr double kTooShortToTellSeconds = 0.25;
+  if (workload.device_at(attempt.place).is_gpu() && attempt.seen.processes.empty() &&
+      report.end_s < report.start_s + kTooShortToTellSeconds)
+    return "it ended at once, without using the GPU";
+  return std::nullopt;
+}
+
+/// What a partial trace cannot show stays null, and `reason` says why.
+void describe_what_was_traced(const Attempt& attempt, const Summary& summary, records::Profile& record) {
+  const std::optional<std::string> unobserved = why_unobserved(attempt);
+  record.reason = unobserved ? unobserved : attempt.seen.why_partial();
+  if (record.reason && summary.total.busy_s <= 0) return;
+  describe_gpu_use(summary, record);
+  if (attempt.seen.processes.empty()) record.peak_mib = 0;
+  if (const std::optional<std::int64_t> peak = attempt.seen.peak_bytes())
+    record.peak_mib = to_mib(static_cast<std::size_t>(*peak));
+  if (!record.reason) return;
+  // Time that was not traced is not known to be the host's.
+  record.host_s.reset();
+  record.gpu_share_percent.reset();
+  record.bound.reset();
+}
+
+}  // namespace
+
+std::optional<std::size_t> strayed_to(const Attempt& attempt, const Workload& workload) {
+  const std::vector<agent::UsedDevice> used = attempt.seen.devices();
+  const Device* device =
+      used.size() == 1 ? device_with(used.front().uuid, workload.topology().devices) : nullptr;
+  if (device == nullptr || device == &workload.device_at(attempt.place)) return std::nullopt;
+  std::size_t place = 0;
+  while (&workload.device_at(place) != device) ++place;
+  return place;
+}
+
+void warn_of_devices_outside(const Workload& workload, Reporter& reporter) {
+  const Topology& topology = workload.topology();
+  for (const Job& job : workload.jobs()) {
+    for (const Device& device : visible_among(topology.installed, own_device_variable(job).value_or(""))) {
+      if (std::ranges::count(topology.devices, device.uuid, &Device::uuid) > 0) continue;
+      reporter.warn("device", fmt::format("a job sets CUDA_VISIBLE_DEVICES to GPU {}, which is not among the "
+                                          "batch's devices, so nothing is kept for it there",
+                                          device.card));
+    }
+  }
+}
+
+void confirm_placement(const Job& job, const Attempt& attempt, const Workload& workload, Reporter& reporter,
+                       records::Job& record) {
+  const std::string used = join(devices_used(job, attempt, workload.topology()), ", ");
+  if (!used.empty() && used != record.placement.device) {
+    reporter.warn("device", fmt::format("{} was given {}, but chose {} itself", quote(job.name),
+                                        record.placement.device.value_or(""), used));
+    record.placement.device = used;
+  }
+  record.under_mps =
+      attempt.is_under_mps ? attempt.seen.under_mps() : attempt.seen.under_mps().value_or(false);
+  if (attempt.is_under_mps && record.under_mps == false) {
+    reporter.warn("mps",
+                  quote(job.name) + " did not attach to MPS, so it was time-sliced, with no cap or priority");
+    record.placement.sm_percent.reset();
+    record.placement.low_priority = false;
+  }
+
+  const Place& place = workload.places()[attempt.place];
+  for (const agent::Status& process : attempt.seen.processes) {
+    if (!place.partition || (process.devices.empty() && !process.why_not_confined)) continue;
+    if (process.why_not_confined || !process.partition_multiprocessors) {
+      reporter.warn("partition",
+                    fmt::format("{} was not kept to its partition: {}", quote(job.name),
+                                process.why_not_confined.value_or("it never made its context current")));
+      record.placement.partition.reset();
+    } else if (process.partition_multiprocessors != place.multiprocessors) {
+      reporter.warn("partition", fmt::format("the driver made partitions of {} multiprocessors, not {}",
+                                             *process.partition_multiprocessors, place.multiprocessors));
+    }
+  }
+}
+
+void check_memory_use(std::size_t job, const Attempt& attempt, Workload& workload) {
+  const Device& device = workload.device_at(attempt.place);
+  const std::size_t held = attempt.held_bytes(device).value_or(0);
+  if (workload.memory_bytes(job)) workload.expect_memory(job, held);
+  const Profile* cached = workload.profile(job, device);
+  if (cached == nullptr || attempt.is_traced) return;
+  // As one that was not made alone, it is taken again in the job's next run.
+  Profile grown = *cached;
+  grown.alone = false;
+  grown.held_bytes = static_cast<std::int64_t>(held);
+  if (grown.held_bytes > cached->held_bytes) workload.learn(job, grown, {});
+}
+
+void record_steering(std::size_t job, const Attempt& attempt, const Workload& workload, ProfileCache& cache,
+                     const records::Text& run, Reporter& reporter) {
+  const std::vector<agent::SteeringReport> reports = read_steering_reports(attempt.folder);
+  if (reports.empty() && attempt.seen.processes.empty()) return;
+  records::Steering record = reports.empty() ? records::Steering() : steering_record(reports);
+  record.name = workload.jobs()[job].name;
+  record.run = run;
+  const auto was_cut_short = [](const agent::Status& process) {
+    return !process.end_s && !process.devices.empty();
+  };
+  if (record.reason) {
+    reporter.warn("steering",
+                  fmt::format("{} was not steered throughout: {}", quote(record.name), *record.reason));
+  } else if (std::ranges::any_of(attempt.seen.processes, was_cut_short)) {
+    record.reason =
+        "its last launches are not counted, since a process ended without running its exit handlers";
+  }
+  reporter.recorder().add(record);
+  if (attempt.has_strayed) return;
+  const Device& device = workload.device_at(attempt.place);
+  for (ProcessTrace& process : read_traces(attempt.folder))
+    cache.add_kernels(device.model, device.multiprocessors, std::move(process.trace.kernels));
+}
+
+records::Profile take_profile(std::size_t job, const Attempt& attempt, const KeeperReport& report,
+                              Workload& workload, Timeline* timeline) {
+  const Device& device = workload.device_at(attempt.place);
+  const std::string& name = workload.jobs()[job].name;
+  const double end_s = report.end_s.value_or(report.start_s);
+  const std::vector<ProcessTrace> traces =
+      device.is_gpu() ? read_traces(attempt.folder) : std::vector<ProcessTrace>();
+  Summary summary = summarize(traces, report.start_s, end_s);
+  records::Profile record{.name = name,
+                          .command = workload.jobs()[job].command,
+                          .device = device.name,
+                          .wall_s = summary.wall_s,
+                          .cpu_s = report.cpu_s,
+                          .alone = !attempt.was_shared,
+                          .cached = false};
+  if (report.host_bytes) record.host_peak_mib = to_mib(static_cast<std::size_t>(*report.host_bytes));
+
+  if (device.is_gpu()) {
+    describe_what_was_traced(attempt, summary, record);
+  } else {
+    record.host_s = summary.wall_s;
+    record.bound = "host";
+  }
+  if (!record.reason) record.reason = why_not_typical(attempt, report, workload);
+  if (!record.reason) {
+    const Profile profile{device.model,
+                          !attempt.was_shared,
+                          report.cpu_s,
+                          report.host_bytes,
+                          static_cast<std::int64_t>(attempt.held_bytes(device).value_or(0)),
+                          make_demand(summary.slices, summary.wall_s, device.multiprocessors)};
+    record.reason = workload.learn(job, profile, std::move(summary.kernels));
+    record.cached = !record.reason;
+  }
+  if (timeline != nullptr && !timeline->add(name, report.start_s, end_s, traces)) {
+    record.reason = fmt::format("{}the timeline has only the first {} events of each process",
+                                record.reason ? *record.reason + "; " : "", agent::kMostEvents);
+  }
+  return record;
+}
+
+}  // namespace fullwarp::jobs

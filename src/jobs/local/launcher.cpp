@@ -1,0 +1,152 @@
+#include "jobs/local/launcher.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <map>
+
+#include "base/failure.hpp"
+#include "base/files.hpp"
+#include "base/pipe.hpp"
+#include "base/secrets.hpp"
+#include "base/text.hpp"
+#include "fullwarp/core/error.hpp"
+#include "jobs/local/injection.hpp"
+#include "jobs/local/placement.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> log_names(const std::vector<Job>& jobs) {
+  constexpr std::size_t kLongestStem = 100;
+  std::vector<std::string> names;
+  std::map<std::string, int> copies;
+  for (const Job& job : jobs) {
+    std::string stem = hide_secrets(job.name).substr(0, kLongestStem);
+    std::ranges::replace_if(
+        stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
+    if (stem.starts_with('.') || stem.starts_with('-')) stem.front() = '_';
+    std::string& name = names.emplace_back(stem);
+    while (!copies.emplace(name, 1).second) name = fmt::format("{}_{}", stem, ++copies[stem]);
+  }
+  return names;
+}
+
+}  // namespace
+
+Launcher::Launcher(const Workload& workload, LaunchOptions options, fs::path own_folder, Reporter& reporter)
+    : workload_(&workload),
+      options_(std::move(options)),
+      own_folder_(std::move(own_folder)),
+      reporter_(&reporter) {
+  if (!options_.logs.empty()) log_names_ = log_names(workload.jobs());
+  Pipe bell = make_pipe(O_NONBLOCK);
+  doorbell_ = std::move(bell.reader);
+  bell_push_ = std::move(bell.writer);
+}
+
+std::string Launcher::log_of(std::size_t job) const {
+  return options_.logs.empty() ? "" : fs::absolute(options_.logs / (log_names_[job] + ".log")).string();
+}
+
+/// A daemon numbers its one device 0, so a command that names another by number would find none.
+const MpsDaemon* Launcher::usable_daemon(const Job& job, const Device& device, const MpsDaemon* daemon) {
+  const std::optional<std::string> own = own_device_variable(job);
+  if (!own || daemon == nullptr || !daemon->is_ours() || own == device.uuid) return daemon;
+  const bool names_only_this = own == std::to_string(device.card) && !device.is_instance();
+  const bool is_in_command = job.command.find("CUDA_VISIBLE_DEVICES=") != std::string::npos;
+  if (names_only_this && (device.card == 0 || !is_in_command)) return daemon;
+  reporter_->warn("mps", "jobs that set CUDA_VISIBLE_DEVICES themselves run outside MPS, and are time-sliced",
+                  "Leave the choice to fullwarp, or pin them with `device`");
+  return nullptr;
+}
+
+void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables) {
+  if (!injection_) {
+    if (const std::optional<Failure> failure =
+            fullwarp::attempt([&] { injection_ = injection_variables(own_folder_); })) {
+      reporter_->warn("agent",
+                      "jobs are not profiled, checked, steered or kept to partitions: " + failure->reason);
+      injection_.emplace();
+    }
+  }
+  if (!injection_ || injection_->empty()) return;
+  const Place& place = workload_->places()[attempt.place];
+  const Profile* profile = workload_->profile(job, workload_->device_at(attempt.place));
+  attempt.is_traced = options_.tracing != Tracing::where_unknown || profile == nullptr || !profile->alone ||
+                      profile->held_bytes == 0;
+  const char* tracing = options_.tracing == Tracing::timeline ? agent::kTimeline : agent::kTotals;
+  if (!attempt.is_traced) tracing = workload_->policy() == Policy::serial ? "" : agent::kErrors;
+  const int parts = workload_->batch().partitions.value_or(Partitions()).count;
+  variables.insert(variables.end(), injection_->begin(), injection_->end());
+  variables.insert(
+      variables.end(),
+      {{agent::kFolderVariable, attempt.folder},
+       {agent::kTraceVariable, tracing},
+       {agent::kSeatVariable, attempt.seat},
+       {agent::kPartitionVariable,
+        place.partition ? fmt::format("{} {} {}", *place.partition, parts, place.multiprocessors) : ""}});
+}
+
+void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon* daemon, Attempt& attempt) {
+  const Job& job = workload_->jobs()[index];
+  const Device& device = workload_->device_at(attempt.place);
+  daemon = usable_daemon(job, device, daemon);
+  if (daemon == nullptr) attempt.seat.clear();
+  Orders orders{.folder = attempt.folder,
+                .directory = job.directory,
+                .log = log,
+                .timeout = job.timeout,
+                .words = job.launch_words(),
+                .ends_with_runner = options_.jobs_end_with_runner};
+  Variables& variables = orders.environment;
+  variables.emplace_back("PWD", job.directory);
+  // Where NVML shows no GPU, CUDA may still have one, and the variable stays as it is.
+  if (!workload_->topology().installed.empty()) variables.emplace_back("CUDA_VISIBLE_DEVICES", device.uuid);
+  if (device.is_gpu()) {
+    // A folder without a daemon keeps the job away from any that the user runs.
+    variables.emplace_back(kMpsPipeVariable,
+                           daemon != nullptr ? daemon->control().pipe_folder : agent::kNoDaemonFolder);
+    add_agent(index, attempt, variables);
+  }
+  variables.insert(variables.end(), job.environment.begin(), job.environment.end());
+
+  attempt.is_under_mps = daemon != nullptr;
+  if (daemon != nullptr) {
+    orders.mps = daemon->control();
+    if (daemon->is_ours()) variables.emplace_back("CUDA_VISIBLE_DEVICES", device.uuid);
+    variables.emplace_back(agent::kServedDeviceVariable, daemon->is_ours() ? device.uuid : "");
+    if (attempt.limits.sm_percent)
+      variables.emplace_back(kMpsCapVariable, std::to_string(*attempt.limits.sm_percent));
+    if (attempt.limits.low_priority) variables.emplace_back("CUDA_MPS_CLIENT_PRIORITY", "1");
+  } else {
+    attempt.limits = {};
+    if (job.limits != Limits()) reporter_->warn("mps", "`sm_percent` and `priority` do nothing without MPS");
+  }
+
+  std::error_code ignored;
+  fs::remove_all(attempt.folder, ignored);
+  make_folder(attempt.folder);
+  if (!log.empty()) make_folder(fs::path(log).parent_path());
+  attempt.device_bytes_before = used_bytes(device);
+  attempt.start_s = monotonic_seconds();
+  attempt.keeper =
+      start_keeper(options_.fullwarp, orders, bell_push_.get(), daemon != nullptr ? daemon->lease() : -1);
+}
+
+std::vector<pid_t> Launcher::wait(Seconds limit) {
+  pollfd ring{doorbell_.get(), POLLIN, 0};
+  ::poll(&ring, 1, static_cast<int>(Milliseconds(limit).count()) + 1);
+  std::vector<pid_t> ended(256);
+  const ssize_t bytes = ::read(doorbell_.get(), ended.data(), ended.size() * sizeof(pid_t));
+  ended.resize(static_cast<std::size_t>(std::max<ssize_t>(0, bytes)) / sizeof(pid_t));
+  return ended;
+}
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "jobs/local/attempt.hpp"
+#include "jobs/local/sharing.hpp"
+
+namespace fullwarp::jobs {
+
+enum class Tracing : std::uint8_t { where_unknown, totals, timeline };
+
+struct LaunchOptions {
+  /// The command, for its keepers.
+  std::string fullwarp;
+  /// Empty to send the jobs' output to standard error.
+  std::filesystem::path logs;
+  Tracing tracing = Tracing::where_unknown;
+  /// For where another runner would start them again.
+  bool jobs_end_with_runner = false;
+};
+
+/// Starts attempts, each with the variables that put it in its place, and tells when they end.
+class Launcher {
+ public:
+  Launcher(const Workload& workload, LaunchOptions options, std::filesystem::path own_folder,
+           Reporter& reporter);
+
+  /// A file in the logs' folder that no other job has. Every runner of the batch gives the same.
+  [[nodiscard]] std::string log_of(std::size_t job) const;
+
+  /// The attempt has its folder, place and limits. `daemon` may be null.
+  void start(std::size_t index, const std::string& log, const MpsDaemon* daemon, Attempt& attempt);
+
+  /// Waits up to `limit` for keepers to end, and gives their ids.
+  [[nodiscard]] std::vector<pid_t> wait(Seconds limit);
+
+ private:
+  void add_agent(std::size_t job, Attempt& attempt, Variables& variables);
+  [[nodiscard]] const MpsDaemon* usable_daemon(const Job& job, const Device& device, const MpsDaemon* daemon);
+
+  const Workload* workload_;
+  LaunchOptions options_;
+  std::filesystem::path own_folder_;
+  Reporter* reporter_;
+  /// Made at the first need; empty inside if the agent cannot be used.
+  std::optional<Variables> injection_;
+  std::vector<std::string> log_names_;
+  Descriptor doorbell_, bell_push_;
+};
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,111 @@
+#include "jobs/local/placement.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+void require_divisible(const Device& device, const Partitions& partitions) {
+  const int step = device.capability >= gpu::Capability{9, 0} ? 8 : 2;
+  const std::string asked =
+      fmt::format("{} partitions of {} multiprocessors", partitions.count, partitions.multiprocessors);
+  if (partitions.multiprocessors % step != 0)
+    throw InvalidInput(
+        fmt::format("{} do not suit {}, which divides in steps of {}", asked, device.name, step));
+  if (device.multiprocessors > 0 && partitions.count * partitions.multiprocessors > device.multiprocessors)
+    throw InvalidInput(
+        fmt::format("{} do not fit {}, which has {}", asked, device.name, device.multiprocessors));
+}
+
+bool hides_every_gpu(std::string_view visible) { return visible.empty() || visible == "-1"; }
+
+/// Empty if the job leaves the choice to the planner.
+std::vector<std::size_t> pinned_devices(const Job& job, const Topology& topology) {
+  if (keeps_to_host(job)) return {topology.host()};
+  if (job.device) {
+    std::vector<std::size_t> named = topology.named(*job.device);
+    if (named.empty())
+      job.refuse(fmt::format("is pinned to {}, but the devices here are: {}", quote(*job.device),
+                             topology.listing()));
+    return named;
+  }
+  const std::optional<std::string> own = own_device_variable(job);
+  if (!own) return {};
+  const std::vector<Device> chosen = visible_among(topology.installed, *own);
+  if (chosen.empty()) return {};
+  const auto found = std::ranges::find(topology.devices, chosen.front().uuid, &Device::uuid);
+  if (found == topology.devices.end()) return {};
+  return {static_cast<std::size_t>(found - topology.devices.begin())};
+}
+
+}  // namespace
+
+std::vector<Place> make_places(const Topology& topology, const std::optional<Partitions>& partitions) {
+  if (partitions && !topology.has_gpu())
+    throw InvalidInput("partitions need a GPU, and there is none: " + topology.why_no_gpu);
+  std::vector<Place> places;
+  for (std::size_t index = 0; index < topology.devices.size(); ++index) {
+    const Device& device = topology.devices[index];
+    if (!partitions || !device.is_gpu()) {
+      places.push_back({index, std::nullopt, device.multiprocessors});
+      continue;
+    }
+    require_divisible(device, *partitions);
+    for (int part = 0; part < partitions->count; ++part)
+      places.push_back({index, part, partitions->multiprocessors});
+  }
+  return places;
+}
+
+std::vector<std::size_t> allowed_places(const Job& job, const Topology& topology,
+                                        const std::vector<Place>& places) {
+  const std::vector<std::size_t> pinned = pinned_devices(job, topology);
+  std::vector<std::size_t> allowed;
+  for (std::size_t index = 0; index < places.size(); ++index) {
+    const Place& place = places[index];
+    const bool suits = pinned.empty() ? topology.devices[place.device].is_gpu() == topology.has_gpu()
+                                      : std::ranges::count(pinned, place.device) > 0;
+    if (suits && (!job.partition || job.partition == place.partition)) allowed.push_back(index);
+  }
+  if (allowed.empty()) {
+    job.refuse(fmt::format(
+        "is pinned to partition {}, which is not there. They count from 0, and `--partitions 2x16` makes two",
+        job.partition.value_or(0)));
+  }
+  if (job.limits.sm_percent && places[allowed.front()].partition)
+    job.refuse("has `sm_percent`, which does not go with partitions");
+  return allowed;
+}
+
+bool keeps_to_host(const Job& job) {
+  if (job.device) return names_host(*job.device);
+  const std::optional<std::string> own = own_device_variable(job);
+  return own && hides_every_gpu(*own);
+}
+
+std::optional<std::string> own_device_variable(const Job& job) {
+  constexpr std::string_view kAssignment = "CUDA_VISIBLE_DEVICES=";
+  const std::string& command = job.command;
+  for (std::size_t at = command.find(kAssignment); at != std::string::npos;
+       at = command.find(kAssignment, at + 1)) {
+    if (at > 0 && std::string_view(" \t\n;&|(").find(command[at - 1]) == std::string_view::npos) continue;
+    std::string value = command.substr(at + kAssignment.size());
+    value = value.substr(0, value.find_first_of(" \t\n;&|)"));
+    std::erase_if(value, [](char letter) { return letter == '"' || letter == '\''; });
+    // Hiding the GPU from one command of several says nothing of the others.
+    const bool hides_from_some =
+        hides_every_gpu(value) && command.find_first_of(";&|\n") != std::string::npos;
+    if (!hides_from_some && value.find_first_of("$`") == std::string::npos) return value;
+  }
+  for (const auto& [name, value] : job.environment) {
+    if (name == kAssignment.substr(0, kAssignment.size() - 1)) return value;
+  }
+  return std::nullopt;
+}
+
+}  // namespace fullwarp::jobs

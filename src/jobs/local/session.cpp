@@ -1,0 +1,160 @@
+#include "jobs/local/session.hpp"
+
+#include <algorithm>
+
+#include "base/interrupt.hpp"
+#include "base/output_path.hpp"
+#include "base/temporary_folder.hpp"
+#include "jobs/local/placement.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+/// Each job by itself on a whole device, as solo times and profiles need.
+Batch one_at_a_time(Batch batch) {
+  batch.policy = Policy::serial;
+  batch.partitions.reset();
+  for (Job& job : batch.jobs) {
+    job.partition.reset();
+    job.limits = {};
+  }
+  return batch;
+}
+
+RunOptions labelled(RunOptions options, const std::string& label) {
+  options.label = label;
+  if (!options.launch.logs.empty())
+    options.launch.logs /= std::filesystem::path(label).relative_path().lexically_normal().filename();
+  return options;
+}
+
+std::optional<std::string> why_mps_is_left_out(const Topology& topology) {
+  if (std::ranges::any_of(topology.devices, &Device::is_before_volta)) return kOneAddressSpace;
+  if (topology.has_gpu() && !find_program(kMpsProgram)) return std::string(kMpsProgram) + " is not on PATH";
+  return std::nullopt;
+}
+
+bool has_solo_times(const Workload& workload) {
+  for (std::size_t job = 0; job < workload.jobs().size(); ++job) {
+    const auto has_one = [&](std::size_t place) {
+      return workload.solo_s(job, workload.device_at(place)).has_value();
+    };
+    if (std::ranges::none_of(workload.places_of(job), has_one)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Session::Session(Settings settings, Listeners listeners, bool keeps_profiles)
+    : settings_(std::move(settings)),
+      listeners_(std::move(listeners)),
+      topology_(discover_topology(settings_.devices)),
+      cache_(keeps_profiles ? ProfileCache(listeners_.on_note)
+                            : ProfileCache(ProfileCache::kInMemory, listeners_.on_note)) {}
+
+Batch Session::with_settings(Batch batch) const {
+  if (settings_.policy) batch.policy = settings_.policy;
+  if (settings_.partitions) batch.partitions = settings_.partitions;
+  for (Job& job : batch.jobs) {
+    if (!job.timeout) job.timeout = settings_.timeout;
+    if (!job.memory_bytes && topology_.has_gpu() && !keeps_to_host(job))
+      job.memory_bytes = settings_.memory_bytes;
+  }
+  return batch;
+}
+
+const Workload& Session::check(const Batch& batch) {
+  return checked_.emplace(with_settings(batch), topology_, cache_, settings_.slots);
+}
+
+bool Session::play(Workload& workload, Journal& journal, const RunOptions& options, Reporter& reporter) {
+  Runner runner(workload, cache_, journal, reporter, options);
+  const records::Batch summary = options.is_dry ? runner.dry_run() : runner.run();
+  // Only `profile` traces every job, and it has no record of a batch.
+  if (options.launch.tracing == Tracing::where_unknown) reporter.recorder().add(summary);
+  return summary.failed.value_or(0) + summary.cancelled.value_or(0) == 0;
+}
+
+bool Session::run(const Batch& batch, Journal* journal, const RunOptions& options, Recorder& recorder) {
+  if (!checked_) check(batch);
+  Workload& workload = checked_.value();  // NOLINT(bugprone-unchecked-optional-access)
+  Reporter reporter(recorder, listeners_);
+  const bool passed = journal == nullptr ? run_once(with_settings(batch), settings_.slots, options, reporter)
+                                         : play(workload, *journal, options, reporter);
+  checked_.reset();
+  stop_if_interrupted();
+  return passed;
+}
+
+void Session::run_part(const Batch& batch, RunOptions options, Recorder& recorder) {
+  Reporter reporter(recorder, listeners_);
+  checked_.reset();
+  run_once(with_settings(batch), settings_.slots, std::move(options), reporter);
+}
+
+bool Session::run_once(const Batch& batch, std::optional<int> slots, RunOptions options, Reporter& reporter) {
+  Workload workload(batch, topology_, cache_, slots);
+  const TemporaryFolder folder;
+  Journal journal(folder.path());
+  if (options.label && !options.is_dry) listeners_.on_note("running the batch as " + *options.label);
+  options.can_be_resumed = false;
+  return play(workload, journal, options, reporter);
+}
+
+bool Session::profile(Batch batch, LaunchOptions options, const std::optional<std::string>& timeline_path,
+                      Recorder& recorder) {
+  Reporter reporter(recorder, listeners_);
+  std::optional<Timeline> timeline;
+  if (timeline_path) timeline.emplace(*timeline_path);
+  options.tracing = timeline ? Tracing::timeline : Tracing::totals;
+  const bool passed =
+      run_once(one_at_a_time(with_settings(std::move(batch))), 1,
+               {.launch = std::move(options), .timeline = timeline ? &*timeline : nullptr}, reporter);
+  if (timeline && (recorder.replaces_earlier() || !holds_data(timeline_path.value_or(""))))
+    timeline->commit();
+  stop_if_interrupted();
+  return passed;
+}
+
+bool Session::compare_policies(const Batch& batch, const RunOptions& options, Recorder& recorder) {
+  Reporter reporter(recorder, listeners_);
+  bool passed = true;
+  const std::optional<std::string> why_no_mps = why_mps_is_left_out(topology_);
+  const bool can_steer = topology_.has_gpu() && !why_no_mps && !with_settings(batch).partitions;
+  for (const Policy policy :
+       {Policy::serial, Policy::timeslice, Policy::mps, Policy::kernel, Policy::automatic}) {
+    if (policy == Policy::kernel && !can_steer) continue;
+    if (policy == Policy::mps && why_no_mps) {
+      reporter.note({.id = "mps",
+                     .status = records::status::kSkip,
+                     .message = "plain MPS is left out: " + *why_no_mps});
+      continue;
+    }
+    Batch variant = policy == Policy::serial ? one_at_a_time(with_settings(batch)) : with_settings(batch);
+    variant.policy = policy;
+    passed = run_once(variant, settings_.slots, labelled(options, name_of(policy)), reporter) && passed;
+    stop_if_interrupted();
+  }
+  return passed;
+}
+
+bool Session::compare_plans(const std::vector<NamedBatch>& plans, const RunOptions& options,
+                            Recorder& recorder) {
+  Reporter reporter(recorder, listeners_);
+  bool passed = true;
+  const Batch solo = one_at_a_time(with_settings(plans.front().batch));
+  if (!options.is_dry && !has_solo_times(Workload(solo, topology_, cache_, 1)))
+    passed = run_once(solo, 1, labelled(options, "serial"), reporter);
+  for (const auto& [name, batch] : plans) {
+    stop_if_interrupted();
+    Batch plan = with_settings(batch);
+    plan.policy = plan.policy.value_or(
+        std::ranges::any_of(topology_.devices, &Device::is_before_volta) ? Policy::timeslice : Policy::mps);
+    passed = run_once(plan, settings_.slots, labelled(options, name), reporter) && passed;
+  }
+  stop_if_interrupted();
+  return passed;
+}
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,127 @@
+#include "jobs/local/sharing.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+#include "base/failure.hpp"
+#include "device/gpu/nvml.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+bool gains_from_mps(const Workload& workload) {
+  if (workload.policy() != Policy::automatic)
+    return workload.policy() == Policy::mps || workload.policy() == Policy::kernel;
+  const auto has_limits = [](const Job& job) { return job.limits != Limits(); };
+  return (workload.jobs().size() > 1 && workload.slots() != 1) ||
+         std::ranges::any_of(workload.jobs(), has_limits);
+}
+
+bool is_unsafe_for_mps(const Device& device, const Workload& workload) {
+  return device.is_before_volta() && workload.policy() != Policy::mps;
+}
+
+int most_jobs_on(const Device& device, bool has_mps, const Workload& workload) {
+  constexpr int kMpsClients = 48;
+  if (workload.policy() == Policy::serial || (device.is_exclusive && !has_mps)) return 1;
+  constexpr int kMpsClientsBeforeVolta = 16;
+  if (has_mps && device.is_before_volta())
+    return is_unsafe_for_mps(device, workload) ? 1 : kMpsClientsBeforeVolta;
+  if (!device.is_gpu()) return workload.slots().value_or(workload.cores());
+  return device.card_slices > 0 ? std::max(1, kMpsClients * device.slices / device.card_slices) : kMpsClients;
+}
+
+}  // namespace
+
+std::optional<std::size_t> used_bytes(const Device& device) {
+  const std::optional<gpu::nvml::Memory> memory = gpu::nvml::Card(device.handle).memory();
+  return memory ? std::optional(memory->used_bytes) : std::nullopt;
+}
+
+Sharing::Sharing(const Workload& workload, Reporter& reporter)
+    : workload_(&workload),
+      reporter_(&reporter),
+      has_mps_(workload.topology().devices.size()),
+      daemons_(has_mps_.size()) {
+  const Topology& topology = workload.topology();
+  if (!topology.has_gpu()) {
+    reporter.note({.id = "gpu",
+                   .status = records::status::kSkip,
+                   .message = "the jobs run without a GPU: " + topology.why_no_gpu});
+    return;
+  }
+  const std::optional<std::string> program = find_program(kMpsProgram);
+  if (program) program_ = std::filesystem::absolute(*program);
+  if (!program && gains_from_mps(workload)) go_without_mps(fmt::format("{} is not on PATH", kMpsProgram));
+
+  for (std::size_t index = 0; program && index < topology.host(); ++index) choose_for(index);
+  for (std::size_t index = 0; index < topology.host(); ++index) {
+    if (topology.devices[index].is_exclusive && !has_mps_[index] && workload.policy() != Policy::serial)
+      reporter.warn("compute-mode", topology.devices[index].name +
+                                        " admits one process at a time, so its jobs run one by one");
+  }
+}
+
+void Sharing::choose_for(std::size_t index) {
+  const Device& device = workload_->topology().devices[index];
+  std::unique_ptr<MpsDaemon>& daemon = daemons_[index];
+  const bool is_unsafe = is_unsafe_for_mps(device, *workload_);
+  daemon = MpsDaemon::find_users(program_, device, workload_->topology().installed);
+  // In exclusive mode the daemon's server holds the only context that there can be.
+  if ((is_unsafe || workload_->policy() == Policy::timeslice) && !device.is_exclusive) daemon.reset();
+  has_mps_[index] = daemon || (gains_from_mps(*workload_) && !is_unsafe);
+  if (is_unsafe && gains_from_mps(*workload_)) {
+    reporter_->warn("mps", fmt::format("jobs on {} take turns: {}", device.name, kOneAddressSpace),
+                    "If you trust them, ask for MPS with --policy mps");
+  }
+  if (!daemon) return;
+  reporter_->note({.id = "mps",
+                   .status = records::status::kPass,
+                   .message = fmt::format("your own MPS daemon at {} serves {}: it is used, and left running",
+                                          daemon->control().pipe_folder, device.name)});
+}
+
+void Sharing::go_without_mps(const std::string& why) {
+  reporter_->warn("mps", "MPS is not available, so jobs that share a GPU are time-sliced: " + why);
+}
+
+std::vector<DeviceState> Sharing::states() const {
+  std::vector<DeviceState> states;
+  for (const Device& device : workload_->topology().devices) {
+    const bool has_mps = has_mps_[states.size()];
+    states.push_back({device.is_gpu(), device.memory_bytes, used_bytes(device).value_or(0), has_mps,
+                      most_jobs_on(device, has_mps, *workload_)});
+  }
+  return states;
+}
+
+bool Sharing::prepare(std::size_t index, const std::filesystem::path& lease_folder,
+                      const std::string& fullwarp) {
+  if (!has_mps_[index] || daemons_[index]) return true;
+  const Device& device = workload_->topology().devices[index];
+  // It does nothing to a job that runs alone without MPS, and would cap every job under ours.
+  if (std::getenv(kMpsCapVariable) != nullptr) {
+    ::unsetenv(kMpsCapVariable);
+    reporter_->warn(
+        "mps",
+        fmt::format("{} is not passed on to the jobs, since a cap can change their results", kMpsCapVariable),
+        "Give `sm_percent` to a job that should be capped");
+  }
+  const std::optional<Failure> failure = attempt([&] {
+    daemons_[index] = MpsDaemon::start(program_, device, lease_folder / (device.uuid + ".lease"), fullwarp);
+  });
+  if (failure) go_without_mps(fmt::format("on {}, {}", device.name, failure->reason));
+  has_mps_[index] = !failure;
+  return !failure;
+}
+
+void Sharing::leave_to_jobs() {
+  for (const std::unique_ptr<MpsDaemon>& daemon : daemons_) {
+    if (daemon) daemon->leave_to_jobs();
+  }
+}
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "jobs/local/reporter.hpp"
+#include "jobs/local/workload.hpp"
+#include "jobs/machine/mps_daemon.hpp"
+
+namespace fullwarp::jobs {
+
+inline constexpr const char* kOneAddressSpace =
+    "before Volta, jobs under MPS share one address space, so a stray write of one would corrupt another";
+
+/// How each device of a batch is shared: under a daemon of ours, under the user's, or by time slices.
+class Sharing {
+ public:
+  /// It starts nothing, and says where the policy cannot be had.
+  Sharing(const Workload& workload, Reporter& reporter);
+
+  /// For the planner, with the memory that is in use now counted as foreign.
+  [[nodiscard]] std::vector<DeviceState> states() const;
+
+  /// Starts the device's daemon, if it is to have one of ours. False if that fails, which changes `states`.
+  bool prepare(std::size_t index, const std::filesystem::path& lease_folder, const std::string& fullwarp);
+  /// Null where jobs take turns.
+  [[nodiscard]] MpsDaemon* daemon(std::size_t device) const { return daemons_[device].get(); }
+  /// Jobs will outlive this.
+  void leave_to_jobs();
+
+ private:
+  void choose_for(std::size_t index);
+  void go_without_mps(const std::string& why);
+
+  const Workload* workload_;
+  Reporter* reporter_;
+  std::string program_;
+  std::vector<bool> has_mps_;
+  std::vector<std::unique_ptr<MpsDaemon>> daemons_;
+};
+
+/// What all processes hold of the device's memory. Empty if the driver does not say.
+[[nodiscard]] std::optional<std::size_t> used_bytes(const Device& device);
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,121 @@
+#include "jobs/local/watch.hpp"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/text.hpp"
+#include "device/gpu/nvml.hpp"
+#include "jobs/local/debrief.hpp"
+
+namespace fullwarp::jobs {
+
+void Watch::note_company(Attempt& newcomer) {
+  for (auto& [job, other] : attempts_) {
+    if (&other != &newcomer && device_of(other) == device_of(newcomer))
+      newcomer.was_shared = other.was_shared = true;
+  }
+}
+
+std::vector<std::size_t> Watch::collect(const std::vector<pid_t>& keepers) {
+  std::vector<std::size_t> ended;
+  for (auto& [job, attempt] : attempts_) {
+    if (std::ranges::count(keepers, attempt.keeper) == 0) continue;
+    ::waitpid(std::exchange(attempt.keeper, 0), nullptr, 0);
+    ended.push_back(job);
+  }
+  return ended;
+}
+
+std::vector<std::size_t> Watch::ended_unannounced() {
+  std::vector<std::size_t> ended;
+  for (auto& [job, attempt] : attempts_) {
+    if (attempt.keeper != 0 && ::waitpid(attempt.keeper, nullptr, WNOHANG) != 0) attempt.keeper = 0;
+    if (attempt.keeper != 0) continue;
+    if (is_over(attempt.folder)) ended.push_back(job);
+    const std::optional<Seconds> timeout = workload_->jobs()[job].timeout;
+    const double overdue_s = timeout ? monotonic_seconds() - attempt.start_s - timeout->count() : 0;
+    constexpr double kGraceSeconds = 5;
+    if (overdue_s > 0) signal_unkept_job(attempt.folder, overdue_s > kGraceSeconds ? SIGKILL : SIGTERM);
+  }
+  return ended;
+}
+
+bool Watch::observe() {
+  look_for_faults();
+  bool has_changed = false;
+  for (std::size_t index = 0; index < workload_->topology().host(); ++index) {
+    const Device& device = workload_->topology().devices[index];
+    const std::map<int, std::size_t> by_process = gpu::nvml::Card(device.handle).bytes_by_process();
+    const std::optional<std::size_t> used = used_bytes(device);
+    // Memory that someone gave back may let a job in.
+    has_changed |= std::exchange(last_used_bytes_[index], used.value_or(0)) > used.value_or(0);
+    for (auto& [job, attempt] : attempts_) {
+      if (device_of(attempt) != index) continue;
+      attempt.observe(by_process, used);
+      has_changed |= follow_up(job, attempt);
+    }
+  }
+  return has_changed;
+}
+
+bool Watch::follow_up(std::size_t job, Attempt& attempt) {
+  // What is kept for a job that is running for the first time, over what it has taken so far.
+  constexpr double kRoomToGrow = 1.25;
+  const std::optional<std::size_t> place = strayed_to(attempt, *workload_);
+  if (place) {
+    attempt.place = *place;
+    attempt.has_strayed = true;
+    note_company(attempt);
+  }
+  const bool has_just_settled = !workload_->memory_bytes(job) && attempt.has_settled();
+  if (has_just_settled) {
+    const auto held =
+        static_cast<double>(attempt.held_bytes(workload_->device_at(attempt.place)).value_or(0));
+    workload_->expect_memory(job, static_cast<std::size_t>(kRoomToGrow * held));
+  }
+  return place || has_just_settled || attempt.fault;
+}
+
+void Watch::look_for_faults() {
+  for (std::size_t device = 0; device < workload_->topology().host(); ++device) {
+    MpsDaemon* daemon = sharing_->daemon(device);
+    const std::optional<MpsFault> fault = daemon != nullptr ? daemon->new_fault() : std::nullopt;
+    if (!fault) continue;
+    for (auto& [job, attempt] : attempts_) {
+      if (!attempt.is_under_mps || device_of(attempt) != device || (attempt.fault && !fault->culprit))
+        continue;
+      attempt.fault = fault;
+      attempt.fault_s = monotonic_seconds();
+    }
+  }
+}
+
+std::vector<LiveView::Row> Watch::live_rows() const {
+  constexpr double kLongEnoughToMention = 10;
+  std::vector<LiveView::Row> rows;
+  for (const auto& [job, attempt] : attempts_) {
+    const Device& device = workload_->device_at(attempt.place);
+    LiveView::Row& row = rows.emplace_back(LiveView::Row{workload_->jobs()[job].name, device.name,
+                                                         attempt.is_traced ? "profiling" : "running",
+                                                         monotonic_seconds() - attempt.start_s});
+    if (const auto partition = workload_->places()[attempt.place].partition)
+      row.place += fmt::format(", partition {}", *partition);
+    if (attempt.limits.sm_percent) row.place += fmt::format(", {}%", *attempt.limits.sm_percent);
+    if (attempt.planned_end_s > 0) row.expected_s = attempt.planned_end_s - attempt.start_s;
+    row.memory_bytes = attempt.held_bytes(device);
+    const std::optional<KeeperReport> report = read_report(attempt.folder);
+    if (!report || report->stragglers.empty() || report->end_s) continue;
+    row.state = "waits for " + join(report->stragglers, ", ");
+    if (row.elapsed_s > kLongEnoughToMention)
+      reporter_->warn("stragglers",
+                      fmt::format("the command of {} has ended, and it waits for what that left running",
+                                  quote(row.name)));
+  }
+  return rows;
+}
+
+}  // namespace fullwarp::jobs

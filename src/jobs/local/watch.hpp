@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "jobs/local/attempt.hpp"
+#include "jobs/local/sharing.hpp"
+
+namespace fullwarp::jobs {
+
+/// The attempts that are running, by job, and what can be seen of them.
+class Watch {
+ public:
+  Watch(Workload& workload, const Sharing& sharing, Reporter& reporter)
+      : workload_(&workload), sharing_(&sharing), reporter_(&reporter) {}
+
+  [[nodiscard]] std::map<std::size_t, Attempt>& attempts() { return attempts_; }
+  [[nodiscard]] const std::map<std::size_t, Attempt>& attempts() const { return attempts_; }
+
+  /// Marks the newcomer, and those on its device, as shared.
+  void note_company(Attempt& newcomer);
+  /// The jobs of those keepers, which are collected.
+  [[nodiscard]] std::vector<std::size_t> collect(const std::vector<pid_t>& keepers);
+  /// Those whose end no keeper of ours has announced: it was killed, or is an earlier runner's.
+  [[nodiscard]] std::vector<std::size_t> ended_unannounced();
+
+  /// Reads the agents and the driver. It says whether a new plan may start more.
+  [[nodiscard]] bool observe();
+  /// Marks the attempts that a new fault under MPS has reached.
+  void look_for_faults();
+  /// It also warns of a job that has long been waiting for what its command left running.
+  [[nodiscard]] std::vector<LiveView::Row> live_rows() const;
+
+ private:
+  [[nodiscard]] std::size_t device_of(const Attempt& attempt) const {
+    return workload_->places()[attempt.place].device;
+  }
+  [[nodiscard]] bool follow_up(std::size_t job, Attempt& attempt);
+
+  Workload* workload_;
+  const Sharing* sharing_;
+  Reporter* reporter_;
+  std::map<std::size_t, Attempt> attempts_;
+  std::map<std::size_t, std::size_t> last_used_bytes_;
+};
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "device/gpu/device.hpp"
+
+namespace fullwarp::jobs {
+
+/// The host's name as a device, and its model. Profiles are stored under it.
+inline constexpr const char* kHostDevice = "cpu";
+
+/// In any spelling that a user may give.
+[[nodiscard]] bool names_host(std::string_view name);
+
+/// A whole GPU, a MIG instance, or the host.
+struct Device {
+  /// "cuda:0", "MIG-…" or "cpu"
+  std::string name;
+  std::string model;
+  /// Empty for the host.
+  std::string uuid{};
+  /// Of the whole GPU: its UUID, its place in nvidia-smi's list, and its number among those that are visible.
+  std::string card_uuid{};
+  int card = 0;
+  std::optional<int> number{};
+  /// 0 if unknown.
+  int multiprocessors = 0;
+  std::size_t memory_bytes = 0;
+  std::optional<gpu::Capability> capability{};
+  /// For an instance: how many of its card's slices it has, and how many those are.
+  int slices = 0, card_slices = 0;
+  bool is_exclusive = false;
+  /// NVML's.
+  void* handle = nullptr;
+
+  [[nodiscard]] bool is_gpu() const { return !uuid.empty(); }
+  /// A GPU of unknown age counts too.
+  [[nodiscard]] bool is_before_volta() const { return is_gpu() && capability < gpu::Capability{7, 0}; }
+  [[nodiscard]] bool is_instance() const { return uuid.starts_with("MIG-"); }
+};
+
+struct Topology {
+  /// Those that the batch may use. The host is the last.
+  std::vector<Device> devices;
+  /// Every GPU and instance of the machine, visible or not.
+  std::vector<Device> installed{};
+  std::string why_no_gpu{};
+  /// Of the host, inside a Slurm job.
+  std::optional<int> granted_cores{};
+  std::optional<std::size_t> granted_bytes{};
+
+  [[nodiscard]] bool has_gpu() const { return devices.size() > 1; }
+  [[nodiscard]] std::size_t host() const { return devices.size() - 1; }
+
+  /// What "0", "cuda:0", "GPU-…", "MIG-…" or "cpu" names. A card stands for all its instances.
+  [[nodiscard]] std::vector<std::size_t> named(std::string_view name) const;
+  /// The names, for a message.
+  [[nodiscard]] std::string listing() const;
+};
+
+/// Those that a value of CUDA_VISIBLE_DEVICES leaves, in its order. `gpu::select_visible` gives the cards
+/// that one process would see. A batch has more, since each job is shown its own device by UUID: every
+/// instance of a card, and a card that is named twice.
+[[nodiscard]] std::vector<Device> visible_among(const std::vector<Device>& installed,
+                                                std::string_view visible);
+
+/// `visible` is CUDA_VISIBLE_DEVICES, if set; `chosen` is --devices. Throws `InvalidInput`.
+[[nodiscard]] Topology make_topology(const std::vector<Device>& installed,
+                                     const std::optional<std::string>& visible,
+                                     const std::vector<std::string>& chosen, std::size_t host_bytes);
+
+/// The same for this machine, from NVML: the runner itself never holds a GPU.
+[[nodiscard]] Topology discover_topology(const std::vector<std::string>& chosen);
+
+}  // namespace fullwarp::jobs

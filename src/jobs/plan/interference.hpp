@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+
+#include "jobs/plan/demand.hpp"
+
+// How jobs on one device slow one another. docs/planner.md explains the model, and says where its constants
+// were measured.
+namespace fullwarp::jobs {
+
+/// What making a context takes, without MPS.
+inline constexpr double kSetupSeconds = 0.25;
+
+/// Caps that add up to more leave the others no room.
+inline constexpr double kMostCapWithRoom = 0.88;
+
+struct Tenant {
+  const Phase* phase = nullptr;
+  /// The multiprocessors of its place, over those that it was profiled on.
+  double size = 1;
+  /// The share of them that MPS lets it use.
+  double cap = 1;
+  bool low_priority = false;
+  /// Tenants with different numbers share no multiprocessor.
+  int partition = 0;
+  /// The result: its progress, in seconds of running alone, for each second.
+  double speed = 1;
+};
+
+void estimate_speeds(std::span<Tenant> tenants, bool under_mps);
+
+/// How much longer a job's time without GPU work is beside others, with cores to spare: they share caches,
+/// memory and the kernel's locks. `weight` is its own `host_weight`, and `others` the sum of theirs.
+[[nodiscard]] double host_stretch(double weight, double others, double cores);
+[[nodiscard]] double host_weight(std::size_t host_bytes, double cores);
+
+/// Steering can move most of the kernels' work.
+[[nodiscard]] inline bool is_mostly_movable(const Slice& rate) {
+  return 2 * rate.movable_s > rate.wide_s + rate.narrow_s;
+}
+
+/// The share of the phase in which its kernels leave no room for anyone else's.
+[[nodiscard]] double blocking_share(const Phase& phase);
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "jobs/plan/problem.hpp"
+
+namespace fullwarp::jobs {
+
+/// What is worked out once about a problem's tasks, for every simulation of it.
+struct TaskGraph {
+  explicit TaskGraph(const Problem& problem);
+
+  /// A task without a profile is given the mean time of those with one, and no load.
+  [[nodiscard]] const Demand& demand(const Task& task, std::size_t device) const {
+    return task.demands.empty() ? guess : *task.demands[device];
+  }
+
+  Demand guess;
+  std::vector<std::vector<std::size_t>> dependents;
+  /// What is left of each task's time alone, with the longest chain of tasks that wait for it.
+  std::vector<double> chain_s;
+};
+
+}  // namespace fullwarp::jobs

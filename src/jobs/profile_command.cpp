@@ -1,0 +1,67 @@
+#include <memory>
+
+#include "base/text.hpp"
+#include "command/output_claim.hpp"
+#include "fullwarp/core/error.hpp"
+#include "jobs/batch_flags.hpp"
+#include "jobs/feature.hpp"
+#include "jobs/live_table.hpp"
+#include "jobs/queue/job_files.hpp"
+
+namespace fullwarp::jobs {
+
+using namespace command;
+
+namespace {
+
+struct ProfileFlags {
+  std::optional<std::string> jobs, timeline;
+  BatchFlags batch;
+};
+
+/// One word that holds a space is a line of shell, as in a list.
+Batch batch_of_one(const std::vector<std::string>& words) {
+  const bool is_shell =
+      words.size() == 1 && !find_program(words.front()) && words.front().find(' ') != std::string::npos;
+  if (!is_shell && !find_program(words.front()))
+    throw InvalidInput(quote(words.front()) + " is not a program");
+  Batch batch{{is_shell ? shell_job(words.front()) : program_job(words)}};
+  name_jobs(batch.jobs);
+  return batch;
+}
+
+int profile_jobs(const ProfileFlags& flags, const Invocation& invocation) {
+  const std::vector<std::string> command = invocation.after_dashes();
+  if (flags.jobs.has_value() != command.empty())
+    throw InvalidInput("give either a file of jobs, or -- and a command. See `fullwarp profile --help`");
+  if (flags.timeline == "-") throw InvalidInput("--timeline needs a file");
+  flags.batch.outputs.check(flags.jobs ? given({flags.jobs}) : files_named_in(command), {flags.timeline});
+  const Batch batch = flags.jobs ? read_batch(*flags.jobs) : batch_of_one(command);
+
+  LaunchOptions options{invocation.executable};
+  const auto logs = flags.jobs || flags.batch.logs ? flags.batch.log_folder() : nullptr;
+  if (logs) options.logs = logs->path();
+  Session session(flags.batch.settings, batch_listeners(options.logs.empty()));
+  session.check(batch);
+  const OutputClaim timeline(flags.timeline, OutputKind::timeline);
+  return run_and_show(
+      flags.batch, invocation, session.topology(), {std::ssize(batch.jobs)},
+      [&](Recorder& recorder) { return session.profile(batch, options, flags.timeline, recorder); });
+}
+
+Action declare_profile(Flags flags) {
+  const auto options = std::make_shared<ProfileFlags>();
+  flags.operand("JOBS", "A file as for `run`; or, in its place, -- and one command", options->jobs);
+  flags.path("--timeline", "FILE", "Write every kernel and copy as JSON that Perfetto opens",
+             options->timeline);
+  options->batch.declare(flags);
+  return [options](const Invocation& invocation) { return profile_jobs(*options, invocation); };
+}
+
+}  // namespace
+
+const Command kProfileCommand{"profile", "Show what unmodified programs ask of a GPU, and what bounds them",
+                              "fullwarp profile --timeline train.json -- python train.py --epochs 1",
+                              declare_profile, true};
+
+}  // namespace fullwarp::jobs

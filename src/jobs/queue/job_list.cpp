@@ -1,0 +1,162 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/shell_syntax.hpp"
+#include "base/text.hpp"
+#include "fullwarp/core/error.hpp"
+#include "jobs/queue/job_files.hpp"
+#include "jobs/queue/shell_state.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+/// What the shell makes of a line's quotes and comment.
+struct ShellLine {
+  /// Up to its comment.
+  std::string_view code;
+  /// The same, with each quoted or escaped character replaced by a letter.
+  std::string bare;
+  char open_quote = 0;
+  bool continues = false;
+};
+
+ShellLine scan(std::string_view line) {
+  ShellLine scanned;
+  std::string& bare = scanned.bare;
+  for (const char letter : line) {
+    char& quote = scanned.open_quote;
+    const bool starts_word = bare.empty() || bare.back() == ' ' || bare.back() == '\t';
+    const bool is_escaped = std::exchange(scanned.continues, false);
+    const bool is_quoted = is_escaped || quote != 0;
+    if (!is_quoted && letter == '#' && starts_word) break;
+    if (!is_escaped && letter == '\\' && quote != '\'') scanned.continues = true;
+    if (!is_escaped && (letter == '"' || letter == '\'') && (quote == 0 || quote == letter))
+      quote = quote == 0 ? letter : '\0';
+    bare += is_quoted ? 'q' : letter;
+  }
+  bare.erase(bare.find_last_not_of(" \t") + 1);
+  scanned.code = line.substr(0, bare.size());
+  return scanned;
+}
+
+/// What a web page or a word processor has put where the shell would take it for part of a word.
+std::optional<std::string_view> typography_in(std::string_view bare) {
+  const std::string words = " " + std::string(bare);
+  const auto has = [&](std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts,
+                               [&](std::string_view part) { return words.find(part) != std::string::npos; });
+  };
+  if (has({"\u00a0"})) return "a no-break space";
+  if (has({" \u201c", " \u2018", " \u201e", "=\u201c", "=\u2018", "=\u201e"})) return "curly quotes";
+  if (has({" \u2013", " \u2014", " \u2212"})) return "a long dash";
+  return std::nullopt;
+}
+
+/// Why a line cannot be a job by itself.
+std::optional<std::string> objection_to(const ShellLine& line, const ShellSyntax& syntax) {
+  constexpr std::string_view kRemedy =
+      "Each line is a job: end one with \\ to go on, or put the lines in a script";
+  const std::string_view bare = line.bare;
+  if (const std::optional<std::string_view> pasted = typography_in(bare)) {
+    return fmt::format(
+        "the line has {}, as pasting may leave. Type it plainly; if it is meant, put it in straight quotes",
+        *pasted);
+  }
+  if (syntax.status != ShellSyntax::Status::unfinished)
+    return objection_to_state_change(line.code, syntax.list);
+  if (line.open_quote != 0) return fmt::format("a {} is never closed. {}", line.open_quote, kRemedy);
+  return fmt::format("the command is unfinished. {}", kRemedy);
+}
+
+/// As "last & wait" does. After "server & client; wait", nothing says that other lines are meant.
+bool ends_with_barrier(std::string_view bare) {
+  constexpr std::string_view kWait = "wait";
+  if (bare.ends_with(';')) bare = trim(bare.substr(0, bare.size() - 1));
+  if (!bare.ends_with(kWait)) return false;
+  bare = trim(bare.substr(0, bare.size() - kWait.size()));
+  return bare.ends_with('&') && !bare.ends_with("&&");
+}
+
+class ListReader {
+ public:
+  void add(std::string_view line, const std::string& where) {
+    // What is left by joining saved files, and by pasting from a README or a terminal.
+    constexpr std::string_view kByteOrderMark = "\ufeff";
+    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    if (is_markdown_fence(line)) return;
+    line = after_prompt(line).value_or(line);
+    const ShellLine scanned = scan(line);
+    std::string_view bare = scanned.bare;
+    const auto refuse = [&](std::string_view why) { throw InvalidInput(fmt::format("{}: {}", where, why)); };
+    const ShellSyntax syntax = parse_shell(scanned.code);
+    if (const std::optional<std::string> why = objection_to(scanned, syntax)) refuse(*why);
+    if (bare.ends_with('&')) bare = trim(bare.substr(0, bare.size() - 1));
+    if (bare.empty()) return;
+    if (!syntax.list.empty() && syntax.list.front().stages.front().program() == "wait") {
+      end_stage();
+      if (syntax.list.size() == 1) return;
+    }
+    // Each job lists the whole stage before it, so memory goes with the product of two stages' sizes.
+    constexpr std::size_t kMostLinks = 5'000'000;
+    links_ += stage_before_.size();
+    if (links_ > kMostLinks) refuse("too many jobs wait for too many. Split the list at its `wait`");
+    if (jobs_.size() == kMostJobs) refuse(fmt::format("a batch has at most {} jobs", kMostJobs));
+    stage_.push_back(jobs_.size());
+    Job& job = jobs_.emplace_back(shell_job(std::string(scanned.code.substr(0, bare.size()))));
+    job.where = where;
+    job.waits_for = stage_before_;
+    if (ends_with_barrier(bare)) end_stage();
+  }
+
+  std::vector<Job> jobs() && {
+    name_jobs(jobs_);
+    return std::move(jobs_);
+  }
+
+ private:
+  void end_stage() {
+    if (!stage_.empty()) stage_before_ = std::exchange(stage_, {});
+  }
+
+  std::vector<Job> jobs_;
+  /// The jobs since the last `wait`, and those between the two before.
+  std::vector<std::size_t> stage_, stage_before_;
+  std::size_t links_ = 0;
+};
+
+}  // namespace
+
+Batch parse_job_list(const std::string& text, const std::string& source) {
+  ListReader reader;
+  std::string joined;
+  std::size_t number = 0;
+  std::size_t first_number = 0;
+  for (const std::string_view line : split(text, text.find('\n') == std::string::npos ? '\r' : '\n')) {
+    ++number;
+    if (joined.empty()) first_number = number;
+    const std::string where = fmt::format("{}:{}", source, first_number);
+    if (line.find('\0') != std::string_view::npos)
+      throw InvalidInput(where + ": this is not text. A job list has a command on each line, in UTF-8");
+    // An editor hides spaces after a backslash, and nobody means to escape them.
+    joined += line.substr(0, line.find_last_not_of(" \t\r") + 1);
+    // Linux takes no longer argument, and bash gets the line as one.
+    if (joined.size() >= 128 * kKiB)
+      throw InvalidInput(where + ": the command is over 128 KiB. Put it in a script");
+    if (joined.ends_with('\\') && scan(joined).continues) {
+      joined.pop_back();
+    } else {
+      reader.add(trim(std::exchange(joined, {})), where);
+    }
+  }
+  reader.add(trim(joined), fmt::format("{}:{}", source, first_number));
+  Batch batch{std::move(reader).jobs()};
+  const std::string_view first_line = std::string_view(text).substr(0, text.find('\n'));
+  if (first_line.starts_with("#!") && first_line.find("bash") != std::string_view::npos) {
+    for (Job& job : batch.jobs) job.has_bash_shebang = true;
+  }
+  return batch;
+}
+
+}  // namespace fullwarp::jobs

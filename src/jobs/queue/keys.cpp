@@ -1,0 +1,105 @@
+#include "jobs/queue/keys.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "fullwarp/core/error.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path folder_under(const char* variable, const char* in_home) {
+  const char* chosen = std::getenv(variable);
+  if (chosen != nullptr && *chosen != '\0') return fs::absolute(chosen) / "fullwarp";
+  const char* home = std::getenv("HOME");
+  if (home == nullptr || *home == '\0')
+    throw InvalidInput(fmt::format("neither HOME nor {} is set", variable));
+  return fs::absolute(home) / in_home / "fullwarp";
+}
+
+std::string identity_of(const Job& job) {
+  std::string text = job.directory;
+  // The stored keys of a line hold these words, whatever starts it now.
+  const std::vector<std::string> line{job.has_bash_shebang ? "bash" : "/bin/sh", "-c", job.command};
+  for (const std::string& word : job.words.empty() ? line : job.words) text.append(1, '\0').append(word);
+  Variables sorted = job.environment;
+  std::ranges::stable_sort(sorted, {}, &Variables::value_type::first);
+  for (const auto& [name, value] : sorted) text.append(2, '\0').append(name).append("=").append(value);
+  return text;
+}
+
+bool is_script(std::string_view word) {
+  return std::ranges::any_of(std::initializer_list<std::string_view>{".py", ".sh", ".jl", ".R"},
+                             [&](std::string_view ending) { return word.ends_with(ending); });
+}
+
+}  // namespace
+
+std::string digest(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+fs::path cache_folder() { return folder_under("XDG_CACHE_HOME", ".cache"); }
+
+fs::path state_folder() { return folder_under("XDG_STATE_HOME", ".local/state"); }
+
+std::vector<std::string> journal_keys(const std::vector<Job>& jobs) {
+  std::map<std::string, int> seen;
+  std::vector<std::string> keys;
+  keys.reserve(jobs.size());
+  for (const Job& job : jobs) {
+    const std::string key =
+        digest(identity_of(job) + (job.has_own_name ? std::string(3, '\0') + job.name : ""));
+    keys.push_back(fmt::format("{}-{}", key, ++seen[key]));
+  }
+  return keys;
+}
+
+const std::string& ProfileKeys::stamp_of(const std::string& directory, std::string_view word,
+                                         bool is_program) {
+  const bool is_on_path = is_program && word.find('/') == std::string_view::npos;
+  const auto [entry, is_new] =
+      stamps_.try_emplace(is_on_path ? std::string(word) : (fs::path(directory) / word).string());
+  if (!is_new) return entry->second;
+  const std::string path = is_on_path ? find_program(entry->first).value_or("") : entry->first;
+  // Other files may be the job's output, which changes with every run.
+  struct stat file{};
+  if (::stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
+      ((file.st_mode & S_IXUSR) != 0 || is_script(word)))
+    entry->second =
+        fmt::format("\n{} {} {}.{}", path, file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
+  return entry->second;
+}
+
+std::string ProfileKeys::of(const Job& job) {
+  std::string text = identity_of(job);
+  std::string directory = job.directory;
+  std::string_view rest = job.command;
+  std::string_view before;
+  for (bool starts_command = true; !rest.empty();) {
+    const std::string_view word = rest.substr(0, rest.find_first_of(" \t\n;&|()<>'\""));
+    if (!word.empty() && word.find('=') == std::string_view::npos) {
+      if (before == "cd") directory = fs::path(directory) / word;
+      if (starts_command || is_script(word) || word.find('/') != std::string_view::npos)
+        text += stamp_of(directory, word, starts_command);
+      starts_command = false;
+      before = word;
+    }
+    rest.remove_prefix(word.size());
+    if (rest.empty()) break;
+    starts_command =
+        starts_command || std::string_view("\n;&|(").find(rest.front()) != std::string_view::npos;
+    rest.remove_prefix(1);
+  }
+  return digest(text);
+}
+
+}  // namespace fullwarp::jobs

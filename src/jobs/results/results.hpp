@@ -1,0 +1,17 @@
+#pragma once
+
+#include "jobs/results/records.hpp"
+#include "report/catalog.hpp"
+
+namespace fullwarp::jobs {
+
+[[nodiscard]] report::Provider results_provider();
+
+// Each is empty when the run has none of its records.
+[[nodiscard]] report::Section plan_section(const Run& run, report::Detail detail);
+[[nodiscard]] report::Section batch_section(const Run& run, report::Detail detail);
+[[nodiscard]] report::Section steering_section(const Run& run, report::Detail detail);
+[[nodiscard]] report::Section profiles_section(const Run& run, report::Detail detail);
+[[nodiscard]] std::vector<measure::StoredFigure> stored_figures(const Run& run);
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "base/descriptor.hpp"
+#include "jobs/queue/job_files.hpp"
+#include "jobs/slurm/earlier_spool.hpp"
+#include "jobs/slurm/worker.hpp"
+#include "slurm/slurm.hpp"
+
+namespace fullwarp::jobs {
+
+struct BatchRequest {
+  BatchFile file;
+  Batch batch;
+  /// The folder that its local journal would have.
+  std::filesystem::path journal;
+  Settings settings;
+  std::size_t most_allocations = 1;
+  bool resume = false, retry_failed = false, restart = false;
+  /// A resumed batch keeps its earlier folder, unless this one was chosen.
+  std::filesystem::path logs;
+  bool logs_were_chosen = false;
+  std::string fullwarp;
+};
+
+/// `run --slurm`.
+class SlurmBatch {
+ public:
+  /// It submits nothing. Throws `InvalidInput` if that would clash with an earlier run that still goes on, or
+  /// erase the progress of one that is unfinished.
+  SlurmBatch(BatchRequest request, slurm::SbatchOptions options, const Progress& on_note);
+
+  /// Says whether every job succeeded. Throws `Interrupted` once the allocations are cancelled.
+  [[nodiscard]] bool run(Recorder& recorder, const Listeners& listeners);
+
+  /// A resumed batch's logs go where they went before, unless a folder was chosen.
+  [[nodiscard]] bool keeps_earlier_logs() const {
+    return request_.resume && earlier_ && !request_.logs_were_chosen;
+  }
+
+  /// Before a batch runs here, and not on Slurm. Throws `InvalidInput` if that would repeat an earlier run's
+  /// jobs unasked; and otherwise forgets that run, unless this one is dry.
+  static void make_way(const std::filesystem::path& journal, const std::string& source,
+                       const RunOptions& options, const Progress& on_note);
+
+ private:
+  BatchRequest request_;
+  slurm::SbatchOptions options_;
+  std::filesystem::path folder_;
+  Descriptor lock_;
+  std::optional<SpoolHead> earlier_;
+  bool has_live_allocations_ = false;
+};
+
+}  // namespace fullwarp::jobs

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/line_reader.hpp"
+#include "base/record.hpp"
+#include "base/secret_filter.hpp"
+
+namespace fullwarp::jobs {
+
+/// The folder through which a batch's hosts work together. It asks of the file system only what NFS gives:
+/// each log has one writer, and a job is claimed by making a link. Every failure throws an `Error`.
+class Spool {
+ public:
+  /// `author` is new to this spool: an allocation's id, or a submitter's name.
+  Spool(std::filesystem::path folder, std::string author);
+
+  [[nodiscard]] static bool has_author(const std::filesystem::path& folder, const std::string& author);
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  [[nodiscard]] const std::string& author() const { return author_; }
+
+  /// Others see it after `flush`.
+  template <class Struct>
+  void append(const Struct& value) {
+    append(Record::of(value));
+  }
+  void append(const Record& record) { unwritten_ += SecretFilter().hide(record).line() + '\n'; }
+  void flush();
+
+  /// Calls `take` with each new line of the others' logs, and its author.
+  void read(const std::function<void(const Record&, const std::string&)>& take);
+
+  /// The same for all that a spool holds, without joining it.
+  static void read_whole(const std::filesystem::path& folder,
+                         const std::function<void(const Record&, const std::string&)>& take);
+
+  /// True for just one of all who try.
+  [[nodiscard]] bool claim(const std::string& key, std::int64_t turn) const;
+  [[nodiscard]] std::optional<std::string> claimant(const std::string& key, std::int64_t turn) const;
+
+  /// Changes what `pulse_of` gives for us.
+  void beat();
+  [[nodiscard]] std::string pulse_of(const std::string& author) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::string author_;
+  File log_;
+  std::string unwritten_;
+  std::map<std::string, LineReader> readers_;
+  std::int64_t beats_ = 0;
+};
+
+}  // namespace fullwarp::jobs

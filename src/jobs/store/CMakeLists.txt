@@ -1,0 +1,1 @@
+fullwarp_folder(USES device LINKS ${FULLWARP_SQLITE3})

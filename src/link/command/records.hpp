@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/record_fields.hpp"
+
+namespace fullwarp::records {
+
+struct ChannelReader {
+  Count pid, held;
+
+  static void fields(auto& self, auto field) {
+    field("pid", self.pid);
+    field("held", self.held);
+  }
+};
+
+/// All but the name and the process are null if its publisher does not answer.
+struct Channel {
+  static constexpr std::string_view kKind = "channel";
+
+  std::string name;
+  Count pid;
+  Text delivery, device;
+  std::optional<std::vector<ChannelReader>> readers;
+  Count published, in_flight, abandoned;
+  Number used_mib, reserved_mib, max_mib;
+
+  static void fields(auto& self, auto field) {
+    field("name", self.name);
+    field("pid", self.pid);
+    field("delivery", self.delivery);
+    field("device", self.device);
+    field("readers", self.readers);
+    field("published", self.published);
+    field("in_flight", self.in_flight);
+    field("abandoned", self.abandoned);
+    field("used_MiB", self.used_mib);
+    field("reserved_MiB", self.reserved_mib);
+    field("max_MiB", self.max_mib);
+  }
+};
+
+}  // namespace fullwarp::records

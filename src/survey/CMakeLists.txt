@@ -1,0 +1,1 @@
+fullwarp_folder(USES attention/sweep jobs link/command load verify)

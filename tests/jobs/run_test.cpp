@@ -1,0 +1,102 @@
+#include "base/temporary_folder.hpp"
+#include "device/gpu/visible_cards.hpp"
+#include "jobs/local/debrief.hpp"
+#include "jobs/local/seating.hpp"
+#include "jobs/made_up.hpp"
+#include "support/expect.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+Device card_of(int number, std::size_t memory_bytes) {
+  const std::string uuid = "GPU-" + std::to_string(number);
+  return {.name = uuid,
+          .model = "H100",
+          .uuid = uuid,
+          .card_uuid = uuid,
+          .card = number,
+          .multiprocessors = 132,
+          .memory_bytes = memory_bytes};
+}
+
+TEST(VisibleDevices, AreTheCardsThatOneProcessWouldSee) {
+  const std::vector installed{card_of(0, kGiB), card_of(1, kGiB), card_of(2, kGiB)};
+  const std::vector<gpu::CardIdentity> cards{{"H100", "GPU-0"}, {"H100", "GPU-1"}, {"H100", "GPU-2"}};
+  for (const char* visible : {"", "-1", "2, 0", "GPU-1,0", "GPU-", "1,7,0", "0,-1,1", "NoDevFiles"}) {
+    std::vector<gpu::VisibleCard> found;
+    for (const Device& device : visible_among(installed, visible))
+      found.push_back({static_cast<std::size_t>(device.card), device.number});
+    EXPECT_EQ(found, gpu::select_visible(cards, visible, true)) << visible;
+  }
+}
+
+/// A small GPU and a large one, with a cache that starts empty.
+struct OneJobOnTwoCards : testing::Test {
+  Workload workload_of(const Job& job) { return {{{job}}, topology, cache, std::nullopt}; }
+
+  Topology topology = make_topology({card_of(0, 5 * kGiB), card_of(1, 10 * kGiB)}, std::nullopt, {}, kGiB);
+  ProfileCache cache{ProfileCache::kInMemory, [](std::string_view warning) { FAIL() << warning; }};
+};
+
+TEST_F(OneJobOnTwoCards, ItsNeighboursAreToldTheTimeThatItHasLeft) {
+  const Workload workload = workload_of(shell_job("train"));
+  Recorder recorder;
+  Reporter reporter(recorder, {});
+  Seating seating(workload, cache, reporter);
+  const std::string seat = seating.seat(0, 0, {});
+  Problem problem = machine_of(1);
+  add_task(problem, std::make_shared<Demand>(make_demand({}, 10, 132))).running = Running{0, 0.75};
+  seating.tell_time_left(std::vector<std::size_t>{0}, problem);
+  EXPECT_DOUBLE_EQ(Board(seat.substr(seat.rfind(';') + 1)).claim_at(0, 0).chain_s, 2.5);
+}
+
+TEST_F(OneJobOnTwoCards, WhatItTookOutweighsItsPromiseIfAnyCardHoldsThat) {
+  Job job = shell_job("train");
+  job.memory_bytes = kGiB;
+  Workload workload = workload_of(job);
+  workload.expect_memory(0, 8 * kGiB);
+  EXPECT_EQ(workload.memory_bytes(0), 8 * kGiB);
+  workload.expect_memory(0, 11 * kGiB);
+  EXPECT_EQ(workload.memory_bytes(0), kGiB);
+}
+
+/// A successful attempt of a second, in which a process with 100 MiB ran kernels for half of that.
+struct TracedAttempt : OneJobOnTwoCards {
+  TracedAttempt() {
+    folder.put("7.trace",
+               Record::of(Trace{.slice_s = 1, .slices = {{.kernel_s = 0.5, .busy_s = 0.5}}}).line());
+    traced.seen.processes.push_back({.pid = 7, .end_s = 1, .peak_bytes = 100 * kMiB});
+  }
+
+  records::Profile profile_of(const Attempt& ended, Timeline* timeline = nullptr) {
+    return take_profile(0, ended, report, workload, timeline);
+  }
+
+  TemporaryFolder folder;
+  Workload workload = workload_of(shell_job("train"));
+  Attempt traced{.folder = folder.path(), .is_traced = true};
+  KeeperReport report{.end_s = 1, .exit_code = 0};
+};
+
+TEST_F(TracedAttempt, HasNoPeakIfAnotherOfItsProcessesWasNotTraced) {
+  EXPECT_EQ(profile_of(traced).peak_mib, 100);
+  traced.seen.processes.push_back({.pid = 8, .end_s = 1, .why_not_traced = "CUPTI was not found"});
+  const records::Profile partial = profile_of(traced);
+  EXPECT_NEAR(partial.kernel_s.value_or(0), 0.5, 1e-9);
+  EXPECT_EQ(partial.peak_mib, std::nullopt);
+  EXPECT_EQ(partial.reason, "CUPTI was not found");
+}
+
+TEST_F(TracedAttempt, SaysWhyAnEarlierProfileIsKept) {
+  EXPECT_EQ(profile_of(traced).cached, true);
+  traced.was_shared = true;
+  EXPECT_EQ(profile_of(traced).reason, "it ran beside other jobs, and an earlier run was disturbed less");
+  const records::Profile idle =
+      profile_of({.folder = folder.path() / "empty", .is_traced = true, .device_bytes_before = 0});
+  EXPECT_EQ(idle.peak_mib, 0);
+  EXPECT_EQ(idle.cached, false);
+  EXPECT_EQ(idle.reason, "it left the GPU alone, which an earlier run did not");
+}
+
+}  // namespace
+}  // namespace fullwarp::jobs
