@@ -18,16 +18,6 @@ bool is_control(char32_t point) {
   return point < 0x20 || (point >= 0x7f && point < 0xa0) || reorders_text;
 }
 
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  std::u16string units(bytes.size() / 2, u'\0');
-  for (std::size_t i = 0; i < units.size(); ++i) {
-    const auto first = static_cast<unsigned char>(bytes[2 * i]);
-    const auto second = static_cast<unsigned char>(bytes[2 * i + 1]);
-    units[i] = static_cast<char16_t>(big_endian ? first << 8 | second : second << 8 | first);
-  }
-  return boost::locale::conv::utf_to_utf<char>(units);
-}
-
 }  // namespace
 
 std::string_view trim(std::string_view text) {
@@ -118,36 +108,6 @@ std::string shell_line(std::span<const std::string> words) {
   return join(quoted, " ");
 }
 
-std::optional<std::string_view> after_prompt(std::string_view line) {
-  constexpr std::size_t kNone = std::string_view::npos;
-  line = trim(line);
-  const std::size_t sign = line.find_first_of("$#");
-  if (sign == kNone || (sign + 1 < line.size() && line[sign + 1] != ' ')) return std::nullopt;
-  std::string_view place = line.substr(0, sign);
-  // Conda and venv put their environment's name in front.
-  if (const std::size_t end = place.find(") "); place.starts_with('(') && end != kNone)
-    place.remove_prefix(end + 2);
-  const std::size_t at = place.find('@');
-  const bool is_debians = place.find(' ') == kNone && place.find(':', at) != kNone;
-  const bool is_red_hats = place.starts_with('[') && place.ends_with(']') && at < place.find(' ');
-  const bool is_bare = place.empty() && line[sign] == '$';
-  if (place.find_first_of("=\"',;") != kNone || !(is_debians || is_red_hats || is_bare)) return std::nullopt;
-  return trim(line.substr(sign + 1));
-}
-
-bool is_markdown_fence(std::string_view line) { return trim(line).starts_with("```"); }
-
-std::string pasting_hint(std::string_view line) {
-  const auto has = [&](std::string_view part) { return line.find(part) != std::string_view::npos; };
-  if (is_markdown_fence(line)) return ". Remove this line, which is Markdown's";
-  if (after_prompt(line)) return ". Remove this line, which is a shell's prompt";
-  if (has("\u00a0")) return ". The line has a no-break space, as a web page leaves: type a plain one";
-  if (has("\u201c") || has("\u2018")) return ". The line has curly quotes: type straight ones";
-  if (line.starts_with("\x1f\x8b")) return ". The file is compressed: unpack it with gunzip";
-  if (has(std::string_view("\0", 1))) return ". The line has zero bytes: save the file as UTF-8";
-  return "";
-}
-
 bool is_continuation_byte(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
 std::size_t display_width(std::string_view text) {
@@ -160,14 +120,6 @@ std::size_t display_width(std::string_view text) {
     width += static_cast<std::size_t>(std::abs(::wcwidth(point)));
   ::uselocale(before);
   return width;
-}
-
-std::string decode_text(std::string bytes) {
-  const std::string_view view = bytes;
-  if (view.starts_with("\xef\xbb\xbf")) return bytes.erase(0, 3);
-  if (view.starts_with("\xff\xfe")) return from_utf16(view.substr(2), false);
-  if (view.starts_with("\xfe\xff")) return from_utf16(view.substr(2), true);
-  return bytes;
 }
 
 }  // namespace fullwarp

@@ -33,21 +33,9 @@ void keep_tail(std::string& tail, std::string_view more, std::size_t most);
 /// The words as one line that a shell reads back as the same words.
 [[nodiscard]] std::string shell_line(std::span<const std::string> words);
 
-/// What follows a shell's prompt, such as "$ " or "(env) me@box:~$ ". Empty if the line starts with none.
-[[nodiscard]] std::optional<std::string_view> after_prompt(std::string_view line);
-
-/// Whether it opens or closes a block of code in Markdown.
-[[nodiscard]] bool is_markdown_fence(std::string_view line);
-
-/// A sentence on what a web page or a word processor has left in a line, after ". "; or nothing.
-[[nodiscard]] std::string pasting_hint(std::string_view line);
-
 [[nodiscard]] bool is_continuation_byte(char byte);
 
 /// The columns that it takes on a terminal.
 [[nodiscard]] std::size_t display_width(std::string_view text);
-
-/// UTF-8 from a file as an editor may have saved it: with a byte order mark, or as UTF-16.
-[[nodiscard]] std::string decode_text(std::string bytes);
 
 }  // namespace fullwarp

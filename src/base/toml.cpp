@@ -8,6 +8,7 @@
 
 #include "base/names.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp {
@@ -93,7 +94,7 @@ class Toml::Converter {
       rest_.remove_prefix(1);
       while (!rest_.empty() && is_continuation_byte(rest_.front())) rest_.remove_prefix(1);
     }
-    return std::string(rest_.substr(0, rest_.find_first_of(" \t\r,]}#")));
+    return std::string(rest_.substr(0, rest_.find_first_of(" \t,]}#")));
   }
 
   toml::source_position last_{};
@@ -103,8 +104,7 @@ class Toml::Converter {
 };
 
 Toml Toml::parse(std::string bytes, const std::string& source) {
-  std::string text = decode_text(std::move(bytes));
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  const std::string text = require_text(std::move(bytes), source);
   refuse_deep_nesting(text, source);
   Toml root;
   try {

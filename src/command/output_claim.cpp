@@ -10,6 +10,7 @@
 #include "base/output_path.hpp"
 #include "base/record.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "base/units.hpp"
 #include "fullwarp/core/error.hpp"
 #include "measure/records.hpp"

@@ -7,6 +7,7 @@
 #include "base/error_context.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "base/units.hpp"
 #include "device/cpu/host.hpp"
 #include "measure/records.hpp"

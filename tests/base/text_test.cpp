@@ -1,6 +1,8 @@
 #include "base/text.hpp"
 
 #include "base/device_name.hpp"
+#include "base/number.hpp"
+#include "base/text_file.hpp"
 #include "base/units.hpp"
 #include "support/expect.hpp"
 
@@ -73,6 +75,28 @@ TEST(Text, FilesFromWindowsEditorsBecomeUtf8) {
   EXPECT_EQ(decode_text("\xef\xbb\xbfµ"), "µ");
   EXPECT_EQ(decode_text("\xff\xfe\xb5\0x\0"s), "µx");
   EXPECT_EQ(decode_text("\xfe\xff\0\xb5\0x"s), "µx");
+  EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8\x00\xde\r\0\n\0x"s), "\U0001f600\n");
+}
+
+TEST(Text, EveryLineEndsAlikeAndStartsWithoutAMark) {
+  EXPECT_EQ(decode_text("a\r\nb\rc\r\r\n\ufeffd\n\r\ne\ufeff\r"), "a\nb\nc\nd\n\ne\ufeff\n");
+}
+
+TEST(Text, WhatIsNotTextIsRefusedWithItsCause) {
+  for (const auto& [bytes, cause] : {std::pair("a\nb\0"s, "f:2: it is not text. The line has zero bytes"),
+                                     {"\xff\xfe\x00\xdcx\0"s, "save the file as UTF-8"},
+                                     {"\x1f\x8b\x08\0"s, "gunzip"},
+                                     {"PK\x03\x04\x14\0"s, "workbook"}})
+    EXPECT_THAT(message_of([input = bytes] { return require_text(input, "f"); }), HasSubstr(cause));
+}
+
+TEST(Number, IsReadWithTheDecimalMarkThatIsGiven) {
+  EXPECT_EQ(parse_number("1,500", '.'), 1500);
+  EXPECT_EQ(parse_number("1,500", ','), 1.5);
+  EXPECT_EQ(parse_number("-1\u202f234\u202f567,25", ','), -1234567.25);
+  for (const char* wrong :
+       {"", " 1", "0,500", "1,50", ",500", "1,500,", "1234,500", "1.234,5", "1,234 567", "1e999"})
+    EXPECT_EQ(parse_number(wrong, '.'), std::nullopt) << wrong;
 }
 
 }  // namespace

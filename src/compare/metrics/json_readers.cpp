@@ -7,6 +7,7 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "base/units.hpp"
 #include "compare/metrics/escape_filter.hpp"
 #include "compare/metrics/metric.hpp"

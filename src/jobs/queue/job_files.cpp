@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::jobs {

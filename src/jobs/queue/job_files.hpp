@@ -20,7 +20,7 @@ struct BatchFile {
 [[nodiscard]] BatchFile read_batch_file(const std::string& path);
 [[nodiscard]] Batch parse_batch(const BatchFile& file, const Batch* base = nullptr);
 
-[[nodiscard]] Batch parse_job_list(const std::string& text, const std::string& source);
+[[nodiscard]] Batch parse_job_list(const std::string& bytes, const std::string& source);
 [[nodiscard]] Batch parse_job_toml(const std::string& text, const std::string& source,
                                    const Batch* base = nullptr);
 

@@ -5,6 +5,7 @@
 
 #include "base/shell_syntax.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "fullwarp/core/error.hpp"
 #include "jobs/queue/job_files.hpp"
 #include "jobs/queue/shell_state.hpp"
@@ -41,19 +42,6 @@ ShellLine scan(std::string_view line) {
   return scanned;
 }
 
-/// What a web page or a word processor has put where the shell would take it for part of a word.
-std::optional<std::string_view> typography_in(std::string_view bare) {
-  const std::string words = " " + std::string(bare);
-  const auto has = [&](std::initializer_list<std::string_view> parts) {
-    return std::ranges::any_of(parts,
-                               [&](std::string_view part) { return words.find(part) != std::string::npos; });
-  };
-  if (has({"\u00a0"})) return "a no-break space";
-  if (has({" \u201c", " \u2018", " \u201e", "=\u201c", "=\u2018", "=\u201e"})) return "curly quotes";
-  if (has({" \u2013", " \u2014", " \u2212"})) return "a long dash";
-  return std::nullopt;
-}
-
 /// Why a line cannot be a job by itself.
 std::optional<std::string> objection_to(const ShellLine& line, const ShellSyntax& syntax) {
   constexpr std::string_view kRemedy =
@@ -82,9 +70,7 @@ bool ends_with_barrier(std::string_view bare) {
 class ListReader {
  public:
   void add(std::string_view line, const std::string& where) {
-    // What is left by joining saved files, and by pasting from a README or a terminal.
-    constexpr std::string_view kByteOrderMark = "\ufeff";
-    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    // What is left by pasting from a README or a terminal.
     if (is_markdown_fence(line)) return;
     line = after_prompt(line).value_or(line);
     const ShellLine scanned = scan(line);
@@ -128,19 +114,18 @@ class ListReader {
 
 }  // namespace
 
-Batch parse_job_list(const std::string& text, const std::string& source) {
+Batch parse_job_list(const std::string& bytes, const std::string& source) {
+  const std::string text = require_text(bytes, source);
   ListReader reader;
   std::string joined;
   std::size_t number = 0;
   std::size_t first_number = 0;
-  for (const std::string_view line : split(text, text.find('\n') == std::string::npos ? '\r' : '\n')) {
+  for (const std::string_view line : split(text, '\n')) {
     ++number;
     if (joined.empty()) first_number = number;
     const std::string where = fmt::format("{}:{}", source, first_number);
-    if (line.find('\0') != std::string_view::npos)
-      throw InvalidInput(where + ": this is not text. A job list has a command on each line, in UTF-8");
     // An editor hides spaces after a backslash, and nobody means to escape them.
-    joined += line.substr(0, line.find_last_not_of(" \t\r") + 1);
+    joined += line.substr(0, line.find_last_not_of(" \t") + 1);
     // Linux takes no longer argument, and bash gets the line as one.
     if (joined.size() >= 128 * kKiB)
       throw InvalidInput(where + ": the command is over 128 KiB. Put it in a script");

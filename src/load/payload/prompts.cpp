@@ -9,6 +9,7 @@
 #include "base/error_context.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -150,17 +151,12 @@ Prompt prompt_or_hint(std::string_view line) {
 
 void parse_prompts(std::string bytes, const std::string& source, bool is_plain,
                    const std::function<void(const Prompt&)>& take) {
-  const std::string text = decode_text(std::move(bytes));
+  const std::string text = require_text(std::move(bytes), source);
   std::size_t number = 0;
   bool has_any = false;
-  for (std::string_view line : split(text, text.find('\n') == std::string::npos ? '\r' : '\n')) {
+  for (const std::string_view line : split(text, '\n')) {
     ++number;
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    // Joining files leaves each one's byte order mark at the start of a line.
-    if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
     if (trim(line).empty()) continue;
-    if (line.find('\0') != std::string_view::npos)
-      throw InvalidInput(fmt::format("{}:{}: it is not text{}", source, number, pasting_hint(line)));
     with_context(fmt::format("{}:{}", source, number),
                  [&] { take(is_plain ? Prompt{std::string(line)} : prompt_or_hint(trim(line))); });
     has_any = true;

@@ -9,6 +9,7 @@
 #include "base/record.hpp"
 #include "base/run_records.hpp"
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "load/results/records.hpp"
 #include "load/schedule/time_column.hpp"
 #include "measure/records.hpp"
@@ -162,7 +163,7 @@ std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
 }
 
 std::vector<Nanos> parse_trace(std::string bytes, const std::string& source) {
-  std::string text = decode_text(std::move(bytes));
+  std::string text = require_text(std::move(bytes), source);
   std::vector<Stamp> stamps = trim(text).starts_with('{') ? stamps_in_results(text, source)
                                                           : stamps_in_sheet(Sheet(std::move(text), source));
   if (stamps.empty()) throw InvalidInput(source + ": it holds no `request` records");

@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {
