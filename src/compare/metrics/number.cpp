@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
-#include <cmath>
 #include <vector>
 
+#include "base/number.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -18,60 +17,13 @@ namespace {
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 bool are_digits(std::string_view text) { return !text.empty() && std::ranges::all_of(text, is_digit); }
 
-/// Marks that only ever group thousands become '_'.
-std::string with_plain_groups(std::string_view text) {
-  // No-break, thin and narrow no-break spaces, and the Swiss apostrophes.
-  constexpr std::array<std::string_view, 6> kMarks{" ", "\u00a0", "\u2009", "\u202f", "'", "\u2019"};
-  std::string plain;
-  while (!text.empty()) {
-    const auto* mark = std::ranges::find_if(kMarks, [&](std::string_view m) { return text.starts_with(m); });
-    plain += mark == kMarks.end() ? text.front() : '_';
-    text.remove_prefix(mark == kMarks.end() ? 1 : mark->size());
-  }
-  return plain;
-}
-
-/// The digits of "1,234,567", or of the Indian "12,34,567".
-std::optional<std::string> ungrouped(std::string_view whole) {
-  const std::size_t mark = whole.find_first_not_of("0123456789");
-  if (mark == std::string_view::npos) return std::string(whole);
-  if (std::string_view(",._").find(whole[mark]) == std::string_view::npos) return std::nullopt;
-  const std::vector<std::string_view> groups = split(whole, whole[mark]);
-  const std::size_t middle = groups.size() > 2 && whole[mark] == ',' && groups[1].size() == 2 ? 2 : 3;
-  std::string digits;
-  for (const std::string_view& group : groups) {
-    const bool fits = &group == &groups.front() ? group.size() <= middle && !group.starts_with('0')
-                                                : group.size() == (&group == &groups.back() ? 3 : middle);
-    if (!fits || !are_digits(group)) return std::nullopt;
-    digits += group;
-  }
-  return digits;
-}
-
-/// Reads `text` with `point` as its decimal mark.
-std::optional<double> read_with(char point, std::string_view text) {
-  const bool negative = text.starts_with('-');
-  if (negative || text.starts_with('+')) text.remove_prefix(1);
-  const std::size_t exponent = std::min(text.find_first_of("eE"), text.size());
-  const std::vector<std::string_view> parts = split(text.substr(0, exponent), point);
-  const std::optional<std::string> whole = ungrouped(parts.front());
-  const std::string_view fraction = parts.size() == 2 ? parts.back() : "";
-  if (!whole || parts.size() > 2 || !are_digits(*whole + std::string(fraction))) return std::nullopt;
-
-  const std::string plain = fmt::format("0{}.{}0{}", *whole, fraction, text.substr(exponent));
-  double value = 0;
-  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
-  if (error != std::errc() || end != plain.data() + plain.size()) return std::nullopt;
-  return negative ? -value : value;
-}
-
+/// The values that `text` has with a decimal point, and with a decimal comma. A lone point is always decimal.
 std::vector<double> readings_of(std::string_view text) {
-  const std::string plain = with_plain_groups(text);
-  const std::optional<double> with_point = read_with('.', plain);
-  const std::optional<double> with_comma = read_with(',', plain);
   std::vector<double> readings;
-  if (with_point) readings.push_back(*with_point);
-  if (with_comma && (!with_point || plain.find(',') != std::string::npos)) readings.push_back(*with_comma);
+  for (const char mark : {'.', ','}) {
+    if (const std::optional<double> value = parse_number(text, mark)) readings.push_back(*value);
+    if (!readings.empty() && text.find(',') == std::string_view::npos) break;
+  }
   return readings;
 }
 
@@ -86,7 +38,7 @@ bool starts_a_number(std::string_view text, std::size_t at) {
 bool is_clock_time(std::string_view text) {
   const std::size_t mark = text.find_first_of(":m");
   return mark != std::string_view::npos && are_digits(text.substr(0, mark)) &&
-         read_with('.', text.substr(mark + 1));
+         parse_number(text.substr(mark + 1), '.');
 }
 
 /// Each spelling becomes one symbol, so that "1 second" and "2 Secs" are in one unit.

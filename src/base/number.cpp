@@ -1,0 +1,63 @@
+#include "base/number.hpp"
+
+#include <cmath>
+#include <locale>
+#include <sstream>
+#include <string>
+
+namespace fullwarp {
+namespace {
+
+class Notation final : public std::numpunct<char> {
+ public:
+  Notation(char decimal_mark, char separator, const char* grouping)
+      : decimal_mark_(decimal_mark), separator_(separator), grouping_(grouping) {}
+
+ private:
+  char do_decimal_point() const override { return decimal_mark_; }
+  char do_thousands_sep() const override { return separator_; }
+  std::string do_grouping() const override { return grouping_; }
+
+  char decimal_mark_, separator_;
+  const char* grouping_;
+};
+
+template <class Real>
+std::optional<Real> parse_in(const std::locale& locale, const std::string& text) {
+  std::istringstream stream(text);
+  stream.imbue(locale);
+  Real value = 0;
+  stream >> std::noskipws >> value;
+  if (stream.fail() || !stream.eof() || !std::isfinite(static_cast<double>(value))) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+template <class Real>
+std::optional<Real> parse_number(std::string_view text, char decimal_mark) {
+  std::string plain(text);
+  // No-break, thin and narrow no-break spaces, and the Swiss apostrophe.
+  for (const std::string_view wide : {"\u00a0", "\u2009", "\u202f", "\u2019"}) {
+    for (std::size_t at = 0; (at = plain.find(wide, at)) != std::string::npos;)
+      plain.replace(at, wide.size(), " ");
+  }
+  const std::size_t group = plain.find_first_of(decimal_mark == '.' ? ", '_" : ". '_");
+  if (group == std::string::npos) {
+    if (const std::size_t mark = plain.find(decimal_mark); mark != std::string::npos) plain[mark] = '.';
+    return parse_in<Real>(std::locale::classic(), plain);
+  }
+  // "0,594" has no thousands.
+  if (plain[plain.find_first_not_of("+-")] == '0') return std::nullopt;
+  // The second is India's, as in 12,34,567.
+  for (const char* grouping : {"\3", "\3\2"}) {
+    const std::locale locale(std::locale::classic(), new Notation(decimal_mark, plain[group], grouping));
+    if (const std::optional<Real> value = parse_in<Real>(locale, plain)) return value;
+  }
+  return std::nullopt;
+}
+
+template std::optional<double> parse_number(std::string_view, char);
+template std::optional<long double> parse_number(std::string_view, char);
+
+}  // namespace fullwarp
