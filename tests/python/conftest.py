@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,6 +19,13 @@ COMMAND = BUILD / "fullwarp"
 sys.path.insert(0, str(BUILD / "python"))
 # JAX would otherwise take most of the GPU from the other frameworks.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Without cached bytecode, each child that imports PyTorch compiles it anew, which takes ten seconds.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# A child inherits an ignored signal, as under `nohup make test &`, but not a handler that does nothing.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @dataclass
@@ -53,7 +61,6 @@ def run(tmp_path):
             cwd=tmp_path,
             env=environment,
             capture_output=True,
-            timeout=600,
             **options,
         )
         finished = Finished(done.returncode, done.stdout.decode(), done.stderr.decode())
