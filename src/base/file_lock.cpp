@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
-namespace fullwarp::jobs {
+namespace fullwarp {
 namespace {
 
 /// A closed descriptor if it would have had to wait.
@@ -34,6 +34,6 @@ std::optional<Descriptor> try_lock(const std::filesystem::path& path) {
 
 Descriptor lock_shared(const std::filesystem::path& path) { return take_lock(path, LOCK_SH); }
 
-Descriptor lock_alone(const std::filesystem::path& path) { return take_lock(path, LOCK_EX); }
+Descriptor lock_exclusive(const std::filesystem::path& path) { return take_lock(path, LOCK_EX); }
 
-}  // namespace fullwarp::jobs
+}  // namespace fullwarp

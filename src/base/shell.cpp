@@ -13,10 +13,6 @@
 namespace fullwarp {
 namespace {
 
-bool is_any_word_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
 bool has_argument(const ShellCommand& command, std::initializer_list<std::string_view> starts) {
   return std::ranges::any_of(command.call(), [&](std::string_view word) {
     return std::ranges::any_of(starts, [&](std::string_view start) { return word.starts_with(start); });
@@ -27,7 +23,7 @@ bool has_argument(const ShellCommand& command, std::initializer_list<std::string
 bool reports_a_closed_pipe(const ShellCommand& command) {
   const std::string_view program = command.program();
   return program.starts_with("python") || program.ends_with(".py") ||
-         is_any_word_of(program, {"pip", "pip3", "uv", "conda", "curl", "node", "xargs"});
+         is_among(program, {"pip", "pip3", "uv", "conda", "curl", "node", "xargs"});
 }
 
 bool stops_reading_early(const ShellCommand& command) {
@@ -38,34 +34,34 @@ bool stops_reading_early(const ShellCommand& command) {
   };
   return program == "head" ||
          (program == "grep" && has_argument(command, {"-q", "-m", "--quiet", "--max-count"})) ||
-         (is_any_word_of(program, {"sed", "awk"}) && std::ranges::any_of(command.call(), quits));
+         (is_among(program, {"sed", "awk"}) && std::ranges::any_of(command.call(), quits));
 }
 
 /// Status 1 says "no match" or "they differ", and 2 is an error.
 bool answers_with_status_1(const ShellCommand& command) {
-  return is_any_word_of(command.program(), {"grep", "egrep", "fgrep", "zgrep", "rg", "pgrep", "diff", "cmp"});
+  return is_among(command.program(), {"grep", "egrep", "fgrep", "zgrep", "rg", "pgrep", "diff", "cmp"});
 }
 
 bool kills_unknown_processes(const ShellCommand& command) {
-  return is_any_word_of(command.program(), {"pkill", "killall", "fuser"}) ||
-         (is_any_word_of(command.program(), {"xargs", "sudo"}) && has_argument(command, {"kill", "pkill"}));
+  return is_among(command.program(), {"pkill", "killall", "fuser"}) ||
+         (is_among(command.program(), {"xargs", "sudo"}) && has_argument(command, {"kill", "pkill"}));
 }
 
 bool activates_conda(const ShellCommand& command) {
-  return is_any_word_of(command.program(), {"conda", "mamba", "micromamba"}) &&
+  return is_among(command.program(), {"conda", "mamba", "micromamba"}) &&
          has_argument(command, {"activate", "deactivate"});
 }
 
 /// Sparing these the check lets bash become the line's last command, which saves a process.
 bool can_always_be_run(const ShellCommand& command) {
   return command.kind == ShellCommand::Kind::simple && command.substitutions.empty() &&
-         is_any_word_of(command.program(), {"", "cd", "export", "set", "echo", "ulimit", "source", "."});
+         is_among(command.program(), {"", "cd", "export", "set", "echo", "ulimit", "source", "."});
 }
 
 /// Bash then no longer knows how the earlier background jobs ended.
 bool discards_job_statuses(const ShellCommand& command) {
   return command.program() == "disown" ||
-         (is_any_word_of(command.program(), {"builtin", "command"}) && has_argument(command, {"wait"}));
+         (is_among(command.program(), {"builtin", "command"}) && has_argument(command, {"wait"}));
 }
 
 /// For each pipeline, whether its failure leads to an `||`.
@@ -118,7 +114,7 @@ class CheckedLine {
   using Separator = ShellPipeline::Separator;
 
   /// What the line does with a command's status: it picks a branch by it, or has an `||` for it.
-  struct Use {
+  struct StatusUse {
     bool is_tested = false, has_fallback = false;
   };
 
@@ -134,12 +130,12 @@ class CheckedLine {
     }
   }
 
-  void visit(const ShellList& list, Use outer) {
+  void visit(const ShellList& list, StatusUse outer) {
     const std::vector<bool> has_fallback = fallbacks_in(list);
     for (std::size_t i = 0; i < list.size(); ++i) {
       const ShellPipeline& pipeline = list[i];
       const ShellPipeline* next = i + 1 < list.size() ? &list[i + 1] : nullptr;
-      const Use use{outer.is_tested || pipeline.is_negated, outer.has_fallback || has_fallback[i]};
+      const StatusUse use{outer.is_tested || pipeline.is_negated, outer.has_fallback || has_fallback[i]};
       const bool is_background = pipeline.separator == Separator::background;
       // In a group, `$!` and `%1` would no longer name the pipeline's own processes.
       const bool keeps_its_ids = is_background && pipeline.stages.size() > 1 && may_be_killed(next);
@@ -155,7 +151,7 @@ class CheckedLine {
     }
   }
 
-  void visit(const ShellCommand& command, Use use) {
+  void visit(const ShellCommand& command, StatusUse use) {
     // Another shell that is given the function would lack ours.
     if (command.kind == ShellCommand::Kind::function && (mentions("export -f") || mentions("declare -f")))
       return;
@@ -183,7 +179,7 @@ class CheckedLine {
   }
 
   [[nodiscard]] bool reads_a_jobs_status(const ShellPipeline& pipeline, const ShellPipeline* next,
-                                         Use use) const {
+                                         StatusUse use) const {
     const ShellCommand& command = pipeline.stages.front();
     if (command.program() != "wait") return false;
     const std::string_view following =
@@ -192,7 +188,7 @@ class CheckedLine {
            (command.call().size() > 1 && following.find("$?") != std::string_view::npos);
   }
 
-  void check_stages(const ShellPipeline& pipeline, Use use) {
+  void check_stages(const ShellPipeline& pipeline, StatusUse use) {
     const std::vector<ShellCommand>& stages = pipeline.stages;
     const bool is_checked = stages.size() > 1 && !use.is_tested && !checks_its_own_stages_;
     const bool kills = has_background_ && std::ranges::any_of(stages, kills_unknown_processes);

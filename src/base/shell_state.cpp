@@ -11,10 +11,6 @@ using ShellWords = std::span<const std::string_view>;
 /// `nothing` is also the undoing of what the same line has set up, as in `cd build && make && cd ..`.
 enum class LineEffect : std::uint8_t { nothing, state, work };
 
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
 bool holds(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(parts,
                              [&](std::string_view part) { return text.find(part) != std::string::npos; });

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -53,5 +55,9 @@ struct ShellSyntax {
 };
 
 [[nodiscard]] ShellSyntax parse_shell(std::string_view text);
+
+[[nodiscard]] inline bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, word) > 0;
+}
 
 }  // namespace fullwarp

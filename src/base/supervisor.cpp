@@ -4,20 +4,16 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
 
+#include "base/child_process.hpp"
 #include "base/files.hpp"
 #include "base/interrupt.hpp"
 #include "base/pipe.hpp"
-#include "base/process.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 
@@ -62,59 +58,45 @@ std::size_t discard_some(Descriptor& pipe, std::vector<char>& buffer) {
   return count > 0 ? static_cast<std::size_t>(count) : read_some(pipe, buffer).size();
 }
 
-std::optional<std::string> describe_status(int status) {
-  if (status == 0) return std::nullopt;
-  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
-  return fmt::format("was killed by signal {} ({})", WTERMSIG(status), ::strsignal(WTERMSIG(status)));
-}
-
-/// Not getrusage's figure, which holds our own parent's peak in the same way.
-long own_peak_kib() {
+/// Not getrusage's figure, which includes our own parent's peak.
+std::size_t own_peak_bytes() {
   const std::string status = read_system_file("/proc/self/status").value_or("");
   for (const std::string_view key : {"VmHWM:", "VmRSS:"}) {
     if (const std::size_t at = status.find(key); at != std::string::npos)
-      return std::atol(&status[at + key.size()]);
+      return std::strtoull(&status[at + key.size()], nullptr, 10) * kKiB;
   }
   return 0;
 }
 
 /// A child starts in our memory, and Linux carries that peak over into its own.
-std::optional<std::size_t> peak_above_ours(const rusage& child) {
+std::optional<std::size_t> peak_above_ours(std::size_t peak_bytes) {
   // The kernel's counters lag by some pages on each core.
-  constexpr long kSlackKib = 1024;
+  constexpr std::size_t kSlackBytes = kMiB;
   // Ours only grows, so a child below the last reading needs no new one.
-  static long ours_kib = 0;
-  if (child.ru_maxrss > ours_kib + kSlackKib) ours_kib = own_peak_kib();
-  if (child.ru_maxrss <= ours_kib + kSlackKib) return std::nullopt;
-  return static_cast<std::size_t>(child.ru_maxrss) * kKiB;
+  static std::size_t ours = 0;
+  if (peak_bytes > ours + kSlackBytes) ours = own_peak_bytes();
+  return peak_bytes > ours + kSlackBytes ? std::optional(peak_bytes) : std::nullopt;
 }
 
-/// A daemon, such as a compiler's server, is meant to serve the next run too. It tells whether any others ran
-/// on.
+/// It spares daemons: one such as a compiler's server is meant to serve the next run too. It tells whether
+/// any other process was still running.
 bool end_leftovers(Pids spared) {
-  bool any = false;
+  bool has_leftovers = false;
   for (const pid_t child : own_children()) {
     if (::getsid(child) != ::getsid(0)) spared.insert(child);
-    any = any || (!spared.contains(child) && ::waitpid(child, nullptr, WNOHANG) == 0);
+    has_leftovers = has_leftovers || !spared.contains(child);
   }
-  if (any) end_children_except(spared);
-  return any;
+  return has_leftovers && end_children_except(spared);
 }
 
 }  // namespace
 
-class Supervisor::Child {
+class Supervisor::RunningProgram {
  public:
   /// Throws `Unsupported` if it cannot start.
-  explicit Child(const Launch& launch) : launch_(&launch) {
-    Descriptor output_end;
-    Descriptor errors_end;
-    std::tie(output, output_end) = pipe_from_child();
-    std::tie(errors, errors_end) = pipe_from_child();
-    started_ = std::chrono::system_clock::now();
-    start = timed_from = Clock::now();
-    pid = spawn(launch.words, launch.environment, output_end.get(), errors_end.get());
-  }
+  explicit RunningProgram(const Launch& launch) : launch_(&launch), process_(start_process()) {}
+
+  [[nodiscard]] pid_t pid() const { return process_.pid(); }
 
   /// The count of bytes that came.
   std::size_t read_streams(std::vector<char>& buffer) {
@@ -122,25 +104,24 @@ class Supervisor::Child {
     const std::string_view printed = launch_->on_output ? read_some(output, buffer) : std::string_view();
     if (!printed.empty()) launch_->on_output(printed);
     if (!printed.empty() && launch_->output_renews_timeout) timed_from = Clock::now();
-    const std::string_view complained = read_some(errors, buffer);
-    if (!complained.empty()) {
-      keep_tail(error_tail, complained, kTailBytes);
-      if (launch_->on_errors) launch_->on_errors(complained);
+    const std::string_view error_bytes = read_some(errors, buffer);
+    if (!error_bytes.empty()) {
+      keep_tail(error_tail, error_bytes, kTailBytes);
+      if (launch_->on_errors) launch_->on_errors(error_bytes);
     }
-    return discarded + printed.size() + complained.size();
+    return discarded + printed.size() + error_bytes.size();
   }
 
   bool has_ended() {
-    int status = 0;
-    rusage usage{};
-    if (::wait4(pid, &status, WNOHANG, &usage) != pid) return false;
-    ending = {.failure = describe_status(status), .started = started_, .wall = Clock::now() - start};
-    ending.peak_bytes = peak_above_ours(usage);
+    const std::optional<ExitStatus> status = process_.try_wait();
+    if (!status) return false;
+    ending = {.started = started_, .wall = Clock::now() - start_};
+    if (status->code != 0) ending.failure = status->describe();
+    ending.peak_bytes = peak_above_ours(status->peak_bytes);
     return true;
   }
 
-  pid_t pid = 0;
-  Clock::time_point start, timed_from;
+  Clock::time_point timed_from;
   Descriptor output, errors;
   std::string error_tail;
   Ending ending;
@@ -148,13 +129,30 @@ class Supervisor::Child {
  private:
   static constexpr std::size_t kTailBytes = 4 * kKiB;
 
+  ChildProcess start_process() {
+    Descriptor output_end;
+    Descriptor errors_end;
+    std::tie(output, output_end) = pipe_from_child();
+    std::tie(errors, errors_end) = pipe_from_child();
+    // The supervisor ends it, together with its orphans.
+    const ChildOptions options{.words = launch_->words,
+                               .environment = launch_->environment,
+                               .descriptors = {-1, output_end.get(), errors_end.get()},
+                               .is_detached = true};
+    started_ = std::chrono::system_clock::now();
+    start_ = timed_from = Clock::now();
+    return ChildProcess(options);
+  }
+
   const Launch* launch_;
   std::chrono::system_clock::time_point started_;
+  Clock::time_point start_;
+  /// It is last, since `start_process` sets the others.
+  ChildProcess process_;
 };
 
 Supervisor::Supervisor()
-    : foreign_(own_children()),
-      wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+    : wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       outer_wake_(wake_descriptor),
       buffer_(kUsualPipeBytes) {
   if (!wake_.is_open()) throw Error(fmt::format("cannot watch child processes: {}", std::strerror(errno)));
@@ -163,27 +161,27 @@ Supervisor::Supervisor()
   action.sa_handler = wake_supervisor;
   action.sa_flags = SA_RESTART | SA_NOCLDSTOP;
   ::sigaction(SIGCHLD, &action, &outer_action_);
-  // Orphans then become our children, wherever they have moved.
-  ::prctl(PR_GET_CHILD_SUBREAPER, &was_subreaper_);
-  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // If our parent left it blocked, we would notice a program's end late, and time it wrongly.
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::sigaddset(&signals, SIGCHLD);
+  ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
 }
 
 Supervisor::~Supervisor() {
-  end_children_except(foreign_);
-  ::prctl(PR_SET_CHILD_SUBREAPER, was_subreaper_);
   ::sigaction(SIGCHLD, &outer_action_, nullptr);
   wake_descriptor = outer_wake_;
 }
 
 Ending Supervisor::run(const Launch& launch) {
   const Pids earlier = own_children();
-  std::optional<Child> started;
+  std::optional<RunningProgram> started;
   try {
     started.emplace(launch);
   } catch (const Unsupported& error) {
     return {.failure = error.what()};
   }
-  Child& child = *started;
+  RunningProgram& child = *started;
   try {
     wait_for(child, launch);
   } catch (...) {
@@ -203,14 +201,14 @@ Ending Supervisor::run(const Launch& launch) {
     if (!pipe->is_open()) continue;
     // Past a quota of pipe memory, all the user's new pipes are tiny.
     ::fcntl(pipe->get(), F_SETPIPE_SZ, kUsualPipeBytes);
-    strays_.push_back(std::move(*pipe));
+    background_pipes_.push_back(std::move(*pipe));
   }
   constexpr std::size_t kTailLines = 10;
   child.ending.error_tail = last_lines(child.error_tail, kTailLines);
   return std::move(child.ending);
 }
 
-void Supervisor::wait_for(Child& child, const Launch& launch) {
+void Supervisor::wait_for(RunningProgram& child, const Launch& launch) {
   // Another thread may take the signal that would have ended our wait.
   constexpr Milliseconds kLongestWait{50};
   const int earlier_signal = interrupting_signal();
@@ -224,14 +222,15 @@ void Supervisor::wait_for(Child& child, const Launch& launch) {
     }
     std::vector<pollfd> watched{
         {wake_.get(), POLLIN, 0}, {child.output.get(), POLLIN, 0}, {child.errors.get(), POLLIN, 0}};
-    for (const Descriptor& stray : strays_) watched.push_back({stray.get(), POLLIN, 0});
+    for (const Descriptor& pipe : background_pipes_) watched.push_back({pipe.get(), POLLIN, 0});
     ::poll(watched.data(), watched.size(), static_cast<int>(std::min(left, kLongestWait).count()) + 1);
 
     ended = child.has_ended();
     if (eventfd_t count = 0; watched.front().revents != 0 && ::eventfd_read(wake_.get(), &count) == 0) {
       // The signal that we have just taken may be the child's own.
       ended = ended || child.has_ended();
-      collect_orphans(child.pid);
+      // A script that stops a server and waits for it to vanish would otherwise wait for ever.
+      static_cast<void>(subreaper_.collect_orphans(child.pid()));
     }
     if (const std::size_t bytes = ended ? 0 : child.read_streams(buffer_);
         bytes > 0 && bytes < buffer_.size()) {
@@ -239,20 +238,10 @@ void Supervisor::wait_for(Child& child, const Launch& launch) {
       constexpr timespec kPause{.tv_sec = 0, .tv_nsec = 200'000};
       ::ppoll(watched.data(), 1, &kPause, nullptr);
     }
-    for (Descriptor& stray : strays_) read_some(stray, buffer_);
-    std::erase_if(strays_, std::not_fn(&Descriptor::is_open));
+    for (Descriptor& pipe : background_pipes_) read_some(pipe, buffer_);
+    std::erase_if(background_pipes_, std::not_fn(&Descriptor::is_open));
     // A cleanup that starts after Ctrl-C must be let finish.
     if (earlier_signal == 0) stop_if_interrupted();
-  }
-}
-
-/// A script that stops a server and waits for it to vanish would otherwise wait for ever.
-void Supervisor::collect_orphans(pid_t running) const {
-  while (true) {
-    siginfo_t ended{};
-    ::waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
-    if (ended.si_pid == 0 || ended.si_pid == running || foreign_.contains(ended.si_pid)) return;
-    ::waitpid(ended.si_pid, nullptr, WNOHANG);
   }
 }
 

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -46,8 +45,8 @@ struct Ending {
   std::string error_tail;
 };
 
-/// Runs programs one at a time, and answers for every process that they start: when a program fails, runs
-/// out of time or is interrupted, its whole tree is ended, daemons included. Children stay in our process
+/// Runs programs to their end, one at a time. When a program fails, runs out of time or is interrupted,
+/// every process that it started is ended, daemons included. Children stay in our process
 /// group, so that Ctrl-C, Ctrl-Z and sudo's prompt work as in a shell.
 class Supervisor {
  public:
@@ -61,21 +60,19 @@ class Supervisor {
   [[nodiscard]] Ending run(const Launch& launch);
 
  private:
-  class Child;
+  class RunningProgram;
 
-  void wait_for(Child& child, const Launch& launch);
-  void collect_orphans(pid_t running) const;
+  void wait_for(RunningProgram& child, const Launch& launch);
 
-  /// The children that were there before us, which are someone else's to collect.
-  Pids foreign_;
   /// SIGCHLD makes it readable.
   Descriptor wake_;
   int outer_wake_;
   struct sigaction outer_action_{};
-  int was_subreaper_ = 0;
   /// Pipes that background processes still write to. Closing one would kill its writer.
-  std::vector<Descriptor> strays_;
+  std::vector<Descriptor> background_pipes_;
   std::vector<char> buffer_;
+  /// It is last, so that the background processes end before their pipes close.
+  Subreaper subreaper_;
 };
 
 }  // namespace fullwarp

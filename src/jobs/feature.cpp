@@ -2,7 +2,7 @@
 
 #include "jobs/live_table.hpp"
 #include "jobs/local/demo.hpp"
-#include "jobs/local/keeper.hpp"
+#include "jobs/local/job_monitor.hpp"
 #include "jobs/machine/mps_daemon.hpp"
 #include "jobs/results/results.hpp"
 #include "jobs/slurm/worker.hpp"
@@ -15,9 +15,9 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-void run_keeper(const Words& /*words*/, const std::string& /*fullwarp*/) { keep_job(); }
-void run_mps_keeper(const Words& words, const std::string& /*fullwarp*/) {
-  keep_mps(words.at(0), words.at(1), words.at(2));
+void run_job_monitor(const Words& /*words*/, const std::string& /*fullwarp*/) { monitor_job(); }
+void run_mps_monitor(const Words& words, const std::string& /*fullwarp*/) {
+  monitor_mps_daemon(words.at(0), words.at(1), words.at(2));
 }
 void run_demo(const Words& words, const std::string& /*fullwarp*/) { run_demo_job(words.at(0)); }
 void work_on_batch(const Words& words, const std::string& fullwarp) {
@@ -27,8 +27,8 @@ void work_on_batch(const Words& words, const std::string& fullwarp) {
 
 Feature feature() {
   return {
-      .commands = {kProfileCommand, kRunCommand, helper_command<run_keeper>(kKeeperCommand),
-                   helper_command<run_mps_keeper>(kMpsKeeperCommand),
+      .commands = {kProfileCommand, kRunCommand, helper_command<run_job_monitor>(kJobMonitorCommand),
+                   helper_command<run_mps_monitor>(kMpsMonitorCommand),
                    helper_command<run_demo>(kDemoJobCommand), helper_command<work_on_batch>(kWorkerCommand)},
       .results = results_provider()};
 }

@@ -1,18 +1,14 @@
 #include "slurm/slurm.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <cstdlib>
 #include <random>
-#include <thread>
 
-#include "base/descriptor.hpp"
+#include "base/child_process.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
 #include "base/temporary_folder.hpp"
@@ -27,28 +23,14 @@ void require_command(const std::string& name) {
   if (!find_program(name)) throw Unsupported(name + " is not on PATH, and --slurm needs it");
 }
 
-/// In a session of its own: were Ctrl-C to end sbatch, we could not know whether it had submitted.
+/// It is not interrupted: were Ctrl-C to end sbatch, we could not know whether it had submitted.
 std::string ask_slurm(const std::vector<std::string>& command) {
   // Only against a command that hangs: a busy controller can take long to answer.
-  constexpr double kPatienceSeconds = 120;
+  constexpr Seconds kLimit(120);
   require_command(command.front());
-  const TemporaryFolder folder;
-  const auto create = [&](const char* name) {
-    return Descriptor(::open((folder.path() / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  };
-  // If it is ignored, the status is lost.
-  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
-  const pid_t child = spawn(command, {}, {-1, create("out").get(), create("errors").get()}, true);
-  const double limit_s = monotonic_seconds() + kPatienceSeconds;
-  int status = -1;
-  while (::waitpid(child, &status, WNOHANG) == 0) {
-    if (monotonic_seconds() > limit_s) ::kill(child, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  // An answer that cannot be read must not pass for an empty queue.
-  if (status == 0) return read_file(folder.path() / "out", kGiB);
-  const std::string errors = read_system_file(folder.path() / "errors").value_or("");
-  std::string said = last_lines(errors, 3);
+  const CapturedOutput answer = run_uninterrupted(command, {}, "", kLimit);
+  if (answer.succeeded) return answer.output;
+  std::string said = last_lines(answer.errors, 3);
   std::ranges::replace(said, '\n', ' ');
   throw Error(said.empty() ? command.front() + " failed, or did not answer" : said);
 }

@@ -1,6 +1,5 @@
 #include "base/files.hpp"
 
-#include "base/process.hpp"
 #include "base/temporary_folder.hpp"
 #include "support/expect.hpp"
 
@@ -38,13 +37,6 @@ TEST(Files, ErrorsNameThePathAndTheCause) {
   EXPECT_THAT(message_of([&] { require_writable(folder.path() / "absent/x"); }),
               HasSubstr("absent/x: cannot write it"));
   EXPECT_THAT(message_of([] { write_file("/dev/full", "x"); }), HasSubstr("No space left"));
-}
-
-TEST(Process, OutputIsKeptOnlyFromAProgramThatSucceedsInTime) {
-  EXPECT_EQ(output_of({"echo", "a b"}, Seconds(30)), "a b\n");
-  EXPECT_EQ(output_of({"sh", "-c", "echo a; exit 3"}, Seconds(30)), std::nullopt);
-  EXPECT_EQ(output_of({"no-such-program"}, Seconds(30)), std::nullopt);
-  EXPECT_EQ(output_of({"sleep", "600"}, Seconds(0.05)), std::nullopt);
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ std::string counted(const std::string& text) { return raw(text.size()) + text; }
 std::string path_of(const Descriptor& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
 
 void read_safetensors(std::string_view input) {
-  const Descriptor file = jobs::memory_file(std::string(input));
+  const Descriptor file = memory_file(std::string(input));
   const safetensors::Reader reader(path_of(file));
   for (const auto& [name, entry] : reader.header().tensors) static_cast<void>(reader.read_bytes(entry));
   static_cast<void>(load::read_safetensors(path_of(file)));
@@ -46,7 +46,7 @@ void read_safetensors(std::string_view input) {
 void read_npy(std::string_view input) { static_cast<void>(load::parse_npy(input)); }
 
 void read_gguf(std::string_view input) {
-  static_cast<void>(verify::read_gguf_header(path_of(jobs::memory_file(std::string(input)))));
+  static_cast<void>(verify::read_gguf_header(path_of(memory_file(std::string(input)))));
 }
 
 /// What a reply comes to must not depend on how the network cut it up.

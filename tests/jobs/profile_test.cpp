@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "jobs/agent/shared/tally.hpp"
+#include "jobs/agent/shared/trace_builder.hpp"
 #include "jobs/made_up.hpp"
-#include "jobs/profile/summary.hpp"
+#include "jobs/profile/trace_summary.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -25,34 +25,34 @@ TEST(Occupancy, IsBoundByThreadsBlocksRegistersOrSharedMemory) {
   EXPECT_DOUBLE_EQ(waves({132, 1024, 32, 0}, kH100), 0.5);
 }
 
-TEST(Tally, WorkThatOverlapsCountsOnce) {
-  Tally tally(kH100, 0);
-  const std::uint32_t half = tally.kernel_number("half", {132, 1024, 32, 0});
-  std::vector<Event> events{
-      {3000, 7000, half}, {1000, 5000, half}, {6000, 9000, Event::kCopy}, {20000, 21000, half}};
-  tally.add(events);
-  const Slice total = total_of(tally.trace());
+TEST(TraceBuilder, WorkThatOverlapsCountsOnce) {
+  TraceBuilder builder(kH100, 0);
+  const std::uint32_t half = builder.kernel_number("half", {132, 1024, 32, 0});
+  std::vector<TraceEvent> events{
+      {3000, 7000, half}, {1000, 5000, half}, {6000, 9000, TraceEvent::kCopy}, {20000, 21000, half}};
+  builder.add(events);
+  const Slice total = total_of(builder.trace());
   EXPECT_NEAR(total.kernel_s, 7e-6, 1e-12);
   EXPECT_NEAR(total.copy_s, 3e-6, 1e-12);
   EXPECT_NEAR(total.busy_s, 9e-6, 1e-12);
   EXPECT_NEAR(total.sm_s, 4.5e-6, 1e-12);
-  EXPECT_NEAR(tally.trace().kernels[0].total_s, 9e-6, 1e-12);
+  EXPECT_NEAR(builder.trace().kernels[0].total_s, 9e-6, 1e-12);
 }
 
-TEST(Tally, AnUntimedLaunchLastsAsLongAsItsKernelsTimedOnes) {
-  Tally tally(kH100, 0);
-  const std::uint32_t kernel = tally.kernel_number("k", {1, 32, 32, 0});
-  std::vector<Event> events{{0, 2000, kernel}, {5000, 9000, kernel}};
-  tally.add(events);
-  tally.add_untimed(kernel, 998, 10'000, 9'000'000);
-  EXPECT_EQ(tally.trace().kernels[0].launches, 1000);
-  EXPECT_EQ(tally.trace().untimed_launches, 998);
-  EXPECT_NEAR(total_of(tally.trace()).kernel_s, 3e-3, 1e-9);
+TEST(TraceBuilder, AnUntimedLaunchLastsAsLongAsItsKernelsTimedOnes) {
+  TraceBuilder builder(kH100, 0);
+  const std::uint32_t kernel = builder.kernel_number("k", {1, 32, 32, 0});
+  std::vector<TraceEvent> events{{0, 2000, kernel}, {5000, 9000, kernel}};
+  builder.add(events);
+  builder.add_untimed(kernel, 998, 10'000, 9'000'000);
+  EXPECT_EQ(builder.trace().kernels[0].launches, 1000);
+  EXPECT_EQ(builder.trace().untimed_launches, 998);
+  EXPECT_NEAR(total_of(builder.trace()).kernel_s, 3e-3, 1e-9);
 }
 
-RC_GTEST_PROP(Tally, StaysSmallAndLosesNoTimeHoweverLongTheJob, ()) {
-  Tally tally(kH100, 0);
-  const std::uint32_t kernel = tally.kernel_number("k", {4096, 256, 32, 0});
+RC_GTEST_PROP(TraceBuilder, StaysSmallAndLosesNoTimeHoweverLongTheJob, ()) {
+  TraceBuilder builder(kH100, 0);
+  const std::uint32_t kernel = builder.kernel_number("k", {4096, 256, 32, 0});
   const auto any_span = rc::gen::map(rc::gen::resize(100, rc::gen::inRange(0, 44)),
                                      [](int bits) { return std::int64_t{1} << bits; });
   std::int64_t now_ns = 0;
@@ -61,17 +61,17 @@ RC_GTEST_PROP(Tally, StaysSmallAndLosesNoTimeHoweverLongTheJob, ()) {
     const std::int64_t start_ns = now_ns + *any_span;
     now_ns = start_ns + *any_span;
     busy_s += static_cast<double>(now_ns - start_ns) * 1e-9;
-    std::vector<Event> events{{start_ns, now_ns, kernel}};
-    tally.add(events);
+    std::vector<TraceEvent> events{{start_ns, now_ns, kernel}};
+    builder.add(events);
   }
-  RC_ASSERT(tally.trace().slices.size() <= 256U);
-  const Summary summary =
-      summarize(std::vector{ProcessTrace{1, tally.trace()}}, 0, static_cast<double>(now_ns) * 1.1e-9);
+  RC_ASSERT(builder.trace().slices.size() <= 256U);
+  const TraceSummary summary =
+      summarize(std::vector{ProcessTrace{1, builder.trace()}}, 0, static_cast<double>(now_ns) * 1.1e-9);
   RC_ASSERT(std::abs(summary.total.kernel_s - busy_s) <= 1e-6 * busy_s);
   RC_ASSERT(std::abs(summary.total.launches - 30) < 1e-6);
 }
 
-TEST(Summary, TwoBusyProcessesAreNoBusierThanTheClock) {
+TEST(TraceSummary, TwoBusyProcessesAreNoBusierThanTheClock) {
   const Trace busy{
       .origin_s = 10, .slice_s = 1, .slices = {{.kernel_s = 1, .busy_s = 1, .sm_s = 1, .launches = 5}}};
   records::Profile record;
@@ -88,7 +88,7 @@ TEST(Observation, MemoryAddsUpOnlyOverProcessesThatLiveTogether) {
                           {.start_s = 4, .end_s = 5, .peak_bytes = 110}}};
   EXPECT_EQ(seen.peak_bytes(), 120);
   EXPECT_EQ(seen.peak_bytes(7), 134);
-  EXPECT_EQ(Observation{{agent::Status{}}}.peak_bytes(), std::nullopt);
+  EXPECT_EQ(Observation{{agent::ProcessStatus{}}}.peak_bytes(), std::nullopt);
 }
 
 TEST(Demand, KeepsUnlikePhasesApartAndMergesLikeOnes) {

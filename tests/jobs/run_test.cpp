@@ -47,7 +47,7 @@ TEST_F(OneJobOnTwoCards, ItsNeighboursAreToldTheTimeThatItHasLeft) {
   Problem problem = machine_of(1);
   add_task(problem, std::make_shared<Demand>(make_demand({}, 10, 132))).running = Running{0, 0.75};
   seating.tell_time_left(std::vector<std::size_t>{0}, problem);
-  EXPECT_DOUBLE_EQ(Board(seat.substr(seat.rfind(';') + 1)).claim_at(0, 0).chain_s, 2.5);
+  EXPECT_DOUBLE_EQ(SteeringTable(seat.substr(seat.rfind(';') + 1)).request_at(0, 0).time_left_s, 2.5);
 }
 
 TEST_F(OneJobOnTwoCards, WhatItTookOutweighsItsPromiseIfAnyCardHoldsThat) {
@@ -68,14 +68,14 @@ struct TracedAttempt : OneJobOnTwoCards {
     traced.seen.processes.push_back({.pid = 7, .end_s = 1, .peak_bytes = 100 * kMiB});
   }
 
-  records::Profile profile_of(const Attempt& ended, Timeline* timeline = nullptr) {
+  records::Profile profile_of(const Attempt& ended, TimelineFile* timeline = nullptr) {
     return take_profile(0, ended, report, workload, timeline);
   }
 
   TemporaryFolder folder;
   Workload workload = workload_of(shell_job("train"));
   Attempt traced{.folder = folder.path(), .is_traced = true};
-  KeeperReport report{.end_s = 1, .exit_code = 0};
+  MonitorReport report{.end_s = 1, .exit_code = 0};
 };
 
 TEST_F(TracedAttempt, HasNoPeakIfAnotherOfItsProcessesWasNotTraced) {

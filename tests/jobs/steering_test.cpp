@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "fullwarp/core/error.hpp"
-#include "jobs/agent/sampler.hpp"
-#include "jobs/agent/shared/board.hpp"
+#include "jobs/agent/launch_sampler.hpp"
+#include "jobs/agent/shared/steering_table.hpp"
 #include "jobs/agent/stream_guard.hpp"
 #include "jobs/made_up.hpp"
 #include "jobs/plan/planner.hpp"
@@ -16,7 +16,7 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr LaneLayout kH100Lanes{132, 8, 15};
+constexpr SmGroupLayout kH100Groups{132, 8, 15};
 
 // One round of each example job's launches, as an H100 profiled them.
 using Round = std::vector<Slice>;
@@ -27,45 +27,48 @@ const Round kDiffusionRound{launches_of(1, 512, 1024, 3.72), launches_of(1, 1, 1
 const Round kPullRound{launches_of(1, 4096, 256, 1550)};
 const Round kSolverRound(3, launches_of(1, 256, 256, 2.3));
 
-Habit after(const Round& round, int rounds, Habit habit = {}) {
+LaunchHistory after(const Round& round, int rounds, LaunchHistory history = {}) {
   for (int i = 0; i < rounds; ++i) {
-    for (const Slice& launch : round) habit.note(launch);
+    for (const Slice& launch : round) history.note(launch);
   }
-  return habit;
+  return history;
 }
 
 /// The multiprocessors that each launch of the round gets.
-std::vector<int> sizes_of(const Round& round, const Claim& own, const std::vector<Claim>& neighbours) {
+std::vector<int> sizes_of(const Round& round, const ShareRequest& own,
+                          const std::vector<ShareRequest>& neighbours) {
   std::vector<int> sizes;
   for (const Slice& launch : round) {
-    const std::optional<int> lane = choose_lane(launch, room_to_leave(own, neighbours), kH100Lanes);
-    sizes.push_back(lane ? 8 * *lane : 132);
+    const std::optional<int> groups = choose_sm_groups(launch, share_to_leave(own, neighbours), kH100Groups);
+    sizes.push_back(groups ? 8 * *groups : 132);
   }
   return sizes;
 }
 
-Claim claim_of(const Round& round, double chain_s = 0) {
-  return {false, after(round, 100).appetite(), chain_s};
+ShareRequest request_of(const Round& round, double time_left_s = 0) {
+  return {false, after(round, 100).requested_share(), time_left_s};
 }
 
 TEST(Steering, LeavesANeighbourTheRoomThatItCanUse) {
-  EXPECT_THAT(sizes_of(kPullRound, {}, {claim_of(kSolverRound)}), ElementsAre(120));
-  EXPECT_THAT(sizes_of(kPullRound, {}, {claim_of(kSolverRound), claim_of(kSolverRound)}), ElementsAre(112));
-  EXPECT_THAT(sizes_of(kPullRound, {}, {claim_of(kDiffusionRound)}), ElementsAre(96));
+  EXPECT_THAT(sizes_of(kPullRound, {}, {request_of(kSolverRound)}), ElementsAre(120));
+  EXPECT_THAT(sizes_of(kPullRound, {}, {request_of(kSolverRound), request_of(kSolverRound)}),
+              ElementsAre(112));
+  EXPECT_THAT(sizes_of(kPullRound, {}, {request_of(kDiffusionRound)}), ElementsAre(96));
 }
 
 TEST(Steering, GivesWayByWhoWillEndLast) {
-  EXPECT_THAT(sizes_of(kPullRound, {.chain_s = 2}, {claim_of(kDiffusionRound, 5)}), ElementsAre(88));
-  EXPECT_THAT(sizes_of(kPullRound, {.chain_s = 5}, {claim_of(kDiffusionRound, 2)}), ElementsAre(120));
+  EXPECT_THAT(sizes_of(kPullRound, {.time_left_s = 2}, {request_of(kDiffusionRound, 5)}), ElementsAre(88));
+  EXPECT_THAT(sizes_of(kPullRound, {.time_left_s = 5}, {request_of(kDiffusionRound, 2)}), ElementsAre(120));
 }
 
 TEST(Steering, NarrowsAKernelThatHoldsTheDispatcherFurther) {
-  EXPECT_THAT(sizes_of(kGaussianRound, {}, {claim_of(kSolverRound)}), ElementsAre(132, 80));
+  EXPECT_THAT(sizes_of(kGaussianRound, {}, {request_of(kSolverRound)}), ElementsAre(132, 80));
 }
 
 TEST(Steering, MovesNothingThatNoOneWouldGainFrom) {
   EXPECT_THAT(sizes_of(kPullRound, {}, {}), ElementsAre(132));
-  EXPECT_THAT(sizes_of(kPullRound, {}, {claim_of(kGaussianRound), claim_of(kPullRound)}), ElementsAre(132));
+  EXPECT_THAT(sizes_of(kPullRound, {}, {request_of(kGaussianRound), request_of(kPullRound)}),
+              ElementsAre(132));
   EXPECT_THAT(sizes_of(kDiffusionRound, {}, {{.is_latency = true}}), testing::Each(132));
   // One wave may count on all its blocks running at once.
   EXPECT_THAT(sizes_of({launches_of(1, 264, 1024, 5000)}, {}, {{.is_latency = true}}), ElementsAre(132));
@@ -73,56 +76,56 @@ TEST(Steering, MovesNothingThatNoOneWouldGainFrom) {
 
 TEST(Steering, KeepsRoomForAnIdleLatencyJobAndNeverMovesIt) {
   EXPECT_THAT(sizes_of(kPullRound, {}, {{.is_latency = true}}), ElementsAre(96));
-  EXPECT_THAT(sizes_of(kPullRound, {.is_latency = true}, {claim_of(kDiffusionRound)}), ElementsAre(132));
+  EXPECT_THAT(sizes_of(kPullRound, {.is_latency = true}, {request_of(kDiffusionRound)}), ElementsAre(132));
 }
 
 TEST(Steering, FollowsAChangeOfPhaseWithinAFewLaunches) {
-  EXPECT_GT(after(kSolverRound, 15, after(kPullRound, 1000)).appetite(), 0);
-  EXPECT_EQ(after(kPullRound, 2, after(kSolverRound, 10000)).appetite(), 0);
-  EXPECT_GT(after({launches_of(1, 4096, 256, 80)}, 1, after(kSolverRound, 100)).appetite(), 0);
+  EXPECT_GT(after(kSolverRound, 15, after(kPullRound, 1000)).requested_share(), 0);
+  EXPECT_EQ(after(kPullRound, 2, after(kSolverRound, 10000)).requested_share(), 0);
+  EXPECT_GT(after({launches_of(1, 4096, 256, 80)}, 1, after(kSolverRound, 100)).requested_share(), 0);
 }
 
 TEST(Steering, IsModelledAsItIsDone) {
-  EXPECT_NEAR(appetite_at(kDiffusion.rate), claim_of(kDiffusionRound).appetite, 0.01);
-  EXPECT_EQ(appetite_at(kGaussian.rate), 0);
+  EXPECT_NEAR(requested_share_at(kDiffusion.rate), request_of(kDiffusionRound).requested_share, 0.01);
+  EXPECT_EQ(requested_share_at(kGaussian.rate), 0);
 }
 
-RC_GTEST_PROP(Steering, ALaneExistsAndLeavesRoom, ()) {
+RC_GTEST_PROP(Steering, AMovedKernelGetsWholeGroupsAndLeavesSomeFree, ()) {
   const int whole = *rc::gen::inRange(16, 200);
-  const LaneLayout layout{whole, 8, *rc::gen::inRange(2, whole / 8 + 1)};
+  const SmGroupLayout layout{whole, 8, *rc::gen::inRange(2, whole / 8 + 1)};
   const Slice launch = launches_of(1, *rc::gen::inRange(5000, 1 << 22), 256, *rc::gen::inRange(51, 100'000));
-  const int lane = choose_lane(launch, *rc::gen::inRange(1, 100) / 100.0, layout).value_or(0);
-  RC_ASSERT(lane >= 1 && lane <= layout.groups && 8 * lane < whole);
+  const int groups = choose_sm_groups(launch, *rc::gen::inRange(1, 100) / 100.0, layout).value_or(0);
+  RC_ASSERT(groups >= 1 && groups <= layout.groups && 8 * groups < whole);
 }
 
-TEST(SteeringBoard, ForgetsWhatAJobSaidOnceItIsSilent) {
+TEST(SteeringTable, EntriesExpire) {
   constexpr std::int64_t kMillisecond = 1'000'000;
-  Board runners(std::vector<KernelProfile>{{9, 0.5, 2}, {3, 0.25, 1}});
-  Board agents(runners.address());
-  EXPECT_EQ(look_up(agents.book(), 9), &agents.book()[1]);
-  EXPECT_EQ(look_up(agents.book(), 4), nullptr);
-  runners.seat_job(0, false);
-  runners.seat_job(1, false);
-  agents.say_appetite(1, 0.25, 0);
-  const auto appetites = [&](std::int64_t now_ns) {
-    std::vector<Claim> claims;
-    agents.read_neighbours(0, now_ns, claims);
-    std::vector<double> all(claims.size());
-    std::ranges::transform(claims, all.begin(), &Claim::appetite);
+  SteeringTable runners(std::vector<KernelProfile>{{9, 0.5, 2}, {3, 0.25, 1}});
+  SteeringTable agents(runners.address());
+  EXPECT_EQ(find_kernel_profile(agents.profiles(), 9), &agents.profiles()[1]);
+  EXPECT_EQ(find_kernel_profile(agents.profiles(), 4), nullptr);
+  runners.assign_slot(0, false);
+  runners.assign_slot(1, false);
+  agents.post_request(1, 0.25, 0);
+  const auto requested_shares = [&](std::int64_t now_ns) {
+    std::vector<ShareRequest> requests;
+    agents.read_neighbours(0, now_ns, requests);
+    std::vector<double> all(requests.size());
+    std::ranges::transform(requests, all.begin(), &ShareRequest::requested_share);
     return all;
   };
-  EXPECT_THAT(appetites(50 * kMillisecond), ElementsAre(0.25));
-  EXPECT_THAT(appetites(500 * kMillisecond), ElementsAre(0));
-  EXPECT_THAT(appetites(1500 * kMillisecond), ElementsAre());
-  runners.vacate(1);
-  EXPECT_THAT(appetites(0), ElementsAre());
+  EXPECT_THAT(requested_shares(50 * kMillisecond), ElementsAre(0.25));
+  EXPECT_THAT(requested_shares(500 * kMillisecond), ElementsAre(0));
+  EXPECT_THAT(requested_shares(1500 * kMillisecond), ElementsAre());
+  runners.release_slot(1);
+  EXPECT_THAT(requested_shares(0), ElementsAre());
 }
 
-TEST(SteeringBoard, IsNotMistakenForALaterOne) {
-  const std::string address = Board(std::vector<KernelProfile>()).address();
-  EXPECT_THROW(Board{address}, Error);
-  const Board later((std::vector<KernelProfile>()));
-  EXPECT_THROW(Board{address}, Error);
+TEST(SteeringTable, IsNotMistakenForALaterOne) {
+  const std::string address = SteeringTable(std::vector<KernelProfile>()).address();
+  EXPECT_THROW(SteeringTable{address}, Error);
+  const SteeringTable later((std::vector<KernelProfile>()));
+  EXPECT_THROW(SteeringTable{address}, Error);
 }
 
 TEST(StreamGuard, NoLaunchOverlapsAMoveOnItsStream) {
@@ -158,7 +161,8 @@ TEST(StreamGuard, CoversEveryCallThatIsNotKnownToQueueNothing) {
     EXPECT_FALSE(agent::may_queue_work(name)) << name;
 }
 
-int timed_of(agent::Sampler& sampler, const agent::SeenKernel& kernel, int launches, std::int64_t every_ns) {
+int timed_of(agent::LaunchSampler& sampler, const agent::LaunchedKernel& kernel, int launches,
+             std::int64_t every_ns) {
   int timed = 0;
   for (int launch = 1; launch <= launches; ++launch)
     timed += sampler.times(&kernel, launch * every_ns) ? 1 : 0;
@@ -166,17 +170,17 @@ int timed_of(agent::Sampler& sampler, const agent::SeenKernel& kernel, int launc
 }
 
 TEST(LaunchSampler, TimesFewDenseLaunchesAndAllOthers) {
-  const agent::SeenKernel known{.number = 0};
+  const agent::LaunchedKernel known{.number = 0};
   for (const auto& [kernel, every_ns, timed] :
        {std::tuple(known, 10'000, 1000), {known, 1'000'000, 100'000}, {{}, 10'000, 100'000}}) {
-    agent::Sampler sampler(agent::Sampler::Aim::totals);
+    agent::LaunchSampler sampler(agent::LaunchSampler::Purpose::totals);
     EXPECT_EQ(timed_of(sampler, kernel, 100'000, every_ns), timed);
   }
 }
 
 TEST(LaunchSampler, TimesOnlyFirstLaunchesForSteering) {
-  agent::Sampler sampler(agent::Sampler::Aim::first_launches);
-  const agent::SeenKernel profiled{.cost = Slice()};
+  agent::LaunchSampler sampler(agent::LaunchSampler::Purpose::first_launches);
+  const agent::LaunchedKernel profiled{.cost = Slice()};
   EXPECT_EQ(timed_of(sampler, profiled, 1000, 1000), 0);
   EXPECT_EQ(timed_of(sampler, {}, 5, 1000), 5);
   EXPECT_EQ(timed_of(sampler, profiled, 1000, 1000), 63);

@@ -77,6 +77,19 @@ def test_toml_gives_directory_environment_retries_and_dependencies(run, batch, t
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_program_that_cannot_start_is_named_with_the_cause(run, batch, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/not-executable").touch()
+    jobs = batch(
+        {"command": ["./not-executable"], "directory": "in"},
+        {"command": ["true"], "environment": {"PATH": "/nowhere"}},
+    )
+    assert {(job["exit_code"], job["reason"]) for job in run("run", jobs, *CPU, status=1).records("job")} == {
+        (127, '"./not-executable" could not start: Permission denied'),
+        (127, '"true" could not start: No such file or directory'),
+    }
+
+
 def test_a_job_is_over_when_its_last_process_is(run_list, tmp_path):
     (job,) = run_list("(setsid sh -c 'sleep 0.5; touch late' &); true\n").records("job")
     assert job["wall_s"] >= 0.5
@@ -145,11 +158,11 @@ def test_a_damaged_cache_is_named_and_left_alone(run_list, tmp_path):
     assert cache.read_text() == "not a database" * 100
 
 
-def test_a_timeout_holds_without_the_keeper(run_list):
+def test_a_timeout_holds_without_the_monitor(run_list):
     (job,) = run_list("sleep 0.2; kill -9 $PPID; exec sleep 700\n", "--timeout", "1s", status=1).records(
         "job"
     )
-    assert "keeper was killed" in job["reason"]
+    assert "monitor process was killed" in job["reason"]
 
 
 def test_comparing_policies_sets_each_job_beside_its_solo_time(run, tmp_path):

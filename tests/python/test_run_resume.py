@@ -64,7 +64,7 @@ class TestResume:
         run_list(self.LINES, "--resume", "--slots", 1, status=1)
         assert (tmp_path / "ran").read_text().split() == ["a", "b", "b", "c"]
 
-    def test_starts_no_second_copy_of_a_job_whose_keeper_was_killed_too(self, runner, run_list, tmp_path):
+    def test_starts_no_second_copy_of_a_job_whose_monitor_was_killed_too(self, runner, run_list, tmp_path):
         (report,) = (json.loads(path.read_text()) for path in tmp_path.rglob("report.json"))
         runner.kill()
         runner.wait()

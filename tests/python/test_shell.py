@@ -165,7 +165,7 @@ def test_compare_gives_no_verdict_on_a_mistyped_stage(run):
     assert not [record for record in done.records("verdict") if record["result"] in ("better", "worse")]
 
 
-def test_the_keeper_names_a_background_job_that_keeps_its_line_waiting(tmp_path):
+def test_the_monitor_names_a_background_job_that_keeps_its_line_waiting(tmp_path):
     (tmp_path / "jobs.txt").write_text("sleep 60 & true\n")
     runner = start(tmp_path, "run", "jobs.txt", "--devices", "cpu")
     try:

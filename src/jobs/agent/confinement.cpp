@@ -48,7 +48,7 @@ void Confinement::on_driver_call(abi::DriverCall id) {
   using enum abi::DriverCall;
   if (id == set_context || id == push_context) enter(false);
   if (id == create_context_v2 || id == create_context_v3 || id == create_context_v4)
-    note_escape("it makes a context of its own");
+    note_unconfined("it makes a context of its own");
 }
 
 void Confinement::enter(bool even_without_a_context) {
@@ -100,12 +100,12 @@ void Confinement::release() {
   is_switching = false;
 }
 
-void Confinement::note_escape(const std::string& why) {
+void Confinement::note_unconfined(const std::string& why) {
   const std::scoped_lock lock(mutex_);
   why_not_ = why;
 }
 
-void Confinement::report(Status& status) {
+void Confinement::report(ProcessStatus& status) {
   const std::scoped_lock lock(mutex_);
   status.partition_multiprocessors = multiprocessors_;
   if (why_not_) status.why_not_confined = why_not_;

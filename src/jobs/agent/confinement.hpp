@@ -24,9 +24,9 @@ class Confinement {
   void on_driver_call(abi::DriverCall id);
   /// The process is exiting, and the driver may be gone before its last calls.
   void stop() { stopped_ = true; }
-  void note_escape(const std::string& why);
+  void note_unconfined(const std::string& why);
 
-  void report(Status& status);
+  void report(ProcessStatus& status);
 
  private:
   void enter(bool even_without_a_context);

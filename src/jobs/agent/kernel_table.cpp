@@ -10,38 +10,38 @@ namespace {
 constexpr std::size_t kMostKernels = 20'000;
 
 // The limits matter only to the work of a narrow kernel, which steering does not read.
-Slice steering_cost(const SeenKernel& kernel, double seconds, double waves) {
+Slice steering_cost(const LaunchedKernel& kernel, double seconds, double waves) {
   return cost_of_launch({.blocks = kernel.blocks, .threads = kernel.threads, .waves = waves}, seconds, {});
 }
 
 }  // namespace
 
-std::size_t KernelTable::HandleHash::operator()(const Handle& handle) const {
+std::size_t KernelTable::KernelHandleHash::operator()(const KernelHandle& handle) const {
   return std::hash<const void*>()(handle.function) ^
          (static_cast<std::size_t>(handle.blocks) * 1031 + static_cast<std::size_t>(handle.threads));
 }
 
 bool KernelTable::is_full() const { return kernels_.size() >= kMostKernels; }
 
-SeenKernel* KernelTable::find(const Launch& launch) {
+LaunchedKernel* KernelTable::find(const LaunchCall& launch) {
   if (launch.name == nullptr) return nullptr;
-  const Handle handle{launch.function, launch.name, launch.blocks, launch.threads,
-                      launch.dynamic_shared_bytes};
+  const KernelHandle handle{launch.function, launch.name, launch.blocks, launch.threads,
+                            launch.dynamic_shared_bytes};
   if (const auto known = by_handle_.find(handle); known != by_handle_.end()) return known->second;
   if (is_full()) return nullptr;
-  SeenKernel& kernel = kernels_.emplace_back(SeenKernel{
+  LaunchedKernel& kernel = kernels_.emplace_back(LaunchedKernel{
       launch.name, launch.blocks, launch.threads, kernel_key(launch.name, launch.blocks, launch.threads)});
-  if (const KernelProfile* cached = look_up(book_, kernel.key))
+  if (const KernelProfile* cached = find_kernel_profile(profiles_, kernel.key))
     kernel.cost = steering_cost(kernel, cached->seconds, cached->waves);
   return by_handle_[handle] = &kernel;
 }
 
-void KernelTable::learn_from(const Tally& tally, std::int64_t least_launches) {
-  const std::vector<KernelTotal>& timed = tally.trace().kernels;
+void KernelTable::learn_from(const TraceBuilder& builder, std::int64_t least_launches) {
+  const std::vector<KernelTotal>& timed = builder.trace().kernels;
   for (; numbered_ < timed.size(); ++numbered_)
     numbers_.emplace(kernel_key(timed[numbered_].name, timed[numbered_].blocks, timed[numbered_].threads),
                      numbered_);
-  for (SeenKernel& kernel : kernels_) {
+  for (LaunchedKernel& kernel : kernels_) {
     if (kernel.number) continue;
     const auto [first, last] = numbers_.equal_range(kernel.key);
     if (first == last) continue;

@@ -7,32 +7,32 @@
 
 namespace fullwarp::jobs::agent {
 
-LaunchHook::LaunchHook(const Library& cupti, Sampler::Aim aim, const std::string& seat)
+LaunchHook::LaunchHook(const Library& cupti, LaunchSampler::Purpose purpose, const std::string& steering)
     : cupti_(&cupti),
-      aim_(aim),
-      sampler_(aim),
-      is_timing_(aim == Sampler::Aim::totals),
+      purpose_(purpose),
+      sampler_(purpose),
+      is_timing_(purpose == LaunchSampler::Purpose::totals),
       counted_since_ns_(monotonic_ns()) {
-  if (seat.empty()) return;
+  if (steering.empty()) return;
   const std::optional<Failure> failure = attempt([&] {
-    const Steering& steering = steering_.emplace(seat);
-    table_ = KernelTable(steering.book());
-    router_.emplace(steering.device());
+    const SteeringClient& client = steering_.emplace(steering);
+    table_ = KernelTable(client.profiles());
+    router_.emplace(client.device());
   });
   if (failure) why_not_steered_ = failure->reason;
-  is_stopped_ = failure && aim == Sampler::Aim::first_launches;
+  is_stopped_ = failure && purpose == LaunchSampler::Purpose::first_launches;
   update(nullptr);
 }
 
 void LaunchHook::on_launch(abi::DriverCall id, const abi::ApiCall& call) noexcept {
   try {
     if (call.has_returned == 0) {
-      before(Launch(id, call));
+      before(LaunchCall(id, call));
     } else if (router_) {
       router_->after(*call.result);
     }
   } catch (const std::exception& error) {
-    give_up_steering(error.what());
+    stop_steering(error.what());
   }
   if (call.has_returned != 0) tracing_guard_.leave();
 }
@@ -51,7 +51,7 @@ void LaunchHook::before_device_reset() noexcept {
   if (router_) router_->release();
 }
 
-void LaunchHook::before(const Launch& launch) {
+void LaunchHook::before(const LaunchCall& launch) {
   std::unique_lock lock(mutex_);
   if (is_stopped_) {
     lock.unlock();
@@ -61,80 +61,80 @@ void LaunchHook::before(const Launch& launch) {
     return;
   }
   const std::int64_t now_ns = monotonic_ns();
-  SeenKernel* kernel = table_.find(launch);
+  LaunchedKernel* kernel = table_.find(launch);
   sample(kernel, now_ns);
   tracing_guard_.enter();
   if (!steering_ || !router_) return;
 
-  std::optional<Router::Order> order;
+  std::optional<Router::MoveRequest> move;
   if (!why_not_steered_) {
     if (kernel != nullptr && !kernel->kind) {
       lock.unlock();
-      const Router::Fitness fitness = Router::inspect(launch);
+      const Router::KernelTraits traits = Router::inspect(launch);
       lock.lock();
-      kernel->kind = fitness.kind;
-      kernel->queues_blocks = fitness.queues_blocks;
+      kernel->kind = traits.kind;
+      kernel->queues_blocks = traits.queues_blocks;
     }
-    order = steering_->decide(launch, kernel, now_ns);
+    move = steering_->decide(launch, kernel, now_ns);
     if (kernel != nullptr) ++kernel->launches;
   }
   lock.unlock();
-  const std::optional<int> lane = router_->before(launch, order);
-  if (!lane || kernel == nullptr) return;
+  const std::optional<int> multiprocessors = router_->before(launch, move);
+  if (!multiprocessors || kernel == nullptr) return;
   lock.lock();
-  ++kernel->moved[*lane];
+  ++kernel->moved[*multiprocessors];
 }
 
 // Timing is switched inside a launch call, so that no launch is lost between.
-void LaunchHook::sample(SeenKernel* kernel, std::int64_t now_ns) {
+void LaunchHook::sample(LaunchedKernel* kernel, std::int64_t now_ns) {
   const bool should_time = sampler_.times(kernel, now_ns) || !may_pause_;
   if (should_time != is_timing_) try_to_switch_timing(should_time);
   if (is_timing_) {
     ++timed_launches_;
     has_timed_.store(true, std::memory_order_relaxed);
-  } else if (kernel != nullptr && aim_ == Sampler::Aim::totals) {
+  } else if (kernel != nullptr && purpose_ == LaunchSampler::Purpose::totals) {
     ++kernel->untimed;
   }
 }
 
 void LaunchHook::try_to_switch_timing(bool on) {
-  if (const TracingGuard::Permit permit = tracing_guard_.try_to_switch()) {
+  if (const TracingGuard::SwitchLock switch_lock = tracing_guard_.try_to_switch()) {
     cupti_->call(on ? "cuptiActivityEnable" : "cuptiActivityDisable", abi::Activity::kernel);
     is_timing_ = on;
-  } else if (aim_ == Sampler::Aim::totals) {
+  } else if (purpose_ == LaunchSampler::Purpose::totals) {
     may_pause_ = false;
   }
 }
 
-void LaunchHook::give_up_steering(const std::string& why) {
+void LaunchHook::stop_steering(const std::string& why) {
   const std::scoped_lock lock(mutex_);
   if (!why_not_steered_) why_not_steered_ = why;
 }
 
-void LaunchHook::update(Tally* tally) {
+void LaunchHook::update(TraceBuilder* builder) {
   const std::scoped_lock lock(mutex_);
   const std::int64_t now_ns = monotonic_ns();
-  // Even once it is steered no more, a latency job keeps its room.
-  if (steering_) steering_->say_alive(now_ns);
-  if (tally == nullptr) return;
-  table_.learn_from(*tally, sampler_.least_launches());
-  for (SeenKernel& kernel : table_.all()) {
+  // Even once it is steered no more, a latency job keeps its multiprocessors reserved.
+  if (steering_) steering_->mark_alive(now_ns);
+  if (builder == nullptr) return;
+  table_.learn_from(*builder, sampler_.least_launches());
+  for (LaunchedKernel& kernel : table_.all()) {
     if (kernel.untimed > 0 && kernel.number)
-      tally->add_untimed(*kernel.number, std::exchange(kernel.untimed, 0), counted_since_ns_, now_ns);
+      builder->add_untimed(*kernel.number, std::exchange(kernel.untimed, 0), counted_since_ns_, now_ns);
   }
   counted_since_ns_ = now_ns;
 }
 
-void LaunchHook::stop(Tally* tally, const std::optional<std::string>& why) {
+void LaunchHook::stop(TraceBuilder* builder, const std::optional<std::string>& why) {
   {
     const std::scoped_lock lock(mutex_);
     is_stopped_ = true;
   }
   if (router_) router_->close(!why);
-  update(tally);
+  update(builder);
   if (!steering_) return;
   if (why) {
-    give_up_steering(*why);
+    stop_steering(*why);
   } else {
     steering_->leave();
   }

@@ -10,17 +10,17 @@ namespace fullwarp::jobs::agent {
 namespace {
 
 // Each costs the driver a few streams and events.
-constexpr std::size_t kMostTracks = 256;
+constexpr std::size_t kMostStreams = 256;
 
 /// This thread's launch, between `before` and `after`.
-struct UnderWay {
+struct LaunchInProgress {
   const void* identity = nullptr;
-  bool was_let_move = false;
+  bool may_move = false;
   /// Set once it is moved.
-  const Track* track = nullptr;
+  const SteeredStream* steered = nullptr;
   void* stream = nullptr;
 };
-thread_local UnderWay under_way;
+thread_local LaunchInProgress in_progress;
 /// How many other calls this thread is inside, one within another.
 thread_local int other_calls = 0;
 
@@ -35,7 +35,7 @@ std::optional<int> attribute_of(void* function, abi::FunctionAttribute which) {
 
 }  // namespace
 
-Router::Fitness Router::inspect(const Launch& launch) {
+Router::KernelTraits Router::inspect(const LaunchCall& launch) {
   using enum abi::FunctionAttribute;
   const std::optional<int> used_registers = attribute_of(launch.function, registers);
   const std::optional<int> static_bytes = attribute_of(launch.function, shared_bytes);
@@ -53,72 +53,72 @@ bool Router::is_primary(void* context) {
   if (active.empty()) throw Unsupported("it makes a context of its own");
   if (active.front() != kOwnDevice || !device_.ends_with(describe_device(kOwnDevice).uuid))
     throw Unsupported("it chose another device than it was given");
-  // It is kept until `release`, since our events and lanes must not outlive it.
+  // It is kept until `release`, since our events and green contexts must not outlive it.
   driver().must("cuDevicePrimaryCtxRetain", &primary_, kOwnDevice);
   return context == primary_;
 }
 
-Track* Router::track_for(const Launch& launch, const void* identity) {
+SteeredStream* Router::stream_for(const LaunchCall& launch, const void* identity) {
   if (is_capturing(launch.stream)) return nullptr;
   const std::scoped_lock lock(mutex_);
   if (!is_primary(launch.context))
     throw Unsupported("it launches in a context of its own, or on a second device");
-  if (!lanes_) lanes_ = std::make_unique<Lanes>();
-  if (tracks_.size() >= kMostTracks && !tracks_.contains(identity))
-    throw Unsupported(fmt::format("it uses more than {} streams", kMostTracks));
-  return &tracks_[identity];
+  if (!green_contexts_) green_contexts_ = std::make_unique<GreenContexts>();
+  if (streams_.size() >= kMostStreams && !streams_.contains(identity))
+    throw Unsupported(fmt::format("it uses more than {} streams", kMostStreams));
+  return &streams_[identity];
 }
 
-std::optional<int> Router::before(const Launch& launch, const std::optional<Order>& order) {
-  const void* identity = launch.stream == abi::kPerThreadStream ? &under_way : launch.stream;
-  Track* track = nullptr;
-  std::optional<int> lane;
+std::optional<int> Router::before(const LaunchCall& launch, const std::optional<MoveRequest>& move) {
+  const void* identity = launch.stream == abi::kPerThreadStream ? &in_progress : launch.stream;
+  SteeredStream* steered = nullptr;
+  std::optional<int> groups;
   try {
-    track = order ? track_for(launch, identity) : nullptr;
+    steered = move ? stream_for(launch, identity) : nullptr;
     // A move on a stalled stream could block, and hold up the thread that the stream waits for.
-    if (order && track != nullptr && track->pace(launch.stream, order->expected_s))
-      lane = choose_lane(order->cost, order->room, lanes_->layout());
+    if (move && steered != nullptr && steered->pace(launch.stream, move->expected_s))
+      groups = choose_sm_groups(move->cost, move->free_share, green_contexts_->layout());
   } catch (const Error&) {
-    under_way = {identity, guard_.enter(identity, false)};
+    in_progress = {identity, guard_.enter(identity, false)};
     throw;
   }
-  under_way = {identity, guard_.enter(identity, lane.has_value())};
-  if (!lane || !under_way.was_let_move) return std::nullopt;
-  launch.redirect_to(track->fork(launch.stream, *lanes_, *lane));
-  under_way.track = track;
-  under_way.stream = launch.stream;
-  return *lane * lanes_->layout().per_group;
+  in_progress = {identity, guard_.enter(identity, groups.has_value())};
+  if (!groups || !in_progress.may_move) return std::nullopt;
+  launch.redirect_to(steered->fork(launch.stream, *green_contexts_, *groups));
+  in_progress.steered = steered;
+  in_progress.stream = launch.stream;
+  return *groups * green_contexts_->layout().per_group;
 }
 
 void Router::after(int result) {
-  const UnderWay ended = std::exchange(under_way, {});
+  const LaunchInProgress ended = std::exchange(in_progress, {});
   if (ended.identity == nullptr) return;
   try {
-    if (ended.track != nullptr) ended.track->join(ended.stream);
+    if (ended.steered != nullptr) ended.steered->join(ended.stream);
   } catch (const Error&) {
     guard_.leave(ended.identity, true);
     throw;
   }
-  guard_.leave(ended.identity, ended.was_let_move);
-  if (ended.track != nullptr) Library::check("a moved launch", result);
+  guard_.leave(ended.identity, ended.may_move);
+  if (ended.steered != nullptr) Library::check("a moved launch", result);
 }
 
 // Each call has its stream in another place among its arguments, so all count as on the legacy stream.
 // A call inside this thread's own launch is ours or the driver's, and must not wait for that launch.
 void Router::before_other_call() {
-  if (under_way.identity == nullptr && other_calls++ == 0) guard_.enter(abi::kLegacyStream, false);
+  if (in_progress.identity == nullptr && other_calls++ == 0) guard_.enter(abi::kLegacyStream, false);
 }
 
 void Router::after_other_call() {
   // The call that loaded the agent returns without having been seen to begin.
-  if (under_way.identity != nullptr || other_calls == 0) return;
+  if (in_progress.identity != nullptr || other_calls == 0) return;
   if (--other_calls == 0) guard_.leave(abi::kLegacyStream, false);
 }
 
 void Router::release() {
   const std::scoped_lock lock(mutex_);
-  tracks_.clear();
-  lanes_.reset();
+  streams_.clear();
+  green_contexts_.reset();
   if (std::exchange(primary_, nullptr) != nullptr) driver().call("cuDevicePrimaryCtxRelease_v2", kOwnDevice);
 }
 

@@ -17,31 +17,31 @@ bool are_ordered(const void* first, const void* second) {
 }  // namespace
 
 bool StreamGuard::enter(const void* stream, bool wants_to_move) {
-  const auto is_rival = [&](const Entrant& other) { return are_ordered(stream, other.stream); };
-  const auto no_rival_moves = [&] {
-    return std::ranges::none_of(inside_,
-                                [&](const Entrant& other) { return other.moves && is_rival(other); });
+  const auto conflicts = [&](const ActiveCall& other) { return are_ordered(stream, other.stream); };
+  const auto no_conflicting_move = [&] {
+    return std::ranges::none_of(active_calls_,
+                                [&](const ActiveCall& other) { return other.moves && conflicts(other); });
   };
   std::unique_lock lock(mutex_);
   // A move takes microseconds, unless the driver's queue is full. Giving up would break the order.
-  move_ended_.wait(lock, no_rival_moves);
-  const bool moves = wants_to_move && !is_closed_ && std::ranges::none_of(inside_, is_rival);
-  inside_.push_back({stream, moves});
+  move_ended_.wait(lock, no_conflicting_move);
+  const bool moves = wants_to_move && !is_closed_ && std::ranges::none_of(active_calls_, conflicts);
+  active_calls_.push_back({stream, moves});
   return moves;
 }
 
-void StreamGuard::leave(const void* stream, bool was_let_move) {
+void StreamGuard::leave(const void* stream, bool may_move) {
   const std::scoped_lock lock(mutex_);
-  const auto own = std::ranges::find(inside_, Entrant{stream, was_let_move});
-  if (own != inside_.end()) inside_.erase(own);
-  if (was_let_move) move_ended_.notify_all();
+  const auto own = std::ranges::find(active_calls_, ActiveCall{stream, may_move});
+  if (own != active_calls_.end()) active_calls_.erase(own);
+  if (may_move) move_ended_.notify_all();
 }
 
 void StreamGuard::close(bool is_exiting) {
   constexpr std::chrono::seconds kLongestWait(5);
   std::unique_lock lock(mutex_);
   is_closed_ = true;
-  const auto none_moves = [&] { return std::ranges::none_of(inside_, &Entrant::moves); };
+  const auto none_moves = [&] { return std::ranges::none_of(active_calls_, &ActiveCall::moves); };
   while (!move_ended_.wait_for(lock, kLongestWait, none_moves) && !is_exiting) {
   }
 }

@@ -14,22 +14,22 @@ class StreamGuard {
   /// Every call that may queue work enters and leaves. `stream` is the same for two threads only if their
   /// stream is; the legacy stream stands for one that is not known. It says whether the launch may be moved.
   bool enter(const void* stream, bool wants_to_move);
-  void leave(const void* stream, bool was_let_move);
+  void leave(const void* stream, bool may_move);
   /// Lets no launch move again, and waits for those that are moving; but not for long in a process that
   /// `is_exiting`.
   void close(bool is_exiting);
 
  private:
-  struct Entrant {
+  struct ActiveCall {
     const void* stream;
     bool moves;
 
-    friend bool operator==(const Entrant&, const Entrant&) = default;
+    friend bool operator==(const ActiveCall&, const ActiveCall&) = default;
   };
 
   std::mutex mutex_;
   std::condition_variable move_ended_;
-  std::vector<Entrant> inside_;
+  std::vector<ActiveCall> active_calls_;
   bool is_closed_ = false;
 };
 

@@ -33,7 +33,7 @@ Tracer::Tracer(const Library& cupti, const std::optional<std::string>& events_pa
     : cupti_(&cupti), origin_ns_(monotonic_ns()) {
   if (events_path) events_file_.emplace(File::create(*events_path));
   the_tracer = this;
-  cupti.must("cuptiActivityRegisterCallbacks", &lend_buffer, &take_buffer_back);
+  cupti.must("cuptiActivityRegisterCallbacks", &provide_buffer, &receive_buffer);
   std::uint64_t now = 0;
   cupti.must("cuptiGetTimestamp", &now);
   clock_offset_ns_ = monotonic_ns() - static_cast<std::int64_t>(now);
@@ -43,31 +43,31 @@ void Tracer::start() const {
   for (const abi::Activity kind : kActivities) cupti_->must("cuptiActivityEnable", kind);
 }
 
-void Tracer::lend_buffer(std::uint8_t** buffer, std::size_t* bytes, std::size_t* most_records) {
+void Tracer::provide_buffer(std::uint8_t** buffer, std::size_t* bytes, std::size_t* most_records) {
   const std::scoped_lock lock(the_tracer->mutex_);
   std::vector<std::uint8_t*>& spare = the_tracer->spare_;
   *buffer = spare.empty() ? static_cast<std::uint8_t*>(std::malloc(kBufferBytes)) : spare.back();
   if (!spare.empty()) spare.pop_back();
   *bytes = *buffer == nullptr ? 0 : kBufferBytes;
   *most_records = 0;
-  if (*buffer != nullptr) ++the_tracer->lent_;
+  if (*buffer != nullptr) ++the_tracer->buffers_out_;
 }
 
 // It may run inside a call of the job's, so the reading is left to the agent's own thread.
 // NOLINTNEXTLINE(readability-non-const-parameter): CUPTI sets the signature.
-void Tracer::take_buffer_back(void* /*context*/, std::uint32_t /*stream*/, std::uint8_t* buffer,
-                              std::size_t /*bytes*/, std::size_t used_bytes) {
+void Tracer::receive_buffer(void* /*context*/, std::uint32_t /*stream*/, std::uint8_t* buffer,
+                            std::size_t /*bytes*/, std::size_t used_bytes) {
   const std::scoped_lock lock(the_tracer->mutex_);
   the_tracer->filled_.push_back({buffer, used_bytes});
-  --the_tracer->lent_;
+  --the_tracer->buffers_out_;
 }
 
-Tally& Tracer::tally_for(std::uint32_t device) {
-  if (!tally_) tally_.emplace(limits_of(static_cast<int>(device)), origin_ns_);
-  return *tally_;
+TraceBuilder& Tracer::builder_for(std::uint32_t device) {
+  if (!builder_) builder_.emplace(limits_of(static_cast<int>(device)), origin_ns_);
+  return *builder_;
 }
 
-void Tracer::read(const Buffer& buffer, std::vector<Event>& events) {
+void Tracer::read(const ActivityBuffer& buffer, std::vector<TraceEvent>& events) {
   auto* const next = cupti_->function<std::uint8_t*, std::size_t, const void**>("cuptiActivityGetNextRecord");
   const auto add = [&](const auto& activity, std::uint32_t kernel) {
     // Work that had not ended when the process did has no times.
@@ -80,36 +80,36 @@ void Tracer::read(const Buffer& buffer, std::vector<Event>& events) {
     const abi::Activity kind = *static_cast<const abi::Activity*>(record);
     if (kind == abi::Activity::kernel) {
       const auto& kernel = *static_cast<const abi::KernelActivity*>(record);
-      add(kernel, tally_for(kernel.device)
+      add(kernel, builder_for(kernel.device)
                       .kernel_number(kernel.name == nullptr ? "?" : kernel.name, shape_of(kernel)));
       ++launches_;
     } else if (std::ranges::count(kActivities, kind) > 0) {
       const auto& transfer = *static_cast<const abi::TransferActivity*>(record);
-      tally_for(transfer.device).add_copied_bytes(static_cast<std::int64_t>(transfer.bytes));
-      add(transfer, Event::kCopy);
+      builder_for(transfer.device).add_copied_bytes(static_cast<std::int64_t>(transfer.bytes));
+      add(transfer, TraceEvent::kCopy);
     }
   }
 }
 
 void Tracer::collect(bool flush) {
   if (flush) cupti_->call("cuptiActivityFlushAll", std::uint32_t{0});
-  std::vector<Buffer> buffers;
+  std::vector<ActivityBuffer> buffers;
   {
     const std::scoped_lock lock(mutex_);
     buffers.swap(filled_);
   }
-  std::vector<Event> events;
-  for (const Buffer& buffer : buffers) {
+  std::vector<TraceEvent> events;
+  for (const ActivityBuffer& buffer : buffers) {
     read(buffer, events);
     const std::scoped_lock lock(mutex_);
     spare_.push_back(buffer.data);
   }
-  if (!tally_) return;
-  tally_->add(events);
+  if (!builder_) return;
+  builder_->add(events);
   if (events_file_) {
     const std::int64_t count = std::min(std::ssize(events), kMostEvents - events_written_);
     events_file_->write(
-        {reinterpret_cast<const char*>(events.data()), static_cast<std::size_t>(count) * sizeof(Event)});
+        {reinterpret_cast<const char*>(events.data()), static_cast<std::size_t>(count) * sizeof(TraceEvent)});
     events_written_ += count;
   }
 }
@@ -121,7 +121,7 @@ void Tracer::pause() const {
 std::optional<std::string> Tracer::stop() {
   cupti_->call("cuptiActivityFlushAll", abi::kFlushUnfinishedToo);
   collect(false);
-  if (lent_ > 0) return "a profiler in the job took over CUPTI's records";
+  if (buffers_out_ > 0) return "a profiler in the job took over CUPTI's records";
   std::size_t dropped = 0;
   cupti_->call("cuptiActivityGetNumDroppedRecords", static_cast<void*>(nullptr), std::uint32_t{0}, &dropped);
   if (dropped > 0) return fmt::format("CUPTI dropped {} records", dropped);

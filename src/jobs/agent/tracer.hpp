@@ -8,7 +8,7 @@
 
 #include "base/files.hpp"
 #include "jobs/agent/libraries.hpp"
-#include "jobs/agent/shared/tally.hpp"
+#include "jobs/agent/shared/trace_builder.hpp"
 
 namespace fullwarp::jobs::agent {
 
@@ -31,34 +31,34 @@ class Tracer {
   /// Kernels that were timed.
   [[nodiscard]] std::int64_t launches() const { return launches_; }
   /// Null until the GPU has done something.
-  [[nodiscard]] Tally* tally() { return tally_ ? &*tally_ : nullptr; }
-  [[nodiscard]] Trace trace() const { return tally_ ? tally_->trace() : Trace(); }
+  [[nodiscard]] TraceBuilder* builder() { return builder_ ? &*builder_ : nullptr; }
+  [[nodiscard]] Trace trace() const { return builder_ ? builder_->trace() : Trace(); }
 
  private:
-  struct Buffer {
+  struct ActivityBuffer {
     std::uint8_t* data;
     std::size_t used_bytes;
   };
 
-  static abi::OnBufferWanted lend_buffer;
-  static abi::OnBufferFilled take_buffer_back;
+  static abi::OnBufferWanted provide_buffer;
+  static abi::OnBufferFilled receive_buffer;
 
-  void read(const Buffer& buffer, std::vector<Event>& events);
-  [[nodiscard]] Tally& tally_for(std::uint32_t device);
+  void read(const ActivityBuffer& buffer, std::vector<TraceEvent>& events);
+  [[nodiscard]] TraceBuilder& builder_for(std::uint32_t device);
 
   const Library* cupti_;
   std::int64_t origin_ns_;
   /// From CUPTI's clock to CLOCK_MONOTONIC.
   std::int64_t clock_offset_ns_ = 0;
-  std::optional<Tally> tally_;
+  std::optional<TraceBuilder> builder_;
   std::optional<File> events_file_;
   std::int64_t launches_ = 0, events_written_ = 0;
 
   /// For what CUPTI's threads touch.
   std::mutex mutex_;
-  std::vector<Buffer> filled_;
+  std::vector<ActivityBuffer> filled_;
   std::vector<std::uint8_t*> spare_;
-  std::atomic<int> lent_ = 0;
+  std::atomic<int> buffers_out_ = 0;
 };
 
 }  // namespace fullwarp::jobs::agent

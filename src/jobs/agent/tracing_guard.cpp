@@ -19,6 +19,6 @@ void TracingGuard::leave() {
   if (--calls_under_way == 0) mutex_.unlock_shared();
 }
 
-TracingGuard::Permit TracingGuard::wait_to_switch() { return {mutex_, std::chrono::milliseconds(500)}; }
+TracingGuard::SwitchLock TracingGuard::wait_to_switch() { return {mutex_, std::chrono::milliseconds(500)}; }
 
 }  // namespace fullwarp::jobs::agent

@@ -9,16 +9,16 @@ namespace fullwarp::jobs::agent {
 /// keeps the two apart. A process has one.
 class TracingGuard {
  public:
-  using Permit = std::unique_lock<std::shared_timed_mutex>;
+  using SwitchLock = std::unique_lock<std::shared_timed_mutex>;
 
   /// Around each call that may queue work, on its own thread. Calls may nest.
   void enter();
   void leave();
 
   /// Empty while a call is under way, since that may block until the asking thread goes on.
-  [[nodiscard]] Permit try_to_switch() { return {mutex_, std::try_to_lock}; }
+  [[nodiscard]] SwitchLock try_to_switch() { return {mutex_, std::try_to_lock}; }
   /// For the last switch, which cannot be put off. It waits only briefly.
-  [[nodiscard]] Permit wait_to_switch();
+  [[nodiscard]] SwitchLock wait_to_switch();
 
  private:
   std::shared_timed_mutex mutex_;

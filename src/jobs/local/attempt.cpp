@@ -11,37 +11,38 @@ namespace {
 
 namespace job_status = records::job_status;
 
-bool is_own_process(pid_t pid, const Attempt& attempt, const KeeperReport& report) {
+bool is_own_process(pid_t pid, const Attempt& attempt, const MonitorReport& report) {
   return std::ranges::count(report.pids, std::to_string(pid)) > 0 ||
-         std::ranges::count(attempt.seen.processes, pid, &agent::Status::pid) > 0;
+         std::ranges::count(attempt.seen.processes, pid, &agent::ProcessStatus::pid) > 0;
 }
 
 bool lacked_memory_beside_others(const Attempt& attempt) {
-  return attempt.was_shared && std::ranges::any_of(attempt.seen.processes, &agent::Status::lacked_memory);
+  return attempt.was_shared &&
+         std::ranges::any_of(attempt.seen.processes, &agent::ProcessStatus::lacked_memory);
 }
 
 /// Many programs check no CUDA call, or carry on in another way, and exit with 0 all the same.
 bool was_disturbed(const Attempt& attempt) {
   // The server's log is read a few times a second.
   constexpr double kLogDelaySeconds = 1;
-  const auto was_on_the_gpu = [&](const agent::Status& process) {
+  const auto was_on_the_gpu = [&](const agent::ProcessStatus& process) {
     return !process.devices.empty() && (!process.end_s || process.end_s > attempt.fault_s - kLogDelaySeconds);
   };
   return (attempt.fault && std::ranges::any_of(attempt.seen.processes, was_on_the_gpu)) ||
          attempt.was_refused_by_mps || lacked_memory_beside_others(attempt);
 }
 
-Outcome judge_failure(const Attempt& attempt, const KeeperReport& report) {
+AttemptOutcome judge_failure(const Attempt& attempt, const MonitorReport& report) {
   if (attempt.fault) {
-    const std::optional<pid_t> culprit = attempt.fault->culprit;
-    if (culprit && is_own_process(*culprit, attempt, report))
+    const std::optional<pid_t> faulting_pid = attempt.fault->faulting_pid;
+    if (faulting_pid && is_own_process(*faulting_pid, attempt, report))
       return {job_status::kFailed, "it caused a fatal GPU fault"};
-    if (culprit)
-      return {job_status::kFailed, fmt::format("it was hit by the GPU fault of process {}", *culprit),
+    if (faulting_pid)
+      return {job_status::kFailed, fmt::format("it was hit by the GPU fault of process {}", *faulting_pid),
               Rerun::free};
-    // Alone, the culprit fails again and the others do not.
+    // Alone, the faulty job fails again and the others do not.
     if (attempt.was_shared)
-      return {job_status::kFailed, "it was hit by a GPU fault that MPS blames on no one",
+      return {job_status::kFailed, "it was hit by a GPU fault that MPS attributes to no process",
               Rerun::free_and_alone};
     return {job_status::kFailed, "it met a fatal GPU fault, with no other job on its device"};
   }
@@ -51,7 +52,7 @@ Outcome judge_failure(const Attempt& attempt, const KeeperReport& report) {
   }
   if (lacked_memory_beside_others(attempt))
     return {job_status::kFailed, "it ran out of GPU memory beside other jobs", Rerun::free_and_alone};
-  if (std::ranges::any_of(attempt.seen.processes, &agent::Status::ran_out_of_memory))
+  if (std::ranges::any_of(attempt.seen.processes, &agent::ProcessStatus::ran_out_of_memory))
     return {job_status::kFailed, "it ran out of GPU memory"};
   return {job_status::kFailed, report.why_not_started};
 }
@@ -64,7 +65,7 @@ void Attempt::observe(const std::map<int, std::size_t>& bytes_by_process,
   std::error_code unreadable;
   was_refused_by_mps = std::filesystem::exists(folder / agent::kRefusedByMpsFile, unreadable);
   std::size_t counted = 0;
-  for (const agent::Status& process : seen.processes) {
+  for (const agent::ProcessStatus& process : seen.processes) {
     const auto found = bytes_by_process.find(static_cast<int>(process.pid));
     if (found != bytes_by_process.end() && !process.end_s) counted += found->second;
   }
@@ -83,8 +84,10 @@ std::optional<std::size_t> Attempt::held_bytes(const Device& device) const {
 }
 
 bool Attempt::has_settled() const {
-  const auto is_steady = [](const agent::Status& process) { return !process.end_s && process.is_steady; };
-  const auto may_grow = [](const agent::Status& process) {
+  const auto is_steady = [](const agent::ProcessStatus& process) {
+    return !process.end_s && process.is_steady;
+  };
+  const auto may_grow = [](const agent::ProcessStatus& process) {
     return !process.end_s && !process.is_steady && !process.devices.empty();
   };
   return std::ranges::any_of(seen.processes, is_steady) && std::ranges::none_of(seen.processes, may_grow);
@@ -98,14 +101,14 @@ double Attempt::progress_at(double now_s) const {
                   progress + (1 - progress) * (now_s - planned_at_s) / (planned_end_s - planned_at_s));
 }
 
-Outcome judge_attempt(const Attempt& attempt, const std::optional<KeeperReport>& report) {
+AttemptOutcome judge_attempt(const Attempt& attempt, const std::optional<MonitorReport>& report) {
   // What cut an earlier runner's job short most likely ended that runner too, as a reboot does.
   const Rerun if_cut_short = attempt.is_adopted ? Rerun::free : Rerun::by_its_retries;
   if (!report || !report->end_s)
-    return {job_status::kFailed, "its keeper was killed, so its exit status is lost", if_cut_short};
+    return {job_status::kFailed, "its monitor process was killed, so its exit status is lost", if_cut_short};
   if (report->timed_out) return {job_status::kTimeout};
   if (report->cancelled) return {job_status::kCancelled, "it was interrupted", if_cut_short};
-  return report->exit_code == 0 && !was_disturbed(attempt) ? Outcome{job_status::kOk}
+  return report->exit_code == 0 && !was_disturbed(attempt) ? AttemptOutcome{job_status::kOk}
                                                            : judge_failure(attempt, *report);
 }
 

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 
-#include "jobs/local/keeper.hpp"
+#include "jobs/local/job_monitor.hpp"
 #include "jobs/machine/mps_control.hpp"
 #include "jobs/machine/topology.hpp"
 #include "jobs/plan/problem.hpp"
@@ -20,19 +18,19 @@ struct Attempt {
   std::filesystem::path folder;
   std::size_t place = 0;
   Limits limits{};
-  /// 0 once it is collected, or if an earlier runner started it.
-  pid_t keeper = 0;
+  /// Empty once it is collected, or if an earlier runner started it.
+  std::optional<ChildProcess> monitor{};
   bool is_adopted = false, is_traced = false, is_under_mps = false;
   double start_s = 0;
-  /// The value of `agent::kSeatVariable`; empty unless it is steered.
-  std::string seat{};
+  /// The value of `agent::kSteeringVariable`; empty unless it is steered.
+  std::string steering{};
 
   /// Another job of the batch was on its device at some time.
   bool was_shared = false;
   /// It chose another device than it was given, which is now its `place`.
-  bool has_strayed = false;
+  bool chose_other_device = false;
   bool was_refused_by_mps = false;
-  /// One that came while it ran, and when that was noticed.
+  /// A fault of its device while it ran, and when the runner noticed it.
   std::optional<MpsFault> fault{};
   double fault_s = 0;
 
@@ -45,7 +43,7 @@ struct Attempt {
   /// nothing.
   double progress = 0, planned_at_s = 0, planned_end_s = 0;
 
-  /// Reads what its agents and the driver say now.
+  /// Takes in the latest figures of its agents and of NVML.
   void observe(const std::map<int, std::size_t>& bytes_by_process, std::optional<std::size_t> device_bytes);
   /// The most GPU memory that it has held, contexts included. Empty if nothing is known.
   [[nodiscard]] std::optional<std::size_t> held_bytes(const Device& device) const;
@@ -54,16 +52,17 @@ struct Attempt {
   [[nodiscard]] double progress_at(double now_s) const;
 };
 
-/// A job whose end may not be its own doing runs again for free: without using up a retry.
+/// A job that may have failed because of another runs again for free: without using up a retry.
 enum class Rerun : std::uint8_t { by_its_retries, free, free_and_alone, free_without_mps };
 
-struct Outcome {
+struct AttemptOutcome {
   std::string status;
   std::optional<std::string> reason{};
   Rerun rerun = Rerun::by_its_retries;
 };
 
-/// `report` is empty, or has no end, if the keeper was killed.
-[[nodiscard]] Outcome judge_attempt(const Attempt& attempt, const std::optional<KeeperReport>& report);
+/// `report` is empty, or has no end, if the monitor was killed.
+[[nodiscard]] AttemptOutcome judge_attempt(const Attempt& attempt,
+                                           const std::optional<MonitorReport>& report);
 
 }  // namespace fullwarp::jobs

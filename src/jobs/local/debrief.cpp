@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "jobs/local/placement.hpp"
 #include "jobs/local/steering_record.hpp"
-#include "jobs/profile/summary.hpp"
+#include "jobs/profile/trace_summary.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -49,13 +49,13 @@ std::optional<std::string> why_unobserved(const Attempt& attempt) {
   return std::nullopt;
 }
 
-std::optional<std::string> why_not_typical(const Attempt& attempt, const KeeperReport& report,
+std::optional<std::string> why_not_typical(const Attempt& attempt, const MonitorReport& report,
                                            const Workload& workload) {
   if (judge_attempt(attempt, report).status != records::job_status::kOk) return "the job did not succeed";
   if (attempt.limits.sm_percent || workload.places()[attempt.place].partition)
     return "it had only a part of the GPU";
   const std::vector<agent::UsedDevice> used = attempt.seen.devices();
-  if (attempt.has_strayed ||
+  if (attempt.chose_other_device ||
       (!used.empty() && !to_lower(workload.device_at(attempt.place).uuid).ends_with(used.front().uuid)))
     return "it ran on another device than it was given";
   // The runner looks at the device's memory once in so long, and so cannot vouch for a shorter job.
@@ -67,7 +67,7 @@ std::optional<std::string> why_not_typical(const Attempt& attempt, const KeeperR
 }
 
 /// What a partial trace cannot show stays null, and `reason` says why.
-void describe_what_was_traced(const Attempt& attempt, const Summary& summary, records::Profile& record) {
+void describe_what_was_traced(const Attempt& attempt, const TraceSummary& summary, records::Profile& record) {
   const std::optional<std::string> unobserved = why_unobserved(attempt);
   record.reason = unobserved ? unobserved : attempt.seen.why_partial();
   if (record.reason && summary.total.busy_s <= 0) return;
@@ -124,7 +124,7 @@ void confirm_placement(const Job& job, const Attempt& attempt, const Workload& w
   }
 
   const Place& place = workload.places()[attempt.place];
-  for (const agent::Status& process : attempt.seen.processes) {
+  for (const agent::ProcessStatus& process : attempt.seen.processes) {
     if (!place.partition || (process.devices.empty() && !process.why_not_confined)) continue;
     if (process.why_not_confined || !process.partition_multiprocessors) {
       reporter.warn("partition",
@@ -158,7 +158,7 @@ void record_steering(std::size_t job, const Attempt& attempt, const Workload& wo
   records::Steering record = reports.empty() ? records::Steering() : steering_record(reports);
   record.name = workload.jobs()[job].name;
   record.run = run;
-  const auto was_cut_short = [](const agent::Status& process) {
+  const auto was_cut_short = [](const agent::ProcessStatus& process) {
     return !process.end_s && !process.devices.empty();
   };
   if (record.reason) {
@@ -169,20 +169,20 @@ void record_steering(std::size_t job, const Attempt& attempt, const Workload& wo
         "its last launches are not counted, since a process ended without running its exit handlers";
   }
   reporter.recorder().add(record);
-  if (attempt.has_strayed) return;
+  if (attempt.chose_other_device) return;
   const Device& device = workload.device_at(attempt.place);
   for (ProcessTrace& process : read_traces(attempt.folder))
     cache.add_kernels(device.model, device.multiprocessors, std::move(process.trace.kernels));
 }
 
-records::Profile take_profile(std::size_t job, const Attempt& attempt, const KeeperReport& report,
-                              Workload& workload, Timeline* timeline) {
+records::Profile take_profile(std::size_t job, const Attempt& attempt, const MonitorReport& report,
+                              Workload& workload, TimelineFile* timeline) {
   const Device& device = workload.device_at(attempt.place);
   const std::string& name = workload.jobs()[job].name;
   const double end_s = report.end_s.value_or(report.start_s);
   const std::vector<ProcessTrace> traces =
       device.is_gpu() ? read_traces(attempt.folder) : std::vector<ProcessTrace>();
-  Summary summary = summarize(traces, report.start_s, end_s);
+  TraceSummary summary = summarize(traces, report.start_s, end_s);
   records::Profile record{.name = name,
                           .command = workload.jobs()[job].command,
                           .device = device.name,

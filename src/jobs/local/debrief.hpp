@@ -3,7 +3,7 @@
 #include "jobs/local/attempt.hpp"
 #include "jobs/local/reporter.hpp"
 #include "jobs/local/workload.hpp"
-#include "jobs/profile/timeline.hpp"
+#include "jobs/profile/timeline_file.hpp"
 #include "jobs/results/records.hpp"
 
 // Where attempts really ran, and what they showed of their jobs.
@@ -28,7 +28,7 @@ void record_steering(std::size_t job, const Attempt& attempt, const Workload& wo
 
 /// Gives its profile's record, and has the workload learn it if it is whole. `timeline` may be null.
 [[nodiscard]] records::Profile take_profile(std::size_t job, const Attempt& attempt,
-                                            const KeeperReport& report, Workload& workload,
-                                            Timeline* timeline);
+                                            const MonitorReport& report, Workload& workload,
+                                            TimelineFile* timeline);
 
 }  // namespace fullwarp::jobs

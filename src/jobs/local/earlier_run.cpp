@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "jobs/local/keeper.hpp"
+#include "jobs/local/job_monitor.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -39,7 +39,7 @@ void require_no_live_job(const fs::path& folder, const DamagedDatabase& damage) 
     throw InvalidInput(fmt::format(
         "a job of an earlier run of this batch is still running, as process {}, and the journal is damaged "
         "({}). Wait for the job or end it, and then run the batch again",
-        read_report(attempt.path()).value_or(KeeperReport()).pid, damage.what()));
+        read_report(attempt.path()).value_or(MonitorReport()).pid, damage.what()));
   }
 }
 

@@ -1,17 +1,14 @@
 #include "jobs/local/launcher.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <map>
 
 #include "base/failure.hpp"
 #include "base/files.hpp"
-#include "base/pipe.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
@@ -46,9 +43,6 @@ Launcher::Launcher(const Workload& workload, LaunchOptions options, fs::path own
       own_folder_(std::move(own_folder)),
       reporter_(&reporter) {
   if (!options_.logs.empty()) log_names_ = log_names(workload.jobs());
-  Pipe bell = make_pipe(O_NONBLOCK);
-  doorbell_ = std::move(bell.reader);
-  bell_push_ = std::move(bell.writer);
 }
 
 std::string Launcher::log_of(std::size_t job) const {
@@ -89,7 +83,7 @@ void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables
       variables.end(),
       {{agent::kFolderVariable, attempt.folder},
        {agent::kTraceVariable, tracing},
-       {agent::kSeatVariable, attempt.seat},
+       {agent::kSteeringVariable, attempt.steering},
        {agent::kPartitionVariable,
         place.partition ? fmt::format("{} {} {}", *place.partition, parts, place.multiprocessors) : ""}});
 }
@@ -98,14 +92,14 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
   const Job& job = workload_->jobs()[index];
   const Device& device = workload_->device_at(attempt.place);
   daemon = usable_daemon(job, device, daemon);
-  if (daemon == nullptr) attempt.seat.clear();
-  Orders orders{.folder = attempt.folder,
-                .directory = job.directory,
-                .log = log,
-                .timeout = job.timeout,
-                .words = job.launch_words(),
-                .ends_with_runner = options_.jobs_end_with_runner};
-  Variables& variables = orders.environment;
+  if (daemon == nullptr) attempt.steering.clear();
+  MonitorOptions monitor{.folder = attempt.folder,
+                         .directory = job.directory,
+                         .log = log,
+                         .timeout = job.timeout,
+                         .words = job.launch_words(),
+                         .ends_with_runner = options_.jobs_end_with_runner};
+  Variables& variables = monitor.environment;
   variables.emplace_back("PWD", job.directory);
   // Where NVML shows no GPU, CUDA may still have one, and the variable stays as it is.
   if (!workload_->topology().installed.empty()) variables.emplace_back("CUDA_VISIBLE_DEVICES", device.uuid);
@@ -119,7 +113,7 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
 
   attempt.is_under_mps = daemon != nullptr;
   if (daemon != nullptr) {
-    orders.mps = daemon->control();
+    monitor.mps = daemon->control();
     if (daemon->is_ours()) variables.emplace_back("CUDA_VISIBLE_DEVICES", device.uuid);
     variables.emplace_back(agent::kServedDeviceVariable, daemon->is_ours() ? device.uuid : "");
     if (attempt.limits.sm_percent)
@@ -136,15 +130,15 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
   if (!log.empty()) make_folder(fs::path(log).parent_path());
   attempt.device_bytes_before = used_bytes(device);
   attempt.start_s = monotonic_seconds();
-  attempt.keeper =
-      start_keeper(options_.fullwarp, orders, bell_push_.get(), daemon != nullptr ? daemon->lease() : -1);
+  attempt.monitor = start_monitor(options_.fullwarp, monitor, exits_.writer.get(),
+                                  daemon != nullptr ? daemon->lease() : -1);
 }
 
 std::vector<pid_t> Launcher::wait(Seconds limit) {
-  pollfd ring{doorbell_.get(), POLLIN, 0};
-  ::poll(&ring, 1, static_cast<int>(Milliseconds(limit).count()) + 1);
+  pollfd readable{exits_.reader.get(), POLLIN, 0};
+  ::poll(&readable, 1, static_cast<int>(Milliseconds(limit).count()) + 1);
   std::vector<pid_t> ended(256);
-  const ssize_t bytes = ::read(doorbell_.get(), ended.data(), ended.size() * sizeof(pid_t));
+  const ssize_t bytes = ::read(exits_.reader.get(), ended.data(), ended.size() * sizeof(pid_t));
   ended.resize(static_cast<std::size_t>(std::max<ssize_t>(0, bytes)) / sizeof(pid_t));
   return ended;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "base/pipe.hpp"
 #include "jobs/local/attempt.hpp"
 #include "jobs/local/sharing.hpp"
 
@@ -13,12 +13,12 @@ namespace fullwarp::jobs {
 enum class Tracing : std::uint8_t { where_unknown, totals, timeline };
 
 struct LaunchOptions {
-  /// The command, for its keepers.
+  /// The path of this program, which also runs the monitors.
   std::string fullwarp;
   /// Empty to send the jobs' output to standard error.
   std::filesystem::path logs;
   Tracing tracing = Tracing::where_unknown;
-  /// For where another runner would start them again.
+  /// Set where another runner would start them again, as under Slurm.
   bool jobs_end_with_runner = false;
 };
 
@@ -34,7 +34,7 @@ class Launcher {
   /// The attempt has its folder, place and limits. `daemon` may be null.
   void start(std::size_t index, const std::string& log, const MpsDaemon* daemon, Attempt& attempt);
 
-  /// Waits up to `limit` for keepers to end, and gives their ids.
+  /// Waits up to `limit` for monitors to end, and gives their ids.
   [[nodiscard]] std::vector<pid_t> wait(Seconds limit);
 
  private:
@@ -48,7 +48,8 @@ class Launcher {
   /// Made at the first need; empty inside if the agent cannot be used.
   std::optional<Variables> injection_;
   std::vector<std::string> log_names_;
-  Descriptor doorbell_, bell_push_;
+  /// Each monitor writes its id there as it ends.
+  Pipe exits_ = make_pipe(O_NONBLOCK);
 };
 
 }  // namespace fullwarp::jobs

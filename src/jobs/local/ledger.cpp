@@ -160,7 +160,7 @@ void Ledger::begin_attempt(std::size_t job, const std::string& device_uuid, reco
   backlog_.take(job);
 }
 
-void Ledger::end_attempt(std::size_t job, const Outcome& outcome) {
+void Ledger::end_attempt(std::size_t job, const AttemptOutcome& outcome) {
   const Job& spec = workload_->jobs()[job];
   Journal::Entry& entry = entries_[job];
   entry.record.placement.reason = outcome.reason;

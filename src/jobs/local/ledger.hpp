@@ -34,7 +34,7 @@ class Ledger {
   /// Before the attempt starts, so that no job ever runs that the journal does not know of.
   void begin_attempt(std::size_t job, const std::string& device_uuid, records::Job record);
   /// Closes the job, or puts it back for another attempt.
-  void end_attempt(std::size_t job, const Outcome& outcome);
+  void end_attempt(std::size_t job, const AttemptOutcome& outcome);
   void cancel_waiting();
 
   [[nodiscard]] Journal::Entry& entry(std::size_t job) { return entries_[job]; }

@@ -1,10 +1,8 @@
 #include "jobs/local/runner.hpp"
 
 #include <fmt/core.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <csignal>
 #include <utility>
 
 #include "base/interrupt.hpp"
@@ -160,8 +158,9 @@ records::Batch Runner::run() {
   } catch (const Error& error) {
     if (!options_.can_be_resumed) {
       for (const auto& [job, attempt] : watch_.attempts()) cancel_job(attempt.folder);
-      for (const auto& [job, attempt] : watch_.attempts())
-        ::waitpid(attempt.keeper, nullptr, attempt.keeper == 0 ? WNOHANG : 0);
+      for (auto& [job, attempt] : watch_.attempts()) {
+        if (attempt.monitor) attempt.monitor->wait();
+      }
       watch_.attempts().clear();
     }
     if (watch_.attempts().empty()) throw;
@@ -176,8 +175,6 @@ records::Batch Runner::run() {
 }
 
 void Runner::play() {
-  // If it is ignored, a keeper's end cannot be waited for.
-  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   for (const auto& [job, attempt] : watch_.attempts()) {
     if (attempt.is_under_mps && is_alive(attempt.folder))
       sharing_.prepare(workload_.places()[attempt.place].device, journal_.folder(), options_.launch.fullwarp);
@@ -269,7 +266,7 @@ void Runner::start(std::size_t job, std::size_t place, const Limits& limits, dou
                   .limits = limits,
                   .planned_at_s = monotonic_seconds(),
                   .planned_end_s = planned_end_s};
-  watch_.note_company(attempt);
+  watch_.mark_shared(attempt);
   if (!attempt.was_shared) idle_states_[index].foreign_bytes = used_bytes(device).value_or(0);
   // A fault from before its start is not this job's to suffer.
   watch_.look_for_faults();
@@ -284,7 +281,7 @@ void Runner::start(std::size_t job, std::size_t place, const Limits& limits, dou
                          .log = log.empty() ? records::Text() : log,
                          .under_mps = daemon != nullptr,
                          .resumed = false});
-  if (summary_.steered == true && daemon != nullptr) attempt.seat = seating_.seat(job, place, limits);
+  if (summary_.steered == true && daemon != nullptr) attempt.steering = seating_.seat(job, place, limits);
   launcher_.start(job, log, daemon, attempt);
   ledger_.entry(job).record.placement = placement_of(job, place, attempt.limits, workload_);
   watch_.attempts().emplace(job, std::move(attempt));
@@ -331,7 +328,7 @@ void Runner::finish(std::size_t job) {
     attempt.observe({}, std::nullopt);
     check_memory_use(job, attempt, workload_);
   }
-  const std::optional<KeeperReport> report = read_report(attempt.folder);
+  const std::optional<MonitorReport> report = read_report(attempt.folder);
 
   records::Job& record = ledger_.entry(job).record;
   confirm_placement(workload_.jobs()[job], attempt, workload_, reporter_, record);
@@ -348,7 +345,7 @@ void Runner::finish(std::size_t job) {
       if (is_on_gpu || is_asked_for) reporter_.recorder().add(profile);
     }
   }
-  if (!attempt.seat.empty()) record_steering(job, attempt, workload_, cache_, options_.label, reporter_);
+  if (!attempt.steering.empty()) record_steering(job, attempt, workload_, cache_, options_.label, reporter_);
   ledger_.end_attempt(job, judge_attempt(attempt, report));
   std::error_code ignored;
   std::filesystem::remove_all(attempt.folder, ignored);

@@ -6,9 +6,9 @@
 
 #include "jobs/local/launcher.hpp"
 #include "jobs/local/ledger.hpp"
+#include "jobs/local/running_attempts.hpp"
 #include "jobs/local/seating.hpp"
-#include "jobs/local/watch.hpp"
-#include "jobs/profile/timeline.hpp"
+#include "jobs/profile/timeline_file.hpp"
 
 namespace fullwarp::jobs {
 
@@ -25,7 +25,7 @@ struct RunOptions {
   bool restart = false;
   /// Otherwise an error that stops the runner ends the jobs too.
   bool can_be_resumed = true;
-  Timeline* timeline = nullptr;
+  TimelineFile* timeline = nullptr;
   /// For a runner that is one of several.
   JobSource* source = nullptr;
 };
@@ -75,7 +75,7 @@ class Runner {
   Sharing sharing_;
   Launcher launcher_;
   Ledger ledger_;
-  Watch watch_;
+  RunningAttempts watch_;
   Seating seating_;
   /// As each device was when it last had none of our jobs.
   std::vector<DeviceState> idle_states_;

@@ -15,7 +15,8 @@ std::string Seating::seat(std::size_t job, std::size_t place, const Limits& limi
   Room& room = rooms_[workload_->places()[place].device];
   const std::optional<Failure> failure = attempt([&] {
     if (!room.board)
-      room.board = std::make_unique<Board>(cache_->kernel_book(device.model, device.multiprocessors));
+      room.board =
+          std::make_unique<SteeringTable>(cache_->kernel_profiles(device.model, device.multiprocessors));
   });
   const auto free = std::ranges::find(room.taken, false);
   if (failure || free == room.taken.end()) {
@@ -25,8 +26,8 @@ std::string Seating::seat(std::size_t job, std::size_t place, const Limits& limi
   }
   const auto seat = static_cast<int>(free - room.taken.begin());
   room.taken[seat] = true;
-  room.board->seat_job(seat, limits.latency);
-  if (limits.latency) room.board->say_alive(seat, monotonic_ns());
+  room.board->assign_slot(seat, limits.latency);
+  if (limits.latency) room.board->mark_alive(seat, monotonic_ns());
   seats_[job] = {&room, seat};
   // A capped job has only some of the multiprocessors, which a lane knows nothing of.
   const bool may_move = !limits.latency && !limits.sm_percent;
@@ -37,7 +38,7 @@ void Seating::vacate(std::size_t job) {
   const auto seated = seats_.extract(job);
   if (seated.empty()) return;
   const auto [room, seat] = seated.mapped();
-  room->board->vacate(seat);
+  room->board->release_slot(seat);
   room->taken[seat] = false;
 }
 
@@ -48,17 +49,17 @@ void Seating::tell_time_left(std::span<const std::size_t> jobs, const Problem& p
     const auto seated = seats_.find(jobs[task]);
     if (seated == seats_.end() || problem.tasks[task].demands.empty()) continue;
     const auto [room, seat] = seated->second;
-    room->board->set_chain(seat, graph.chain_s[task]);
+    room->board->set_time_left(seat, graph.chain_s[task]);
   }
 }
 
 void Seating::renew(bool expects_company) {
   // A latency job keeps its room between two of its processes too.
   for (const auto& [job, seat] : seats_) {
-    if (workload_->jobs()[job].limits.latency) seat.room->board->say_alive(seat.number, monotonic_ns());
+    if (workload_->jobs()[job].limits.latency) seat.room->board->mark_alive(seat.number, monotonic_ns());
   }
   for (const auto& [device, room] : rooms_) {
-    if (room.board && expects_company) room.board->expect_company(monotonic_ns());
+    if (room.board && expects_company) room.board->expect_neighbours(monotonic_ns());
   }
 }
 

@@ -105,7 +105,7 @@ bool Session::run_once(const Batch& batch, std::optional<int> slots, RunOptions 
 bool Session::profile(Batch batch, LaunchOptions options, const std::optional<std::string>& timeline_path,
                       Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
-  std::optional<Timeline> timeline;
+  std::optional<TimelineFile> timeline;
   if (timeline_path) timeline.emplace(*timeline_path);
   options.tracing = timeline ? Tracing::timeline : Tracing::totals;
   const bool passed =

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "jobs/profile/summary.hpp"
+#include "jobs/profile/trace_summary.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -14,20 +14,21 @@ namespace {
 constexpr std::size_t kMostRoutes = 40;
 
 /// Those with the most time first.
-std::vector<agent::Route> merged_routes(std::span<const agent::SteeringReport> processes) {
-  std::map<std::tuple<std::string, std::int64_t, std::int64_t, std::optional<std::int64_t>>, agent::Route>
+std::vector<agent::RoutedLaunches> merged_routes(std::span<const agent::SteeringReport> processes) {
+  std::map<std::tuple<std::string, std::int64_t, std::int64_t, std::optional<std::int64_t>>,
+           agent::RoutedLaunches>
       by_key;
   for (const agent::SteeringReport& process : processes) {
-    for (const agent::Route& route : process.routes) {
+    for (const agent::RoutedLaunches& route : process.routes) {
       const auto [entry, is_new] =
           by_key.try_emplace({route.name, route.blocks, route.threads, route.multiprocessors}, route);
       if (!is_new) entry->second.launches += route.launches;
     }
   }
-  std::vector<agent::Route> routes;
+  std::vector<agent::RoutedLaunches> routes;
   routes.reserve(by_key.size());
   for (auto& [key, route] : by_key) routes.push_back(std::move(route));
-  std::ranges::stable_sort(routes, std::greater(), [](const agent::Route& route) {
+  std::ranges::stable_sort(routes, std::greater(), [](const agent::RoutedLaunches& route) {
     return std::pair(route.each_s * static_cast<double>(route.launches), route.launches);
   });
   return routes;
@@ -51,7 +52,7 @@ records::Steering steering_record(std::span<const agent::SteeringReport> process
     if (process.why_not) record.reason = process.why_not;
   }
   std::int64_t moved = 0;
-  for (const agent::Route& route : merged_routes(processes)) {
+  for (const agent::RoutedLaunches& route : merged_routes(processes)) {
     if (route.multiprocessors) moved += route.launches;
     if (record.routes.size() < kMostRoutes)
       record.routes.push_back(

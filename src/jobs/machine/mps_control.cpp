@@ -1,18 +1,10 @@
 #include "jobs/machine/mps_control.hpp"
 
 #include <fmt/core.h>
-#include <poll.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <array>
-#include <csignal>
 #include <cstdlib>
 
-#include "base/descriptor.hpp"
-#include "base/memory_file.hpp"
-#include "base/pipe.hpp"
-#include "base/process.hpp"
+#include "base/child_process.hpp"
 #include "base/text.hpp"
 
 namespace fullwarp::jobs {
@@ -29,29 +21,10 @@ std::vector<pid_t> ids_in(const std::optional<std::string>& answer) {
 
 }  // namespace
 
-// Not by a `Supervisor`: that would take the caller's other children for its own, and stop at Ctrl-C.
 std::optional<std::string> MpsControl::ask(const std::string& command) const {
-  constexpr double kLimitSeconds = 15;
-  auto [output, its_end] = make_pipe();
-  const pid_t child = spawn({program}, {{kMpsPipeVariable, pipe_folder}},
-                            {memory_file(command + "\n").get(), its_end.get(), -1}, true);
-  its_end = {};
-
-  std::string answer;
-  std::array<char, 4096> buffer{};
-  const double deadline = monotonic_seconds() + kLimitSeconds;
-  for (ssize_t count = 1; count > 0;) {
-    pollfd ready{output.get(), POLLIN, 0};
-    if (monotonic_seconds() > deadline) {
-      ::kill(-child, SIGKILL);
-      break;
-    }
-    if (::poll(&ready, 1, 100) <= 0) continue;
-    count = ::read(output.get(), buffer.data(), buffer.size());
-    if (count > 0) answer.append(buffer.data(), static_cast<std::size_t>(count));
-  }
-  int status = 0;
-  return ::waitpid(child, &status, 0) == child && status == 0 ? std::optional(answer) : std::nullopt;
+  const CapturedOutput answer =
+      run_uninterrupted({program}, {{kMpsPipeVariable, pipe_folder}}, command + "\n", Seconds(15));
+  return answer.succeeded ? std::optional(answer.output) : std::nullopt;
 }
 
 void MpsControl::terminate_clients(const Pids& processes) const {

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/process_tree.hpp"
 
@@ -24,18 +23,18 @@ struct MpsControl {
   [[nodiscard]] std::optional<std::string> ask(const std::string& command) const;
   [[nodiscard]] bool answers() const { return ask("get_server_list").has_value(); }
 
-  /// Takes the work of those that are clients off the GPU, so that they can be signalled without harm to
-  /// the others.
+  /// Takes the work of the MPS clients among `processes` off the GPU, so that they can be signalled without
+  /// harm to other clients.
   void terminate_clients(const Pids& processes) const;
 };
 
 /// A fatal GPU fault, which reaches every client of the device.
 struct MpsFault {
-  /// Empty where the log blames no one.
-  std::optional<pid_t> culprit;
+  /// Empty if the log names no process.
+  std::optional<pid_t> faulting_pid;
 };
 
-/// The first that a stretch of a server's log tells of.
+/// The first fault in a part of an MPS server's log.
 [[nodiscard]] std::optional<MpsFault> find_fault(std::string_view log);
 
 }  // namespace fullwarp::jobs

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
@@ -15,7 +14,7 @@
 #include "base/file_lock.hpp"
 #include "base/files.hpp"
 #include "base/pipe.hpp"
-#include "base/process.hpp"
+#include "base/process_tree.hpp"
 #include "base/temporary_folder.hpp"
 #include "base/text.hpp"
 
@@ -57,14 +56,13 @@ bool becomes_true(Condition condition, Seconds limit) {
 std::optional<std::string> start_daemon(const MpsControl& control, const std::string& uuid) {
   const fs::path output = fs::path(control.pipe_folder) / "start.log";
   const Descriptor file(::open(output.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  const pid_t starter = spawn({control.program, "-d"},
-                              {{"CUDA_VISIBLE_DEVICES", uuid},
-                               {kMpsPipeVariable, control.pipe_folder},
-                               {kMpsLogVariable, control.pipe_folder}},
-                              file.get(), file.get());
-  int status = -1;
-  becomes_true([&] { return ::waitpid(starter, &status, WNOHANG) != 0; }, 10s);
-  if (status == 0 && becomes_true([&] { return control.answers(); }, 3s)) return std::nullopt;
+  ChildProcess starter({.words = {control.program, "-d"},
+                        .environment = {{"CUDA_VISIBLE_DEVICES", uuid},
+                                        {kMpsPipeVariable, control.pipe_folder},
+                                        {kMpsLogVariable, control.pipe_folder}},
+                        .descriptors = {-1, file.get(), file.get()}});
+  const std::optional<ExitStatus> status = starter.wait_for(10s);
+  if (status && status->code == 0 && becomes_true([&] { return control.answers(); }, 3s)) return std::nullopt;
   const std::string said = last_lines(read_system_file(output).value_or(""), 2);
   return said.empty() ? "its daemon does not answer" : "its daemon does not start: " + said;
 }
@@ -81,12 +79,10 @@ MpsDaemon::~MpsDaemon() {
   if (!is_ours() || !waits_) return;
   lease_ = {};
   std::error_code unreadable;
-  becomes_true(
-      [&] {
-        return keeper_ > 0 ? ::waitpid(keeper_, nullptr, WNOHANG) != 0
-                           : !fs::exists(control_.pipe_folder, unreadable);
-      },
-      30s);
+  const auto has_stopped = [&] {
+    return monitor_ ? monitor_->try_wait().has_value() : !fs::exists(control_.pipe_folder, unreadable);
+  };
+  becomes_true(has_stopped, 30s);
 }
 
 std::unique_ptr<MpsDaemon> MpsDaemon::find_users(const std::string& program, const Device& device,
@@ -106,24 +102,26 @@ std::unique_ptr<MpsDaemon> MpsDaemon::start(const std::string& program, const De
                                             const fs::path& lease, const std::string& fullwarp) {
   Descriptor held = lock_shared(lease);
   const auto leased = [&] { return MpsControl{program, read_system_file(lease).value_or("")}; };
-  pid_t keeper = 0;
+  std::optional<ChildProcess> monitor;
   std::error_code unreadable;
   if (!fs::exists(leased().pipe_folder, unreadable) || !leased().answers()) {
-    auto [said, keepers_end] = make_pipe();
-    keeper = spawn({fullwarp, kMpsKeeperCommand, "--", program, device.uuid, lease}, {},
-                   {-1, keepers_end.get(), -1}, true);
-    keepers_end = {};
+    auto [from_monitor, monitors_end] = make_pipe();
+    monitor.emplace(ChildOptions{.words = {fullwarp, kMpsMonitorCommand, "--", program, device.uuid, lease},
+                                 .descriptors = {-1, monitors_end.get(), -1},
+                                 .in_own_session = true,
+                                 .is_detached = true});
+    monitors_end = {};
     std::array<char, 1024> words{};
     const std::string answer(words.data(), static_cast<std::size_t>(std::max<ssize_t>(
-                                               0, ::read(said.get(), words.data(), words.size()))));
+                                               0, ::read(from_monitor.get(), words.data(), words.size()))));
     if (answer != kReady) {
-      ::waitpid(keeper, nullptr, 0);
+      monitor->wait();
       throw Unsupported(answer.empty() ? "its daemon does not start" : answer);
     }
   }
   auto daemon = std::make_unique<MpsDaemon>(leased(), leased().pipe_folder);
   daemon->lease_ = std::move(held);
-  daemon->keeper_ = keeper;
+  daemon->monitor_ = std::move(monitor);
   return daemon;
 }
 
@@ -141,27 +139,26 @@ std::optional<MpsFault> MpsDaemon::new_fault() {
   return find_fault(text);
 }
 
-void keep_mps(const std::string& program, const std::string& uuid, const fs::path& lease) {
-  ::prctl(PR_SET_NAME, "mps-keeper");
-  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  // Only the lease decides. A handler, unlike ignoring, is not passed on to the daemon.
+void monitor_mps_daemon(const std::string& program, const std::string& uuid, const fs::path& lease) {
+  ::prctl(PR_SET_NAME, "mps-monitor");
+  // Only the lease decides when it ends. With a handler, unlike with SIG_IGN, the daemon still takes SIGHUP.
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) static_cast<void>(std::signal(signal, [](int) {}));
-  // The daemon's sockets go there, and a long path fails without a word.
+  // The daemon's sockets go there, and a long path fails silently.
   constexpr std::size_t kLongestParent = 50;
   if (variable_or("TMPDIR", "").size() > kLongestParent) ::unsetenv("TMPDIR");
-  // Whoever asks for the lease next waits until this daemon is wholly gone.
+  // The next process to ask for the lease waits until this daemon is wholly gone.
   Descriptor last_holder;
   const TemporaryFolder folder;
+  const Subreaper ends_the_daemon;
   const MpsControl control{program, fs::absolute(folder.path())};
-  std::optional<std::string> trouble;
+  std::optional<std::string> start_error;
   const std::optional<Failure> failure = attempt([&] {
-    trouble = start_daemon(control, uuid);
+    start_error = start_daemon(control, uuid);
     File::create(lease).write(control.pipe_folder);
-    File::standard_output().write(trouble.value_or(std::string(kReady)));
+    File::standard_output().write(start_error.value_or(std::string(kReady)));
   });
-  if (!trouble && !failure) last_holder = lock_alone(lease);
+  if (!start_error && !failure) last_holder = lock_exclusive(lease);
   static_cast<void>(attempt([&] { static_cast<void>(control.ask("quit")); }));
-  end_children_except({});
 }
 
 }  // namespace fullwarp::jobs

@@ -5,20 +5,21 @@
 #include <string>
 #include <vector>
 
+#include "base/child_process.hpp"
 #include "base/descriptor.hpp"
 #include "jobs/machine/mps_control.hpp"
 #include "jobs/machine/topology.hpp"
 
 namespace fullwarp::jobs {
 
-/// The hidden command that runs `keep_mps`.
-inline constexpr const char* kMpsKeeperCommand = "keep-mps";
+/// The hidden command that runs `monitor_mps_daemon`.
+inline constexpr const char* kMpsMonitorCommand = "keep-mps";
 
 /// An MPS daemon that serves one device. One of ours runs for as long as its lease is held, by the runner or
 /// by any job: so it outlives a runner that is killed, and never outlives the jobs.
 class MpsDaemon {
  public:
-  /// The daemon that was there before us, if it answers and serves the device. It is never stopped.
+  /// The daemon that the user started, if it answers and serves the device. It is never stopped.
   [[nodiscard]] static std::unique_ptr<MpsDaemon> find_users(const std::string& program, const Device& device,
                                                              const std::vector<Device>& installed);
   /// Starts one, or joins the one that still holds that lease. Throws `Unsupported`, saying why not.
@@ -33,12 +34,12 @@ class MpsDaemon {
 
   [[nodiscard]] const MpsControl& control() const { return control_; }
   [[nodiscard]] bool is_ours() const { return lease_.is_open(); }
-  /// Negative for the user's.
+  /// The descriptor of the lease's lock. Negative for a daemon that the user started.
   [[nodiscard]] int lease() const { return lease_.get(); }
   /// Jobs will go on using it, so the destructor need not wait for it to stop.
   void leave_to_jobs() { waits_ = false; }
 
-  /// One that the server has logged since the last call.
+  /// A fault that the server has logged since the last call.
   [[nodiscard]] std::optional<MpsFault> new_fault();
 
  private:
@@ -46,11 +47,13 @@ class MpsDaemon {
   std::filesystem::path log_;
   std::uint64_t log_read_ = 0;
   Descriptor lease_;
-  pid_t keeper_ = 0;
+  /// Empty unless this object started the daemon.
+  std::optional<ChildProcess> monitor_;
   bool waits_ = true;
 };
 
 /// Starts a daemon, says "ready" or why not on standard output, and stops it once nobody holds the lease.
-void keep_mps(const std::string& program, const std::string& uuid, const std::filesystem::path& lease);
+void monitor_mps_daemon(const std::string& program, const std::string& uuid,
+                        const std::filesystem::path& lease);
 
 }  // namespace fullwarp::jobs

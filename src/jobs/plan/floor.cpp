@@ -50,20 +50,21 @@ void Floor::put_in_lanes(std::size_t device) {
   const auto is_movable = [](const Tenant& tenant) {
     return tenant.cap == 1 && is_mostly_movable(tenant.phase->rate);
   };
-  std::vector<Claim> claims;
+  std::vector<ShareRequest> claims;
   claims.reserve(occupants.size());
   double movable_s = 0;
   for (std::size_t i = 0; i < occupants.size(); ++i) {
-    claims.push_back({occupants[i].is_latency, appetite_at(tenants_[i].phase->rate), occupants[i].chain_s});
+    claims.push_back(
+        {occupants[i].is_latency, requested_share_at(tenants_[i].phase->rate), occupants[i].chain_s});
     if (is_movable(tenants_[i])) movable_s += tenants_[i].phase->rate.movable_s;
   }
   for (std::size_t i = 0; i < occupants.size(); ++i) {
     if (!is_movable(tenants_[i])) continue;
     const Slice& rate = tenants_[i].phase->rate;
     const int whole = problem_->places[occupants[i].place].multiprocessors;
-    const Claim own = std::exchange(claims[i], {});
+    const ShareRequest own = std::exchange(claims[i], {});
     const std::optional<int> lane =
-        choose_lane(rate, room_to_leave(own, claims), {whole, kPerGroup, whole / kPerGroup});
+        choose_sm_groups(rate, share_to_leave(own, claims), {whole, kPerGroup, whole / kPerGroup});
     claims[i] = own;
     // Lanes overlap, so those in them divide the same multiprocessors.
     if (lane)

@@ -31,17 +31,17 @@ std::vector<std::pair<fs::path, Struct>> read_each(const fs::path& folder, std::
 
 Observation Observation::read(const fs::path& folder) {
   Observation observation;
-  for (auto& [path, status] : read_each<agent::Status>(folder, agent::kStatusSuffix))
+  for (auto& [path, status] : read_each<agent::ProcessStatus>(folder, agent::kStatusSuffix))
     observation.processes.push_back(std::move(status));
   return observation;
 }
 
 std::optional<std::int64_t> Observation::peak_bytes(std::int64_t per_context) const {
   std::optional<std::int64_t> most;
-  for (const agent::Status& newest : processes) {
+  for (const agent::ProcessStatus& newest : processes) {
     if (!newest.peak_bytes) return std::nullopt;
     std::int64_t together = 0;
-    for (const agent::Status& other : processes) {
+    for (const agent::ProcessStatus& other : processes) {
       const bool is_there =
           other.start_s <= newest.start_s && other.end_s.value_or(newest.start_s) >= newest.start_s;
       const bool has_context = !other.devices.empty() || other.has_launched || other.peak_bytes > 0;
@@ -54,7 +54,7 @@ std::optional<std::int64_t> Observation::peak_bytes(std::int64_t per_context) co
 
 std::vector<agent::UsedDevice> Observation::devices() const {
   std::vector<agent::UsedDevice> used;
-  for (const agent::Status& process : processes) {
+  for (const agent::ProcessStatus& process : processes) {
     for (const agent::UsedDevice& device : process.devices) {
       if (std::ranges::count(used, device.uuid, &agent::UsedDevice::uuid) == 0) used.push_back(device);
     }
@@ -64,7 +64,7 @@ std::vector<agent::UsedDevice> Observation::devices() const {
 
 std::optional<bool> Observation::under_mps() const {
   std::optional<bool> all;
-  for (const agent::Status& process : processes) {
+  for (const agent::ProcessStatus& process : processes) {
     for (const agent::UsedDevice& device : process.devices) {
       if (device.under_mps) all = all.value_or(true) && *device.under_mps;
     }
@@ -73,7 +73,7 @@ std::optional<bool> Observation::under_mps() const {
 }
 
 std::optional<std::string> Observation::why_partial() const {
-  for (const agent::Status& process : processes) {
+  for (const agent::ProcessStatus& process : processes) {
     if (process.why_not_traced) return process.why_not_traced;
     // One that only counted the devices has nothing to lose.
     const bool has_used_gpu = !process.devices.empty() || process.has_launched || process.peak_bytes > 0;

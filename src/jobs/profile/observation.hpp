@@ -12,7 +12,7 @@ namespace fullwarp::jobs {
 
 /// What the agents in all of a job's processes have reported so far.
 struct Observation {
-  std::vector<agent::Status> processes;
+  std::vector<agent::ProcessStatus> processes;
 
   [[nodiscard]] static Observation read(const std::filesystem::path& folder);
 
@@ -21,7 +21,7 @@ struct Observation {
   [[nodiscard]] std::vector<agent::UsedDevice> devices() const;
   /// Null until a process has a context. False if any is outside MPS.
   [[nodiscard]] std::optional<bool> under_mps() const;
-  /// Once the job is over: why its traces do not tell all.
+  /// Once the job is over: why its traces are incomplete.
   [[nodiscard]] std::optional<std::string> why_partial() const;
 };
 
@@ -30,7 +30,7 @@ struct Observation {
 struct ProcessTrace {
   std::int64_t pid = 0;
   Trace trace;
-  /// Its `Event`s, if a timeline was asked for.
+  /// Its `TraceEvent`s, if a timeline was asked for.
   std::filesystem::path events;
 };
 

@@ -21,8 +21,9 @@ struct Profile {
 
   [[nodiscard]] double wall_s() const { return demand.mean.seconds; }
 
-  /// A solo run says more than a shared one, and of two shared ones the shorter was disturbed less. But a job
-  /// that has grown is another job; and one that left the GPU alone may only have found its work done.
+  /// A solo run is preferred to a shared one, and the shorter of two shared ones. But a run that took 25%
+  /// more memory always replaces, and one that did not use the GPU never does: it may have found its work
+  /// done.
   [[nodiscard]] bool replaces(const Profile& older) const {
     if (held_bytes > older.held_bytes + older.held_bytes / 4) return true;
     if (held_bytes == 0 && older.held_bytes > 0) return false;

@@ -92,7 +92,7 @@ void add_profile(const Statement& row, std::vector<Profile>& profiles) {
 }  // namespace
 
 ProfileCache::ProfileCache(Progress warn) : warn_(std::move(warn)) {
-  guarded([&] {
+  or_disable([&] {
     make_folder(cache_folder());
     read_other_hosts(cache_folder());
     open(own_database(cache_folder(), "profiles"));
@@ -115,7 +115,7 @@ void ProfileCache::read_other_hosts(const std::filesystem::path& folder) {
 }
 
 ProfileCache::ProfileCache(const std::filesystem::path& path, Progress warn) : warn_(std::move(warn)) {
-  guarded([&] { open(path); });
+  or_disable([&] { open(path); });
 }
 
 void ProfileCache::open(const std::filesystem::path& path) {
@@ -123,7 +123,7 @@ void ProfileCache::open(const std::filesystem::path& path) {
   find_ = database_.emplace(path, "", kCacheSteps).prepare(std::string(kProfileRows) + " WHERE job = ?");
 }
 
-void ProfileCache::guarded(const std::function<void()>& work) {
+void ProfileCache::or_disable(const std::function<void()>& work) {
   const std::optional<Failure> failure = attempt(work);
   if (!failure) return;
   find_.reset();
@@ -133,7 +133,7 @@ void ProfileCache::guarded(const std::function<void()>& work) {
 
 std::vector<Profile> ProfileCache::find(const std::string& key) {
   std::vector<Profile> profiles;
-  guarded([&] {
+  or_disable([&] {
     if (!find_) return;
     for (Statement& row = find_->with(key); row.step();) add_profile(row, profiles);
   });
@@ -152,22 +152,22 @@ std::vector<Profile> ProfileCache::find(const std::string& key) {
   return profiles;
 }
 
-std::vector<KernelProfile> ProfileCache::kernel_book(const std::string& model, int multiprocessors) {
+std::vector<KernelProfile> ProfileCache::kernel_profiles(const std::string& model, int multiprocessors) {
   flush();
-  std::vector<KernelProfile> book;
-  guarded([&] {
+  std::vector<KernelProfile> profiles;
+  or_disable([&] {
     if (!database_) return;
-    // The latest, since every steered process maps the book.
+    // The latest, since every steered process maps them all.
     Statement rows = database_->prepare(
         "SELECT name, blocks, threads, total_s / launches, waves FROM kernels "
         "WHERE model = ? AND multiprocessors = ? AND launches > 0 AND total_s > 0 ORDER BY rowid DESC LIMIT "
         "200000");
     for (rows.with(model, std::int64_t{multiprocessors}); rows.step();) {
-      book.push_back({kernel_key(rows.bytes(0), rows.integer(1).value_or(0), rows.integer(2).value_or(0)),
-                      rows.real(3), rows.real(4)});
+      profiles.push_back({kernel_key(rows.bytes(0), rows.integer(1).value_or(0), rows.integer(2).value_or(0)),
+                          rows.real(3), rows.real(4)});
     }
   });
-  return book;
+  return profiles;
 }
 
 bool ProfileCache::put(const std::string& key, const Profile& profile, std::vector<KernelTotal> kernels) {
@@ -186,7 +186,7 @@ void ProfileCache::add_kernels(const std::string& model, int multiprocessors,
 void ProfileCache::flush() {
   const auto profiles = std::exchange(pending_profiles_, {});
   const auto kernel_sets = std::exchange(pending_kernels_, {});
-  guarded([&] {
+  or_disable([&] {
     if (!database_ || (profiles.empty() && kernel_sets.empty())) return;
     database_->execute("BEGIN IMMEDIATE");
     Statement put_profile = database_->prepare("REPLACE INTO profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/progress.hpp"
-#include "jobs/agent/shared/kernel_book.hpp"
+#include "jobs/agent/shared/kernel_profile.hpp"
 #include "jobs/profile/profile.hpp"
 #include "jobs/store/database.hpp"
 
@@ -35,7 +35,7 @@ class ProfileCache {
   void flush();
 
   /// The kernels that have run on that model of device.
-  [[nodiscard]] std::vector<KernelProfile> kernel_book(const std::string& model, int multiprocessors);
+  [[nodiscard]] std::vector<KernelProfile> kernel_profiles(const std::string& model, int multiprocessors);
 
  private:
   struct PendingKernels {
@@ -47,7 +47,8 @@ class ProfileCache {
 
   void open(const std::filesystem::path& path);
   void read_other_hosts(const std::filesystem::path& folder);
-  void guarded(const std::function<void()>& work);
+  /// If `work` fails, it warns and closes the cache.
+  void or_disable(const std::function<void()>& work);
 
   Progress warn_;
   std::optional<Database> database_;

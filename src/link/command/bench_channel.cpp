@@ -1,13 +1,12 @@
 #include <fmt/core.h>
-#include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
-#include <csignal>
 #include <cstring>
 #include <random>
 
+#include "base/child_process.hpp"
 #include "base/interrupt.hpp"
-#include "base/process.hpp"
 #include "device/gpu/build_info.hpp"
 #include "device/gpu/device.hpp"
 #include "device/gpu/stream.hpp"
@@ -29,16 +28,12 @@ class Duo {
         publisher_(name_, watched(std::move(options))) {
     std::vector<std::string> command = plan.reader_command;
     command.push_back(name_);
-    child_ = spawn(command, {}, -1, STDERR_FILENO);
+    reader_.emplace(ChildOptions{.words = command, .descriptors = {-1, -1, STDERR_FILENO}});
   }
   Duo(const Duo&) = delete;
   Duo& operator=(const Duo&) = delete;
 
-  ~Duo() {
-    if (child_ == 0) return;
-    ::kill(child_, SIGKILL);
-    ::waitpid(child_, nullptr, 0);
-  }
+  ~Duo() { reader_.reset(); }
 
   [[nodiscard]] Publisher& wait_for_reader() {
     publisher_.wait_for_readers(1, kPatience);
@@ -49,16 +44,14 @@ class Duo {
   ChannelOptions watched(ChannelOptions options) {
     options.on_wait = [this] {
       stop_if_interrupted();
-      if (::waitpid(child_, nullptr, WNOHANG) != child_) return;
-      child_ = 0;
-      throw Error("the reading process has ended");
+      if (reader_ && reader_->try_wait()) throw Error("the reading process has ended");
     };
     return options;
   }
 
   std::string name_;
+  std::optional<ChildProcess> reader_;
   Publisher publisher_;
-  pid_t child_ = 0;
 };
 
 void synchronize_device([[maybe_unused]] Device device) {

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <poll.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,12 +10,12 @@
 #include <optional>
 #include <sstream>
 
+#include "base/child_process.hpp"
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "base/interrupt.hpp"
 #include "base/pipe.hpp"
-#include "base/process.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::load {
@@ -134,7 +133,8 @@ void lead_clients(const std::vector<std::string>& client, const std::function<vo
   auto [their_input, to_clients] = make_pipe();
   auto [from_clients, their_output] = make_pipe();
   catch_interrupts();
-  const pid_t srun = spawn(command, {}, {their_input.get(), their_output.get(), STDERR_FILENO}, false);
+  ChildProcess srun(
+      {.words = command, .descriptors = {their_input.get(), their_output.get(), STDERR_FILENO}});
   their_input = {};
   their_output = {};
   Leader leader(from_clients.get(), to_clients.get(), static_cast<std::size_t>(count));
@@ -142,7 +142,7 @@ void lead_clients(const std::vector<std::string>& client, const std::function<vo
   to_clients = {};
   while (read_line(from_clients.get(), false)) {
   }
-  ::waitpid(srun, nullptr, 0);
+  srun.wait();
 }
 
 Agreement meet(std::int64_t rank) {

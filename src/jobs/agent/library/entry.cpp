@@ -17,7 +17,7 @@
 #include "base/failure.hpp"
 #include "base/record.hpp"
 #include "base/units.hpp"
-#include "jobs/agent/allocations.hpp"
+#include "jobs/agent/allocation_tracker.hpp"
 #include "jobs/agent/confinement.hpp"
 #include "jobs/agent/imports.hpp"
 #include "jobs/agent/launch_hook.hpp"
@@ -54,12 +54,12 @@ class Agent {
 
   void finish();
   /// CUPTI serves one client, and the job's own profiler comes first.
-  [[nodiscard]] const Library& give_up_cupti();
+  [[nodiscard]] const Library& release_cupti();
 
  private:
   static abi::OnCall on_call;
 
-  void attach_to_cupti(const std::string& tracing, const std::string& seat);
+  void attach_to_cupti(const std::string& tracing, const std::string& steering);
   void watch();
   void collect();
   void look_for_devices();
@@ -73,7 +73,7 @@ class Agent {
   std::string folder_, stem_;
   std::optional<Library> cupti_;
   void* subscription_ = nullptr;
-  Allocations allocations_;
+  AllocationTracker allocations_;
   std::optional<Confinement> confinement_;
   std::optional<LaunchHook> hook_;
   /// The job is profiled as a whole. Otherwise the tracer times only first launches, for steering.
@@ -90,7 +90,7 @@ class Agent {
   std::set<int> devices_;
   std::int64_t launches_at_flush_ = 0, bytes_at_flush_ = 0;
   int steady_flushes_ = 0;
-  Status status_;
+  ProcessStatus status_;
   std::string published_;
 };
 
@@ -98,15 +98,15 @@ class Agent {
 Agent* the_agent = nullptr;
 
 int subscribe_for_job(void* subscriber, void* callback, void* user) {
-  return the_agent->give_up_cupti().call("cuptiSubscribe", subscriber, callback, user);
+  return the_agent->release_cupti().call("cuptiSubscribe", subscriber, callback, user);
 }
 
 int subscribe_v2_for_job(void* subscriber, void* callback, void* user, void* parameters) {
-  return the_agent->give_up_cupti().call("cuptiSubscribe_v2", subscriber, callback, user, parameters);
+  return the_agent->release_cupti().call("cuptiSubscribe_v2", subscriber, callback, user, parameters);
 }
 
 int register_buffers_for_job(void* on_wanted, void* on_filled) {
-  return the_agent->give_up_cupti().call("cuptiActivityRegisterCallbacks", on_wanted, on_filled);
+  return the_agent->release_cupti().call("cuptiActivityRegisterCallbacks", on_wanted, on_filled);
 }
 
 Agent::Agent(const std::string& folder)
@@ -122,13 +122,14 @@ Agent::Agent(const std::string& folder)
   const std::string tracing = variable(kTraceVariable);
   const bool traced = tracing == kTotals || tracing == kTimeline;
   const std::string partition = variable(kPartitionVariable);
-  const std::string seat = variable(kSeatVariable);
+  const std::string steering = variable(kSteeringVariable);
   const std::optional<Failure> failure = attempt([&] {
     if (!partition.empty()) confinement_.emplace(partition);
-    if (!tracing.empty() || confinement_ || !seat.empty()) attach_to_cupti(traced ? tracing : "", seat);
+    if (!tracing.empty() || confinement_ || !steering.empty())
+      attach_to_cupti(traced ? tracing : "", steering);
   });
   if (failure && traced) status_.why_not_traced = failure->reason;
-  if (failure && !seat.empty())
+  if (failure && !steering.empty())
     publish(kSteeringSuffix, Record::of(SteeringReport{.why_not = failure->reason}).line());
   if (failure && !partition.empty() && subscription_ == nullptr) status_.why_not_confined = failure->reason;
 
@@ -141,7 +142,7 @@ Agent::Agent(const std::string& folder)
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat) {
+void Agent::attach_to_cupti(const std::string& tracing, const std::string& steering) {
   const Library& cupti = cupti_.emplace(load_cupti());
   cupti.must("cuptiSubscribe", &subscription_, &on_call, static_cast<void*>(this));
   const auto watch_calls = [&](std::span<const abi::DriverCall> calls) {
@@ -155,13 +156,13 @@ void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat)
        {"cuptiActivityRegisterCallbacks", reinterpret_cast<void*>(&register_buffers_for_job)}}));
   const auto watch_own_calls = [&] {
     if (confinement_) watch_calls(Confinement::watched_calls());
-    watch_calls(Allocations::watched_calls());
+    watch_calls(AllocationTracker::watched_calls());
     watch_calls(calls_that_mps_may_refuse());
   };
   if (confinement_) cupti.must("cuptiEnableDomain", 1U, subscription_, abi::Domain::runtime);
   watch_own_calls();
-  if (tracing.empty() && seat.empty()) {
-    watch_calls(Launch::calls());
+  if (tracing.empty() && steering.empty()) {
+    watch_calls(LaunchCall::calls());
     return;
   }
   const Tracer& tracer =
@@ -171,12 +172,13 @@ void Agent::attach_to_cupti(const std::string& tracing, const std::string& seat)
   is_tracing_ = true;
   // A timeline with holes would mislead.
   if (tracing == kTimeline) return;
-  hook_.emplace(cupti, is_profiled_ ? Sampler::Aim::totals : Sampler::Aim::first_launches, seat);
+  hook_.emplace(cupti, is_profiled_ ? LaunchSampler::Purpose::totals : LaunchSampler::Purpose::first_launches,
+                steering);
   watch_calls_that_queue_work(cupti, subscription_);
   // That has turned off those of them that queue nothing.
   watch_own_calls();
-  watch_calls(Launch::calls());
-  if (seat.empty()) return;
+  watch_calls(LaunchCall::calls());
+  if (steering.empty()) return;
   watch_calls(kResets);
   cupti.call("cuptiEnableCallback", 1U, subscription_, abi::Domain::runtime, abi::kRuntimeDeviceReset);
 }
@@ -190,7 +192,7 @@ void Agent::on_call(void* user, abi::Domain domain, std::uint32_t id, const abi:
   if (is_reset && call->has_returned == 0 && self.hook_) self.hook_->before_device_reset();
   if (domain != abi::Domain::driver) return;
   if (call->has_returned != 0) note_if_refused_by_mps(*call->result, self.folder_);
-  if (Launch::is_one(static_cast<abi::DriverCall>(id))) {
+  if (LaunchCall::is_launch(static_cast<abi::DriverCall>(id))) {
     if (self.hook_) self.hook_->on_launch(static_cast<abi::DriverCall>(id), *call);
     return;
   }
@@ -231,7 +233,7 @@ void Agent::collect() {
   const bool flush = is_profiled_ ? now - flushed_ >= 500ms : now < awaits_records_until_;
   if (flush) flushed_ = now;
   tracer_->collect(flush);
-  if (hook_) hook_->update(tracer_->tally());
+  if (hook_) hook_->update(tracer_->builder());
   if (flush && is_profiled_) judge_steadiness(tracer_->launches());
 }
 
@@ -260,10 +262,10 @@ void Agent::judge_steadiness(std::int64_t launches) {
 void Agent::stop_tracing(const std::optional<std::string>& why) {
   if (!std::exchange(is_tracing_, false) || !tracer_) return;
   const std::optional<Failure> failure = attempt([&] {
-    if (hook_) hook_->stop(tracer_->tally(), why);
+    if (hook_) hook_->stop(tracer_->builder(), why);
     {
-      const TracingGuard::Permit permit =
-          hook_ ? hook_->tracing_guard().wait_to_switch() : TracingGuard::Permit();
+      const TracingGuard::SwitchLock switch_lock =
+          hook_ ? hook_->tracing_guard().wait_to_switch() : TracingGuard::SwitchLock();
       tracer_->pause();
     }
     const std::optional<std::string> loss = tracer_->stop();
@@ -273,7 +275,7 @@ void Agent::stop_tracing(const std::optional<std::string>& why) {
   if (failure) status_.why_not_traced = failure->reason;
 }
 
-const Library& Agent::give_up_cupti() {
+const Library& Agent::release_cupti() {
   const Library& cupti =
       cupti_.value();  // NOLINT(bugprone-unchecked-optional-access): set before any redirection.
   if (::getpid() != pid_) return cupti;
@@ -281,7 +283,7 @@ const Library& Agent::give_up_cupti() {
   if (subscription_ == nullptr) return cupti;
   const std::string why = "it starts a profiler of its own";
   if (is_tracing_) status_.why_not_traced = why;
-  if (confinement_) confinement_->note_escape(why);
+  if (confinement_) confinement_->note_unconfined(why);
   stop_tracing(why);
   cupti.call("cuptiUnsubscribe", std::exchange(subscription_, nullptr));
   return cupti;

@@ -10,26 +10,26 @@ namespace {
 
 // What the host spends between two short kernels.
 constexpr double kGapSeconds = 5e-6;
-// A job wants room after some 25 short launches, and goes on wanting it through a rare long one.
+// A job requests a share after some 25 short launches, and keeps its request through a rare long one.
 constexpr double kLeastCreditSeconds = -250e-6;
 constexpr double kMostCreditSeconds = 2e-3;
 
-constexpr double kRoomForLatency = 0.28;
+constexpr double kFreeForLatency = 0.28;
 // The most that a job gives up: when it will end last, when no one clearly will, and when a neighbour will.
-constexpr double kRoomWhenCritical = 0.12;
-constexpr double kRoomAmongEquals = 0.28;
-constexpr double kRoomWithSlack = 0.5;
+constexpr double kFreeWhenCritical = 0.12;
+constexpr double kFreeAmongEquals = 0.28;
+constexpr double kFreeWithSlack = 0.5;
 constexpr double kClearlyLonger = 1.2;
 
-double most_room(const Claim& own, double their_chain_s) {
-  if (own.chain_s <= 0 || their_chain_s <= 0) return kRoomAmongEquals;
-  if (their_chain_s > kClearlyLonger * own.chain_s) return kRoomWithSlack;
-  return own.chain_s > kClearlyLonger * their_chain_s ? kRoomWhenCritical : kRoomAmongEquals;
+double most_to_leave(const ShareRequest& own, double their_time_left_s) {
+  if (own.time_left_s <= 0 || their_time_left_s <= 0) return kFreeAmongEquals;
+  if (their_time_left_s > kClearlyLonger * own.time_left_s) return kFreeWithSlack;
+  return own.time_left_s > kClearlyLonger * their_time_left_s ? kFreeWhenCritical : kFreeAmongEquals;
 }
 
 }  // namespace
 
-void Habit::note(const Slice& launch) {
+void LaunchHistory::note(const Slice& launch) {
   if (launch.wide_s > 0 && launch.kernel_s >= kLongKernelSeconds) {
     credit_s_ = std::max(kLeastCreditSeconds, credit_s_ - launch.kernel_s);
     return;
@@ -41,7 +41,7 @@ void Habit::note(const Slice& launch) {
   spent_s_ = kKept * spent_s_ + launch.kernel_s + kGapSeconds;
 }
 
-double appetite_at(const Slice& rate) {
+double requested_share_at(const Slice& rate) {
   if (rate.launches <= 0) return 0;
   const double elastic_s = rate.wide_s + rate.narrow_s;
   const bool is_long_and_wide =
@@ -49,26 +49,27 @@ double appetite_at(const Slice& rate) {
   return is_long_and_wide ? 0 : rate.sm_s / (rate.kernel_s + rate.launches * kGapSeconds);
 }
 
-double room_to_leave(const Claim& own, std::span<const Claim> neighbours) {
+double share_to_leave(const ShareRequest& own, std::span<const ShareRequest> neighbours) {
   if (own.is_latency) return 0;
   double wanted = 0;
-  double their_chain_s = 0;
+  double their_time_left_s = 0;
   bool has_latency_job = false;
-  for (const Claim& neighbour : neighbours) {
+  for (const ShareRequest& neighbour : neighbours) {
     has_latency_job = has_latency_job || neighbour.is_latency;
-    if (neighbour.is_latency || neighbour.appetite <= 0) continue;
-    wanted += neighbour.appetite;
-    their_chain_s = std::max(their_chain_s, neighbour.chain_s);
+    if (neighbour.is_latency || neighbour.requested_share <= 0) continue;
+    wanted += neighbour.requested_share;
+    their_time_left_s = std::max(their_time_left_s, neighbour.time_left_s);
   }
-  // A request comes without warning, so a latency job's room is kept even while it is idle.
-  return std::max(has_latency_job ? kRoomForLatency : 0, std::min(wanted, most_room(own, their_chain_s)));
+  // A latency job's work comes without warning, so its share stays free even while it is idle.
+  return std::max(has_latency_job ? kFreeForLatency : 0,
+                  std::min(wanted, most_to_leave(own, their_time_left_s)));
 }
 
-std::optional<int> choose_lane(const Slice& cost, double room, const LaneLayout& layout) {
-  if (room <= 0 || cost.movable_s <= 0 || layout.groups < 2) return std::nullopt;
+std::optional<int> choose_sm_groups(const Slice& cost, double free_share, const SmGroupLayout& layout) {
+  if (free_share <= 0 || cost.movable_s <= 0 || layout.groups < 2) return std::nullopt;
   // A kernel that waits for the dispatcher holds everyone up there, and loses little on fewer
   // multiprocessors.
-  const double share = std::max(1 - kRoomWithSlack, std::min(1 - room, cost.wide_work_s / cost.wide_s));
+  const double share = std::max(1 - kFreeWithSlack, std::min(1 - free_share, cost.wide_work_s / cost.wide_s));
   const int widest = std::min(layout.groups, (layout.multiprocessors - 1) / layout.per_group);
   return std::clamp(static_cast<int>(std::lround(share * layout.multiprocessors / layout.per_group)), 1,
                     widest);

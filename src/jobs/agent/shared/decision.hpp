@@ -10,12 +10,12 @@
 namespace fullwarp::jobs {
 
 /// What a job has lately been launching: short kernels, which suffer behind long ones, or long and wide ones.
-class Habit {
+class LaunchHistory {
  public:
   /// `launch` is the cost of one launch.
   void note(const Slice& launch);
-  /// The share of the device that it could keep busy if others left it room; 0 if it needs none.
-  [[nodiscard]] double appetite() const { return credit_s_ > 0 ? used_s_ / spent_s_ : 0; }
+  /// The share of the device that it could keep busy if others left that free; 0 if it needs none.
+  [[nodiscard]] double requested_share() const { return credit_s_ > 0 ? used_s_ / spent_s_ : 0; }
 
  private:
   double credit_s_ = 0;
@@ -23,26 +23,28 @@ class Habit {
   double used_s_ = 0, spent_s_ = 0;
 };
 
-/// `Habit::appetite` for a job that keeps launching at that rate.
-[[nodiscard]] double appetite_at(const Slice& rate);
+/// `LaunchHistory::requested_share` for a job that keeps launching at that rate.
+[[nodiscard]] double requested_share_at(const Slice& rate);
 
 /// A job, as the others on its device see it.
-struct Claim {
+struct ShareRequest {
   bool is_latency = false;
-  double appetite = 0;
+  double requested_share = 0;
   /// What is left of its time alone, with the jobs that wait for it. 0 if unknown.
-  double chain_s = 0;
+  double time_left_s = 0;
 };
 
 /// The share of the device that a job's long, wide kernels leave to its neighbours.
-[[nodiscard]] double room_to_leave(const Claim& own, std::span<const Claim> neighbours);
+[[nodiscard]] double share_to_leave(const ShareRequest& own, std::span<const ShareRequest> neighbours);
 
-/// Lane n is the device's first n groups of multiprocessors, so the rest is free whichever lanes are in use.
-struct LaneLayout {
+/// A moved kernel gets the device's first n groups of multiprocessors, so the last ones stay free of all
+/// jobs.
+struct SmGroupLayout {
   int multiprocessors = 0, per_group = 0, groups = 0;
 };
 
-/// The lane for a launch, or for launches at a rate, of that cost. Empty for the whole device.
-[[nodiscard]] std::optional<int> choose_lane(const Slice& cost, double room, const LaneLayout& layout);
+/// The count of groups for a launch, or for launches at a rate, of that cost. Empty for the whole device.
+[[nodiscard]] std::optional<int> choose_sm_groups(const Slice& cost, double free_share,
+                                                  const SmGroupLayout& layout);
 
 }  // namespace fullwarp::jobs

@@ -24,7 +24,7 @@ Slice cost_of_launch(const KernelTotal& kernel, double seconds, const SmLimits& 
     // When blocks end as fast as they can be started, multiprocessors wait, and fewer would do as well.
     const bool waits_for_dispatch = cost.dispatch_s > 0.9 * elastic_s;
     cost.wide_work_s = waits_for_dispatch ? std::min(elastic_s, kernel.waves * kFixedPartSeconds) : elastic_s;
-    if (kernel.waves > 1 && seconds >= kLongKernelSeconds && !kernel.is_pinned) cost.movable_s = elastic_s;
+    if (kernel.waves > 1 && seconds >= kLongKernelSeconds && !kernel.is_unmovable) cost.movable_s = elastic_s;
   } else {
     const double saturated = blocks *
                              std::min(1.0, static_cast<double>(kernel.threads) / kSaturatingThreads) /

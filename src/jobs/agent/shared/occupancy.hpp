@@ -12,8 +12,8 @@ struct SmLimits {
 
 struct LaunchShape {
   std::int64_t blocks = 0, threads = 0, registers = 0, shared_bytes = 0;
-  /// It is launched by a graph or in clusters, and so cannot be moved to a lane.
-  bool is_pinned = false;
+  /// It is launched by a graph or in clusters, and so steering cannot move it.
+  bool is_unmovable = false;
 
   friend bool operator==(const LaunchShape&, const LaunchShape&) = default;
 };

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-// How the runner and its agent talk: variables one way, and files the other. Both come from one build, so
-// none of this is a stored format.
+// How the runner and its agent talk: variables one way, and files the other. A runner that resumes a batch
+// reads the files of an earlier release's agents, so their fields keep their names.
 namespace fullwarp::jobs::agent {
 
 /// Where each process of a job writes its files.
@@ -18,8 +18,8 @@ inline constexpr const char* kTimeline = "timeline";
 inline constexpr const char* kErrors = "errors";
 /// "INDEX COUNT MULTIPROCESSORS", or empty.
 inline constexpr const char* kPartitionVariable = "FULLWARP_AGENT_PARTITION";
-/// "SEAT;MAY_MOVE;DEVICE_UUID;BOARD_ADDRESS" for a job that is steered, or empty.
-inline constexpr const char* kSeatVariable = "FULLWARP_AGENT_SEAT";
+/// "SLOT;MAY_MOVE;DEVICE_UUID;TABLE_ADDRESS" for a job that is steered, or empty.
+inline constexpr const char* kSteeringVariable = "FULLWARP_AGENT_STEERING";
 /// The UUID of the one device that the job's private MPS daemon serves, or empty.
 inline constexpr const char* kServedDeviceVariable = "FULLWARP_AGENT_MPS_DEVICE";
 /// As a pipe folder, it keeps a process away from every daemon.
@@ -27,7 +27,7 @@ inline constexpr const char* kNoDaemonFolder = "/nonexistent";
 /// Where to look for CUPTI, with colons between.
 inline constexpr const char* kLibrariesVariable = "FULLWARP_AGENT_LIBRARIES";
 
-/// A `Status`, a `SteeringReport`, a `Trace`, and `Event`s as they lie in memory.
+/// A `ProcessStatus`, a `SteeringReport`, a `Trace`, and `TraceEvent`s as they lie in memory.
 inline constexpr const char* kStatusSuffix = ".status";
 inline constexpr const char* kSteeringSuffix = ".steering";
 inline constexpr const char* kTraceSuffix = ".trace";
@@ -50,7 +50,7 @@ struct UsedDevice {
 };
 
 /// What one process has done so far.
-struct Status {
+struct ProcessStatus {
   std::int64_t pid = 0;
   /// On CLOCK_MONOTONIC. It has an end once it has run its exit handlers, and its trace is whole.
   double start_s = 0;
@@ -82,8 +82,8 @@ struct Status {
   }
 };
 
-/// The launches of one kernel, in one shape, on one lane.
-struct Route {
+/// The launches of one kernel, in one shape, on one count of multiprocessors.
+struct RoutedLaunches {
   std::string name;
   std::int64_t blocks = 0, threads = 0;
   /// Null for the whole device.
@@ -107,7 +107,7 @@ struct SteeringReport {
   std::int64_t launches = 0, timed_launches = 0;
   /// Those that passed through.
   std::int64_t graphs = 0, cooperative = 0, clusters = 0, others = 0;
-  std::vector<Route> routes{};
+  std::vector<RoutedLaunches> routes{};
   /// Why it was not steered to its end.
   std::optional<std::string> why_not{};
 

@@ -14,7 +14,7 @@ struct KernelTotal {
   std::int64_t launches = 0;
   double total_s = 0;
   /// As in `LaunchShape`.
-  bool is_pinned = false;
+  bool is_unmovable = false;
 
   static void fields(auto& self, auto field) {
     field("name", self.name);
@@ -25,7 +25,7 @@ struct KernelTotal {
     field("waves", self.waves);
     field("launches", self.launches);
     field("total_s", self.total_s);
-    field("is_pinned", self.is_pinned);
+    field("is_pinned", self.is_unmovable);
   }
 };
 
@@ -40,7 +40,7 @@ struct Slice {
   double wide_s = 0, narrow_s = 0;
   /// How long the same work would take if it were spread evenly over the whole device.
   double wide_work_s = 0, narrow_work_s = 0;
-  /// The sum of each launch's time squared, which says how long a newcomer waits for one.
+  /// The sum of each launch's time squared, which says how long another job's launch waits for one.
   double square_s2 = 0;
   /// The time of the one unit that hands blocks to multiprocessors.
   double dispatch_s = 0;
@@ -103,7 +103,7 @@ struct Trace {
 };
 
 /// One kernel or copy, as a timeline's file holds it.
-struct Event {
+struct TraceEvent {
   static constexpr std::uint32_t kCopy = UINT32_MAX;
 
   /// On CLOCK_MONOTONIC.

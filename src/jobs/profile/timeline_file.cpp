@@ -1,4 +1,4 @@
-#include "jobs/profile/timeline.hpp"
+#include "jobs/profile/timeline_file.hpp"
 
 #include <fmt/core.h>
 
@@ -8,34 +8,34 @@
 
 #include "base/json.hpp"
 #include "base/units.hpp"
-#include "jobs/profile/summary.hpp"
+#include "jobs/profile/trace_summary.hpp"
 
 namespace fullwarp::jobs {
 namespace {
 
 std::string json_text(const std::string& text) { return dump_json(nlohmann::json(text)); }
 
-std::vector<Event> read_events(const std::filesystem::path& path) {
+std::vector<TraceEvent> read_events(const std::filesystem::path& path) {
   std::error_code missing;
   if (!std::filesystem::exists(path, missing)) return {};
   File file = File::open(path);
-  std::vector<Event> events(file.size().value_or(0) / sizeof(Event));
-  events.resize(file.read(events.data(), events.size() * sizeof(Event)) / sizeof(Event));
+  std::vector<TraceEvent> events(file.size().value_or(0) / sizeof(TraceEvent));
+  events.resize(file.read(events.data(), events.size() * sizeof(TraceEvent)) / sizeof(TraceEvent));
   return events;
 }
 
 }  // namespace
 
-Timeline::Timeline(const std::filesystem::path& path)
+TimelineFile::TimelineFile(const std::filesystem::path& path)
     : file_(path), unwritten_(R"({"displayTimeUnit":"ns","traceEvents":[)") {}
 
-void Timeline::write(const std::string& event) {
+void TimelineFile::write(const std::string& event) {
   unwritten_.append(std::exchange(is_empty_, false) ? "\n" : ",\n").append(event);
   if (unwritten_.size() > kMiB) file_.write(std::exchange(unwritten_, {}));
 }
 
-bool Timeline::add(const std::string& job, double start_s, double end_s,
-                   std::span<const ProcessTrace> traces) {
+bool TimelineFile::add(const std::string& job, double start_s, double end_s,
+                       std::span<const ProcessTrace> traces) {
   const int process = ++jobs_;
   const double origin_s = origin_s_.emplace(origin_s_.value_or(start_s));
   const auto new_track = [&](const std::string& name) {
@@ -59,13 +59,13 @@ bool Timeline::add(const std::string& job, double start_s, double end_s,
     names.reserve(one.trace.kernels.size());
     for (const KernelTotal& kernel : one.trace.kernels)
       names.push_back(json_text(readable_name(kernel.name).substr(0, kLongestName)));
-    const std::vector<Event> events = read_events(one.events);
+    const std::vector<TraceEvent> events = read_events(one.events);
     is_whole = is_whole && std::ssize(events) < agent::kMostEvents;
     std::map<std::uint32_t, int> track_of_stream;
-    for (const Event& event : events) {
+    for (const TraceEvent& event : events) {
       int& track = track_of_stream[event.stream];
       if (track == 0) track = new_track(fmt::format("process {}, stream {}", one.pid, event.stream));
-      const char* unnamed = event.kernel == Event::kCopy ? R"("copy")" : R"("kernel")";
+      const char* unnamed = event.kernel == TraceEvent::kCopy ? R"("copy")" : R"("kernel")";
       add_span(event.kernel < names.size() ? names[event.kernel] : unnamed, track,
                static_cast<double>(event.start_ns) * 1e-9,
                static_cast<double>(event.end_ns - event.start_ns) * 1e-9);
@@ -74,7 +74,7 @@ bool Timeline::add(const std::string& job, double start_s, double end_s,
   return is_whole;
 }
 
-void Timeline::commit() {
+void TimelineFile::commit() {
   file_.write(unwritten_ + "\n]}\n");
   file_.commit();
 }

@@ -13,12 +13,12 @@ namespace fullwarp::jobs::agent {
 enum class LaunchKind : std::uint8_t { plain, graph, cooperative, cluster, other };
 
 /// A call of the job's that launches work, as CUPTI shows it before the driver has acted.
-class Launch {
+class LaunchCall {
  public:
-  Launch(abi::DriverCall id, const abi::ApiCall& call);
+  LaunchCall(abi::DriverCall id, const abi::ApiCall& call);
 
   [[nodiscard]] static std::span<const abi::DriverCall> calls();
-  [[nodiscard]] static bool is_one(abi::DriverCall id);
+  [[nodiscard]] static bool is_launch(abi::DriverCall id);
 
   /// The driver launches it on that stream instead. Only for a plain one.
   void redirect_to(void* other_stream) const;

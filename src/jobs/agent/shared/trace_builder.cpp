@@ -1,4 +1,4 @@
-#include "jobs/agent/shared/tally.hpp"
+#include "jobs/agent/shared/trace_builder.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -18,19 +18,19 @@ constexpr const char* kOtherKernels = "(further kernels)";
 
 }  // namespace
 
-Tally::Tally(const SmLimits& limits, std::int64_t origin_ns)
+TraceBuilder::TraceBuilder(const SmLimits& limits, std::int64_t origin_ns)
     : limits_(limits), origin_ns_(origin_ns), slice_ns_(kFirstSliceNs) {
   trace_.origin_s = static_cast<double>(origin_ns) * kNanosecond;
   trace_.slice_s = static_cast<double>(slice_ns_) * kNanosecond;
 }
 
-std::size_t Tally::KeyHash::operator()(const Key& key) const {
+std::size_t TraceBuilder::KernelShapeHash::operator()(const KernelShape& key) const {
   return std::hash<const void*>()(key.name) ^
          static_cast<std::size_t>(key.shape.blocks * 1031 + key.shape.threads);
 }
 
-std::uint32_t Tally::kernel_number(const char* name, const LaunchShape& shape) {
-  Key key{name, shape};
+std::uint32_t TraceBuilder::kernel_number(const char* name, const LaunchShape& shape) {
+  KernelShape key{name, shape};
   if (const auto known = numbers_.find(key); known != numbers_.end()) return known->second;
   double filled = waves(shape, limits_);
   if (numbers_.size() >= kMostShapes) {
@@ -49,12 +49,12 @@ std::uint32_t Tally::kernel_number(const char* name, const LaunchShape& shape) {
                               .registers = shown.registers,
                               .shared_bytes = shown.shared_bytes,
                               .waves = filled,
-                              .is_pinned = shown.is_pinned});
+                              .is_unmovable = shown.is_unmovable});
   }
   return entry->second;
 }
 
-std::int64_t Tally::Covered::extend(const Event& event) {
+std::int64_t TraceBuilder::BusyInterval::extend(const TraceEvent& event) {
   if (event.end_ns <= from) return event.start_ns;
   if (event.start_ns > to) from = event.start_ns;
   const std::int64_t start = std::clamp(to, event.start_ns, event.end_ns);
@@ -62,7 +62,7 @@ std::int64_t Tally::Covered::extend(const Event& event) {
   return start;
 }
 
-Slice& Tally::slice_at(std::int64_t time_ns) {
+Slice& TraceBuilder::slice_at(std::int64_t time_ns) {
   std::vector<Slice>& slices = trace_.slices;
   const auto index = [&] {
     return static_cast<std::size_t>(std::max<std::int64_t>(0, time_ns - origin_ns_) / slice_ns_);
@@ -78,7 +78,7 @@ Slice& Tally::slice_at(std::int64_t time_ns) {
   return slices[index()];
 }
 
-void Tally::spread(const Slice& work, std::int64_t from_ns, std::int64_t to_ns) {
+void TraceBuilder::spread(const Slice& work, std::int64_t from_ns, std::int64_t to_ns) {
   if (to_ns <= from_ns) slice_at(from_ns).add(work);
   const auto length = static_cast<double>(to_ns - from_ns);
   while (from_ns < to_ns) {
@@ -90,12 +90,12 @@ void Tally::spread(const Slice& work, std::int64_t from_ns, std::int64_t to_ns) 
   }
 }
 
-void Tally::add(const Event& event) {
+void TraceBuilder::add(const TraceEvent& event) {
   const auto until_its_end = [&](std::int64_t from_ns) {
     return static_cast<double>(event.end_ns - from_ns) * kNanosecond;
   };
   Slice work{.copies = 1};
-  if (event.kernel == Event::kCopy) {
+  if (event.kernel == TraceEvent::kCopy) {
     work.copy_s = until_its_end(copies_.extend(event));
   } else {
     KernelTotal& kernel = trace_.kernels.at(event.kernel);
@@ -110,8 +110,8 @@ void Tally::add(const Event& event) {
   spread(work, event.start_ns, event.end_ns);
 }
 
-void Tally::add_untimed(std::uint32_t kernel, std::int64_t launches, std::int64_t from_ns,
-                        std::int64_t to_ns) {
+void TraceBuilder::add_untimed(std::uint32_t kernel, std::int64_t launches, std::int64_t from_ns,
+                               std::int64_t to_ns) {
   KernelTotal& total = trace_.kernels.at(kernel);
   const double mean_s = total.total_s / static_cast<double>(total.launches);
   Slice work;
@@ -124,9 +124,10 @@ void Tally::add_untimed(std::uint32_t kernel, std::int64_t launches, std::int64_
   spread(work, from_ns, std::max(to_ns, from_ns + static_cast<std::int64_t>(work.kernel_s / kNanosecond)));
 }
 
-void Tally::add(std::span<Event> events) {
-  if (!std::ranges::is_sorted(events, {}, &Event::start_ns)) std::ranges::sort(events, {}, &Event::start_ns);
-  for (const Event& event : events) add(event);
+void TraceBuilder::add(std::span<TraceEvent> events) {
+  if (!std::ranges::is_sorted(events, {}, &TraceEvent::start_ns))
+    std::ranges::sort(events, {}, &TraceEvent::start_ns);
+  for (const TraceEvent& event : events) add(event);
 }
 
 }  // namespace fullwarp::jobs

@@ -1,4 +1,4 @@
-#include "jobs/agent/launch.hpp"
+#include "jobs/agent/launch_call.hpp"
 
 #include <algorithm>
 #include <array>
@@ -49,11 +49,13 @@ LaunchKind kind_by(const abi::LaunchConfiguration& configuration) {
 
 }  // namespace
 
-std::span<const abi::DriverCall> Launch::calls() { return kLaunchCalls; }
+std::span<const abi::DriverCall> LaunchCall::calls() { return kLaunchCalls; }
 
-bool Launch::is_one(abi::DriverCall id) { return std::ranges::find(kLaunchCalls, id) != kLaunchCalls.end(); }
+bool LaunchCall::is_launch(abi::DriverCall id) {
+  return std::ranges::find(kLaunchCalls, id) != kLaunchCalls.end();
+}
 
-Launch::Launch(abi::DriverCall id, const abi::ApiCall& call) : context(call.context) {
+LaunchCall::LaunchCall(abi::DriverCall id, const abi::ApiCall& call) : context(call.context) {
   // CUPTI calls the driver with this very struct once the callback has returned.
   void* arguments = const_cast<void*>(call.arguments);
   if (id == launch_graph || id == launch_graph_per_thread) {
@@ -78,7 +80,7 @@ Launch::Launch(abi::DriverCall id, const abi::ApiCall& call) : context(call.cont
   if (stream == nullptr) stream = is_per_thread ? abi::kPerThreadStream : abi::kLegacyStream;
 }
 
-void Launch::read_size(const abi::LaunchSize& size) {
+void LaunchCall::read_size(const abi::LaunchSize& size) {
   const auto product = [](const std::array<unsigned, 3>& sides) {
     return static_cast<std::int64_t>(std::uint64_t{sides[0]} * sides[1] * sides[2]);
   };
@@ -87,7 +89,7 @@ void Launch::read_size(const abi::LaunchSize& size) {
   dynamic_shared_bytes = size.shared_bytes;
 }
 
-void Launch::redirect_to(void* other_stream) const {
+void LaunchCall::redirect_to(void* other_stream) const {
   if (plain_ != nullptr) {
     plain_->stream = other_stream;
     return;

@@ -10,7 +10,7 @@
 namespace fullwarp::jobs {
 
 /// The traces of a job's processes, taken together.
-struct Summary {
+struct TraceSummary {
   double wall_s = 0;
   /// They divide `wall_s` evenly.
   std::vector<Slice> slices;
@@ -21,10 +21,10 @@ struct Summary {
 };
 
 /// The job ran between those times, on CLOCK_MONOTONIC.
-[[nodiscard]] Summary summarize(std::span<const ProcessTrace> traces, double start_s, double end_s);
+[[nodiscard]] TraceSummary summarize(std::span<const ProcessTrace> traces, double start_s, double end_s);
 
 /// Fills in the fields that tell of the GPU.
-void describe_gpu_use(const Summary& summary, records::Profile& record);
+void describe_gpu_use(const TraceSummary& summary, records::Profile& record);
 
 /// As the source has it, if it is a mangled C++ name.
 [[nodiscard]] std::string readable_name(const std::string& kernel);

@@ -1,7 +1,6 @@
-#include "jobs/local/watch.hpp"
+#include "jobs/local/running_attempts.hpp"
 
 #include <fmt/core.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
@@ -13,38 +12,38 @@
 
 namespace fullwarp::jobs {
 
-void Watch::note_company(Attempt& newcomer) {
+void RunningAttempts::mark_shared(Attempt& added) {
   for (auto& [job, other] : attempts_) {
-    if (&other != &newcomer && device_of(other) == device_of(newcomer))
-      newcomer.was_shared = other.was_shared = true;
+    if (&other != &added && device_of(other) == device_of(added)) added.was_shared = other.was_shared = true;
   }
 }
 
-std::vector<std::size_t> Watch::collect(const std::vector<pid_t>& keepers) {
+std::vector<std::size_t> RunningAttempts::collect(const std::vector<pid_t>& monitors) {
   std::vector<std::size_t> ended;
   for (auto& [job, attempt] : attempts_) {
-    if (std::ranges::count(keepers, attempt.keeper) == 0) continue;
-    ::waitpid(std::exchange(attempt.keeper, 0), nullptr, 0);
+    if (!attempt.monitor || std::ranges::count(monitors, attempt.monitor->pid()) == 0) continue;
+    attempt.monitor->wait();
+    attempt.monitor.reset();
     ended.push_back(job);
   }
   return ended;
 }
 
-std::vector<std::size_t> Watch::ended_unannounced() {
+std::vector<std::size_t> RunningAttempts::ended_unannounced() {
   std::vector<std::size_t> ended;
   for (auto& [job, attempt] : attempts_) {
-    if (attempt.keeper != 0 && ::waitpid(attempt.keeper, nullptr, WNOHANG) != 0) attempt.keeper = 0;
-    if (attempt.keeper != 0) continue;
+    if (attempt.monitor && !attempt.monitor->try_wait()) continue;
+    attempt.monitor.reset();
     if (is_over(attempt.folder)) ended.push_back(job);
     const std::optional<Seconds> timeout = workload_->jobs()[job].timeout;
     const double overdue_s = timeout ? monotonic_seconds() - attempt.start_s - timeout->count() : 0;
     constexpr double kGraceSeconds = 5;
-    if (overdue_s > 0) signal_unkept_job(attempt.folder, overdue_s > kGraceSeconds ? SIGKILL : SIGTERM);
+    if (overdue_s > 0) signal_unmonitored_job(attempt.folder, overdue_s > kGraceSeconds ? SIGKILL : SIGTERM);
   }
   return ended;
 }
 
-bool Watch::observe() {
+bool RunningAttempts::observe() {
   look_for_faults();
   bool has_changed = false;
   for (std::size_t index = 0; index < workload_->topology().host(); ++index) {
@@ -62,14 +61,14 @@ bool Watch::observe() {
   return has_changed;
 }
 
-bool Watch::follow_up(std::size_t job, Attempt& attempt) {
+bool RunningAttempts::follow_up(std::size_t job, Attempt& attempt) {
   // What is kept for a job that is running for the first time, over what it has taken so far.
   constexpr double kRoomToGrow = 1.25;
   const std::optional<std::size_t> place = strayed_to(attempt, *workload_);
   if (place) {
     attempt.place = *place;
-    attempt.has_strayed = true;
-    note_company(attempt);
+    attempt.chose_other_device = true;
+    mark_shared(attempt);
   }
   const bool has_just_settled = !workload_->memory_bytes(job) && attempt.has_settled();
   if (has_just_settled) {
@@ -80,13 +79,13 @@ bool Watch::follow_up(std::size_t job, Attempt& attempt) {
   return place || has_just_settled || attempt.fault;
 }
 
-void Watch::look_for_faults() {
+void RunningAttempts::look_for_faults() {
   for (std::size_t device = 0; device < workload_->topology().host(); ++device) {
     MpsDaemon* daemon = sharing_->daemon(device);
     const std::optional<MpsFault> fault = daemon != nullptr ? daemon->new_fault() : std::nullopt;
     if (!fault) continue;
     for (auto& [job, attempt] : attempts_) {
-      if (!attempt.is_under_mps || device_of(attempt) != device || (attempt.fault && !fault->culprit))
+      if (!attempt.is_under_mps || device_of(attempt) != device || (attempt.fault && !fault->faulting_pid))
         continue;
       attempt.fault = fault;
       attempt.fault_s = monotonic_seconds();
@@ -94,7 +93,7 @@ void Watch::look_for_faults() {
   }
 }
 
-std::vector<LiveView::Row> Watch::live_rows() const {
+std::vector<LiveView::Row> RunningAttempts::live_rows() const {
   constexpr double kLongEnoughToMention = 10;
   std::vector<LiveView::Row> rows;
   for (const auto& [job, attempt] : attempts_) {
@@ -107,9 +106,9 @@ std::vector<LiveView::Row> Watch::live_rows() const {
     if (attempt.limits.sm_percent) row.place += fmt::format(", {}%", *attempt.limits.sm_percent);
     if (attempt.planned_end_s > 0) row.expected_s = attempt.planned_end_s - attempt.start_s;
     row.memory_bytes = attempt.held_bytes(device);
-    const std::optional<KeeperReport> report = read_report(attempt.folder);
-    if (!report || report->stragglers.empty() || report->end_s) continue;
-    row.state = "waits for " + join(report->stragglers, ", ");
+    const std::optional<MonitorReport> report = read_report(attempt.folder);
+    if (!report || report->leftovers.empty() || report->end_s) continue;
+    row.state = "waits for " + join(report->leftovers, ", ");
     if (row.elapsed_s > kLongEnoughToMention)
       reporter_->warn("stragglers",
                       fmt::format("the command of {} has ended, and it waits for what that left running",

@@ -11,9 +11,9 @@ namespace fullwarp::jobs {
 
 /// A file in the Trace Event Format, which Perfetto opens: a process for each job, and a track for each
 /// stream.
-class Timeline {
+class TimelineFile {
  public:
-  explicit Timeline(const std::filesystem::path& path);
+  explicit TimelineFile(const std::filesystem::path& path);
 
   /// Times are on CLOCK_MONOTONIC. False if a process had more events than are kept.
   bool add(const std::string& job, double start_s, double end_s, std::span<const ProcessTrace> traces);

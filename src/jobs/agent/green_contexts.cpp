@@ -1,10 +1,10 @@
-#include "jobs/agent/lanes.hpp"
+#include "jobs/agent/green_contexts.hpp"
 
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::jobs::agent {
 
-Lanes::Lanes() {
+GreenContexts::GreenContexts() {
   // The least that Hopper allows.
   constexpr unsigned kPerGroup = 8;
   abi::Multiprocessors whole{};
@@ -17,35 +17,35 @@ Lanes::Lanes() {
   layout_ = {static_cast<int>(whole.count), static_cast<int>(groups_.front().count), static_cast<int>(made)};
 }
 
-Lanes::~Lanes() {
-  for (const Branch& branch : branches_) {
-    driver().call("cuEventDestroy_v2", branch.joined);
-    driver().call("cuStreamDestroy_v2", branch.stream);
+GreenContexts::~GreenContexts() {
+  for (const GreenStream& green : streams_) {
+    driver().call("cuEventDestroy_v2", green.joined);
+    driver().call("cuStreamDestroy_v2", green.stream);
   }
-  for (const auto& [lane, green] : green_contexts_) driver().call("cuGreenCtxDestroy", green);
+  for (const auto& [groups, green] : contexts_) driver().call("cuGreenCtxDestroy", green);
 }
 
-Lanes::Branch Lanes::new_branch(int lane, int priority) {
+GreenContexts::GreenStream GreenContexts::new_stream(int groups, int priority) {
   const Library& cuda = driver();
   const std::scoped_lock lock(mutex_);
-  if (!green_contexts_.contains(lane)) {
+  if (!contexts_.contains(groups)) {
     void* description = nullptr;
     void* made = nullptr;
-    cuda.must("cuDevResourceGenerateDesc", &description, groups_.data(), static_cast<unsigned>(lane));
+    cuda.must("cuDevResourceGenerateDesc", &description, groups_.data(), static_cast<unsigned>(groups));
     cuda.must("cuGreenCtxCreate", &made, description, kOwnDevice, abi::kGreenDefaultStream);
-    green_contexts_[lane] = made;
+    contexts_[groups] = made;
   }
-  void* green = green_contexts_[lane];
-  Branch branch;
+  void* green = contexts_[groups];
+  GreenStream added;
   void* context = nullptr;
-  cuda.must("cuGreenCtxStreamCreate", &branch.stream, green, abi::kNonBlockingStream, priority);
+  cuda.must("cuGreenCtxStreamCreate", &added.stream, green, abi::kNonBlockingStream, priority);
   // An event belongs to the context that is current when it is made.
   cuda.must("cuCtxFromGreenCtx", &context, green);
   cuda.must("cuCtxPushCurrent_v2", context);
-  const int status = cuda.call("cuEventCreate", &branch.joined, abi::kEventWithoutTiming);
+  const int status = cuda.call("cuEventCreate", &added.joined, abi::kEventWithoutTiming);
   cuda.must("cuCtxPopCurrent_v2", &context);
   Library::check("cuEventCreate", status);
-  return branches_.emplace_back(branch);
+  return streams_.emplace_back(added);
 }
 
 }  // namespace fullwarp::jobs::agent

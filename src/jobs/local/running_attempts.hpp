@@ -9,19 +9,19 @@
 namespace fullwarp::jobs {
 
 /// The attempts that are running, by job, and what can be seen of them.
-class Watch {
+class RunningAttempts {
  public:
-  Watch(Workload& workload, const Sharing& sharing, Reporter& reporter)
+  RunningAttempts(Workload& workload, const Sharing& sharing, Reporter& reporter)
       : workload_(&workload), sharing_(&sharing), reporter_(&reporter) {}
 
   [[nodiscard]] std::map<std::size_t, Attempt>& attempts() { return attempts_; }
   [[nodiscard]] const std::map<std::size_t, Attempt>& attempts() const { return attempts_; }
 
-  /// Marks the newcomer, and those on its device, as shared.
-  void note_company(Attempt& newcomer);
-  /// The jobs of those keepers, which are collected.
-  [[nodiscard]] std::vector<std::size_t> collect(const std::vector<pid_t>& keepers);
-  /// Those whose end no keeper of ours has announced: it was killed, or is an earlier runner's.
+  /// Marks `added` and the other attempts on its device as shared, if there are any.
+  void mark_shared(Attempt& added);
+  /// Collects those monitors, and gives their jobs.
+  [[nodiscard]] std::vector<std::size_t> collect(const std::vector<pid_t>& monitors);
+  /// The jobs whose end the exit pipe does not tell: their monitor was killed, or is an earlier runner's.
   [[nodiscard]] std::vector<std::size_t> ended_unannounced();
 
   /// Reads the agents and the driver. It says whether a new plan may start more.

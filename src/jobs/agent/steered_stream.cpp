@@ -1,4 +1,4 @@
-#include "jobs/agent/track.hpp"
+#include "jobs/agent/steered_stream.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -9,10 +9,10 @@
 namespace fullwarp::jobs::agent {
 namespace {
 
-constexpr double kMarkEverySeconds = 8e-3;
+constexpr double kPacingEventEverySeconds = 8e-3;
 constexpr double kRunAheadSeconds = 64e-3;
 // However long its kernels, the job keeps one queued behind the one that runs.
-constexpr std::size_t kLeastMarks = 2;
+constexpr std::size_t kLeastPacingEvents = 2;
 
 /// The calls of each moved launch, looked up once.
 struct StreamCalls {
@@ -27,12 +27,12 @@ const StreamCalls& stream_calls() {
 }
 
 /// While another thread captures a graph, a call that waits or allocates would spoil the capture.
-class RelaxedCapture {
+class RelaxedDriverCapture {
  public:
-  RelaxedCapture() { exchange_(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { exchange_(&mode_); }
+  RelaxedDriverCapture() { exchange_(&mode_); }
+  RelaxedDriverCapture(const RelaxedDriverCapture&) = delete;
+  RelaxedDriverCapture& operator=(const RelaxedDriverCapture&) = delete;
+  ~RelaxedDriverCapture() { exchange_(&mode_); }
 
  private:
   int (*exchange_)(int*) = driver().function<int*>("cuThreadExchangeStreamCaptureMode");
@@ -54,60 +54,61 @@ bool is_capturing(void* stream) {
   return stream_calls().capture_status(stream, &status) != abi::kSuccess || status != 0;
 }
 
-Track::~Track() {
-  for (const Mark& mark : marks_) spare_events_.push_back(mark.event);
+SteeredStream::~SteeredStream() {
+  for (const PacingEvent& paced : pacing_events_) spare_events_.push_back(paced.event);
   if (forked_ != nullptr) spare_events_.push_back(forked_);
   for (void* event : spare_events_) driver().call("cuEventDestroy_v2", event);
 }
 
-bool Track::pace(void* stream, double seconds) {
+bool SteeredStream::pace(void* stream, double seconds) {
   const std::unique_lock lock(pacing_, std::try_to_lock);
   if (!lock) return !has_stalled_;
-  if (marks_.empty() || work_s_ - marks_.back().work_s >= kMarkEverySeconds) {
-    const RelaxedCapture relaxed;
-    if (has_stalled_ && !has_passed(marks_.front().event)) return false;
+  if (pacing_events_.empty() || work_s_ - pacing_events_.back().work_s >= kPacingEventEverySeconds) {
+    const RelaxedDriverCapture relaxed;
+    if (has_stalled_ && !has_passed(pacing_events_.front().event)) return false;
     has_stalled_ = false;
     if (spare_events_.empty()) spare_events_.push_back(new_event());
     Library::check("cuEventRecord", stream_calls().record(spare_events_.back(), stream));
-    marks_.push_back({spare_events_.back(), work_s_});
+    pacing_events_.push_back({spare_events_.back(), work_s_});
     spare_events_.pop_back();
-    while (!has_stalled_ && marks_.size() > kLeastMarks && work_s_ - marks_.front().work_s > kRunAheadSeconds)
-      wait_for_oldest_mark();
+    while (!has_stalled_ && pacing_events_.size() > kLeastPacingEvents &&
+           work_s_ - pacing_events_.front().work_s > kRunAheadSeconds)
+      wait_for_oldest_event();
   }
   work_s_ += seconds;
   return !has_stalled_;
 }
 
-void Track::wait_for_oldest_mark() {
+void SteeredStream::wait_for_oldest_event() {
   // The stream may be waiting for something that this very thread has yet to do.
-  constexpr double kPatienceSeconds = 2;
-  const double limit_s = monotonic_seconds() + kPatienceSeconds + (work_s_ - marks_.front().work_s);
-  for (Seconds pause(20e-6); !has_passed(marks_.front().event);
+  constexpr double kStallSeconds = 2;
+  const double limit_s = monotonic_seconds() + kStallSeconds + (work_s_ - pacing_events_.front().work_s);
+  for (Seconds pause(20e-6); !has_passed(pacing_events_.front().event);
        pause = std::min(2 * pause, Seconds(500e-6))) {
     has_stalled_ = monotonic_seconds() > limit_s;
     if (has_stalled_) return;
     std::this_thread::sleep_for(pause);
   }
-  spare_events_.push_back(marks_.front().event);
-  marks_.pop_front();
+  spare_events_.push_back(pacing_events_.front().event);
+  pacing_events_.pop_front();
 }
 
-void* Track::fork(void* stream, Lanes& lanes, int lane) {
-  auto branch = branches_.find(lane);
-  if (branch == branches_.end()) {
-    const RelaxedCapture relaxed;
+void* SteeredStream::fork(void* stream, GreenContexts& green_contexts, int groups) {
+  auto green = green_streams_.find(groups);
+  if (green == green_streams_.end()) {
+    const RelaxedDriverCapture relaxed;
     int priority = 0;
     driver().must("cuStreamGetPriority", stream, &priority);
     if (forked_ == nullptr) forked_ = new_event();
-    branch = branches_.emplace(lane, lanes.new_branch(lane, priority)).first;
+    green = green_streams_.emplace(groups, green_contexts.new_stream(groups, priority)).first;
   }
-  in_use_ = branch->second;
+  in_use_ = green->second;
   Library::check("cuEventRecord", stream_calls().record(forked_, stream));
   Library::check("cuStreamWaitEvent", stream_calls().wait(in_use_.stream, forked_, 0));
   return in_use_.stream;
 }
 
-void Track::join(void* stream) const {
+void SteeredStream::join(void* stream) const {
   int status = stream_calls().record(in_use_.joined, in_use_.stream);
   if (status == abi::kSuccess) status = stream_calls().wait(stream, in_use_.joined, 0);
   if (status == abi::kSuccess) return;

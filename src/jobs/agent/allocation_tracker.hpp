@@ -4,16 +4,16 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <span>
+#include <vector>
 
 #include "jobs/agent/libraries.hpp"
 
 namespace fullwarp::jobs::agent {
 
 /// Follows the driver's allocation calls, to know the most that the process held.
-class Allocations {
+class AllocationTracker {
  public:
-  [[nodiscard]] static std::span<const abi::DriverCall> watched_calls();
+  [[nodiscard]] static std::vector<abi::DriverCall> watched_calls();
 
   /// For a call that has returned.
   void note(abi::DriverCall id, const abi::ApiCall& call);
@@ -21,12 +21,12 @@ class Allocations {
   [[nodiscard]] std::int64_t peak_bytes() const { return peak_bytes_; }
   /// Its last allocation failed.
   [[nodiscard]] bool ran_out() const { return ran_out_; }
-  /// It has had to do with less than it asked for.
+  /// An allocation failed, and none of that size has succeeded since.
   [[nodiscard]] bool lacked_memory() const { return ran_out_ || unmet_bytes_ > 0; }
 
  private:
-  void take(std::uint64_t address, std::uint64_t bytes);
-  void give_back(std::uint64_t address, std::uint64_t range_bytes);
+  void add(std::uint64_t address, std::uint64_t bytes);
+  void remove(std::uint64_t address, std::uint64_t range_bytes);
 
   std::mutex mutex_;
   std::map<std::uint64_t, std::int64_t> bytes_by_address_;

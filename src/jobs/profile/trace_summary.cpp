@@ -1,4 +1,4 @@
-#include "jobs/profile/summary.hpp"
+#include "jobs/profile/trace_summary.hpp"
 
 #include <cxxabi.h>
 
@@ -18,7 +18,7 @@ namespace {
 constexpr std::size_t kSummarySlices = 96;
 constexpr std::size_t kTopKernels = 10;
 
-void add_slices(const Trace& trace, double start_s, Summary& summary) {
+void add_slices(const Trace& trace, double start_s, TraceSummary& summary) {
   const double width_s = summary.wall_s / kSummarySlices;
   for (std::size_t i = 0; i < trace.slices.size(); ++i) {
     // In units of the summary's slices. What lies beyond the job's end, by a clock's error, goes into its
@@ -50,7 +50,7 @@ void fit_into(double seconds, Slice& slice) {
   slice.dispatch_s = std::min(slice.dispatch_s, slice.kernel_s);
 }
 
-std::string bound_of(const Summary& summary) {
+std::string bound_of(const TraceSummary& summary) {
   // What the host spends on a launch, and on a copy that it waits for.
   constexpr double kPerLaunchSeconds = 4e-6;
   constexpr double kPerCopySeconds = 8e-6;
@@ -67,8 +67,9 @@ std::string bound_of(const Summary& summary) {
 
 }  // namespace
 
-Summary summarize(std::span<const ProcessTrace> traces, double start_s, double end_s) {
-  Summary summary{.wall_s = std::max(end_s - start_s, 1e-6), .slices = std::vector<Slice>(kSummarySlices)};
+TraceSummary summarize(std::span<const ProcessTrace> traces, double start_s, double end_s) {
+  TraceSummary summary{.wall_s = std::max(end_s - start_s, 1e-6),
+                       .slices = std::vector<Slice>(kSummarySlices)};
   std::map<std::tuple<std::string, std::int64_t, std::int64_t, std::int64_t>, KernelTotal> kernels;
   for (const ProcessTrace& process : traces) {
     add_slices(process.trace, start_s, summary);
@@ -90,7 +91,7 @@ Summary summarize(std::span<const ProcessTrace> traces, double start_s, double e
   return summary;
 }
 
-void describe_gpu_use(const Summary& summary, records::Profile& record) {
+void describe_gpu_use(const TraceSummary& summary, records::Profile& record) {
   const Slice& total = summary.total;
   record.kernel_s = total.kernel_s;
   record.copy_s = total.copy_s;

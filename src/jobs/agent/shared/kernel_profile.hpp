@@ -23,10 +23,11 @@ struct KernelProfile {
   return std::hash<std::string_view>()(name) ^ shape * kOddMixer;
 }
 
-/// `book` is sorted by key. Null if it lacks the kernel.
-[[nodiscard]] inline const KernelProfile* look_up(std::span<const KernelProfile> book, std::uint64_t key) {
-  const auto found = std::ranges::lower_bound(book, key, {}, &KernelProfile::key);
-  return found != book.end() && found->key == key ? &*found : nullptr;
+/// `profiles` is sorted by key. Null if it lacks the kernel.
+[[nodiscard]] inline const KernelProfile* find_kernel_profile(std::span<const KernelProfile> profiles,
+                                                              std::uint64_t key) {
+  const auto found = std::ranges::lower_bound(profiles, key, {}, &KernelProfile::key);
+  return found != profiles.end() && found->key == key ? &*found : nullptr;
 }
 
 }  // namespace fullwarp::jobs

@@ -1,4 +1,4 @@
-#include "jobs/agent/sampler.hpp"
+#include "jobs/agent/launch_sampler.hpp"
 
 namespace fullwarp::jobs::agent {
 namespace {
@@ -12,17 +12,17 @@ constexpr std::int64_t kLaunchesPerSwitch = 64;
 
 }  // namespace
 
-std::int64_t Sampler::least_launches() const { return aim_ == Aim::totals ? 16 : 3; }
+std::int64_t LaunchSampler::least_launches() const { return purpose_ == Purpose::totals ? 16 : 3; }
 
-bool Sampler::times(const SeenKernel* kernel, std::int64_t now_ns) {
-  if (aim_ == Aim::totals) return times_for_totals(kernel == nullptr || !kernel->number, now_ns);
+bool LaunchSampler::times(const LaunchedKernel* kernel, std::int64_t now_ns) {
+  if (purpose_ == Purpose::totals) return times_for_totals(kernel == nullptr || !kernel->number, now_ns);
   if (kernel != nullptr && !kernel->cost) left_ = kLaunchesPerSwitch;
   if (left_ == 0) return false;
   --left_;
   return true;
 }
 
-bool Sampler::times_for_totals(bool must, std::int64_t now_ns) {
+bool LaunchSampler::times_for_totals(bool must, std::int64_t now_ns) {
   if (left_ == 0) {
     if (!must && now_ns < pause_end_ns_) return false;
     left_ = kLaunchesPerSample;
