@@ -12,6 +12,7 @@ dependencies:
   - cli11 >=2.1,<2.4
   - fmt >=9,<11
   - libboost-headers >=1.81
+  - libevent
   - libhwy >=1.0.3,<1.2
   - libnghttp2
   - libsqlite

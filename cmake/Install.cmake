@@ -17,7 +17,7 @@ install(FILES ${completions}.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vend
 
 # These are linked in, so their notices go along.
 foreach(package libcli11-dev libfmt-dev nlohmann-json3-dev libhwy-dev libjs-chart.js libtomlplusplus-dev libpugixml-dev
-    libssl-dev libnghttp2-dev libprotozero-dev libstb-dev libsqlite3-dev libxxhash-dev)
+    libssl-dev libnghttp2-dev libevent-dev libprotozero-dev libstb-dev libsqlite3-dev libxxhash-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME ${package} OPTIONAL)
 endforeach()

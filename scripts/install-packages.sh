@@ -29,7 +29,7 @@ boost_package() {
 packages_of() {
   case $1 in
     libraries) echo libcli11-dev libfmt-dev nlohmann-json3-dev libhwy-dev libjs-chart.js libtomlplusplus-dev libpugixml-dev \
-      libssl-dev libnghttp2-dev libprotozero-dev libstb-dev libsqlite3-dev libxxhash-dev "$(boost_package)" ;;
+      libssl-dev libnghttp2-dev libevent-dev libprotozero-dev libstb-dev libsqlite3-dev libxxhash-dev "$(boost_package)" ;;
     build) echo g++ cmake ninja-build ccache "$(packages_of libraries)" ;;
     test-libraries) echo libgtest-dev libgmock-dev librapidcheck-dev ;;
     test) echo python3-dev python3-venv ca-certificates binutils git openssl "$(packages_of test-libraries)" ;;

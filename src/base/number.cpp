@@ -47,8 +47,9 @@ std::optional<Real> parse_number(std::string_view text, char decimal_mark) {
     if (const std::size_t mark = plain.find(decimal_mark); mark != std::string::npos) plain[mark] = '.';
     return parse_in<Real>(std::locale::classic(), plain);
   }
-  // "0,594" has no thousands.
-  if (plain[plain.find_first_not_of("+-")] == '0') return std::nullopt;
+  // Neither "0,594" nor "1,200E+03" has thousands.
+  if (plain[plain.find_first_not_of("+-")] == '0' || plain.find_first_of("eE") != std::string::npos)
+    return std::nullopt;
   // The second is India's, as in 12,34,567.
   for (const char* grouping : {"\3", "\3\2"}) {
     const std::locale locale(std::locale::classic(), new Notation(decimal_mark, plain[group], grouping));

@@ -96,7 +96,7 @@ class DemoService final : private Loop::Handler {
       const std::span<char> buffer = service_.loop_.buffer();
       const Transfer transfer = socket_.read(buffer);
       if (!parser_) parser_.emplace();
-      if (transfer.fault || parser_->feed({buffer.data(), transfer.bytes}, held_)) service_.gone_ = id_;
+      if (transfer.failure || parser_->feed({buffer.data(), transfer.bytes}, held_)) service_.gone_ = id_;
       if (!parser_->is_done()) return;
       Instant when = Clock::now();
       for (std::string& piece : demo_reply(parser_->path, parser_->method == boost::beast::http::verb::get)) {

@@ -94,8 +94,8 @@ TEST(Number, IsReadWithTheDecimalMarkThatIsGiven) {
   EXPECT_EQ(parse_number("1,500", '.'), 1500);
   EXPECT_EQ(parse_number("1,500", ','), 1.5);
   EXPECT_EQ(parse_number("-1\u202f234\u202f567,25", ','), -1234567.25);
-  for (const char* wrong :
-       {"", " 1", "0,500", "1,50", ",500", "1,500,", "1234,500", "1.234,5", "1,234 567", "1e999"})
+  for (const char* wrong : {"", " 1", "0,500", "1,200E+03", "1,50", ",500", "1,500,", "1234,500", "1.234,5",
+                            "1,234 567", "1e999"})
     EXPECT_EQ(parse_number(wrong, '.'), std::nullopt) << wrong;
 }
 

@@ -82,7 +82,7 @@ void read_grpc(std::string_view input) {
     deliver([&](std::string_view bytes) { reply.on_data(bytes, {}); });
     reply.on_field("grpc-status", input.size() % 2 == 0 ? "0" : input.substr(0, 3));
     reply.on_field("grpc-message", input);
-    return reply.finish({}).value_or(load::Fault()).cause;
+    return reply.finish({}).value_or(load::RequestError()).cause;
   });
   static_cast<void>(load::make_kserve_grpc({"m"})->read_metadata(input));
   static_cast<void>(load::make_tfserving_grpc({"m"})->read_metadata(input));

@@ -5,33 +5,33 @@
 
 #include "load/run/histogram.hpp"
 #include "load/schedule/schedule.hpp"
-#include "load/slurm/meeting.hpp"
+#include "load/slurm/start_barrier.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::load {
 namespace {
 
-TEST(Echo, AClockThatIsAheadIsFoundToWithinHalfTheRoundTrip) {
+TEST(ClockSample, AClockThatIsAheadIsFoundToWithinHalfTheRoundTrip) {
   EXPECT_TRUE(rc::check([](std::int32_t lead, std::uint16_t there, std::uint16_t back) {
-    const Echo echo{1000, 1000 + there + back, std::int64_t{1000} + there + lead};
-    RC_ASSERT(std::abs(echo.lead_ns() - lead) <= echo.round_trip_ns() / 2 + 1);
+    const ClockSample sample{1000, 1000 + there + back, std::int64_t{1000} + there + lead};
+    RC_ASSERT(std::abs(sample.lead_ns() - lead) <= sample.round_trip_ns() / 2 + 1);
   }));
 }
 
-TEST(Share, TheClientsTogetherSendTheWholeSchedule) {
+TEST(Shard, TheClientsTogetherSendTheWholeSchedule) {
   const auto times_in = [](const Schedule& schedule) {
     std::vector<std::optional<Nanos>> times;
     for (Arrivals arrivals(schedule); arrivals.next(); arrivals.pop()) times.push_back(arrivals.next());
     return times;
   };
   EXPECT_TRUE(rc::check([&](std::uint8_t seed) {
-    Schedule schedule{.stretches = {{2, 10, 90}}, .arrival = Arrival::bursty, .burst = 3, .seed = seed};
+    Schedule schedule{.segments = {{2, 10, 90}}, .arrival = Arrival::bursty, .burst = 3, .seed = seed};
     const auto whole = times_in(schedule);
     std::vector<std::optional<Nanos>> joined;
-    for (schedule.share = {0, 1 + seed % 7}; schedule.share.index < schedule.share.count;
-         ++schedule.share.index) {
+    for (schedule.shard = {0, 1 + seed % 7}; schedule.shard.index < schedule.shard.count;
+         ++schedule.shard.index) {
       const auto own = times_in(schedule);
-      RC_ASSERT(own.size() == schedule.share.of(whole.size()));
+      RC_ASSERT(own.size() == schedule.shard.of(whole.size()));
       joined.insert(joined.end(), own.begin(), own.end());
     }
     std::ranges::sort(joined);

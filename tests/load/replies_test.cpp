@@ -22,8 +22,8 @@ Heard hear(ReplyKind kind, const std::vector<std::pair<Nanos, std::string>>& pie
   reader->feed("data: {\"choices\":[{\"text\":\"a\",\"finish_reason\":\"stop\"}]}\n\ndata: {", {});
   reader->begin();
   for (const auto& [time, bytes] : pieces) reader->feed(bytes, Instant(time));
-  const std::optional<Fault> fault = reader->finish(Instant(pieces.back().first));
-  return {fault ? fault->cause : "", *reader->tokens()};
+  const std::optional<RequestError> failure = reader->finish(Instant(pieces.back().first));
+  return {failure ? failure->cause : "", *reader->tokens()};
 }
 
 std::string cause_of(ReplyKind kind, const std::string& body) { return hear(kind, {{0ms, body}}).cause; }
@@ -33,21 +33,21 @@ std::string delta(const std::string& fields) {
 constexpr const char* kDone = "data: [DONE]\n\n";
 
 TEST(Completion, ARoleIsNotAToken) {
-  const Heard heard = hear(ReplyKind::completion, {{5ms, delta(R"("role":"assistant","content":null)")},
-                                                   {6ms, delta(R"("content":"")")},
-                                                   {200ms, delta(R"("content":"Hi")")},
-                                                   {201ms, kDone}});
-  EXPECT_EQ(heard.tokens.first, Instant(200ms));
+  const Heard received = hear(ReplyKind::completion, {{5ms, delta(R"("role":"assistant","content":null)")},
+                                                      {6ms, delta(R"("content":"")")},
+                                                      {200ms, delta(R"("content":"Hi")")},
+                                                      {201ms, kDone}});
+  EXPECT_EQ(received.tokens.first, Instant(200ms));
 }
 
 TEST(Completion, ReasoningIsTheFirstTokenAndNotTheFirstAnswer) {
   for (const char* reasoning : {R"("reasoning_content":"so")", R"("reasoning":"so","content":"")"}) {
     for (const char* answer : {R"("content":"Hi")", R"("tool_calls":[{"function":{"name":"f"}}])"}) {
-      const Heard heard =
+      const Heard received =
           hear(ReplyKind::completion, {{50ms, delta(reasoning)}, {900ms, delta(answer) + kDone}});
-      EXPECT_EQ(heard.tokens.first, Instant(50ms));
-      EXPECT_EQ(heard.tokens.first_answer, Instant(900ms));
-      EXPECT_THAT(heard.tokens.gaps, ElementsAre(850ms));
+      EXPECT_EQ(received.tokens.first, Instant(50ms));
+      EXPECT_EQ(received.tokens.first_answer, Instant(900ms));
+      EXPECT_THAT(received.tokens.gaps, ElementsAre(850ms));
     }
   }
 }
@@ -68,49 +68,49 @@ TEST(Completion, UsageCountsAboveChunksHoweverTheStreamIsCut) {
     std::vector<std::pair<Nanos, std::string>> pieces;
     for (std::size_t at = 0; at < stream.size(); at += pieces.back().second.size())
       pieces.emplace_back(1ms, stream.substr(at, *rc::gen::inRange<std::size_t>(1, 90)));
-    const Heard heard = hear(ReplyKind::completion, pieces);
-    RC_ASSERT(heard.cause.empty());
-    RC_ASSERT(heard.tokens.output == 40 && heard.tokens.input == 7);
-    RC_ASSERT(heard.tokens.gaps.size() == 9U);
+    const Heard received = hear(ReplyKind::completion, pieces);
+    RC_ASSERT(received.cause.empty());
+    RC_ASSERT(received.tokens.output == 40 && received.tokens.input == 7);
+    RC_ASSERT(received.tokens.gaps.size() == 9U);
   }));
 }
 
 TEST(Completion, AWholeReplyHasTokensButNoFirst) {
-  const Heard heard =
+  const Heard received =
       hear(ReplyKind::completion,
            {{9ms, R"( {"choices":[{"message":{"content":"a"}}],"usage":{"completion_tokens":3}})"}});
-  EXPECT_EQ(heard.cause, "");
-  EXPECT_EQ(heard.tokens.output, 3);
-  EXPECT_EQ(heard.tokens.first, std::nullopt);
+  EXPECT_EQ(received.cause, "");
+  EXPECT_EQ(received.tokens.output, 3);
+  EXPECT_EQ(received.tokens.first, std::nullopt);
 }
 
 TEST(Completion, ABadStreamFailsByItsCause) {
   const std::string text = delta(R"("content":"error")");
   EXPECT_EQ(cause_of(ReplyKind::completion, text + kDone), "");
-  EXPECT_EQ(cause_of(ReplyKind::completion, text), Fault::kTruncated);
-  EXPECT_EQ(cause_of(ReplyKind::completion, text + "data: {\"cho"), Fault::kTruncated);
+  EXPECT_EQ(cause_of(ReplyKind::completion, text), RequestError::kTruncated);
+  EXPECT_EQ(cause_of(ReplyKind::completion, text + "data: {\"cho"), RequestError::kTruncated);
   EXPECT_EQ(cause_of(ReplyKind::completion, text + "data: {\"error\":{\"message\":\"x\"}}\n\n" + kDone),
-            Fault::kErrorInReply);
-  EXPECT_EQ(cause_of(ReplyKind::completion, text + "event: error\ndata: x\n\n"), Fault::kErrorInReply);
-  EXPECT_EQ(cause_of(ReplyKind::completion, text + "data: junk\n\n" + kDone), Fault::kGarbage);
-  EXPECT_EQ(cause_of(ReplyKind::completion, "<html>Sign in</html>"), Fault::kGarbage);
+            RequestError::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::completion, text + "event: error\ndata: x\n\n"), RequestError::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::completion, text + "data: junk\n\n" + kDone), RequestError::kGarbage);
+  EXPECT_EQ(cause_of(ReplyKind::completion, "<html>Sign in</html>"), RequestError::kGarbage);
   EXPECT_EQ(cause_of(ReplyKind::completion, text + R"(data: {"choices":[{"finish_reason":"error"}]})"),
-            Fault::kErrorInReply);
+            RequestError::kErrorInReply);
   EXPECT_EQ(cause_of(ReplyKind::completion, std::string("data: {\"choices\":[]}\n\n") + kDone),
-            Fault::kGarbage);
-  EXPECT_EQ(cause_of(ReplyKind::completion, "{}"), Fault::kGarbage);
-  EXPECT_EQ(cause_of(ReplyKind::completion, ""), Fault::kGarbage);
+            RequestError::kGarbage);
+  EXPECT_EQ(cause_of(ReplyKind::completion, "{}"), RequestError::kGarbage);
+  EXPECT_EQ(cause_of(ReplyKind::completion, ""), RequestError::kGarbage);
 }
 
 TEST(JsonReply, IsJudgedByItsEnds) {
   EXPECT_EQ(cause_of(ReplyKind::json, "{\"predictions\": [NaN, -Infinity]}\n"), "");
   EXPECT_EQ(cause_of(ReplyKind::json, R"({"error": null, "outputs": []})"), "");
-  EXPECT_EQ(cause_of(ReplyKind::json, R"({ "error": "no"})"), Fault::kErrorInReply);
-  EXPECT_EQ(cause_of(ReplyKind::json, R"({"predictions": [1, 2)"), Fault::kGarbage);
-  EXPECT_EQ(cause_of(ReplyKind::json, R"({"model_name":"m","error":"no"})"), Fault::kErrorInReply);
-  EXPECT_EQ(cause_of(ReplyKind::json, R"({"object":"error"})"), Fault::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::json, R"({ "error": "no"})"), RequestError::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::json, R"({"predictions": [1, 2)"), RequestError::kGarbage);
+  EXPECT_EQ(cause_of(ReplyKind::json, R"({"model_name":"m","error":"no"})"), RequestError::kErrorInReply);
+  EXPECT_EQ(cause_of(ReplyKind::json, R"({"object":"error"})"), RequestError::kErrorInReply);
   EXPECT_EQ(cause_of(ReplyKind::json, R"({"outputs":[{"error":"a class"}]})"), "");
-  EXPECT_EQ(cause_of(ReplyKind::json, "<html>"), Fault::kGarbage);
+  EXPECT_EQ(cause_of(ReplyKind::json, "<html>"), RequestError::kGarbage);
   EXPECT_EQ(cause_of(ReplyKind::json_and_tensors, R"({"outputs":[{"parameters":{"binary_data_size":2}}]}ab)"),
             "");
   EXPECT_EQ(hear(ReplyKind::json, {{0ms, "{\"data\":[" + std::string(9000, '1')},
@@ -128,15 +128,15 @@ TEST(GrpcReply, NeedsAStatusAndOneWholeMessage) {
     for (const char byte : data) reply.on_data({&byte, 1}, {});
     if (status != nullptr) reply.on_field("grpc-status", status);
     reply.on_field("grpc-message", "no%20model");
-    const Fault fault = reply.finish({}).value_or(Fault{"ok"});
-    return fault.cause + (fault.cause.starts_with("grpc") ? ": " + fault.detail : "");
+    const RequestError failure = reply.finish({}).value_or(RequestError{"ok"});
+    return failure.cause + (failure.cause.starts_with("grpc") ? ": " + failure.detail : "");
   };
   const std::string message("\0\0\0\0\2ab", 7);
   EXPECT_EQ(outcome(message, "0"), "ok");
   EXPECT_EQ(outcome("", "5"), "grpc NOT_FOUND: no model");
-  EXPECT_EQ(outcome(message, nullptr), Fault::kGarbage);
-  EXPECT_EQ(outcome(message.substr(0, 6), "0"), Fault::kGarbage);
-  EXPECT_EQ(outcome("", "0"), Fault::kGarbage);
+  EXPECT_EQ(outcome(message, nullptr), RequestError::kGarbage);
+  EXPECT_EQ(outcome(message.substr(0, 6), "0"), RequestError::kGarbage);
+  EXPECT_EQ(outcome("", "0"), RequestError::kGarbage);
 }
 
 TEST(GrpcReply, IsGivenUpPastItsLengthOrTheLimit) {
@@ -146,11 +146,11 @@ TEST(GrpcReply, IsGivenUpPastItsLengthOrTheLimit) {
     GrpcReply reply(exchange);
     reply.on_field(":status", "200");
     reply.on_data(std::string(4, '\0') + data, {});
-    return reply.excess().value_or(Fault{"none"}).cause;
+    return reply.excess().value_or(RequestError{"none"}).cause;
   };
   EXPECT_EQ(outcome("\3xyz"), "none");
-  EXPECT_EQ(outcome("\2xyz"), Fault::kGarbage);
-  EXPECT_EQ(outcome("\7wxyz"), Fault::kTooLarge);
+  EXPECT_EQ(outcome("\2xyz"), RequestError::kGarbage);
+  EXPECT_EQ(outcome("\7wxyz"), RequestError::kTooLarge);
 }
 
 }  // namespace

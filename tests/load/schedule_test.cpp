@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <map>
 
 #include "load/schedule/schedule_files.hpp"
@@ -19,12 +20,12 @@ std::vector<Nanos> times_of(const Schedule& schedule) {
   return times;
 }
 
-Schedule steady(double rate, double seconds) { return {.stretches = {{seconds, rate, rate}}}; }
+Schedule steady(double rate, double seconds) { return {.segments = {{seconds, rate, rate}}}; }
 
 std::vector<std::pair<double, double>> rates_in(const std::string& text) {
   std::vector<std::pair<double, double>> rows;
-  for (const Stretch& stretch : parse_rates(text, "s.csv"))
-    rows.emplace_back(stretch.seconds, stretch.from_rate);
+  for (const RateSegment& segment : parse_rates(text, "s.csv"))
+    rows.emplace_back(segment.seconds, segment.from_rate);
   return rows;
 }
 
@@ -47,7 +48,7 @@ TEST(Schedule, EachSecondGetsItsOwnRate) {
   EXPECT_TRUE(rc::check([] {
     const auto rates = *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 200));
     Schedule schedule;
-    for (const int rate : rates) schedule.stretches.push_back({1, 1.0 * rate, 1.0 * rate});
+    for (const int rate : rates) schedule.segments.push_back({1, 1.0 * rate, 1.0 * rate});
     std::vector<int> counts(rates.size());
     for (const Nanos time : times_of(schedule)) ++counts.at(static_cast<std::size_t>(time / 1s));
     RC_ASSERT(counts == rates);
@@ -55,10 +56,10 @@ TEST(Schedule, EachSecondGetsItsOwnRate) {
 }
 
 TEST(Schedule, ARampFollowsItsIntegral) {
-  const std::vector<Nanos> up = times_of({.stretches = {{10, 0, 100}}});
+  const std::vector<Nanos> up = times_of({.segments = {{10, 0, 100}}});
   ASSERT_EQ(up.size(), 500);
   EXPECT_EQ(up[125], 5s);
-  const std::vector<Nanos> down = times_of({.stretches = {{10, 100, 0}}});
+  const std::vector<Nanos> down = times_of({.segments = {{10, 100, 0}}});
   ASSERT_EQ(down.size(), 500);
   EXPECT_EQ(down[375], 5s);
 }
@@ -113,25 +114,26 @@ TEST(RatesFile, ARateHoldsUntilTheNextRow) {
 
 TEST(RatesFile, ACountIsJudgedByTheRateThatItMakes) {
   EXPECT_THAT(rates_in("duration,requests\n3600,36000000\n"), ElementsAre(std::pair(3600, 10'000)));
-  const auto complaint = [](const char* text) { return message_of([&] { return rates_in(text); }); };
-  EXPECT_THAT(complaint("duration,requests\n1,5\n0,100\n"), HasSubstr("s.csv:3: its requests have no time"));
-  EXPECT_THAT(complaint("duration,requests\n0.001,1000000\n"), HasSubstr("s.csv:2: a rate cannot be over"));
+  const auto error_text = [](const char* text) { return message_of([&] { return rates_in(text); }); };
+  EXPECT_THAT(error_text("duration,requests\n1,5\n0,100\n"), HasSubstr("s.csv:3: its requests have no time"));
+  EXPECT_THAT(error_text("duration,requests\n0.001,1000000\n"), HasSubstr("s.csv:2: a rate cannot be over"));
 }
 
 TEST(RatesFile, WhatCannotBeReadIsNamedByItsLine) {
-  const auto complaint = [](const char* text) { return message_of([&] { return rates_in(text); }); };
-  EXPECT_THAT(complaint("second,rate\n0,5\n1,-5\n"), HasSubstr("s.csv:3: \"-5\" is not a number"));
-  EXPECT_THAT(complaint("second,rate\n0,5\n1,nan\n"), HasSubstr("s.csv:3"));
-  EXPECT_THAT(complaint("second,rate\n0,5\n1,\n"), HasSubstr("s.csv:3: column 2 is empty"));
-  EXPECT_THAT(complaint("second,rate\n1,5\n1,6\n"), HasSubstr("s.csv:3: its time is not after"));
-  EXPECT_THAT(complaint("second,rate\n0,1,200\n"), HasSubstr("s.csv:2: it has 3 cells"));
-  EXPECT_THAT(complaint("second;rate\n0;1.200\n"), HasSubstr("thousands or decimals"));
-  EXPECT_THAT(complaint("hour,rate\n0,5\n"), HasSubstr("s.csv:1: no column beside the rate"));
-  EXPECT_THAT(complaint("second,rate\n#REF!,5\n1,5\n"), HasSubstr("s.csv:2"));
-  EXPECT_THAT(complaint("rate\n\"10,5\"\n\"1,500\"\n"), HasSubstr("thousands or decimals"));
-  EXPECT_THAT(complaint("second,duration,rate\n0,1,10\n30,1,200\n"), HasSubstr("s.csv:3: it does not start"));
+  const auto error_text = [](const char* text) { return message_of([&] { return rates_in(text); }); };
+  EXPECT_THAT(error_text("second,rate\n0,5\n1,-5\n"), HasSubstr("s.csv:3: \"-5\" is not a number"));
+  EXPECT_THAT(error_text("second,rate\n0,5\n1,nan\n"), HasSubstr("s.csv:3"));
+  EXPECT_THAT(error_text("second,rate\n0,5\n1,\n"), HasSubstr("s.csv:3: column 2 is empty"));
+  EXPECT_THAT(error_text("second,rate\n1,5\n1,6\n"), HasSubstr("s.csv:3: its time is not after"));
+  EXPECT_THAT(error_text("second,rate\n0,1,200\n"), HasSubstr("s.csv:2: it has 3 cells"));
+  EXPECT_THAT(error_text("second;rate\n0;1.200\n"), HasSubstr("thousands or decimals"));
+  EXPECT_THAT(error_text("hour,rate\n0,5\n"), HasSubstr("s.csv:1: no column beside the rate"));
+  EXPECT_THAT(error_text("second,rate\n#REF!,5\n1,5\n"), HasSubstr("s.csv:2"));
+  EXPECT_THAT(error_text("rate\n\"10,5\"\n\"1,500\"\n"), HasSubstr("thousands or decimals"));
+  EXPECT_THAT(error_text("second,duration,rate\n0,1,10\n30,1,200\n"),
+              HasSubstr("s.csv:3: it does not start"));
   EXPECT_THAT(message_of([] { return parse_trace("23:59:59\n00:00:01\n", "t"); }), HasSubstr("midnight"));
-  EXPECT_THAT(complaint("rate\n"), HasSubstr("no rows"));
+  EXPECT_THAT(error_text("rate\n"), HasSubstr("no rows"));
 }
 
 TEST(Trace, TimesAreSortedAndCountFromTheFirst) {
@@ -170,18 +172,47 @@ TEST(Trace, WhatReadsTwoWaysIsRefused) {
 }
 
 TEST(RatesFile, WhatReadsTwoWaysIsRefused) {
-  for (const auto& [text, cause] : {std::pair("1,200\n2,500\n", "one number with a comma"),
-                                    {"2,5\n7,5\n", "one number with a comma"},
-                                    {"10,5\n20,50\n", "times or durations"},
-                                    {"time,rate\n0,5\n1000,6\n", "seconds or milliseconds"},
-                                    {"second,rate,qps\n0,5,6\n", "mean the same"},
-                                    {"second;rate\n0;800\n1;1,500\n", "thousands or decimals"},
-                                    {"second\trate\n0\t2,5\n1\t1.500\n", "thousands or decimals"},
-                                    {"rate\n800\n1.200\n", "thousands or decimals"}})
+  for (
+      const auto& [text, cause] :
+      {std::pair("1,200\n2,500\n", "one number with a comma"),
+       {"2,5\n7,5\n", "one number with a comma"},
+       {"10,5\n20,50\n", "times or durations"},
+       {"time,rate\n0,5\n1000,6\n", "seconds or milliseconds"},
+       {"second,rate,qps\n0,5,6\n", "mean the same"},
+       {"second;rate\n0;800\n1;1,500\n", "thousands or decimals"},
+       {"second\trate\n0\t2,5\n1\t1.500\n", "thousands or decimals"},
+       {"rate\n800\n1.200\n", "thousands or decimals"},
+       {"second,rate\n0,800\n1,1.200\n", "thousands or decimals"},
+       {"rate\n1.200\n1.500\n",
+        R"(s.csv:2: "1.200" may have thousands or decimals. Write 1200 for thousands, or 1.2000 for decimals)"}})
     EXPECT_THAT(message_of([input = text] { return rates_in(input); }), HasSubstr(cause)) << text;
   EXPECT_THAT(rates_in("time,rate\n0,5\n3600,6\n"), ElementsAre(std::pair(3600, 5), std::pair(3600, 6)));
   EXPECT_THAT(rates_in("second;rate\n0;0,250\n1;1,500\n"),
               ElementsAre(std::pair(1, 0.25), std::pair(1, 1.5)));
+}
+
+TEST(RatesFile, OneUnambiguousNumberShowsTheDecimalMark) {
+  EXPECT_THAT(rates_in("rate\n1.2000\n1.500\n"), ElementsAre(std::pair(1, 1.2), std::pair(1, 1.5)));
+  EXPECT_THAT(rates_in("second;rate\n0;2,5\n1;1.500\n"), ElementsAre(std::pair(1, 2.5), std::pair(1, 1500)));
+  EXPECT_THAT(rates_in("second;rate\n0;1,200E+03\n"), ElementsAre(std::pair(1, 1200)));
+}
+
+TEST(Trace, SecondsWithThreeDecimalsNeedNoOtherSignOfTheMark) {
+  EXPECT_THAT(parse_trace("1.250\n2.500\n", "t"), ElementsAre(0s, 1250ms));
+  EXPECT_THAT(message_of([] { return parse_trace("time_ms\n1.250\n2.500\n", "t"); }), HasSubstr("thousands"));
+}
+
+TEST(Trace, AMicroSignInWindows1252IsRead) {
+  EXPECT_THAT(parse_trace("Time (\xb5s)\n0\n5\n", "t"), ElementsAre(0us, 5us));
+}
+
+TEST(Trace, ALongFileWithNoNumberIsRefusedInLinearTime) {
+  std::string text;
+  for (int row = 0; row < 300'000; ++row) text += "a\n";
+  const std::clock_t start = std::clock();
+  EXPECT_THAT(message_of([&] { return parse_trace(text, "t"); }), HasSubstr("no rows of numbers"));
+  // Generous, for builds with sanitizers. Quadratic time is minutes.
+  EXPECT_LT(std::clock() - start, 40 * CLOCKS_PER_SEC);
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include "base/temporary_folder.hpp"
 #include "base/text.hpp"
+#include "load/plan/redaction.hpp"
 #include "load/plan/scenario.hpp"
-#include "load/plan/secrets.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::load {
@@ -26,9 +26,28 @@ TEST(Url, IsSplitAndShownWithoutItsKeys) {
   EXPECT_EQ(url.query, "?key=k");
   EXPECT_EQ(url.shown(), "https://[::1]:8443/a%20b/%C3%BC");
   EXPECT_EQ(Url::parse("http://h:80").authority(), "h");
-  for (const char* bad : {"localhost:80", "ftp://h", "http://", "http://h:0", "http://h:65536", "http://h:8x",
-                          "http://[::1", "grpc://h", "http://a b"})
+  for (const char* bad :
+       {"localhost:80", "ftp://h", "http://", "http://h:0", "http://h:65536", "http://h:8x", "http://[::1",
+        "grpc://h", "http://a b", "http", "http://h:", "http://h:65616", "http://u:p/w@h"})
     EXPECT_THAT(message_of([&] { return Url::parse(bad); }), HasSubstr("URL")) << bad;
+}
+
+TEST(Url, AnAtSignAfterTheHostIsNoCredential) {
+  const Url url = Url::parse("http://my_host/v1/models/a@b:predict?to=c@d&e[]=1+2");
+  EXPECT_EQ(url.host, "my_host");
+  EXPECT_EQ(url.credentials, std::nullopt);
+  EXPECT_EQ(url.path + url.query, "/v1/models/a@b:predict?to=c@d&e[]=1+2");
+  EXPECT_EQ(Url::parse("http://u:a+b@127.0.0.1").credentials, "u:a+b");
+  EXPECT_EQ(Url::parse("http://10.0.0.1.nip.io/").host, "10.0.0.1.nip.io");
+  EXPECT_EQ(percent_encode("a/b ü+"), "a%2Fb%20%C3%BC%2B");
+  EXPECT_EQ(percent_decode("a%2Fb+"), "a/b+");
+  EXPECT_EQ(percent_decode("100%"), "100%");
+}
+
+TEST(LoadSettings, ACommaInsideAnObjectivesNumberIsNamed) {
+  EXPECT_THAT(refusal_of({{"slo", "p99<1,500ms"}}),
+              HasSubstr(R"(Write "p99<1500ms" for thousands, or "p99<1.500ms" for decimals)"));
+  EXPECT_THAT(refusal_of({{"slo", "p50<1s,errors<0,5%"}}), HasSubstr(R"(Write "errors<0.5%" for decimals)"));
 }
 
 TEST(LoadSettings, RatesAreReadAsPeopleTypeThem) {
@@ -119,22 +138,23 @@ TEST(Scenario, ALoadHasTheSharedKeysThenItsOwnThenTheFlags) {
               HasSubstr("s.toml:3: `raet` is not a key"));
 }
 
-TEST(Secrets, LeaveTheCommandLine) {
-  EXPECT_EQ(join(without_secrets({"load", "--bgr", "https://u:pw@h/p?key=k", "--header", "X-Key: k",
-                                  "--header=A: k", "--api-key", "--k", "--api-key=k", "--param", "api_key=k",
-                                  "--param", "max_tokens=5"}),
+TEST(Secrets, AreHiddenInTheCommandLine) {
+  EXPECT_EQ(join(redact_arguments({"load", "--bgr", "https://u:pw@h/p?key=k", "--header", "X-Key: k",
+                                   "--header=A: k", "--api-key", "--k", "--api-key=k", "--param", "api_key=k",
+                                   "--param", "max_tokens=5"}),
                  " "),
             "load --bgr https://[hidden]@h/p?[hidden] --header X-Key: [hidden] --header=A: [hidden] "
             "--api-key [hidden] --api-key=[hidden] --param api_key=[hidden] --param max_tokens=5");
 }
 
-TEST(Secrets, LeaveAServersComplaintEvenWhenItIsCut) {
+TEST(Secrets, AreHiddenInAServersErrorEvenWhenItIsCut) {
   const Spec spec = spec_of({{"api-key", "sk-0123456789abcdef"}});
-  EXPECT_EQ(safe_complaint(R"({"error":{"message":"bad key\n sk-0123456789abcdef"}})", spec),
+  EXPECT_EQ(redact_server_error(R"({"error":{"message":"bad key\n sk-0123456789abcdef"}})", spec),
             "bad key [hidden]");
-  EXPECT_EQ(safe_complaint("got Bearer sk-0123456789a", spec), "got Bearer [hidden]");
-  EXPECT_EQ(safe_complaint(R"({"seen":"abc\/DEFGHIJKLM\/n"})", spec_of({{"api-key", "abc/DEFGHIJKLM/n"}})),
-            R"({"seen":"[hidden]"})");
+  EXPECT_EQ(redact_server_error("got Bearer sk-0123456789a", spec), "got Bearer [hidden]");
+  EXPECT_EQ(
+      redact_server_error(R"({"seen":"abc\/DEFGHIJKLM\/n"})", spec_of({{"api-key", "abc/DEFGHIJKLM/n"}})),
+      R"({"seen":"[hidden]"})");
 }
 
 }  // namespace

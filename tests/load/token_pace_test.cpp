@@ -149,7 +149,7 @@ TEST(ReplyMemory, EndlessRepliesFailAloneAndGiveItBack) {
     other->feed(event, {});
     endless->feed(start, {});
     for (int i = 0; i < 100'000 && !endless->is_full(); ++i) endless->feed(piece, {});
-    EXPECT_EQ(endless->finish({}).value_or(Fault{}).cause, Fault::kTooLarge);
+    EXPECT_EQ(endless->finish({}).value_or(RequestError{}).cause, RequestError::kTooLarge);
     other->feed("data: [DONE]\n\n", {});
     EXPECT_FALSE(other->finish({}));
     other->begin();

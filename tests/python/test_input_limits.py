@@ -73,6 +73,12 @@ def test_a_pasted_list_of_jobs_has_only_its_commands(run, tmp_path):
     assert sorted(job["command"] for job in planned) == ["echo a", "echo b"]
 
 
+def test_plain_prompts_in_another_encoding_are_refused(run, serve, tmp_path):
+    (tmp_path / "p.txt").write_text("tea\ncafé\n", encoding="cp1252")
+    words = (serve().url, "--api=openai", "--model=m", "--rate=1", "--input=p.txt")
+    assert r'p.txt:2: "caf\xe9" is not UTF-8' in run("load", *words, status=2).err
+
+
 def test_dots_and_brackets_in_text_are_no_nesting(run, batch):
     run("run", batch({"command": "echo '" + '."[' * 100 + "'"}), *DRY)
 

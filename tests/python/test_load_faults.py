@@ -201,6 +201,33 @@ def test_keys_reach_the_server_and_no_output(run, serve, tmp_path):
     assert "secret-" not in done.out + done.err + "".join(path.read_text() for path in tmp_path.iterdir())
 
 
+BRIEFLY = ("--rate", 20, "--requests", 3)
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(None, "Start the server"), (401, "denies access (http 401"), (503, "is not ready (http 503")],
+)
+def test_a_server_that_cannot_serve_is_named_as_the_cause(load, serve, status, cause):
+    async def answer(request):
+        request.reply(status=status)
+
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = serve(answer).url if status else f"http://127.0.0.1:{unused.getsockname()[1]}"
+        done = load(url, "--api", "openai", *BRIEFLY, status=1)
+        assert cause in done.summary["warnings"][0]
+        assert "--model" not in done.err
+        assert "Lower the rate" not in (done.summary["remedy"] or "")
+        error = load(url, "--api", "kserve", "--model", "m", *BRIEFLY, status=2).err
+        assert error.index(cause) < error.index("--input")
+
+
+def test_a_missing_list_of_models_points_to_the_path(load, serve):
+    done = load(serve(pages={}).url + "/wrong", "--api", "openai", *BRIEFLY, status=1)
+    assert "no list of models at /wrong/v1/models (http 404" in done.summary["warnings"][0]
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

@@ -25,21 +25,21 @@ std::uint32_t count_words(std::string_view text) {
 /// What one chunk of a stream, or a whole reply, holds. It builds no tree: it runs for every token.
 class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  struct Choice {
+  struct ScannedChoice {
     std::int64_t index = 0;
     bool answer = false, reasoning = false, finish = false, hit_limit = false;
     std::uint32_t words = 0;
     std::size_t text_bytes = 0;
   };
 
-  struct Found {
+  struct ScannedChunk {
     bool has_choices = false, has_timings = false, error = false;
-    std::vector<Choice> choices{};
+    std::vector<ScannedChoice> choices{};
     std::optional<std::int64_t> input_tokens{}, output_tokens{}, reasoning_tokens{};
   };
 
   /// Null unless it is a JSON object. It is valid until the next call.
-  [[nodiscard]] const Found* scan(std::string_view json) {
+  [[nodiscard]] const ScannedChunk* scan(std::string_view json) {
     return json.starts_with('{') && (parse(json) || parse(without_bare_numbers(json))) ? &found_ : nullptr;
   }
 
@@ -75,7 +75,7 @@ class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
     if (text.empty()) return true;
     if (depth_ == 1 && is_at(0, "object") && text == "error") found_.error = true;
     if (depth_ < 2 || !is_at(0, "choices")) return note_value();
-    Choice& choice = found_.choices.back();
+    ScannedChoice& choice = found_.choices.back();
     if (depth_ == 2 && is_at(1, "finish_reason")) {
       choice.finish = true;
       choice.hit_limit = text == "length";
@@ -142,7 +142,7 @@ class ChunkScanner final : public nlohmann::json_sax<nlohmann::json> {
     return false;
   }
 
-  Found found_;
+  ScannedChunk found_;
   /// Only objects count; a list is passed through.
   std::size_t depth_ = 0;
   std::array<std::string, 4> keys_;
@@ -176,16 +176,18 @@ class CompletionReply final : public ReplyReader {
   /// A reply that holds little always has room, so that endless ones fail alone.
   void claim_memory() {
     constexpr std::size_t kAlwaysAllowed = 256 * kKiB;
-    const std::size_t held = line_.size() + event_.size() + chunk_count_ * sizeof(StreamedChoice::Chunk) +
+    const std::size_t held = line_.size() + event_.size() +
+                             chunk_count_ * sizeof(StreamedChoice::TokenChunk) +
                              stream_.choices.size() * 2 * sizeof(StreamedChoice);
     memory_->used = memory_->used - std::exchange(held_, held) + held;
     if (held <= kAlwaysAllowed || memory_->used <= memory_->most) return;
-    fault_ = {Fault::kTooLarge, "the replies in flight held over " + format_bytes(memory_->most) +
-                                    " and had not ended. If they are that large, raise --max-reply-size"};
+    fault_ = {RequestError::kTooLarge,
+              "the replies in flight held over " + format_bytes(memory_->most) +
+                  " and had not ended. If they are that large, raise --max-reply-size"};
     release();
   }
 
-  [[nodiscard]] bool is_full() const override { return fault_ && fault_->cause == Fault::kTooLarge; }
+  [[nodiscard]] bool is_full() const override { return fault_ && fault_->cause == RequestError::kTooLarge; }
 
   void feed(std::string_view bytes, Instant now) override {
     if (form_ == Form::unknown && !trim(bytes).empty())
@@ -212,11 +214,12 @@ class CompletionReply final : public ReplyReader {
     if (line.starts_with("data:")) event_.append(line.substr(5)).append(1, '\n');
     if (line.starts_with("event:")) is_error_event_ = trim(line.substr(6)) == "error";
     // Some releases of llama.cpp report an error so.
-    if (line.starts_with("error:")) fault_ = {Fault::kErrorInReply, std::string(trim(line.substr(6, 4096)))};
+    if (line.starts_with("error:"))
+      fault_ = {RequestError::kErrorInReply, std::string(trim(line.substr(6, 4096)))};
     if (!line.empty()) return;
     const std::string_view data = trim(event_);
     if (std::exchange(is_error_event_, false)) {
-      fault_ = {Fault::kErrorInReply, std::string(data.substr(0, 4096))};
+      fault_ = {RequestError::kErrorInReply, std::string(data.substr(0, 4096))};
     } else if (data == "[DONE]") {
       has_ended_ = true;
     } else if (!data.empty()) {
@@ -226,17 +229,17 @@ class CompletionReply final : public ReplyReader {
   }
 
   void take_chunk(std::string_view json, Instant now) {
-    const ChunkScanner::Found* found = scanner_.scan(json);
+    const ChunkScanner::ScannedChunk* found = scanner_.scan(json);
     if (found == nullptr) {
-      fault_ = {Fault::kGarbage, "it is not JSON: " + std::string(json.substr(0, 256))};
+      fault_ = {RequestError::kGarbage, "it is not JSON: " + std::string(json.substr(0, 256))};
       return;
     }
-    if (found->error) fault_ = {Fault::kErrorInReply, std::string(json.substr(0, 4096))};
+    if (found->error) fault_ = {RequestError::kErrorInReply, std::string(json.substr(0, 4096))};
     has_events_ = has_events_ || (form_ == Form::whole && found->has_choices);
     if (found->input_tokens) tokens_.input = found->input_tokens;
     if (found->output_tokens) tokens_.output = found->output_tokens;
     reasoning_tokens_ = found->reasoning_tokens.value_or(reasoning_tokens_);
-    for (const ChunkScanner::Choice& choice : found->choices) {
+    for (const ChunkScanner::ScannedChoice& choice : found->choices) {
       has_text_ = has_text_ || choice.answer || choice.reasoning;
       if (form_ == Form::stream) take_choice(choice, found->output_tokens.value_or(0), now);
     }
@@ -246,7 +249,7 @@ class CompletionReply final : public ReplyReader {
     if (form_ == Form::whole && found->has_timings && found->choices.size() > 1) tokens_.output.reset();
   }
 
-  void take_choice(const ChunkScanner::Choice& found, std::int64_t running_count, Instant now) {
+  void take_choice(const ChunkScanner::ScannedChoice& found, std::int64_t running_count, Instant now) {
     const bool has_tokens = found.answer || found.reasoning;
     if (!has_tokens && !found.finish) return;
     has_events_ = true;
@@ -276,17 +279,17 @@ class CompletionReply final : public ReplyReader {
     tokens_.pace = pace_of(stream_);
   }
 
-  std::optional<Fault> finish(Instant now) override {
+  std::optional<RequestError> finish(Instant now) override {
     if (!fault_ && form_ == Form::whole) take_chunk(trim(line_), now);
     if (!fault_ && form_ == Form::stream) {
       // The last event may lack its blank line.
       take_line(line_, now);
       take_line("", now);
       // Half an event after whole ones is a stream that was cut, which is judged below.
-      if (fault_ && fault_->cause == Fault::kGarbage && has_events_) fault_.reset();
+      if (fault_ && fault_->cause == RequestError::kGarbage && has_events_) fault_.reset();
     }
     if (fault_) return fault_;
-    if (!has_events_) return Fault{Fault::kGarbage, "the reply holds no completion"};
+    if (!has_events_) return RequestError{RequestError::kGarbage, "the reply holds no completion"};
     // Some gateways fill in zeros where they have no count.
     if (has_text_ && tokens_.output == 0) tokens_.input = tokens_.output = std::nullopt;
     if (form_ == Form::whole) {
@@ -294,7 +297,8 @@ class CompletionReply final : public ReplyReader {
       return std::nullopt;
     }
     if (!has_ended_)
-      return Fault{Fault::kTruncated, "the stream ended with neither a finish_reason nor [DONE]"};
+      return RequestError{RequestError::kTruncated,
+                          "the stream ended with neither a finish_reason nor [DONE]"};
     time_tokens();
     return std::nullopt;
   }
@@ -307,7 +311,7 @@ class CompletionReply final : public ReplyReader {
   Form form_ = Form::unknown;
   /// For a whole reply, `line_` holds it all.
   std::string line_, event_;
-  std::optional<Fault> fault_;
+  std::optional<RequestError> fault_;
   Tokens tokens_;
   StreamedReply stream_;
   /// Null once a usage has followed its end.
@@ -328,7 +332,7 @@ std::unique_ptr<ReplyReader> make_completion_reader(std::shared_ptr<ReplyMemory>
 
 bool reports_error(std::string_view json) {
   ChunkScanner scanner;
-  const ChunkScanner::Found* found = scanner.scan(json);
+  const ChunkScanner::ScannedChunk* found = scanner.scan(json);
   return found != nullptr && found->error;
 }
 

@@ -91,7 +91,7 @@ class TfServingGrpc final : public TensorApi {
  public:
   explicit TfServingGrpc(ModelName model) : model_(std::move(model)) {}
 
-  [[nodiscard]] Message metadata_request() const override {
+  [[nodiscard]] HttpRequest metadata_request() const override {
     return {.path = "/tensorflow.serving.PredictionService/GetModelMetadata",
             .body = encoded_message([&](pbf_writer& request) {
               request.add_message(metadata_call::kModel, spec());
@@ -122,13 +122,13 @@ class TfServingGrpc final : public TensorApi {
     return inputs;
   }
 
-  [[nodiscard]] Message empty_request() const override {
+  [[nodiscard]] HttpRequest empty_request() const override {
     return {.path = "/tensorflow.serving.PredictionService/Predict"};
   }
 
-  [[nodiscard]] Message request(const std::vector<Array>& inputs) const override {
+  [[nodiscard]] HttpRequest request(const std::vector<Array>& inputs) const override {
     require_names(inputs);
-    Message message = empty_request();
+    HttpRequest message = empty_request();
     pbf_writer request(message.body);
     request.add_message(predict_request::kModel, spec());
     for (const Array& input : inputs) {
@@ -167,7 +167,7 @@ class KServeGrpc final : public TensorApi {
  public:
   explicit KServeGrpc(ModelName model) : model_(std::move(model)) {}
 
-  [[nodiscard]] Message metadata_request() const override {
+  [[nodiscard]] HttpRequest metadata_request() const override {
     return {.path = "/inference.GRPCInferenceService/ModelMetadata", .body = names()};
   }
 
@@ -184,13 +184,13 @@ class KServeGrpc final : public TensorApi {
     return inputs;
   }
 
-  [[nodiscard]] Message empty_request() const override {
+  [[nodiscard]] HttpRequest empty_request() const override {
     return {.path = "/inference.GRPCInferenceService/ModelInfer"};
   }
 
-  [[nodiscard]] Message request(const std::vector<Array>& inputs) const override {
+  [[nodiscard]] HttpRequest request(const std::vector<Array>& inputs) const override {
     require_names(inputs);
-    Message message = empty_request();
+    HttpRequest message = empty_request();
     message.body = names();
     pbf_writer request(message.body);
     for (const Array& input : inputs) {

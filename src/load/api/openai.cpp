@@ -140,11 +140,11 @@ void OpenAi::use_endpoint_of(const Prompt& prompt) {
   endpoint_ = named->value;
 }
 
-Message OpenAi::empty_request() const {
+HttpRequest OpenAi::empty_request() const {
   return {"POST", base_ + name_in(kEndpointPaths, endpoint_), {{"Content-Type", "application/json"}}};
 }
 
-Message OpenAi::request(const std::optional<std::string>& model, const Prompt& prompt) {
+HttpRequest OpenAi::request(const std::optional<std::string>& model, const Prompt& prompt) {
   if (prompt.messages && endpoint_ != Endpoint::chat)
     throw InvalidInput("`messages` are for the chat endpoint");
   if (endpoint_ == Endpoint::embeddings && options_.max_tokens)
@@ -178,7 +178,7 @@ Message OpenAi::request(const std::optional<std::string>& model, const Prompt& p
     if (value.is_null()) body.erase(name);
   }
 
-  Message message = empty_request();
+  HttpRequest message = empty_request();
   message.body = dump_json(body);
   // The place for a tag is where the body first changes if the text is changed at its start.
   if (Body* text = endpoint_ == Endpoint::chat ? first_own_text(body[key]) : &body[key]) {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "load/api/prompts.hpp"
 #include "load/net/message.hpp"
-#include "load/payload/prompts.hpp"
 
 namespace fullwarp::load {
 
@@ -39,7 +39,7 @@ class OpenAi {
   OpenAi(std::string_view url_path, OpenAiOptions options);
 
   [[nodiscard]] Endpoint endpoint() const { return endpoint_; }
-  [[nodiscard]] Message models_request() const { return {"GET", base_ + "/models"}; }
+  [[nodiscard]] HttpRequest models_request() const { return {"GET", base_ + "/models"}; }
   [[nodiscard]] static std::vector<std::string> read_models(std::string_view reply);
 
   /// The model that a request's body names.
@@ -48,9 +48,9 @@ class OpenAi {
   /// Takes the endpoint that a batch file names, unless one is settled. Throws `InvalidInput` if they differ.
   void use_endpoint_of(const Prompt& prompt);
 
-  [[nodiscard]] Message empty_request() const;
+  [[nodiscard]] HttpRequest empty_request() const;
   /// `model` and the options count above the prompt's own fields. Throws `InvalidInput`.
-  [[nodiscard]] Message request(const std::optional<std::string>& model, const Prompt& prompt);
+  [[nodiscard]] HttpRequest request(const std::optional<std::string>& model, const Prompt& prompt);
   /// The fields of prompts that requests so far have had another value for.
   [[nodiscard]] const std::set<std::string>& replaced_fields() const { return replaced_; }
 

@@ -10,7 +10,7 @@ namespace {
 class AnyReply final : public ReplyReader {
   void begin() override {}
   void feed(std::string_view /*bytes*/, Instant /*now*/) override {}
-  std::optional<Fault> finish(Instant /*now*/) override { return std::nullopt; }
+  std::optional<RequestError> finish(Instant /*now*/) override { return std::nullopt; }
 };
 
 /// What follows the key's colon; empty without the key.
@@ -39,20 +39,21 @@ class JsonReply final : public ReplyReader {
     keep_tail(end_, bytes.substr(bytes.size() - std::min(bytes.size(), kKept)), kKept);
   }
 
-  std::optional<Fault> finish(Instant /*now*/) override {
+  std::optional<RequestError> finish(Instant /*now*/) override {
     const std::string_view start = trim(start_);
-    if (!start.starts_with('{')) return Fault{Fault::kGarbage, "the reply is not a JSON object: " + start_};
+    if (!start.starts_with('{'))
+      return RequestError{RequestError::kGarbage, "the reply is not a JSON object: " + start_};
     const bool has_tensors =
         tensors_may_follow_ &&
         (start_.size() == kKept || start.find("binary_data_size") != std::string_view::npos);
     if (!has_tensors && !trim(end_).ends_with('}'))
-      return Fault{Fault::kGarbage, "the reply's JSON does not end"};
+      return RequestError{RequestError::kGarbage, "the reply's JSON does not end"};
     // An error's reply is short, or else starts with it.
     const bool starts_as_error = trim(start.substr(1)).starts_with("\"error\"") &&
                                  !value_after(start, "\"error\"").starts_with("null");
     if (start.find("\"error\"") != std::string_view::npos &&
         (start_.size() < kKept ? reports_error(start) : starts_as_error))
-      return Fault{Fault::kErrorInReply, start_};
+      return RequestError{RequestError::kErrorInReply, start_};
     // An embedding's usage is at one end or the other.
     for (const std::string_view part : {std::string_view(end_), start}) {
       const std::string_view digits = value_after(part, "\"prompt_tokens\"");

@@ -50,7 +50,7 @@ class TfServingRest final : public TensorApi {
           (is_version_number(*model_.version) ? "/versions/" : "/labels/") + percent_encode(*model_.version);
   }
 
-  [[nodiscard]] Message metadata_request() const override { return {"GET", path_ + "/metadata"}; }
+  [[nodiscard]] HttpRequest metadata_request() const override { return {"GET", path_ + "/metadata"}; }
 
   [[nodiscard]] std::vector<InputInfo> read_metadata(std::string_view reply) const override {
     const std::string wanted = model_.signature.value_or(kDefaultSignature);
@@ -78,12 +78,12 @@ class TfServingRest final : public TensorApi {
     return inputs;
   }
 
-  [[nodiscard]] Message empty_request() const override {
+  [[nodiscard]] HttpRequest empty_request() const override {
     return {"POST", path_ + ":predict", {{"Content-Type", "application/json"}}};
   }
 
-  [[nodiscard]] Message request(const std::vector<Array>& inputs) const override {
-    Message message = empty_request();
+  [[nodiscard]] HttpRequest request(const std::vector<Array>& inputs) const override {
+    HttpRequest message = empty_request();
     std::string& json = message.body = "{";
     if (model_.signature) json += "\"signature_name\":" + json_string(*model_.signature) + ",";
     if (inputs.size() == 1) {
@@ -115,7 +115,7 @@ class KServeRest final : public TensorApi {
     if (model.version) path_ += "/versions/" + percent_encode(*model.version);
   }
 
-  [[nodiscard]] Message metadata_request() const override { return {"GET", path_}; }
+  [[nodiscard]] HttpRequest metadata_request() const override { return {"GET", path_}; }
 
   [[nodiscard]] std::vector<InputInfo> read_metadata(std::string_view reply) const override {
     std::vector<InputInfo> inputs;
@@ -130,13 +130,13 @@ class KServeRest final : public TensorApi {
     return inputs;
   }
 
-  [[nodiscard]] Message empty_request() const override {
+  [[nodiscard]] HttpRequest empty_request() const override {
     return {"POST", path_ + "/infer", {{"Content-Type", "application/json"}}};
   }
 
-  [[nodiscard]] Message request(const std::vector<Array>& inputs) const override {
+  [[nodiscard]] HttpRequest request(const std::vector<Array>& inputs) const override {
     require_names(inputs);
-    Message message = empty_request();
+    HttpRequest message = empty_request();
     std::string& json = message.body = R"({"inputs":[)";
     std::string tensors;
     for (const Array& input : inputs) {

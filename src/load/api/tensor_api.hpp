@@ -25,13 +25,13 @@ class TensorApi {
  public:
   virtual ~TensorApi() = default;
 
-  [[nodiscard]] virtual Message metadata_request() const = 0;
+  [[nodiscard]] virtual HttpRequest metadata_request() const = 0;
   /// Empty if the reply is not such metadata. Throws `InvalidInput` if it lacks the signature.
   [[nodiscard]] virtual std::vector<InputInfo> read_metadata(std::string_view reply) const = 0;
   /// With no body, for the user's own.
-  [[nodiscard]] virtual Message empty_request() const = 0;
+  [[nodiscard]] virtual HttpRequest empty_request() const = 0;
   /// Throws `InvalidInput`.
-  [[nodiscard]] virtual Message request(const std::vector<Array>& inputs) const = 0;
+  [[nodiscard]] virtual HttpRequest request(const std::vector<Array>& inputs) const = 0;
 };
 
 /// `prefix` is the part of the URL's path that comes before the protocol's own.

@@ -29,7 +29,7 @@ struct SeenStream {
 };
 
 /// The last chunk of those that came together with the first. All their tokens were made before we looked.
-std::size_t end_of_first_delivery(const std::vector<StreamedChoice::Chunk>& chunks) {
+std::size_t end_of_first_delivery(const std::vector<StreamedChoice::TokenChunk>& chunks) {
   const Nanos mean_gap = (chunks.back().time - chunks.front().time) / std::ssize(chunks);
   const Nanos together = std::min<Nanos>(mean_gap / 4, std::chrono::milliseconds(2));
   std::size_t last = 0;
@@ -38,7 +38,7 @@ std::size_t end_of_first_delivery(const std::vector<StreamedChoice::Chunk>& chun
 }
 
 void add_choice(const StreamedChoice& choice, Instant sent, SeenStream& seen) {
-  const std::vector<StreamedChoice::Chunk>& chunks = choice.chunks;
+  const std::vector<StreamedChoice::TokenChunk>& chunks = choice.chunks;
   seen.end_tokens += choice.hit_limit ? 0 : 1;
   seen.whole += to_seconds(choice.end - sent);
   if (chunks.empty()) return;
@@ -94,7 +94,7 @@ std::optional<std::int64_t> total_tokens(const StreamedReply& reply) {
   std::int64_t chunks = 0;
   std::optional<std::int64_t> sum = 0;
   for (const auto& [index, choice] : reply.choices) {
-    for (const StreamedChoice::Chunk& chunk : choice.chunks) words += chunk.words;
+    for (const StreamedChoice::TokenChunk& chunk : choice.chunks) words += chunk.words;
     chunks += std::ssize(choice.chunks);
     sum = sum && choice.usage_at_end ? std::optional(*sum + choice.usage_at_end.value_or(0)) : std::nullopt;
   }

@@ -12,7 +12,7 @@ namespace fullwarp::load {
 
 /// What was seen of one of a stream's `n` answers.
 struct StreamedChoice {
-  struct Chunk {
+  struct TokenChunk {
     Instant time;
     /// At least 1. No token spans two words, so the chunk holds at least so many tokens.
     std::uint32_t words = 1;
@@ -21,7 +21,7 @@ struct StreamedChoice {
   };
 
   /// Those that held text, reasoning or part of a tool call.
-  std::vector<Chunk> chunks;
+  std::vector<TokenChunk> chunks;
   std::size_t text_bytes = 0;
   /// When its last chunk came, with text or without.
   Instant end;

@@ -10,9 +10,9 @@
 #include "fullwarp/core/error.hpp"
 #include "load/command/feature.hpp"
 #include "load/demo_server.hpp"
-#include "load/load.hpp"
+#include "load/load_runner.hpp"
+#include "load/plan/redaction.hpp"
 #include "load/plan/scenario.hpp"
-#include "load/plan/secrets.hpp"
 #include "load/results/results.hpp"
 #include "load/slurm/slurm_load.hpp"
 #include "measure/environment.hpp"
@@ -57,19 +57,19 @@ std::vector<std::string> inputs_of(const LoadFlags& options, const std::vector<S
 }
 
 std::string safe_command_line(const Invocation& invocation) {
-  return "fullwarp " + shell_line(without_secrets(invocation.arguments));
+  return "fullwarp " + shell_line(redact_arguments(invocation.arguments));
 }
 
-int load_from_slurm(const LoadFlags& options, const LoadOrder& order, const Invocation& invocation) {
+int load_from_slurm(const LoadFlags& options, const LoadArguments& arguments, const Invocation& invocation) {
   if (!options.slurm.nodes) throw InvalidInput("--slurm needs --nodes, the number of clients");
   require_shared_files(given({options.scenario}));
-  const std::vector<std::string> inputs = inputs_of(options, order.specs({}));
+  const std::vector<std::string> inputs = inputs_of(options, arguments.specs({}));
   require_shared_files(inputs);
   options.outputs.check(inputs);
-  SlurmLoad team(order, *options.slurm.nodes, slurm::SbatchOptions(invocation.after_dashes()));
+  SlurmLoad group(arguments, *options.slurm.nodes, slurm::SbatchOptions(invocation.after_dashes()));
   return judge_and_show(invocation.catalog, options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(describe_submitter(safe_command_line(invocation)));
-    return team.run(OutputFolder(kLogsParent).path(), invocation.executable, recorder, {show_progress, log});
+    return group.run(OutputFolder(kLogsParent).path(), invocation.executable, recorder, {show_progress, log});
   });
 }
 
@@ -88,7 +88,7 @@ int run_load(const LoadFlags& options, const Invocation& invocation) {
                                              : std::vector{make_spec(settings, options.find_max)};
   options.outputs.check(inputs_of(options, specs));
 
-  Session session(std::move(specs), options.find_max, {show_progress, log});
+  LoadRunner session(std::move(specs), options.find_max, {show_progress, log});
   return judge_and_show(invocation.catalog, options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(measure::describe_host(safe_command_line(invocation)));
     for (const records::Gpu& gpu : measure::describe_visible_cards()) recorder.add(gpu);
@@ -131,7 +131,7 @@ void run_leader(const std::vector<std::string>& words, const std::string& fullwa
 }
 
 void run_client(const std::vector<std::string>& words, const std::string& /*fullwarp*/) {
-  send_share(words.at(0), log);
+  send_shard(words.at(0), log);
 }
 
 }  // namespace

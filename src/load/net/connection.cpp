@@ -8,7 +8,10 @@
 namespace fullwarp::load {
 
 Connection::Connection(Setup setup)
-    : loop_(setup.loop), owner_(setup.owner), traffic_(setup.traffic), socket_(std::move(setup.socket)) {}
+    : loop_(setup.loop),
+      listener_(setup.listener),
+      traffic_(setup.traffic),
+      socket_(std::move(setup.socket)) {}
 
 Connection::~Connection() { loop_.forget(*this); }
 
@@ -23,15 +26,15 @@ void Connection::wait_for(std::uint32_t events) {
   if (std::exchange(events_, events) != events) loop_.change(socket_.descriptor(), events, *this);
 }
 
-void Connection::close(const Fault& fault) {
+void Connection::close(const RequestError& failure) {
   if (std::exchange(state_, State::closed) == State::closed) return;
   loop_.forget(*this);
   socket_ = {};
-  on_closing(fault);
-  owner_.on_closed(*this, fault);
+  on_closing(failure);
+  listener_.on_closed(*this, failure);
 }
 
-void Connection::announce_open() { owner_.on_room(*this, !std::exchange(has_opened_, true)); }
+void Connection::announce_open() { listener_.on_room(*this, !std::exchange(has_opened_, true)); }
 
 void Connection::on_ready(std::uint32_t events) {
   if (state_ != State::connected) {
@@ -43,19 +46,19 @@ void Connection::on_ready(std::uint32_t events) {
 }
 
 void Connection::connect_further() {
-  if (state_ == State::dialling) {
+  if (state_ == State::connecting) {
     int error = 0;
     socklen_t size = sizeof error;
     ::getsockopt(socket_.descriptor(), SOL_SOCKET, SO_ERROR, &error, &size);
     if (error != 0) {
-      close(fault_from_errno(error));
+      close(error_from_errno(error));
       return;
     }
-    state_ = State::shaking_hands;
+    state_ = State::tls_handshake;
   }
-  Fault fault;
-  switch (socket_.shake_hands(fault)) {
-    case Socket::Handshake::failed: close(fault); break;
+  RequestError failure;
+  switch (socket_.continue_handshake(failure)) {
+    case Socket::Handshake::failed: close(failure); break;
     case Socket::Handshake::wants_read: wait_for(EPOLLIN); break;
     case Socket::Handshake::wants_write: wait_for(EPOLLOUT); break;
     case Socket::Handshake::done:
@@ -69,7 +72,7 @@ void Connection::receive() {
   const Transfer transfer = socket_.read(loop_.buffer());
   traffic_.received_bytes += transfer.bytes;
   if (transfer.bytes > 0) on_bytes({loop_.buffer().data(), transfer.bytes}, Clock::now());
-  if (transfer.fault) close(*transfer.fault);
+  if (transfer.failure) close(*transfer.failure);
 }
 
 void Connection::flush() {
@@ -77,10 +80,10 @@ void Connection::flush() {
   if (socket_.queued() == 0) on_drained();
   const Transfer transfer = socket_.flush(Loop::kSlice);
   traffic_.sent_bytes += transfer.bytes;
-  if (transfer.fault) {
+  if (transfer.failure) {
     // A server that turns a request down early may have said why before it hung up.
     receive();
-    close(*transfer.fault);
+    close(*transfer.failure);
     return;
   }
   if (socket_.queued() == 0 && !is_closed()) on_drained();

@@ -19,21 +19,21 @@ struct Traffic {
 /// One connection to a server. This class moves the bytes; a subclass speaks the protocol.
 class Connection : public Loop::Handler {
  public:
-  class Owner {
+  class Listener {
    public:
-    virtual ~Owner() = default;
+    virtual ~Listener() = default;
     /// It has just opened, or `room` may have changed.
     virtual void on_room(Connection& connection, bool is_new) = 0;
     /// It must not be destroyed from inside this call.
-    virtual void on_closed(Connection& connection, const Fault& fault) = 0;
-    virtual void on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) = 0;
+    virtual void on_closed(Connection& connection, const RequestError& failure) = 0;
+    virtual void on_done(Exchange& exchange, Instant now, std::optional<RequestError> failure) = 0;
     /// The server promises that it has not acted on the request.
     virtual void on_unread(Exchange& exchange) = 0;
   };
 
   struct Setup {
     Loop& loop;
-    Owner& owner;
+    Listener& listener;
     Traffic& traffic;
     /// Still connecting.
     Socket socket;
@@ -51,14 +51,14 @@ class Connection : public Loop::Handler {
   [[nodiscard]] virtual std::int64_t room() const = 0;
   [[nodiscard]] virtual bool is_busy() const = 0;
   virtual void start(Exchange& exchange) = 0;
-  /// Gives up on it, and tells nobody.
+  /// Drops the exchange without calling the listener.
   virtual void cancel(Exchange& exchange) = 0;
-  /// Whatever is in flight fails so.
-  void close(const Fault& fault);
+  /// The requests in flight fail with this error.
+  void close(const RequestError& failure);
 
   [[nodiscard]] bool has_opened() const { return has_opened_; }
-  [[nodiscard]] bool is_dialling() const { return state_ == State::dialling; }
-  /// Whether a dial has succeeded or failed, though the loop has not come to it yet.
+  [[nodiscard]] bool is_connecting() const { return state_ == State::connecting; }
+  /// Whether a connect has succeeded or failed, though the loop has not come to it yet.
   [[nodiscard]] bool has_answer() const;
   [[nodiscard]] Instant created() const { return created_; }
   /// Whether bytes are waiting for the network, and not for a server that has stopped reading. It
@@ -74,16 +74,16 @@ class Connection : public Loop::Handler {
   virtual void on_bytes(std::string_view bytes, Instant now) = 0;
   /// The socket's queue is empty.
   virtual void on_drained() {}
-  virtual void on_closing(const Fault& fault) = 0;
+  virtual void on_closing(const RequestError& failure) = 0;
 
   void announce_open();
   void flush();
   [[nodiscard]] bool is_closed() const { return state_ == State::closed; }
   [[nodiscard]] Socket& socket() { return socket_; }
-  [[nodiscard]] Owner& owner() { return owner_; }
+  [[nodiscard]] Listener& listener() { return listener_; }
 
  private:
-  enum class State : std::uint8_t { dialling, shaking_hands, connected, closed };
+  enum class State : std::uint8_t { connecting, tls_handshake, connected, closed };
 
   void on_ready(std::uint32_t events) final;
   void connect_further();
@@ -91,10 +91,10 @@ class Connection : public Loop::Handler {
   void wait_for(std::uint32_t events);
 
   Loop& loop_;
-  Owner& owner_;
+  Listener& listener_;
   Traffic& traffic_;
   Socket socket_;
-  State state_ = State::dialling;
+  State state_ = State::connecting;
   bool has_opened_ = false;
   std::uint32_t events_ = EPOLLOUT;
   Instant created_ = Clock::now();

@@ -13,7 +13,7 @@
 namespace fullwarp::load {
 
 /// Why a request failed.
-struct Fault {
+struct RequestError {
   /// One of a small set, by which failures are counted: these, "http 503", or "grpc UNAVAILABLE".
   std::string cause;
   std::string detail{};
@@ -32,7 +32,7 @@ struct Fault {
   static constexpr const char* kInterrupted = "interrupted";
 };
 
-/// Why a reply's time a token cannot be known.
+/// Why a reply's time per token cannot be known.
 enum class UnknownPace : std::uint8_t { not_streamed, no_usage, at_once, unmatched };
 
 /// Both are empty for an answer of one token, which has no pace.
@@ -59,7 +59,7 @@ class ReplyReader {
   /// Comes before the reply does.
   virtual void note_send(Instant /*now*/) {}
   virtual void feed(std::string_view bytes, Instant now) = 0;
-  [[nodiscard]] virtual std::optional<Fault> finish(Instant now) = 0;
+  [[nodiscard]] virtual std::optional<RequestError> finish(Instant now) = 0;
   /// It can hold no more, so the reply is to be ended now. `finish` then says so.
   [[nodiscard]] virtual bool is_full() const { return false; }
   [[nodiscard]] virtual const Tokens* tokens() const { return nullptr; }
@@ -85,19 +85,19 @@ struct Exchange {
   /// How often a server has handed it back unread.
   int refusals = 0;
 
-  [[nodiscard]] Fault too_large() const {
-    return {Fault::kTooLarge, "it had not ended after " + format_bytes(max_reply_bytes) +
-                                  ". If replies are that large, raise --max-reply-size"};
+  [[nodiscard]] RequestError too_large() const {
+    return {RequestError::kTooLarge, "it had not ended after " + format_bytes(max_reply_bytes) +
+                                         ". If replies are that large, raise --max-reply-size"};
   }
 };
 
-/// Hears how exchanges go. It must not start or cancel one from inside a call.
+/// Is told when an exchange is sent, and when it ends. It must not start or cancel one from inside a call.
 class ExchangeListener {
  public:
   virtual ~ExchangeListener() = default;
   virtual void on_sent(Exchange& exchange, Instant now) = 0;
   /// Exactly once for each exchange that is not cancelled.
-  virtual void on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) = 0;
+  virtual void on_done(Exchange& exchange, Instant now, std::optional<RequestError> failure) = 0;
 };
 
 }  // namespace fullwarp::load

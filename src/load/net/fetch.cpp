@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/interrupt.hpp"
-#include "load/net/pool.hpp"
+#include "load/net/connection_pool.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -21,17 +21,17 @@ class Collector final : public ReplyReader, public ExchangeListener {
     fetched.body += bytes.substr(0, kLargest - fetched.body.size());
   }
 
-  std::optional<Fault> finish(Instant /*now*/) override {
+  std::optional<RequestError> finish(Instant /*now*/) override {
     if (!is_full()) return std::nullopt;
-    return Fault{Fault::kGarbage, "the reply is too large"};
+    return RequestError{RequestError::kGarbage, "the reply is too large"};
   }
 
   [[nodiscard]] bool is_full() const override { return fetched.body.size() == kLargest; }
 
   void on_sent(Exchange& /*exchange*/, Instant /*now*/) override {}
 
-  void on_done(Exchange& /*exchange*/, Instant /*now*/, std::optional<Fault> fault) override {
-    fetched.fault = std::move(fault);
+  void on_done(Exchange& /*exchange*/, Instant /*now*/, std::optional<RequestError> failure) override {
+    fetched.failure = std::move(failure);
     is_done = true;
   }
 };
@@ -43,12 +43,12 @@ Fetched fetch(const Server& server, const Payload& payload, Nanos timeout) {
   Loop loop;
   Collector collector;
   Exchange exchange{.payload = &payload, .reader = &collector};
-  Pool pool(loop, server, {}, collector);
-  if (std::optional<Fault> fault = pool.warm_up(timeout)) return {.fault = std::move(fault)};
+  ConnectionPool pool(loop, server, {}, collector);
+  if (std::optional<RequestError> failure = pool.warm_up(timeout)) return {.failure = std::move(failure)};
   pool.submit(exchange);
   while (!collector.is_done) {
     stop_if_interrupted();
-    if (Clock::now() >= end) return {.fault = Fault{Fault::kTimeout, "no reply came"}};
+    if (Clock::now() >= end) return {.failure = RequestError{RequestError::kTimeout, "no reply came"}};
     loop.step(std::min(end, Clock::now() + std::chrono::milliseconds(100)));
     pool.dispatch();
   }

@@ -10,7 +10,7 @@ namespace fullwarp::load {
 
 struct Fetched {
   std::string body;
-  std::optional<Fault> fault;
+  std::optional<RequestError> failure;
 };
 
 /// One request on a connection of its own, for a server's metadata.

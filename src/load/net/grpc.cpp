@@ -124,11 +124,11 @@ class GrpcConnection final : public Connection {
     Call* call = call_of(user, stream);
     if (call == nullptr) return 0;
     call->reply.on_data(text_of(bytes, size), self(user).read_at_);
-    if (std::optional<Fault> fault = call->reply.excess()) {
+    if (std::optional<RequestError> failure = call->reply.excess()) {
       Exchange& exchange = call->reply.exchange();
       self(user).calls_.erase(stream);
       nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, stream, NGHTTP2_CANCEL);
-      self(user).owner().on_done(exchange, self(user).read_at_, std::move(fault));
+      self(user).listener().on_done(exchange, self(user).read_at_, std::move(failure));
     }
     return 0;
   }
@@ -144,7 +144,7 @@ class GrpcConnection final : public Connection {
       nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, stream, NGHTTP2_NO_ERROR);
     if (auto call = self(user).calls_.extract(stream)) {
       GrpcReply& reply = call.mapped().reply;
-      self(user).owner().on_done(reply.exchange(), self(user).read_at_, reply.finish(self(user).read_at_));
+      self(user).listener().on_done(reply.exchange(), self(user).read_at_, reply.finish(self(user).read_at_));
     }
     return 0;
   }
@@ -154,11 +154,12 @@ class GrpcConnection final : public Connection {
     if (!call) return 0;
     Exchange& exchange = call.mapped().reply.exchange();
     if (error == NGHTTP2_REFUSED_STREAM) {
-      self(user).owner().on_unread(exchange);
+      self(user).listener().on_unread(exchange);
     } else {
-      self(user).owner().on_done(
+      self(user).listener().on_done(
           exchange, Clock::now(),
-          Fault{Fault::kReset, fmt::format("the stream ended with {}", nghttp2_http2_strerror(error))});
+          RequestError{RequestError::kReset,
+                       fmt::format("the stream ended with {}", nghttp2_http2_strerror(error))});
     }
     return 0;
   }
@@ -196,12 +197,12 @@ class GrpcConnection final : public Connection {
         session_.get(), reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
     if (!knows_settings_ && (result < 0 || nghttp2_session_check_request_allowed(session_.get()) == 0 ||
                              bytes.starts_with("HTTP/"))) {
-      close({Fault::kGarbage,
+      close({RequestError::kGarbage,
              "it does not speak gRPC on that port; it said: " + std::string(bytes.substr(0, 64))});
       return;
     }
     if (result < 0) {
-      close({Fault::kGarbage, nghttp2_strerror(static_cast<int>(result))});
+      close({RequestError::kGarbage, nghttp2_strerror(static_cast<int>(result))});
       return;
     }
     settle();
@@ -211,7 +212,7 @@ class GrpcConnection final : public Connection {
     flush();
     if (is_closed()) return;
     if (nghttp2_session_want_read(session_.get()) == 0 && nghttp2_session_want_write(session_.get()) == 0) {
-      close({Fault::kClosed, "the HTTP/2 session ended"});
+      close({RequestError::kClosed, "the HTTP/2 session ended"});
       return;
     }
     if (knows_settings_) announce_open();
@@ -222,17 +223,17 @@ class GrpcConnection final : public Connection {
     for (ssize_t size = 1; size > 0 && socket().queued() < Loop::kSlice;) {
       size = nghttp2_session_mem_send(session_.get(), &bytes);
       if (size < 0) {
-        close({Fault::kGarbage, nghttp2_strerror(static_cast<int>(size))});
+        close({RequestError::kGarbage, nghttp2_strerror(static_cast<int>(size))});
         return;
       }
       socket().queue_copy(text_of(bytes, static_cast<std::size_t>(size)));
     }
   }
 
-  void on_closing(const Fault& fault) override {
+  void on_closing(const RequestError& failure) override {
     const Instant now = Clock::now();
     for (const auto& [stream, call] : std::exchange(calls_, {}))
-      owner().on_done(call.reply.exchange(), now, fault);
+      listener().on_done(call.reply.exchange(), now, failure);
   }
 
   std::unique_ptr<nghttp2_session, SessionDeleter> session_;

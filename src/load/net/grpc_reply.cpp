@@ -29,7 +29,7 @@ void GrpcReply::on_field(std::string_view name, std::string_view value) {
   } else if (name == "grpc-status") {
     status_ = value;
   } else if (name == "grpc-message") {
-    complaint_ = percent_decode(value);
+    error_text_ = percent_decode(value);
   }
 }
 
@@ -48,22 +48,22 @@ std::uint64_t GrpcReply::promised_bytes() const {
   return promised;
 }
 
-std::optional<Fault> GrpcReply::excess() const {
+std::optional<RequestError> GrpcReply::excess() const {
   if (message_bytes_ <= std::min<std::uint64_t>(promised_bytes(), exchange_->max_reply_bytes))
     return std::nullopt;
-  if (exchange_->status != 200) return Fault{fmt::format("http {}", exchange_->status)};
+  if (exchange_->status != 200) return RequestError{fmt::format("http {}", exchange_->status)};
   if (message_bytes_ > promised_bytes())
-    return Fault{Fault::kGarbage, "the reply is more than one gRPC message"};
+    return RequestError{RequestError::kGarbage, "the reply is more than one gRPC message"};
   return exchange_->too_large();
 }
 
-std::optional<Fault> GrpcReply::finish(Instant now) {
+std::optional<RequestError> GrpcReply::finish(Instant now) {
   if (status_ && status_ != "0")
-    return Fault{fmt::format("grpc {}", name_of_grpc_status(*status_)), complaint_};
-  if (exchange_->status != 200) return Fault{fmt::format("http {}", exchange_->status)};
-  if (!status_) return Fault{Fault::kGarbage, "the reply has no grpc-status"};
+    return RequestError{fmt::format("grpc {}", name_of_grpc_status(*status_)), error_text_};
+  if (exchange_->status != 200) return RequestError{fmt::format("http {}", exchange_->status)};
+  if (!status_) return RequestError{RequestError::kGarbage, "the reply has no grpc-status"};
   if (prefix_.size() < kPrefixBytes || promised_bytes() != message_bytes_)
-    return Fault{Fault::kGarbage, "the reply is not one whole gRPC message"};
+    return RequestError{RequestError::kGarbage, "the reply is not one whole gRPC message"};
   return exchange_->reader->finish(now);
 }
 

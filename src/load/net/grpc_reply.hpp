@@ -19,8 +19,8 @@ class GrpcReply {
   void on_field(std::string_view name, std::string_view value);
   void on_data(std::string_view bytes, Instant now);
   /// Set once more has come than the reply may hold, so that it is not read to its end.
-  [[nodiscard]] std::optional<Fault> excess() const;
-  [[nodiscard]] std::optional<Fault> finish(Instant now);
+  [[nodiscard]] std::optional<RequestError> excess() const;
+  [[nodiscard]] std::optional<RequestError> finish(Instant now);
 
  private:
   static constexpr std::size_t kPrefixBytes = 5;
@@ -29,7 +29,7 @@ class GrpcReply {
 
   Exchange* exchange_;
   std::optional<std::string> status_;
-  std::string complaint_, prefix_;
+  std::string error_text_, prefix_;
   std::uint64_t message_bytes_ = 0;
 };
 

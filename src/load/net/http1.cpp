@@ -21,13 +21,13 @@ class ReplyParser final : public Http1Parser<false> {
   /// meanwhile.
   [[nodiscard]] bool keeps_connection() const { return keep_alive() && !(is_llama_cpp_ && chunked()); }
 
-  [[nodiscard]] std::optional<Fault> verdict() {
+  [[nodiscard]] std::optional<RequestError> verdict() {
     if (is_good()) return exchange_.reader->finish(now);
-    return Fault{fmt::format("http {}", status_), std::move(complaint_)};
+    return RequestError{fmt::format("http {}", status_), std::move(error_text_)};
   }
 
   /// For a reply that is given up before its end.
-  [[nodiscard]] Fault excess() {
+  [[nodiscard]] RequestError excess() {
     const bool has_own_fault = status_ >= 300 || exchange_.reader->is_full();
     return has_own_fault ? verdict().value_or(exchange_.too_large()) : exchange_.too_large();
   }
@@ -53,14 +53,14 @@ class ReplyParser final : public Http1Parser<false> {
     if (is_good()) {
       exchange_.reader->feed(bytes, now);
     } else {
-      complaint_ += bytes.substr(0, kMostKept - complaint_.size());
+      error_text_ += bytes.substr(0, kMostKept - error_text_.size());
     }
   }
 
   Exchange& exchange_;
   int status_ = 0;
   bool is_llama_cpp_ = false;
-  std::string complaint_;
+  std::string error_text_;
 };
 
 /// One request at a time, kept alive for as long as the server allows. A request is never sent twice.
@@ -93,7 +93,7 @@ class Http1Connection final : public Connection {
 
   void cancel(Exchange& /*exchange*/) override {
     exchange_ = nullptr;
-    close({Fault::kClosed});
+    close({RequestError::kClosed});
   }
 
  private:
@@ -102,14 +102,14 @@ class Http1Connection final : public Connection {
   void on_bytes(std::string_view bytes, Instant now) override {
     // Some servers say 408 before they drop an idle connection.
     if (exchange_ == nullptr || !parser_) {
-      close({Fault::kGarbage, "the server spoke unasked"});
+      close({RequestError::kGarbage, "the server spoke unasked"});
       return;
     }
     reply_bytes_ += bytes.size();
     for (std::string_view fresh = bytes;; fresh = {}) {
       parser_->now = now;
       if (const auto code = parser_->feed(fresh, held_)) {
-        close({Fault::kGarbage,
+        close({RequestError::kGarbage,
                fmt::format("it is not HTTP/1.1 ({}): {}", code.message(), bytes.substr(0, 256))});
         return;
       }
@@ -122,23 +122,23 @@ class Http1Connection final : public Connection {
       parser_.emplace(*exchange_);
     }
     const bool reusable = parser_->keeps_connection() && held_.empty() && socket().queued() == 0;
-    owner().on_done(*std::exchange(exchange_, nullptr), now, parser_->verdict());
-    reusable ? owner().on_room(*this, false) : close({Fault::kClosed});
+    listener().on_done(*std::exchange(exchange_, nullptr), now, parser_->verdict());
+    reusable ? listener().on_room(*this, false) : close({RequestError::kClosed});
   }
 
-  void on_closing(const Fault& fault) override {
+  void on_closing(const RequestError& failure) override {
     if (exchange_ == nullptr || !parser_) return;
-    std::optional<Fault> result = fault;
+    std::optional<RequestError> result = failure;
     parser_->now = Clock::now();
-    if (fault.cause == Fault::kClosed && parser_->is_header_done()) {
+    if (failure.cause == RequestError::kClosed && parser_->is_header_done()) {
       // Without a length, the end of the connection is the end of the reply.
       result = parser_->need_eof()
                    ? parser_->verdict()
-                   : Fault{Fault::kTruncated, "the server closed the connection in mid-reply"};
-    } else if (fault.cause == Fault::kClosed && !held_.empty() && !held_.starts_with("HTTP/")) {
-      result = {Fault::kGarbage, "it is not HTTP/1.1: " + held_.substr(0, 256)};
+                   : RequestError{RequestError::kTruncated, "the server closed the connection in mid-reply"};
+    } else if (failure.cause == RequestError::kClosed && !held_.empty() && !held_.starts_with("HTTP/")) {
+      result = {RequestError::kGarbage, "it is not HTTP/1.1: " + held_.substr(0, 256)};
     }
-    owner().on_done(*std::exchange(exchange_, nullptr), parser_->now, std::move(result));
+    listener().on_done(*std::exchange(exchange_, nullptr), parser_->now, std::move(result));
   }
 
   Exchange* exchange_ = nullptr;

@@ -24,7 +24,8 @@ Headers merged(Headers ours, const Headers& users) {
   return ours;
 }
 
-std::string http1_head(const Message& message, const Url& url, const Headers& headers, std::size_t length) {
+std::string http1_head(const HttpRequest& message, const Url& url, const Headers& headers,
+                       std::size_t length) {
   std::string head = fmt::format("{} {}{} HTTP/1.1\r\n", message.method,
                                  message.path.empty() ? "/" : message.path, url.query);
   for (const auto& [name, value] : headers) head += fmt::format("{}: {}\r\n", name, value);
@@ -33,7 +34,7 @@ std::string http1_head(const Message& message, const Url& url, const Headers& he
   return head + "\r\n";
 }
 
-Headers grpc_fields(const Message& message, const Url& url, const Headers& headers) {
+Headers grpc_fields(const HttpRequest& message, const Url& url, const Headers& headers) {
   Headers fields{{":method", "POST"}, {":scheme", url.tls ? "https" : "http"}, {":path", message.path}};
   for (const auto& [name, value] : headers) {
     const std::string lower = to_lower(name);
@@ -53,7 +54,7 @@ std::string grpc_prefix(std::size_t length) {
 
 }  // namespace
 
-Payload::Payload(Message message, const Url& url, const Headers& user_headers)
+Payload::Payload(HttpRequest message, const Url& url, const Headers& user_headers)
     : tag_at(message.tag_at), expects_body(message.method != "HEAD") {
   Headers ours{{"Host", url.authority()}, {"User-Agent", std::string("fullwarp/") + kVersion}};
   if (url.credentials) ours.emplace_back("Authorization", "Basic " + base64(*url.credentials));

@@ -17,8 +17,8 @@ using Headers = std::vector<std::pair<std::string, std::string>>;
 /// Text that makes a prompt a new one. Its length is fixed, so that the head can be prepared too.
 using Tag = std::array<char, 8>;
 
-/// A request, as an API words it.
-struct Message {
+/// A request as an API builds it, before the headers of its transport are added.
+struct HttpRequest {
   std::string method = "POST";
   std::string path;
   Headers headers{};
@@ -31,7 +31,7 @@ struct Message {
 /// A request, ready for the wire. Sending it copies none of the body.
 struct Payload {
   /// The user's headers replace ours of the same name.
-  Payload(Message message, const Url& url, const Headers& user_headers);
+  Payload(HttpRequest message, const Url& url, const Headers& user_headers);
 
   [[nodiscard]] std::size_t size() const { return head.size() + body.size(); }
 

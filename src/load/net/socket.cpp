@@ -18,17 +18,17 @@ constexpr std::size_t kTlsRecord = SSL3_RT_MAX_PLAIN_LENGTH;
 
 Transfer failed_call() {
   if (errno == EAGAIN || errno == EINTR) return {};
-  return {.fault = fault_from_errno(errno)};
+  return {.failure = error_from_errno(errno)};
 }
 
-Fault end_of_stream() { return {Fault::kClosed, "the server closed the connection"}; }
+RequestError end_of_stream() { return {RequestError::kClosed, "the server closed the connection"}; }
 
 }  // namespace
 
-Fault fault_from_errno(int error) {
-  const char* cause = Fault::kUnreachable;
-  if (error == ECONNREFUSED) cause = Fault::kRefused;
-  if (error == ECONNRESET || error == EPIPE || error == ECONNABORTED) cause = Fault::kReset;
+RequestError error_from_errno(int error) {
+  const char* cause = RequestError::kUnreachable;
+  if (error == ECONNREFUSED) cause = RequestError::kRefused;
+  if (error == ECONNRESET || error == EPIPE || error == ECONNABORTED) cause = RequestError::kReset;
   return {cause, std::strerror(error)};
 }
 
@@ -38,23 +38,23 @@ Socket::Socket(Descriptor descriptor, const TlsContext* tls) : descriptor_(std::
   if (tls != nullptr) tls_ = tls->open(descriptor_.get());
 }
 
-std::optional<Fault> Socket::tls_fault(int result) {
+std::optional<RequestError> Socket::tls_error(int result) {
   switch (SSL_get_error(tls_.get(), result)) {
     case SSL_ERROR_WANT_READ:
     case SSL_ERROR_WANT_WRITE: return std::nullopt;
     case SSL_ERROR_ZERO_RETURN: return end_of_stream();
-    case SSL_ERROR_SYSCALL: ERR_clear_error(); return errno == 0 ? end_of_stream() : fault_from_errno(errno);
-    default: return Fault{Fault::kTls, explain_tls_failure(tls_.get())};
+    case SSL_ERROR_SYSCALL: ERR_clear_error(); return errno == 0 ? end_of_stream() : error_from_errno(errno);
+    default: return RequestError{RequestError::kTls, explain_tls_failure(tls_.get())};
   }
 }
 
-Socket::Handshake Socket::shake_hands(Fault& fault) {
+Socket::Handshake Socket::continue_handshake(RequestError& failure) {
   if (!tls_) return Handshake::done;
   errno = 0;
   const int result = SSL_do_handshake(tls_.get());
   if (result == 1) return Handshake::done;
-  if (std::optional<Fault> failure = tls_fault(result)) {
-    fault = std::move(*failure);
+  if (std::optional<RequestError> error = tls_error(result)) {
+    failure = std::move(*error);
     return Handshake::failed;
   }
   return SSL_want_write(tls_.get()) ? Handshake::wants_write : Handshake::wants_read;
@@ -126,7 +126,7 @@ Transfer Socket::flush_tls(std::size_t most) {
     errno = 0;
     const int result = SSL_write(tls_.get(), record_.data(), static_cast<int>(record_.size()));
     if (result <= 0) {
-      transfer.fault = tls_fault(result);
+      transfer.failure = tls_error(result);
       break;
     }
     transfer.bytes += record_.size();
@@ -139,7 +139,8 @@ Transfer Socket::read(std::span<char> buffer) {
   if (!tls_) {
     const ssize_t received = ::recv(descriptor(), buffer.data(), buffer.size(), 0);
     if (received < 0) return failed_call();
-    return received == 0 ? Transfer{.fault = end_of_stream()} : Transfer{static_cast<std::size_t>(received)};
+    return received == 0 ? Transfer{.failure = end_of_stream()}
+                         : Transfer{static_cast<std::size_t>(received)};
   }
   // Only whole records are taken, since epoll would not see what OpenSSL kept of one.
   Transfer transfer;
@@ -147,7 +148,7 @@ Transfer Socket::read(std::span<char> buffer) {
     errno = 0;
     const int result = SSL_read(tls_.get(), buffer.data() + transfer.bytes, kTlsRecord);
     if (result <= 0) {
-      transfer.fault = tls_fault(result);
+      transfer.failure = tls_error(result);
       break;
     }
     transfer.bytes += static_cast<std::size_t>(result);

@@ -14,11 +14,11 @@
 
 namespace fullwarp::load {
 
-/// What a call on a socket came to. With no bytes and no fault, it must wait.
+/// The result of a read or a write. With no bytes and no failure, the call would have blocked.
 struct Transfer {
   std::size_t bytes = 0;
   /// At the end of the stream its cause is `kClosed`.
-  std::optional<Fault> fault{};
+  std::optional<RequestError> failure{};
 };
 
 /// What the kernel says of the bytes that it has been given.
@@ -27,7 +27,7 @@ struct SendQueue {
   std::uint64_t acknowledged = 0;
 };
 
-[[nodiscard]] Fault fault_from_errno(int error);
+[[nodiscard]] RequestError error_from_errno(int error);
 
 /// A TCP stream that never blocks, in the clear or under TLS, with a queue of what is to be sent.
 class Socket {
@@ -39,7 +39,7 @@ class Socket {
   Socket(Descriptor descriptor, const TlsContext* tls);
 
   [[nodiscard]] int descriptor() const { return descriptor_.get(); }
-  [[nodiscard]] Handshake shake_hands(Fault& fault);
+  [[nodiscard]] Handshake continue_handshake(RequestError& failure);
 
   /// The bytes must outlive their sending.
   void queue(std::string_view bytes);
@@ -63,7 +63,7 @@ class Socket {
   void consume(std::size_t bytes);
   [[nodiscard]] Transfer flush_plain(std::size_t most);
   [[nodiscard]] Transfer flush_tls(std::size_t most);
-  [[nodiscard]] std::optional<Fault> tls_fault(int result);
+  [[nodiscard]] std::optional<RequestError> tls_error(int result);
 
   Descriptor descriptor_;
   TlsSession tls_;

@@ -28,6 +28,7 @@ struct Url {
 
 /// A name as one part of a path.
 [[nodiscard]] std::string percent_encode(std::string_view name);
+/// Text with a broken escape stays as it is.
 [[nodiscard]] std::string percent_decode(std::string_view text);
 
 }  // namespace fullwarp::load

@@ -63,7 +63,7 @@ ImageSize size_of_image(std::string_view bytes) {
 Array image_to_array(std::string_view bytes, const ImageRecipe& recipe) {
   const ImageSize size = recipe.size.value_or(size_of_image(bytes));
   const std::vector<unsigned char> pixels = fitted_pixels(bytes, size, recipe);
-  const bool planar = recipe.layout == Layout::nchw;
+  const bool planar = recipe.layout == ImageLayout::nchw;
   Array array = Array::zeros("", recipe.element,
                              planar ? Dims{recipe.channels, size.height, size.width}
                                     : Dims{size.height, size.width, recipe.channels});

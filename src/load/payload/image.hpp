@@ -9,7 +9,7 @@
 
 namespace fullwarp::load {
 
-enum class Layout : std::uint8_t { nhwc, nchw };
+enum class ImageLayout : std::uint8_t { nhwc, nchw };
 enum class Fit : std::uint8_t { resize, letterbox };
 enum class Normalisation : std::uint8_t { none, unit, symmetric, imagenet };
 
@@ -25,7 +25,7 @@ struct ImageRecipe {
   std::optional<ImageSize> size{};
   /// 1 for grey, 3, or 4 with alpha.
   int channels = 3;
-  Layout layout = Layout::nhwc;
+  ImageLayout layout = ImageLayout::nhwc;
   Fit fit = Fit::resize;
   Normalisation normalisation = Normalisation::unit;
   bool bgr = false;

@@ -42,7 +42,7 @@ Array batched(Array one, std::int64_t batch) {
 bool could_be_channels(std::int64_t size) { return size == 1 || size == 3 || size == 4; }
 
 /// Takes from the model's shape what the user has left open.
-ImageRecipe recipe_for(const InputInfo& input, const TensorOptions& options, Layout usual_layout) {
+ImageRecipe recipe_for(const InputInfo& input, const TensorOptions& options, ImageLayout usual_layout) {
   const Element element = input.element.value_or(Element::fp32);
   ImageRecipe recipe{.size = options.size,
                      .layout = options.layout.value_or(usual_layout),
@@ -62,8 +62,8 @@ ImageRecipe recipe_for(const InputInfo& input, const TensorOptions& options, Lay
 
   const std::span<const std::int64_t> dims = std::span(*input.dims).last(3);
   if (!options.layout && could_be_channels(dims[0]) != could_be_channels(dims[2]))
-    recipe.layout = could_be_channels(dims[0]) ? Layout::nchw : Layout::nhwc;
-  const bool planar = recipe.layout == Layout::nchw;
+    recipe.layout = could_be_channels(dims[0]) ? ImageLayout::nchw : ImageLayout::nhwc;
+  const bool planar = recipe.layout == ImageLayout::nchw;
   if (could_be_channels(dims[planar ? 0 : 2])) recipe.channels = static_cast<int>(dims[planar ? 0 : 2]);
   const std::span<const std::int64_t> sides = dims.subspan(planar ? 1 : 0, 2);
   if (!recipe.size && std::ranges::min(sides) > 0 && std::ranges::max(sides) <= kLongestImageSide)
@@ -232,8 +232,8 @@ Array TensorInputs::random_array(const InputInfo& input) {
   if (is_sized_as_image) {
     const ImageRecipe recipe = recipe_for(input, options_, usual_layout_);
     const auto [width, height] = *options_.size;
-    std::ranges::copy(recipe.layout == Layout::nchw ? Dims{recipe.channels, height, width}
-                                                    : Dims{height, width, recipe.channels},
+    std::ranges::copy(recipe.layout == ImageLayout::nchw ? Dims{recipe.channels, height, width}
+                                                         : Dims{height, width, recipe.channels},
                       dims.end() - 3);
   }
   if (!dims.empty() && dims.front() < 0) dims.front() = batch_of(input);

@@ -13,7 +13,7 @@
 
 namespace fullwarp::load {
 
-/// What the user says of a model's inputs. It counts above what the server says.
+/// What the user says of a model's inputs. It overrides the server's metadata.
 struct TensorOptions {
   /// The input that a file feeds.
   std::optional<std::string> name;
@@ -23,7 +23,7 @@ struct TensorOptions {
   std::optional<std::int64_t> batch;
 
   std::optional<ImageSize> size;
-  std::optional<Layout> layout;
+  std::optional<ImageLayout> layout;
   std::optional<Fit> fit;
   std::optional<Normalisation> normalisation;
   bool bgr = false;
@@ -38,7 +38,7 @@ class TensorInputs {
     /// Empty if the server has not said.
     std::vector<InputInfo> model;
     /// Where neither the user nor the model's shape says.
-    Layout usual_layout = Layout::nhwc;
+    ImageLayout usual_layout = ImageLayout::nhwc;
     std::uint64_t seed = 0;
     /// No tensor is made that is larger.
     std::size_t budget = SIZE_MAX;
@@ -63,10 +63,10 @@ class TensorInputs {
   void require_budget(const Dims& dims, Element element) const;
 
   TensorOptions options_;
-  /// With the user's word on top of the server's. Never empty.
+  /// The server's metadata, overridden by the flags. Never empty.
   std::vector<InputInfo> inputs_;
   bool is_described_;
-  Layout usual_layout_;
+  ImageLayout usual_layout_;
   std::size_t budget_;
   std::mt19937_64 random_;
 };

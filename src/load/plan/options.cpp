@@ -27,7 +27,8 @@ constexpr auto kArrivals = std::to_array<Named<Arrival>>(
 constexpr auto kEndpoints = std::to_array<Named<Endpoint>>(
     {{"chat", Endpoint::chat}, {"completions", Endpoint::completions}, {"embeddings", Endpoint::embeddings}});
 constexpr auto kEncodings = std::to_array<Named<bool>>({{"json", false}, {"binary", true}});
-constexpr auto kLayouts = std::to_array<Named<Layout>>({{"nhwc", Layout::nhwc}, {"nchw", Layout::nchw}});
+constexpr auto kLayouts =
+    std::to_array<Named<ImageLayout>>({{"nhwc", ImageLayout::nhwc}, {"nchw", ImageLayout::nchw}});
 constexpr auto kFits = std::to_array<Named<Fit>>({{"resize", Fit::resize}, {"letterbox", Fit::letterbox}});
 constexpr auto kNormalisations = std::to_array<Named<Normalisation>>({{"unit", Normalisation::unit},
                                                                       {"symmetric", Normalisation::symmetric},
@@ -66,7 +67,18 @@ void add_parameter(Spec& spec, Text text) {
 }
 
 void add_objectives(Spec& spec, Text text) {
-  for (const std::string_view part : split(text, ',')) spec.objectives.push_back(Objective::parse(part));
+  const std::vector<std::string_view> parts = split(text, ',');
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    // No objective starts with a digit.
+    const std::size_t digits = std::min(parts[i].size(), parts[i].find_first_not_of("0123456789"));
+    if (digits == 0) continue;
+    const std::string_view before = trim(parts[i - 1]);
+    throw InvalidInput(fmt::format(
+        "{} has a comma inside a number, but a comma separates objectives. Write {}{} for decimals",
+        quote(text), digits == 3 ? quote(fmt::format("{}{}", before, parts[i])) + " for thousands, or " : "",
+        quote(fmt::format("{}.{}", before, parts[i]))));
+  }
+  for (const std::string_view part : parts) spec.objectives.push_back(Objective::parse(part));
 }
 
 std::size_t read_reply_size(Text text) {

@@ -5,7 +5,8 @@
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/api/tensor_api.hpp"
-#include "load/plan/preparation.hpp"
+#include "load/plan/payload_builder.hpp"
+#include "load/plan/server_errors.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -41,19 +42,19 @@ std::string split_model_path(Spec& spec) {
   return std::string(path.substr(0, start));
 }
 
-std::unique_ptr<TensorApi> choose_api(Preparation& preparation) {
-  Workload& workload = preparation.workload();
-  Spec& spec = workload.spec;
+std::unique_ptr<TensorApi> choose_api(PayloadBuilder& builder) {
+  PreparedLoad& prepared = builder.prepared();
+  Spec& spec = prepared.spec;
   const std::string prefix = split_model_path(spec);
   const bool body_names_the_model = spec.url.grpc && spec.body && !spec.model_version;
   if (!spec.model && !body_names_the_model) throw InvalidInput("name the model with --model");
   const ModelName model{spec.model.value_or(""), spec.model_version, spec.signature};
   if (spec.url.grpc) return spec.api == Api::tfserving ? make_tfserving_grpc(model) : make_kserve_grpc(model);
-  workload.reply = ReplyKind::json;
+  prepared.reply = ReplyKind::json;
   if (spec.api == Api::tfserving) return make_tfserving_rest(prefix, model);
   if (!spec.binary && !spec.body)
-    spec.binary = offers_binary_tensors(preparation.ask({"GET", prefix + "/v2"}).body);
-  workload.reply = ReplyKind::json_and_tensors;
+    spec.binary = offers_binary_tensors(builder.ask({"GET", prefix + "/v2"}).body);
+  prepared.reply = ReplyKind::json_and_tensors;
   return make_kserve_rest(prefix, model, spec.binary.value_or(false));
 }
 
@@ -68,37 +69,39 @@ std::string describe_arrays(const Spec& spec, const std::vector<Array>& arrays) 
 
 }  // namespace
 
-void prepare_tensors(Preparation& preparation) {
-  Workload& workload = preparation.workload();
-  const Spec& spec = workload.spec;
-  const std::unique_ptr<TensorApi> api = choose_api(preparation);
+void prepare_tensors(PayloadBuilder& builder) {
+  PreparedLoad& prepared = builder.prepared();
+  const Spec& spec = prepared.spec;
+  const std::unique_ptr<TensorApi> api = choose_api(builder);
   if (spec.body) {
     // In protobuf a later field replaces an earlier one, so the flags' model counts above the file's.
-    preparation.add_bodies(*spec.body, spec.url.grpc && spec.model ? api->request({}) : api->empty_request());
+    builder.add_bodies(*spec.body, spec.url.grpc && spec.model ? api->request({}) : api->empty_request());
     return;
   }
 
   std::vector<std::filesystem::path> files;
-  if (spec.input)
-    files = preparation.files_at(*spec.input, {".jpg", ".jpeg", ".png", ".npy", ".safetensors"});
-  const Fetched metadata = preparation.ask(api->metadata_request());
+  if (spec.input) files = builder.files_at(*spec.input, {".jpg", ".jpeg", ".png", ".npy", ".safetensors"});
+  const Fetched metadata = builder.ask(api->metadata_request());
   const std::vector<InputInfo> model =
-      metadata.fault ? std::vector<InputInfo>() : api->read_metadata(metadata.body);
-  const std::string silence = fmt::format("{} does not describe the model's inputs{}", spec.url.shown(),
-                                          metadata.fault ? " (" + describe(*metadata.fault) + ")" : "");
-  if (model.empty()) workload.warnings.push_back(silence + ", so they follow the flags and the defaults");
+      metadata.failure ? std::vector<InputInfo>() : api->read_metadata(metadata.body);
+  const std::optional<std::string> server_error = explain_server_error(metadata.failure, spec.url);
+  const std::string no_metadata = server_error.value_or(
+      fmt::format("{} does not describe the model's inputs{}", spec.url.shown(),
+                  metadata.failure ? " (" + describe(*metadata.failure) + "). Check --model and --api" : ""));
+  if (model.empty())
+    prepared.warnings.push_back(no_metadata + ". The inputs follow the flags and the defaults");
 
   try {
-    TensorInputs inputs({spec.tensors, model, spec.api == Api::kserve ? Layout::nchw : Layout::nhwc,
-                         spec.seed, preparation.budget()});
-    preparation.add_each(std::max<std::size_t>(1, files.size()), [&](std::size_t i) {
+    TensorInputs inputs({spec.tensors, model, spec.api == Api::kserve ? ImageLayout::nchw : ImageLayout::nhwc,
+                         spec.seed, builder.budget()});
+    builder.add_each(std::max<std::size_t>(1, files.size()), [&](std::size_t i) {
       const std::vector<Array> arrays = files.empty() ? inputs.random() : inputs.from_file(files[i]);
-      if (i == 0) workload.description = describe_arrays(spec, arrays);
+      if (i == 0) prepared.description = describe_arrays(spec, arrays);
       return api->request(arrays);
     });
   } catch (const InvalidInput& error) {
     if (!model.empty()) throw;
-    throw InvalidInput(fmt::format("{}. Also, {}", error.what(), silence));
+    throw InvalidInput(fmt::format("{}. Without the server's metadata: {}", no_metadata, error.what()));
   }
 }
 

@@ -30,9 +30,9 @@ void read_trace(const std::string& path, Schedule& schedule) {
 }
 
 void read_rates(const std::string& path, Schedule& schedule) {
-  schedule.stretches = parse_rates(read_file(path, 256 * kMiB), printable(path));
+  schedule.segments = parse_rates(read_file(path, 256 * kMiB), printable(path));
   Seconds length{};
-  for (const Stretch& stretch : schedule.stretches) length += Seconds(stretch.seconds);
+  for (const RateSegment& segment : schedule.segments) length += Seconds(segment.seconds);
   if (length > kLongestTime) throw InvalidInput(printable(path) + ": it lasts more than a year");
   schedule.duration = to_nanos(length);
   schedule.description = fmt::format("the rates in {} {}", path, describe_length(schedule));
@@ -54,12 +54,12 @@ Schedule make_schedule(const Spec& spec, std::optional<double> rate) {
   for (const auto& [name, whole] : {std::pair("--concurrency", options.concurrency),
                                     {"--requests", options.requests},
                                     {"--max-in-flight", spec.max_in_flight}}) {
-    if (whole && *whole < spec.share.count)
-      throw InvalidInput(fmt::format("{} {} cannot be split over {} nodes", name, *whole, spec.share.count));
+    if (whole && *whole < spec.shard.count)
+      throw InvalidInput(fmt::format("{} {} cannot be split over {} nodes", name, *whole, spec.shard.count));
   }
 
   if (options.concurrency) {
-    schedule.share = spec.share;
+    schedule.shard = spec.shard;
     schedule.description =
         fmt::format("a closed loop of {} {}", *options.concurrency, describe_length(schedule));
     return schedule;
@@ -73,8 +73,8 @@ Schedule make_schedule(const Spec& spec, std::optional<double> rate) {
     if (!schedule.duration &&
         static_cast<double>(schedule.requests.value_or(0)) > from * kLongestTime.count() / 2)
       throw InvalidInput("at that rate, so many requests would take many months");
-    schedule.stretches = {{schedule.duration ? to_seconds(*schedule.duration) : kLongestTime.count(), from,
-                           options.ramp_to.value_or(from)}};
+    schedule.segments = {{schedule.duration ? to_seconds(*schedule.duration) : kLongestTime.count(), from,
+                          options.ramp_to.value_or(from)}};
     schedule.description = fmt::format("{:g}{} a second {}", from,
                                        options.ramp_to ? fmt::format(" to {:g}", *options.ramp_to) : "",
                                        describe_length(schedule));
@@ -83,7 +83,7 @@ Schedule make_schedule(const Spec& spec, std::optional<double> rate) {
   if (arrival == Arrival::bursty) schedule.description += fmt::format(", in bursts of {}", schedule.burst);
   if (!Arrivals(schedule).next())
     throw InvalidInput(fmt::format("the schedule holds no request: {}", printable(schedule.description)));
-  schedule.share = spec.share;
+  schedule.shard = spec.shard;
   return schedule;
 }
 

@@ -55,7 +55,7 @@ struct Spec {
   Seconds timeout{60};
   std::size_t max_reply_bytes = kDefaultMaxReplyBytes;
   std::vector<Objective> objectives;
-  Share share;
+  Shard shard;
 };
 
 /// Reads the schedule's file, if it has one. `rate` takes the place of the spec's own, for a step of a

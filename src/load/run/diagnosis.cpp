@@ -13,7 +13,7 @@ namespace limit = records::limit;
 
 /// Latency that grows by this much a second means that 3% less is served than is sent.
 constexpr double kLeastGrowth = 0.03;
-/// Of a core. A loop that waits for a free place is never late, so only its use of the core can show that it
+/// Of a core. A loop that waits for a free slot is never late, so only its use of the core can show that it
 /// sets the pace.
 constexpr double kPaceSettingCpu = 0.9;
 /// Of the run. With the core full for so long, replies lay unread, even if every send was on time.
@@ -26,72 +26,72 @@ constexpr double kUsableLink = 0.85;
 constexpr double kLongLinkWait = 0.5;
 
 /// Enough to reach the 99th percentile. One alone may be anything.
-bool are_many(std::int64_t count, const Evidence& evidence) {
-  return count >= 2 && 100 * count > evidence.requests;
+bool are_many(std::int64_t count, const RunSignals& signals) {
+  return count >= 2 && 100 * count > signals.requests;
 }
 
 /// Seconds of latency a second, or 0.
-double growth_of(const Evidence& evidence) {
-  if (evidence.is_closed_loop) return 0;
+double growth_of(const RunSignals& signals) {
+  if (signals.is_closed_loop) return 0;
   // Where all requests share the server or the link, the last are fast again, as the others leave.
-  const bool piles_up = evidence.late_backlog.clear_rise(2 * kLeastGrowth) > 0;
-  return std::max(evidence.latency.clear_rise(kLeastGrowth),
-                  piles_up ? evidence.early_latency.clear_rise(kLeastGrowth, 3) : 0);
+  const bool piles_up = signals.late_backlog.clear_rise(2 * kLeastGrowth) > 0;
+  return std::max(signals.latency.clear_rise(kLeastGrowth),
+                  piles_up ? signals.early_latency.clear_rise(kLeastGrowth, 3) : 0);
 }
 
-std::optional<Limit> clients_limit(const Evidence& evidence) {
+std::optional<Bottleneck> client_bottleneck(const RunSignals& signals) {
   constexpr const char* kMoreClients =
       "Split the load over several clients. With large payloads, send less or leave out TLS.";
-  const bool is_held_back = evidence.is_closed_loop || are_many(evidence.queued, evidence);
-  if (evidence.sent > 0 && ((is_held_back && evidence.cpu_share >= kPaceSettingCpu) ||
-                            evidence.saturated_share >= kLongSaturation))
-    return Limit{
+  const bool is_held_back = signals.is_closed_loop || are_many(signals.queued, signals);
+  if (signals.sent > 0 &&
+      ((is_held_back && signals.cpu_share >= kPaceSettingCpu) || signals.saturated_share >= kLongSaturation))
+    return Bottleneck{
         limit::kClientCpu, true,
-        fmt::format("the client's sending thread used {:.0f}% of its core", 100 * evidence.cpu_share),
+        fmt::format("the client's sending thread used {:.0f}% of its core", 100 * signals.cpu_share),
         kMoreClients};
-  if (evidence.starved_by != 0 &&
-      (are_many(evidence.late, evidence) || are_many(evidence.slow_to_connect, evidence))) {
-    return Limit{
+  if (signals.socket_shortage != 0 &&
+      (are_many(signals.late, signals) || are_many(signals.slow_to_connect, signals))) {
+    return Bottleneck{
         limit::kClientSockets, true,
-        fmt::format("the client could open no more connections ({})", std::strerror(evidence.starved_by)),
+        fmt::format("the client could open no more connections ({})", std::strerror(signals.socket_shortage)),
         "Raise `ulimit -Hn` or net.ipv4.ip_local_port_range, or give --max-in-flight."};
   }
-  const bool was_late = are_many(evidence.late, evidence);
+  const bool was_late = are_many(signals.late, signals);
   // A stall of under a tenth of the latency hardly changes the figures.
   const bool was_stalled =
-      are_many(evidence.stalled, evidence) && 10 * evidence.worst_stall >= evidence.median_latency;
+      are_many(signals.stalled, signals) && 10 * signals.worst_stall >= signals.median_latency;
   if (!was_late && !was_stalled) return std::nullopt;
   const std::string lateness =
-      was_late ? fmt::format("{} of {} requests were taken up late, by up to {}", evidence.late,
-                             evidence.requests, format_duration(evidence.worst_lateness))
-               : fmt::format("{} of {} replies may have lain unread for up to {}", evidence.stalled,
-                             evidence.requests, format_duration(evidence.worst_stall));
-  if (evidence.waited_for_output)
-    return Limit{limit::kClientOutput, true,
-                 lateness + ", while the records could not be written fast enough",
-                 "Write --jsonl to a faster place, or leave it out."};
-  if (evidence.cpu_share_when_late >= kBusyWhileLate)
-    return Limit{limit::kClientCpu, true, lateness + ", while the client's sending thread filled its core",
-                 kMoreClients};
-  return Limit{
+      was_late ? fmt::format("{} of {} requests were taken up late, by up to {}", signals.late,
+                             signals.requests, format_duration(signals.worst_lateness))
+               : fmt::format("{} of {} replies may have lain unread for up to {}", signals.stalled,
+                             signals.requests, format_duration(signals.worst_stall));
+  if (signals.waited_for_output)
+    return Bottleneck{limit::kClientOutput, true,
+                      lateness + ", while the records could not be written fast enough",
+                      "Write --jsonl to a faster place, or leave it out."};
+  if (signals.cpu_share_when_late >= kBusyWhileLate)
+    return Bottleneck{limit::kClientCpu, true,
+                      lateness + ", while the client's sending thread filled its core", kMoreClients};
+  return Bottleneck{
       limit::kClientPaused, true,
-      fmt::format("{}, while the client got {:.0f}% of a core", lateness, 100 * evidence.cpu_share_when_late),
+      fmt::format("{}, while the client got {:.0f}% of a core", lateness, 100 * signals.cpu_share_when_late),
       "Give the client a core of its own, away from the server and from other work."};
 }
 
-std::optional<Limit> links_limit(const Evidence& evidence) {
-  const double usable = evidence.interface ? kUsableLink * evidence.interface->bytes_per_s : HUGE_VAL;
-  if (evidence.received_bytes_per_s >= usable)
-    return Limit{
+std::optional<Bottleneck> network_bottleneck(const RunSignals& signals) {
+  const double usable = signals.interface ? kUsableLink * signals.interface->bytes_per_s : HUGE_VAL;
+  if (signals.received_bytes_per_s >= usable)
+    return Bottleneck{
         limit::kLink, true,
-        fmt::format("the replies fill the link, with {}", format_bandwidth(evidence.received_bytes_per_s)),
+        fmt::format("the replies fill the link, with {}", format_bandwidth(signals.received_bytes_per_s)),
         "Use gRPC or --encoding binary, or a faster link."};
-  if (evidence.link_wait_share < kLongLinkWait && evidence.sent_bytes_per_s < usable) return std::nullopt;
+  if (signals.link_wait_share < kLongLinkWait && signals.sent_bytes_per_s < usable) return std::nullopt;
   const std::string need =
-      evidence.is_closed_loop ? "" : ", and the load needs " + format_bandwidth(evidence.needed_bytes_per_s);
-  return Limit{
+      signals.is_closed_loop ? "" : ", and the load needs " + format_bandwidth(signals.needed_bytes_per_s);
+  return Bottleneck{
       limit::kLink, true,
-      fmt::format("the link is full: it carried {}{}", format_bandwidth(evidence.sent_bytes_per_s), need),
+      fmt::format("the link is full: it carried {}{}", format_bandwidth(signals.sent_bytes_per_s), need),
       kLinkRemedy};
 }
 
@@ -103,39 +103,45 @@ std::string format_bandwidth(double bytes_per_s) {
                             : format_figure(bytes_per_s / 1e3) + " kB/s";
 }
 
-std::optional<Limit> diagnose(const Evidence& evidence) {
-  if (std::optional<Limit> own = clients_limit(evidence)) return own;
-  const double growth = growth_of(evidence);
-  const bool turns_away = are_many(evidence.turned_away, evidence);
-  if (growth > 0 || turns_away || evidence.is_closed_loop || evidence.has_overrun) {
-    if (std::optional<Limit> link = links_limit(evidence)) return link;
+std::optional<Bottleneck> diagnose(const RunSignals& signals) {
+  if (std::optional<Bottleneck> own = client_bottleneck(signals)) return own;
+  const double growth = growth_of(signals);
+  const bool is_overloaded = are_many(signals.rejected_or_timed_out, signals);
+  if (growth > 0 || is_overloaded || signals.is_closed_loop || signals.has_overrun) {
+    if (std::optional<Bottleneck> link = network_bottleneck(signals)) return link;
   }
 
   constexpr const char* kLessLoad = "Lower the rate; --find-max searches for the highest that holds.";
-  const bool cap_held = are_many(evidence.queued, evidence);
-  if (growth > 0 && (!cap_held || evidence.service.clear_rise(kLeastGrowth) > growth / 2)) {
-    return Limit{
+  const bool cap_held = are_many(signals.queued, signals);
+  if (growth > 0 && (!cap_held || signals.service.clear_rise(kLeastGrowth) > growth / 2)) {
+    return Bottleneck{
         limit::kServer, false,
         fmt::format("the server fell behind: it answered {} a second, and latency grew by {} each second",
-                    format_figure(evidence.achieved_rate), format_duration(Seconds(growth))),
+                    format_figure(signals.achieved_rate), format_duration(Seconds(growth))),
         kLessLoad};
   }
-  if (turns_away)
-    return Limit{limit::kServer, false,
-                 fmt::format("the server was too busy or too slow for {} of {} requests",
-                             evidence.turned_away, evidence.requests),
-                 kLessLoad};
+  if (is_overloaded && signals.achieved_rate == 0)
+    return Bottleneck{
+        limit::kServer, false,
+        fmt::format("no request succeeded: the server was unavailable or too slow for {} of {}",
+                    signals.rejected_or_timed_out, signals.requests),
+        "Check that the server has loaded its model, and that --timeout is long enough for one request."};
+  if (is_overloaded)
+    return Bottleneck{limit::kServer, false,
+                      fmt::format("the server was too busy or too slow for {} of {} requests",
+                                  signals.rejected_or_timed_out, signals.requests),
+                      kLessLoad};
   if (cap_held) {
-    return Limit{
+    return Bottleneck{
         limit::kMaxInFlight, false,
-        fmt::format("{} of {} requests waited for --max-in-flight", evidence.queued, evidence.requests),
+        fmt::format("{} of {} requests waited for --max-in-flight", signals.queued, signals.requests),
         "Raise it, or leave it out, to see what the server does with the whole load."};
   }
-  if (are_many(evidence.slow_to_connect, evidence)) {
-    return Limit{
+  if (are_many(signals.slow_to_connect, signals)) {
+    return Bottleneck{
         limit::kServer, false,
         fmt::format("{} of {} requests were sent late, waiting for the server to accept a connection",
-                    evidence.slow_to_connect, evidence.requests),
+                    signals.slow_to_connect, signals.requests),
         "Raise the server's listen backlog, or --warm-connections."};
   }
   return std::nullopt;

@@ -16,8 +16,8 @@ inline constexpr Nanos kLate = std::chrono::milliseconds(20);
 /// A pause of the client that is longer spoils the times of what was in flight.
 inline constexpr Nanos kStall = std::chrono::milliseconds(100);
 
-/// What a run saw of its own keeping up.
-struct Evidence {
+/// The measurements that show whether the client, the network and the server kept up.
+struct RunSignals {
   bool is_closed_loop = false;
   std::int64_t requests = 0, sent = 0;
   /// Requests that the client took up more than `kLate` after it could have.
@@ -31,14 +31,14 @@ struct Evidence {
   /// Those that waited for `--max-in-flight`.
   std::int64_t queued = 0;
   /// Time-outs, and replies that say "too busy".
-  std::int64_t turned_away = 0;
+  std::int64_t rejected_or_timed_out = 0;
 
   /// Of one core: over the whole run, and while requests were late.
   double cpu_share = 0, cpu_share_when_late = 0;
   /// The share of the run for which the core was full. Replies then wait unread, though sends are on time.
   double saturated_share = 0;
-  /// The error that denied a socket.
-  int starved_by = 0;
+  /// The errno with which the kernel refused a socket, or 0.
+  int socket_shortage = 0;
   bool waited_for_output = false;
 
   /// The share of the run for which bytes were waiting for the network.
@@ -52,12 +52,12 @@ struct Evidence {
   /// sent.
   Trend early_latency{}, late_backlog{};
   double achieved_rate = 0;
-  /// It ended later after its schedule than the quickest request explains.
+  /// The run outlasted its schedule by more than the fastest request explains.
   bool has_overrun = false;
 };
 
 /// What held the run back.
-struct Limit {
+struct Bottleneck {
   /// One of `records::limit`.
   std::string name;
   bool is_clients = false;
@@ -65,7 +65,7 @@ struct Limit {
 };
 
 /// Empty if everything kept up.
-[[nodiscard]] std::optional<Limit> diagnose(const Evidence& evidence);
+[[nodiscard]] std::optional<Bottleneck> diagnose(const RunSignals& signals);
 
 inline constexpr const char* kLinkRemedy =
     "Send less: uint8 pixels (--input-dtype uint8), the JPEG itself (--input-dtype bytes), or gRPC in place "

@@ -24,7 +24,7 @@ class Histogram {
   [[nodiscard]] std::int64_t count() const { return count_; }
   /// In milliseconds; empty without values. It is the nearest rank: never a blend of two values.
   /// `missing` more values count as larger than all, and it is empty if it falls on one of them.
-  [[nodiscard]] std::optional<double> quantile(double share, std::int64_t missing = 0) const;
+  [[nodiscard]] std::optional<double> quantile(double shard, std::int64_t missing = 0) const;
   [[nodiscard]] std::optional<double> mean() const;
   [[nodiscard]] std::optional<records::Distribution> describe() const;
 

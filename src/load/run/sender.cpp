@@ -8,23 +8,23 @@
 namespace fullwarp::load {
 namespace {
 
-/// A closed loop's place rests so long after it got no connection. A refusal takes microseconds, so the loop
-/// would otherwise fill its core, and its failures would drown the requests of the rest of the run.
-constexpr Nanos kRestAfterNoConnection = std::chrono::milliseconds(100);
+/// A slot of a closed loop pauses this long after a failed connect. A refusal takes microseconds, so the loop
+/// would otherwise fill its core, and its failures would far outnumber the requests of the rest of the run.
+constexpr Nanos kPauseAfterNoConnection = std::chrono::milliseconds(100);
 
 std::int64_t cap_of(const Spec& spec, const Schedule& schedule) {
   const std::optional<std::int64_t> whole = schedule.concurrency ? schedule.concurrency : spec.max_in_flight;
-  return whole ? schedule.share.of(*whole) : INT64_MAX;
+  return whole ? schedule.shard.of(*whole) : INT64_MAX;
 }
 
-Pool::Sizing size_pool(const Spec& spec, const Schedule& schedule) {
+ConnectionPool::Sizing size_pool(const Spec& spec, const Schedule& schedule) {
   const std::int64_t cap = cap_of(spec, schedule);
   const std::optional<std::int64_t> warm =
-      spec.warm_connections ? std::optional(schedule.share.of(*spec.warm_connections)) : std::nullopt;
+      spec.warm_connections ? std::optional(schedule.shard.of(*spec.warm_connections)) : std::nullopt;
   if (schedule.concurrency) return {warm.value_or(cap), 0, cap};
   const auto due_within = [&](double seconds) {
     return static_cast<std::int64_t>(
-        std::ceil(schedule.peak_rate().value_or(0) * seconds / static_cast<double>(schedule.share.count)));
+        std::ceil(schedule.peak_rate().value_or(0) * seconds / static_cast<double>(schedule.shard.count)));
   };
   // Enough to go on while a connection opens, and few enough not to fill a small server's threads.
   const std::int64_t spare = std::clamp<std::int64_t>(due_within(0.02), 2, 64) + 2 * (schedule.burst - 1);
@@ -33,54 +33,55 @@ Pool::Sizing size_pool(const Spec& spec, const Schedule& schedule) {
 
 }  // namespace
 
-Sender::Sender(Loop& loop, Workload& workload, Schedule schedule, records::LoadKey key, Outlet& outlet)
+Sender::Sender(Loop& loop, PreparedLoad& prepared, Schedule schedule, records::LoadKey key,
+               RecordQueue& queue)
     : loop_(loop),
-      workload_(workload),
+      prepared_(prepared),
       schedule_(std::move(schedule)),
       key_(std::move(key)),
-      outlet_(outlet),
-      cap_(cap_of(workload.spec, schedule_)),
-      timeout_(to_nanos(workload.spec.timeout)),
-      reply_memory_(ReplyMemory::for_replies_of(workload.spec.max_reply_bytes)),
+      records_(queue),
+      cap_(cap_of(prepared.spec, schedule_)),
+      timeout_(to_nanos(prepared.spec.timeout)),
+      reply_memory_(ReplyMemory::for_replies_of(prepared.spec.max_reply_bytes)),
       to_count_(schedule_),
       to_send_(schedule_),
-      pool_(loop, workload.server, size_pool(workload.spec, schedule_), *this),
-      tally_({}, {}, {}),
-      dealt_before_(workload.taken) {}
+      pool_(loop, prepared.server, size_pool(prepared.spec, schedule_), *this),
+      stats_({}, {}, {}),
+      taken_before_(prepared.taken) {}
 
-std::optional<Fault> Sender::warm_up() {
-  std::optional<Fault> fault = pool_.warm_up(std::min<Nanos>(timeout_, std::chrono::seconds(5)));
+std::optional<RequestError> Sender::warm_up() {
+  std::optional<RequestError> failure = pool_.warm_up(std::min<Nanos>(timeout_, std::chrono::seconds(5)));
   interface_ = interface_towards(pool_.address());
-  return fault;
+  return failure;
 }
 
 std::optional<double> Sender::needed_bytes_per_s() const {
   const std::optional<double> rate = schedule_.peak_rate();
-  return rate ? std::optional(*rate * workload_.mean_bytes() / static_cast<double>(schedule_.share.count))
+  return rate ? std::optional(*rate * prepared_.mean_bytes() / static_cast<double>(schedule_.shard.count))
               : std::nullopt;
 }
 
 void Sender::start(Instant start) {
   start_ = below_cap_since_ = last_scheduled_ = last_sent_ = start;
-  for (std::int64_t place = 0; schedule_.concurrency && place < cap_; ++place) free_places_.push(start);
-  tally_ = Tally(start, schedule_.planned().value_or(Nanos()), workload_.spec.objectives);
+  for (std::int64_t place = 0; schedule_.concurrency && place < cap_; ++place) free_slots_.push(start);
+  stats_ = RequestStats(start, schedule_.planned().value_or(Nanos()), prepared_.spec.objectives);
 }
 
 std::optional<Instant> Sender::next_scheduled() const {
   if (!schedule_.concurrency)
     return to_send_.next() ? std::optional(start_ + to_send_.next().value_or(Nanos())) : std::nullopt;
-  // With every place in use, all that is known of the next is that it comes no sooner than the last.
-  const Instant next = free_places_.empty() ? last_scheduled_ : free_places_.top();
+  // With every slot in use, the next request is only known to be no earlier than the last.
+  const Instant next = free_slots_.empty() ? last_scheduled_ : free_slots_.top();
   const bool is_over = has_taken_all() || (schedule_.duration && next >= start_ + *schedule_.duration);
   return is_over ? std::nullopt : std::optional(next);
 }
 
-Timeline Sender::take_next(Instant scheduled, Instant now) {
+RequestTimes Sender::take_next(Instant scheduled, Instant now) {
   ++taken_;
   last_scheduled_ = scheduled;
   if (schedule_.concurrency) {
-    free_places_.pop();
-    tally_.count_scheduled();
+    free_slots_.pop();
+    stats_.count_scheduled();
     return {scheduled, scheduled, now};
   }
   to_send_.pop();
@@ -93,7 +94,7 @@ Instant Sender::advance(Instant now) {
   expire(now);
   // A few at a time, so that a client that is behind still reads its replies.
   constexpr int kMostAtOnce = 8;
-  for (int i = 0; i < kMostAtOnce && !is_at_cap() && !pool_.is_starved(); ++i) {
+  for (int i = 0; i < kMostAtOnce && !is_at_cap() && !pool_.waits_for_sockets(); ++i) {
     const std::optional<Instant> scheduled = next_scheduled();
     // A reply that has come frees a connection sooner than a new one would open.
     if (!scheduled || *scheduled > now || (!pool_.has_room() && loop_.has_fetched_events())) break;
@@ -103,7 +104,7 @@ Instant Sender::advance(Instant now) {
 
   Instant wake = active_.empty() ? Instant::max() : active_.front().timeline.scheduled + timeout_;
   if (const std::optional<Instant> scheduled = next_scheduled())
-    return std::min(wake, is_at_cap() || pool_.is_starved() ? *scheduled + timeout_ : *scheduled);
+    return std::min(wake, is_at_cap() || pool_.waits_for_sockets() ? *scheduled + timeout_ : *scheduled);
   if (!active_.empty()) return wake;
   wake = start_ + (has_taken_all() ? Nanos() : schedule_.duration.value_or(Nanos()));
   if (now >= wake) finish(Clock::now());
@@ -111,86 +112,88 @@ Instant Sender::advance(Instant now) {
 }
 
 void Sender::send(Instant scheduled, Instant now) {
-  if (idle_.empty()) idle_.emplace_front().own_reader = make_reader(workload_.reply, reply_memory_);
-  Request& request = idle_.front();
+  if (idle_.empty()) idle_.emplace_front().own_reader = make_reader(prepared_.reply, reply_memory_);
+  ActiveRequest& request = idle_.front();
   request.timeline = take_next(scheduled, now);
   request.place = idle_.begin();
   active_.splice(active_.end(), idle_, idle_.begin());
   static_cast<Exchange&>(request) = {.reader = request.own_reader.get(),
-                                     .max_reply_bytes = workload_.spec.max_reply_bytes};
-  workload_.deal(request);
+                                     .max_reply_bytes = prepared_.spec.max_reply_bytes};
+  prepared_.assign_payload(request);
   pool_.submit(request);
 }
 
 void Sender::expire(Instant now) {
   while (!active_.empty() && active_.front().timeline.scheduled + timeout_ <= now) {
-    Request& request = active_.front();
+    ActiveRequest& request = active_.front();
     pool_.cancel(request);
     const char* progress = request.status == 0 ? "no reply" : "an unfinished reply";
     on_done(request, now,
-            Fault{Fault::kTimeout, fmt::format("{} after {}", request.sent ? progress : "no connection",
-                                               format_duration(timeout_))});
+            RequestError{RequestError::kTimeout,
+                         fmt::format("{} after {}", request.sent ? progress : "no connection",
+                                     format_duration(timeout_))});
   }
   if (schedule_.concurrency) return;
   for (auto scheduled = next_scheduled(); scheduled && *scheduled + timeout_ <= now;
        scheduled = next_scheduled()) {
-    const Timeline timeline = take_next(*scheduled, now);
-    tally_.count_failed(timeline, std::nullopt, now,
-                        {Fault::kNotSent, "its time-out passed before its turn came"});
-    record(timeline, {}, now, Fault::kNotSent);
+    const RequestTimes timeline = take_next(*scheduled, now);
+    stats_.count_failed(timeline, std::nullopt, now,
+                        {RequestError::kNotSent, "its time-out passed before its turn came"});
+    record(timeline, {}, now, RequestError::kNotSent);
   }
 }
 
 void Sender::catch_up(Instant now) {
   while (true) {
-    const Instant end = tally_.end_of_second();
+    const Instant end = stats_.end_of_second();
     for (const auto& next = to_count_.next(); next && start_ + *next <= now && start_ + *next < end;
          to_count_.pop())
-      tally_.count_scheduled();
+      stats_.count_scheduled();
     if (now < end) return;
     close_second();
   }
 }
 
 void Sender::close_second() {
-  if (schedule_.share.count > 1) second_latencies_.push_back(tally_.second_latency().text());
-  records::Second second = tally_.close_second();
+  if (schedule_.shard.count > 1) second_latencies_.push_back(stats_.second_latency().text());
+  records::Second second = stats_.close_second();
   second.key = key_;
-  outlet_.put(std::move(second));
+  records_.put(std::move(second));
 }
 
 void Sender::on_sent(Exchange& exchange, Instant now) {
   catch_up(now);
   last_sent_ = now;
   exchange.reader->note_send(now);
-  tally_.count_sent(static_cast<Request&>(exchange).timeline, now);
+  stats_.count_sent(static_cast<ActiveRequest&>(exchange).timeline, now);
 }
 
-void Sender::on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) {
-  auto& request = static_cast<Request&>(exchange);
+void Sender::on_done(Exchange& exchange, Instant now, std::optional<RequestError> failure) {
+  auto& request = static_cast<ActiveRequest&>(exchange);
   catch_up(now);
-  if (fault) {
-    tally_.count_failed(request.timeline, request.sent, now, *fault);
+  if (failure) {
+    stats_.count_failed(request.timeline, request.sent, now, *failure);
   } else {
-    tally_.count_ok(request.timeline, request.sent.value_or(now), now, request.reader->tokens());
+    stats_.count_ok(request.timeline, request.sent.value_or(now), now, request.reader->tokens());
   }
-  record(request.timeline, request, now, fault ? fault->cause.c_str() : nullptr);
+  record(request.timeline, request, now, failure ? failure->cause.c_str() : nullptr);
   request.reader->begin();
-  free_place(request, now, fault);
+  free_slot(request, now, failure);
 }
 
-void Sender::free_place(const Request& request, Instant now, const std::optional<Fault>& fault) {
+void Sender::free_slot(const ActiveRequest& request, Instant now,
+                       const std::optional<RequestError>& failure) {
   if (schedule_.concurrency) {
-    const bool was_turned_away = fault && !request.sent && fault->cause != Fault::kTimeout;
-    free_places_.push(was_turned_away ? now + kRestAfterNoConnection : now);
+    const bool got_no_connection = failure && !request.sent && failure->cause != RequestError::kTimeout;
+    free_slots_.push(got_no_connection ? now + kPauseAfterNoConnection : now);
   } else if (is_at_cap()) {
     below_cap_since_ = now;
   }
   idle_.splice(idle_.begin(), active_, request.place);
 }
 
-void Sender::record(const Timeline& timeline, const Exchange& exchange, Instant now, const char* error) {
-  if (!outlet_.wants_requests()) return;
+void Sender::record(const RequestTimes& timeline, const Exchange& exchange, Instant now, const char* error) {
+  if (!records_.wants_requests()) return;
   const auto seconds_to = [&](std::optional<Instant> time) {
     return time ? std::optional(to_seconds(*time - start_)) : std::nullopt;
   };
@@ -203,7 +206,7 @@ void Sender::record(const Timeline& timeline, const Exchange& exchange, Instant 
     request.first_token_s = seconds_to(tokens->first);
     request.output_tokens = tokens->output;
   }
-  outlet_.put(std::move(request));
+  records_.put(std::move(request));
 }
 
 void Sender::tick(Instant now, Nanos span, Nanos busy) {
@@ -211,13 +214,13 @@ void Sender::tick(Instant now, Nanos span, Nanos busy) {
   busy_ += busy;
   // 95%, since even a thread that never sleeps loses some time to interrupts.
   if (20 * busy >= 19 * span) saturated_ += span;
-  const std::int64_t late = tally_.evidence().late + stalled_;
+  const std::int64_t late = stats_.signals().late + stalled_;
   if (std::exchange(late_before_tick_, late) != late) {
     watched_late_ += span;
     busy_late_ += busy;
   }
   if (pool_.waits_for_link()) link_wait_ += span;
-  pool_.tend(now, timeout_);
+  pool_.expire_connects(now, timeout_);
   if (!next_scheduled()) pool_.close_idle();
 }
 
@@ -230,21 +233,21 @@ void Sender::interrupt(Instant now) {
   if (is_finished()) return;
   was_interrupted_ = true;
   catch_up(now);
-  for (const Request& request : active_) {
-    tally_.count_unfinished();
-    record(request.timeline, request, now, Fault::kInterrupted);
+  for (const ActiveRequest& request : active_) {
+    stats_.count_unfinished();
+    record(request.timeline, request, now, RequestError::kInterrupted);
   }
   for (auto scheduled = next_scheduled(); !schedule_.concurrency && scheduled && *scheduled <= now;
        scheduled = next_scheduled()) {
-    tally_.count_unfinished();
-    record(take_next(*scheduled, now), {}, now, Fault::kInterrupted);
+    stats_.count_unfinished();
+    record(take_next(*scheduled, now), {}, now, RequestError::kInterrupted);
   }
   finish(now);
 }
 
 void Sender::finish(Instant now) {
   catch_up(now);
-  if (!tally_.second_is_empty()) close_second();
+  if (!stats_.second_is_empty()) close_second();
   finished_at_ = now;
 }
 

@@ -8,22 +8,22 @@
 #include <queue>
 #include <vector>
 
-#include "load/net/pool.hpp"
-#include "load/plan/workload.hpp"
-#include "load/run/outlet.hpp"
-#include "load/run/part.hpp"
-#include "load/run/tally.hpp"
+#include "load/net/connection_pool.hpp"
+#include "load/plan/prepared_load.hpp"
+#include "load/run/client_histograms.hpp"
+#include "load/run/record_queue.hpp"
+#include "load/run/request_stats.hpp"
 
 namespace fullwarp::load {
 
 /// Sends one load by one schedule, and accounts for each request exactly once.
 class Sender final : private ExchangeListener {
  public:
-  Sender(Loop& loop, Workload& workload, Schedule schedule, records::LoadKey key, Outlet& outlet);
+  Sender(Loop& loop, PreparedLoad& prepared, Schedule schedule, records::LoadKey key, RecordQueue& queue);
 
   /// Gives the reason if no connection opens.
-  [[nodiscard]] std::optional<Fault> warm_up();
-  [[nodiscard]] const Workload& workload() const { return workload_; }
+  [[nodiscard]] std::optional<RequestError> warm_up();
+  [[nodiscard]] const PreparedLoad& prepared() const { return prepared_; }
   [[nodiscard]] std::optional<double> needed_bytes_per_s() const;
   /// Known after `warm_up`.
   [[nodiscard]] const std::optional<Interface>& interface() const { return interface_; }
@@ -41,41 +41,41 @@ class Sender final : private ExchangeListener {
 
   [[nodiscard]] records::Summary summarise() const;
   /// For a client that is one of several.
-  [[nodiscard]] Part part() const;
+  [[nodiscard]] ClientHistograms histograms() const;
 
  private:
-  struct Request : Exchange {
-    Timeline timeline;
+  struct ActiveRequest : Exchange {
+    RequestTimes timeline;
     std::unique_ptr<ReplyReader> own_reader;
-    std::list<Request>::iterator place;
+    std::list<ActiveRequest>::iterator place;
   };
 
   void on_sent(Exchange& exchange, Instant now) override;
-  void on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) override;
+  void on_done(Exchange& exchange, Instant now, std::optional<RequestError> failure) override;
 
   /// Empty once all have been taken up.
   [[nodiscard]] std::optional<Instant> next_scheduled() const;
   [[nodiscard]] bool has_taken_all() const {
-    return schedule_.requests && taken_ >= schedule_.share.of(*schedule_.requests);
+    return schedule_.requests && taken_ >= schedule_.shard.of(*schedule_.requests);
   }
   [[nodiscard]] bool is_at_cap() const { return std::ssize(active_) >= cap_; }
-  [[nodiscard]] Timeline take_next(Instant scheduled, Instant now);
+  [[nodiscard]] RequestTimes take_next(Instant scheduled, Instant now);
   void send(Instant scheduled, Instant now);
-  void free_place(const Request& request, Instant now, const std::optional<Fault>& fault);
+  void free_slot(const ActiveRequest& request, Instant now, const std::optional<RequestError>& failure);
   void expire(Instant now);
   /// Counts what has been scheduled by now, and closes the seconds that have ended.
   void catch_up(Instant now);
   void close_second();
   void finish(Instant now);
-  void record(const Timeline& timeline, const Exchange& exchange, Instant now, const char* error);
+  void record(const RequestTimes& timeline, const Exchange& exchange, Instant now, const char* error);
   void warn_of_prompts(records::Summary& summary) const;
-  [[nodiscard]] Evidence gather_evidence(const records::Summary& summary) const;
+  [[nodiscard]] RunSignals gather_signals(const records::Summary& summary) const;
 
   Loop& loop_;
-  Workload& workload_;
+  PreparedLoad& prepared_;
   Schedule schedule_;
   records::LoadKey key_;
-  Outlet& outlet_;
+  RecordQueue& records_;
   std::int64_t cap_;
   Nanos timeout_;
   std::shared_ptr<ReplyMemory> reply_memory_;
@@ -83,13 +83,13 @@ class Sender final : private ExchangeListener {
   /// A queue behind `--max-in-flight` takes no memory: it is the distance between these two.
   Arrivals to_count_, to_send_;
   /// In the order of their scheduled times, and so of their time-outs.
-  std::list<Request> active_;
+  std::list<ActiveRequest> active_;
   /// Those that have ended, kept so that a send allocates nothing.
-  std::list<Request> idle_;
-  /// For a closed loop: when each place that is not in use may send again, the earliest on top.
-  std::priority_queue<Instant, std::vector<Instant>, std::greater<>> free_places_;
-  Pool pool_;
-  Tally tally_;
+  std::list<ActiveRequest> idle_;
+  /// For a closed loop: when each slot that is not in use may send again, the earliest on top.
+  std::priority_queue<Instant, std::vector<Instant>, std::greater<>> free_slots_;
+  ConnectionPool pool_;
+  RequestStats stats_;
   std::vector<std::string> second_latencies_;
   std::optional<Interface> interface_;
 
@@ -99,7 +99,7 @@ class Sender final : private ExchangeListener {
   std::optional<Instant> finished_at_;
   std::int64_t taken_ = 0, late_before_tick_ = 0, stalled_ = 0;
   /// The payloads that earlier steps took.
-  std::uint64_t dealt_before_;
+  std::uint64_t taken_before_;
   bool was_interrupted_ = false;
   /// Wall time and the thread's CPU time: over all ticks, and over those in which a request was late.
   Nanos watched_{}, busy_{}, watched_late_{}, busy_late_{};

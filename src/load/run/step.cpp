@@ -9,10 +9,8 @@
 
 #include "base/files.hpp"
 #include "base/interrupt.hpp"
-#include "fullwarp/core/error.hpp"
-#include "load/plan/preparation.hpp"
-#include "load/plan/secrets.hpp"
-#include "load/run/drive.hpp"
+#include "load/plan/server_errors.hpp"
+#include "load/run/send_loop.hpp"
 #include "load/run/telemetry.hpp"
 
 namespace fullwarp::load {
@@ -29,11 +27,11 @@ std::optional<double> own_peak_mib() {
 }
 
 void announce(const Sender& sender, const Schedule& schedule, const Progress& notice) {
-  const Workload& workload = sender.workload();
-  const std::string prefix = prefix_of(workload.spec.name);
+  const PreparedLoad& prepared = sender.prepared();
+  const std::string prefix = prefix_of(prepared.spec.name);
   const std::optional<double> needed = sender.needed_bytes_per_s();
-  notice(fmt::format("{}{} to {}; a request is {}{}", prefix, schedule.description, workload.spec.url.shown(),
-                     format_bytes(static_cast<std::size_t>(workload.mean_bytes())),
+  notice(fmt::format("{}{} to {}; a request is {}{}", prefix, schedule.description, prepared.spec.url.shown(),
+                     format_bytes(static_cast<std::size_t>(prepared.mean_bytes())),
                      needed ? ", so the load needs " + format_bandwidth(*needed) : ""));
   const std::optional<Interface>& link = sender.interface();
   if (link && needed > link->bytes_per_s)
@@ -42,26 +40,24 @@ void announce(const Sender& sender, const Schedule& schedule, const Progress& no
 }
 
 void connect(Sender& sender, const Progress& notice) {
-  std::optional<Fault> fault = sender.warm_up();
-  if (!fault) return;
-  const Spec& spec = sender.workload().spec;
-  fault->detail = safe_complaint(fault->detail, spec);
-  // No wait would mend it.
-  if (fault->cause == Fault::kTls) throw InvalidInput(fmt::format("{}: {}", spec.url.shown(), fault->detail));
-  notice(fmt::format("cannot connect to {} ({}); each request will try again", spec.url.shown(),
-                     describe(*fault)));
+  const std::optional<RequestError> raw = sender.warm_up();
+  if (!raw) return;
+  const Spec& spec = sender.prepared().spec;
+  const RequestError failure = checked_for_display(*raw, spec);
+  notice(explain_server_error(failure, spec.url).value_or(describe(failure)) +
+         ". Each request will try to connect again");
 }
 
 /// Writes what the sending thread has handed over.
-class Scribe {
+class QueueWriter {
  public:
-  Scribe(Outlet& outlet, Recorder& recorder, const Progress& progress)
-      : outlet_(outlet), recorder_(recorder), progress_(progress) {}
-  Scribe(const Scribe&) = delete;
-  Scribe& operator=(const Scribe&) = delete;
+  QueueWriter(RecordQueue& queue, Recorder& recorder, const Progress& progress)
+      : records_(queue), recorder_(recorder), progress_(progress) {}
+  QueueWriter(const QueueWriter&) = delete;
+  QueueWriter& operator=(const QueueWriter&) = delete;
 
   void write() {
-    outlet_.take(batch_);
+    records_.take(batch_);
     for (const records::Request& request : batch_.requests) {
       append_line(request, lines_);
       if (lines_.size() < 64 * kKiB && &request != &batch_.requests.back()) continue;
@@ -84,59 +80,60 @@ class Scribe {
   }
 
  private:
-  Outlet& outlet_;
+  RecordQueue& records_;
   Recorder& recorder_;
   const Progress& progress_;
   GpuTelemetry telemetry_;
-  Outlet::Batch batch_;
+  RecordQueue::Contents batch_;
   std::string lines_;
   std::int64_t last_read_ = -1;
 };
 
 }  // namespace
 
-std::vector<records::Summary> run_step(std::span<Workload> workloads, std::span<const Schedule> schedules,
-                                       records::Count step, Recorder& recorder, const Voices& voices) {
+std::vector<records::Summary> run_step(std::span<PreparedLoad> loads, std::span<const Schedule> schedules,
+                                       records::Count step, Recorder& recorder, const RunHooks& hooks) {
   Loop loop;
-  const Team* team = voices.team;
-  Outlet outlet(team != nullptr ? team->wants_requests : recorder.has_files());
-  Scribe scribe(outlet, recorder, voices.progress);
+  const ClientGroup* group = hooks.group;
+  RecordQueue queue(group != nullptr ? group->wants_requests : recorder.has_files());
+  QueueWriter writer(queue, recorder, hooks.progress);
   std::list<Sender> senders;
   // No connection is to sit idle while another client still prepares.
-  if (team != nullptr) team->meet();
-  for (std::size_t i = 0; i < workloads.size(); ++i) {
-    Sender& sender = senders.emplace_back(loop, workloads[i], schedules[i],
-                                          records::LoadKey{workloads[i].spec.name, step}, outlet);
-    connect(sender, voices.notice);
-    announce(sender, schedules[i], voices.notice);
+  if (group != nullptr) group->wait_at_barrier();
+  for (std::size_t i = 0; i < loads.size(); ++i) {
+    Sender& sender =
+        senders.emplace_back(loop, loads[i], schedules[i], records::LoadKey{loads[i].spec.name, step}, queue);
+    connect(sender, hooks.notice);
+    announce(sender, schedules[i], hooks.notice);
   }
 
-  const std::optional<Instant> start = team != nullptr ? std::optional(team->meet()) : std::nullopt;
+  const std::optional<Instant> start =
+      group != nullptr ? std::optional(group->wait_at_barrier()) : std::nullopt;
   std::packaged_task<void(std::stop_token)> task(
-      [&](const std::stop_token& stop) { drive(loop, senders, start, stop); });
+      [&](const std::stop_token& stop) { run_send_loop(loop, senders, start, stop); });
   std::future<void> done = task.get_future();
   {
     const std::jthread thread(std::move(task));
     try {
       // Short batches, in case the two threads share a core.
-      while (done.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready) scribe.write();
+      while (done.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready) writer.write();
     } catch (...) {
       // The thread is about to be joined, and must not be left waiting for room.
-      outlet.abandon();
+      queue.abandon();
       throw;
     }
   }
   // Its queue is about to be filled from this thread, which cannot also wait for room in it.
-  outlet.abandon();
+  queue.abandon();
   // Should the sending thread have failed, what it had counted is still summed up.
   for (Sender& sender : senders) sender.interrupt(Clock::now());
-  scribe.write();
+  writer.write();
 
   std::vector<records::Summary> summaries;
   for (const Sender& sender : senders) {
     records::Summary& summary = summaries.emplace_back(sender.summarise());
     summary.client_peak_mib = own_peak_mib();
-    if (team != nullptr) recorder.stream(sender.part());
+    if (group != nullptr) recorder.stream(sender.histograms());
     recorder.add(summary);
   }
   done.get();

@@ -6,31 +6,31 @@
 
 #include "base/progress.hpp"
 #include "base/run.hpp"
-#include "load/plan/workload.hpp"
+#include "load/plan/prepared_load.hpp"
 #include "load/results/records.hpp"
 
 namespace fullwarp::load {
 
-/// What a client has that is one of several.
-struct Team {
-  /// Waits for the others, and gives the time at which all go on.
-  std::function<Instant()> meet;
-  /// Its records always go to a file, but these only if the user keeps them.
+/// Set for a client that is one of several.
+struct ClientGroup {
+  /// Waits for the other clients, and returns the time at which all go on.
+  std::function<Instant()> wait_at_barrier;
+  /// Whether the user keeps `request` records. The other records always go to a file.
   bool wants_requests = false;
 };
 
-struct Voices {
-  /// For what is soon outdated.
+struct RunHooks {
+  /// Shows a status line, which the next one replaces.
   Progress progress;
-  /// For what should stay on the screen.
+  /// Prints a line that stays on the screen.
   Progress notice;
-  const Team* team = nullptr;
+  const ClientGroup* group = nullptr;
 };
 
-/// Runs the workloads at once, each by its schedule, and records all but the environment. After a signal
+/// Runs the loads at once, each by its schedule, and records all but the environment. After a signal
 /// it records what it has, and throws `Interrupted`.
-[[nodiscard]] std::vector<records::Summary> run_step(std::span<Workload> workloads,
+[[nodiscard]] std::vector<records::Summary> run_step(std::span<PreparedLoad> loads,
                                                      std::span<const Schedule> schedules, records::Count step,
-                                                     Recorder& recorder, const Voices& voices);
+                                                     Recorder& recorder, const RunHooks& hooks);
 
 }  // namespace fullwarp::load

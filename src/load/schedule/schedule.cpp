@@ -6,8 +6,8 @@
 namespace fullwarp::load {
 namespace {
 
-double expected_in(const Stretch& stretch) {
-  return stretch.seconds * (stretch.from_rate + stretch.to_rate) / 2;
+double expected_in(const RateSegment& segment) {
+  return segment.seconds * (segment.from_rate + segment.to_rate) / 2;
 }
 
 /// The standard library's distributions differ between its versions; the engine does not.
@@ -20,8 +20,8 @@ double exponential(std::mt19937_64& random) {
 std::optional<Nanos> Schedule::planned() const {
   if (concurrency) return duration;
   std::optional<Nanos> time = duration;
-  if (requests && stretches.size() == 1 && stretches[0].from_rate == stretches[0].to_rate) {
-    const Nanos for_requests = to_nanos(Seconds(static_cast<double>(*requests) / stretches[0].from_rate));
+  if (requests && segments.size() == 1 && segments[0].from_rate == segments[0].to_rate) {
+    const Nanos for_requests = to_nanos(Seconds(static_cast<double>(*requests) / segments[0].from_rate));
     time = std::min(time.value_or(for_requests), for_requests);
   }
   return time;
@@ -29,16 +29,16 @@ std::optional<Nanos> Schedule::planned() const {
 
 std::optional<double> Schedule::mean_rate() const {
   if (concurrency) return std::nullopt;
-  if (stretches.size() == 1) return (stretches[0].from_rate + stretches[0].to_rate) / 2;
+  if (segments.size() == 1) return (segments[0].from_rate + segments[0].to_rate) / 2;
   auto expected = static_cast<double>(trace.size());
-  for (const Stretch& stretch : stretches) expected += expected_in(stretch);
+  for (const RateSegment& segment : segments) expected += expected_in(segment);
   return duration ? std::optional(expected / to_seconds(*duration)) : std::nullopt;
 }
 
 std::optional<double> Schedule::peak_rate() const {
   if (concurrency) return std::nullopt;
   double peak = 0;
-  for (const Stretch& stretch : stretches) peak = std::max({peak, stretch.from_rate, stretch.to_rate});
+  for (const RateSegment& segment : segments) peak = std::max({peak, segment.from_rate, segment.to_rate});
   for (std::size_t first = 0, last = 0; last < trace.size(); ++last) {
     while (trace[last] - trace[first] >= std::chrono::seconds(1)) ++first;
     peak = std::max(peak, static_cast<double>(last - first + 1));
@@ -49,9 +49,9 @@ std::optional<double> Schedule::peak_rate() const {
 Arrivals::Arrivals(const Schedule& schedule) : schedule_(&schedule), random_(schedule.seed) { pop(); }
 
 void Arrivals::pop() {
-  const Share& share = schedule_->share;
+  const Shard& shard = schedule_->shard;
   make_next();
-  while (share.count > 1 && next_ && (made_ - 1) % share.count != share.index) make_next();
+  while (shard.count > 1 && next_ && (made_ - 1) % shard.count != shard.index) make_next();
 }
 
 void Arrivals::make_next() {
@@ -59,7 +59,7 @@ void Arrivals::make_next() {
   const std::int64_t index = made_++;
   next_.reset();
   if (schedule.requests && index >= *schedule.requests) return;
-  if (schedule.stretches.empty()) {
+  if (schedule.segments.empty()) {
     if (index < std::ssize(schedule.trace)) next_ = schedule.trace[static_cast<std::size_t>(index)];
     return;
   }
@@ -72,21 +72,21 @@ void Arrivals::make_next() {
 }
 
 std::optional<Nanos> Arrivals::time_of(double expected) {
-  for (; stretch_ < schedule_->stretches.size(); ++stretch_) {
-    const Stretch& stretch = schedule_->stretches[stretch_];
+  for (; segment_ < schedule_->segments.size(); ++segment_) {
+    const RateSegment& segment = schedule_->segments[segment_];
     const double inside = std::max(0.0, expected - expected_before_);
     // 1.1 a second for 10 s is 11 requests, though the product is a little more.
     const double rounding = 1e-12 * expected;
-    if (inside + rounding < expected_in(stretch)) {
+    if (inside + rounding < expected_in(segment)) {
       // The root of rate * t + slope * t^2 / 2 = inside, in the form that holds for a slope of zero too.
-      const double rate = stretch.from_rate;
-      const double slope = (stretch.to_rate - rate) / stretch.seconds;
+      const double rate = segment.from_rate;
+      const double slope = (segment.to_rate - rate) / segment.seconds;
       const double offset =
           inside == 0 ? 0 : 2 * inside / (rate + std::sqrt(std::max(0.0, rate * rate + 2 * slope * inside)));
       return to_nanos(Seconds(seconds_before_ + offset));
     }
-    seconds_before_ += stretch.seconds;
-    expected_before_ += expected_in(stretch);
+    seconds_before_ += segment.seconds;
+    expected_before_ += expected_in(segment);
   }
   return std::nullopt;
 }

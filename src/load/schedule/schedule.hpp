@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "load/clock.hpp"
-#include "load/schedule/share.hpp"
+#include "load/schedule/shard.hpp"
 
 namespace fullwarp::load {
 
@@ -18,13 +18,13 @@ inline constexpr double kHighestRate = 1e7;
 enum class Arrival : std::uint8_t { uniform, poisson, bursty };
 
 /// A span of time over which the rate moves in a straight line.
-struct Stretch {
+struct RateSegment {
   double seconds = 0, from_rate = 0, to_rate = 0;
 };
 
-/// When requests are due: by `stretches` and `arrival`, at the times of `trace`, or in a closed loop.
+/// When requests are due: by `segments` and `arrival`, at the times of `trace`, or in a closed loop.
 struct Schedule {
-  std::vector<Stretch> stretches{};
+  std::vector<RateSegment> segments{};
   Arrival arrival = Arrival::uniform;
   std::int64_t burst = 1;
   std::uint64_t seed = 0;
@@ -37,8 +37,8 @@ struct Schedule {
   std::optional<Nanos> duration{};
   std::optional<std::int64_t> requests{};
   std::string description{};
-  /// All else describes the whole load.
-  Share share{};
+  /// The other fields describe the whole load.
+  Shard shard{};
 
   /// Each is empty for a closed loop.
   [[nodiscard]] std::optional<double> mean_rate() const;
@@ -47,8 +47,8 @@ struct Schedule {
   [[nodiscard]] std::optional<Nanos> planned() const;
 };
 
-/// The times of our share of an open loop, made one by one. Each is worked out from the start, so errors do
-/// not add up.
+/// The times of this client's shard of an open loop, made one by one. Each is worked out from the start, so
+/// errors do not add up.
 class Arrivals {
  public:
   explicit Arrivals(const Schedule& schedule);
@@ -67,7 +67,7 @@ class Arrivals {
   std::optional<Nanos> next_;
   std::int64_t made_ = 0;
   double position_ = 0;
-  std::size_t stretch_ = 0;
+  std::size_t segment_ = 0;
   double seconds_before_ = 0, expected_before_ = 0;
 };
 

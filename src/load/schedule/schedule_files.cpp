@@ -17,26 +17,26 @@
 namespace fullwarp::load {
 namespace {
 
-std::optional<std::size_t> find_rate_column(const Sheet& sheet) {
-  return sheet.column({"rate", "rates", "rps", "qps", "requestspersecond", "requestss", "reqs"});
+std::optional<std::size_t> find_rate_column(const CsvTable& table) {
+  return table.column({"rate", "rates", "rps", "qps", "requestspersecond", "requestss", "reqs"});
 }
 
 /// Without a header, two columns are a time and a rate only if they cannot be something else.
-void require_times_beside_rates(const Sheet& sheet) {
-  const Sheet::Row& first = sheet.rows().front();
-  if (sheet.text(first, 0).find(':') != std::string::npos) return;
-  const Stamp start = sheet.number(first, 0);
+void require_times_beside_rates(const CsvTable& table) {
+  const CsvTable::Row& first = table.rows().front();
+  if (table.text(first, 0).find(':') != std::string::npos) return;
+  const Timestamp start = table.number(first, 0, true);
   if (start == 0 || start >= 1e9L) return;
   const auto all_have = [&](std::size_t digits) {
-    return std::ranges::all_of(sheet.rows(),
-                               [&](const Sheet::Row& row) { return sheet.text(row, 1).size() == digits; });
+    return std::ranges::all_of(table.rows(),
+                               [&](const CsvTable::Row& row) { return table.text(row, 1).size() == digits; });
   };
-  if (sheet.separator() == ',' && (all_have(1) || all_have(3)))
-    sheet.refuse(first.line,
+  if (table.separator() == ',' && (all_have(1) || all_have(3)))
+    table.refuse(first.line,
                  "each row may be a time and a rate, or one number with a comma. Add a first row: "
                  "`second,rate`, or `rate`");
   if (start != 1)
-    sheet.refuse(
+    table.refuse(
         first.line,
         "the first column may be times or durations. Add a first row: `second,rate`, or `duration,rate`");
 }
@@ -49,42 +49,43 @@ struct RateColumns {
   bool is_count = false;
 };
 
-RateColumns find_rate_columns(const Sheet& sheet) {
-  if (!sheet.has_header()) {
-    if (sheet.width() > 2)
-      sheet.refuse(sheet.rows().front().line,
+RateColumns find_rate_columns(const CsvTable& table) {
+  if (!table.has_header()) {
+    if (table.width() > 2)
+      table.refuse(table.rows().front().line,
                    "with more than two columns, a first row must name them: second, rate");
-    if (sheet.width() == 2) require_times_beside_rates(sheet);
-    return sheet.width() == 1 ? RateColumns{} : RateColumns{1, TimeColumn{}};
+    if (table.width() == 2) require_times_beside_rates(table);
+    return table.width() == 1 ? RateColumns{} : RateColumns{1, TimeColumn{}};
   }
-  const auto rate = find_rate_column(sheet);
-  const auto count = sheet.column({"requests", "count"});
-  if (!rate && !count) sheet.refuse(sheet.header_line(), "no column is named `rate`");
-  RateColumns columns{rate.value_or(count.value_or(0)), find_time_column(sheet),
-                      sheet.column({"duration", "durations"}), !rate};
+  const auto rate = find_rate_column(table);
+  const auto count = table.column({"requests", "count"});
+  if (!rate && !count) table.refuse(table.header_line(), "no column is named `rate`");
+  RateColumns columns{rate.value_or(count.value_or(0)), find_time_column(table),
+                      table.column({"duration", "durations"}), !rate};
   // Its rows might be minutes, or have gaps.
-  if (sheet.width() > 1 && !columns.time && !columns.duration)
-    sheet.refuse(sheet.header_line(), "no column beside the rate is named `second` or `duration`");
+  if (table.width() > 1 && !columns.time && !columns.duration)
+    table.refuse(table.header_line(), "no column beside the rate is named `second` or `duration`");
   return columns;
 }
 
-/// The stretches are the sheet's rows. A row's count becomes a rate only here, once its length is known.
-void settle_rates(const Sheet& sheet, const RateColumns& columns, std::vector<Stretch>& stretches) {
-  for (std::size_t i = 0; i < stretches.size(); ++i) {
-    Stretch& stretch = stretches[i];
-    const std::size_t line = sheet.rows()[i].line;
-    if (columns.is_count && stretch.from_rate > 0) {
-      if (stretch.seconds == 0)
-        sheet.refuse(line, "its requests have no time. Give it a duration above zero");
-      stretch.from_rate = stretch.to_rate /= stretch.seconds;
+/// There is one segment for each row. A row's count becomes a rate only here, once its length is known.
+void convert_counts_to_rates(const CsvTable& table, const RateColumns& columns,
+                             std::vector<RateSegment>& segments) {
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    RateSegment& segment = segments[i];
+    const std::size_t line = table.rows()[i].line;
+    if (columns.is_count && segment.from_rate > 0) {
+      if (segment.seconds == 0)
+        table.refuse(line, "its requests have no time. Give it a duration above zero");
+      segment.from_rate = segment.to_rate /= segment.seconds;
     }
-    if (stretch.from_rate > kHighestRate)
-      sheet.refuse(line, fmt::format("a rate cannot be over {:.0f} a second", kHighestRate));
+    if (segment.from_rate > kHighestRate)
+      table.refuse(line, fmt::format("a rate cannot be over {:.0f} a second", kHighestRate));
   }
 }
 
-std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& source) {
-  std::vector<Stamp> stamps;
+std::vector<Timestamp> stamps_in_results(std::string_view text, const std::string& source) {
+  std::vector<Timestamp> stamps;
   std::optional<records::LoadKey> first_key;
   int runs = 0;
   bool lacks_end = false;
@@ -117,62 +118,63 @@ std::vector<Stamp> stamps_in_results(std::string_view text, const std::string& s
   return stamps;
 }
 
-std::vector<Stamp> stamps_in_sheet(const Sheet& sheet) {
-  const std::optional<TimeColumn> time = find_time_column(sheet);
-  if (!time && (sheet.has_header() || sheet.width() > 1))
-    sheet.refuse(sheet.header_line(), "no column is named `time_s` or `time_ms`");
-  if (const auto rate = find_rate_column(sheet); rate || sheet.column({"requests", "count"}))
-    sheet.refuse(sheet.header_line(),
+std::vector<Timestamp> stamps_in_table(const CsvTable& table) {
+  const std::optional<TimeColumn> time = find_time_column(table);
+  if (!time && (table.has_header() || table.width() > 1))
+    table.refuse(table.header_line(), "no column is named `time_s` or `time_ms`");
+  if (const auto rate = find_rate_column(table); rate || table.column({"requests", "count"}))
+    table.refuse(table.header_line(),
                  "it has a column of rates or counts, and a trace sends one request a row. Give the file to "
                  "--schedule, or remove that column");
-  return read_times(sheet, time.value_or(TimeColumn{}), TimesOf::requests);
+  return read_times(table, time.value_or(TimeColumn{}), TimesOf::requests);
 }
 
 }  // namespace
 
-std::vector<Stretch> parse_rates(std::string bytes, const std::string& source) {
-  const Sheet sheet(std::move(bytes), source);
-  const RateColumns columns = find_rate_columns(sheet);
-  std::vector<Stretch> stretches;
-  const std::vector<Stamp> starts =
-      columns.time ? read_times(sheet, *columns.time, TimesOf::rates) : std::vector<Stamp>();
-  Stamp before = 0;
-  for (const Sheet::Row& row : sheet.rows()) {
-    const auto rate = static_cast<double>(sheet.number(row, columns.rate));
+std::vector<RateSegment> parse_rates(std::string bytes, const std::string& source) {
+  const CsvTable table(std::move(bytes), source);
+  const RateColumns columns = find_rate_columns(table);
+  std::vector<RateSegment> segments;
+  const std::vector<Timestamp> starts =
+      columns.time ? read_times(table, *columns.time, TimesOf::rates) : std::vector<Timestamp>();
+  Timestamp before = 0;
+  for (const CsvTable::Row& row : table.rows()) {
+    const auto rate = static_cast<double>(table.number(row, columns.rate));
     double seconds = 1;
     if (columns.duration) {
-      seconds = static_cast<double>(sheet.number(row, *columns.duration));
-      const Stamp start = columns.time ? starts[stretches.size()] : before;
-      if (!stretches.empty() && std::abs(start - before) > 1e-6L)
-        sheet.refuse(row.line, "it does not start when the row before it ends");
+      seconds = static_cast<double>(table.number(row, *columns.duration, true));
+      const Timestamp start = columns.time ? starts[segments.size()] : before;
+      if (!segments.empty() && std::abs(start - before) > 1e-6L)
+        table.refuse(row.line, "it does not start when the row before it ends");
       before = start + seconds;
     } else if (columns.time) {
-      const Stamp start = starts[stretches.size()];
-      if (!stretches.empty() && start <= before)
-        sheet.refuse(row.line, "its time is not after that of the row before");
+      const Timestamp start = starts[segments.size()];
+      if (!segments.empty() && start <= before)
+        table.refuse(row.line, "its time is not after that of the row before");
       // The last row lasts as long as the one before it.
-      seconds = static_cast<double>(stretches.empty() ? columns.time->seconds_per_unit.value_or(1)
-                                                      : start - before);
-      if (!stretches.empty()) stretches.back().seconds = seconds;
+      seconds =
+          static_cast<double>(segments.empty() ? columns.time->seconds_per_unit.value_or(1) : start - before);
+      if (!segments.empty()) segments.back().seconds = seconds;
       before = start;
     }
-    stretches.push_back({seconds, rate, rate});
+    segments.push_back({seconds, rate, rate});
   }
-  settle_rates(sheet, columns, stretches);
-  return stretches;
+  convert_counts_to_rates(table, columns, segments);
+  return segments;
 }
 
 std::vector<Nanos> parse_trace(std::string bytes, const std::string& source) {
   std::string text = require_text(std::move(bytes), source);
-  std::vector<Stamp> stamps = trim(text).starts_with('{') ? stamps_in_results(text, source)
-                                                          : stamps_in_sheet(Sheet(std::move(text), source));
+  std::vector<Timestamp> stamps = trim(text).starts_with('{')
+                                      ? stamps_in_results(text, source)
+                                      : stamps_in_table(CsvTable(std::move(text), source));
   if (stamps.empty()) throw InvalidInput(source + ": it holds no `request` records");
   std::ranges::sort(stamps);
   if (stamps.back() - stamps.front() > kLongestTime.count())
     throw InvalidInput(source + ": it spans more than a year. For milliseconds, name the column `time_ms`");
   std::vector<Nanos> times;
   times.reserve(stamps.size());
-  for (const Stamp stamp : stamps)
+  for (const Timestamp stamp : stamps)
     times.push_back(to_nanos(Seconds(static_cast<double>(stamp - stamps.front()))));
   return times;
 }

@@ -8,7 +8,7 @@
 // docs/load-schedules.md has the formats. Each reader throws `InvalidInput`, naming `source` and the line.
 namespace fullwarp::load {
 
-[[nodiscard]] std::vector<Stretch> parse_rates(std::string bytes, const std::string& source);
+[[nodiscard]] std::vector<RateSegment> parse_rates(std::string bytes, const std::string& source);
 
 /// In order, and counted from the first.
 [[nodiscard]] std::vector<Nanos> parse_trace(std::string bytes, const std::string& source);

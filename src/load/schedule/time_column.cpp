@@ -13,7 +13,7 @@ namespace fullwarp::load {
 namespace {
 
 struct ClockTime {
-  Stamp seconds = 0;
+  Timestamp seconds = 0;
   bool has_date = false, has_zone = false;
 };
 
@@ -30,34 +30,35 @@ std::optional<ClockTime> parse_clock(std::string text) {
   }
   rest = ::strptime(rest, "%H:%M:%S", &parts);
   if (rest == nullptr) return std::nullopt;
-  Stamp fraction = 0;
+  Timestamp fraction = 0;
   if (*rest == '.' || *rest == ',') {
     ++rest;
-    for (Stamp place = 0.1L; *rest >= '0' && *rest <= '9'; place /= 10, ++rest)
+    for (Timestamp place = 0.1L; *rest >= '0' && *rest <= '9'; place /= 10, ++rest)
       fraction += place * (*rest - '0');
   }
   const bool has_zone = *rest != '\0';
   if (has_zone) rest = ::strptime(rest, "%z", &parts);
   if (rest == nullptr || *rest != '\0') return std::nullopt;
   const long zone = parts.tm_gmtoff;
-  return ClockTime{static_cast<Stamp>(::timegm(&parts) - zone) + fraction, has_date, has_zone};
+  return ClockTime{static_cast<Timestamp>(::timegm(&parts) - zone) + fraction, has_date, has_zone};
 }
 
 /// `name` is a simplified header. Empty unless it is a word for a time, a unit, or the two together.
 std::optional<TimeColumn> time_column_named(std::string_view name, std::size_t index) {
   static constexpr std::array kWords{"",          "time",    "t",           "ts",        "timestamp", "start",
                                      "starttime", "arrival", "arrivaltime", "scheduled", "offset"};
-  static constexpr auto kUnits = std::to_array<std::pair<std::string_view, Stamp>>({{"s", 1},
-                                                                                    {"sec", 1},
-                                                                                    {"second", 1},
-                                                                                    {"seconds", 1},
-                                                                                    {"ms", 1e-3L},
-                                                                                    {"us", 1e-6L},
-                                                                                    {"ns", 1e-9L},
-                                                                                    {"milliseconds", 1e-3L},
-                                                                                    {"min", 60},
-                                                                                    {"minute", 60},
-                                                                                    {"minutes", 60}});
+  static constexpr auto kUnits =
+      std::to_array<std::pair<std::string_view, Timestamp>>({{"s", 1},
+                                                             {"sec", 1},
+                                                             {"second", 1},
+                                                             {"seconds", 1},
+                                                             {"ms", 1e-3L},
+                                                             {"us", 1e-6L},
+                                                             {"ns", 1e-9L},
+                                                             {"milliseconds", 1e-3L},
+                                                             {"min", 60},
+                                                             {"minute", 60},
+                                                             {"minutes", 60}});
   if (name.empty() || name == "s" || name == "us" || name == "ns" || name == "min") return std::nullopt;
   if (std::ranges::count(kWords, name) > 0)
     return TimeColumn{index, std::nullopt, name == "time" || name == "t"};
@@ -70,8 +71,8 @@ std::optional<TimeColumn> time_column_named(std::string_view name, std::size_t i
   return std::nullopt;
 }
 
-/// Not a name that we read, but one that says that the column holds moments.
-bool suggests_moments(std::string_view name) {
+/// Not a name that we read, but one that says that the column holds points in time.
+bool suggests_timestamps(std::string_view name) {
   return std::ranges::any_of(
       std::array{"start", "begin", "arriv", "stamp", "datetime", "created", "epoch", "sentat", "senttime",
                  "sendtime", "submit", "receivedat"},
@@ -80,16 +81,16 @@ bool suggests_moments(std::string_view name) {
 
 bool is_time_of_day(std::string_view text) { return text.find(':') < 3; }
 
-std::vector<Stamp> read_clock_times(const Sheet& sheet, const TimeColumn& column, TimesOf kind) {
-  std::vector<Stamp> stamps;
+std::vector<Timestamp> read_clock_times(const CsvTable& table, const TimeColumn& column, TimesOf kind) {
+  std::vector<Timestamp> stamps;
   std::optional<ClockTime> first;
-  for (const Sheet::Row& row : sheet.rows()) {
-    std::string text = sheet.text(row, column.index);
-    if (column.date) text.insert(0, sheet.text(row, *column.date) + " ");
+  for (const CsvTable::Row& row : table.rows()) {
+    std::string text = table.text(row, column.index);
+    if (column.date) text.insert(0, table.text(row, *column.date) + " ");
     const std::optional<ClockTime> time = parse_clock(text);
     if (!time) {
       const bool has_other_date = text.find_first_of("/.-") < text.find(':') && text.find_first_of("/-") != 4;
-      sheet.refuse(
+      table.refuse(
           row.line,
           fmt::format("{} {} 2024-05-10T09:30:01.25Z", quote(text),
                       has_other_date ? "has a date whose day and month may be in either order. Write it like"
@@ -97,20 +98,20 @@ std::vector<Stamp> read_clock_times(const Sheet& sheet, const TimeColumn& column
     }
     if (!first) first = time;
     if (time->has_date != first->has_date || time->has_zone != first->has_zone)
-      sheet.refuse(row.line, "only some rows have a date or a time zone. Write them all alike");
-    constexpr Stamp kHalfADay = 12 * 3600;
-    const Stamp step = stamps.empty() ? 0 : time->seconds - stamps.back();
+      table.refuse(row.line, "only some rows have a date or a time zone. Write them all alike");
+    constexpr Timestamp kHalfADay = 12 * 3600;
+    const Timestamp step = stamps.empty() ? 0 : time->seconds - stamps.back();
     if (!time->has_date && (kind == TimesOf::requests ? std::abs(step) : -step) > kHalfADay)
-      sheet.refuse(row.line, "the times seem to pass midnight. Give them with their dates");
+      table.refuse(row.line, "the times seem to pass midnight. Give them with their dates");
     stamps.push_back(time->seconds);
   }
   return stamps;
 }
 
 /// The median, among times that differ. It is 0 if none do.
-Stamp usual_gap(std::vector<Stamp> stamps) {
+Timestamp usual_gap(std::vector<Timestamp> stamps) {
   std::ranges::sort(stamps);
-  std::vector<Stamp> gaps;
+  std::vector<Timestamp> gaps;
   for (std::size_t i = 1; i < stamps.size(); ++i) {
     if (stamps[i] > stamps[i - 1]) gaps.push_back(stamps[i] - stamps[i - 1]);
   }
@@ -121,12 +122,12 @@ Stamp usual_gap(std::vector<Stamp> stamps) {
 }
 
 /// The other unit that numbers without one may well be in. Null if they look like seconds.
-const char* other_likely_unit(const std::vector<Stamp>& numbers, TimesOf kind) {
-  const Stamp least = std::ranges::min(numbers);
+const char* other_likely_unit(const std::vector<Timestamp>& numbers, TimesOf kind) {
+  const Timestamp least = std::ranges::min(numbers);
   // Since 1970 there have been some 2e9 seconds, and since 1900, where spreadsheets start, some 45,000 days.
   if (least >= 1e11L) return "milliseconds, microseconds or nanoseconds";
   if (least >= 1e9L && least < 4e9L) return nullptr;
-  const Stamp gap = usual_gap(numbers);
+  const Timestamp gap = usual_gap(numbers);
   if (least > 40'000 && least < 55'000 && gap > 0 && gap < (kind == TimesOf::rates ? 0.1L : 1e-3L))
     return "a spreadsheet's days";
   if (kind == TimesOf::rates) {
@@ -134,12 +135,12 @@ const char* other_likely_unit(const std::vector<Stamp>& numbers, TimesOf kind) {
     return gap >= 100 && !is_whole_minutes ? "milliseconds" : nullptr;
   }
   const bool are_whole =
-      std::ranges::all_of(numbers, [](Stamp number) { return number == std::floor(number); });
+      std::ranges::all_of(numbers, [](Timestamp number) { return number == std::floor(number); });
   return gap >= (are_whole ? 10 : 100) ? "milliseconds" : nullptr;
 }
 
 /// A log is nearly in the order of its times, and in no order of its durations.
-bool are_in_no_order(const std::vector<Stamp>& numbers) {
+bool are_in_no_order(const std::vector<Timestamp>& numbers) {
   std::size_t steps_back = 0;
   for (std::size_t i = 1; i < numbers.size(); ++i) steps_back += numbers[i] < numbers[i - 1] ? 1U : 0U;
   return steps_back >= 2 && 3 * steps_back >= numbers.size() - 1 && steps_back < numbers.size() - 1;
@@ -147,55 +148,56 @@ bool are_in_no_order(const std::vector<Stamp>& numbers) {
 
 }  // namespace
 
-std::optional<TimeColumn> find_time_column(const Sheet& sheet) {
+std::optional<TimeColumn> find_time_column(const CsvTable& table) {
   // Our own results, as CSV, have other times too.
-  if (const auto index = sheet.column({"scheduleds"})) return TimeColumn{*index, 1};
+  if (const auto index = table.column({"scheduleds"})) return TimeColumn{*index, 1};
   std::optional<TimeColumn> found;
   const auto refuse_pair = [&](std::size_t one, std::size_t other) {
-    sheet.refuse(
-        sheet.header_line(),
+    table.refuse(
+        table.header_line(),
         fmt::format("either {} or {} could say when to send. Keep one of the two columns, and name "
                     "it `time_s` or `time_ms`",
-                    quote(sheet.heading(std::min(one, other))), quote(sheet.heading(std::max(one, other)))));
+                    quote(table.heading(std::min(one, other))), quote(table.heading(std::max(one, other)))));
   };
-  for (std::size_t index = 0; sheet.has_header() && index < sheet.width(); ++index) {
-    std::optional<TimeColumn> column = time_column_named(sheet.name(index), index);
+  for (std::size_t index = 0; table.has_header() && index < table.width(); ++index) {
+    std::optional<TimeColumn> column = time_column_named(table.name(index), index);
     if (!column) continue;
     if (found) refuse_pair(found->index, index);
     // A plural is no unit.
-    const std::string heading = to_lower(sheet.heading(index));
+    const std::string heading = to_lower(table.heading(index));
     if (heading == "times" || heading == "timestamps" || heading == "starts")
       column->seconds_per_unit.reset();
     found = column;
   }
   if (!found) return std::nullopt;
-  const std::string& sample = sheet.text(sheet.rows().front(), found->index);
-  const std::optional<std::size_t> date = sheet.column({"date", "day"});
+  const std::string& sample = table.text(table.rows().front(), found->index);
+  const std::optional<std::size_t> date = table.column({"date", "day"});
   if (is_time_of_day(sample)) found->date = date;
   if (!found->may_be_duration || sample.find(':') != std::string::npos) return found;
-  const std::vector<std::string>& cells = sheet.rows().front().cells;
+  const std::vector<std::string>& cells = table.rows().front().cells;
   for (std::size_t index = 0; index < cells.size(); ++index) {
-    if (suggests_moments(sheet.name(index)) || parse_clock(cells[index])) refuse_pair(found->index, index);
+    if (suggests_timestamps(table.name(index)) || parse_clock(cells[index])) refuse_pair(found->index, index);
   }
   return found;
 }
 
-std::vector<Stamp> read_times(const Sheet& sheet, const TimeColumn& column, TimesOf kind) {
-  if (sheet.text(sheet.rows().front(), column.index).find(':') != std::string::npos)
-    return read_clock_times(sheet, column, kind);
-  std::vector<Stamp> stamps;
-  stamps.reserve(sheet.rows().size());
-  for (const Sheet::Row& row : sheet.rows())
-    stamps.push_back(sheet.number(row, column.index) * column.seconds_per_unit.value_or(1));
-  if (kind == TimesOf::requests && column.may_be_duration && sheet.width() > 1 && stamps.front() < 1e9L &&
+std::vector<Timestamp> read_times(const CsvTable& table, const TimeColumn& column, TimesOf kind) {
+  if (table.text(table.rows().front(), column.index).find(':') != std::string::npos)
+    return read_clock_times(table, column, kind);
+  std::vector<Timestamp> stamps;
+  stamps.reserve(table.rows().size());
+  const Timestamp seconds_per_unit = column.seconds_per_unit.value_or(1);
+  for (const CsvTable::Row& row : table.rows())
+    stamps.push_back(table.number(row, column.index, seconds_per_unit == 1) * seconds_per_unit);
+  if (kind == TimesOf::requests && column.may_be_duration && table.width() > 1 && stamps.front() < 1e9L &&
       are_in_no_order(stamps)) {
-    sheet.refuse(sheet.header_line(),
+    table.refuse(table.header_line(),
                  fmt::format("{} is in no order, so it may be how long each request took. If it is when to "
                              "send, name it `start_s` or `start_ms`",
-                             quote(sheet.heading(column.index))));
+                             quote(table.heading(column.index))));
   }
   if (const char* unit = column.seconds_per_unit ? nullptr : other_likely_unit(stamps, kind)) {
-    sheet.refuse(sheet.has_header() ? sheet.header_line() : sheet.rows().front().line,
+    table.refuse(table.has_header() ? table.header_line() : table.rows().front().line,
                  fmt::format("the times have no unit, and may be seconds or {}. In a first row, name their "
                              "column `time_s`, `time_ms`, `time_us` or `time_ns`",
                              unit));

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "load/run/times.hpp"
+#include "load/run/latency_stats.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -72,7 +72,8 @@ void add_counts(Summary& whole, const Summary& part) {
   }
 }
 
-/// These speak of one client's requests, so they name it. A client's own limit outweighs the server's.
+/// Warnings and limits concern one client, so they name its node. A client's limit takes priority over the
+/// server's.
 void add_remarks(Summary& whole, const Summary& part, const std::string& node) {
   for (const std::string& warning : part.warnings)
     whole.warnings.push_back(fmt::format("on {}, {}", node, warning));
@@ -85,24 +86,24 @@ void add_remarks(Summary& whole, const Summary& part, const std::string& node) {
 
 }  // namespace
 
-std::vector<Second> merge_seconds(std::span<const Contribution> contributions) {
+std::vector<Second> merge_seconds(std::span<const ClientResults> clients) {
   std::size_t count = 0;
-  for (const Contribution& one : contributions) count = std::max(count, one.seconds.size());
+  for (const ClientResults& one : clients) count = std::max(count, one.seconds.size());
   std::vector<Second> seconds;
   seconds.reserve(count);
   for (std::size_t index = 0; index < count; ++index) {
     Second& whole =
-        seconds.emplace_back(Second{contributions.front().client.key, static_cast<std::int64_t>(index)});
+        seconds.emplace_back(Second{clients.front().client.key, static_cast<std::int64_t>(index)});
     Histogram latency;
-    for (const Contribution& one : contributions) {
+    for (const ClientResults& one : clients) {
       if (index < one.seconds.size()) add_second(whole, one.seconds[index]);
-      if (index < one.part.seconds.size()) latency.merge(one.part.seconds[index]);
+      if (index < one.histograms.seconds.size()) latency.merge(one.histograms.seconds[index]);
     }
-    const auto has_uncounted = [&](const Contribution& one) {
+    const auto has_uncounted = [&](const ClientResults& one) {
       return index < one.seconds.size() && one.seconds[index].done > one.seconds[index].failed &&
              !one.seconds[index].output_tokens;
     };
-    if (std::ranges::any_of(contributions, has_uncounted)) whole.output_tokens.reset();
+    if (std::ranges::any_of(clients, has_uncounted)) whole.output_tokens.reset();
     if (latency.count() != whole.done.value_or(0) - whole.failed.value_or(0)) continue;
     whole.latency_p50_ms = latency.quantile(0.5);
     whole.latency_p99_ms = latency.quantile(0.99);
@@ -110,19 +111,19 @@ std::vector<Second> merge_seconds(std::span<const Contribution> contributions) {
   return seconds;
 }
 
-Summary merge_summaries(std::span<const Contribution> contributions, std::span<const Objective> objectives) {
+Summary merge_summaries(std::span<const ClientResults> clients, std::span<const Objective> objectives) {
   std::vector<Summary> parts;
-  Times times;
-  for (const Contribution& one : contributions) {
+  LatencyStats times;
+  for (const ClientResults& one : clients) {
     parts.push_back(one.summary.value_or(Summary()));
-    times.merge(one.part.times);
+    times.merge(one.histograms.times);
   }
   Summary whole = parts.front();
   whole.warnings.clear();
   whole.limit.reset();
   for (std::size_t index = 0; index < parts.size(); ++index) {
     if (index > 0) add_counts(whole, parts[index]);
-    add_remarks(whole, parts[index], contributions[index].client.node);
+    add_remarks(whole, parts[index], clients[index].client.node);
   }
   std::ranges::stable_sort(whole.errors, std::greater(), &records::ErrorCount::count);
   merge_rates(parts, whole);

@@ -5,24 +5,24 @@
 
 #include "load/plan/objective.hpp"
 #include "load/results/records.hpp"
-#include "load/run/part.hpp"
+#include "load/run/client_histograms.hpp"
 
 namespace fullwarp::load {
 
 /// What one client recorded of one load, or of one step of it.
-struct Contribution {
+struct ClientResults {
   records::Client client;
   std::vector<records::Second> seconds{};
   /// Both are missing if it was killed.
   std::optional<records::Summary> summary{};
-  Part part{};
+  ClientHistograms histograms{};
 };
 
 /// A second has percentiles only if every client that answered in it gave its histogram.
-[[nodiscard]] std::vector<records::Second> merge_seconds(std::span<const Contribution> contributions);
+[[nodiscard]] std::vector<records::Second> merge_seconds(std::span<const ClientResults> clients);
 
 /// As if one client had sent it all. Each must have a summary.
-[[nodiscard]] records::Summary merge_summaries(std::span<const Contribution> contributions,
+[[nodiscard]] records::Summary merge_summaries(std::span<const ClientResults> clients,
                                                std::span<const Objective> objectives);
 
 }  // namespace fullwarp::load

@@ -9,8 +9,8 @@
 #include "device/cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/plan/scenario.hpp"
-#include "load/slurm/meeting.hpp"
 #include "load/slurm/merge.hpp"
+#include "load/slurm/start_barrier.hpp"
 #include "slurm/submit_and_wait.hpp"
 
 namespace fullwarp::load {
@@ -18,20 +18,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// For each load and step, in their order, a contribution from each client.
-using Contributions = std::vector<std::vector<Contribution>>;
+/// For each load and step, in their order, the results of each client.
+using ResultsByLoad = std::vector<std::vector<ClientResults>>;
 
 fs::path records_of(const fs::path& folder, std::int64_t rank) {
   return folder / fmt::format("client-{}.jsonl", rank);
 }
-fs::path ending_of(const fs::path& folder, std::int64_t rank) {
+fs::path status_file_of(const fs::path& folder, std::int64_t rank) {
   return folder / fmt::format("client-{}.ending", rank);
 }
 
 /// Not on the command line, where other users would see its keys.
-void write_order(const fs::path& folder, const LoadOrder& order, bool wants_requests) {
-  std::vector<std::string> words{wants_requests ? "1" : "", order.scenario.value_or("")};
-  for (const Setting& setting : order.settings)
+void write_arguments(const fs::path& folder, const LoadArguments& arguments, bool wants_requests) {
+  std::vector<std::string> words{wants_requests ? "1" : "", arguments.scenario.value_or("")};
+  for (const Setting& setting : arguments.settings)
     words.insert(words.end(), {std::string(setting.option->name), setting.value});
   make_folder(folder);
   std::error_code not_ours;
@@ -39,24 +39,24 @@ void write_order(const fs::path& folder, const LoadOrder& order, bool wants_requ
   write_file(folder / "order", join(words, std::string_view("\0", 1)));
 }
 
-LoadOrder read_order(const fs::path& folder, bool& wants_requests) {
+LoadArguments read_arguments(const fs::path& folder, bool& wants_requests) {
   const std::string text = read_file(folder / "order", 64 * kMiB);
   const std::vector<std::string_view> words = split(text, '\0');
   wants_requests = !words.at(0).empty();
-  LoadOrder order;
-  if (!words.at(1).empty()) order.scenario = words[1];
+  LoadArguments arguments;
+  if (!words.at(1).empty()) arguments.scenario = words[1];
   for (std::size_t next = 2; next < words.size(); next += 2)
-    order.settings.push_back(flag_setting(words[next], std::string(words.at(next + 1))));
-  return order;
+    arguments.settings.push_back(flag_setting(words[next], std::string(words.at(next + 1))));
+  return arguments;
 }
 
 /// Passes its requests on, and adds the rest to `all`.
-void read_client(const fs::path& folder, std::size_t rank, std::size_t nodes, Contributions& all,
+void read_client(const fs::path& folder, std::size_t rank, std::size_t nodes, ResultsByLoad& all,
                  Recorder& recorder) {
   records::Client client;
-  const auto of = [&](const records::LoadKey& key) -> Contribution& {
+  const auto of = [&](const records::LoadKey& key) -> ClientResults& {
     auto found = std::ranges::find(all, key, [](const auto& load) { return load.front().client.key; });
-    if (found == all.end()) found = all.emplace(found, nodes, Contribution{{key}});
+    if (found == all.end()) found = all.emplace(found, nodes, ClientResults{{key}});
     client.key = key;
     (*found)[rank].client = client;
     return (*found)[rank];
@@ -73,7 +73,8 @@ void read_client(const fs::path& folder, std::size_t rank, std::size_t nodes, Co
     if (kind == records::Client::kKind) client = record.as<records::Client>();
     if (kind == records::Second::kKind)
       of(record.as<records::LoadKey>()).seconds.push_back(record.as<records::Second>());
-    if (kind == Part::kKind) of(record.as<records::LoadKey>()).part = record.as<Part>();
+    if (kind == ClientHistograms::kKind)
+      of(record.as<records::LoadKey>()).histograms = record.as<ClientHistograms>();
     if (kind == records::Summary::kKind)
       of(record.as<records::LoadKey>()).summary = record.as<records::Summary>();
   });
@@ -90,28 +91,28 @@ records::Client with_figures(records::Client client, const records::Summary& sum
   return client;
 }
 
-/// What a client's ending says if it has sent all of its share. Otherwise it says what went wrong.
+/// A client's status file holds this once it has sent its whole shard, and otherwise its error.
 constexpr std::string_view kWhole = "whole";
 
 }  // namespace
 
-std::vector<Spec> LoadOrder::specs(Share share) const {
+std::vector<Spec> LoadArguments::specs(Shard shard) const {
   std::vector<Spec> all = scenario ? read_scenario(*scenario, settings) : std::vector{make_spec(settings)};
-  for (Spec& spec : all) spec.share = share;
+  for (Spec& spec : all) spec.shard = shard;
   return all;
 }
 
-SlurmLoad::SlurmLoad(LoadOrder order, int nodes, const slurm::SbatchOptions& options)
-    : order_(std::move(order)),
+SlurmLoad::SlurmLoad(LoadArguments arguments, int nodes, const slurm::SbatchOptions& options)
+    : arguments_(std::move(arguments)),
       nodes_(nodes),
-      specs_(order_.specs({0, nodes})),
+      specs_(arguments_.specs({0, nodes})),
       slurm_(slurm::Slurm::new_name(), options) {
   for (const Spec& spec : specs_) static_cast<void>(make_schedule(spec));
 }
 
 bool SlurmLoad::run(const fs::path& folder, const std::string& fullwarp, Recorder& recorder,
-                    const Voices& voices) {
-  write_order(folder, order_, recorder.has_files());
+                    const RunHooks& hooks) {
+  write_arguments(folder, arguments_, recorder.has_files());
   std::string id;
   const auto submit = [&] {
     // One thread sends, and another writes.
@@ -119,11 +120,11 @@ bool SlurmLoad::run(const fs::path& folder, const std::string& fullwarp, Recorde
                        slurm_.options().asks_for_cores() ? std::vector<std::string>()
                                                          : std::vector<std::string>{"--cpus-per-task=2"},
                        {fmt::format("--nodes={}", nodes_), "--ntasks-per-node=1"});
-    voices.notice(fmt::format("submitted Slurm job {}; its log is in {}", id, folder.native()));
+    hooks.notice(fmt::format("submitted Slurm job {}; its log is in {}", id, folder.native()));
   };
   std::error_code ignored;
   try {
-    slurm::submit_and_wait(slurm_, submit, voices.progress);
+    slurm::submit_and_wait(slurm_, submit, hooks.progress);
   } catch (const Error&) {
     fs::remove(folder / "order", ignored);
     throw;
@@ -132,27 +133,28 @@ bool SlurmLoad::run(const fs::path& folder, const std::string& fullwarp, Recorde
   const bool passed = gather(folder, id, recorder);
   for (int rank = 0; rank < nodes_; ++rank) {
     fs::remove(records_of(folder, rank), ignored);
-    fs::remove(ending_of(folder, rank), ignored);
+    fs::remove(status_file_of(folder, rank), ignored);
   }
   return passed;
 }
 
 bool SlurmLoad::gather(const fs::path& folder, const std::string& id, Recorder& recorder) const {
-  Contributions all;
+  ResultsByLoad all;
   std::optional<std::string> error;
   bool is_whole = true;
   for (int rank = 0; rank < nodes_; ++rank) {
-    const std::optional<std::string> said = read_system_file(ending_of(folder, rank));
+    const std::optional<std::string> said = read_system_file(status_file_of(folder, rank));
     is_whole = is_whole && said == kWhole;
     if (said && said != kWhole && !error) error = said;
     if (std::error_code unreadable; fs::exists(records_of(folder, rank), unreadable))
       read_client(folder, static_cast<std::size_t>(rank), static_cast<std::size_t>(nodes_), all, recorder);
   }
   bool passed = true;
-  for (const std::vector<Contribution>& load : all) {
+  for (const std::vector<ClientResults>& load : all) {
     for (const records::Second& second : merge_seconds(load)) recorder.add(second);
-    if (!std::ranges::all_of(load, [](const Contribution& one) { return one.summary.has_value(); })) continue;
-    for (const Contribution& one : load)
+    if (!std::ranges::all_of(load, [](const ClientResults& one) { return one.summary.has_value(); }))
+      continue;
+    for (const ClientResults& one : load)
       recorder.add(with_figures(one.client, one.summary.value_or(records::Summary())));
     const Spec& spec = *std::ranges::find(specs_, load.front().client.key.load, &Spec::name);
     records::Summary summary = merge_summaries(load, spec.objectives);
@@ -170,39 +172,39 @@ bool SlurmLoad::gather(const fs::path& folder, const std::string& id, Recorder& 
 
 void lead_load(const fs::path& folder, const std::string& fullwarp) {
   // Every client has read it by then, and the submitter may have been killed.
-  const auto remove_order = [&] {
+  const auto remove_arguments = [&] {
     std::error_code ignored;
     fs::remove(folder / "order", ignored);
   };
-  lead_clients({fullwarp, kLoadClientCommand, "--", folder}, remove_order);
-  remove_order();
+  lead_clients({fullwarp, kLoadClientCommand, "--", folder}, remove_arguments);
+  remove_arguments();
 }
 
-void send_share(const fs::path& folder, const Progress& notice) {
-  const Share share{slurm_number("SLURM_PROCID"), slurm_number("SLURM_NTASKS")};
+void send_shard(const fs::path& folder, const Progress& notice) {
+  const Shard shard{slurm_number("SLURM_PROCID"), slurm_number("SLURM_NTASKS")};
   const std::string node = cpu::host_name();
   catch_interrupts();
   try {
-    Recorder recorder({records_of(folder, share.index)});
-    Team team{[&] {
-      const Agreement agreement = meet(share.index);
-      recorder.stream(records::Client{{}, node, agreement.clock_offset_ms, agreement.clock_error_ms});
-      return agreement.start;
+    Recorder recorder({records_of(folder, shard.index)});
+    ClientGroup group{[&] {
+      const SyncedStart synced = wait_at_barrier(shard.index);
+      recorder.stream(records::Client{{}, node, synced.clock_offset_ms, synced.clock_error_ms});
+      return synced.start;
     }};
-    const LoadOrder order = read_order(folder, team.wants_requests);
+    const LoadArguments arguments = read_arguments(folder, group.wants_requests);
     const Progress with_node = [&](std::string_view text) { notice(fmt::format("{}: {}", node, text)); };
-    static_cast<void>(
-        Session(order.specs(share), false, {[](std::string_view) {}, with_node, &team}).run(recorder));
+    static_cast<void>(LoadRunner(arguments.specs(shard), false, {[](std::string_view) {}, with_node, &group})
+                          .run(recorder));
   } catch (const Error& error) {
-    write_file(ending_of(folder, share.index), fmt::format("on {}: {}", node, error.what()));
+    write_file(status_file_of(folder, shard.index), fmt::format("on {}: {}", node, error.what()));
     throw;
   } catch (const Interrupted&) {
-    take_leave();
+    leave_barrier();
     if (interrupting_signal() != 0)
-      write_file(ending_of(folder, share.index), fmt::format("on {}: a signal ended the client", node));
+      write_file(status_file_of(folder, shard.index), fmt::format("on {}: a signal ended the client", node));
     return;
   }
-  write_file(ending_of(folder, share.index), kWhole);
+  write_file(status_file_of(folder, shard.index), kWhole);
 }
 
 }  // namespace fullwarp::load

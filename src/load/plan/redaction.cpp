@@ -1,9 +1,10 @@
-#include "load/plan/secrets.hpp"
+#include "load/plan/redaction.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 
+#include "base/secret_names.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
 #include "load/api/replies.hpp"
@@ -11,12 +12,7 @@
 namespace fullwarp::load {
 namespace {
 
-bool names_a_secret(std::string_view name) {
-  const std::string lower = to_lower(name);
-  return lower.ends_with("token") ||
-         std::ranges::any_of(std::array{"key", "secret", "password", "auth"},
-                             [&](const char* word) { return lower.find(word) != std::string::npos; });
-}
+bool names_a_secret(std::string_view name) { return secrecy_of(name) != Secrecy::none; }
 
 std::string hidden_value(std::string_view flag, std::string value) {
   if (flag == "--api-key") return kHidden;
@@ -59,14 +55,14 @@ std::vector<std::string> secrets_of(const Spec& spec) {
   }
   if (spec.url.credentials) add_pieces(*spec.url.credentials + " " + base64(*spec.url.credentials));
   add_pieces(spec.url.query + " " + percent_decode(spec.url.query));
-  // Shorter pieces are no keys, and hiding them would shred the complaint.
+  // Shorter pieces are no keys, and hiding them would make the message unreadable.
   std::erase_if(secrets, [](const std::string& secret) { return secret.size() < 4 || secret == "Bearer"; });
   return secrets;
 }
 
 }  // namespace
 
-std::vector<std::string> without_secrets(std::vector<std::string> arguments) {
+std::vector<std::string> redact_arguments(std::vector<std::string> arguments) {
   std::string flag;
   for (std::string& word : arguments) {
     const std::size_t sign = word.find('=');
@@ -83,7 +79,7 @@ std::vector<std::string> without_secrets(std::vector<std::string> arguments) {
   return arguments;
 }
 
-std::string safe_complaint(std::string_view body, const Spec& spec) {
+std::string redact_server_error(std::string_view body, const Spec& spec) {
   std::string text = message_in(body);
   const std::vector<std::string> secrets = secrets_of(spec);
   for (std::size_t at = 0; at < text.size(); ++at) {

@@ -1,4 +1,4 @@
-#include "load/payload/prompts.hpp"
+#include "load/api/prompts.hpp"
 
 #include <fmt/core.h>
 
@@ -134,6 +134,16 @@ Prompt prompt_from_json(std::string_view line) {
   return &request == &object ? prompt_from_request(object) : prompt_from_batch(object);
 }
 
+Prompt plain_prompt(std::string_view line) {
+  Prompt prompt{std::string(line)};
+  try {
+    static_cast<void>(PromptLine(prompt.text).dump());
+  } catch (const PromptLine::type_error&) {
+    throw InvalidInput(quote(line) + " is not UTF-8. Save the file as UTF-8");
+  }
+  return prompt;
+}
+
 Prompt prompt_or_hint(std::string_view line) {
   try {
     return prompt_from_json(line);
@@ -158,7 +168,7 @@ void parse_prompts(std::string bytes, const std::string& source, bool is_plain,
     ++number;
     if (trim(line).empty()) continue;
     with_context(fmt::format("{}:{}", source, number),
-                 [&] { take(is_plain ? Prompt{std::string(line)} : prompt_or_hint(trim(line))); });
+                 [&] { take(is_plain ? plain_prompt(line) : prompt_or_hint(trim(line))); });
     has_any = true;
   }
   if (!has_any) throw InvalidInput(source + ": it holds no prompts");

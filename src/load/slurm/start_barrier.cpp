@@ -1,4 +1,4 @@
-#include "load/slurm/meeting.hpp"
+#include "load/slurm/start_barrier.hpp"
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -21,25 +21,25 @@
 namespace fullwarp::load {
 namespace {
 
-constexpr int kEchoes = 16;
+constexpr int kClockSamples = 16;
 
 /// A word and its numbers. A client's first number is its rank.
-struct Line {
+struct BarrierMessage {
   std::string word;
   std::array<std::int64_t, 4> numbers{};
 };
 
 /// Empty at the end of the stream. Byte by byte, so that nothing waits in a buffer.
-std::optional<Line> read_line(int descriptor, bool heeds_signals) {
+std::optional<BarrierMessage> read_line(int descriptor, bool is_interruptible) {
   std::string text;
   for (char letter = 0; letter != '\n';) {
-    if (heeds_signals) stop_if_interrupted();
+    if (is_interruptible) stop_if_interrupted();
     pollfd stream{descriptor, POLLIN, 0};
     if (::poll(&stream, 1, 100) <= 0) continue;
     if (::read(descriptor, &letter, 1) <= 0) return std::nullopt;
     text += letter;
   }
-  Line line;
+  BarrierMessage line;
   std::istringstream words(text);
   words >> line.word;
   for (std::int64_t& number : line.numbers) words >> number;
@@ -56,48 +56,49 @@ class Leader {
       : from_(from_clients), to_(to_clients), count_(count) {}
 
   /// False once the clients have ended.
-  bool hold_meeting() {
-    if (!hear_all("ready", [](std::size_t, const Line&) {})) return false;
-    std::vector<Echo> best(count_, {.answered_ns = INT64_MAX});
+  bool run_barrier() {
+    if (!read_from_all("ready", [](std::size_t, const BarrierMessage&) {})) return false;
+    std::vector<ClockSample> best(count_, {.answered_ns = INT64_MAX});
     std::int64_t slowest_ns = 0;
-    for (int round = 0; round < kEchoes; ++round) {
+    for (int round = 0; round < kClockSamples; ++round) {
       const std::int64_t asked_ns = monotonic_ns();
-      tell_all("ping\n");
-      const auto note = [&](std::size_t rank, const Line& line) {
-        const Echo echo{asked_ns, monotonic_ns(), line.numbers[1], line.numbers[2]};
-        slowest_ns = std::max(slowest_ns, echo.round_trip_ns());
-        if (echo.round_trip_ns() < best[rank].round_trip_ns()) best[rank] = echo;
+      write_to_all("ping\n");
+      const auto note = [&](std::size_t rank, const BarrierMessage& line) {
+        const ClockSample sample{asked_ns, monotonic_ns(), line.numbers[1], line.numbers[2]};
+        slowest_ns = std::max(slowest_ns, sample.round_trip_ns());
+        if (sample.round_trip_ns() < best[rank].round_trip_ns()) best[rank] = sample;
       };
-      if (!hear_all("pong", note)) return false;
+      if (!read_from_all("pong", note)) return false;
     }
     constexpr std::int64_t kLeastNoticeNs = 100'000'000;
     const std::int64_t start_ns = monotonic_ns() + kLeastNoticeNs + 2 * slowest_ns;
     std::string orders;
-    for (std::size_t rank = 0; const Echo& echo : best) {
-      orders += fmt::format("go {} {} {} {}\n", rank++, start_ns + echo.lead_ns(),
-                            echo.lead_ns() + echo.client_epoch_ns - epoch_ns(), echo.round_trip_ns() / 2);
+    for (std::size_t rank = 0; const ClockSample& sample : best) {
+      orders +=
+          fmt::format("go {} {} {} {}\n", rank++, start_ns + sample.lead_ns(),
+                      sample.lead_ns() + sample.client_epoch_ns - epoch_ns(), sample.round_trip_ns() / 2);
     }
-    tell_all(orders);
+    write_to_all(orders);
     return true;
   }
 
  private:
   /// If srun has gone, the next read says so.
-  void tell_all(std::string_view text) const {
+  void write_to_all(std::string_view text) const {
     for (ssize_t written = 0; !text.empty() && (written = ::write(to_, text.data(), text.size())) > 0;)
       text.remove_prefix(static_cast<std::size_t>(written));
   }
 
   template <class Take>
-  [[nodiscard]] bool hear_all(std::string_view word, Take take) const {
-    for (std::size_t heard = 0; heard < count_;) {
-      const std::optional<Line> line = read_line(from_, false);
+  [[nodiscard]] bool read_from_all(std::string_view word, Take take) const {
+    for (std::size_t received = 0; received < count_;) {
+      const std::optional<BarrierMessage> line = read_line(from_, false);
       if (!line || line->word == "bye") return false;
       // A site's prolog may print too.
       const auto rank = static_cast<std::size_t>(line->numbers[0]);
       if (line->word != word || rank >= count_) continue;
       take(rank, *line);
-      ++heard;
+      ++received;
     }
     return true;
   }
@@ -114,7 +115,7 @@ std::int64_t slurm_number(const char* variable) {
   return std::atoll(text);
 }
 
-void lead_clients(const std::vector<std::string>& client, const std::function<void()>& after_each_meeting) {
+void lead_clients(const std::vector<std::string>& client, const std::function<void()>& after_each_barrier) {
   const std::int64_t count = slurm_number("SLURM_JOB_NUM_NODES");
   std::vector<std::string> command{"srun",
                                    fmt::format("--ntasks={}", count),
@@ -138,17 +139,17 @@ void lead_clients(const std::vector<std::string>& client, const std::function<vo
   their_input = {};
   their_output = {};
   Leader leader(from_clients.get(), to_clients.get(), static_cast<std::size_t>(count));
-  while (leader.hold_meeting()) after_each_meeting();
+  while (leader.run_barrier()) after_each_barrier();
   to_clients = {};
   while (read_line(from_clients.get(), false)) {
   }
   srun.wait();
 }
 
-Agreement meet(std::int64_t rank) {
+SyncedStart wait_at_barrier(std::int64_t rank) {
   File leader = File::standard_output();
   leader.write(fmt::format("ready {}\n", rank));
-  while (const std::optional<Line> line = read_line(STDIN_FILENO, true)) {
+  while (const std::optional<BarrierMessage> line = read_line(STDIN_FILENO, true)) {
     if (line->word == "ping") leader.write(fmt::format("pong {} {} {}\n", rank, monotonic_ns(), epoch_ns()));
     const auto [addressee, start_ns, offset_ns, error_ns] = line->numbers;
     if (line->word == "go" && addressee == rank)
@@ -157,7 +158,7 @@ Agreement meet(std::int64_t rank) {
   throw Interrupted();
 }
 
-void take_leave() {
+void leave_barrier() {
   static_cast<void>(attempt([] { File::standard_output().write("bye\n"); }));
 }
 

@@ -1,4 +1,4 @@
-#include "load/load.hpp"
+#include "load/load_runner.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -14,7 +14,7 @@ namespace fullwarp::load {
 namespace {
 
 constexpr double kFirstSearchRate = 10;
-/// The line that `diagnose` draws too: with 3% less served than sent, latency grows by 30 ms a second.
+/// The same threshold as in `diagnose`: with 3% less served than sent, latency grows by 30 ms a second.
 constexpr double kLeastServedShare = 0.97;
 
 /// Each request in flight may need a socket, and the usual soft limit is 1,024.
@@ -32,8 +32,8 @@ bool has_passed(const records::Summary& summary) { return summary.passed.value_o
 
 }  // namespace
 
-Session::Session(std::vector<Spec> specs, bool find_max, Voices voices)
-    : find_max_(find_max), voices_(std::move(voices)) {
+LoadRunner::LoadRunner(std::vector<Spec> specs, bool find_max, RunHooks hooks)
+    : find_max_(find_max), hooks_(std::move(hooks)) {
   allow_many_sockets();
   for (Spec& spec : specs) {
     if (find_max && spec.schedule.rates.empty()) spec.schedule.rates = {kFirstSearchRate};
@@ -43,35 +43,34 @@ Session::Session(std::vector<Spec> specs, bool find_max, Voices voices)
   }
   for (Spec& spec : specs) {
     const bool in_steps = find_max || spec.schedule.rates.size() > 1;
-    const Workload& workload =
-        workloads_.emplace_back(prepare(std::move(spec), in_steps, specs.size(), voices_.progress));
-    const std::string prefix = workload.spec.name ? *workload.spec.name + ": " : "";
-    for (const std::string& warning : workload.warnings) voices_.notice(prefix + warning);
-    voices_.notice(fmt::format(
+    const PreparedLoad& prepared =
+        loads_.emplace_back(prepare(std::move(spec), in_steps, specs.size(), hooks_.progress));
+    const std::string prefix = prepared.spec.name ? *prepared.spec.name + ": " : "";
+    for (const std::string& warning : prepared.warnings) hooks_.notice(prefix + warning);
+    hooks_.notice(fmt::format(
         "{}prepared {} in {}: {}", prefix,
-        workload.payloads.size() == 1 ? "1 payload" : fmt::format("{} payloads", workload.payloads.size()),
-        format_duration(workload.prepare_time), workload.description));
+        prepared.payloads.size() == 1 ? "1 payload" : fmt::format("{} payloads", prepared.payloads.size()),
+        format_duration(prepared.prepare_time), prepared.description));
   }
 }
 
-bool Session::run(Recorder& recorder) {
+bool LoadRunner::run(Recorder& recorder) {
   if (find_max_) return search(recorder);
-  const std::vector<double>& rates = workloads_.front().spec.schedule.rates;
+  const std::vector<double>& rates = loads_.front().spec.schedule.rates;
   if (rates.size() <= 1)
-    return std::ranges::all_of(run_step(workloads_, schedules_, std::nullopt, recorder, voices_), has_passed);
+    return std::ranges::all_of(run_step(loads_, schedules_, std::nullopt, recorder, hooks_), has_passed);
   bool all_passed = true;
   for (const double rate : rates)
-    all_passed =
-        has_passed(run_step_of(make_schedule(workloads_.front().spec, rate), recorder)) && all_passed;
+    all_passed = has_passed(run_step_of(make_schedule(loads_.front().spec, rate), recorder)) && all_passed;
   return all_passed;
 }
 
-records::Summary Session::run_step_of(Schedule schedule, Recorder& recorder) {
+records::Summary LoadRunner::run_step_of(Schedule schedule, Recorder& recorder) {
   schedules_ = {std::move(schedule)};
-  return run_step(workloads_, schedules_, next_step_++, recorder, voices_).front();
+  return run_step(loads_, schedules_, next_step_++, recorder, hooks_).front();
 }
 
-struct Session::Trial {
+struct LoadRunner::RateTrial {
   bool held = false;
   /// Set if it held only as far as too few requests can show.
   records::Count requests_needed{};
@@ -79,8 +78,8 @@ struct Session::Trial {
   records::Text reason{};
 };
 
-Session::Trial Session::try_rate(double rate, records::Count requests, Recorder& recorder) {
-  Spec spec = workloads_.front().spec;
+LoadRunner::RateTrial LoadRunner::try_rate(double rate, records::Count requests, Recorder& recorder) {
+  Spec spec = loads_.front().spec;
   if (requests) {
     spec.schedule.requests = requests;
     spec.schedule.duration.reset();
@@ -88,7 +87,7 @@ Session::Trial Session::try_rate(double rate, records::Count requests, Recorder&
   const records::Summary summary = run_step_of(make_schedule(spec, rate), recorder);
   const bool allows_errors = std::ranges::count(spec.objectives, Metric::errors, &Objective::metric) > 0;
   bool is_within = summary.failed == 0 || allows_errors;
-  Trial trial{.client_limited = summary.client_limited};
+  RateTrial trial{.client_limited = summary.client_limited};
   for (const records::ObjectiveResult& result : summary.objectives) {
     if (result.requests_needed && !requests) {
       trial.requests_needed = std::max(trial.requests_needed, result.requests_needed);
@@ -104,12 +103,12 @@ Session::Trial Session::try_rate(double rate, records::Count requests, Recorder&
   trial.fell_behind = is_within && summary.client_limited != true;
   const char* holds =
       trial.requests_needed ? "may hold, though its requests are too few to show it" : "holds";
-  voices_.notice(fmt::format("{:g} a second {}", rate, trial.held ? holds : "does not hold"));
+  hooks_.notice(fmt::format("{:g} a second {}", rate, trial.held ? holds : "does not hold"));
   return trial;
 }
 
-bool Session::search(Recorder& recorder) {
-  const Spec& spec = workloads_.front().spec;
+bool LoadRunner::search(Recorder& recorder) {
+  const Spec& spec = loads_.front().spec;
   // A step of fewer arrivals says nothing.
   constexpr double kFewestArrivals = 5;
   const double duration_s = to_seconds(schedules_.front().duration.value_or(Nanos(1)));
@@ -119,7 +118,7 @@ bool Session::search(Recorder& recorder) {
   const auto run_search = [&](RateSearch& search, records::Count requests) {
     records::Count needed;
     while (const std::optional<double> rate = search.next()) {
-      const Trial trial = try_rate(*rate, requests, recorder);
+      const RateTrial trial = try_rate(*rate, requests, recorder);
       if (trial.held) {
         needed = trial.requests_needed;
       } else {
@@ -135,7 +134,7 @@ bool Session::search(Recorder& recorder) {
   // Only the answer needs that many requests, so the steps on the way to it stay short.
   if (const records::Count needed = run_search(search, std::nullopt)) {
     search.retry_highest();
-    // Answers of one token have no time a token, so some may not count.
+    // Answers of one token have no time per token, so some may not count.
     const bool times_tokens = std::ranges::count(spec.objectives, Metric::tpot, &Objective::metric) > 0;
     const auto usual = static_cast<std::int64_t>(search.next().value_or(0) * duration_s);
     const std::int64_t least = std::max(*needed, usual);

@@ -1,4 +1,4 @@
-#include "load/plan/preparation.hpp"
+#include "load/plan/payload_builder.hpp"
 
 #include <fmt/core.h>
 
@@ -10,7 +10,7 @@
 #include "device/cpu/host.hpp"
 #include "device/cpu/memory.hpp"
 #include "fullwarp/core/error.hpp"
-#include "load/plan/secrets.hpp"
+#include "load/plan/server_errors.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -23,18 +23,18 @@ std::string content_type_of(std::string_view body) {
 
 }  // namespace
 
-Preparation::Preparation(Workload& workload, std::size_t shares, const Progress& progress)
-    : workload_(workload),
+PayloadBuilder::PayloadBuilder(PreparedLoad& prepared, std::size_t load_count, const Progress& progress)
+    : prepared_(prepared),
       progress_(progress),
-      budget_(workload.spec.memory_budget.value_or(
-          std::min(kGiB, cpu::Host().available_memory().value_or(SIZE_MAX) / 2) / shares)) {}
+      budget_(prepared.spec.memory_budget.value_or(
+          std::min(kGiB, cpu::Host().available_memory().value_or(SIZE_MAX) / 2) / load_count)) {}
 
-bool Preparation::add(Message message) {
+bool PayloadBuilder::add(HttpRequest message) {
   if (is_full_) return false;
-  Payload payload(std::move(message), workload_.server.url, workload_.spec.headers);
+  Payload payload(std::move(message), prepared_.server.url, prepared_.spec.headers);
   const std::size_t size = payload.size() + payload.tagged_head.size() + sizeof payload;
   is_full_ = size > budget_ - used_;
-  if (is_full_ && workload_.payloads.empty())
+  if (is_full_ && prepared_.payloads.empty())
     throw InvalidInput(
         fmt::format("one request takes {}, over the memory budget of {}. Raise --memory-budget",
                     format_bytes(size), format_bytes(budget_)));
@@ -44,44 +44,44 @@ bool Preparation::add(Message message) {
   if (used_ / kCheckEvery != (used_ + size) / kCheckEvery)
     cpu::require_room(std::max(size, kCheckEvery), cpu::Host().available_memory());
   used_ += size;
-  workload_.payloads.push_back(std::move(payload));
+  prepared_.payloads.push_back(std::move(payload));
   return true;
 }
 
-void Preparation::warn_of_budget(std::size_t wanted) {
+void PayloadBuilder::warn_of_budget(std::size_t wanted) {
   if (!is_full_) return;
-  workload_.warnings.push_back(
+  prepared_.warnings.push_back(
       fmt::format("only the first {} of {} payloads fit in the memory budget of {}, and are sent. Raise "
                   "--memory-budget for more",
-                  workload_.payloads.size(), wanted, format_bytes(budget_)));
+                  prepared_.payloads.size(), wanted, format_bytes(budget_)));
 }
 
-void Preparation::add_each(std::size_t count, const std::function<Message(std::size_t)>& make) {
-  Instant next_word = Clock::now();
+void PayloadBuilder::add_each(std::size_t count, const std::function<HttpRequest(std::size_t)>& make) {
+  Instant next_progress = Clock::now();
   for (std::size_t i = 0; i < count; ++i) {
     stop_if_interrupted();
-    if (Clock::now() >= next_word) {
+    if (Clock::now() >= next_progress) {
       progress_(fmt::format("preparing payload {} of {} ({} so far)", i + 1, count, format_bytes(used_)));
-      next_word = Clock::now() + std::chrono::milliseconds(500);
+      next_progress = Clock::now() + std::chrono::milliseconds(500);
     }
     if (!add(make(i))) break;
   }
   warn_of_budget(count);
 }
 
-void Preparation::add_bodies(const std::string& path, const Message& empty) {
+void PayloadBuilder::add_bodies(const std::string& path, const HttpRequest& empty) {
   const std::vector<std::filesystem::path> files = files_at(path);
   add_each(files.size(), [&](std::size_t i) {
-    Message message = empty;
+    HttpRequest message = empty;
     message.body = read_file(files[i], budget_) + empty.body;
     if (message.headers.empty()) message.headers = {{"Content-Type", content_type_of(message.body)}};
     return message;
   });
-  workload_.description = "the bytes of " + path;
+  prepared_.description = "the bytes of " + path;
 }
 
-std::vector<std::filesystem::path> Preparation::files_at(const std::string& path,
-                                                         const std::vector<std::string>& extensions) {
+std::vector<std::filesystem::path> PayloadBuilder::files_at(const std::string& path,
+                                                            const std::vector<std::string>& extensions) {
   std::error_code error;
   if (!std::filesystem::is_directory(path, error)) return {path};
   std::vector<std::filesystem::path> files;
@@ -102,38 +102,31 @@ std::vector<std::filesystem::path> Preparation::files_at(const std::string& path
     throw InvalidInput(fmt::format("{}: the folder holds no {}{}files", printable(path),
                                    join(extensions, ", "), extensions.empty() ? "" : " "));
   if (others > 0)
-    workload_.warnings.push_back(fmt::format(
+    prepared_.warnings.push_back(fmt::format(
         "{} of the entries in {} are folders or files of another kind, and are left out", others, path));
   std::ranges::sort(files);
   return files;
 }
 
-Fetched Preparation::ask(Message message) const {
+Fetched PayloadBuilder::ask(HttpRequest message) const {
   constexpr Seconds kLongestWait{5};
-  const Payload payload(std::move(message), workload_.server.url, workload_.spec.headers);
+  const Payload payload(std::move(message), prepared_.server.url, prepared_.spec.headers);
   Fetched fetched =
-      fetch(workload_.server, payload, to_nanos(std::min(kLongestWait, workload_.spec.timeout)));
-  if (!fetched.fault) return fetched;
-  fetched.fault->detail = safe_complaint(fetched.fault->detail, workload_.spec);
-  if (fetched.fault->cause == Fault::kTls)
-    throw InvalidInput(fmt::format("{}: {}", workload_.server.url.shown(), fetched.fault->detail));
+      fetch(prepared_.server, payload, to_nanos(std::min(kLongestWait, prepared_.spec.timeout)));
+  if (fetched.failure) fetched.failure = checked_for_display(*fetched.failure, prepared_.spec);
   return fetched;
 }
 
-std::string describe(const Fault& fault) {
-  return fault.detail.empty() ? fault.cause : fault.cause + ": " + fault.detail;
-}
-
-void prepare_http(Preparation& preparation) {
-  Workload& workload = preparation.workload();
-  const Spec& spec = workload.spec;
-  const Message message{spec.method.value_or(spec.body ? "POST" : "GET"), spec.url.path};
+void prepare_http(PayloadBuilder& builder) {
+  PreparedLoad& prepared = builder.prepared();
+  const Spec& spec = prepared.spec;
+  const HttpRequest message{spec.method.value_or(spec.body ? "POST" : "GET"), spec.url.path};
   if (spec.body) {
-    preparation.add_bodies(*spec.body, message);
+    builder.add_bodies(*spec.body, message);
     return;
   }
-  preparation.add(message);
-  workload.description = message.method + " with no body";
+  builder.add(message);
+  prepared.description = message.method + " with no body";
 }
 
 }  // namespace fullwarp::load

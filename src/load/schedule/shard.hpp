@@ -4,8 +4,8 @@
 
 namespace fullwarp::load {
 
-/// One client's part of a load that several send: every `count`th request, from the one at `index`.
-struct Share {
+/// One client's shard of a load that several clients send: every `count`th request, from the one at `index`.
+struct Shard {
   std::int64_t index = 0, count = 1;
 
   /// How many of the first `whole` are this client's.

@@ -1,12 +1,11 @@
-#include "load/run/outlet.hpp"
+#include "load/run/record_queue.hpp"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <utility>
 
-#include "base/json.hpp"
-#include "base/text.hpp"
+#include "base/record.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -18,18 +17,18 @@ void append_value(Number value, std::string& line) {
 }
 
 void append_value(const std::string& text, std::string& line) {
-  if (std::ranges::all_of(text, [](unsigned char letter) {
-        return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
-      })) {
-    line.append(1, '"').append(text).append(1, '"');
-  } else {
-    line += printable(dump_json(nlohmann::json(text)));
-  }
+  line.append(1, '"').append(text).append(1, '"');
+}
+
+bool needs_escapes(const records::Text& text) {
+  return text && std::ranges::any_of(*text, [](unsigned char letter) {
+           return letter < ' ' || letter > '~' || letter == '"' || letter == '\\';
+         });
 }
 
 }  // namespace
 
-void Outlet::put(records::Request request) {
+void RecordQueue::put(records::Request request) {
   // Some 20 MB.
   constexpr std::size_t kMostHeld = 1 << 17;
   std::unique_lock lock(mutex_);
@@ -40,12 +39,12 @@ void Outlet::put(records::Request request) {
   batch_.requests.push_back(std::move(request));
 }
 
-void Outlet::put(records::Second second) {
+void RecordQueue::put(records::Second second) {
   const std::scoped_lock lock(mutex_);
   batch_.seconds.push_back(std::move(second));
 }
 
-void Outlet::take(Batch& batch) {
+void RecordQueue::take(Contents& batch) {
   batch.requests.clear();
   batch.seconds.clear();
   const std::scoped_lock lock(mutex_);
@@ -53,13 +52,17 @@ void Outlet::take(Batch& batch) {
   has_room_.notify_one();
 }
 
-void Outlet::abandon() {
+void RecordQueue::abandon() {
   const std::scoped_lock lock(mutex_);
   is_abandoned_ = true;
   has_room_.notify_one();
 }
 
 void append_line(const records::Request& request, std::string& lines) {
+  if (needs_escapes(request.key.load) || needs_escapes(request.error)) {
+    lines.append(Record::of(request).line()).append(1, '\n');
+    return;
+  }
   lines.append(R"({"kind":")").append(records::Request::kKind).append(1, '"');
   records::Request::fields(request, [&](std::string_view key, const auto& value) {
     lines.append(",\"").append(key).append("\":");

@@ -1,4 +1,4 @@
-#include "load/run/tally.hpp"
+#include "load/run/request_stats.hpp"
 
 #include <fmt/core.h>
 
@@ -8,16 +8,16 @@
 namespace fullwarp::load {
 namespace {
 
-bool says_too_large(const Fault& fault) {
-  return fault.cause == "http 413" || (fault.cause == "grpc RESOURCE_EXHAUSTED" &&
-                                       fault.detail.find("larger than max") != std::string::npos);
+bool says_too_large(const RequestError& failure) {
+  return failure.cause == "http 413" || (failure.cause == "grpc RESOURCE_EXHAUSTED" &&
+                                         failure.detail.find("larger than max") != std::string::npos);
 }
 
-bool says_too_busy(const Fault& fault) {
+bool says_too_busy(const RequestError& failure) {
   const std::array causes{"http 429",         "http 503",
                           "http 504",         "grpc RESOURCE_EXHAUSTED",
                           "grpc UNAVAILABLE", "grpc DEADLINE_EXCEEDED"};
-  return std::ranges::count(causes, fault.cause) > 0 && !says_too_large(fault);
+  return std::ranges::count(causes, failure.cause) > 0 && !says_too_large(failure);
 }
 
 void add_to(std::optional<std::int64_t>& sum, std::optional<std::int64_t> more) {
@@ -26,43 +26,43 @@ void add_to(std::optional<std::int64_t>& sum, std::optional<std::int64_t> more) 
 
 }  // namespace
 
-void Tally::count_scheduled() {
+void RequestStats::count_scheduled() {
   ++scheduled_;
   ++second_.scheduled;
 }
 
-void Tally::count_sent(const Timeline& timeline, Instant now) {
+void RequestStats::count_sent(const RequestTimes& timeline, Instant now) {
   const Nanos lag = now - timeline.due;
   times_.send_lag.add(lag);
   times_.queue.add(timeline.due - timeline.scheduled);
   peak_in_flight_ = std::max(peak_in_flight_, ++in_flight_);
   if (timeline.scheduled - start_ > planned_ / 3 * 2)
-    evidence_.late_backlog.add(static_cast<double>(times_.send_lag.count()), static_cast<double>(in_flight_));
+    signals_.late_backlog.add(static_cast<double>(times_.send_lag.count()), static_cast<double>(in_flight_));
   ++second_.sent;
   second_.last_send = now;
   second_.worst_lag = std::max(second_.worst_lag, lag);
-  if (timeline.started - timeline.due > kLate) ++evidence_.late;
+  if (timeline.started - timeline.due > kLate) ++signals_.late;
 }
 
-void Tally::count_end(const Timeline& timeline, std::optional<Instant> sent, Instant now) {
+void RequestStats::count_end(const RequestTimes& timeline, std::optional<Instant> sent, Instant now) {
   ++second_.done;
-  ++evidence_.requests;
+  ++signals_.requests;
   if (sent) --in_flight_;
-  if (!sent && timeline.started - timeline.due > kLate) ++evidence_.late;
-  evidence_.worst_lateness = std::max<Nanos>(evidence_.worst_lateness, timeline.started - timeline.due);
-  if (timeline.due > timeline.scheduled) ++evidence_.queued;
-  if (sent.value_or(now) - timeline.started > kLate) ++evidence_.slow_to_connect;
+  if (!sent && timeline.started - timeline.due > kLate) ++signals_.late;
+  signals_.worst_lateness = std::max<Nanos>(signals_.worst_lateness, timeline.started - timeline.due);
+  if (timeline.due > timeline.scheduled) ++signals_.queued;
+  if (sent.value_or(now) - timeline.started > kLate) ++signals_.slow_to_connect;
 }
 
-void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const Tokens* tokens) {
+void RequestStats::count_ok(const RequestTimes& timeline, Instant sent, Instant now, const Tokens* tokens) {
   count_end(timeline, sent, now);
   ++ok_;
   second_latency_.add(now - timeline.scheduled);
   const double when = to_seconds(timeline.scheduled - start_);
-  evidence_.latency.add(when, to_seconds(now - timeline.scheduled));
+  signals_.latency.add(when, to_seconds(now - timeline.scheduled));
   if (timeline.scheduled - start_ < planned_ / 2)
-    evidence_.early_latency.add(when, to_seconds(now - timeline.scheduled));
-  evidence_.service.add(when, to_seconds(now - sent));
+    signals_.early_latency.add(when, to_seconds(now - timeline.scheduled));
+  signals_.service.add(when, to_seconds(now - sent));
 
   std::array<std::optional<Nanos>, kTimedMetrics> times{now - timeline.scheduled, now - sent};
   const auto time_of = [&](Metric metric) -> std::optional<Nanos>& {
@@ -86,27 +86,27 @@ void Tally::count_ok(const Timeline& timeline, Instant sent, Instant now, const 
   const auto is_met = [&](const Objective& objective) {
     if (objective.metric == Metric::errors) return true;
     const std::optional<Nanos> time = time_of(objective.metric);
-    // An answer of one token has no time a token, and is not slow. One of none never had a first.
+    // An answer of one token has no TPOT, and counts as fast enough. An empty answer has no TTFT.
     return time ? objective.allows(to_ms(*time))
                 : objective.metric == Metric::tpot && tokens != nullptr && !tokens->pace.unknown;
   };
   if (std::ranges::all_of(objectives_, is_met)) ++good_;
 }
 
-void Tally::count_failed(const Timeline& timeline, std::optional<Instant> sent, Instant now,
-                         const Fault& fault) {
+void RequestStats::count_failed(const RequestTimes& timeline, std::optional<Instant> sent, Instant now,
+                                const RequestError& failure) {
   count_end(timeline, sent, now);
   ++failed_;
   ++second_.failed;
   // One that spent most of its time in our own queue is not the server's doing.
   const bool was_too_slow =
-      fault.cause == Fault::kTimeout && sent && now - *sent > timeline.due - timeline.scheduled;
-  if (was_too_slow || says_too_busy(fault)) ++evidence_.turned_away;
-  records::ErrorCount& error = errors_[fault.cause];
-  if (error.count++ == 0) error = {fault.cause, 1, fault.detail};
+      failure.cause == RequestError::kTimeout && sent && now - *sent > timeline.due - timeline.scheduled;
+  if (was_too_slow || says_too_busy(failure)) ++signals_.rejected_or_timed_out;
+  records::ErrorCount& error = errors_[failure.cause];
+  if (error.count++ == 0) error = {failure.cause, 1, failure.detail};
 }
 
-records::Second Tally::close_second() {
+records::Second RequestStats::close_second() {
   const ThisSecond ended = std::exchange(second_, {second_.index + 1});
   records::Second record{.second = ended.index,
                          .scheduled = ended.scheduled,
@@ -125,7 +125,7 @@ records::Second Tally::close_second() {
   return record;
 }
 
-records::Summary Tally::summarise(Seconds window) const {
+records::Summary RequestStats::summarise(Seconds window) const {
   const auto per_second = [&](std::int64_t count) { return static_cast<double>(count) / window.count(); };
   records::Summary summary{.scheduled = scheduled_,
                            .sent = times_.send_lag.count(),

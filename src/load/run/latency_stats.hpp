@@ -12,10 +12,10 @@
 namespace fullwarp::load {
 
 /// Every time that a load measures.
-struct Times {
+struct LatencyStats {
   std::array<Histogram, kTimedMetrics> metrics;
   Histogram send_lag, queue, chunk_gaps;
-  /// The replies whose time a token cannot be known, by `UnknownPace`.
+  /// The replies whose time per token cannot be known, by `UnknownPace`.
   std::array<std::int64_t, 4> unknown_paces{};
 
   void count_unknown(UnknownPace cause) { ++unknown_paces.at(static_cast<std::size_t>(cause)); }
@@ -26,7 +26,7 @@ struct Times {
   /// Adds another client's `texts`.
   void merge(const std::vector<std::string>& texts);
 
-  /// Gives a summary that has its counts its distributions, its objectives and its verdict.
+  /// Adds the distributions, the objectives' results and the verdict to a summary that has its counts.
   void conclude(std::span<const Objective> objectives, records::Summary& summary) const;
 };
 

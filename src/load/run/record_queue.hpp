@@ -12,14 +12,14 @@ namespace fullwarp::load {
 
 /// Carries records from the sending thread to the one that writes them, so that no disk or pipe can delay
 /// a request. Its memory is bounded: when it is full, the sender does wait, and says so.
-class Outlet {
+class RecordQueue {
  public:
-  struct Batch {
+  struct Contents {
     std::vector<records::Request> requests;
     std::vector<records::Second> seconds;
   };
 
-  explicit Outlet(bool wants_requests) : wants_requests_(wants_requests) {}
+  explicit RecordQueue(bool wants_requests) : wants_requests_(wants_requests) {}
 
   [[nodiscard]] bool wants_requests() const { return wants_requests_; }
   void put(records::Request request);
@@ -28,7 +28,7 @@ class Outlet {
   [[nodiscard]] bool made_sender_wait() const { return made_sender_wait_; }
 
   /// Replaces `batch` with all that has come since the last call.
-  void take(Batch& batch);
+  void take(Contents& batch);
   /// Nobody will take any more.
   void abandon();
 
@@ -36,7 +36,7 @@ class Outlet {
   bool wants_requests_, made_sender_wait_ = false, is_abandoned_ = false;
   std::mutex mutex_;
   std::condition_variable has_room_;
-  Batch batch_;
+  Contents batch_;
 };
 
 /// As `Record::of(request).line()` and a newline, without building the record.

@@ -1,4 +1,4 @@
-#include "load/run/tally.hpp"
+#include "load/run/request_stats.hpp"
 
 #include <rapidcheck.h>
 
@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "base/record.hpp"
-#include "load/run/outlet.hpp"
+#include "load/run/record_queue.hpp"
 #include "load/run/search.hpp"
 #include "support/expect.hpp"
 
@@ -17,22 +17,22 @@ namespace {
 using namespace std::chrono_literals;
 
 /// 500 requests at 50 a second. `play` gives each its delays: the queue, the client's own, and the server's.
-Tally played(const std::function<std::array<Nanos, 3>(int)>& play,
-             std::span<const Objective> objectives = {}) {
-  Tally tally({}, 10s, objectives);
+RequestStats played(const std::function<std::array<Nanos, 3>(int)>& play,
+                    std::span<const Objective> objectives = {}) {
+  RequestStats stats({}, 10s, objectives);
   for (int i = 0; i < 500; ++i) {
     const auto [queue, lateness, service] = play(i);
     const Instant scheduled(i * 20ms);
-    const Timeline timeline{scheduled, scheduled + queue, scheduled + queue + lateness};
-    tally.count_scheduled();
-    tally.count_sent(timeline, timeline.started);
-    tally.count_ok(timeline, timeline.started, timeline.started + service, nullptr);
+    const RequestTimes timeline{scheduled, scheduled + queue, scheduled + queue + lateness};
+    stats.count_scheduled();
+    stats.count_sent(timeline, timeline.started);
+    stats.count_ok(timeline, timeline.started, timeline.started + service, nullptr);
   }
-  return tally;
+  return stats;
 }
 
-std::string limit_of(const Evidence& evidence) {
-  const Limit limit = diagnose(evidence).value_or(Limit{"none"});
+std::string limit_of(const RunSignals& signals) {
+  const Bottleneck limit = diagnose(signals).value_or(Bottleneck{"none"});
   return limit.name + (limit.is_clients ? "!" : "");
 }
 
@@ -64,7 +64,7 @@ TEST(Histogram, ATailWithFewValuesHasNoInterval) {
   EXPECT_EQ(described.p99_high, std::nullopt);
 }
 
-TEST(Tally, LatencyCountsFromTheScheduleAndServiceFromTheSend) {
+TEST(RequestStats, LatencyCountsFromTheScheduleAndServiceFromTheSend) {
   const records::Summary summary =
       played([](int) { return std::array<Nanos, 3>{7ms, 1ms, 100ms}; }).summarise(10s);
   const auto most = [](const auto& times) { return times.value_or(records::Distribution{}).max; };
@@ -75,7 +75,7 @@ TEST(Tally, LatencyCountsFromTheScheduleAndServiceFromTheSend) {
   EXPECT_EQ(summary.achieved_rate, 50);
 }
 
-TEST(Tally, GoodputCountsEachRequestAgainstTheBound) {
+TEST(RequestStats, GoodputCountsEachRequestAgainstTheBound) {
   const std::vector objectives{Objective::parse("p90<100ms"), Objective::parse("service_max<=1s")};
   const records::Summary summary =
       played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, i % 20 == 0 ? 1000ms : 10ms}; }, objectives)
@@ -84,12 +84,12 @@ TEST(Tally, GoodputCountsEachRequestAgainstTheBound) {
   EXPECT_EQ(summary.passed, true);
 }
 
-TEST(Tally, AFailureFailsTheRunUnlessAnObjectiveAllowsIt) {
+TEST(RequestStats, AFailureFailsTheRunUnlessAnObjectiveAllowsIt) {
   const auto passes = [](const char* text) {
     const std::vector objectives{Objective::parse(text)};
-    Tally tally = played([](int) { return std::array<Nanos, 3>{}; }, objectives);
-    tally.count_failed({}, std::nullopt, {}, {Fault::kRefused});
-    return tally.summarise(10s).passed;
+    RequestStats stats = played([](int) { return std::array<Nanos, 3>{}; }, objectives);
+    stats.count_failed({}, std::nullopt, {}, {RequestError::kRefused});
+    return stats.summarise(10s).passed;
   };
   EXPECT_EQ(passes("p99<1s"), false);
   EXPECT_EQ(passes("errors<1%"), true);
@@ -103,17 +103,17 @@ struct Outcomes {
 
 records::ObjectiveResult judged(const char* text, Outcomes outcomes) {
   const std::vector objectives{Objective::parse(text)};
-  Tally tally({}, 1s, objectives);
+  RequestStats stats({}, 1s, objectives);
   const Tokens known{.output = 2, .first = Instant(5ms), .pace = {5ms}};
   const Tokens unknown{.pace = {.unknown = UnknownPace::not_streamed}};
   for (int i = 0; i < outcomes.ok + outcomes.unknown; ++i)
-    tally.count_ok({}, {}, Instant(10ms), i < outcomes.ok ? &known : &unknown);
-  for (int i = 0; i < outcomes.failed; ++i) tally.count_failed({}, Instant(), {}, {Fault::kTimeout});
-  for (int i = 0; i < outcomes.unfinished; ++i) tally.count_unfinished();
+    stats.count_ok({}, {}, Instant(10ms), i < outcomes.ok ? &known : &unknown);
+  for (int i = 0; i < outcomes.failed; ++i) stats.count_failed({}, Instant(), {}, {RequestError::kTimeout});
+  for (int i = 0; i < outcomes.unfinished; ++i) stats.count_unfinished();
   // As between Slurm's clients.
-  Times merged;
-  merged.merge(tally.times().texts());
-  records::Summary summary = tally.summarise(1s);
+  LatencyStats merged;
+  merged.merge(stats.times().texts());
+  records::Summary summary = stats.summarise(1s);
   merged.conclude(objectives, summary);
   return summary.objectives.front();
 }
@@ -148,41 +148,42 @@ TEST(Objective, ARequestWithNoValueIsOverTheBound) {
 TEST(Diagnosis, ASlowServerIsNoLimitButOneThatFallsBehindIs) {
   EXPECT_EQ(limit_of(played([](int i) {
                        return std::array<Nanos, 3>{0ms, 0ms, 3s + i * 7919 % 1000 * 1ms};
-                     }).evidence()),
+                     }).signals()),
             "none");
-  Evidence serial = played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, 100ms + i * 80ms}; }).evidence();
+  RunSignals serial =
+      played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, 100ms + i * 80ms}; }).signals();
   EXPECT_EQ(limit_of(serial), "server");
   serial.link_wait_share = 0.9;
   EXPECT_EQ(limit_of(serial), "link!");
   serial.link_wait_share = 0;
   serial.interface = {"eth0", 125e6};
   serial.sent_bytes_per_s = 117e6;
-  EXPECT_THAT(diagnose(serial).value_or(Limit{}).remedy, HasSubstr("uint8"));
+  EXPECT_THAT(diagnose(serial).value_or(Bottleneck{}).remedy, HasSubstr("uint8"));
 }
 
 TEST(Diagnosis, AQueueBehindTheCapIsNotTheClientsFault) {
-  EXPECT_EQ(limit_of(played([](int i) { return std::array<Nanos, 3>{i * 80ms, 0ms, 100ms}; }).evidence()),
+  EXPECT_EQ(limit_of(played([](int i) { return std::array<Nanos, 3>{i * 80ms, 0ms, 100ms}; }).signals()),
             "max-in-flight");
 }
 
 TEST(Diagnosis, ALateClientIsNamedBeforeAnythingElse) {
   EXPECT_EQ(
-      limit_of(played([](int i) { return std::array<Nanos, 3>{0ms, i == 9 ? 30ms : 0ms, 1ms}; }).evidence()),
+      limit_of(played([](int i) { return std::array<Nanos, 3>{0ms, i == 9 ? 30ms : 0ms, 1ms}; }).signals()),
       "none");
-  Evidence late = played([](int i) { return std::array<Nanos, 3>{0ms, i * 5ms, i * 80ms}; }).evidence();
+  RunSignals late = played([](int i) { return std::array<Nanos, 3>{0ms, i * 5ms, i * 80ms}; }).signals();
   EXPECT_EQ(limit_of(late), "client-paused!");
   late.cpu_share_when_late = 0.99;
   EXPECT_EQ(limit_of(late), "client-cpu!");
   late.waited_for_output = true;
   EXPECT_EQ(limit_of(late), "client-output!");
-  late.starved_by = EMFILE;
+  late.socket_shortage = EMFILE;
   EXPECT_EQ(limit_of(late), "client-sockets!");
   EXPECT_EQ(limit_of({.is_closed_loop = true, .sent = 9, .cpu_share = 0.97}), "client-cpu!");
   EXPECT_EQ(limit_of({.is_closed_loop = true, .sent = 0, .cpu_share = 0.97}), "none");
 }
 
 TEST(Diagnosis, RepliesThatLayUnreadAreNotTheServersFault) {
-  Evidence growing = played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, i * 8ms}; }).evidence();
+  RunSignals growing = played([](int i) { return std::array<Nanos, 3>{0ms, 0ms, i * 8ms}; }).signals();
   growing.sent = 500;
   growing.saturated_share = 0.9;
   EXPECT_EQ(limit_of(growing), "client-cpu!");
@@ -192,11 +193,11 @@ TEST(Diagnosis, RepliesThatLayUnreadAreNotTheServersFault) {
 }
 
 TEST(Diagnosis, ARequestThatIsTooLargeIsNotABusyServer) {
-  Tally tally({}, 1s, {});
+  RequestStats stats({}, 1s, {});
   for (int i = 0; i < 9; ++i)
-    tally.count_failed({}, Instant(), {}, {"grpc RESOURCE_EXHAUSTED", "Received message larger than max"});
-  EXPECT_EQ(limit_of(tally.evidence()), "none");
-  EXPECT_THAT(tally.summarise(1s).warnings, ElementsAre(HasSubstr("limit on size")));
+    stats.count_failed({}, Instant(), {}, {"grpc RESOURCE_EXHAUSTED", "Received message larger than max"});
+  EXPECT_EQ(limit_of(stats.signals()), "none");
+  EXPECT_THAT(stats.summarise(1s).warnings, ElementsAre(HasSubstr("limit on size")));
 }
 
 TEST(RateSearch, EndsWithinFivePercentBelowTheTrueLimit) {

@@ -13,7 +13,7 @@
 namespace fullwarp::load {
 
 /// A load whose requests are ready to send. It lasts through all the steps of a sweep.
-struct Workload {
+struct PreparedLoad {
   Spec spec;
   Server server;
   std::vector<Payload> payloads{};
@@ -27,16 +27,17 @@ struct Workload {
   std::uint64_t taken = 0;
   /// From this one on, each prompt gets a tag.
   std::uint64_t first_tagged = UINT64_MAX;
-  /// Differs from run to run, since the server's cache outlives us.
+  /// Differs from run to run, since the server's cache may still hold an earlier run's prompts.
   std::uint64_t tag_salt = 0;
 
   /// Gives the exchange the next payload, and its tag.
-  void deal(Exchange& exchange);
+  void assign_payload(Exchange& exchange);
   [[nodiscard]] double mean_bytes() const;
 };
 
 /// Asks the server about its model where that is needed, and makes every payload. `in_steps` is for a sweep
-/// or a search. The default memory budget is split `shares` ways. Throws `InvalidInput`.
-[[nodiscard]] Workload prepare(Spec spec, bool in_steps, std::size_t shares, const Progress& progress);
+/// or a search. The default memory budget is split between `load_count` loads. Throws `InvalidInput`.
+[[nodiscard]] PreparedLoad prepare(Spec spec, bool in_steps, std::size_t load_count,
+                                   const Progress& progress);
 
 }  // namespace fullwarp::load

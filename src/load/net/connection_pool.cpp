@@ -1,4 +1,4 @@
-#include "load/net/pool.hpp"
+#include "load/net/connection_pool.hpp"
 
 #include <algorithm>
 #include <cerrno>
@@ -13,11 +13,12 @@ namespace {
 using namespace std::chrono_literals;
 
 /// The kernel has tried twice by then.
-constexpr Nanos kLongestDial = 2500ms;
+constexpr Nanos kLongestConnect = 2500ms;
 /// Until a server has said how many streams it allows: the least that HTTP/2 recommends.
 constexpr std::int64_t kUsualStreams = 100;
-/// Dials in one go. Once the clock runs they are few, since each is several system calls between two sends.
-constexpr int kDialsInWarmUp = 64, kDialsForWaiting = 4, kDialsForSpares = 2;
+/// Connects in one go. Once the clock runs they are few, since each is several system calls between two
+/// sends.
+constexpr int kConnectsInWarmUp = 64, kConnectsForWaiting = 4, kConnectsForSpares = 2;
 
 bool is_our_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM || error == ENOSPC ||
@@ -26,20 +27,20 @@ bool is_our_shortage(int error) {
 
 }  // namespace
 
-Pool::Pool(Loop& loop, const Server& server, Sizing sizing, ExchangeListener& listener)
+ConnectionPool::ConnectionPool(Loop& loop, const Server& server, Sizing sizing, ExchangeListener& listener)
     : loop_(loop),
       server_(server),
       sizing_(sizing),
       listener_(listener),
       room_of_new_(server.url.grpc ? kUsualStreams : 1),
-      dial_patience_(kLongestDial) {}
+      connect_timeout_(kLongestConnect) {}
 
-Pool::~Pool() {
+ConnectionPool::~ConnectionPool() {
   with_room_.clear();
   for (auto* list : {&opening_, &open_, &closed_}) list->clear_and_dispose(std::default_delete<Connection>());
 }
 
-std::optional<Fault> Pool::warm_up(Nanos limit) {
+std::optional<RequestError> ConnectionPool::warm_up(Nanos limit) {
   const auto wait = [&](Nanos patience) {
     for (Instant end = Clock::now() + patience; !opening_.empty() && Clock::now() < end;) {
       stop_if_interrupted();
@@ -54,7 +55,7 @@ std::optional<Fault> Pool::warm_up(Nanos limit) {
     open_one();
     wait(limit / std::ssize(server_.addresses));
     if (opened_ > 0) break;
-    while (!opening_.empty()) opening_.front().close({Fault::kTimeout, "no answer to the connection"});
+    while (!opening_.empty()) opening_.front().close({RequestError::kTimeout, "no answer to the connection"});
   }
   if (opened_ == 0) {
     // A server that starts late is most likely to listen on IPv4.
@@ -69,22 +70,22 @@ std::optional<Fault> Pool::warm_up(Nanos limit) {
   const std::int64_t wanted = std::min(sizing_.warm, sizing_.most_in_flight);
   for (std::int64_t had = 0; room() < wanted && room() > had && opening_.empty();) {
     had = room();
-    open_for(wanted, kDialsInWarmUp);
+    open_for(wanted, kConnectsInWarmUp);
     wait(patience);
   }
   traffic_ = {};
   return std::nullopt;
 }
 
-std::int64_t Pool::room() const {
+std::int64_t ConnectionPool::room() const {
   if (!server_.url.grpc) return std::ssize(with_room_);
   std::int64_t sum = 0;
   for (const Connection& connection : with_room_) sum += connection.room();
   return sum;
 }
 
-void Pool::open_for(std::int64_t requests, int most) {
-  for (; most > 0 && !is_out_of_sockets_ && std::ssize(opening_) < dial_window_ &&
+void ConnectionPool::open_for(std::int64_t requests, int most) {
+  for (; most > 0 && !is_out_of_sockets_ && std::ssize(opening_) < connect_window_ &&
          room() + room_of_new_ * std::ssize(opening_) < requests;
        --most) {
     const std::size_t before = opening_.size();
@@ -93,7 +94,7 @@ void Pool::open_for(std::int64_t requests, int most) {
   }
 }
 
-void Pool::open_one() {
+void ConnectionPool::open_one() {
   Descriptor descriptor(::socket(address().storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (descriptor.is_open() &&
       (::connect(descriptor.get(), address().get(), address().size) == 0 || errno == EINPROGRESS)) {
@@ -110,31 +111,32 @@ void Pool::open_one() {
   const int error = errno;
   if (is_our_shortage(error) && opened_ > 0) {
     is_out_of_sockets_ = true;
-    if (!waiting_.empty()) starved_by_ = error;
+    if (!waiting_.empty()) socket_shortage_ = error;
   } else {
-    fail_to_open(fault_from_errno(error));
+    fail_to_open(error_from_errno(error));
   }
 }
 
-void Pool::fail_to_open(const Fault& fault) {
-  last_failure_ = fault;
+void ConnectionPool::fail_to_open(const RequestError& failure) {
+  last_failure_ = failure;
   // Each request gets one try; a spare that fails costs none.
   if (std::ssize(waiting_) <= room() + room_of_new_ * std::ssize(opening_)) return;
   Exchange& exchange = *waiting_.front();
   waiting_.pop_front();
-  listener_.on_done(exchange, Clock::now(), fault);
+  listener_.on_done(exchange, Clock::now(), failure);
 }
 
-void Pool::submit(Exchange& exchange) {
+void ConnectionPool::submit(Exchange& exchange) {
   waiting_.push_back(&exchange);
   dispatch();
-  // Only a request earns a spare, so a server that drops idle connections is not called again and again.
+  // Spare connections open only when a request comes, or a server that drops idle ones would get endless
+  // connects.
   if (!last_failure_)
     open_for(std::min(std::ssize(waiting_) + sizing_.spare, sizing_.most_in_flight - in_flight_),
-             kDialsForSpares);
+             kConnectsForSpares);
 }
 
-void Pool::dispatch() {
+void ConnectionPool::dispatch() {
   closed_.clear_and_dispose(std::default_delete<Connection>());
   while (!waiting_.empty() && has_room()) {
     Exchange& exchange = *waiting_.front();
@@ -146,17 +148,17 @@ void Pool::dispatch() {
     if (!exchange.sent) listener_.on_sent(exchange, exchange.sent.emplace(Clock::now()));
     connection.start(exchange);
   }
-  if (!waiting_.empty() && !opening_.empty()) drop_hung_dials(Clock::now());
-  // A spare met the shortage first. Now that a request waits, it is met again, and noted.
-  if (!waiting_.empty() && starved_by_ == 0) is_out_of_sockets_ = false;
-  // A dial that fails at once fails one request, and the next must then have its own try.
+  if (!waiting_.empty() && !opening_.empty()) drop_hung_connects(Clock::now());
+  // Sockets ran out for a spare connection. Now that a request waits, try again, and record the shortage.
+  if (!waiting_.empty() && socket_shortage_ == 0) is_out_of_sockets_ = false;
+  // A connect that fails at once fails one request, and the next must then have its own try.
   for (std::size_t before = 0; before != waiting_.size();) {
     before = waiting_.size();
-    open_for(std::ssize(waiting_), kDialsForWaiting);
+    open_for(std::ssize(waiting_), kConnectsForWaiting);
   }
 }
 
-void Pool::cancel(Exchange& exchange) {
+void ConnectionPool::cancel(Exchange& exchange) {
   if (exchange.connection == nullptr) {
     waiting_.erase(std::ranges::find(waiting_, &exchange));
     return;
@@ -165,35 +167,35 @@ void Pool::cancel(Exchange& exchange) {
   exchange.connection->cancel(exchange);
 }
 
-void Pool::tend(Instant now, Nanos timeout) {
+void ConnectionPool::expire_connects(Instant now, Nanos timeout) {
   is_out_of_sockets_ = false;
-  drop_hung_dials(now);
+  drop_hung_connects(now);
   while (!opening_.empty() && now - opening_.front().created() > timeout) opening_.front().close({});
 }
 
-// A full backlog drops dials. The kernel would repeat them ever more slowly, and in bursts that leave
+// A full backlog drops connects. The kernel would repeat them ever more slowly, and in bursts that leave
 // connections half open for a minute. So they are dropped, and tried again a few at a time.
-void Pool::drop_hung_dials(Instant now) {
+void ConnectionPool::drop_hung_connects(Instant now) {
   bool has_hung = false;
-  for (auto next = opening_.begin(); next != opening_.end() && now - next->created() > dial_patience_;) {
+  for (auto next = opening_.begin(); next != opening_.end() && now - next->created() > connect_timeout_;) {
     Connection& connection = *next++;
-    if (!connection.is_dialling() || connection.has_answer()) continue;
+    if (!connection.is_connecting() || connection.has_answer()) continue;
     connection.close({});
     has_hung = true;
   }
   if (!has_hung) return;
-  dial_window_ = 1;
+  connect_window_ = 1;
   // It may be the network that has become slow.
-  dial_patience_ = std::min(2 * dial_patience_, kLongestDial);
+  connect_timeout_ = std::min(2 * connect_timeout_, kLongestConnect);
 }
 
-void Pool::close_idle() {
+void ConnectionPool::close_idle() {
   // A few at a time, so that the replies still to come are timed promptly.
   for (int left = 32; left > 0 && has_room() && !with_room_.front().is_busy() && waiting_.empty(); --left)
-    with_room_.front().close({Fault::kClosed});
+    with_room_.front().close({RequestError::kClosed});
 }
 
-bool Pool::waits_for_link() {
+bool ConnectionPool::waits_for_link() {
   constexpr int kMostAsked = 32;
   int asked = 0;
   bool waits = false;
@@ -205,13 +207,13 @@ bool Pool::waits_for_link() {
   return waits;
 }
 
-void Pool::on_room(Connection& connection, bool is_new) {
+void ConnectionPool::on_room(Connection& connection, bool is_new) {
   if (is_new) {
     open_.splice(open_.end(), opening_, opening_.iterator_to(connection));
     ++opened_;
-    ++dial_window_;
-    // A dial that takes several times as long as this one has been dropped.
-    dial_patience_ = std::min<Nanos>(20ms + 4 * (Clock::now() - connection.created()), kLongestDial);
+    ++connect_window_;
+    // A connect that takes several times as long as this one has been dropped.
+    connect_timeout_ = std::min<Nanos>(20ms + 4 * (Clock::now() - connection.created()), kLongestConnect);
     last_failure_.reset();
     room_of_new_ = std::max<std::int64_t>(1, connection.room());
   }
@@ -224,24 +226,24 @@ void Pool::on_room(Connection& connection, bool is_new) {
   }
 }
 
-void Pool::on_closed(Connection& connection, const Fault& fault) {
+void ConnectionPool::on_closed(Connection& connection, const RequestError& failure) {
   if (connection.room_hook.is_linked()) with_room_.erase(with_room_.iterator_to(connection));
   auto& list = connection.has_opened() ? open_ : opening_;
   closed_.splice(closed_.end(), list, list.iterator_to(connection));
   is_out_of_sockets_ = false;
   // One that we gave up on has no cause.
-  if (!connection.has_opened() && !fault.cause.empty()) fail_to_open(fault);
+  if (!connection.has_opened() && !failure.cause.empty()) fail_to_open(failure);
 }
 
-void Pool::on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) {
+void ConnectionPool::on_done(Exchange& exchange, Instant now, std::optional<RequestError> failure) {
   --in_flight_;
-  listener_.on_done(exchange, now, std::move(fault));
+  listener_.on_done(exchange, now, std::move(failure));
 }
 
-void Pool::on_unread(Exchange& exchange) {
+void ConnectionPool::on_unread(Exchange& exchange) {
   constexpr int kMostRefusals = 3;
   if (++exchange.refusals > kMostRefusals) {
-    on_done(exchange, Clock::now(), Fault{Fault::kRefused, "the server refused the stream"});
+    on_done(exchange, Clock::now(), RequestError{RequestError::kRefused, "the server refused the stream"});
     return;
   }
   --in_flight_;

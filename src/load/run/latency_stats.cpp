@@ -1,4 +1,4 @@
-#include "load/run/times.hpp"
+#include "load/run/latency_stats.hpp"
 
 #include <fmt/core.h>
 
@@ -15,11 +15,11 @@ void for_each_histogram(auto& times, auto visit) {
   for (auto* histogram : {&times.send_lag, &times.queue, &times.chunk_gaps}) visit(*histogram);
 }
 
-std::int64_t count_unknown_paces(const Times& times) {
+std::int64_t count_unknown_paces(const LatencyStats& times) {
   return std::accumulate(times.unknown_paces.begin(), times.unknown_paces.end(), std::int64_t{0});
 }
 
-records::Text describe_unknown_paces(const Times& times, std::int64_t replies) {
+records::Text describe_unknown_paces(const LatencyStats& times, std::int64_t replies) {
   // In the order of `UnknownPace`.
   constexpr std::array kCauses{
       "came whole, not as a stream", "gave no usage, and a chunk may hold any number of tokens",
@@ -46,7 +46,7 @@ struct MissingValues {
   }
 };
 
-MissingValues missing_values(Metric metric, const Times& times, const records::Summary& summary) {
+MissingValues missing_values(Metric metric, const LatencyStats& times, const records::Summary& summary) {
   const std::int64_t ok = summary.ok.value_or(0);
   const std::int64_t failed = summary.failed.value_or(0);
   const std::int64_t unfinished = summary.unfinished.value_or(0);
@@ -75,7 +75,7 @@ void require_requests(std::int64_t count, std::int64_t needed, records::Objectiv
                   needed, count);
 }
 
-records::ObjectiveResult judge_time(const Objective& objective, const Times& times,
+records::ObjectiveResult judge_time(const Objective& objective, const LatencyStats& times,
                                     const records::Summary& summary) {
   records::ObjectiveResult result{.objective = objective.text, .unit = "ms"};
   const Histogram& histogram = times.of(objective.metric);
@@ -119,20 +119,20 @@ records::ObjectiveResult judge_errors(const Objective& objective, const records:
 
 }  // namespace
 
-std::vector<std::string> Times::texts() const {
+std::vector<std::string> LatencyStats::texts() const {
   std::vector<std::string> all;
   for_each_histogram(*this, [&](const Histogram& histogram) { all.push_back(histogram.text()); });
   for (const std::int64_t count : unknown_paces) all.push_back(std::to_string(count));
   return all;
 }
 
-void Times::merge(const std::vector<std::string>& texts) {
+void LatencyStats::merge(const std::vector<std::string>& texts) {
   std::size_t next = 0;
   for_each_histogram(*this, [&](Histogram& histogram) { histogram.merge(texts.at(next++)); });
   for (std::int64_t& count : unknown_paces) count += parse_count(texts.at(next++));
 }
 
-void Times::conclude(std::span<const Objective> objectives, records::Summary& summary) const {
+void LatencyStats::conclude(std::span<const Objective> objectives, records::Summary& summary) const {
   summary.latency_ms = of(Metric::latency).describe();
   summary.service_ms = of(Metric::service).describe();
   summary.ttft_ms = of(Metric::ttft).describe();

@@ -12,7 +12,7 @@ namespace fullwarp::load {
 
 /// The connections to one server. It opens as many as the requests need, a few ahead of the need, and gives
 /// each request the first that has room.
-class Pool final : private Connection::Owner {
+class ConnectionPool final : private Connection::Listener {
  public:
   struct Sizing {
     /// Requests that it should be able to take at once when the clock starts.
@@ -22,29 +22,29 @@ class Pool final : private Connection::Owner {
     std::int64_t most_in_flight = INT64_MAX;
   };
 
-  Pool(Loop& loop, const Server& server, Sizing sizing, ExchangeListener& listener);
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
-  ~Pool() override;
+  ConnectionPool(Loop& loop, const Server& server, Sizing sizing, ExchangeListener& listener);
+  ConnectionPool(const ConnectionPool&) = delete;
+  ConnectionPool& operator=(const ConnectionPool&) = delete;
+  ~ConnectionPool() override;
 
   /// Runs the loop until the first connections are open. Gives the reason if none is.
-  [[nodiscard]] std::optional<Fault> warm_up(Nanos limit);
+  [[nodiscard]] std::optional<RequestError> warm_up(Nanos limit);
 
   void submit(Exchange& exchange);
-  /// The listener hears no more of it.
+  /// The listener gets no further call for it.
   void cancel(Exchange& exchange);
   /// Starts what waits. Call it after each step of the loop.
   void dispatch();
-  /// Call it a few times a second. It gives up on connections that do not open.
-  void tend(Instant now, Nanos timeout);
+  /// Gives up on connections that do not open. Call it a few times a second.
+  void expire_connects(Instant now, Nanos timeout);
   /// For when no more will be submitted: a server that serves one connection at a time waits for them to end.
   void close_idle();
 
   [[nodiscard]] bool has_room() const { return !with_room_.empty(); }
   /// This machine has no more sockets to give, and requests are waiting for one.
-  [[nodiscard]] bool is_starved() const { return is_out_of_sockets_ && !waiting_.empty(); }
-  /// The error that starved it, if any ever did.
-  [[nodiscard]] int starved_by() const { return starved_by_; }
+  [[nodiscard]] bool waits_for_sockets() const { return is_out_of_sockets_ && !waiting_.empty(); }
+  /// The errno with which the kernel refused a socket, or 0.
+  [[nodiscard]] int socket_shortage() const { return socket_shortage_; }
   [[nodiscard]] bool waits_for_link();
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
   [[nodiscard]] std::int64_t opened() const { return opened_; }
@@ -52,19 +52,19 @@ class Pool final : private Connection::Owner {
 
  private:
   template <boost::intrusive::list_member_hook<> Connection::* Hook>
-  using List = boost::intrusive::list<
+  using ConnectionList = boost::intrusive::list<
       Connection, boost::intrusive::member_hook<Connection, boost::intrusive::list_member_hook<>, Hook>>;
 
   void on_room(Connection& connection, bool is_new) override;
-  void on_closed(Connection& connection, const Fault& fault) override;
-  void on_done(Exchange& exchange, Instant now, std::optional<Fault> fault) override;
+  void on_closed(Connection& connection, const RequestError& failure) override;
+  void on_done(Exchange& exchange, Instant now, std::optional<RequestError> failure) override;
   void on_unread(Exchange& exchange) override;
 
   /// Opens up to `most` connections, while there would not be room for so many requests.
   void open_for(std::int64_t requests, int most);
   void open_one();
-  void fail_to_open(const Fault& fault);
-  void drop_hung_dials(Instant now);
+  void fail_to_open(const RequestError& failure);
+  void drop_hung_connects(Instant now);
   [[nodiscard]] std::int64_t room() const;
 
   Loop& loop_;
@@ -73,20 +73,20 @@ class Pool final : private Connection::Owner {
   ExchangeListener& listener_;
 
   /// These three own their connections, oldest first.
-  List<&Connection::stage_hook> opening_, open_, closed_;
+  ConnectionList<&Connection::stage_hook> opening_, open_, closed_;
   /// The last used first, and then the unused in the order of opening: a server with few threads serves
   /// connections in that order.
-  List<&Connection::room_hook> with_room_;
+  ConnectionList<&Connection::room_hook> with_room_;
   std::deque<Exchange*> waiting_;
 
   Traffic traffic_;
   std::size_t address_ = 0;
   std::int64_t opened_ = 0, in_flight_ = 0, room_of_new_ = 1;
-  /// How many may be opening at once, and how long a dial may take.
-  std::int64_t dial_window_ = INT32_MAX;
-  Nanos dial_patience_;
-  std::optional<Fault> last_failure_;
-  int starved_by_ = 0;
+  /// How many may be opening at once, and how long a connect may take.
+  std::int64_t connect_window_ = INT32_MAX;
+  Nanos connect_timeout_;
+  std::optional<RequestError> last_failure_;
+  int socket_shortage_ = 0;
   bool is_out_of_sockets_ = false;
 };
 

@@ -11,14 +11,14 @@ namespace fullwarp::load {
 
 /// A table of numbers, as a person or a spreadsheet in any language saves it. Each call throws
 /// `InvalidInput`, naming the file and the line.
-class Sheet {
+class CsvTable {
  public:
   struct Row {
     std::size_t line = 0;
     std::vector<std::string> cells;
   };
 
-  Sheet(std::string bytes, std::string source);
+  CsvTable(std::string bytes, std::string source);
 
   [[nodiscard]] bool has_header() const { return !header_.empty(); }
   /// There is at least one. Blank rows and comments are left out.
@@ -34,8 +34,10 @@ class Sheet {
   [[nodiscard]] char separator() const { return separator_; }
 
   [[nodiscard]] const std::string& text(const Row& row, std::size_t column) const;
-  /// Finite, and not negative.
-  [[nodiscard]] long double number(const Row& row, std::size_t column) const;
+  /// Finite, and not negative. A number such as 1,500 or 1.500 is refused unless other numbers show the
+  /// decimal mark, or commas separate the cells. In a column that `is_seconds`, a point is decimal by default
+  /// too.
+  [[nodiscard]] long double number(const Row& row, std::size_t column, bool is_seconds = false) const;
 
   [[noreturn]] void refuse(std::size_t line, std::string_view why) const;
   [[nodiscard]] std::size_t header_line() const { return header_line_; }
@@ -43,14 +45,16 @@ class Sheet {
  private:
   void read_rows(std::string_view text, std::size_t first_line);
   void note_decimal_marks(const Row& row);
-  /// For a cell such as 1,500 or 1.500.
-  [[nodiscard]] bool is_ambiguous(const std::string& cell, std::size_t column) const;
+  /// For a cell such as 1,500 or 1.500. Empty if the file leaves it open.
+  [[nodiscard]] std::optional<char> decimal_mark_for(std::string_view cell, std::size_t column,
+                                                     bool is_seconds) const;
 
   std::string source_;
   char separator_ = ',';
   /// What the cells that can be read only one way show.
   bool has_decimal_commas_ = false, has_decimal_points_ = false;
-  std::vector<bool> has_bare_hundreds_;
+  /// For each column.
+  std::vector<bool> has_integers_;
   std::vector<std::string> header_;
   std::size_t header_line_ = 1, width_ = 0;
   std::vector<Row> rows_;

@@ -1,4 +1,4 @@
-#include "load/run/drive.hpp"
+#include "load/run/send_loop.hpp"
 
 #include <algorithm>
 #include <ctime>
@@ -16,12 +16,12 @@ Nanos thread_cpu_time() {
 
 }  // namespace
 
-void drive(Loop& loop, std::list<Sender>& senders, std::optional<Instant> agreed,
-           const std::stop_token& stop) {
-  // It shares no beat with round rates, so its samples fall on every phase of a request.
+void run_send_loop(Loop& loop, std::list<Sender>& senders, std::optional<Instant> synced_start,
+                   const std::stop_token& stop) {
+  // Not a round number, so that at round rates the ticks fall on every phase of a request.
   constexpr Nanos kTick = std::chrono::microseconds(97'331);
   constexpr std::chrono::milliseconds kLead(1);
-  const Instant start = agreed.value_or(Clock::now() + kLead);
+  const Instant start = synced_start.value_or(Clock::now() + kLead);
   while (Clock::now() < start - kLead) loop.step(start - kLead);
   for (Sender& sender : senders) sender.start(start);
   Instant last_tick = start;

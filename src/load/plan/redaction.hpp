@@ -9,9 +9,9 @@
 // Keys never reach a record: not by the command line, nor by a server that repeats them in an error.
 namespace fullwarp::load {
 
-[[nodiscard]] std::vector<std::string> without_secrets(std::vector<std::string> arguments);
+[[nodiscard]] std::vector<std::string> redact_arguments(std::vector<std::string> arguments);
 
-/// A server's complaint as one short line, without the spec's keys.
-[[nodiscard]] std::string safe_complaint(std::string_view body, const Spec& spec);
+/// A server's error message as one short line, without the spec's keys.
+[[nodiscard]] std::string redact_server_error(std::string_view body, const Spec& spec);
 
 }  // namespace fullwarp::load
