@@ -3,12 +3,20 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE)
-file(GLOB bindings CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} bindings/*.cpp)
-fullwarp_add_sources(_core ${bindings})
+# The wheel of `make package` has the stable ABI. For that nanobind keeps its core in a package of its own, and
+# shares libstdc++ with it. Any other build is for one Python, and needs nothing at run time.
+if(SKBUILD_SABI_VERSION)
+  nanobind_add_module(_core BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NOMINSIZE)
+else()
+  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE)
+  fullwarp_link_self_contained(_core)
+endif()
+fullwarp_own_files(files)
+fullwarp_check_includes(_core ../python "attention/sweep;link" "${files}")
+list(FILTER files INCLUDE REGEX "[.]cpp$")
+fullwarp_add_sources(_core ${files})
 target_include_directories(_core PRIVATE .)
-target_link_libraries(_core PRIVATE fullwarp_attention_sweep fullwarp_compare fullwarp_link)
-fullwarp_link_self_contained(_core)
+target_link_libraries(_core PRIVATE fullwarp_attention_sweep fullwarp_link)
 # Our CUDA runtime and libstdc++ must not stand in for PyTorch's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 

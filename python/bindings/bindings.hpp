@@ -12,8 +12,8 @@ namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
 void bind_attention(nb::module_& module);
-void bind_command(nb::module_& module);
 void bind_link(nb::module_& module);
+void bind_sweep_worker(nb::module_& module);
 void bind_timing(nb::module_& module);
 
 /// Frameworks give a stream as the integer value of its handle.

@@ -6,11 +6,11 @@
 #include <exception>
 
 // Python ends a daemon thread that asks for the GIL during its shutdown by unwinding it, which would abort
-// the process from a C++ destructor. These park the thread instead, as Python 3.14 does itself.
+// the process from a C++ destructor. These block the thread for good instead, as Python 3.14 does itself.
 namespace fullwarp::python {
 
 template <class Take>
-auto take_gil_or_park(Take take) noexcept {
+auto take_gil_or_block(Take take) noexcept {
   try {
     return take();
   } catch (...) {
@@ -18,9 +18,9 @@ auto take_gil_or_park(Take take) noexcept {
   }
 }
 
-/// glibc unwinds a thread with the system's unwinder, and ours, which is linked in, aborts if that is the
-/// first that it hears of.
-inline void ready_unwinder() {
+/// glibc ends a thread with the system's unwinder. Our statically linked one then aborts, unless it has
+/// handled an exception before.
+inline void initialize_unwinder() {
   try {
     throw std::exception();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -33,7 +33,7 @@ class WithoutGil {
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil() {
-    take_gil_or_park([&] { PyEval_RestoreThread(state_); });
+    take_gil_or_block([&] { PyEval_RestoreThread(state_); });
   }
 
  private:
@@ -42,7 +42,7 @@ class WithoutGil {
 
 class WithGil {
  public:
-  WithGil() : state_(take_gil_or_park([] { return PyGILState_Ensure(); })) {}
+  WithGil() : state_(take_gil_or_block([] { return PyGILState_Ensure(); })) {}
   WithGil(const WithGil&) = delete;
   WithGil& operator=(const WithGil&) = delete;
   ~WithGil() { PyGILState_Release(state_); }

@@ -21,12 +21,12 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 NB_MODULE(_core, module) {
   using namespace fullwarp::python;
-  ready_unwinder();
+  initialize_unwinder();
   nb::register_exception_translator(translate);
   module.attr("version") = fullwarp::kVersion;
   bind_arrays(module);
   bind_attention(module);
-  bind_command(module);
   bind_link(module);
+  bind_sweep_worker(module);
   bind_timing(module);
 }

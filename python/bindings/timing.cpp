@@ -6,13 +6,13 @@
 #include "base/device_name.hpp"
 #include "base/record.hpp"
 #include "bindings/workload.hpp"
-#include "compare/conclusion.hpp"
 #include "device/gpu/build_info.hpp"
 #include "device/gpu/device.hpp"
 #include "fullwarp/core/error.hpp"
 #include "measure/environment.hpp"
 #include "measure/gpu_stopwatch.hpp"
 #include "measure/timer.hpp"
+#include "measure/verdict.hpp"
 #include "measure/workbench.hpp"
 
 namespace fullwarp::python {
@@ -50,10 +50,13 @@ std::vector<Timed> time_workloads(const std::vector<nb::object>& sources, const 
   return timings;
 }
 
-/// A `verdict` record.
-std::string judge(const std::vector<double>& a, const std::vector<double>& b, int verdicts, double margin) {
-  const measure::Criteria criteria{.margin = margin, .verdicts = verdicts};
-  return Record::of(compare::verdict_record(measure::paired_ratio(a, b), criteria)).line();
+/// The fields of `fullwarp.Verdict`.
+nb::tuple judge(const std::vector<double>& a, const std::vector<double>& b, int verdicts, double margin) {
+  const measure::Verdict verdict =
+      measure::judge(measure::paired_ratio(a, b), {.margin = margin, .verdicts = verdicts});
+  const std::string result = name_of(verdict.result);
+  if (!verdict.interval) return nb::make_tuple(result, verdict.ratio, nb::none(), nb::none());
+  return nb::make_tuple(result, verdict.ratio, verdict.interval->low, verdict.interval->high);
 }
 
 bool uses_stream([[maybe_unused]] const nb::object& source, const std::string& device_name,

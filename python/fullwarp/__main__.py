@@ -1,38 +1,28 @@
-"""The command, inside Python: this is where PyTorch's back ends can join ours."""
+"""`python -m fullwarp` runs the command that came with this package, which then uses this Python."""
 
 import os
-import signal
 import sys
-import sysconfig
+from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, NoReturn
-
-from fullwarp import _core
 
 
-def _load_peers(device: str, threads: int) -> tuple[str, list[Any]]:
-    try:
-        from fullwarp import _peers
-    except Exception as error:
-        raise NotImplementedError(
-            f"PyTorch cannot be imported ({error}). Run `{sys.executable} -m pip install torch`"
-        ) from error
-    return _peers.load(device, threads)
-
-
-def _find_executable() -> str:
-    """The plain command: the one that started us, a build tree's, or the wheel's. Empty if there is none."""
-    folders = [Path(__file__).parents[2], Path(sysconfig.get_path("scripts"))]
-    places = [os.environ.get("FULLWARP_EXECUTABLE", ""), *(str(folder / "fullwarp") for folder in folders)]
-    return next((place for place in places if os.path.isfile(place)), "")
-
-
-def main() -> NoReturn:
-    # Ctrl-C ends the process, until there are results for the command to keep.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    executable = _find_executable()
-    os.execv(executable, [executable, *sys.argv[1:]])
+def _find_command() -> str:
+    site = Path(__file__).parents[1]
+    installed = [
+        Path(file.locate())
+        for distribution in distributions(name="fullwarp", path=[str(site)])
+        for file in distribution.files or ()
+        if file.name == "fullwarp"
+    ]
+    # `pip install --target` puts it in bin/, and a build tree has it beside python/.
+    for path in (site / "bin/fullwarp", *(installed or [site.parent / "fullwarp"])):
+        if path.is_file():
+            return str(path)
+    print(f"fullwarp: the package in {site} lacks its command. Install it again", file=sys.stderr)
+    sys.exit(2)
 
 
 if __name__ == "__main__":
-    main()
+    os.environ["FULLWARP_PYTHON"] = os.environ.get("FULLWARP_PYTHON") or sys.executable
+    command = _find_command()
+    os.execv(command, [command, *sys.argv[1:]])

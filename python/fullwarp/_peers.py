@@ -59,7 +59,7 @@ class Problem:
 
 
 class TorchBackend:
-    """The other side of `PythonBackend` in bindings/command.cpp."""
+    """The other side of `PythonBackend` in bindings/sweep_worker.cpp."""
 
     def __init__(self, name: str, reference: "TorchBackend | None") -> None:
         self.name = name
@@ -69,7 +69,7 @@ class TorchBackend:
     def problem(query: Any, key: Any, value: Any, causal: str, scale: float, stream: int) -> Problem:
         q, k, v = (torch.from_dlpack(array) for array in (query, key, value))
         if q.is_cuda:
-            # Not on loading: it makes a context, which must wait until the survey's probes have run.
+            # Not on loading: it makes a context, which must wait until the survey's probes have ended.
             torch.cuda.set_device(q.device)
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream, q.device))
         return Problem(q, k, v, causal, scale)

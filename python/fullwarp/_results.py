@@ -1,8 +1,7 @@
 """What `fullwarp.time` and `fullwarp.compare` return."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fullwarp import _core
@@ -75,8 +74,8 @@ class Comparison(Mapping[str, Timing]):
         a, b = self._rounds.get(next(iter(self)), ()), self._rounds.get(name, ())
         if not a or not b or min(*a, *b) <= 0:
             return Verdict(result="inconclusive", ratio=ratio, ratio_low=None, ratio_high=None)
-        record = json.loads(_core.judge(a, b, max(1, len(self) - 1), margin))
-        return Verdict(**{entry.name: record[entry.name] for entry in fields(Verdict)})
+        result, ratio, low, high = _core.judge(a, b, max(1, len(self) - 1), margin)
+        return Verdict(result=result, ratio=ratio, ratio_low=low, ratio_high=high)
 
     def __getitem__(self, name: str) -> Timing:
         return self._timings[name]

@@ -98,7 +98,7 @@ def compare(
             workloads.append(Workload(fn, _torch_tools.capturer(fn)))
         else:
             waits = where == "cpu" and (name in on_gpu or bool(jax_platforms[name]))
-            workloads.append(Workload(_waiting(fn) if waits else fn))
+            workloads.append(Workload(_synchronized(fn) if waits else fn))
     records = _core.time_workloads(workloads, where, stream, **protocol)
 
     environment = json.loads(_core.environment(where))
@@ -179,7 +179,7 @@ def _locate(fns: Mapping[str, Call], asked: str | None) -> tuple[str, int, set[s
     )
 
 
-def _waiting(fn: Call) -> Call:
+def _synchronized(fn: Call) -> Call:
     """The host's clock must not stop while the work is still queued."""
     streams = [(int(device.removeprefix("cuda:")), stream) for device, stream in _current_streams(None)]
     jax = sys.modules.get("jax")

@@ -12,11 +12,11 @@ from fullwarp._transformers_models import check_config
 
 #: These drop queries in their last layers, and allow for a missing causal mask only under the name "sdpa".
 _NEEDS_CAUSAL_MASK = ("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text")
-#: For each mask that still lives: its version and the sizes that it was read for, and its windows.
+#: For each mask that still lives: its version and the sizes that it was read for, and its key ranges.
 _KNOWN_MASKS = WeakTensorKeyDictionary()
 
 
-class _Window(NamedTuple):
+class _KeyRange(NamedTuple):
     """What one sequence's mask leaves: a range of keys, which grows by one a row over the first rows."""
 
     first_key: int
@@ -24,7 +24,7 @@ class _Window(NamedTuple):
     growing_rows: int
 
 
-def _find_windows(mask: Tensor) -> list[_Window]:
+def _find_key_ranges(mask: Tensor) -> list[_KeyRange]:
     if mask.dtype != torch.bool:
         if not mask.is_floating_point():
             raise NotImplementedError(
@@ -49,38 +49,43 @@ def _find_windows(mask: Tensor) -> list[_Window]:
             "fullwarp takes causal masks and padding at either end, but this mask has gaps, packed sequences "
             "or a sliding window. To generate, pad on the left; or use attn_implementation='sdpa'"
         )
-    return [_Window(*row) for row in torch.stack([first, end, growing], dim=1).tolist()]
+    return [_KeyRange(*row) for row in torch.stack([first, end, growing], dim=1).tolist()]
 
 
-def _windows_of(mask: Tensor, batch: int, queries: int, keys: int) -> list[_Window]:
+def _key_ranges_of(mask: Tensor, batch: int, queries: int, keys: int) -> list[_KeyRange]:
     """Reading a mask waits for the device, so it is done once for all the layers that share it."""
     if mask.ndim != 4 or mask.shape[1] != 1:
         raise NotImplementedError(
             f"fullwarp takes one mask for all heads, not one shaped {tuple(mask.shape)}"
         )
     # An inference tensor has no version, so a change made to it in place could not be seen.
-    stamp = None if mask.is_inference() else (mask._version, batch, queries, keys)
+    state = None if mask.is_inference() else (mask._version, batch, queries, keys)
     known = _KNOWN_MASKS.get(mask)
-    if stamp is None or known is None or known[0] != stamp:
-        known = _KNOWN_MASKS[mask] = (stamp, _find_windows(mask[:, 0, :, :keys].expand(batch, queries, keys)))
+    if state is None or known is None or known[0] != state:
+        known = _KNOWN_MASKS[mask] = (
+            state,
+            _find_key_ranges(mask[:, 0, :, :keys].expand(batch, queries, keys)),
+        )
     return list(known[1])
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _attend_masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
-    windows = _windows_of(mask, query.shape[0], query.shape[2], key.shape[2])
-    if len(set(windows)) == 1:
-        return _attend_window(query, key, value, windows[0], scale)
-    sequences = zip(query.split(1), key.split(1), value.split(1), windows, strict=True)
-    return torch.cat([_attend_window(q, k, v, window, scale) for q, k, v, window in sequences])
+    ranges = _key_ranges_of(mask, query.shape[0], query.shape[2], key.shape[2])
+    if len(set(ranges)) == 1:
+        return _attend_key_range(query, key, value, ranges[0], scale)
+    sequences = zip(query.split(1), key.split(1), value.split(1), ranges, strict=True)
+    return torch.cat([_attend_key_range(q, k, v, seen, scale) for q, k, v, seen in sequences])
 
 
-def _attend_window(query: Tensor, key: Tensor, value: Tensor, window: _Window, scale: float | None) -> Tensor:
-    key, value = (tensor[:, :, window.first_key : window.end_key] for tensor in (key, value))
-    if window.growing_rows == 0:
+def _attend_key_range(
+    query: Tensor, key: Tensor, value: Tensor, seen: _KeyRange, scale: float | None
+) -> Tensor:
+    key, value = (tensor[:, :, seen.first_key : seen.end_key] for tensor in (key, value))
+    if seen.growing_rows == 0:
         return attention(query, key, value, scale=scale, enable_gqa=True)
     # The first row that sees the whole range still lies on the diagonal.
-    split = window.growing_rows + 1
+    split = seen.growing_rows + 1
     out = attention(query[:, :, :split], key, value, scale=scale, enable_gqa=True, causal="bottom-right")
     if split == query.shape[2]:
         return out

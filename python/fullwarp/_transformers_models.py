@@ -57,12 +57,12 @@ class _AttentionUse:
     has_attention_layer: bool = False
 
 
-def _words(code: CodeType) -> Iterator[str]:
+def _names_and_strings(code: CodeType) -> Iterator[str]:
     """Its names and string constants. Unlike the source, they are there for a class in a notebook too."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _words(constant)
+            yield from _names_and_strings(constant)
         else:
             items = constant if isinstance(constant, tuple | frozenset) else (constant,)
             yield from (item for item in items if isinstance(item, str))
@@ -104,7 +104,7 @@ def _attention_use(model_class: type) -> _AttentionUse:
     for part in parts:
         use.has_attention_layer |= part.__name__.endswith("Attention")
         for function in _functions_of(part):
-            words = set(_words(function.__code__))
+            words = set(_names_and_strings(function.__code__))
             reads_name = any(word.endswith("attn_implementation") for word in words)
             for modules, found in (
                 (use.calls_interface, "ALL_ATTENTION_FUNCTIONS" in words),
@@ -129,7 +129,7 @@ def _has_unchecked(modules: set[str]) -> bool:
     )
 
 
-def _fault_of(model_class: Any, is_being_made: bool = False) -> str | None:
+def _why_unsupported(model_class: Any, is_being_made: bool = False) -> str | None:
     use = _attention_use(model_class)
     if is_being_made and use.picks_class_by_name:
         return "it has only attention layers of its own"
@@ -142,9 +142,9 @@ def _fault_of(model_class: Any, is_being_made: bool = False) -> str | None:
     return None
 
 
-def _refusal(model_class: type, fault: str) -> str:
+def _refusal(model_class: type, reason: str) -> str:
     return (
-        f"fullwarp's attention is not known to be right for {model_class.__name__}: {fault}. Leave "
+        f"fullwarp's attention is not known to be right for {model_class.__name__}: {reason}. Leave "
         "attn_implementation out, or give it as a dict that names only the other parts of a composite model"
     )
 
@@ -154,9 +154,9 @@ def _check_model(model: Any, is_being_made: bool) -> None:
     for part in model.modules():
         if hasattr(part, "_supports_sdpa") and getattr(part, "config", None) is model.config:
             model_class: type = type(part)
-            fault = _fault_of(model_class, is_being_made)
-            if fault is not None:
-                raise NotImplementedError(_refusal(model_class, fault))
+            reason = _why_unsupported(model_class, is_being_made)
+            if reason is not None:
+                raise NotImplementedError(_refusal(model_class, reason))
             use = _attention_use(model_class)
             if use.has_attention_layer and not use.calls_interface:
                 message = (
@@ -165,7 +165,7 @@ def _check_model(model: Any, is_being_made: bool) -> None:
                 warnings.warn(message, stacklevel=1)
 
 
-def check_models_that_choose(name: str) -> None:
+def check_models_on_selection(name: str) -> None:
     """From now on, a model that is made with this implementation, or switched to it, is checked."""
     from transformers import PreTrainedModel
 
@@ -197,9 +197,9 @@ def _refusal_for_config(config_class: type) -> str | None:
     package = config_class.__module__.rpartition(".")[0]
     for model_class in _subclasses(PreTrainedModel):
         if model_class.config_class is config_class and model_class.__module__.rpartition(".")[0] == package:
-            fault = _fault_of(model_class)
-            if fault is not None:
-                return _refusal(model_class, fault)
+            reason = _why_unsupported(model_class)
+            if reason is not None:
+                return _refusal(model_class, reason)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import fullwarp._torch_op  # noqa: F401
 from fullwarp._transformers import attention_forward, make_mask
-from fullwarp._transformers_models import check_models_that_choose
+from fullwarp._transformers_models import check_models_on_selection
 
 __all__ = ["register"]
 
@@ -16,7 +16,7 @@ def register(name: str = "fullwarp") -> None:
 
     if name == "eager" or any(word in name for word in ("flash", "flex_attention", "paged", "/")):
         raise ValueError(f"transformers gives the name {name!r} a meaning of its own. Choose another")
-    check_models_that_choose(name)
+    check_models_on_selection(name)
     AttentionInterface.register(name, attention_forward)
     # Without a mask function, transformers would drop the padding and pass no mask at all.
     AttentionMaskInterface.register(name, make_mask)

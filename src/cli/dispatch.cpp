@@ -25,7 +25,7 @@ namespace {
 /// The scripts in completions/ put it before the words that are typed so far.
 constexpr std::string_view kCompleteWord = "complete-words";
 
-/// As `Parser::parse`, but it knows the mistake in `fullwarp profile python train.py`.
+/// As `Parser::parse`, but it suggests the missing -- in `fullwarp profile python train.py`.
 std::optional<std::string> parse_command_line(Parser& parser, const std::vector<std::string>& arguments,
                                               bool lacks_dashes) {
   try {
@@ -33,14 +33,14 @@ std::optional<std::string> parse_command_line(Parser& parser, const std::vector<
   } catch (const InvalidInput& error) {
     const std::optional<std::string> operand = parser.operand_beside_leftovers();
     if (!lacks_dashes || !operand || !find_program(*operand)) throw;
-    std::vector<std::string> mended = arguments;
-    mended.insert(std::find(mended.begin() + 1, mended.end(), *operand), "--");
+    std::vector<std::string> corrected = arguments;
+    corrected.insert(std::find(corrected.begin() + 1, corrected.end(), *operand), "--");
     throw InvalidInput(fmt::format("{}. To give a command, put -- before it: fullwarp {}", error.what(),
-                                   printable(shell_line(mended))));
+                                   printable(shell_line(corrected))));
   }
 }
 
-/// A program that we start may print any of them.
+/// Registers the secrets in our arguments and environment, since a program that we start may print them.
 void remember_own_secrets(const std::vector<std::string>& arguments) {
   remember_secrets(shell_line(arguments));
   std::ranges::for_each(arguments, remember_secrets);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "attention/sweep/sweep.hpp"
+#include "base/failure.hpp"
 #include "base/run_part.hpp"
 #include "base/run_records.hpp"
 #include "base/supervisor.hpp"
@@ -11,6 +11,7 @@
 #include "device/gpu/records.hpp"
 #include "jobs/results/records.hpp"
 #include "link/command/bench.hpp"
+#include "link/command/feature.hpp"
 #include "load/results/records.hpp"
 #include "measure/environment.hpp"
 #include "measure/records.hpp"
@@ -41,23 +42,19 @@ void survey_cpu(int threads, Recorder& recorder, const Progress& progress) {
   run(std::string(records::Probe::kMatrixRate) + "-fp32", verify::probe_cpu_matrix_rate);
 }
 
-/// Every card is judged, and the survey's own is probed.
-void survey_gpu(const Survey& survey, const records::Environment& environment, int device, Recorder& recorder,
+/// Checks every card, but runs the probes only on the survey's device.
+void survey_gpu(const SurveyOptions& options, const records::Environment& environment, Recorder& recorder,
                 const Progress& progress) {
-  verify::Inspection inspection = verify::inspect(environment, survey.program, progress);
-  std::erase_if(inspection.devices, [&](int other) { return other != device; });
+  verify::Inspection inspection = verify::inspect(environment, {options.executable}, progress);
+  std::erase_if(inspection.devices, [&](int other) { return other != options.device.index; });
   verify::record_parts(inspection.machine, recorder);
   verify::verify_here(inspection, verify::Level::quick, verify::Rules::load(), nullptr, recorder, progress);
 }
 
-/// In a process of its own, since this one may be Python, which has neither command.
+/// Runs `fullwarp WORDS --demo`, and keeps its records of these `kinds`.
 void add_demo(const std::string& executable, std::vector<std::string> words,
               std::initializer_list<std::string_view> kinds, Recorder& recorder, const Progress& progress) {
   const std::string name = words.front();
-  if (executable.empty()) {
-    skip(recorder, name, "the `fullwarp` command is not installed beside this Python package");
-    return;
-  }
   progress(name);
   words.insert(words.begin(), executable);
   words.insert(words.end(), {"--demo", "--jsonl", "-"});
@@ -87,59 +84,68 @@ void survey_sharing(const std::string& executable, int device, Recorder& recorde
            {records::Job::kKind, records::Batch::kKind, records::Finding::kKind}, recorder, progress);
 }
 
-attn::Sweep attention_sweep(const Survey& survey, Device device) {
-  // A CPU computes in fp32 whatever it is given, so that is the format to set beside its ceiling.
-  const attn::Case like{.dtype = device.is_cuda() ? DType::fp16 : DType::fp32};
-  attn::Sweep sweep{
-      .cases = attn::suite_cases("small", like),
-      .backends = {attn::own_backend(AttentionBackend::math), attn::own_backend(AttentionBackend::flash)},
-      .protocol = kProtocol};
-  if (device.is_cuda()) {
+attn::Sweep attention_sweep(const SurveyOptions& options, bool with_peers) {
+  // A CPU computes in fp32 whatever it is given, so that is the format to compare with its matrix rate.
+  const attn::Case like{.dtype = options.device.is_cuda() ? DType::fp16 : DType::fp32};
+  attn::Sweep sweep{.options = {.device = options.device, .threads = options.threads, .protocol = kProtocol},
+                    .cases = attn::suite_cases("small", like),
+                    .backends = {"math", "flash"}};
+  if (options.device.is_cuda()) {
     // The small shapes cannot fill a GPU: add a long prompt, and a step of decoding.
     sweep.cases.push_back({.heads = 16, .kv_heads = 16, .queries = 8192, .keys = 8192, .dim = 128});
     sweep.cases.push_back(attn::suite_cases("decode").front());
   }
-  if (survey.peers)
-    sweep.backends.insert(sweep.backends.end(), survey.peers->backends.begin(), survey.peers->backends.end());
+  if (with_peers)
+    sweep.backends.insert(sweep.backends.end(), attn::kPeerNames.begin(), attn::kPeerNames.end());
   return sweep;
 }
 
 }  // namespace
 
-void run_survey(const Survey& survey, Device device, int threads, Recorder& recorder,
-                const Progress& progress) {
-  const attn::Sweep sweep = attention_sweep(survey, device);
-  records::Environment environment = measure::describe_environment(device, threads, survey.command);
-  environment.attention = attn::settings_of(sweep);
-  if (survey.peers) environment.torch = survey.peers->torch_version;
+Survey::Survey(SurveyOptions options) : options_(std::move(options)) {
+  const auto prepare = [&](bool with_peers) {
+    attention_ =
+        std::make_unique<attn::SweepRunner>(attention_sweep(options_, with_peers), options_.executable);
+  };
+  if (!options_.with_torch) {
+    why_no_torch_ = "--no-torch was given";
+  } else if (const std::optional<Failure> failure = attempt([&] { prepare(true); })) {
+    why_no_torch_ = failure->reason;
+  }
+  if (why_no_torch_) prepare(false);
+}
+
+// The sections that use the GPU from a child process come first. They would count a CUDA context of this
+// process as another program's, or be refused by a GPU in exclusive mode.
+void Survey::run(Recorder& recorder, const Progress& progress) {
+  const Device device = options_.device;
+  const std::string& executable = options_.executable;
+  records::Environment environment =
+      measure::describe_environment(device, options_.threads, options_.command_line);
+  attention_->describe(environment);
   recorder.add(environment);
 
-  const auto section = [&](const std::string& id, const std::function<void()>& work) {
-    run_part(id, recorder, work);
-  };
-  // A card that NVML shows and CUDA cannot use is the very thing to judge.
+  // A card that NVML shows and CUDA cannot use needs the checks most of all.
   if (device.is_cuda() || (environment.no_gpu_reason && verify::should_have_a_gpu())) {
-    // Before this process has a context: the probes would count it as a stranger, or be shut out by it.
-    section("verify", [&] { survey_gpu(survey, environment, device.index, recorder, progress); });
+    run_part("verify", recorder, [&] { survey_gpu(options_, environment, recorder, progress); });
   } else {
     for (const records::Gpu& gpu : measure::describe_gpus()) recorder.add(gpu);
     if (environment.no_gpu_reason) skip(recorder, "gpu", *environment.no_gpu_reason);
   }
   if (device.is_cuda()) {
-    section("run", [&] { survey_sharing(survey.executable, device.index, recorder, progress); });
+    run_part("run", recorder, [&] { survey_sharing(executable, device.index, recorder, progress); });
   } else {
-    survey_cpu(threads, recorder, progress);
+    survey_cpu(options_.threads, recorder, progress);
   }
-  if (!survey.peers) skip(recorder, "torch", survey.why_no_peers);
-  section("attention",
-          [&] { attn::run_sweep(sweep, measure::Workbench(device, threads), recorder, progress); });
-  section("link", [&] {
-    link::run_bench({.device = device, .reader_command = survey.link_reader, .rounds = 3}, recorder,
-                    progress);
+  if (why_no_torch_) skip(recorder, "torch", *why_no_torch_);
+  run_part("attention", recorder, [&] { attention_->run(recorder, progress); });
+  run_part("link", recorder, [&] {
+    link::run_bench(
+        {.device = device, .reader_command = {executable, link::kLinkReaderCommand.name}, .rounds = 3},
+        recorder, progress);
   });
-  section("load", [&] {
-    add_demo(survey.executable, {"load"}, {records::Second::kKind, records::Summary::kKind}, recorder,
-             progress);
+  run_part("load", recorder, [&] {
+    add_demo(executable, {"load"}, {records::Second::kKind, records::Summary::kKind}, recorder, progress);
   });
   for (const records::Recommendation& advice : recommend(recorder.run())) recorder.add(advice);
 }

@@ -1,30 +1,39 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "attention/sweep/peers.hpp"
+#include "attention/sweep/sweep_runner.hpp"
 #include "base/progress.hpp"
 #include "base/run.hpp"
 #include "fullwarp/core/device.hpp"
 
 namespace fullwarp::survey {
 
-struct Survey {
-  /// The command line, for the environment record.
-  std::string command;
-  /// The words that start this program again, for the probes.
-  std::vector<std::string> program;
-  /// The command that has `load` and `run`. It may be empty.
+struct SurveyOptions {
+  /// For the environment record.
+  std::string command_line;
+  /// This program, which some sections start again.
   std::string executable;
-  std::vector<std::string> link_reader;
-  std::optional<attn::Peers> peers{};
-  std::string why_no_peers{};
+  Device device;
+  /// For the CPU's sections; 0 takes every usable core.
+  int threads = 0;
+  bool with_torch = true;
 };
 
-/// Runs every section that applies here. One that cannot run becomes a finding, and the rest go on.
-/// With 0 `threads`, the CPU's sections use every usable core.
-void run_survey(const Survey& survey, Device device, int threads, Recorder& recorder,
-                const Progress& progress);
+class Survey {
+ public:
+  /// Loads PyTorch, if it is wanted and can be had.
+  explicit Survey(SurveyOptions options);
+
+  /// Runs every section that applies here. One that cannot run becomes a finding, and the rest go on.
+  void run(Recorder& recorder, const Progress& progress);
+
+ private:
+  SurveyOptions options_;
+  std::unique_ptr<attn::SweepRunner> attention_;
+  std::optional<std::string> why_no_torch_;
+};
 
 }  // namespace fullwarp::survey

@@ -2,12 +2,10 @@
 
 #include <memory>
 
-#include "base/failure.hpp"
 #include "base/files.hpp"
 #include "command/console.hpp"
 #include "command/output_folder.hpp"
 #include "command/outputs.hpp"
-#include "link/command/feature.hpp"
 #include "measure/workbench.hpp"
 #include "survey/feature.hpp"
 #include "survey/screen.hpp"
@@ -26,17 +24,11 @@ struct SurveyFlags {
 };
 
 int run_survey(const SurveyFlags& options, const Invocation& invocation) {
-  const Device device = measure::choose_device(options.measure.device);
-  Survey survey{.command = invocation.command_line(),
-                .program = {invocation.executable},
-                .executable = invocation.executable,
-                .link_reader = {invocation.executable, link::kLinkReaderCommand.name},
-                .why_no_peers = "--no-torch was given"};
-  if (!options.no_torch) {
-    const auto failure =
-        attempt([&] { survey.peers = attn::load_peers(device, options.measure.threads.value_or(0)); });
-    if (failure) survey.why_no_peers = failure->reason;
-  }
+  Survey survey({.command_line = invocation.command_line(),
+                 .executable = invocation.executable,
+                 .device = measure::choose_device(options.measure.device),
+                 .threads = options.measure.threads.value_or(0),
+                 .with_torch = !options.no_torch});
 
   const OutputFolder folder("fullwarp-results", options.out);
   const std::string results = folder.path() / "results.jsonl";
@@ -47,9 +39,8 @@ int run_survey(const SurveyFlags& options, const Invocation& invocation) {
   destinations.jsonl.push_back(results);
   destinations.html.push_back(page);
   destinations.screen = one_screen;
-  const int status = measure_and_show(invocation.catalog, destinations, [&](Recorder& recorder) {
-    run_survey(survey, device, options.measure.threads.value_or(0), recorder, show_progress);
-  });
+  const int status = measure_and_show(invocation.catalog, destinations,
+                                      [&](Recorder& recorder) { survey.run(recorder, show_progress); });
   if (status != kCouldNotRun) log(fmt::format("wrote {} and {}", results, page));
   return status;
 }

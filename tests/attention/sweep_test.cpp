@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "attention/sweep/output_check.hpp"
+#include "base/run.hpp"
 #include "support/attention_fixture.hpp"
 #include "support/expect.hpp"
 
@@ -15,25 +16,25 @@ using ::testing::Optional;
 /// `flash` under another name, with a fault.
 class FaultyBackend final : public Backend {
  public:
-  enum class Fault : std::uint8_t { wrong_answer, breaks_while_timed, crowded_out };
+  enum class Fault : std::uint8_t { wrong_answer, breaks_while_timed, fits_only_alone };
 
   explicit FaultyBackend(Fault fault) : fault_(fault) {}
 
   [[nodiscard]] std::string name() const override { return "faulty"; }
   [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override { return std::nullopt; }
-  std::size_t extra_peak_bytes(const Trial& trial) override { return flash_->extra_peak_bytes(trial); }
+  std::size_t extra_peak_bytes(const PlacedCase& placed) override { return flash_->extra_peak_bytes(placed); }
   std::shared_ptr<Backend> reference() override { return flash_->reference(); }
-  Tensor exact_output(const Trial& trial) override { return flash_->exact_output(trial); }
+  Tensor exact_output(const PlacedCase& placed) override { return flash_->exact_output(placed); }
 
-  measure::Workload workload(const Trial& trial) override {
+  measure::Workload workload(const PlacedCase& placed) override {
     if (fault_ == Fault::breaks_while_timed) return {[] { throw DeviceError("it fell off the bus"); }};
-    if (fault_ == Fault::crowded_out && !std::exchange(tried_, true))
+    if (fault_ == Fault::fits_only_alone && !std::exchange(tried_, true))
       throw OutOfMemory("the others hold it all");
-    return flash_->workload(trial);
+    return flash_->workload(placed);
   }
 
-  Tensor output(const Trial& trial) override {
-    Tensor out = flash_->output(trial);
+  Tensor output(const PlacedCase& placed) override {
+    Tensor out = flash_->output(placed);
     if (fault_ == Fault::wrong_answer) out.floats()[100] += 0.01F;
     return out;
   }
@@ -46,15 +47,17 @@ class FaultyBackend final : public Backend {
 
 const Case kTiny{.heads = 2, .kv_heads = 2, .queries = 64, .keys = 64};
 
-fullwarp::Run sweep(std::vector<Case> cases, Backends backends) {
+fullwarp::Run sweep(std::vector<Case> cases, std::vector<std::string> backends, const Backends& peers = {}) {
   Recorder recorder;
-  run_sweep({std::move(cases), std::move(backends), {.warmup = 0, .repeats = 1, .intervals = 1}},
-            measure::Workbench(Device::cpu(), 1), recorder, [](std::string_view) {});
+  const SweepOptions options{.threads = 1, .protocol = {.warmup = 0, .repeats = 1, .intervals = 1}};
+  run_sweep(
+      {options, std::move(cases), std::move(backends)}, peers,
+      [&](const Record& record) { recorder.add(record); }, [](std::string_view) {});
   return recorder.run();
 }
 
 fullwarp::Run sweep_with(FaultyBackend::Fault fault) {
-  return sweep({kTiny}, {std::make_shared<FaultyBackend>(fault), own_backend(AttentionBackend::flash)});
+  return sweep({kTiny}, {"faulty", "flash"}, {std::make_shared<FaultyBackend>(fault)});
 }
 
 TEST(Sweep, OneWrongElementFailsTheCheckAndTheRun) {
@@ -77,14 +80,13 @@ TEST(Sweep, ABackEndThatBreaksKeepsItsReasonAndTheOthersGoOn) {
 }
 
 TEST(Sweep, ABackEndThatFitsAloneIsNotCalledOutOfMemory) {
-  const auto row = sweep_with(FaultyBackend::Fault::crowded_out).all<records::Measurement>().at(0);
+  const auto row = sweep_with(FaultyBackend::Fault::fits_only_alone).all<records::Measurement>().at(0);
   EXPECT_EQ(row.status, "ok");
   EXPECT_THAT(row.timing.warnings, ::testing::Contains("timed-alone"));
 }
 
 TEST(Sweep, ACaseThatCannotStartIsARecordAndTheNextRuns) {
-  const auto run = sweep({{.batch = 1 << 20, .queries = 1 << 20, .keys = 1}, kTiny},
-                         {own_backend(AttentionBackend::flash)});
+  const auto run = sweep({{.batch = 1 << 20, .queries = 1 << 20, .keys = 1}, kTiny}, {"flash"});
   EXPECT_EQ(run.all<records::Case>().at(0).status, "oom");
   EXPECT_EQ(run.all<records::Measurement>().at(0).status, "ok");
   EXPECT_FALSE(run.has_failure());
@@ -94,8 +96,7 @@ TEST(Sweep, MathsMemoryIsQuadraticAndFlashsIsLinear) {
   std::vector<Case> cases;
   for (const int length : {1024, 2048})
     cases.push_back({.heads = 4, .kv_heads = 4, .queries = length, .keys = length, .dim = 8});
-  const auto rows = sweep(cases, {own_backend(AttentionBackend::math), own_backend(AttentionBackend::flash)})
-                        .all<records::Measurement>();
+  const auto rows = sweep(cases, {"math", "flash"}).all<records::Measurement>();
   const auto growth = [&](std::size_t backend) {
     return rows.at(2 + backend).extra_peak_mib.value_or(0) - rows.at(backend).extra_peak_mib.value_or(0);
   };

@@ -35,6 +35,17 @@ def test_what_cannot_run_here_is_a_skip(run, tmp_path):
     }
 
 
+def test_a_broken_pytorch_is_a_skip_and_our_back_ends_are_still_measured(run, tmp_path):
+    (tmp_path / "torch.py").write_text("raise OSError('libtorch is missing')")
+    run("survey", "--out", ".", env={"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(tmp_path)})
+    records = records_in(tmp_path / "results.jsonl")
+    assert records[0]["torch"] is None
+    (finding,) = (r for r in records if r["kind"] == "finding" and r["id"] == "torch")
+    assert finding["status"] == "skip"
+    assert "libtorch is missing" in finding["message"]
+    assert {r["backend"] for r in records if r["kind"] == "measurement"} == {"math", "flash"}
+
+
 def test_a_section_that_fails_does_not_cost_the_others(run, tmp_path):
     """`link` keeps its memory in files, and these are held too small."""
     limit = (1 << 20, 1 << 20)

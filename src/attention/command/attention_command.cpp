@@ -4,8 +4,7 @@
 #include "attention/command/attention_flags.hpp"
 #include "attention/command/feature.hpp"
 #include "attention/results/results.hpp"
-#include "attention/sweep/peers.hpp"
-#include "attention/sweep/sweep.hpp"
+#include "attention/sweep/sweep_runner.hpp"
 #include "base/failure.hpp"
 #include "command/console.hpp"
 #include "command/output_claim.hpp"
@@ -20,15 +19,16 @@ using namespace command;
 namespace {
 
 /// In the case's own dtype, so the file holds exactly the bits that flash produced.
-void write_flash_output(const std::string& path, const Sweep& sweep, const measure::Workbench& bench) {
+void write_flash_output(const std::string& path, const Sweep& sweep, const Inputs& inputs) {
   const Case& shape = sweep.cases.front();
-  const auto fused =
-      std::ranges::find_if(sweep.backends, [](const auto& b) { return is_fused_and_ours(b->name()); });
-  const auto backend = fused != sweep.backends.end() ? *fused : own_backend(AttentionBackend::flash);
+  const auto fused = std::ranges::find_if(sweep.backends, is_fused_and_ours);
+  const auto backend =
+      own_backend(fused != sweep.backends.end() ? parse_own_backend(*fused) : AttentionBackend::flash);
   Tensor output;
   const auto failure = attempt([&] {
-    const Inputs placed = place_inputs(*sweep.inputs, shape, bench);
-    output = to_host(backend->output({shape, placed, bench}).view(), shape.dtype);
+    const measure::Workbench bench(sweep.options.device, sweep.options.threads);
+    const Inputs on_device = place_inputs(inputs, shape, bench);
+    output = to_host(backend->output({shape, on_device, bench}).view(), shape.dtype);
   });
   if (failure) throw Error("--output was not written: " + failure->reason);
   safetensors::write(path, {{"o", output.view()}});
@@ -39,37 +39,20 @@ int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
   if (flags.output == "-") throw InvalidInput("--output needs a file, not standard output");
   flags.measure.outputs.check(given({flags.input}), {flags.output});
 
-  Sweep sweep{.protocol = flags.protocol, .rank = flags.suite.has_value()};
-  sweep.seed = flags.seed.value_or(sweep.seed);
-  Inputs inputs;
-  if (flags.input) {
-    inputs = read_inputs(*flags.input, flags.dtype);
-    sweep.inputs = &inputs;
-  }
-  sweep.cases = flags.input ? std::vector{flags.with_mask(case_of(inputs, flags.like))} : flags.cases();
-
-  const Device device = measure::choose_device(flags.measure.device);
-  const int threads = flags.measure.threads.value_or(0);
-  const std::vector<std::string> names = flags.backend_names();
-  std::optional<Peers> peers;
-  if (std::ranges::any_of(names, is_peer)) peers = load_peers(device, threads);
-  for (const std::string& name : names)
-    sweep.backends.push_back(find_backend(name, peers ? peers->backends : Backends{}));
-
-  const measure::Workbench bench(device, threads);
+  SweepRunner runner(flags.sweep(), invocation.executable);
+  const Sweep& sweep = runner.sweep();
   records::Environment environment =
-      measure::describe_environment(device, threads, invocation.command_line());
-  environment.attention = settings_of(sweep);
+      measure::describe_environment(sweep.options.device, sweep.options.threads, invocation.command_line());
+  runner.describe(environment);
   environment.attention.input = flags.input;
-  if (peers) environment.torch = peers->torch_version;
   if (!flags.measure.device && environment.no_gpu_reason)
     log("measuring the CPU: " + *environment.no_gpu_reason);
 
   const OutputClaim output(flags.output, OutputKind::attention_output);
   return measure_and_show(invocation.catalog, flags.measure.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(environment);
-    run_sweep(sweep, bench, recorder, show_progress);
-    if (flags.output) write_flash_output(*flags.output, sweep, bench);
+    runner.run(recorder, show_progress);
+    if (flags.output && sweep.inputs) write_flash_output(*flags.output, sweep, *sweep.inputs);
   });
 }
 

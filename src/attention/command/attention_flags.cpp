@@ -94,6 +94,17 @@ void AttentionFlags::declare(Flags& flags) {
   flags.excludes("--input", {"--seq", "--kv-seq", "--batch", "--heads", "--kv-heads", "--dim"});
 }
 
+Sweep AttentionFlags::sweep() const {
+  Sweep sweep{
+      .options = {.threads = measure.threads.value_or(0), .protocol = protocol, .rank = suite.has_value()},
+      .backends = backend_names()};
+  if (seed) sweep.options.seed = *seed;
+  if (input) sweep.inputs = read_inputs(*input, dtype);
+  sweep.cases = sweep.inputs ? std::vector{with_mask(case_of(*sweep.inputs, like))} : cases();
+  sweep.options.device = measure::choose_device(measure.device);
+  return sweep;
+}
+
 std::vector<Case> AttentionFlags::cases() const {
   Case shape = like;
   shape.dtype = dtype.value_or(shape.dtype);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "attention/sweep/case.hpp"
+#include "attention/sweep/sweep.hpp"
 #include "command/flags.hpp"
 #include "command/outputs.hpp"
 #include "measure/protocol.hpp"
@@ -29,7 +29,11 @@ struct AttentionFlags {
 
   void declare(command::Flags& flags);
 
-  /// The shapes that the flags give, without --input. Throws `InvalidInput` if they make no problem.
+  /// It reads --input. Throws `InvalidInput` if the shapes do not fit together.
+  [[nodiscard]] Sweep sweep() const;
+
+ private:
+  /// The shapes that the flags give, without --input.
   [[nodiscard]] std::vector<Case> cases() const;
   /// With the mask of --causal, or else the one that suits its lengths.
   [[nodiscard]] Case with_mask(Case shape) const;

@@ -18,39 +18,39 @@ namespace fullwarp::attn {
 namespace {
 
 /// The largest and the sum of some magnitudes. The sum also carries any NaN or infinity among them.
-struct Tally {
+struct Magnitudes {
   double largest = 0;
   double sum = 0;
 
   void add(double magnitude) { merge({magnitude, magnitude}); }
-  void merge(const Tally& other) {
+  void merge(const Magnitudes& other) {
     largest = std::max(largest, other.largest);
     sum += other.sum;
   }
   [[nodiscard]] bool finite() const { return std::isfinite(sum); }
 };
 
-/// `tally_range(first, end)` runs on all cores; the parts are merged in order, so the sum is repeatable.
-template <class TallyRange>
-Tally tally_in_parts(std::size_t count, std::size_t part_size, TallyRange tally_range) {
-  std::vector<Tally> parts(ceil_div(count, part_size));
+/// `reduce_range(first, end)` runs on all cores; the parts are merged in order, so the sum is repeatable.
+template <class ReduceRange>
+Magnitudes reduce_in_parallel(std::size_t count, std::size_t part_size, ReduceRange reduce_range) {
+  std::vector<Magnitudes> parts(ceil_div(count, part_size));
   cpu::parallel_for(std::ssize(parts), cpu::usable_cores(), [&](std::int64_t index, int) {
     const auto part = static_cast<std::size_t>(index);
-    parts[part] = tally_range(part * part_size, std::min(count, (part + 1) * part_size));
+    parts[part] = reduce_range(part * part_size, std::min(count, (part + 1) * part_size));
   });
-  Tally total;
-  for (const Tally& part : parts) total.merge(part);
+  Magnitudes total;
+  for (const Magnitudes& part : parts) total.merge(part);
   return total;
 }
 
 /// The Euclidean lengths of a packed tensor's runs of `run` elements.
-Tally lengths(const Tensor& tensor, std::size_t run) {
+Magnitudes lengths(const Tensor& tensor, std::size_t run) {
   constexpr std::size_t kPiece = 1024;
   const DType dtype = tensor.view().dtype;
   const auto* bytes = static_cast<const std::byte*>(tensor.view().data);
-  return tally_in_parts(
+  return reduce_in_parallel(
       element_count(tensor.view().shape), round_up(64 * kPiece, run), [&](std::size_t at, std::size_t end) {
-        Tally tally;
+        Magnitudes magnitudes;
         std::array<float, kPiece> piece;
         double squares = 0;
         for (std::size_t in_run = 0; at < end; at += kPiece) {
@@ -60,12 +60,12 @@ Tally lengths(const Tensor& tensor, std::size_t run) {
           for (const double value : std::span(piece).first(count)) {
             squares += value * value;
             if (++in_run < run) continue;
-            tally.add(std::sqrt(squares));
+            magnitudes.add(std::sqrt(squares));
             squares = 0;
             in_run = 0;
           }
         }
-        return tally;
+        return magnitudes;
       });
 }
 
@@ -74,9 +74,9 @@ Tally lengths(const Tensor& tensor, std::size_t run) {
 bool is_finite(const Tensor& tensor) { return lengths(tensor, 1).finite(); }
 
 std::optional<double> rounding_bound(const Case& shape, const Inputs& on_host) {
-  const Tally queries = lengths(on_host.q, static_cast<std::size_t>(shape.dim));
-  const Tally keys = lengths(on_host.k, static_cast<std::size_t>(shape.dim));
-  const Tally values = lengths(on_host.v, 1);
+  const Magnitudes queries = lengths(on_host.q, static_cast<std::size_t>(shape.dim));
+  const Magnitudes keys = lengths(on_host.k, static_cast<std::size_t>(shape.dim));
+  const Magnitudes values = lengths(on_host.v, 1);
   if (!queries.finite() || !keys.finite() || !values.finite()) return std::nullopt;
 
   // An output is a weighted mean of values, so a relative error in the weights costs at most that share
@@ -92,11 +92,12 @@ std::optional<double> rounding_bound(const Case& shape, const Inputs& on_host) {
 
 records::OutputCheck check_output(std::span<const float> output, std::span<const float> reference,
                                   std::optional<double> bound) {
-  const Tally differences = tally_in_parts(output.size(), 1 << 16, [&](std::size_t first, std::size_t end) {
-    Tally tally;
-    for (std::size_t i = first; i < end; ++i) tally.add(std::abs(double{output[i]} - reference[i]));
-    return tally;
-  });
+  const Magnitudes differences =
+      reduce_in_parallel(output.size(), 1 << 16, [&](std::size_t first, std::size_t end) {
+        Magnitudes magnitudes;
+        for (std::size_t i = first; i < end; ++i) magnitudes.add(std::abs(double{output[i]} - reference[i]));
+        return magnitudes;
+      });
 
   records::OutputCheck check;
   check.status = records::status::kFail;

@@ -21,46 +21,46 @@ class OwnBackend final : public Backend {
     return kernel_name(backend_, device);
   }
 
-  std::size_t extra_peak_bytes(const Trial& trial) override {
-    measure::CountingAllocator counter(allocator_for(trial.bench.device()));
-    const Tensor out = make_output(trial, counter);
-    call(trial, out, counter);
-    trial.bench.synchronize();
+  std::size_t extra_peak_bytes(const PlacedCase& placed) override {
+    measure::CountingAllocator counter(allocator_for(placed.bench.device()));
+    const Tensor out = make_output(placed, counter);
+    call(placed, out, counter);
+    placed.bench.synchronize();
     return counter.peak_bytes();
   }
 
-  measure::Workload workload(const Trial& trial) override {
-    const auto memory = std::make_shared<measure::CachingAllocator>(allocator_for(trial.bench.device()));
-    const auto out = std::make_shared<Tensor>(make_output(trial, allocator_for(trial.bench.device())));
-    const auto once = [this, trial, memory, out] { call(trial, *out, *memory); };
+  measure::Workload workload(const PlacedCase& placed) override {
+    const auto memory = std::make_shared<measure::CachingAllocator>(allocator_for(placed.bench.device()));
+    const auto out = std::make_shared<Tensor>(make_output(placed, allocator_for(placed.bench.device())));
+    const auto once = [this, placed, memory, out] { call(placed, *out, *memory); };
     // Fills the cache, so that no timed or captured call allocates.
     once();
-    return measure::capturable(once, trial.bench.device(), trial.bench.stream());
+    return measure::capturable(once, placed.bench.device(), placed.bench.stream());
   }
 
-  Tensor output(const Trial& trial) override {
-    Allocator& allocator = allocator_for(trial.bench.device());
-    const Tensor out = make_output(trial, allocator);
+  Tensor output(const PlacedCase& placed) override {
+    Allocator& allocator = allocator_for(placed.bench.device());
+    const Tensor out = make_output(placed, allocator);
     // Reused memory may hold an earlier call's right answer, which would hide a row that was never written.
-    fill_tensor(out.view(), std::numeric_limits<float>::quiet_NaN(), trial.bench.stream());
-    call(trial, out, allocator);
-    return to_host(out.view(), DType::fp32, trial.bench.stream());
+    fill_tensor(out.view(), std::numeric_limits<float>::quiet_NaN(), placed.bench.stream());
+    call(placed, out, allocator);
+    return to_host(out.view(), DType::fp32, placed.bench.stream());
   }
 
   std::shared_ptr<Backend> reference() override {
     return backend_ == AttentionBackend::math ? nullptr : own_backend(AttentionBackend::math);
   }
 
-  Tensor exact_output(const Trial& trial) override {
+  Tensor exact_output(const PlacedCase& placed) override {
     // 128 MiB of fp32, which fits where all the scores do not.
     constexpr int kScoresInSlice = 1 << 25;
-    const Inputs& in = trial.inputs;
-    const Tensor out(DType::fp32, trial.shape.query_shape(), trial.bench.device());
-    measure::CachingAllocator memory(allocator_for(trial.bench.device()));
-    const AttentionOptions options = options_for(trial, memory);
+    const Inputs& in = placed.inputs;
+    const Tensor out(DType::fp32, placed.shape.query_shape(), placed.bench.device());
+    measure::CachingAllocator memory(allocator_for(placed.bench.device()));
+    const AttentionOptions options = options_for(placed, memory);
     // `make_problem` takes only an output of the inputs' dtype; strides count elements, so they still hold.
     TensorView as_input_dtype = out.view();
-    as_input_dtype.dtype = trial.shape.dtype;
+    as_input_dtype.dtype = placed.shape.dtype;
     Problem whole = make_problem(in.q.view(), in.k.view(), in.v.view(), as_input_dtype, options);
     whole.out_dtype = DType::fp32;
 
@@ -73,28 +73,28 @@ class OwnBackend final : public Backend {
                  options);
       }
     }
-    return to_host(out.view(), DType::fp32, trial.bench.stream());
+    return to_host(out.view(), DType::fp32, placed.bench.stream());
   }
 
  private:
-  static Tensor make_output(const Trial& trial, Allocator& allocator) {
-    const Extents shape = trial.shape.query_shape();
-    return {trial.shape.dtype, shape, strides_for(shape, trial.shape.layout), trial.bench.device(),
+  static Tensor make_output(const PlacedCase& placed, Allocator& allocator) {
+    const Extents shape = placed.shape.query_shape();
+    return {placed.shape.dtype, shape, strides_for(shape, placed.shape.layout), placed.bench.device(),
             allocator};
   }
 
-  [[nodiscard]] AttentionOptions options_for(const Trial& trial, Allocator& allocator) const {
-    return {.causal = trial.shape.causal,
-            .scale = trial.shape.scale,
+  [[nodiscard]] AttentionOptions options_for(const PlacedCase& placed, Allocator& allocator) const {
+    return {.causal = placed.shape.causal,
+            .scale = placed.shape.scale,
             .backend = backend_,
-            .stream = trial.bench.stream(),
+            .stream = placed.bench.stream(),
             .allocator = &allocator,
-            .threads = trial.bench.threads()};
+            .threads = placed.bench.threads()};
   }
 
-  void call(const Trial& trial, const Tensor& out, Allocator& allocator) const {
-    const Inputs& in = trial.inputs;
-    attention(in.q.view(), in.k.view(), in.v.view(), out.view(), options_for(trial, allocator));
+  void call(const PlacedCase& placed, const Tensor& out, Allocator& allocator) const {
+    const Inputs& in = placed.inputs;
+    attention(in.q.view(), in.k.view(), in.v.view(), out.view(), options_for(placed, allocator));
   }
 
   AttentionBackend backend_;

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
 #include "attention/results/records.hpp"
@@ -19,103 +18,105 @@ namespace {
 namespace status = records::status;
 
 /// One back end on one case.
-struct Entry {
+struct BackendResult {
   Backend* backend;
   records::Measurement record;
 
   [[nodiscard]] bool ok() const { return record.status == status::kOk; }
 
-  void note(const std::optional<Failure>& failure) {
+  void set_status(const std::optional<Failure>& failure) {
     record.status = failure ? failure->status : status::kOk;
     record.reason = failure ? std::optional(failure->reason) : std::nullopt;
   }
 };
 
-Entry measure_memory(Backend& backend, const Trial& trial) {
-  Entry entry{&backend, {.shape = to_record(trial.shape), .backend = backend.name()}};
-  entry.record.baseline_mib = to_mib(trial.inputs.bytes());
-  entry.note(attempt([&] {
-    const std::size_t extra = backend.extra_peak_bytes(trial);
-    entry.record.extra_peak_mib = to_mib(extra);
-    entry.record.peak_allocated_mib = to_mib(trial.inputs.bytes() + extra);
-    entry.record.kernel = backend.kernel(trial.bench.device());
+BackendResult measure_memory(Backend& backend, const PlacedCase& placed) {
+  BackendResult result{&backend, {.shape = to_record(placed.shape), .backend = backend.name()}};
+  result.record.baseline_mib = to_mib(placed.inputs.bytes());
+  result.set_status(attempt([&] {
+    const std::size_t extra = backend.extra_peak_bytes(placed);
+    result.record.extra_peak_mib = to_mib(extra);
+    result.record.peak_allocated_mib = to_mib(placed.inputs.bytes() + extra);
+    result.record.kernel = backend.kernel(placed.bench.device());
   }));
-  return entry;
+  return result;
 }
 
-void time_together(const std::vector<Entry*>& entries, const Trial& trial,
+void time_together(const std::vector<BackendResult*>& results, const PlacedCase& placed,
                    const measure::Protocol& protocol) {
-  std::vector<Entry*> ready;
+  std::vector<BackendResult*> ready;
   std::vector<measure::Workload> workloads;
-  for (Entry* entry : entries) {
-    entry->note(attempt([&] { workloads.push_back(entry->backend->workload(trial)); }));
-    if (entry->ok()) ready.push_back(entry);
+  for (BackendResult* result : results) {
+    result->set_status(attempt([&] { workloads.push_back(result->backend->workload(placed)); }));
+    if (result->ok()) ready.push_back(result);
   }
   const auto outcomes =
-      measure::time_in_turns(workloads, trial.bench.device(), trial.bench.stream(), protocol);
+      measure::time_in_turns(workloads, placed.bench.device(), placed.bench.stream(), protocol);
   for (std::size_t i = 0; i < ready.size(); ++i) {
     records::Measurement& record = ready[i]->record;
     if (const auto* timing = std::get_if<records::Timing>(&outcomes[i])) {
       record.timing = *timing;
-      if (timing->median_ms) record.tflops = count_flops(trial.shape) / *timing->median_ms / 1e9;
+      if (timing->median_ms) record.tflops = count_flops(placed.shape) / *timing->median_ms / 1e9;
     } else {
-      ready[i]->note(std::get<Failure>(outcomes[i]));
+      ready[i]->set_status(std::get<Failure>(outcomes[i]));
     }
   }
 }
 
-/// A back end that fitted alone must not be blamed for the memory that its neighbours hold.
-void time_all(std::vector<Entry>& entries, const Trial& trial, const measure::Protocol& protocol) {
-  std::vector<Entry*> runnable;
-  for (Entry& entry : entries) {
-    if (entry.ok()) runnable.push_back(&entry);
+/// A back end that runs out of memory only beside the others is timed again, alone.
+void time_all(std::vector<BackendResult>& results, const PlacedCase& placed,
+              const measure::Protocol& protocol) {
+  std::vector<BackendResult*> runnable;
+  for (BackendResult& result : results) {
+    if (result.ok()) runnable.push_back(&result);
   }
-  time_together(runnable, trial, protocol);
+  time_together(runnable, placed, protocol);
   if (runnable.size() == 1) return;
-  for (Entry* entry : runnable) {
-    if (entry->record.status != status::kOutOfMemory) continue;
-    time_together({entry}, trial, protocol);
-    if (entry->ok()) entry->record.timing.warnings.emplace_back(records::warning::kTimedAlone);
+  for (BackendResult* result : runnable) {
+    if (result->record.status != status::kOutOfMemory) continue;
+    time_together({result}, placed, protocol);
+    if (result->ok()) result->record.timing.warnings.emplace_back(records::warning::kTimedAlone);
   }
 }
 
 class OutputChecker {
  public:
-  OutputChecker(const Trial& trial, const Inputs& on_host)
-      : trial_(trial), bound_(rounding_bound(trial.shape, on_host)) {}
+  OutputChecker(const PlacedCase& placed, const Inputs& on_host)
+      : placed_(placed), bound_(rounding_bound(placed.shape, on_host)) {}
 
-  records::OutputCheck check(const Entry& entry, Backend& reference) {
+  records::OutputCheck check(const BackendResult& result, Backend& reference) {
     records::OutputCheck check{.status = status::kSkip, .reason = "the back end gave no output"};
-    if (entry.ok()) {
+    if (result.ok()) {
       const std::optional<Failure> failure = attempt([&] {
         if (!exact_.contains(reference.name()))
-          exact_.emplace(reference.name(), reference.exact_output(trial_));
-        check = check_output(entry.backend->output(trial_).floats(), exact_.at(reference.name()).floats(),
+          exact_.emplace(reference.name(), reference.exact_output(placed_));
+        check = check_output(result.backend->output(placed_).floats(), exact_.at(reference.name()).floats(),
                              bound_);
       });
       if (failure) check.reason = "the check could not run: " + failure->reason;
       if (failure && failure->status == status::kError) check.status = status::kError;
     }
-    check.shape = entry.record.shape;
-    check.backend = entry.record.backend;
+    check.shape = result.record.shape;
+    check.backend = result.record.backend;
     check.reference = reference.name();
     return check;
   }
 
  private:
-  const Trial& trial_;
+  const PlacedCase& placed_;
   std::optional<double> bound_;
   std::map<std::string, Tensor> exact_;
 };
 
-void rank_against_peers(const std::vector<Entry>& entries, const Case& shape, Recorder& recorder) {
-  const Entry* fastest = nullptr;
-  for (const Entry& peer : entries) {
+void rank_against_peers(const std::vector<BackendResult>& results, const Case& shape,
+                        const OnRecord& on_record) {
+  const BackendResult* fastest = nullptr;
+  for (const BackendResult& peer : results) {
     if (!peer.ok() || is_fused_and_ours(peer.record.backend)) continue;
     if (fastest == nullptr || peer.record.timing.median_ms < fastest->record.timing.median_ms)
       fastest = &peer;
   }
-  for (const Entry& ours : entries) {
+  for (const BackendResult& ours : results) {
     if (!is_fused_and_ours(ours.record.backend)) continue;
     records::Benchmark record{
         .name = describe(shape), .median_ms = ours.record.timing.median_ms, .backend = ours.record.backend};
@@ -123,72 +124,55 @@ void rank_against_peers(const std::vector<Entry>& entries, const Case& shape, Re
       record.peer = fastest->record.backend;
       record.peer_median_ms = fastest->record.timing.median_ms;
     }
-    recorder.add(record);
+    on_record(Record::of(record));
   }
 }
 
-void run_case(const Sweep& sweep, const Case& shape, const measure::Workbench& bench, Recorder& recorder) {
+void run_case(const Sweep& sweep, const Case& shape, const Backends& backends,
+              const measure::Workbench& bench, const OnRecord& on_record) {
   Inputs drawn;
-  Inputs placed;
-  const Inputs& on_host = sweep.inputs != nullptr ? *sweep.inputs : drawn;
+  Inputs on_device;
+  const Inputs& on_host = sweep.inputs ? *sweep.inputs : drawn;
   const std::optional<Failure> failure = attempt([&] {
-    if (sweep.inputs == nullptr) drawn = random_inputs(shape, sweep.seed);
-    placed = place_inputs(on_host, shape, bench);
+    if (!sweep.inputs) drawn = random_inputs(shape, sweep.options.seed);
+    on_device = place_inputs(on_host, shape, bench);
   });
   if (failure) {
-    recorder.add(
-        records::Case{to_record(shape), failure->status, "the inputs could not be made: " + failure->reason});
+    on_record(Record::of(records::Case{to_record(shape), failure->status,
+                                       "the inputs could not be made: " + failure->reason}));
     return;
   }
 
-  const Trial trial{shape, placed, bench};
-  std::vector<Entry> entries;
-  for (const auto& backend : sweep.backends) {
+  const PlacedCase placed{shape, on_device, bench};
+  std::vector<BackendResult> results;
+  for (const auto& backend : backends) {
     stop_if_interrupted();
-    entries.push_back(measure_memory(*backend, trial));
+    results.push_back(measure_memory(*backend, placed));
   }
-  time_all(entries, trial, sweep.protocol);
-  for (const Entry& entry : entries) recorder.add(entry.record);
+  time_all(results, placed, sweep.options.protocol);
+  for (const BackendResult& result : results) on_record(Record::of(result.record));
 
-  OutputChecker checker(trial, on_host);
-  for (const Entry& entry : entries) {
+  OutputChecker checker(placed, on_host);
+  for (const BackendResult& result : results) {
     stop_if_interrupted();
-    if (const auto reference = entry.backend->reference()) recorder.add(checker.check(entry, *reference));
+    if (const auto reference = result.backend->reference())
+      on_record(Record::of(checker.check(result, *reference)));
   }
-  if (sweep.rank) rank_against_peers(entries, shape, recorder);
-}
-
-template <class T>
-std::optional<T> common_value(const std::vector<Case>& cases, std::optional<T> records::Shape::* field) {
-  const std::optional<T> first = to_record(cases.front()).*field;
-  return std::ranges::all_of(cases, [&](const Case& shape) { return to_record(shape).*field == first; })
-             ? first
-             : std::nullopt;
+  if (sweep.options.rank) rank_against_peers(results, shape, on_record);
 }
 
 }  // namespace
 
-void run_sweep(const Sweep& sweep, const measure::Workbench& bench, Recorder& recorder,
+void run_sweep(const Sweep& sweep, const Backends& peers, const OnRecord& on_record,
                const Progress& progress) {
+  const measure::Workbench bench(sweep.options.device, sweep.options.threads);
+  Backends backends;
+  for (const std::string& name : sweep.backends) backends.push_back(find_backend(name, peers));
   for (std::size_t i = 0; i < sweep.cases.size(); ++i) {
     stop_if_interrupted();
     progress(fmt::format("attention {}/{}: {}", i + 1, sweep.cases.size(), describe(sweep.cases[i])));
-    run_case(sweep, sweep.cases[i], bench, recorder);
+    run_case(sweep, sweep.cases[i], backends, bench, on_record);
   }
-}
-
-records::AttentionSettings settings_of(const Sweep& sweep) {
-  return {.batch = common_value(sweep.cases, &records::Shape::batch),
-          .heads = common_value(sweep.cases, &records::Shape::heads),
-          .dim = common_value(sweep.cases, &records::Shape::dim),
-          .dtype = common_value(sweep.cases, &records::Shape::dtype),
-          .causal = common_value(sweep.cases, &records::Shape::causal),
-          .dropout = 0,
-          .mode = "inference_forward",
-          .warmup = sweep.protocol.warmup,
-          .repeats = sweep.protocol.repeats,
-          .intervals = sweep.protocol.intervals,
-          .seed = sweep.inputs == nullptr ? records::Count(sweep.seed) : std::nullopt};
 }
 
 }  // namespace fullwarp::attn

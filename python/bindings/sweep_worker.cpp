@@ -1,0 +1,121 @@
+#include <nanobind/stl/string.h>
+
+#include <utility>
+
+#include "attention/sweep/worker.hpp"
+#include "base/device_name.hpp"
+#include "bindings/arrays.hpp"
+#include "bindings/workload.hpp"
+#include "device/cpu/host.hpp"
+#include "measure/build_name.hpp"
+
+namespace fullwarp::python {
+namespace {
+
+/// A peer's exception becomes the typed error that gives its record the right status.
+template <class Work>
+auto translating_errors(Work work) {
+  try {
+    return work();
+  } catch (nb::python_error& error) {
+    const nb::object explained = nb::module_::import_("fullwarp._workload").attr("explain")(error.value());
+    const auto reason = nb::cast<std::string>(explained[1]);
+    const auto status = nb::cast<std::string>(explained[0]);
+    if (status == records::status::kOutOfMemory) throw OutOfMemory(reason);
+    if (status == records::status::kUnsupported) throw Unsupported(reason);
+    throw Error(reason);
+  }
+}
+
+/// Wraps `fullwarp._peers.TorchBackend`.
+class PythonBackend final : public attn::Backend {
+ public:
+  explicit PythonBackend(nb::object backend) : backend_(std::move(backend)) {}
+
+  [[nodiscard]] std::string name() const override { return nb::cast<std::string>(backend_.attr("name")); }
+  [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override { return std::nullopt; }
+
+  std::size_t extra_peak_bytes(const attn::PlacedCase& placed) override {
+    const CacheRelease release(backend_);
+    return translating_errors([&] { return nb::cast<std::size_t>(call("extra_peak_bytes", placed)); });
+  }
+
+  measure::Workload workload(const attn::PlacedCase& placed) override {
+    const auto release = std::make_shared<CacheRelease>(backend_);
+    const auto guard = [release](const auto& work) { translating_errors(work); };
+    return translating_errors([&] { return workload_from(call("workload", placed), guard); });
+  }
+
+  fullwarp::Tensor output(const attn::PlacedCase& placed) override { return fetch("output", placed); }
+  fullwarp::Tensor exact_output(const attn::PlacedCase& placed) override {
+    return fetch("exact_output", placed);
+  }
+
+  std::shared_ptr<Backend> reference() override {
+    const nb::object other = backend_.attr("reference");
+    return other.is_none() ? attn::own_backend(AttentionBackend::math)
+                           : std::make_shared<PythonBackend>(other);
+  }
+
+ private:
+  /// Empties the framework's cache, so that the next back end finds the memory free.
+  class CacheRelease {
+   public:
+    explicit CacheRelease(const nb::object& backend) : release_(backend.attr("release")) {}
+    CacheRelease(const CacheRelease&) = delete;
+    CacheRelease& operator=(const CacheRelease&) = delete;
+    ~CacheRelease() {
+      // After a device fault this fails too, and the record has the first reason already.
+      if (!nb::steal(PyObject_CallNoArgs(release_.ptr())).is_valid()) PyErr_Clear();
+    }
+
+   private:
+    nb::object release_;
+  };
+
+  nb::object call(const char* method, const attn::PlacedCase& placed) const {
+    const auto share = [](const fullwarp::Tensor& tensor) {
+      return nb::cast(export_view(tensor.view(), nb::handle()), nb::rv_policy::reference);
+    };
+    const nb::object problem =
+        backend_.attr("problem")(share(placed.inputs.q), share(placed.inputs.k), share(placed.inputs.v),
+                                 attn::name_of(placed.shape.causal), placed.shape.effective_scale(),
+                                 reinterpret_cast<std::uintptr_t>(placed.bench.stream()));
+    return backend_.attr(method)(problem);
+  }
+
+  fullwarp::Tensor fetch(const char* method, const attn::PlacedCase& placed) const {
+    const CacheRelease release(backend_);
+    return translating_errors([&] {
+      const auto array = nb::cast<Array>(call(method, placed), false);
+      const ConstTensorView view = view_of(array, "the output");
+      if (view.shape != placed.shape.query_shape()) throw Error("the output has the wrong shape");
+      return to_host(view, DType::fp32, placed.bench.stream());
+    });
+  }
+
+  nb::object backend_;
+};
+
+attn::Peers load_peers(const nb::callable& load, const attn::SweepOptions& options) {
+  return translating_errors([&] {
+    const nb::object loaded =
+        load(name_of(options.device), options.threads > 0 ? options.threads : cpu::usable_cores());
+    attn::Peers peers{.torch_version = nb::cast<std::string>(loaded[0])};
+    for (const nb::handle backend : loaded[1])
+      peers.backends.push_back(std::make_shared<PythonBackend>(nb::borrow(backend)));
+    return peers;
+  });
+}
+
+}  // namespace
+
+void bind_sweep_worker(nb::module_& module) {
+  module.def("build_name", &measure::build_name);
+  module.def("run_sweep_worker", [](int socket, const nb::callable& load) {
+    attn::run_sweep_worker(Descriptor(socket),
+                           [&](const auto& options) { return load_peers(load, options); });
+  });
+}
+
+}  // namespace fullwarp::python

@@ -1,0 +1,32 @@
+#include "attention/sweep/worker.hpp"
+
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "attention/sweep/worker_connection.hpp"
+#include "base/failure.hpp"
+
+namespace fullwarp::attn {
+
+void run_sweep_worker(Descriptor socket, const std::function<Peers(const SweepOptions&)>& load_peers) try {
+  using enum WorkerConnection::Kind;
+  // If the command is killed, this process must not keep the GPU until its next message fails.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  WorkerConnection command(std::move(socket));
+  const std::optional<Failure> failure = attempt([&] {
+    const Sweep sweep = command.receive_sweep();
+    const Peers peers = load_peers(sweep.options);
+    command.send(ready, peers.torch_version);
+    if (command.receive().kind != start) throw Error("the command did not start the sweep");
+    run_sweep(
+        sweep, peers.backends, [&](const Record& result) { command.send(record, result.line()); },
+        [&](std::string_view step) { command.send(progress, step); });
+    command.send(done);
+  });
+  if (failure)
+    command.send(failure->status == records::status::kError ? error : unsupported, failure->reason);
+} catch (const WorkerConnection::Closed&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
+}
+
+}  // namespace fullwarp::attn

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "attention/sweep/sweep.hpp"
+#include "base/descriptor.hpp"
+
+namespace fullwarp::attn {
+
+/// The back ends of other libraries. They exist only inside Python.
+struct Peers {
+  std::string torch_version;
+  Backends backends;
+};
+
+/// The Python process's side of a `SweepRunner`: runs the one sweep that comes on `socket`.
+/// `load_peers` must make no CUDA context, since the command may use the GPU until it says to start.
+void run_sweep_worker(Descriptor socket, const std::function<Peers(const SweepOptions&)>& load_peers);
+
+}  // namespace fullwarp::attn
