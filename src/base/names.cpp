@@ -18,19 +18,19 @@ std::string normal_form(std::string_view name) {
 }
 
 /// Letters added, dropped, changed, or swapped with the next.
-std::size_t slips_between(std::string_view a, std::string_view b) {
-  std::vector slips(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector edits(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
   for (std::size_t i = 0; i <= a.size(); ++i) {
     for (std::size_t j = 0; j <= b.size(); ++j) {
-      slips[i][j] = i + j;
+      edits[i][j] = i + j;
       if (i == 0 || j == 0) continue;
-      slips[i][j] = std::min(
-          {slips[i - 1][j] + 1, slips[i][j - 1] + 1, slips[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      edits[i][j] = std::min(
+          {edits[i - 1][j] + 1, edits[i][j - 1] + 1, edits[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
       if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-        slips[i][j] = std::min(slips[i][j], slips[i - 2][j - 2] + 1);
+        edits[i][j] = std::min(edits[i][j], edits[i - 2][j - 2] + 1);
     }
   }
-  return slips[a.size()][b.size()];
+  return edits[a.size()][b.size()];
 }
 
 /// As "env" does "environment", "depends_on" "dependencies", and "gpu_memory" "memory".
@@ -49,13 +49,13 @@ std::optional<std::string> closest_name(std::string_view typed, std::span<const 
     return normal_form(name.substr(std::min(name.size(), name.find_first_not_of('-')), kLongest));
   };
   const std::string word = bare(typed);
-  const std::size_t most_slips = word.size() == 2 ? 1 : word.size() / 3;
+  const std::size_t most_edits = word.size() == 2 ? 1 : word.size() / 3;
   std::optional<std::string> best;
   std::size_t fewest = SIZE_MAX;
   for (const std::string& name : known) {
-    const std::size_t slips = slips_between(word, bare(name));
-    if (slips >= fewest || (slips > most_slips && !shares_a_stem(word, bare(name)))) continue;
-    fewest = slips;
+    const std::size_t edits = edit_distance(word, bare(name));
+    if (edits >= fewest || (edits > most_edits && !shares_a_stem(word, bare(name)))) continue;
+    fewest = edits;
     best = name;
   }
   return best;
