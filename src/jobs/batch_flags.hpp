@@ -7,7 +7,7 @@
 #include "command/command.hpp"
 #include "command/output_folder.hpp"
 #include "command/outputs.hpp"
-#include "jobs/local/session.hpp"
+#include "jobs/local/batch_executor.hpp"
 
 namespace fullwarp::jobs {
 
@@ -19,7 +19,7 @@ struct BatchOutline {
 
 /// The flags that `run` and `profile` share.
 struct BatchFlags {
-  Settings settings;
+  BatchSettings settings;
   std::optional<std::string> logs;
   command::OutputFlags outputs;
 

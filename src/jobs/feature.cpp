@@ -21,7 +21,7 @@ void run_mps_monitor(const Words& words, const std::string& /*fullwarp*/) {
 }
 void run_demo(const Words& words, const std::string& /*fullwarp*/) { run_demo_job(words.at(0)); }
 void work_on_batch(const Words& words, const std::string& fullwarp) {
-  work(WorkOrder::from(words), fullwarp, batch_listeners());
+  run_worker(WorkerOptions::from(words), fullwarp, batch_listeners());
 }
 }  // namespace
 

@@ -41,12 +41,12 @@ int profile_jobs(const ProfileFlags& flags, const Invocation& invocation) {
   LaunchOptions options{invocation.executable};
   const auto logs = flags.jobs || flags.batch.logs ? flags.batch.log_folder() : nullptr;
   if (logs) options.logs = logs->path();
-  Session session(flags.batch.settings, batch_listeners(options.logs.empty()));
-  session.check(batch);
+  BatchExecutor executor(flags.batch.settings, batch_listeners(options.logs.empty()));
+  static_cast<void>(executor.prepare(batch));
   const OutputClaim timeline(flags.timeline, OutputKind::timeline);
   return run_and_show(
-      flags.batch, invocation, session.topology(), {std::ssize(batch.jobs)},
-      [&](Recorder& recorder) { return session.profile(batch, options, flags.timeline, recorder); });
+      flags.batch, invocation, executor.topology(), {std::ssize(batch.jobs)},
+      [&](Recorder& recorder) { return executor.profile(batch, options, flags.timeline, recorder); });
 }
 
 Action declare_profile(Flags flags) {

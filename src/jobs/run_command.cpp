@@ -46,7 +46,7 @@ std::string commands_of(const Batch& batch) {
 std::unique_ptr<Journal> open_journal(const std::string& path, const Batch& batch,
                                       const RunOptions& options) {
   const std::filesystem::path folder = Journal::folder_for(path, commands_of(batch));
-  SlurmBatch::make_way(folder, path, options, batch_listeners().on_note);
+  SlurmBatch::clear_for_local_run(folder, path, options, batch_listeners().on_note);
   if (options.resume) return open_to_resume(folder);
   return options.is_dry ? nullptr : open_to_start_anew(folder, options.restart, batch_listeners().on_note);
 }
@@ -94,11 +94,11 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   const std::vector<NamedBatch> plans = read_plans(flags.plans, jobs ? &*jobs : nullptr);
   const Batch batch = std::move(jobs).value_or(Batch());
 
-  Session session(flags.batch.settings, batch_listeners(), !flags.demo);
-  if (flags.demo && !session.topology().has_gpu())
-    throw Unsupported("--demo needs a GPU: " + session.topology().why_no_gpu);
-  for (const NamedBatch& plan : plans) session.check(plan.batch);
-  if (plans.empty()) session.check(batch);
+  BatchExecutor executor(flags.batch.settings, batch_listeners(), !flags.demo);
+  if (flags.demo && !executor.topology().has_gpu())
+    throw Unsupported("--demo needs a GPU: " + executor.topology().why_no_gpu);
+  for (const NamedBatch& plan : plans) static_cast<void>(executor.prepare(plan.batch));
+  const std::unique_ptr<ResourceModel> prepared = plans.empty() ? executor.prepare(batch) : nullptr;
 
   RunOptions options = flags.run;
   options.resume = options.resume || options.retry_failed;
@@ -109,18 +109,19 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   const bool is_a_comparison = !plans.empty() || flags.compare_policies || flags.demo;
   const std::unique_ptr<Journal> journal =
       is_a_comparison ? nullptr : open_journal(inputs.back(), batch, options);
+  options.journal = journal.get();
   BatchOutline outline{.is_dry_run = options.is_dry};
   if (!is_a_comparison && !options.is_dry) outline.jobs = std::ssize(batch.jobs);
-  return run_and_show(flags.batch, invocation, session.topology(), outline, [&](Recorder& recorder) {
-    if (!plans.empty()) return session.compare_plans(plans, options, recorder);
-    if (is_a_comparison) return session.compare_policies(batch, options, recorder);
-    return session.run(batch, journal.get(), options, recorder);
+  return run_and_show(flags.batch, invocation, executor.topology(), outline, [&](Recorder& recorder) {
+    if (!plans.empty()) return executor.compare_plans(plans, options, recorder);
+    if (is_a_comparison) return executor.compare_policies(batch, options, recorder);
+    return executor.run(*prepared, options, recorder);
   });
 }
 
 Action declare_run(Flags flags) {
   const auto options = std::make_shared<RunFlags>();
-  Settings& settings = options->batch.settings;
+  BatchSettings& settings = options->batch.settings;
   flags.operand("JOBS", "A command on each line, or TOML; - reads standard input", options->jobs);
   flags.option("--policy", "auto|serial|timeslice|mps|kernel", "How the jobs share a GPU (default: auto)",
                [&settings](const std::string& text) { settings.policy = parse_policy(text); });
@@ -136,7 +137,7 @@ Action declare_run(Flags flags) {
   flags.toggle("--restart", "Run every job again, though the last run is unfinished", options->run.restart);
   options->batch.declare(flags);
   flags.group("Comparing");
-  flags.toggle("--compare-policies", "Run the batch under each policy in turn", options->compare_policies);
+  flags.toggle("--compare-policies", "Run the batch under each policy in round", options->compare_policies);
   flags.paths("--compare-plans", "PLAN...", "Run it as each of these TOML files places it", options->plans);
   flags.toggle("--demo", "Compare the policies on a short built-in batch", options->demo);
   flags.excludes("--compare-policies", {"--compare-plans", "--policy", "--resume", "--retry-failed"});

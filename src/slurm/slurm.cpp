@@ -44,7 +44,7 @@ std::vector<std::vector<std::string>> rows_of(const std::string& text, std::size
   return rows;
 }
 
-void forget_variables(std::initializer_list<std::string_view> starts) {
+void unset_variables(std::initializer_list<std::string_view> starts) {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -55,19 +55,19 @@ void forget_variables(std::initializer_list<std::string_view> starts) {
 }
 
 /// The user's defaults for these commands could hide our jobs from us.
-void forget_filters() {
-  forget_variables({"SQUEUE_", "SCANCEL_", "SINFO_", "SBATCH_WAIT=", "SBATCH_ARRAY_INX="});
+void unset_filter_variables() {
+  unset_variables({"SQUEUE_", "SCANCEL_", "SINFO_", "SBATCH_WAIT=", "SBATCH_ARRAY_INX="});
 }
 
 /// If we run in a job ourselves, ours would inherit its size wherever Slurm does not set that anew.
-void forget_own_job() {
-  forget_variables({"SLURM_STEP", "SLURM_CPU", "SLURM_MEM", "SLURM_GPU", "SLURM_JOB_GPUS=", "SLURM_NTASKS",
-                    "SLURM_NPROCS=", "SLURM_TRES", "SLURM_DISTRIBUTION=", "SRUN_CPUS_PER_TASK="});
+void unset_own_job_variables() {
+  unset_variables({"SLURM_STEP", "SLURM_CPU", "SLURM_MEM", "SLURM_GPU", "SLURM_JOB_GPUS=", "SLURM_NTASKS",
+                   "SLURM_NPROCS=", "SLURM_TRES", "SLURM_DISTRIBUTION=", "SRUN_CPUS_PER_TASK="});
 }
 
 }  // namespace
 
-bool QueuedJob::can_never_start() const {
+bool SlurmJob::can_never_start() const {
   constexpr std::array kReasons{"(PartitionNodeLimit)", "(PartitionTimeLimit)", "(BadConstraints)",
                                 "(InvalidAccount)",     "(InvalidQOS)",         "(DependencyNeverSatisfied)"};
   return is_pending() && std::ranges::count(kReasons, where_or_why) > 0;
@@ -84,8 +84,8 @@ bool SlurmNode::is_up() const {
 Slurm::Slurm(std::string job_name, SbatchOptions options)
     : job_name_(std::move(job_name)), options_(std::move(options)) {
   require_commands();
-  forget_filters();
-  forget_own_job();
+  unset_filter_variables();
+  unset_own_job_variables();
 }
 
 void Slurm::require_commands() {
@@ -98,7 +98,7 @@ std::string Slurm::new_name() {
 }
 
 std::string Slurm::submit(const Script& script, const std::vector<std::string>& defaults,
-                          const std::vector<std::string>& musts) const {
+                          const std::vector<std::string>& required) const {
   // The script opens its own log, since sbatch reads % and \ in a path as a pattern.
   const auto quoted = [](const std::string& word) { return shell_line(std::span(&word, 1)); };
   const TemporaryFolder folder;
@@ -106,7 +106,7 @@ std::string Slurm::submit(const Script& script, const std::vector<std::string>& 
                                    quoted(std::filesystem::absolute(script.log_stem)),
                                    quoted(std::filesystem::current_path()), shell_line(script.words)));
   std::vector<std::string> command{"sbatch", "--output=/dev/null"};
-  for (const std::vector<std::string>* words : {&defaults, &options_.words(), &musts})
+  for (const std::vector<std::string>* words : {&defaults, &options_.words(), &required})
     command.insert(command.end(), words->begin(), words->end());
   command.insert(command.end(),
                  {"--no-requeue", "--parsable", "--job-name=" + job_name_, folder.path() / "script"});
@@ -117,9 +117,9 @@ std::string Slurm::submit(const Script& script, const std::vector<std::string>& 
   return id;
 }
 
-std::map<std::string, QueuedJob> Slurm::queue_of(const std::string& job_name) {
-  forget_filters();
-  std::map<std::string, QueuedJob> jobs;
+std::map<std::string, SlurmJob> Slurm::queue_of(const std::string& job_name) {
+  unset_filter_variables();
+  std::map<std::string, SlurmJob> jobs;
   for (const auto& row :
        rows_of(ask_slurm({"squeue", "--all", "--noheader", fmt::format("--user={}", ::getuid()),
                           "--name=" + job_name, "--format=%i|%T|%R"}),
@@ -153,7 +153,7 @@ std::vector<std::string> Slurm::expand(const std::string& node_list) {
 
 double queue_interval_s(double elapsed_s) { return std::clamp(elapsed_s / 10, 1.0, 30.0); }
 
-std::string what_it_said(const std::filesystem::path& log_stem, const std::string& id) {
+std::string describe_job_output(const std::filesystem::path& log_stem, const std::string& id) {
   const std::string path = log_stem.string() + id + ".log";
   const std::optional<std::string> log = read_system_file(path);
   if (!log)

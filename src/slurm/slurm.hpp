@@ -11,7 +11,7 @@
 // Slurm, through its commands. Each call throws an `Error` with the command's own message.
 namespace fullwarp::slurm {
 
-struct QueuedJob {
+struct SlurmJob {
   /// As squeue spells it, such as "PENDING".
   std::string state;
   /// Its nodes, or why it waits.
@@ -52,12 +52,12 @@ class Slurm {
   [[nodiscard]] static std::string new_name();
   [[nodiscard]] const SbatchOptions& options() const { return options_; }
 
-  /// Gives the job's id. The user's options override `defaults`, and `musts` override theirs.
+  /// Gives the job's id. The user's options override `defaults`, and `required` override theirs.
   [[nodiscard]] std::string submit(const Script& script, const std::vector<std::string>& defaults,
-                                   const std::vector<std::string>& musts) const;
+                                   const std::vector<std::string>& required) const;
   /// By id. A job that has ended is not there.
-  [[nodiscard]] std::map<std::string, QueuedJob> queue() const { return queue_of(job_name_); }
-  [[nodiscard]] static std::map<std::string, QueuedJob> queue_of(const std::string& job_name);
+  [[nodiscard]] std::map<std::string, SlurmJob> queue() const { return queue_of(job_name_); }
+  [[nodiscard]] static std::map<std::string, SlurmJob> queue_of(const std::string& job_name);
   void cancel_all() const;
 
   /// A row for each node and partition. `filters` are sinfo's.
@@ -74,6 +74,6 @@ class Slurm {
 [[nodiscard]] double queue_interval_s(double elapsed_s);
 
 /// The end of a job's output, to follow a message.
-[[nodiscard]] std::string what_it_said(const std::filesystem::path& log_stem, const std::string& id);
+[[nodiscard]] std::string describe_job_output(const std::filesystem::path& log_stem, const std::string& id);
 
 }  // namespace fullwarp::slurm

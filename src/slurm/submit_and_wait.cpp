@@ -16,11 +16,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-using Queue = std::map<std::string, QueuedJob>;
-using Verdict = std::function<bool(const std::string&)>;
+using JobsById = std::map<std::string, SlurmJob>;
+using JobPredicate = std::function<bool(const std::string&)>;
 
 /// Throws for a job that Slurm will never start.
-bool is_done(const Queue& queue, const Verdict& is_given_up) {
+bool is_done(const JobsById& queue, const JobPredicate& is_given_up) {
   return std::ranges::all_of(queue, [&](const auto& entry) {
     const auto& [id, job] = entry;
     if (job.is_ending() || (job.is_pending() && is_given_up && is_given_up(id))) return true;
@@ -30,13 +30,13 @@ bool is_done(const Queue& queue, const Verdict& is_given_up) {
   });
 }
 
-void wait_for_queue(const Slurm& slurm, const Progress& progress, const Verdict& is_given_up) {
+void wait_for_queue(const Slurm& slurm, const Progress& progress, const JobPredicate& is_given_up) {
   const double start_s = monotonic_seconds();
   std::string last_state;
   for (double next_s = 0; interrupting_signal() == 0; std::this_thread::sleep_for(50ms)) {
     if (monotonic_seconds() < next_s) continue;
     next_s = monotonic_seconds() + queue_interval_s(monotonic_seconds() - start_s);
-    Queue queue;
+    JobsById queue;
     // The controller may be restarting, which the jobs outlive.
     if (const std::optional<Failure> failure = attempt([&] { queue = slurm.queue(); })) {
       progress(failure->reason);
@@ -56,7 +56,7 @@ void wait_for_queue(const Slurm& slurm, const Progress& progress, const Verdict&
 }  // namespace
 
 void submit_and_wait(const Slurm& slurm, const std::function<void()>& submit, const Progress& progress,
-                     const Verdict& is_given_up) {
+                     const JobPredicate& is_given_up) {
   try {
     submit();
     wait_for_queue(slurm, progress, is_given_up);
@@ -66,8 +66,8 @@ void submit_and_wait(const Slurm& slurm, const std::function<void()>& submit, co
   }
   if (interrupting_signal() == 0) return;
   slurm.cancel_all();
-  constexpr int kMostLooks = 10;
-  for (int look = 0; look < kMostLooks && !slurm.queue().empty(); ++look) std::this_thread::sleep_for(500ms);
+  constexpr int kMostPolls = 10;
+  for (int poll = 0; poll < kMostPolls && !slurm.queue().empty(); ++poll) std::this_thread::sleep_for(500ms);
 }
 
 }  // namespace fullwarp::slurm

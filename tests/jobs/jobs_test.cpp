@@ -5,6 +5,7 @@
 #include "fullwarp/core/error.hpp"
 #include "jobs/local/placement.hpp"
 #include "jobs/queue/job_files.hpp"
+#include "jobs/queue/job_queue.hpp"
 #include "jobs/queue/keys.hpp"
 #include "support/expect.hpp"
 
@@ -15,6 +16,13 @@ std::vector<std::string> each(std::string Job::* field, const std::string& list)
   std::vector<std::string> values;
   for (const Job& job : parse_job_list(list, "jobs.txt").jobs) values.push_back(job.*field);
   return values;
+}
+
+std::vector<std::string> journal_keys(std::vector<Job> jobs) {
+  JobQueue queue;
+  std::vector<std::string> keys;
+  for (const JobId job : queue.add(std::move(jobs))) keys.push_back(queue[job].key);
+  return keys;
 }
 
 std::string list_refusal(const std::string& list) {

@@ -11,7 +11,7 @@
 namespace fullwarp::jobs {
 namespace {
 
-double makespan_under(Policy policy, Problem problem) {
+double makespan_under(Policy policy, PlanningProblem problem) {
   problem.policy = policy;
   for (DeviceState& device : problem.devices) {
     device.has_mps = device.has_mps && (policy == Policy::mps || policy == Policy::automatic);
@@ -20,34 +20,36 @@ double makespan_under(Policy policy, Problem problem) {
   return make_plan(problem).makespan_s;
 }
 
-bool overlap(const Step& a, const Step& b) { return a.start_s < b.end_s && b.start_s < a.end_s; }
+bool overlap(const PlannedTask& a, const PlannedTask& b) {
+  return a.start_s < b.end_s && b.start_s < a.end_s;
+}
 
-Problem in_two_partitions() {
-  Problem problem = machine_of(1);
+PlanningProblem in_two_partitions() {
+  PlanningProblem problem = machine_of(1);
   problem.places = {{0, 0, 16}, {0, 1, 16}};
   return with_four_examples(problem);
 }
 
 TEST(Planner, PredictsWhatAnH100MeasuredUnderEachFixedPolicy) {
-  const Problem four = with_four_examples(machine_of(1));
+  const PlanningProblem four = with_four_examples(machine_of(1));
   EXPECT_NEAR(makespan_under(Policy::serial, four), 13.6, 0.1 * 13.6);
   EXPECT_NEAR(makespan_under(Policy::timeslice, four), 10.7, 0.1 * 10.7);
   EXPECT_NEAR(makespan_under(Policy::mps, four), 8.6, 0.1 * 8.6);
 }
 
 TEST(Planner, ShieldsTheCriticalPathBySteering) {
-  const Problem four = with_four_examples(machine_of(1));
-  const Plan plan = make_plan(four);
+  const PlanningProblem four = with_four_examples(machine_of(1));
+  const JobPlan plan = make_plan(four);
   EXPECT_TRUE(plan.is_steered);
-  EXPECT_TRUE(plan.steps[0].limits.low_priority);
-  EXPECT_FALSE(plan.steps[1].limits.low_priority);
-  EXPECT_EQ(plan.steps[1].start_s, 0);
+  EXPECT_TRUE(plan.tasks[0].limits.low_priority);
+  EXPECT_FALSE(plan.tasks[1].limits.low_priority);
+  EXPECT_EQ(plan.tasks[1].start_s, 0);
   EXPECT_LT(1.2 * plan.makespan_s, makespan_under(Policy::mps, four));
 }
 
 TEST(Planner, RanksThePairingsOnTwoPartitionsAsTheyWereMeasured) {
   const auto with_mate = [](std::size_t mate) {
-    Problem problem = in_two_partitions();
+    PlanningProblem problem = in_two_partitions();
     for (std::size_t task = 0; task < 4; ++task)
       problem.tasks[task].places = {task == 0 || task == mate ? 0U : 1U};
     return makespan_under(Policy::mps, problem);
@@ -55,39 +57,40 @@ TEST(Planner, RanksThePairingsOnTwoPartitionsAsTheyWereMeasured) {
   EXPECT_NEAR(with_mate(1), 24.6, 2);
   EXPECT_NEAR(with_mate(2), 21.6, 2);
   EXPECT_NEAR(with_mate(3), 17.4, 2);
-  const Plan plan = make_plan(in_two_partitions());
-  EXPECT_EQ(plan.steps[0].place, plan.steps[3].place);
-  EXPECT_EQ(plan.steps[1].place, plan.steps[2].place);
+  const JobPlan plan = make_plan(in_two_partitions());
+  EXPECT_EQ(plan.tasks[0].place, plan.tasks[3].place);
+  EXPECT_EQ(plan.tasks[1].place, plan.tasks[2].place);
 }
 
 TEST(Planner, PairsCopyBoundWithComputeBound) {
-  Problem problem = machine_of(2);
-  for (const Phase& phase : {kStreamer, kStreamer, kThermal, kThermal}) add_task(problem, demand_of(phase));
-  const Plan plan = make_plan(problem);
-  EXPECT_NE(plan.steps[0].place, plan.steps[1].place);
-  EXPECT_NE(plan.steps[2].place, plan.steps[3].place);
+  PlanningProblem problem = machine_of(2);
+  for (const DemandPhase& phase : {kStreamer, kStreamer, kThermal, kThermal})
+    add_task(problem, demand_of(phase));
+  const JobPlan plan = make_plan(problem);
+  EXPECT_NE(plan.tasks[0].place, plan.tasks[1].place);
+  EXPECT_NE(plan.tasks[2].place, plan.tasks[3].place);
 }
 
 TEST(Planner, DoesNotTimeSliceJobsThatWouldOnlyLose) {
-  Problem problem = machine_of(1);
+  PlanningProblem problem = machine_of(1);
   problem.devices[0].has_mps = false;
-  const Phase full = phase_of(30, {launches_of(3000, 1 << 16, 256, 1e4)});
+  const DemandPhase full = phase_of(30, {launches_of(3000, 1 << 16, 256, 1e4)});
   for (int copy = 0; copy < 3; ++copy) add_task(problem, demand_of(full));
-  const Plan plan = make_plan(problem);
-  EXPECT_FALSE(overlap(plan.steps[0], plan.steps[1]));
-  EXPECT_EQ(plan.steps[1].hold, Hold::sharing_loses);
+  const JobPlan plan = make_plan(problem);
+  EXPECT_FALSE(overlap(plan.tasks[0], plan.tasks[1]));
+  EXPECT_EQ(plan.tasks[1].wait_reason, WaitReason::no_gain_from_sharing);
   EXPECT_LT(plan.makespan_s, makespan_under(Policy::timeslice, problem));
 }
 
 TEST(Planner, GivesTheWidestJobTheLargestInstance) {
-  Problem problem = machine_of(3);
+  PlanningProblem problem = machine_of(3);
   problem.places = {{0, std::nullopt, 14}, {1, std::nullopt, 14}, {2, std::nullopt, 28}};
-  for (const Phase& phase : {kStreamer, kGaussian, kStreamer}) add_task(problem, demand_of(phase));
-  EXPECT_EQ(make_plan(problem).steps[1].place, 2);
+  for (const DemandPhase& phase : {kStreamer, kGaussian, kStreamer}) add_task(problem, demand_of(phase));
+  EXPECT_EQ(make_plan(problem).tasks[1].place, 2);
 }
 
 TEST(Planner, StartsTheLongestChainFirst) {
-  Problem problem = machine_of(1);
+  PlanningProblem problem = machine_of(1);
   problem.slots = 2;
   const auto lasting = [](double seconds) { return std::make_shared<Demand>(make_demand({}, seconds, 132)); };
   for (const double seconds : {3.0, 3.0, 1.0, 5.0}) add_task(problem, lasting(seconds));
@@ -97,54 +100,54 @@ TEST(Planner, StartsTheLongestChainFirst) {
 
 TEST(Planner, BothPlannedPoliciesKeepToTheCores) {
   for (const Policy policy : {Policy::automatic, Policy::kernel}) {
-    Problem problem = machine_of(1);
+    PlanningProblem problem = machine_of(1);
     problem.policy = policy;
     problem.cores = 2;
     for (int job = 0; job < 6; ++job) add_task(problem, nullptr);
-    EXPECT_EQ(std::ranges::count(make_plan(problem).steps, 0.0, &Step::start_s), 2);
+    EXPECT_EQ(std::ranges::count(make_plan(problem).tasks, 0.0, &PlannedTask::start_s), 2);
   }
 }
 
 TEST(Planner, UnknownMemoryTakesTheWholeDeviceUntilItIsKnown) {
-  Problem problem = machine_of(1);
-  add_task(problem, nullptr, std::nullopt).running = Running{0, 0};
+  PlanningProblem problem = machine_of(1);
+  add_task(problem, nullptr, std::nullopt).running = RunningTask{0, 0};
   add_task(problem, nullptr, std::nullopt);
-  EXPECT_GT(make_plan(problem).steps[1].start_s, 0);
+  EXPECT_GT(make_plan(problem).tasks[1].start_s, 0);
   EXPECT_FALSE(make_plan(problem).is_prediction);
   problem.tasks[0].memory_bytes = kCardBytes / 10;
-  EXPECT_EQ(make_plan(problem).steps[1].start_s, 0);
+  EXPECT_EQ(make_plan(problem).tasks[1].start_s, 0);
   problem.tasks[0].memory_bytes = kCardBytes / 3;
-  EXPECT_EQ(make_plan(problem).steps[1].hold, Hold::unknown_memory);
+  EXPECT_EQ(make_plan(problem).tasks[1].wait_reason, WaitReason::unknown_memory);
 }
 
 TEST(Planner, WaitsForMemoryThatOtherProcessesHold) {
-  Problem problem = machine_of(1);
+  PlanningProblem problem = machine_of(1);
   problem.devices[0].foreign_bytes = kCardBytes / 2;
   add_task(problem, demand_of(kThermal), kCardBytes * 68 / 100);
-  EXPECT_EQ(make_plan(problem).steps[0].place, std::nullopt);
+  EXPECT_EQ(make_plan(problem).tasks[0].place, std::nullopt);
   EXPECT_FALSE(make_plan(problem).is_prediction);
 }
 
 TEST(Planner, UnknownJobsAvoidACardThatOthersHaveFilled) {
-  Problem problem = machine_of(2);
+  PlanningProblem problem = machine_of(2);
   problem.devices[0].foreign_bytes = kCardBytes * 9 / 10;
   problem.devices[1].foreign_bytes = kCardBytes * 3 / 10;
   for (int job = 0; job < 4; ++job) add_task(problem, nullptr, std::nullopt);
-  EXPECT_EQ(std::ranges::count(make_plan(problem).steps, std::size_t{1}, &Step::place), 4);
+  EXPECT_EQ(std::ranges::count(make_plan(problem).tasks, std::size_t{1}, &PlannedTask::place), 4);
 }
 
 TEST(Planner, PlansEveryJobOfALargeBatchOnEveryCard) {
-  Problem problem = machine_of(4);
+  PlanningProblem problem = machine_of(4);
   const std::vector demands{demand_of(kGaussian), demand_of(kDiffusion), demand_of(kStreamer)};
   for (std::size_t job = 0; job < 3000; ++job) add_task(problem, demands[job % 3]);
-  const Plan plan = make_plan(problem);
+  const JobPlan plan = make_plan(problem);
   EXPECT_TRUE(plan.is_prediction);
   for (std::size_t card = 0; card < 4; ++card)
-    EXPECT_GT(std::ranges::count(plan.steps, card, &Step::place), 500);
+    EXPECT_GT(std::ranges::count(plan.tasks, card, &PlannedTask::place), 500);
 }
 
-Problem any_problem() {
-  Problem problem = machine_of(*rc::gen::inRange<std::size_t>(1, 4));
+PlanningProblem any_problem() {
+  PlanningProblem problem = machine_of(*rc::gen::inRange<std::size_t>(1, 4));
   problem.cores = *rc::gen::inRange(1, 9);
   problem.host_bytes = 10 * kGiB;
   if (*rc::gen::arbitrary<bool>()) problem.slots = *rc::gen::inRange(1, 6);
@@ -156,8 +159,8 @@ Problem any_problem() {
   };
   const std::vector phases{kGaussian, kDiffusion, kThermal, kParticles, kStreamer};
   for (std::size_t index = 0; index < count; ++index) {
-    Task& task = add_task(problem, demand_of(phases[any(5)], static_cast<double>(any(3))),
-                          kCardBytes * (1 + any(70)) / 100);
+    PlanningTask& task = add_task(problem, demand_of(phases[any(5)], static_cast<double>(any(3))),
+                                  kCardBytes * (1 + any(70)) / 100);
     task.host_bytes = any(7) * kGiB;
     if (index > 0 && any(4) == 0) task.after = {any(index)};
     if (any(5) == 0) task.places = {any(problem.places.size())};
@@ -166,22 +169,22 @@ Problem any_problem() {
 }
 
 RC_GTEST_PROP(Planner, NoPlanBreaksALimit, ()) {
-  Problem problem = any_problem();
+  PlanningProblem problem = any_problem();
   problem.policy = *rc::gen::element(Policy::automatic, Policy::mps);
-  const Plan plan = make_plan(problem);
+  const JobPlan plan = make_plan(problem);
   RC_ASSERT(plan.is_prediction);
-  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-    const Step& step = plan.steps[i];
+  for (std::size_t i = 0; i < plan.tasks.size(); ++i) {
+    const PlannedTask& step = plan.tasks[i];
     RC_ASSERT(std::ranges::count(problem.tasks[i].places, step.place) == 1);
     RC_ASSERT(step.end_s <= plan.makespan_s);
     for (const std::size_t earlier : problem.tasks[i].after)
-      RC_ASSERT(plan.steps[earlier].end_s <= step.start_s);
+      RC_ASSERT(plan.tasks[earlier].end_s <= step.start_s);
     std::size_t bytes = 0;
     std::size_t host_bytes = 0;
     int jobs = 0;
-    for (std::size_t j = 0; j < plan.steps.size(); ++j) {
-      if (plan.steps[j].start_s > step.start_s || plan.steps[j].end_s <= step.start_s) continue;
-      bytes += plan.steps[j].place == step.place ? problem.tasks[j].memory_bytes.value_or(0) : 0;
+    for (std::size_t j = 0; j < plan.tasks.size(); ++j) {
+      if (plan.tasks[j].start_s > step.start_s || plan.tasks[j].end_s <= step.start_s) continue;
+      bytes += plan.tasks[j].place == step.place ? problem.tasks[j].memory_bytes.value_or(0) : 0;
       host_bytes += problem.tasks[j].host_bytes;
       ++jobs;
     }
@@ -193,18 +196,18 @@ RC_GTEST_PROP(Planner, NoPlanBreaksALimit, ()) {
 }
 
 RC_GTEST_PROP(Planner, CapsOnlyAJobThatAsksForIt, ()) {
-  Problem problem = any_problem();
+  PlanningProblem problem = any_problem();
   problem.policy = *rc::gen::element(Policy::automatic, Policy::kernel);
   problem.tasks[0].limits.sm_percent = *rc::gen::element<std::optional<int>>(std::nullopt, 40);
-  const Plan plan = make_plan(problem);
-  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-    const std::optional<int> cap = plan.steps[i].limits.sm_percent;
+  const JobPlan plan = make_plan(problem);
+  for (std::size_t i = 0; i < plan.tasks.size(); ++i) {
+    const std::optional<int> cap = plan.tasks[i].limits.sm_percent;
     RC_ASSERT(!cap || cap == problem.tasks[i].limits.sm_percent);
   }
 }
 
 RC_GTEST_PROP(Planner, AutoIsNeverPredictedToLoseToAFixedPolicy, ()) {
-  Problem problem = any_problem();
+  PlanningProblem problem = any_problem();
   problem.cores = 8;
   const double automatic_s = make_plan(problem).makespan_s;
   for (const Policy policy : {Policy::serial, Policy::mps})
@@ -212,13 +215,13 @@ RC_GTEST_PROP(Planner, AutoIsNeverPredictedToLoseToAFixedPolicy, ()) {
 }
 
 struct Measured {
-  std::vector<Tenant> tenants;
+  std::vector<ColocatedJob> jobs;
   /// Each one's speed on an H100.
   std::vector<double> speeds;
 };
 
 TEST(Interference, IsNearWhatWasMeasuredUnderMps) {
-  const Phase small_diffusion =
+  const DemandPhase small_diffusion =
       phase_of(4.2, {launches_of(4e5, 448, 512, 2.25), launches_of(1e5, 1, 512, 1.6), copies_of(2e5, 1.44)});
   const std::vector<Measured> cases{
       {{{&kGaussian}, {&kGaussian}}, {0.51, 0.51}},
@@ -230,9 +233,9 @@ TEST(Interference, IsNearWhatWasMeasuredUnderMps) {
       {{{&kStreamer}, {&kStreamer}}, {0.53, 0.53}},
   };
   for (Measured one : cases) {
-    estimate_speeds(one.tenants, true);
+    estimate_speeds(one.jobs, true);
     std::vector<double> speeds;
-    std::ranges::transform(one.tenants, std::back_inserter(speeds), &Tenant::speed);
+    std::ranges::transform(one.jobs, std::back_inserter(speeds), &ColocatedJob::speed);
     EXPECT_THAT(speeds, testing::Pointwise(testing::DoubleNear(0.2), one.speeds));
   }
 }

@@ -1,12 +1,15 @@
 #include "base/temporary_folder.hpp"
 #include "device/gpu/visible_cards.hpp"
-#include "jobs/local/debrief.hpp"
-#include "jobs/local/seating.hpp"
+#include "jobs/local/attempt_results.hpp"
+#include "jobs/local/job_lifecycle.hpp"
+#include "jobs/local/steering_slots.hpp"
 #include "jobs/made_up.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::jobs {
 namespace {
+
+constexpr JobId kFirstJob{1};
 
 Device card_of(int number, std::size_t memory_bytes) {
   const std::string uuid = "GPU-" + std::to_string(number);
@@ -32,32 +35,59 @@ TEST(VisibleDevices, AreTheCardsThatOneProcessWouldSee) {
 
 /// A small GPU and a large one, with a cache that starts empty.
 struct OneJobOnTwoCards : testing::Test {
-  Workload workload_of(const Job& job) { return {{{job}}, topology, cache, std::nullopt}; }
+  ResourceModel resources_of(const Job& job) { return {{{job}}, topology, cache, std::nullopt}; }
 
   Topology topology = make_topology({card_of(0, 5 * kGiB), card_of(1, 10 * kGiB)}, std::nullopt, {}, kGiB);
   ProfileCache cache{ProfileCache::kInMemory, [](std::string_view warning) { FAIL() << warning; }};
 };
 
 TEST_F(OneJobOnTwoCards, ItsNeighboursAreToldTheTimeThatItHasLeft) {
-  const Workload workload = workload_of(shell_job("train"));
+  const ResourceModel resources = resources_of(shell_job("train"));
   Recorder recorder;
   Reporter reporter(recorder, {});
-  Seating seating(workload, cache, reporter);
-  const std::string seat = seating.seat(0, 0, {});
-  Problem problem = machine_of(1);
-  add_task(problem, std::make_shared<Demand>(make_demand({}, 10, 132))).running = Running{0, 0.75};
-  seating.tell_time_left(std::vector<std::size_t>{0}, problem);
-  EXPECT_DOUBLE_EQ(SteeringTable(seat.substr(seat.rfind(';') + 1)).request_at(0, 0).time_left_s, 2.5);
+  SteeringSlots steering_slots(resources, cache, reporter);
+  const std::string slot = steering_slots.assign(kFirstJob, 0, {});
+  PlanningProblem problem = machine_of(1);
+  add_task(problem, std::make_shared<Demand>(make_demand({}, 10, 132))).running = RunningTask{0, 0.75};
+  steering_slots.publish_time_left(std::vector{kFirstJob}, problem);
+  EXPECT_DOUBLE_EQ(SteeringTable(slot.substr(slot.rfind(';') + 1)).request_at(0, 0).time_left_s, 2.5);
 }
 
 TEST_F(OneJobOnTwoCards, WhatItTookOutweighsItsPromiseIfAnyCardHoldsThat) {
   Job job = shell_job("train");
   job.memory_bytes = kGiB;
-  Workload workload = workload_of(job);
-  workload.expect_memory(0, 8 * kGiB);
-  EXPECT_EQ(workload.memory_bytes(0), 8 * kGiB);
-  workload.expect_memory(0, 11 * kGiB);
-  EXPECT_EQ(workload.memory_bytes(0), kGiB);
+  ResourceModel resources = resources_of(job);
+  resources.expect_memory(kFirstJob, 8 * kGiB);
+  EXPECT_EQ(resources.memory_bytes(kFirstJob), 8 * kGiB);
+  resources.expect_memory(kFirstJob, 11 * kGiB);
+  EXPECT_EQ(resources.memory_bytes(kFirstJob), kGiB);
+}
+
+TEST_F(OneJobOnTwoCards, AJobThatIsAddedWhileItRunsIsPlannedAndJournalled) {
+  ResourceModel resources = resources_of(shell_job("train"));
+  const TemporaryFolder folder;
+  Journal journal(folder.path());
+  const RunOptions options{.journal = &journal};
+  Recorder recorder;
+  Reporter reporter(recorder, {});
+  JobLifecycle lifecycle(resources.queue(), options, folder.path(), 0, reporter);
+  lifecycle.start_anew();
+  lifecycle.begin_attempt(kFirstJob, "GPU-0", {});
+
+  Job large = shell_job("evaluate");
+  large.memory_bytes = 11 * kGiB;
+  EXPECT_THROW(resources.add({shell_job("plot"), large}), InvalidInput);
+  large.memory_bytes = 8 * kGiB;
+  const JobId added = resources.add({large}).front();
+  EXPECT_THAT(resources.queue().ready(9), ElementsAre(added));
+  EXPECT_THAT(resources.problem(std::vector{kFirstJob, added}, {}).tasks[1].places, ElementsAre(1));
+
+  lifecycle.begin_attempt(added, "GPU-1", {});
+  lifecycle.end_attempt(added, {"ok"});
+  const std::map<std::string, JobHistory> stored = journal.histories();
+  EXPECT_EQ(stored.at(resources.queue()[added].key).record.status, "ok");
+  EXPECT_FALSE(stored.at(resources.queue()[kFirstJob].key).has_ended());
+  EXPECT_THAT(resources.queue().running(), ElementsAre(kFirstJob));
 }
 
 /// A successful attempt of a second, in which a process with 100 MiB ran kernels for half of that.
@@ -69,11 +99,11 @@ struct TracedAttempt : OneJobOnTwoCards {
   }
 
   records::Profile profile_of(const Attempt& ended, TimelineFile* timeline = nullptr) {
-    return take_profile(0, ended, report, workload, timeline);
+    return take_profile(kFirstJob, ended, report, resources, timeline);
   }
 
   TemporaryFolder folder;
-  Workload workload = workload_of(shell_job("train"));
+  ResourceModel resources = resources_of(shell_job("train"));
   Attempt traced{.folder = folder.path(), .is_traced = true};
   MonitorReport report{.end_s = 1, .exit_code = 0};
 };

@@ -187,20 +187,22 @@ TEST(LaunchSampler, TimesOnlyFirstLaunchesForSteering) {
 }
 
 /// Two pipelines of gaussian and diffusion, in opposite orders.
-Problem two_pipelines() {
-  Problem problem = machine_of(1);
-  for (const std::vector<Phase>& phases : {std::vector{kGaussian, kDiffusion}, {kDiffusion, kGaussian}}) {
+PlanningProblem two_pipelines() {
+  PlanningProblem problem = machine_of(1);
+  for (const std::vector<DemandPhase>& phases :
+       {std::vector{kGaussian, kDiffusion}, {kDiffusion, kGaussian}}) {
     Demand demand{phases, {kGaussian.seconds + kDiffusion.seconds}, 132};
-    for (const Phase& phase : phases) demand.mean.rate.add(phase.rate, phase.seconds / demand.mean.seconds);
+    for (const DemandPhase& phase : phases)
+      demand.mean.rate.add(phase.rate, phase.seconds / demand.mean.seconds);
     add_task(problem, std::make_shared<Demand>(demand));
   }
   return problem;
 }
 
 TEST(SteeredPlan, IsPickedOnlyWhereItGains) {
-  Problem pipelines = two_pipelines();
+  PlanningProblem pipelines = two_pipelines();
   EXPECT_TRUE(make_plan(pipelines).is_steered);
-  Problem twins = machine_of(1);
+  PlanningProblem twins = machine_of(1);
   for (int copy = 0; copy < 2; ++copy) add_task(twins, demand_of(kGaussian));
   EXPECT_FALSE(make_plan(twins).is_steered);
   pipelines.is_steered = false;
@@ -208,21 +210,22 @@ TEST(SteeredPlan, IsPickedOnlyWhereItGains) {
 }
 
 TEST(SteeredPlan, NeedsMps) {
-  Problem problem = two_pipelines();
+  PlanningProblem problem = two_pipelines();
   problem.policy = Policy::kernel;
   problem.devices[0].has_mps = false;
   EXPECT_FALSE(make_plan(problem).is_steered);
 }
 
 TEST(SteeredPlan, StartsALatencyJobFirstAndLowersTheRest) {
-  Problem problem = with_four_examples(machine_of(1));
+  PlanningProblem problem = with_four_examples(machine_of(1));
   problem.slots = 2;
   problem.tasks[2].limits.latency = true;
-  const Plan plan = make_plan(problem);
+  const JobPlan plan = make_plan(problem);
   EXPECT_TRUE(plan.is_steered);
-  EXPECT_EQ(plan.steps[2].start_s, 0);
-  EXPECT_EQ(plan.steps[2].limits, Limits{.latency = true});
-  EXPECT_EQ(std::ranges::count_if(plan.steps, [](const Step& step) { return step.limits.low_priority; }), 3);
+  EXPECT_EQ(plan.tasks[2].start_s, 0);
+  EXPECT_EQ(plan.tasks[2].limits, Limits{.latency = true});
+  EXPECT_EQ(
+      std::ranges::count_if(plan.tasks, [](const PlannedTask& step) { return step.limits.low_priority; }), 3);
 }
 
 }  // namespace

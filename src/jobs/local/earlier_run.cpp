@@ -13,23 +13,23 @@ namespace {
 namespace fs = std::filesystem;
 
 void require_replaceable(const Journal& journal, bool restart) {
-  const std::map<std::string, Journal::Entry> entries = journal.entries();
+  const std::map<std::string, JobHistory> histories = journal.histories();
   std::size_t unfinished = 0;
   bool has_begun = false;
-  for (const auto& [key, entry] : entries) {
-    if (!entry.status && !is_over(journal.attempt_folder(key))) {
+  for (const auto& [key, history] : histories) {
+    if (!history.has_ended() && !is_over(Journal::attempt_folder(journal.folder(), key))) {
       throw InvalidInput(
           fmt::format("{} of an earlier run of this batch is still running. Pick the batch up with --resume",
-                      quote(entry.record.placement.name)));
+                      quote(history.record.placement.name)));
     }
-    unfinished += is_unfinished(entry) ? 1 : 0;
-    has_begun = has_begun || entry.attempts > 0;
+    unfinished += is_unfinished(history.record) ? 1 : 0;
+    has_begun = has_begun || history.attempts > 0;
   }
   if (restart || unfinished == 0 || !has_begun) return;
   throw InvalidInput(
       fmt::format("the last run of this batch stopped with {} of {} jobs finished. Go on from there with "
                   "--resume, or run every job again with --restart",
-                  entries.size() - unfinished, entries.size()));
+                  histories.size() - unfinished, histories.size()));
 }
 
 void require_no_live_job(const fs::path& folder, const DamagedDatabase& damage) {
@@ -45,15 +45,10 @@ void require_no_live_job(const fs::path& folder, const DamagedDatabase& damage) 
 
 }  // namespace
 
-bool is_unfinished(const Journal::Entry& entry) {
-  return !entry.status || (entry.status == records::job_status::kCancelled &&
-                           !entry.record.placement.reason.value_or("").ends_with(kDependencyFailed));
-}
-
 std::unique_ptr<Journal> open_to_resume(const fs::path& folder) {
   try {
     auto journal = std::make_unique<Journal>(folder);
-    static_cast<void>(journal->entries());
+    static_cast<void>(journal->histories());
     return journal;
   } catch (const DamagedDatabase& damage) {
     throw InvalidInput(fmt::format(
@@ -75,6 +70,24 @@ std::unique_ptr<Journal> open_to_start_anew(const fs::path& folder, bool restart
         damage.what(), Journal::set_aside(folder).filename().native()));
   }
   return std::make_unique<Journal>(folder);
+}
+
+std::vector<JobId> choose_reruns(const JobQueue& queue, bool retry_failed, std::vector<JobId> unfinished,
+                                 const std::function<bool(JobId)>& is_still_running, Reporter& reporter) {
+  std::vector<JobId> reruns;
+  for (const QueueEntry& entry : queue.entries()) {
+    if (entry.state == JobState::ended && !entry.has_succeeded() &&
+        (retry_failed || entry.history.record.status == records::job_status::kCancelled))
+      reruns.push_back(entry.id);
+  }
+  unfinished.insert(unfinished.end(), reruns.begin(), reruns.end());
+  const std::vector<JobId> followers = queue.started_followers(std::move(unfinished));
+  if (const auto running = std::ranges::find_if(followers, is_still_running); running != followers.end())
+    queue[*running].job.refuse("is still running, but follows a job that would run again. Wait for it");
+  for (const JobId job : followers)
+    reporter.warn("resume", quote(queue[job].job.name) + " runs again, since a job that it follows does");
+  reruns.insert(reruns.end(), followers.begin(), followers.end());
+  return reruns;
 }
 
 }  // namespace fullwarp::jobs

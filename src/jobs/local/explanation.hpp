@@ -4,18 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "jobs/local/workload.hpp"
+#include "jobs/local/resource_model.hpp"
 #include "jobs/results/records.hpp"
 
 namespace fullwarp::jobs {
 
 /// The fields that say where a job goes.
-[[nodiscard]] records::Placement placement_of(std::size_t job, std::size_t place, const Limits& limits,
-                                              const Workload& workload);
+[[nodiscard]] records::Placement placement_of(JobId job, std::size_t place, const Limits& limits,
+                                              const ResourceModel& resources);
 
 /// A plan in words. `jobs` are the problem's tasks.
-[[nodiscard]] std::vector<records::PlannedJob> explain(const Plan& plan, const Problem& problem,
-                                                       std::span<const std::size_t> jobs,
-                                                       const Workload& workload);
+[[nodiscard]] std::vector<records::PlannedJob> explain(const JobPlan& plan, const PlanningProblem& problem,
+                                                       std::span<const JobId> jobs,
+                                                       const ResourceModel& resources);
 
 }  // namespace fullwarp::jobs

@@ -13,7 +13,7 @@
 #include "device/gpu/cuda_libraries.hpp"
 #include "fullwarp/core/error.hpp"
 #include "jobs/agent/shared/protocol.hpp"
-#include "jobs/queue/keys.hpp"
+#include "jobs/store/folders.hpp"
 
 namespace fullwarp::jobs {
 namespace {

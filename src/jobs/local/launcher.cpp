@@ -20,33 +20,34 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> log_names(const std::vector<Job>& jobs) {
+std::string new_log_name(const Job& job, std::map<std::string, int>& copies) {
   constexpr std::size_t kLongestStem = 100;
-  std::vector<std::string> names;
-  std::map<std::string, int> copies;
-  for (const Job& job : jobs) {
-    std::string stem = hide_secrets(job.name).substr(0, kLongestStem);
-    std::ranges::replace_if(
-        stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
-    if (stem.starts_with('.') || stem.starts_with('-')) stem.front() = '_';
-    std::string& name = names.emplace_back(stem);
-    while (!copies.emplace(name, 1).second) name = fmt::format("{}_{}", stem, ++copies[stem]);
-  }
-  return names;
+  std::string stem = hide_secrets(job.name).substr(0, kLongestStem);
+  std::ranges::replace_if(
+      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
+  if (stem.starts_with('.') || stem.starts_with('-')) stem.front() = '_';
+  std::string name = stem;
+  while (!copies.emplace(name, 1).second) name = fmt::format("{}_{}", stem, ++copies[stem]);
+  return name;
 }
 
 }  // namespace
 
-Launcher::Launcher(const Workload& workload, LaunchOptions options, fs::path own_folder, Reporter& reporter)
-    : workload_(&workload),
+Launcher::Launcher(const ResourceModel& resources, LaunchOptions options, fs::path own_folder,
+                   Reporter& reporter)
+    : resources_(&resources),
       options_(std::move(options)),
       own_folder_(std::move(own_folder)),
-      reporter_(&reporter) {
-  if (!options_.logs.empty()) log_names_ = log_names(workload.jobs());
-}
+      reporter_(&reporter) {}
 
-std::string Launcher::log_of(std::size_t job) const {
-  return options_.logs.empty() ? "" : fs::absolute(options_.logs / (log_names_[job] + ".log")).string();
+std::string Launcher::log_of(JobId job) {
+  if (options_.logs.empty()) return "";
+  // Names are given in the queue's order, and not in the order in which jobs start.
+  while (!log_names_.contains(job)) {
+    const QueueEntry& next = resources_->queue().entries().at(log_names_.size());
+    log_names_[next.id] = new_log_name(next.job, copies_by_log_name_);
+  }
+  return fs::absolute(options_.logs / (log_names_[job] + ".log"));
 }
 
 /// A daemon numbers its one device 0, so a command that names another by number would find none.
@@ -61,7 +62,7 @@ const MpsDaemon* Launcher::usable_daemon(const Job& job, const Device& device, c
   return nullptr;
 }
 
-void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables) {
+void Launcher::add_agent(JobId job, Attempt& attempt, Variables& variables) {
   if (!injection_) {
     if (const std::optional<Failure> failure =
             fullwarp::attempt([&] { injection_ = injection_variables(own_folder_); })) {
@@ -71,13 +72,13 @@ void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables
     }
   }
   if (!injection_ || injection_->empty()) return;
-  const Place& place = workload_->places()[attempt.place];
-  const Profile* profile = workload_->profile(job, workload_->device_at(attempt.place));
+  const DeviceOrPartition& place = resources_->places()[attempt.place];
+  const Profile* profile = resources_->profile(job, resources_->device_at(attempt.place));
   attempt.is_traced = options_.tracing != Tracing::where_unknown || profile == nullptr || !profile->alone ||
                       profile->held_bytes == 0;
   const char* tracing = options_.tracing == Tracing::timeline ? agent::kTimeline : agent::kTotals;
-  if (!attempt.is_traced) tracing = workload_->policy() == Policy::serial ? "" : agent::kErrors;
-  const int parts = workload_->batch().partitions.value_or(Partitions()).count;
+  if (!attempt.is_traced) tracing = resources_->policy() == Policy::serial ? "" : agent::kErrors;
+  const int parts = resources_->partitions().value_or(Partitions()).count;
   variables.insert(variables.end(), injection_->begin(), injection_->end());
   variables.insert(
       variables.end(),
@@ -88,9 +89,9 @@ void Launcher::add_agent(std::size_t job, Attempt& attempt, Variables& variables
         place.partition ? fmt::format("{} {} {}", *place.partition, parts, place.multiprocessors) : ""}});
 }
 
-void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon* daemon, Attempt& attempt) {
-  const Job& job = workload_->jobs()[index];
-  const Device& device = workload_->device_at(attempt.place);
+void Launcher::start(JobId id, const std::string& log, const MpsDaemon* daemon, Attempt& attempt) {
+  const Job& job = resources_->job(id);
+  const Device& device = resources_->device_at(attempt.place);
   daemon = usable_daemon(job, device, daemon);
   if (daemon == nullptr) attempt.steering.clear();
   MonitorOptions monitor{.folder = attempt.folder,
@@ -102,12 +103,12 @@ void Launcher::start(std::size_t index, const std::string& log, const MpsDaemon*
   Variables& variables = monitor.environment;
   variables.emplace_back("PWD", job.directory);
   // Where NVML shows no GPU, CUDA may still have one, and the variable stays as it is.
-  if (!workload_->topology().installed.empty()) variables.emplace_back("CUDA_VISIBLE_DEVICES", device.uuid);
+  if (!resources_->topology().installed.empty()) variables.emplace_back("CUDA_VISIBLE_DEVICES", device.uuid);
   if (device.is_gpu()) {
     // A folder without a daemon keeps the job away from any that the user runs.
     variables.emplace_back(kMpsPipeVariable,
                            daemon != nullptr ? daemon->control().pipe_folder : agent::kNoDaemonFolder);
-    add_agent(index, attempt, variables);
+    add_agent(id, attempt, variables);
   }
   variables.insert(variables.end(), job.environment.begin(), job.environment.end());
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -25,29 +26,30 @@ struct LaunchOptions {
 /// Starts attempts, each with the variables that put it in its place, and tells when they end.
 class Launcher {
  public:
-  Launcher(const Workload& workload, LaunchOptions options, std::filesystem::path own_folder,
+  Launcher(const ResourceModel& resources, LaunchOptions options, std::filesystem::path own_folder,
            Reporter& reporter);
 
   /// A file in the logs' folder that no other job has. Every runner of the batch gives the same.
-  [[nodiscard]] std::string log_of(std::size_t job) const;
+  [[nodiscard]] std::string log_of(JobId job);
 
   /// The attempt has its folder, place and limits. `daemon` may be null.
-  void start(std::size_t index, const std::string& log, const MpsDaemon* daemon, Attempt& attempt);
+  void start(JobId id, const std::string& log, const MpsDaemon* daemon, Attempt& attempt);
 
   /// Waits up to `limit` for monitors to end, and gives their ids.
   [[nodiscard]] std::vector<pid_t> wait(Seconds limit);
 
  private:
-  void add_agent(std::size_t job, Attempt& attempt, Variables& variables);
+  void add_agent(JobId job, Attempt& attempt, Variables& variables);
   [[nodiscard]] const MpsDaemon* usable_daemon(const Job& job, const Device& device, const MpsDaemon* daemon);
 
-  const Workload* workload_;
+  const ResourceModel* resources_;
   LaunchOptions options_;
   std::filesystem::path own_folder_;
   Reporter* reporter_;
   /// Made at the first need; empty inside if the agent cannot be used.
   std::optional<Variables> injection_;
-  std::vector<std::string> log_names_;
+  std::map<JobId, std::string> log_names_;
+  std::map<std::string, int> copies_by_log_name_;
   /// Each monitor writes its id there as it ends.
   Pipe exits_ = make_pipe(O_NONBLOCK);
 };

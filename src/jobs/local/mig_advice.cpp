@@ -31,9 +31,9 @@ int memory_eighths_of(int slices) {
 }
 
 /// The problem with the card's instances left unused, and those of `layout` added.
-std::optional<Problem> with_layout(Problem problem, const Workload& workload, std::size_t sample,
-                                   const std::vector<InstanceSize>& layout) {
-  const std::vector<Device>& devices = workload.topology().devices;
+std::optional<PlanningProblem> with_layout(PlanningProblem problem, const ResourceModel& resources,
+                                           std::size_t sample, const std::vector<InstanceSize>& layout) {
+  const std::vector<Device>& devices = resources.topology().devices;
   const Device& like = devices[sample];
   const std::size_t eighth = like.memory_bytes / static_cast<std::size_t>(memory_eighths_of(like.slices));
   const std::size_t first_new = problem.places.size();
@@ -45,12 +45,12 @@ std::optional<Problem> with_layout(Problem problem, const Workload& workload, st
     state.most_jobs = state.most_jobs * size.slices / like.slices + 1;
     problem.devices.push_back(state);
   }
-  for (Task& task : problem.tasks) {
-    if (!workload.device_at(task.places.front()).is_gpu()) continue;
+  for (PlanningTask& task : problem.tasks) {
+    if (!resources.device_at(task.places.front()).is_gpu()) continue;
     const auto demand = task.demands[problem.places[task.places.back()].device];
     task.demands.resize(problem.devices.size(), demand);
     std::erase_if(task.places,
-                  [&](std::size_t place) { return workload.device_at(place).card == like.card; });
+                  [&](std::size_t place) { return resources.device_at(place).card == like.card; });
     for (std::size_t place = first_new; place < problem.places.size(); ++place) {
       if (task.memory_bytes <= problem.devices[problem.places[place].device].memory_bytes)
         task.places.push_back(place);
@@ -62,20 +62,21 @@ std::optional<Problem> with_layout(Problem problem, const Workload& workload, st
 
 }  // namespace
 
-std::optional<records::Finding> advise_on_mig(const Workload& workload, const Problem& problem,
-                                              const Plan& plan) {
+std::optional<records::Finding> advise_on_mig(const ResourceModel& resources, const PlanningProblem& problem,
+                                              const JobPlan& plan) {
   // Each layout costs a whole plan, before the batch's first job starts.
   constexpr std::size_t kMostTasks = 200;
   constexpr double kWorthTheTrouble = 0.85;
   // Another layout would do away with the instance that such a job names.
-  const bool has_pins = std::ranges::any_of(workload.jobs(), [](const Job& job) {
+  const bool has_pins = std::ranges::any_of(resources.queue().entries(), [](const QueueEntry& entry) {
+    const Job& job = entry.job;
     return (job.device || own_device_variable(job)) && !keeps_to_host(job);
   });
   if (!plan.is_prediction || problem.policy != Policy::automatic || problem.tasks.size() > kMostTasks ||
-      has_pins || workload.batch().partitions)
+      has_pins || resources.partitions())
     return std::nullopt;
 
-  const Topology& topology = workload.topology();
+  const Topology& topology = resources.topology();
   const auto instances_on = [](int card, const std::vector<Device>& devices) {
     return std::ranges::count_if(
         devices, [&](const Device& device) { return device.is_instance() && device.card == card; });
@@ -94,8 +95,8 @@ std::optional<records::Finding> advise_on_mig(const Workload& workload, const Pr
   for (const auto& [card, sample] : sample_of_card) {
     for (const auto& layout : std::vector<std::vector<InstanceSize>>{
              {k7g}, {k4g, k3g}, {k3g, k2g, k2g}, std::vector(kCardSlices, k1g)}) {
-      const std::optional<Problem> changed = with_layout(problem, workload, sample, layout);
-      const Plan other = changed ? make_plan(*changed) : Plan();
+      const std::optional<PlanningProblem> changed = with_layout(problem, resources, sample, layout);
+      const JobPlan other = changed ? make_plan(*changed) : JobPlan();
       if (!other.is_prediction || other.makespan_s >= best_s) continue;
       best_s = other.makespan_s;
       std::vector<std::string> names;

@@ -45,10 +45,11 @@ std::vector<std::size_t> pinned_devices(const Job& job, const Topology& topology
 
 }  // namespace
 
-std::vector<Place> make_places(const Topology& topology, const std::optional<Partitions>& partitions) {
+std::vector<DeviceOrPartition> make_places(const Topology& topology,
+                                           const std::optional<Partitions>& partitions) {
   if (partitions && !topology.has_gpu())
     throw InvalidInput("partitions need a GPU, and there is none: " + topology.why_no_gpu);
-  std::vector<Place> places;
+  std::vector<DeviceOrPartition> places;
   for (std::size_t index = 0; index < topology.devices.size(); ++index) {
     const Device& device = topology.devices[index];
     if (!partitions || !device.is_gpu()) {
@@ -63,11 +64,11 @@ std::vector<Place> make_places(const Topology& topology, const std::optional<Par
 }
 
 std::vector<std::size_t> allowed_places(const Job& job, const Topology& topology,
-                                        const std::vector<Place>& places) {
+                                        const std::vector<DeviceOrPartition>& places) {
   const std::vector<std::size_t> pinned = pinned_devices(job, topology);
   std::vector<std::size_t> allowed;
   for (std::size_t index = 0; index < places.size(); ++index) {
-    const Place& place = places[index];
+    const DeviceOrPartition& place = places[index];
     const bool suits = pinned.empty() ? topology.devices[place.device].is_gpu() == topology.has_gpu()
                                       : std::ranges::count(pinned, place.device) > 0;
     if (suits && (!job.partition || job.partition == place.partition)) allowed.push_back(index);

@@ -25,14 +25,14 @@ struct LiveView {
   double elapsed_s = 0;
 };
 
-/// Parts never print: the command line gives these.
+/// The command supplies these, since nothing below it prints.
 struct Listeners {
-  /// A job has started or ended; and something that the user should know.
+  /// `on_event` gets the start and end of each job, and `on_note` what the user should know.
   Progress on_event, on_note;
   std::function<void(const LiveView&)> on_tick;
 };
 
-/// Where all that a batch has to say goes.
+/// Sends a batch's messages to the listeners, and its records to the results.
 class Reporter {
  public:
   Reporter(Recorder& recorder, Listeners listeners)
@@ -41,7 +41,7 @@ class Reporter {
   [[nodiscard]] Recorder& recorder() const { return *recorder_; }
   [[nodiscard]] const Listeners& listeners() const { return listeners_; }
 
-  /// Told at once, and kept with the results. The same words are said only once.
+  /// Shows the finding at once, and records it. A repeated message is dropped.
   void note(const records::Finding& finding) {
     const std::string message = finding.message.value_or("");
     if (!said_.insert(message).second) return;
@@ -49,7 +49,7 @@ class Reporter {
     recorder_->add(finding);
   }
 
-  /// Said once, and not kept.
+  /// Shows the message once, and does not record it.
   void mention(const std::string& message) {
     if (said_.insert(message).second) listeners_.on_note(message);
   }

@@ -8,7 +8,7 @@
 #include "base/interrupt.hpp"
 #include "device/cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
-#include "jobs/local/debrief.hpp"
+#include "jobs/local/attempt_results.hpp"
 #include "jobs/local/explanation.hpp"
 #include "jobs/local/mig_advice.hpp"
 #include "jobs/plan/admission.hpp"
@@ -30,82 +30,96 @@ bool host_memory_is_short() {
 
 }  // namespace
 
-Runner::Runner(Workload& workload, ProfileCache& cache, Journal& journal, Reporter& reporter,
-               RunOptions options)
-    : workload_(workload),
+Runner::Runner(ResourceModel& resources, ProfileCache& cache, Reporter& reporter, RunOptions options)
+    : resources_(resources),
+      queue_(resources.queue()),
       cache_(cache),
-      journal_(journal),
       reporter_(reporter),
       options_(std::move(options)),
+      temporary_folder_(options_.journal == nullptr ? std::make_unique<TemporaryFolder>() : nullptr),
+      folder_(temporary_folder_ ? temporary_folder_->path() : options_.journal->folder()),
       origin_s_(monotonic_seconds()),
-      sharing_(workload, reporter),
-      launcher_(workload, options_.launch, journal.folder(), reporter),
-      ledger_(workload, journal, reporter, options_.label, options_.is_dry),
-      watch_(workload, sharing_, reporter),
-      seating_(workload, cache, reporter),
+      sharing_(resources, reporter),
+      launcher_(resources, options_.launch, folder_, reporter),
+      lifecycle_(queue_, options_, folder_, origin_s_, reporter),
+      running_(resources, sharing_, reporter),
+      steering_slots_(resources, cache, reporter),
       idle_states_(sharing_.states()),
-      summary_{.policy = name_of(workload.policy()), .run = options_.label} {
-  if (const auto& parts = workload.batch().partitions) summary_.partitions = name_of(*parts);
-  warn_of_devices_outside(workload, reporter);
+      summary_{.policy = name_of(resources.policy()), .run = options_.label} {
+  if (const auto& parts = resources.partitions()) summary_.partitions = name_of(*parts);
+  warn_of_devices_outside(resources, reporter);
   if (options_.resume) {
-    for (const std::size_t job : ledger_.resume(options_.retry_failed)) adopt(job);
-  } else if (options_.can_be_resumed) {
-    ledger_.start_anew();
+    lifecycle_.resume();
+    for (const JobId job : queue_.running()) adopt(job);
+  } else {
+    lifecycle_.start_anew();
   }
-  if (options_.source != nullptr) ledger_.draw_from(*options_.source, origin_s_);
 }
 
-void Runner::adopt(std::size_t job) {
-  const records::Placement& placement = ledger_.entry(job).record.placement;
-  Attempt attempt{.folder = ledger_.attempt_folder(job),
-                  .place = workload_.places_of(job).front(),
+std::vector<JobId> Runner::all_queued() const { return {queue_.queued().begin(), queue_.queued().end()}; }
+
+std::vector<JobId> Runner::candidates() const {
+  constexpr std::size_t kShortQueue = 200;
+  constexpr std::size_t kFromEachGroup = 48;
+  if (options_.source != nullptr) return options_.source->offer(kFromEachGroup);
+  if (queue_.queued().size() <= kShortQueue) return all_queued();
+  std::vector<JobId> jobs = queue_.ready(kFromEachGroup);
+  std::ranges::sort(jobs);
+  return jobs;
+}
+
+void Runner::adopt(JobId job) {
+  const records::Placement& placement = queue_.history(job).record.placement;
+  Attempt attempt{.folder = lifecycle_.attempt_folder(job),
+                  .place = resources_.places_of(job).front(),
                   .limits = {placement.sm_percent, placement.low_priority == true, placement.latency == true},
                   .is_adopted = true,
-                  .is_under_mps = ledger_.entry(job).record.under_mps == true,
+                  .is_under_mps = queue_.history(job).record.under_mps == true,
                   .start_s = origin_s_,
                   .was_shared = true};
   bool is_found = false;
-  for (std::size_t place = 0; place < workload_.places().size() && !is_found; ++place) {
-    is_found = workload_.device_at(place).uuid == ledger_.entry(job).device_uuid &&
-               workload_.places()[place].partition == placement.partition;
+  for (std::size_t place = 0; place < resources_.places().size() && !is_found; ++place) {
+    is_found = resources_.device_at(place).uuid == queue_.history(job).device_uuid &&
+               resources_.places()[place].partition == placement.partition;
     if (is_found) attempt.place = place;
   }
   if (!is_found && !is_over(attempt.folder))
-    workload_.jobs()[job].refuse(
+    resources_.job(job).refuse(
         "is still running on a device or partition that this run lacks. Resume with the same devices and "
         "partitions");
   if (const auto report = read_report(attempt.folder); report && is_alive(attempt.folder)) {
     attempt.start_s = report->start_s;
-    const std::optional<double> solo_s = workload_.solo_s(job, workload_.device_at(attempt.place));
+    const std::optional<double> solo_s = resources_.solo_s(job, resources_.device_at(attempt.place));
     if (solo_s) attempt.progress = std::clamp((origin_s_ - report->start_s) / *solo_s, 0.0, 0.9);
   }
-  // What it holds is not foreign.
-  idle_states_[workload_.places()[attempt.place].device].foreign_bytes = 0;
-  watch_.attempts().emplace(job, std::move(attempt));
+  // The memory that the job holds is not another program's.
+  idle_states_[resources_.places()[attempt.place].device].foreign_bytes = 0;
+  running_.attempts().emplace(job, std::move(attempt));
 }
 
-std::optional<std::size_t> Runner::reservation(std::size_t job, const Attempt& attempt) const {
-  const std::optional<std::size_t> expected = workload_.memory_bytes(job);
-  return expected ? std::max(expected, attempt.held_bytes(workload_.device_at(attempt.place))) : std::nullopt;
+std::optional<std::size_t> Runner::reservation(JobId job, const Attempt& attempt) const {
+  const std::optional<std::size_t> expected = resources_.memory_bytes(job);
+  return expected ? std::max(expected, attempt.held_bytes(resources_.device_at(attempt.place)))
+                  : std::nullopt;
 }
 
-Runner::Situation Runner::situation(const std::vector<std::size_t>& waiting) const {
-  Situation now;
-  for (const auto& [job, attempt] : watch_.attempts()) now.jobs.push_back(job);
-  now.jobs.insert(now.jobs.end(), waiting.begin(), waiting.end());
-  now.problem = workload_.problem(now.jobs, sharing_.states());
+Runner::PlanningInput Runner::planning_input(const std::vector<JobId>& queued) const {
+  PlanningInput now;
+  for (const auto& [job, attempt] : running_.attempts()) now.jobs.push_back(job);
+  now.jobs.insert(now.jobs.end(), queued.begin(), queued.end());
+  now.problem = resources_.problem(now.jobs, sharing_.states());
   now.problem.is_steered = summary_.steered;
   const double now_s = monotonic_seconds();
   for (std::size_t index = 0; index < now.jobs.size(); ++index) {
-    Task& task = now.problem.tasks[index];
-    task.needs_device_alone = ledger_.runs_alone(now.jobs[index]);
-    if (index >= watch_.attempts().size()) continue;
-    const Attempt& attempt = watch_.attempts().at(now.jobs[index]);
-    task.running = Running{attempt.place, attempt.progress_at(now_s)};
+    PlanningTask& task = now.problem.tasks[index];
+    task.needs_device_alone = lifecycle_.free_retries(now.jobs[index]).runs_alone;
+    if (index >= running_.attempts().size()) continue;
+    const Attempt& attempt = running_.attempts().at(now.jobs[index]);
+    task.running = RunningTask{attempt.place, attempt.progress_at(now_s)};
     task.after.clear();
     task.limits = attempt.limits;
     task.memory_bytes = reservation(now.jobs[index], attempt);
-    const std::size_t device = workload_.places()[attempt.place].device;
+    const std::size_t device = resources_.places()[attempt.place].device;
     DeviceState& state = now.problem.devices[device];
     // Of the memory in use, what our jobs account for is not foreign; but they may not have taken theirs yet.
     state.foreign_bytes -= std::min(state.foreign_bytes, task.memory_bytes.value_or(SIZE_MAX));
@@ -115,24 +129,26 @@ Runner::Situation Runner::situation(const std::vector<std::size_t>& waiting) con
   return now;
 }
 
-Plan Runner::timed_plan(const Problem& problem) {
+JobPlan Runner::timed_plan(const PlanningProblem& problem) {
   const double before_s = monotonic_seconds();
-  Plan plan = make_plan(problem);
+  JobPlan plan = make_plan(problem);
   summary_.planning_s = summary_.planning_s.value_or(0) + monotonic_seconds() - before_s;
   return plan;
 }
 
-void Runner::settle_steering(const Problem& problem, const Plan& first) {
+void Runner::decide_steering(const PlanningProblem& problem, const JobPlan& first) {
   summary_.steered = first.is_steered;
-  if (!workload_.topology().has_gpu()) return;
-  if (!first.is_steered && workload_.policy() == Policy::kernel)
+  if (!resources_.topology().has_gpu()) return;
+  if (!first.is_steered && resources_.policy() == Policy::kernel)
     reporter_.warn("steering", "no kernel is steered, since that needs MPS");
   if (problem.tasks.size() < 2 || !has_latency_task(problem)) return;
   if (!first.is_steered && !options_.label) {
     reporter_.warn("steering", "`priority = \"latency\"` keeps no room for its job in this run",
                    "It needs MPS, the policy auto or kernel, and no partitions");
   }
-  const auto is_capped = [](const Task& task) { return task.limits.sm_percent && !task.limits.latency; };
+  const auto is_capped = [](const PlanningTask& task) {
+    return task.limits.sm_percent && !task.limits.latency;
+  };
   if (first.is_steered && std::ranges::any_of(problem.tasks, is_capped))
     reporter_.warn(
         "steering",
@@ -140,198 +156,202 @@ void Runner::settle_steering(const Problem& problem, const Plan& first) {
 }
 
 records::Batch Runner::dry_run() {
-  const Situation now = situation({ledger_.backlog().waiting().begin(), ledger_.backlog().waiting().end()});
-  const Plan plan = timed_plan(now.problem);
-  settle_steering(now.problem, plan);
-  for (records::PlannedJob& record : explain(plan, now.problem, now.jobs, workload_)) {
+  const PlanningInput now = planning_input(all_queued());
+  const JobPlan plan = timed_plan(now.problem);
+  decide_steering(now.problem, plan);
+  for (records::PlannedJob& record : explain(plan, now.problem, now.jobs, resources_)) {
     record.placement.run = options_.label;
     reporter_.recorder().add(record);
   }
-  if (const auto advice = advise_on_mig(workload_, now.problem, plan)) reporter_.note(*advice);
+  if (const auto advice = advise_on_mig(resources_, now.problem, plan)) reporter_.note(*advice);
   if (plan.is_prediction) summary_.predicted_s = plan.makespan_s;
   return summary_;
 }
 
 records::Batch Runner::run() {
   try {
-    play();
+    run_until_done();
   } catch (const Error& error) {
-    if (!options_.can_be_resumed) {
-      for (const auto& [job, attempt] : watch_.attempts()) cancel_job(attempt.folder);
-      for (auto& [job, attempt] : watch_.attempts()) {
+    if (options_.journal == nullptr) {
+      for (const auto& [job, attempt] : running_.attempts()) cancel_job(attempt.folder);
+      for (auto& [job, attempt] : running_.attempts()) {
         if (attempt.monitor) attempt.monitor->wait();
       }
-      watch_.attempts().clear();
+      running_.attempts().clear();
     }
-    if (watch_.attempts().empty()) throw;
+    if (running_.attempts().empty()) throw;
     sharing_.leave_to_jobs();
     throw Error(fmt::format("{}. {} jobs go on running; --resume picks the batch up", error.what(),
-                            watch_.attempts().size()));
+                            running_.attempts().size()));
   }
-  ledger_.add_counts(summary_);
-  (ledger_.has_resumed_jobs() ? summary_.remainder_s : summary_.makespan_s) = monotonic_seconds() - origin_s_;
+  queue_.count_outcomes(summary_);
+  const bool has_resumed_jobs = std::ranges::any_of(
+      queue_.entries(), [](const QueueEntry& entry) { return entry.history.record.resumed == true; });
+  (has_resumed_jobs ? summary_.remainder_s : summary_.makespan_s) = monotonic_seconds() - origin_s_;
   cache_.flush();
   return summary_;
 }
 
-void Runner::play() {
-  for (const auto& [job, attempt] : watch_.attempts()) {
+void Runner::run_until_done() {
+  for (const auto& [job, attempt] : running_.attempts()) {
     if (attempt.is_under_mps && is_alive(attempt.folder))
-      sharing_.prepare(workload_.places()[attempt.place].device, journal_.folder(), options_.launch.fullwarp);
+      sharing_.prepare(resources_.places()[attempt.place].device, folder_, options_.launch.fullwarp);
   }
   tick();
-  const std::set<std::size_t>& waiting = ledger_.backlog().waiting();
-  const Situation whole =
-      situation(options_.source != nullptr ? ledger_.horizon() : std::vector(waiting.begin(), waiting.end()));
-  const Plan first = timed_plan(whole.problem);
-  settle_steering(whole.problem, first);
+  const PlanningInput whole = planning_input(options_.source != nullptr ? candidates() : all_queued());
+  const JobPlan first = timed_plan(whole.problem);
+  decide_steering(whole.problem, first);
   if (first.is_prediction) summary_.predicted_s = first.makespan_s;
-  if (const auto advice = advise_on_mig(workload_, whole.problem, first)) reporter_.note(*advice);
+  if (const auto advice = advise_on_mig(resources_, whole.problem, first)) reporter_.note(*advice);
   // The first plan is followed as it is, so that it is what the prediction was made for.
-  bool has_changed = !follow(whole, first);
+  bool has_changed = !start_due_jobs(whole, first);
 
+  const auto is_done = [&] {
+    return options_.source != nullptr ? options_.source->is_done() : queue_.unfinished() == 0;
+  };
   double next_tick_s = 0;
-  while (!ledger_.is_done() && interrupting_signal() == 0) {
-    if (has_changed) start_what_may();
+  while (!is_done() && interrupting_signal() == 0) {
+    if (has_changed) start_ready_jobs();
     has_changed = wait_for_ends(Seconds(std::max(0.0, next_tick_s - monotonic_seconds())));
     if (monotonic_seconds() < next_tick_s) continue;
     next_tick_s = monotonic_seconds() + kTick.count();
     has_changed |= tick();
   }
-  for (const auto& [job, attempt] : watch_.attempts()) cancel_job(attempt.folder);
-  while (!watch_.attempts().empty()) {
+  for (const auto& [job, attempt] : running_.attempts()) cancel_job(attempt.folder);
+  while (!running_.attempts().empty()) {
     if (!wait_for_ends(kTick)) tick();
   }
-  ledger_.cancel_waiting();
+  lifecycle_.cancel_queued();
 }
 
-bool Runner::follow(const Situation& now, const Plan& plan) {
+bool Runner::start_due_jobs(const PlanningInput& now, const JobPlan& plan) {
   const double now_s = monotonic_seconds();
-  std::vector<std::size_t> starters;
+  std::vector<std::size_t> due;
   for (std::size_t index = 0; index < now.jobs.size(); ++index) {
-    const Step& step = plan.steps[index];
-    if (const std::optional<Running>& running = now.problem.tasks[index].running) {
-      Attempt& attempt = watch_.attempts().at(now.jobs[index]);
+    const PlannedTask& planned = plan.tasks[index];
+    if (const std::optional<RunningTask>& running = now.problem.tasks[index].running) {
+      Attempt& attempt = running_.attempts().at(now.jobs[index]);
       attempt.progress = running->progress;
       attempt.planned_at_s = now_s;
-      attempt.planned_end_s = plan.is_prediction ? now_s + step.end_s : 0;
-    } else if (step.place && step.start_s == 0 && now.problem.tasks[index].after.empty()) {
-      if (!sharing_.prepare(workload_.places()[*step.place].device, journal_.folder(),
-                            options_.launch.fullwarp))
+      attempt.planned_end_s = plan.is_prediction ? now_s + planned.end_s : 0;
+    } else if (planned.place && planned.start_s == 0 && now.problem.tasks[index].after.empty()) {
+      if (!sharing_.prepare(resources_.places()[*planned.place].device, folder_, options_.launch.fullwarp))
         return false;
-      starters.push_back(index);
+      due.push_back(index);
     }
   }
-  if (starters.empty() && watch_.attempts().empty() && !now.jobs.empty())
+  if (due.empty() && running_.attempts().empty() && !now.jobs.empty())
     reporter_.warn("memory", "the jobs that are left wait for GPU memory that other processes hold");
   // The driver makes contexts one at a time, so a latency job gets the first, or else the one that will end
   // last.
-  if (is_planned(workload_.policy()))
-    std::ranges::stable_sort(starters, std::greater(), [&](std::size_t index) {
-      return std::pair(plan.steps[index].limits.latency, plan.steps[index].end_s);
+  if (is_planned(resources_.policy()))
+    std::ranges::stable_sort(due, std::greater(), [&](std::size_t index) {
+      return std::pair(plan.tasks[index].limits.latency, plan.tasks[index].end_s);
     });
-  const bool has_all = std::ranges::all_of(starters, [&](std::size_t index) {
-    const Step& step = plan.steps[index];
-    if (interrupting_signal() != 0 || !ledger_.claim(now.jobs[index])) return false;
-    start(now.jobs[index], step.place.value_or(0), step.limits, plan.is_prediction ? now_s + step.end_s : 0);
+  const bool has_all = std::ranges::all_of(due, [&](std::size_t index) {
+    const PlannedTask& planned = plan.tasks[index];
+    if (interrupting_signal() != 0) return false;
+    if (options_.source != nullptr && !options_.source->claim(now.jobs[index])) return false;
+    start(now.jobs[index], planned.place.value_or(0), planned.limits,
+          plan.is_prediction ? now_s + planned.end_s : 0);
     return true;
   });
-  seating_.tell_time_left(now.jobs, now.problem);
+  steering_slots_.publish_time_left(now.jobs, now.problem);
   return has_all;
 }
 
-void Runner::start_what_may() {
+void Runner::start_ready_jobs() {
   for (bool may_be_more = true; may_be_more && interrupting_signal() == 0;) {
     refresh_source();
-    const std::vector<std::size_t> horizon = ledger_.horizon();
-    if (horizon.empty()) return;
-    is_held_by_host_ = !watch_.attempts().empty() && host_memory_is_short();
-    if (is_held_by_host_) return;
-    const bool is_only_a_part =
-        options_.source != nullptr || horizon.size() < ledger_.backlog().waiting().size();
-    const std::size_t running = watch_.attempts().size();
-    const Situation now = situation(horizon);
-    const bool followed = follow(now, timed_plan(now.problem));
-    const bool has_free_slot = std::ssize(watch_.attempts()) < workload_.slots().value_or(INT32_MAX);
-    // A plan of only a part of the backlog that started several jobs may have run out of jobs, not of room.
-    may_be_more = !followed || (is_only_a_part && watch_.attempts().size() > running + 1 && has_free_slot);
+    const std::vector<JobId> queued = candidates();
+    if (queued.empty()) return;
+    waits_for_host_memory_ = !running_.attempts().empty() && host_memory_is_short();
+    if (waits_for_host_memory_) return;
+    const bool is_only_a_part = options_.source != nullptr || queued.size() < queue_.queued().size();
+    const std::size_t running = running_.attempts().size();
+    const PlanningInput now = planning_input(queued);
+    const bool followed = start_due_jobs(now, timed_plan(now.problem));
+    const bool has_free_slot = std::ssize(running_.attempts()) < resources_.slots().value_or(INT32_MAX);
+    // A plan of only a part of the queue that started several jobs may have run out of jobs, not of room.
+    may_be_more = !followed || (is_only_a_part && running_.attempts().size() > running + 1 && has_free_slot);
   }
 }
 
-void Runner::start(std::size_t job, std::size_t place, const Limits& limits, double planned_end_s) {
-  const Device& device = workload_.device_at(place);
-  const std::size_t index = workload_.places()[place].device;
-  Attempt attempt{.folder = ledger_.attempt_folder(job),
+void Runner::start(JobId job, std::size_t place, const Limits& limits, double planned_end_s) {
+  const Device& device = resources_.device_at(place);
+  const std::size_t index = resources_.places()[place].device;
+  Attempt attempt{.folder = lifecycle_.attempt_folder(job),
                   .place = place,
                   .limits = limits,
                   .planned_at_s = monotonic_seconds(),
                   .planned_end_s = planned_end_s};
-  watch_.mark_shared(attempt);
+  running_.mark_shared(attempt);
   if (!attempt.was_shared) idle_states_[index].foreign_bytes = used_bytes(device).value_or(0);
-  // A fault from before its start is not this job's to suffer.
-  watch_.look_for_faults();
+  // A fault from before its start must not be counted against this job.
+  running_.look_for_faults();
 
   // In exclusive mode, nothing runs beside the daemon's server.
   const MpsDaemon* daemon =
-      ledger_.avoids_mps(job) && !device.is_exclusive ? nullptr : sharing_.daemon(index);
-  const records::Text earlier_log = ledger_.entry(job).record.log;
+      lifecycle_.free_retries(job).avoids_mps && !device.is_exclusive ? nullptr : sharing_.daemon(index);
+  const records::Text earlier_log = queue_.history(job).record.log;
   const std::string log = earlier_log ? *earlier_log : launcher_.log_of(job);
-  ledger_.begin_attempt(job, device.uuid,
-                        {.placement = placement_of(job, place, limits, workload_),
-                         .log = log.empty() ? records::Text() : log,
-                         .under_mps = daemon != nullptr,
-                         .resumed = false});
-  if (summary_.steered == true && daemon != nullptr) attempt.steering = seating_.seat(job, place, limits);
+  lifecycle_.begin_attempt(job, device.uuid,
+                           {.placement = placement_of(job, place, limits, resources_),
+                            .log = log.empty() ? records::Text() : log,
+                            .under_mps = daemon != nullptr,
+                            .resumed = false});
+  if (summary_.steered == true && daemon != nullptr)
+    attempt.steering = steering_slots_.assign(job, place, limits);
   launcher_.start(job, log, daemon, attempt);
-  ledger_.entry(job).record.placement = placement_of(job, place, attempt.limits, workload_);
-  watch_.attempts().emplace(job, std::move(attempt));
-  reporter_.listeners().on_event(fmt::format("{}: started on {}", workload_.jobs()[job].name, device.name));
+  queue_.history(job).record.placement = placement_of(job, place, attempt.limits, resources_);
+  running_.attempts().emplace(job, std::move(attempt));
+  reporter_.listeners().on_event(fmt::format("{}: started on {}", resources_.job(job).name, device.name));
 }
 
 bool Runner::wait_for_ends(Seconds limit) {
-  const std::vector<std::size_t> ended = watch_.collect(launcher_.wait(limit));
-  for (const std::size_t job : ended) finish(job);
+  const std::vector<JobId> ended = running_.collect(launcher_.wait(limit));
+  for (const JobId job : ended) finish(job);
   return !ended.empty();
 }
 
 bool Runner::refresh_source() {
   if (options_.source == nullptr) return false;
   options_.source->refresh();
-  const std::vector<std::size_t> before = std::exchange(last_offer_, ledger_.horizon());
+  const std::vector<JobId> before = std::exchange(last_offer_, candidates());
   return before != last_offer_;
 }
 
 bool Runner::tick() {
   const bool has_new_offer = refresh_source();
-  const bool has_changed = watch_.observe() || has_new_offer;
-  for (std::size_t device = 0; device < workload_.topology().host(); ++device) {
+  const bool has_changed = running_.observe() || has_new_offer;
+  for (std::size_t device = 0; device < resources_.topology().host(); ++device) {
     std::size_t& foreign = idle_states_[device].foreign_bytes;
     // Other processes may have given memory back; while our jobs run, only the total can show that.
-    if (foreign > kDriversOwnBytes)
-      foreign = std::min(foreign, used_bytes(workload_.topology().devices[device]).value_or(0));
+    if (foreign > kDriverBytes)
+      foreign = std::min(foreign, used_bytes(resources_.topology().devices[device]).value_or(0));
   }
-  const std::vector<std::size_t> ended = watch_.ended_unannounced();
-  for (const std::size_t job : ended) finish(job);
-  seating_.renew(ledger_.ended() + 1 < workload_.jobs().size());
+  const std::vector<JobId> ended = running_.ended_unannounced();
+  for (const JobId job : ended) finish(job);
+  steering_slots_.renew(queue_.unfinished() > 1);
   cache_.flush();
   reporter_.listeners().on_tick(
-      {watch_.live_rows(), ledger_.ended(), workload_.jobs().size(), monotonic_seconds() - origin_s_});
-  return has_changed || is_held_by_host_ || !ended.empty() || watch_.attempts().empty();
+      {running_.live_rows(), queue_.finished(), queue_.size(), monotonic_seconds() - origin_s_});
+  return has_changed || waits_for_host_memory_ || !ended.empty() || running_.attempts().empty();
 }
 
-void Runner::finish(std::size_t job) {
-  seating_.vacate(job);
-  watch_.look_for_faults();
-  Attempt attempt = std::move(watch_.attempts().extract(job).mapped());
-  const bool is_on_gpu = workload_.device_at(attempt.place).is_gpu();
+void Runner::finish(JobId job) {
+  steering_slots_.release(job);
+  running_.look_for_faults();
+  Attempt attempt = std::move(running_.attempts().extract(job).mapped());
+  const bool is_on_gpu = resources_.device_at(attempt.place).is_gpu();
   if (is_on_gpu) {
     attempt.observe({}, std::nullopt);
-    check_memory_use(job, attempt, workload_);
+    check_memory_use(job, attempt, resources_);
   }
   const std::optional<MonitorReport> report = read_report(attempt.folder);
 
-  records::Job& record = ledger_.entry(job).record;
-  confirm_placement(workload_.jobs()[job], attempt, workload_, reporter_, record);
+  records::Job& record = queue_.history(job).record;
+  confirm_placement(resources_.job(job), attempt, resources_, reporter_, record);
   if (report && report->end_s) {
     record.exit_code = report->exit_code;
     record.wall_s = *report->end_s - report->start_s;
@@ -341,12 +361,12 @@ void Runner::finish(std::size_t job) {
     }
     const bool is_asked_for = options_.launch.tracing != Tracing::where_unknown;
     if (!attempt.is_adopted && (attempt.is_traced || !is_on_gpu || is_asked_for)) {
-      const records::Profile profile = take_profile(job, attempt, *report, workload_, options_.timeline);
+      const records::Profile profile = take_profile(job, attempt, *report, resources_, options_.timeline);
       if (is_on_gpu || is_asked_for) reporter_.recorder().add(profile);
     }
   }
-  if (!attempt.steering.empty()) record_steering(job, attempt, workload_, cache_, options_.label, reporter_);
-  ledger_.end_attempt(job, judge_attempt(attempt, report));
+  if (!attempt.steering.empty()) record_steering(job, attempt, resources_, cache_, options_.label, reporter_);
+  lifecycle_.end_attempt(job, judge_attempt(attempt, report));
   std::error_code ignored;
   std::filesystem::remove_all(attempt.folder, ignored);
 }

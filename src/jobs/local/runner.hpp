@@ -1,40 +1,24 @@
 #pragma once
 
+#include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "jobs/local/launcher.hpp"
-#include "jobs/local/ledger.hpp"
+#include "base/temporary_folder.hpp"
+#include "jobs/local/job_lifecycle.hpp"
+#include "jobs/local/run_options.hpp"
 #include "jobs/local/running_attempts.hpp"
-#include "jobs/local/seating.hpp"
-#include "jobs/profile/timeline_file.hpp"
+#include "jobs/local/steering_slots.hpp"
 
 namespace fullwarp::jobs {
 
-struct RunOptions {
-  LaunchOptions launch;
-  /// Which run of a comparison this is.
-  std::optional<std::string> label{};
-  /// For `dry_run`: the journal is then only read.
-  bool is_dry = false;
-  bool resume = false;
-  /// When resuming, jobs that failed or timed out run again.
-  bool retry_failed = false;
-  /// An unfinished run of the batch may be forgotten.
-  bool restart = false;
-  /// Otherwise an error that stops the runner ends the jobs too.
-  bool can_be_resumed = true;
-  TimelineFile* timeline = nullptr;
-  /// For a runner that is one of several.
-  JobSource* source = nullptr;
-};
-
-/// Runs a batch to its end: it plans, starts what the plan has start now, and plans again when a job ends.
+/// Runs the jobs of a queue: it plans, starts the jobs that are due, and plans again when a job ends.
 class Runner {
  public:
   /// Unless it resumes, it clears the journal.
-  Runner(Workload& workload, ProfileCache& cache, Journal& journal, Reporter& reporter, RunOptions options);
+  Runner(ResourceModel& resources, ProfileCache& cache, Reporter& reporter, RunOptions options);
 
   /// Records each job as it ends. After Ctrl-C it ends the jobs, and returns once they are gone.
   [[nodiscard]] records::Batch run();
@@ -42,45 +26,53 @@ class Runner {
   [[nodiscard]] records::Batch dry_run();
 
  private:
-  struct Situation {
-    std::vector<std::size_t> jobs;
-    Problem problem;
+  struct PlanningInput {
+    /// The job of each task. The running jobs come first.
+    std::vector<JobId> jobs;
+    PlanningProblem problem;
   };
 
-  void adopt(std::size_t job);
-  [[nodiscard]] Situation situation(const std::vector<std::size_t>& waiting) const;
-  [[nodiscard]] std::optional<std::size_t> reservation(std::size_t job, const Attempt& attempt) const;
-  [[nodiscard]] Plan timed_plan(const Problem& problem);
-  /// The first plan settles it for the whole batch.
-  void settle_steering(const Problem& problem, const Plan& first);
-  void play();
-  /// Starts what the plan has start now. False if a daemon failed to, or a job went to another runner, so
-  /// that the plan no longer holds.
-  bool follow(const Situation& now, const Plan& plan);
-  void start_what_may();
-  void start(std::size_t job, std::size_t place, const Limits& limits, double planned_end_s);
+  /// Takes over an attempt that an earlier runner started.
+  void adopt(JobId job);
+  [[nodiscard]] std::vector<JobId> all_queued() const;
+  /// The queued jobs that are worth planning now: all of a short queue, or else the most urgent ready ones.
+  [[nodiscard]] std::vector<JobId> candidates() const;
+  [[nodiscard]] PlanningInput planning_input(const std::vector<JobId>& queued) const;
+  [[nodiscard]] std::optional<std::size_t> reservation(JobId job, const Attempt& attempt) const;
+  [[nodiscard]] JobPlan timed_plan(const PlanningProblem& problem);
+  /// The first plan decides for the whole batch.
+  void decide_steering(const PlanningProblem& problem, const JobPlan& first);
+  void run_until_done();
+  /// Starts the jobs that are due. False if the plan no longer holds, because an MPS daemon failed to start
+  /// or another runner took a job.
+  bool start_due_jobs(const PlanningInput& now, const JobPlan& plan);
+  void start_ready_jobs();
+  void start(JobId job, std::size_t place, const Limits& limits, double planned_end_s);
   /// Waits up to `limit` for jobs to end. Like `tick`, it says whether a new plan may start more.
   bool wait_for_ends(Seconds limit);
   bool tick();
   /// Whether the source offers other jobs than it last did.
   bool refresh_source();
-  void finish(std::size_t job);
+  void finish(JobId job);
 
-  Workload& workload_;
+  ResourceModel& resources_;
+  JobQueue& queue_;
   ProfileCache& cache_;
-  Journal& journal_;
   Reporter& reporter_;
   RunOptions options_;
+  /// Stands in for the journal's folder.
+  std::unique_ptr<TemporaryFolder> temporary_folder_;
+  std::filesystem::path folder_;
   double origin_s_;
   Sharing sharing_;
   Launcher launcher_;
-  Ledger ledger_;
-  RunningAttempts watch_;
-  Seating seating_;
+  JobLifecycle lifecycle_;
+  RunningAttempts running_;
+  SteeringSlots steering_slots_;
   /// As each device was when it last had none of our jobs.
   std::vector<DeviceState> idle_states_;
-  bool is_held_by_host_ = false;
-  std::vector<std::size_t> last_offer_;
+  bool waits_for_host_memory_ = false;
+  std::vector<JobId> last_offer_;
   records::Batch summary_;
 };
 

@@ -8,7 +8,7 @@
 
 #include "base/text.hpp"
 #include "device/gpu/nvml.hpp"
-#include "jobs/local/debrief.hpp"
+#include "jobs/local/attempt_results.hpp"
 
 namespace fullwarp::jobs {
 
@@ -18,8 +18,8 @@ void RunningAttempts::mark_shared(Attempt& added) {
   }
 }
 
-std::vector<std::size_t> RunningAttempts::collect(const std::vector<pid_t>& monitors) {
-  std::vector<std::size_t> ended;
+std::vector<JobId> RunningAttempts::collect(const std::vector<pid_t>& monitors) {
+  std::vector<JobId> ended;
   for (auto& [job, attempt] : attempts_) {
     if (!attempt.monitor || std::ranges::count(monitors, attempt.monitor->pid()) == 0) continue;
     attempt.monitor->wait();
@@ -29,13 +29,13 @@ std::vector<std::size_t> RunningAttempts::collect(const std::vector<pid_t>& moni
   return ended;
 }
 
-std::vector<std::size_t> RunningAttempts::ended_unannounced() {
-  std::vector<std::size_t> ended;
+std::vector<JobId> RunningAttempts::ended_unannounced() {
+  std::vector<JobId> ended;
   for (auto& [job, attempt] : attempts_) {
     if (attempt.monitor && !attempt.monitor->try_wait()) continue;
     attempt.monitor.reset();
     if (is_over(attempt.folder)) ended.push_back(job);
-    const std::optional<Seconds> timeout = workload_->jobs()[job].timeout;
+    const std::optional<Seconds> timeout = resources_->job(job).timeout;
     const double overdue_s = timeout ? monotonic_seconds() - attempt.start_s - timeout->count() : 0;
     constexpr double kGraceSeconds = 5;
     if (overdue_s > 0) signal_unmonitored_job(attempt.folder, overdue_s > kGraceSeconds ? SIGKILL : SIGTERM);
@@ -46,8 +46,8 @@ std::vector<std::size_t> RunningAttempts::ended_unannounced() {
 bool RunningAttempts::observe() {
   look_for_faults();
   bool has_changed = false;
-  for (std::size_t index = 0; index < workload_->topology().host(); ++index) {
-    const Device& device = workload_->topology().devices[index];
+  for (std::size_t index = 0; index < resources_->topology().host(); ++index) {
+    const Device& device = resources_->topology().devices[index];
     const std::map<int, std::size_t> by_process = gpu::nvml::Card(device.handle).bytes_by_process();
     const std::optional<std::size_t> used = used_bytes(device);
     // Memory that someone gave back may let a job in.
@@ -61,26 +61,26 @@ bool RunningAttempts::observe() {
   return has_changed;
 }
 
-bool RunningAttempts::follow_up(std::size_t job, Attempt& attempt) {
+bool RunningAttempts::follow_up(JobId job, Attempt& attempt) {
   // What is kept for a job that is running for the first time, over what it has taken so far.
   constexpr double kRoomToGrow = 1.25;
-  const std::optional<std::size_t> place = strayed_to(attempt, *workload_);
+  const std::optional<std::size_t> place = place_chosen_by_job(attempt, *resources_);
   if (place) {
     attempt.place = *place;
     attempt.chose_other_device = true;
     mark_shared(attempt);
   }
-  const bool has_just_settled = !workload_->memory_bytes(job) && attempt.has_settled();
+  const bool has_just_settled = !resources_->memory_bytes(job) && attempt.has_settled();
   if (has_just_settled) {
     const auto held =
-        static_cast<double>(attempt.held_bytes(workload_->device_at(attempt.place)).value_or(0));
-    workload_->expect_memory(job, static_cast<std::size_t>(kRoomToGrow * held));
+        static_cast<double>(attempt.held_bytes(resources_->device_at(attempt.place)).value_or(0));
+    resources_->expect_memory(job, static_cast<std::size_t>(kRoomToGrow * held));
   }
   return place || has_just_settled || attempt.fault;
 }
 
 void RunningAttempts::look_for_faults() {
-  for (std::size_t device = 0; device < workload_->topology().host(); ++device) {
+  for (std::size_t device = 0; device < resources_->topology().host(); ++device) {
     MpsDaemon* daemon = sharing_->daemon(device);
     const std::optional<MpsFault> fault = daemon != nullptr ? daemon->new_fault() : std::nullopt;
     if (!fault) continue;
@@ -97,11 +97,11 @@ std::vector<LiveView::Row> RunningAttempts::live_rows() const {
   constexpr double kLongEnoughToMention = 10;
   std::vector<LiveView::Row> rows;
   for (const auto& [job, attempt] : attempts_) {
-    const Device& device = workload_->device_at(attempt.place);
-    LiveView::Row& row = rows.emplace_back(LiveView::Row{workload_->jobs()[job].name, device.name,
+    const Device& device = resources_->device_at(attempt.place);
+    LiveView::Row& row = rows.emplace_back(LiveView::Row{resources_->job(job).name, device.name,
                                                          attempt.is_traced ? "profiling" : "running",
                                                          monotonic_seconds() - attempt.start_s});
-    if (const auto partition = workload_->places()[attempt.place].partition)
+    if (const auto partition = resources_->places()[attempt.place].partition)
       row.place += fmt::format(", partition {}", *partition);
     if (attempt.limits.sm_percent) row.place += fmt::format(", {}%", *attempt.limits.sm_percent);
     if (attempt.planned_end_s > 0) row.expected_s = attempt.planned_end_s - attempt.start_s;

@@ -11,18 +11,18 @@ namespace fullwarp::jobs {
 /// The attempts that are running, by job, and what can be seen of them.
 class RunningAttempts {
  public:
-  RunningAttempts(Workload& workload, const Sharing& sharing, Reporter& reporter)
-      : workload_(&workload), sharing_(&sharing), reporter_(&reporter) {}
+  RunningAttempts(ResourceModel& resources, const Sharing& sharing, Reporter& reporter)
+      : resources_(&resources), sharing_(&sharing), reporter_(&reporter) {}
 
-  [[nodiscard]] std::map<std::size_t, Attempt>& attempts() { return attempts_; }
-  [[nodiscard]] const std::map<std::size_t, Attempt>& attempts() const { return attempts_; }
+  [[nodiscard]] std::map<JobId, Attempt>& attempts() { return attempts_; }
+  [[nodiscard]] const std::map<JobId, Attempt>& attempts() const { return attempts_; }
 
   /// Marks `added` and the other attempts on its device as shared, if there are any.
   void mark_shared(Attempt& added);
   /// Collects those monitors, and gives their jobs.
-  [[nodiscard]] std::vector<std::size_t> collect(const std::vector<pid_t>& monitors);
+  [[nodiscard]] std::vector<JobId> collect(const std::vector<pid_t>& monitors);
   /// The jobs whose end the exit pipe does not tell: their monitor was killed, or is an earlier runner's.
-  [[nodiscard]] std::vector<std::size_t> ended_unannounced();
+  [[nodiscard]] std::vector<JobId> ended_unannounced();
 
   /// Reads the agents and the driver. It says whether a new plan may start more.
   [[nodiscard]] bool observe();
@@ -33,14 +33,14 @@ class RunningAttempts {
 
  private:
   [[nodiscard]] std::size_t device_of(const Attempt& attempt) const {
-    return workload_->places()[attempt.place].device;
+    return resources_->places()[attempt.place].device;
   }
-  [[nodiscard]] bool follow_up(std::size_t job, Attempt& attempt);
+  [[nodiscard]] bool follow_up(JobId job, Attempt& attempt);
 
-  Workload* workload_;
+  ResourceModel* resources_;
   const Sharing* sharing_;
   Reporter* reporter_;
-  std::map<std::size_t, Attempt> attempts_;
+  std::map<JobId, Attempt> attempts_;
   std::map<std::size_t, std::size_t> last_used_bytes_;
 };
 

@@ -12,25 +12,25 @@
 namespace fullwarp::jobs {
 namespace {
 
-bool gains_from_mps(const Workload& workload) {
-  if (workload.policy() != Policy::automatic)
-    return workload.policy() == Policy::mps || workload.policy() == Policy::kernel;
-  const auto has_limits = [](const Job& job) { return job.limits != Limits(); };
-  return (workload.jobs().size() > 1 && workload.slots() != 1) ||
-         std::ranges::any_of(workload.jobs(), has_limits);
+bool gains_from_mps(const ResourceModel& resources) {
+  if (resources.policy() != Policy::automatic)
+    return resources.policy() == Policy::mps || resources.policy() == Policy::kernel;
+  const auto has_limits = [](const QueueEntry& entry) { return entry.job.limits != Limits(); };
+  return (resources.queue().size() > 1 && resources.slots() != 1) ||
+         std::ranges::any_of(resources.queue().entries(), has_limits);
 }
 
-bool is_unsafe_for_mps(const Device& device, const Workload& workload) {
-  return device.is_before_volta() && workload.policy() != Policy::mps;
+bool is_unsafe_for_mps(const Device& device, const ResourceModel& resources) {
+  return device.is_before_volta() && resources.policy() != Policy::mps;
 }
 
-int most_jobs_on(const Device& device, bool has_mps, const Workload& workload) {
+int most_jobs_on(const Device& device, bool has_mps, const ResourceModel& resources) {
   constexpr int kMpsClients = 48;
-  if (workload.policy() == Policy::serial || (device.is_exclusive && !has_mps)) return 1;
+  if (resources.policy() == Policy::serial || (device.is_exclusive && !has_mps)) return 1;
   constexpr int kMpsClientsBeforeVolta = 16;
   if (has_mps && device.is_before_volta())
-    return is_unsafe_for_mps(device, workload) ? 1 : kMpsClientsBeforeVolta;
-  if (!device.is_gpu()) return workload.slots().value_or(workload.cores());
+    return is_unsafe_for_mps(device, resources) ? 1 : kMpsClientsBeforeVolta;
+  if (!device.is_gpu()) return resources.slots().value_or(resources.cores());
   return device.card_slices > 0 ? std::max(1, kMpsClients * device.slices / device.card_slices) : kMpsClients;
 }
 
@@ -41,12 +41,12 @@ std::optional<std::size_t> used_bytes(const Device& device) {
   return memory ? std::optional(memory->used_bytes) : std::nullopt;
 }
 
-Sharing::Sharing(const Workload& workload, Reporter& reporter)
-    : workload_(&workload),
+Sharing::Sharing(const ResourceModel& resources, Reporter& reporter)
+    : resources_(&resources),
       reporter_(&reporter),
-      has_mps_(workload.topology().devices.size()),
+      has_mps_(resources.topology().devices.size()),
       daemons_(has_mps_.size()) {
-  const Topology& topology = workload.topology();
+  const Topology& topology = resources.topology();
   if (!topology.has_gpu()) {
     reporter.note({.id = "gpu",
                    .status = records::status::kSkip,
@@ -55,25 +55,25 @@ Sharing::Sharing(const Workload& workload, Reporter& reporter)
   }
   const std::optional<std::string> program = find_program(kMpsProgram);
   if (program) program_ = std::filesystem::absolute(*program);
-  if (!program && gains_from_mps(workload)) go_without_mps(fmt::format("{} is not on PATH", kMpsProgram));
+  if (!program && gains_from_mps(resources)) go_without_mps(fmt::format("{} is not on PATH", kMpsProgram));
 
   for (std::size_t index = 0; program && index < topology.host(); ++index) choose_for(index);
   for (std::size_t index = 0; index < topology.host(); ++index) {
-    if (topology.devices[index].is_exclusive && !has_mps_[index] && workload.policy() != Policy::serial)
+    if (topology.devices[index].is_exclusive && !has_mps_[index] && resources.policy() != Policy::serial)
       reporter.warn("compute-mode", topology.devices[index].name +
                                         " admits one process at a time, so its jobs run one by one");
   }
 }
 
 void Sharing::choose_for(std::size_t index) {
-  const Device& device = workload_->topology().devices[index];
+  const Device& device = resources_->topology().devices[index];
   std::unique_ptr<MpsDaemon>& daemon = daemons_[index];
-  const bool is_unsafe = is_unsafe_for_mps(device, *workload_);
-  daemon = MpsDaemon::find_users(program_, device, workload_->topology().installed);
+  const bool is_unsafe = is_unsafe_for_mps(device, *resources_);
+  daemon = MpsDaemon::find_users(program_, device, resources_->topology().installed);
   // In exclusive mode the daemon's server holds the only context that there can be.
-  if ((is_unsafe || workload_->policy() == Policy::timeslice) && !device.is_exclusive) daemon.reset();
-  has_mps_[index] = daemon || (gains_from_mps(*workload_) && !is_unsafe);
-  if (is_unsafe && gains_from_mps(*workload_)) {
+  if ((is_unsafe || resources_->policy() == Policy::timeslice) && !device.is_exclusive) daemon.reset();
+  has_mps_[index] = daemon || (gains_from_mps(*resources_) && !is_unsafe);
+  if (is_unsafe && gains_from_mps(*resources_)) {
     reporter_->warn("mps", fmt::format("jobs on {} take turns: {}", device.name, kOneAddressSpace),
                     "If you trust them, ask for MPS with --policy mps");
   }
@@ -90,10 +90,10 @@ void Sharing::go_without_mps(const std::string& why) {
 
 std::vector<DeviceState> Sharing::states() const {
   std::vector<DeviceState> states;
-  for (const Device& device : workload_->topology().devices) {
+  for (const Device& device : resources_->topology().devices) {
     const bool has_mps = has_mps_[states.size()];
     states.push_back({device.is_gpu(), device.memory_bytes, used_bytes(device).value_or(0), has_mps,
-                      most_jobs_on(device, has_mps, *workload_)});
+                      most_jobs_on(device, has_mps, *resources_)});
   }
   return states;
 }
@@ -101,7 +101,7 @@ std::vector<DeviceState> Sharing::states() const {
 bool Sharing::prepare(std::size_t index, const std::filesystem::path& lease_folder,
                       const std::string& fullwarp) {
   if (!has_mps_[index] || daemons_[index]) return true;
-  const Device& device = workload_->topology().devices[index];
+  const Device& device = resources_->topology().devices[index];
   // It does nothing to a job that runs alone without MPS, and would cap every job under ours.
   if (std::getenv(kMpsCapVariable) != nullptr) {
     ::unsetenv(kMpsCapVariable);

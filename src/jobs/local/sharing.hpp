@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "jobs/local/reporter.hpp"
-#include "jobs/local/workload.hpp"
+#include "jobs/local/resource_model.hpp"
 #include "jobs/machine/mps_daemon.hpp"
 
 namespace fullwarp::jobs {
@@ -16,24 +16,24 @@ inline constexpr const char* kOneAddressSpace =
 /// How each device of a batch is shared: under a daemon of ours, under the user's, or by time slices.
 class Sharing {
  public:
-  /// It starts nothing, and says where the policy cannot be had.
-  Sharing(const Workload& workload, Reporter& reporter);
+  /// Starts no daemon. Warns of each device on which the policy is not available.
+  Sharing(const ResourceModel& resources, Reporter& reporter);
 
   /// For the planner, with the memory that is in use now counted as foreign.
   [[nodiscard]] std::vector<DeviceState> states() const;
 
   /// Starts the device's daemon, if it is to have one of ours. False if that fails, which changes `states`.
   bool prepare(std::size_t index, const std::filesystem::path& lease_folder, const std::string& fullwarp);
-  /// Null where jobs take turns.
+  /// Null where jobs are time-sliced.
   [[nodiscard]] MpsDaemon* daemon(std::size_t device) const { return daemons_[device].get(); }
-  /// Jobs will outlive this.
+  /// Leaves the daemons running for jobs that outlive the runner.
   void leave_to_jobs();
 
  private:
   void choose_for(std::size_t index);
   void go_without_mps(const std::string& why);
 
-  const Workload* workload_;
+  const ResourceModel* resources_;
   Reporter* reporter_;
   std::string program_;
   std::vector<bool> has_mps_;

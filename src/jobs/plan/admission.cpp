@@ -20,50 +20,51 @@ double left_by_others(const DeviceState& state) {
 
 }  // namespace
 
-Admission::Admission(const Problem& problem, double core_load)
+Admission::Admission(const PlanningProblem& problem, double core_load)
     : problem_(&problem), core_load_(core_load), uses_(problem.devices.size()) {}
 
 bool Admission::has_free_slot() const { return !problem_->slots || jobs_ < *problem_->slots; }
 
-Hold Admission::check(const Task& task, std::size_t device) const {
-  const Use& use = uses_[device];
-  if (!has_free_slot() || use.jobs >= problem_->devices[device].most_jobs) return Hold::turn;
-  if (problem_->devices[device].is_paused && use.jobs > 0) return Hold::turn;
-  if (use.alone > 0 || (task.needs_device_alone && use.jobs > 0)) return Hold::turn;
-  if (const Hold hold = check_memory(task, device); hold != Hold::nothing) return hold;
+WaitReason Admission::check(const PlanningTask& task, std::size_t device) const {
+  const DeviceUse& use = uses_[device];
+  if (!has_free_slot() || use.jobs >= problem_->devices[device].most_jobs) return WaitReason::job_limit;
+  if (problem_->devices[device].is_paused && use.jobs > 0) return WaitReason::job_limit;
+  if (use.alone > 0 || (task.needs_device_alone && use.jobs > 0)) return WaitReason::job_limit;
+  if (const WaitReason reason = check_memory(task, device); reason != WaitReason::none) return reason;
   if (jobs_ > 0 &&
       host_bytes_ + static_cast<double>(task.host_bytes) > static_cast<double>(problem_->host_bytes))
-    return Hold::host_memory;
+    return WaitReason::host_memory;
   const bool counts_cores = is_planned(problem_->policy) && !problem_->slots;
-  return counts_cores && jobs_ > 0 && cores_ + task.cores > problem_->cores * core_load_ ? Hold::cores
-                                                                                         : Hold::nothing;
+  return counts_cores && jobs_ > 0 && cores_ + task.cores > problem_->cores * core_load_ ? WaitReason::cores
+                                                                                         : WaitReason::none;
 }
 
-Hold Admission::check_memory(const Task& task, std::size_t device) const {
+WaitReason Admission::check_memory(const PlanningTask& task, std::size_t device) const {
   const DeviceState& state = problem_->devices[device];
-  if (!state.is_gpu || task.memory_bytes == 0) return Hold::nothing;
-  const Use& use = uses_[device];
+  if (!state.is_gpu || task.memory_bytes == 0) return WaitReason::none;
+  const DeviceUse& use = uses_[device];
   // Until a job has shown what it needs, all of the device is kept for it.
-  if (use.unknown > 0) return Hold::unknown_memory;
+  if (use.unknown > 0) return WaitReason::unknown_memory;
   const bool is_empty = use.bytes == 0;
-  const bool is_idle = is_empty && state.foreign_bytes <= kDriversOwnBytes;
+  const bool is_idle = is_empty && state.foreign_bytes <= kDriverBytes;
   const double free = left_by_others(state) - use.bytes;
   if (task.memory_bytes)
     return is_idle || static_cast<double>(*task.memory_bytes) <= free + (is_empty ? kAllowanceBytes : 0)
-               ? Hold::nothing
-               : Hold::memory;
-  if (is_idle || free >= kFreeShareForUnknown * static_cast<double>(state.memory_bytes)) return Hold::nothing;
+               ? WaitReason::none
+               : WaitReason::memory;
+  if (is_idle || free >= kFreeShareForUnknown * static_cast<double>(state.memory_bytes))
+    return WaitReason::none;
   // Other processes hold much of it. That will do only where they leave no more of any other.
   const auto has_no_more = [&](std::size_t place) {
     return kFreeShareForUnknown * left_by_others(problem_->devices[problem_->places[place].device]) <= free;
   };
   return is_empty && free >= kLeastFreeBytesForUnknown && std::ranges::all_of(task.places, has_no_more)
-             ? Hold::nothing
-             : Hold::unknown_memory;
+             ? WaitReason::none
+             : WaitReason::unknown_memory;
 }
 
-void Admission::change(const Task& task, std::size_t device, int sign) {
-  Use& use = uses_[device];
+void Admission::change(const PlanningTask& task, std::size_t device, int sign) {
+  DeviceUse& use = uses_[device];
   use.jobs += sign;
   use.unknown += task.memory_bytes ? 0 : sign;
   use.alone += task.needs_device_alone ? sign : 0;

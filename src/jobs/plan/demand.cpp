@@ -12,14 +12,14 @@ constexpr std::size_t kMostPhases = 6;
 // Two phases stay apart if merging them would misplace more than this share of the job's time.
 constexpr double kWorthAPhase = 0.015;
 
-Phase merged(const Phase& first, const Phase& second) {
-  Phase both{.seconds = first.seconds + second.seconds};
+DemandPhase merged(const DemandPhase& first, const DemandPhase& second) {
+  DemandPhase both{.seconds = first.seconds + second.seconds};
   both.rate.add(first.rate, first.seconds / both.seconds);
   both.rate.add(second.rate, second.seconds / both.seconds);
   return both;
 }
 
-double misplaced_by_merging(const Phase& first, const Phase& second) {
+double misplaced_by_merging(const DemandPhase& first, const DemandPhase& second) {
   constexpr double kLaunchSeconds = 5e-6;
   const Slice& a = first.rate;
   const Slice& b = second.rate;
@@ -29,7 +29,7 @@ double misplaced_by_merging(const Phase& first, const Phase& second) {
   return difference * first.seconds * second.seconds / (first.seconds + second.seconds);
 }
 
-void merge_alike(std::vector<Phase>& phases, double seconds) {
+void merge_alike(std::vector<DemandPhase>& phases, double seconds) {
   while (phases.size() > 1) {
     const auto cost = [&](std::size_t i) { return misplaced_by_merging(phases[i], phases[i + 1]); };
     std::size_t best = 0;

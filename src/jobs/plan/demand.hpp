@@ -8,7 +8,7 @@
 namespace fullwarp::jobs {
 
 /// A stretch of a job's life in which it asks much the same of the GPU.
-struct Phase {
+struct DemandPhase {
   /// When the job runs alone.
   double seconds = 0;
   /// For each of those seconds.
@@ -19,9 +19,9 @@ struct Phase {
 
 /// What the planner knows of a job's use of one kind of device.
 struct Demand {
-  std::vector<Phase> phases;
+  std::vector<DemandPhase> phases;
   /// The whole job as one phase.
-  Phase mean;
+  DemandPhase mean;
   /// Of the device that it was measured on.
   int multiprocessors = 0;
 };

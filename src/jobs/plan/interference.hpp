@@ -14,24 +14,24 @@ inline constexpr double kSetupSeconds = 0.25;
 /// Caps that add up to more leave the others no room.
 inline constexpr double kMostCapWithRoom = 0.88;
 
-struct Tenant {
-  const Phase* phase = nullptr;
+struct ColocatedJob {
+  const DemandPhase* phase = nullptr;
   /// The multiprocessors of its place, over those that it was profiled on.
   double size = 1;
   /// The share of them that MPS lets it use.
   double cap = 1;
   bool low_priority = false;
-  /// Tenants with different numbers share no multiprocessor.
+  /// Jobs with different numbers share no multiprocessor.
   int partition = 0;
   /// The result: its progress, in seconds of running alone, for each second.
   double speed = 1;
 };
 
-void estimate_speeds(std::span<Tenant> tenants, bool under_mps);
+void estimate_speeds(std::span<ColocatedJob> jobs, bool under_mps);
 
 /// How much longer a job's time without GPU work is beside others, with cores to spare: they share caches,
 /// memory and the kernel's locks. `weight` is its own `host_weight`, and `others` the sum of theirs.
-[[nodiscard]] double host_stretch(double weight, double others, double cores);
+[[nodiscard]] double host_slowdown(double weight, double others, double cores);
 [[nodiscard]] double host_weight(std::size_t host_bytes, double cores);
 
 /// Steering can move most of the kernels' work.
@@ -40,6 +40,6 @@ void estimate_speeds(std::span<Tenant> tenants, bool under_mps);
 }
 
 /// The share of the phase in which its kernels leave no room for anyone else's.
-[[nodiscard]] double blocking_share(const Phase& phase);
+[[nodiscard]] double blocking_share(const DemandPhase& phase);
 
 }  // namespace fullwarp::jobs

@@ -17,18 +17,19 @@ constexpr double kWorthSteering = 0.03;
 constexpr double kEffortPerSecond = 10'000;
 constexpr double kMostEffort = 300'000;
 
-bool blocks_others(const Problem& problem, const TaskGraph& graph, const Task& task) {
+bool blocks_others(const PlanningProblem& problem, const TaskGraph& graph, const PlanningTask& task) {
   const Demand& demand = graph.demand(task, problem.places[task.places.front()].device);
-  return std::ranges::any_of(demand.phases, [](const Phase& phase) { return blocking_share(phase) > 0.2; });
+  return std::ranges::any_of(demand.phases,
+                             [](const DemandPhase& phase) { return blocking_share(phase) > 0.2; });
 }
 
-/// Hill climbing over tactics, with a simulation as the judge of each step.
-class Search {
+/// Hill climbing over heuristics. A simulation scores each change.
+class PlanSearch {
  public:
-  Search(const Problem& problem, const TaskGraph& graph, Tactics first)
-      : problem_(problem), graph_(graph), best_(judge(std::move(first))) {
+  PlanSearch(const PlanningProblem& problem, const TaskGraph& graph, Heuristics first)
+      : problem_(problem), graph_(graph), best_(score(std::move(first))) {
     double longest_s = 0;
-    for (const Task& task : problem.tasks)
+    for (const PlanningTask& task : problem.tasks)
       longest_s = std::max(longest_s, graph.demand(task, 0).mean.seconds);
     budget_ = std::min(kMostEffort, kEffortPerSecond * longest_s);
     for (std::size_t task = 0; task < problem.tasks.size(); ++task) {
@@ -37,37 +38,37 @@ class Search {
     std::ranges::stable_sort(waiting_, std::greater(), [&](std::size_t task) { return graph.chain_s[task]; });
   }
 
-  Plan run() && {
+  JobPlan run() && {
     try_ways_of_sharing();
     while (try_places() || try_orders()) {
     }
-    if (best_.tactics.steers) try_low_priorities();
+    if (best_.heuristics.steers) try_low_priorities();
     return std::move(best_.plan);
   }
 
  private:
-  struct Trial {
-    Tactics tactics;
-    Plan plan;
+  struct ScoredPlan {
+    Heuristics heuristics;
+    JobPlan plan;
     double cost = 0;
   };
 
-  Trial judge(Tactics tactics) {
-    Plan plan = simulate(problem_, graph_, tactics, effort_);
-    // Two jobs that end last together make a plateau. The mean of the ends tilts it.
-    constexpr double kTilt = 0.05;
+  ScoredPlan score(Heuristics heuristics) {
+    JobPlan plan = simulate(problem_, graph_, heuristics, effort_);
+    // If two jobs end last together, no single change shortens the batch. The mean end time breaks such ties.
+    constexpr double kMeanEndWeight = 0.05;
     double cost = plan.makespan_s;
-    for (const Step& step : plan.steps)
-      cost += step.place ? kTilt * step.end_s / static_cast<double>(plan.steps.size()) : 1e9;
-    return {std::move(tactics), std::move(plan), cost};
+    for (const PlannedTask& planned : plan.tasks)
+      cost += planned.place ? kMeanEndWeight * planned.end_s / static_cast<double>(plan.tasks.size()) : 1e9;
+    return {std::move(heuristics), std::move(plan), cost};
   }
 
   template <class Change>
-  bool gains(const Tactics& from, Change change) {
+  bool gains(const Heuristics& from, Change change) {
     if (static_cast<double>(effort_) > budget_) return false;
-    Tactics tactics = from;
-    change(tactics);
-    Trial trial = judge(std::move(tactics));
+    Heuristics heuristics = from;
+    change(heuristics);
+    ScoredPlan trial = score(std::move(heuristics));
     if (trial.cost >= (1 - kWorthAChange) * best_.cost) return false;
     best_ = std::move(trial);
     return true;
@@ -75,20 +76,20 @@ class Search {
 
   /// The fixed policies are among these, so that the plan is never predicted to lose to one.
   void try_ways_of_sharing() {
-    const Tactics first = best_.tactics;
+    const Heuristics first = best_.heuristics;
     for (const int most : {INT_MAX, 1, 2, 3}) {
-      gains(first, [&](Tactics& tactics) {
-        tactics.weighs_sharing = false;
-        tactics.most_per_place = most;
+      gains(first, [&](Heuristics& heuristics) {
+        heuristics.weighs_sharing = false;
+        heuristics.most_per_place = most;
       });
     }
-    gains(first, [](Tactics& tactics) {
-      tactics.weighs_sharing = false;
-      for (Tactics::Choice& choice : tactics.choices) choice.urgency = 0;
+    gains(first, [](Heuristics& heuristics) {
+      heuristics.weighs_sharing = false;
+      for (TaskChoice& choice : heuristics.choices) choice.urgency = 0;
     });
-    gains(best_.tactics, [](Tactics& tactics) { tactics.backfills = false; });
+    gains(best_.heuristics, [](Heuristics& heuristics) { heuristics.backfills = false; });
     // Five jobs on four cores end sooner together than in two rounds.
-    gains(best_.tactics, [](Tactics& tactics) { tactics.core_load = 2; });
+    gains(best_.heuristics, [](Heuristics& heuristics) { heuristics.core_load = 2; });
   }
 
   [[nodiscard]] bool may_go(std::size_t task, std::optional<std::size_t> place) const {
@@ -100,12 +101,12 @@ class Search {
     const auto moved = [&](std::initializer_list<std::pair<std::size_t, std::optional<std::size_t>>> moves) {
       if (!std::ranges::all_of(moves, [&](const auto& move) { return may_go(move.first, move.second); }))
         return false;
-      return gains(best_.tactics, [&](Tactics& tactics) {
-        for (const std::size_t task : waiting_) tactics.choices[task].place = best_.plan.steps[task].place;
-        for (const auto& [task, place] : moves) tactics.choices[task].place = place;
+      return gains(best_.heuristics, [&](Heuristics& heuristics) {
+        for (const std::size_t task : waiting_) heuristics.choices[task].place = best_.plan.tasks[task].place;
+        for (const auto& [task, place] : moves) heuristics.choices[task].place = place;
       });
     };
-    const auto place_of = [&](std::size_t task) { return best_.plan.steps[task].place; };
+    const auto place_of = [&](std::size_t task) { return best_.plan.tasks[task].place; };
     bool gained = false;
     for (const std::size_t task : waiting_) {
       if (static_cast<double>(effort_) > budget_ / 2) return false;
@@ -123,10 +124,10 @@ class Search {
     bool gained = false;
     for (const std::size_t task : waiting_) {
       if (static_cast<double>(effort_) > budget_ / 2) return false;
-      if (best_.plan.steps[task].start_s == 0 || !problem_.tasks[task].after.empty()) continue;
-      gained |= gains(best_.tactics, [&](Tactics& tactics) {
-        tactics.choices[task].urgency =
-            1 + 2 * std::ranges::max(tactics.choices, {}, &Tactics::Choice::urgency).urgency;
+      if (best_.plan.tasks[task].start_s == 0 || !problem_.tasks[task].after.empty()) continue;
+      gained |= gains(best_.heuristics, [&](Heuristics& heuristics) {
+        heuristics.choices[task].urgency =
+            1 + 2 * std::ranges::max(heuristics.choices, {}, &TaskChoice::urgency).urgency;
       });
     }
     return gained;
@@ -139,82 +140,83 @@ class Search {
         static_cast<std::size_t>(std::ranges::max_element(graph_.chain_s) - graph_.chain_s.begin());
     std::vector<std::size_t> blockers = waiting_;
     std::erase_if(blockers, [&](std::size_t index) {
-      const Task& task = problem_.tasks[index];
+      const PlanningTask& task = problem_.tasks[index];
       return index == longest || task.limits.latency || !blocks_others(problem_, graph_, task);
     });
-    gains(best_.tactics, [&](Tactics& tactics) {
-      for (const std::size_t task : blockers) tactics.choices[task].low_priority = true;
+    gains(best_.heuristics, [&](Heuristics& heuristics) {
+      for (const std::size_t task : blockers) heuristics.choices[task].low_priority = true;
     });
     for (const std::size_t task : blockers)
-      gains(best_.tactics, [&](Tactics& tactics) { tactics.choices[task].low_priority ^= true; });
+      gains(best_.heuristics, [&](Heuristics& heuristics) { heuristics.choices[task].low_priority ^= true; });
   }
 
-  const Problem& problem_;
+  const PlanningProblem& problem_;
   const TaskGraph& graph_;
   std::size_t effort_ = 0;
   double budget_ = 0;
-  Trial best_;
+  ScoredPlan best_;
   /// The longest chain first.
   std::vector<std::size_t> waiting_;
 };
 
 /// The model gives a low priority without a cap no credit, though it often helps: so a job with ample slack
 /// gets it.
-void lower_priorities(const Problem& problem, const TaskGraph& graph, Plan& plan) {
+void lower_priorities(const PlanningProblem& problem, const TaskGraph& graph, JobPlan& plan) {
   // At worst, it waits this many times as long as its kernels take.
   constexpr double kWorstWait = 2;
-  if (std::ranges::any_of(plan.steps, [](const Step& step) { return step.start_s > 0 || !step.place; }))
+  if (std::ranges::any_of(plan.tasks,
+                          [](const PlannedTask& planned) { return planned.start_s > 0 || !planned.place; }))
     return;
-  const std::optional<std::size_t> last_place = std::ranges::max(plan.steps, {}, &Step::end_s).place;
-  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
-    Step& step = plan.steps[index];
-    const Task& task = problem.tasks[index];
-    if (task.running || task.limits.latency || step.place != last_place ||
+  const std::optional<std::size_t> last_place = std::ranges::max(plan.tasks, {}, &PlannedTask::end_s).place;
+  for (std::size_t index = 0; index < plan.tasks.size(); ++index) {
+    PlannedTask& planned = plan.tasks[index];
+    const PlanningTask& task = problem.tasks[index];
+    if (task.running || task.limits.latency || planned.place != last_place ||
         !problem.devices[problem.places[last_place.value_or(0)].device].has_mps)
       continue;
-    const Phase& mean = graph.demand(task, problem.places[last_place.value_or(0)].device).mean;
-    if (step.end_s + kWorstWait * mean.rate.kernel_s * mean.seconds < plan.makespan_s &&
+    const DemandPhase& mean = graph.demand(task, problem.places[last_place.value_or(0)].device).mean;
+    if (planned.end_s + kWorstWait * mean.rate.kernel_s * mean.seconds < plan.makespan_s &&
         blocks_others(problem, graph, task))
-      step.limits.low_priority = true;
+      planned.limits.low_priority = true;
   }
 }
 
-bool all_are_known(const Problem& problem) {
-  return std::ranges::none_of(problem.tasks, [](const Task& task) { return task.demands.empty(); });
+bool all_are_known(const PlanningProblem& problem) {
+  return std::ranges::none_of(problem.tasks, [](const PlanningTask& task) { return task.demands.empty(); });
 }
 
-bool is_worth_a_search(const Problem& problem) {
+bool is_worth_a_search(const PlanningProblem& problem) {
   return is_planned(problem.policy) && all_are_known(problem) && problem.slots != 1 &&
          !problem.tasks.empty() && std::ranges::any_of(problem.devices, &DeviceState::is_gpu);
 }
 
-Plan plan_with(const Problem& problem, const TaskGraph& graph, bool steers) {
-  Tactics tactics{.choices = std::vector<Tactics::Choice>(problem.tasks.size()),
-                  .weighs_sharing = is_planned(problem.policy),
-                  .steers = steers};
+JobPlan plan_with(const PlanningProblem& problem, const TaskGraph& graph, bool steers) {
+  Heuristics heuristics{.choices = std::vector<TaskChoice>(problem.tasks.size()),
+                        .weighs_sharing = is_planned(problem.policy),
+                        .steers = steers};
   // One at a time, no order is faster than the user's own.
   if (is_planned(problem.policy) && problem.slots != 1) {
     for (std::size_t task = 0; task < problem.tasks.size(); ++task)
-      tactics.choices[task].urgency = graph.chain_s[task];
+      heuristics.choices[task].urgency = graph.chain_s[task];
   }
   if (!is_worth_a_search(problem)) {
     std::size_t effort = 0;
-    return simulate(problem, graph, tactics, effort);
+    return simulate(problem, graph, heuristics, effort);
   }
-  Plan plan = Search(problem, graph, std::move(tactics)).run();
+  JobPlan plan = PlanSearch(problem, graph, std::move(heuristics)).run();
   lower_priorities(problem, graph, plan);
   return plan;
 }
 
 /// Empty if it is for the prediction to decide.
-std::optional<bool> must_steer(const Problem& problem) {
-  const auto is_whole = [](const Place& place) { return !place.partition; };
+std::optional<bool> must_steer(const PlanningProblem& problem) {
+  const auto is_whole = [](const DeviceOrPartition& place) { return !place.partition; };
   if (!is_planned(problem.policy) || std::ranges::none_of(problem.devices, &DeviceState::has_mps) ||
       !std::ranges::all_of(problem.places, is_whole))
     return false;
   if (problem.is_steered) return problem.is_steered;
   if (problem.policy == Policy::kernel || has_latency_task(problem)) return true;
-  const auto has_movable_work = [](const Task& task) {
+  const auto has_movable_work = [](const PlanningTask& task) {
     return std::ranges::any_of(task.demands,
                                [](const auto& demand) { return demand->mean.rate.movable_s > 0; });
   };
@@ -226,17 +228,17 @@ std::optional<bool> must_steer(const Problem& problem) {
 
 }  // namespace
 
-Plan make_plan(const Problem& problem) {
+JobPlan make_plan(const PlanningProblem& problem) {
   const TaskGraph graph(problem);
   const std::optional<bool> steers = must_steer(problem);
-  Plan plan = plan_with(problem, graph, steers.value_or(false));
+  JobPlan plan = plan_with(problem, graph, steers.value_or(false));
   if (!steers) {
-    Plan steered = plan_with(problem, graph, true);
+    JobPlan steered = plan_with(problem, graph, true);
     if (steered.makespan_s < (1 - kWorthSteering) * plan.makespan_s) plan = std::move(steered);
   }
-  plan.is_prediction = all_are_known(problem) && std::ranges::all_of(plan.steps, [](const Step& step) {
-                         return step.place.has_value();
-                       });
+  plan.is_prediction =
+      all_are_known(problem) &&
+      std::ranges::all_of(plan.tasks, [](const PlannedTask& planned) { return planned.place.has_value(); });
   return plan;
 }
 

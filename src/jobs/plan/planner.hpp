@@ -6,6 +6,6 @@ namespace fullwarp::jobs {
 
 /// A pure function. The tasks' dependencies must have no cycle, and each task at least one place.
 /// Under `Policy::automatic` it searches for the plan that ends soonest, for a bounded number of steps.
-[[nodiscard]] Plan make_plan(const Problem& problem);
+[[nodiscard]] JobPlan make_plan(const PlanningProblem& problem);
 
 }  // namespace fullwarp::jobs

@@ -7,16 +7,10 @@
 #include <vector>
 
 #include "jobs/plan/demand.hpp"
+#include "jobs/plan/policy.hpp"
 
 // The planner's input and output: plain data, with no name, file or clock.
 namespace fullwarp::jobs {
-
-enum class Policy : std::uint8_t { automatic, serial, timeslice, mps, kernel };
-
-/// The planner chooses order and company, and does not just start all that fits.
-[[nodiscard]] constexpr bool is_planned(Policy policy) {
-  return policy == Policy::automatic || policy == Policy::kernel;
-}
 
 /// A GPU, a MIG instance, or the host for jobs that use neither.
 struct DeviceState {
@@ -30,8 +24,8 @@ struct DeviceState {
   bool is_paused = false;
 };
 
-/// Where a job can go: a device, or one partition of it.
-struct Place {
+/// A place where a job can run.
+struct DeviceOrPartition {
   std::size_t device = 0;
   /// Counted from 0.
   std::optional<int> partition{};
@@ -39,26 +33,17 @@ struct Place {
   int multiprocessors = 0;
 };
 
-struct Limits {
-  std::optional<int> sm_percent{};
-  bool low_priority = false;
-  /// Steering keeps room for it.
-  bool latency = false;
-
-  friend bool operator==(const Limits&, const Limits&) = default;
-};
-
-struct Running {
+struct RunningTask {
   std::size_t place = 0;
   /// From 0 to 1.
   double progress = 0;
 };
 
 /// A job that has not ended.
-struct Task {
+struct PlanningTask {
   /// One for each device, or none if it has never been profiled.
   std::vector<std::shared_ptr<const Demand>> demands{};
-  /// Of the GPU's. Empty if unknown.
+  /// GPU memory. Empty if unknown.
   std::optional<std::size_t> memory_bytes{};
   std::size_t host_bytes = 0;
   double cores = 1;
@@ -69,45 +54,46 @@ struct Task {
   /// The user's, or those that it runs under.
   Limits limits{};
   bool needs_device_alone = false;
-  std::optional<Running> running{};
+  std::optional<RunningTask> running{};
 };
 
-struct Problem {
+struct PlanningProblem {
   std::vector<DeviceState> devices;
-  std::vector<Place> places;
-  std::vector<Task> tasks;
+  std::vector<DeviceOrPartition> places;
+  std::vector<PlanningTask> tasks;
   Policy policy = Policy::automatic;
   /// The most jobs at once. Given, it takes the place of the count of cores as a limit.
   std::optional<int> slots{};
   double cores = 1;
   std::size_t host_bytes = 0;
-  /// Whether kernels are steered, once a batch has started. Until then the planner says.
+  /// Whether kernels are steered, once a batch has started. Until then the planner decides.
   std::optional<bool> is_steered{};
 };
 
 /// What last kept a task from starting.
-enum class Hold : std::uint8_t {
-  nothing,
+enum class WaitReason : std::uint8_t {
+  none,
   dependency,
-  turn,
+  /// Too many jobs are running, or one needs the device to itself.
+  job_limit,
   cores,
   host_memory,
   memory,
   unknown_memory,
-  sharing_loses,
+  no_gain_from_sharing,
 };
 
-struct Step {
+struct PlannedTask {
   /// Empty if it cannot start until something outside the batch changes.
   std::optional<std::size_t> place{};
   double start_s = 0, end_s = 0;
   Limits limits{};
-  Hold hold = Hold::nothing;
+  WaitReason wait_reason = WaitReason::none;
 };
 
-struct Plan {
+struct JobPlan {
   /// One for each task.
-  std::vector<Step> steps;
+  std::vector<PlannedTask> tasks;
   double makespan_s = 0;
   /// Every task has a profile and a place. Otherwise the times only give an order.
   bool is_prediction = false;

@@ -11,21 +11,21 @@ namespace fullwarp::jobs {
 /// In a larger batch the phases of jobs average out.
 inline constexpr std::size_t kMostTasksInPhases = 400;
 
-/// Above that of any chain of jobs.
+/// Higher than the urgency of any chain of jobs.
 inline constexpr double kLatencyUrgency = 1e15;
 
-/// The choices that tell one plan of a problem from another.
-struct Tactics {
-  /// What the search has decided for one task.
-  struct Choice {
-    /// The higher goes first.
-    double urgency = 0;
-    std::optional<std::size_t> place{};
-    /// Never a cap: a job can see one, and then computes other results.
-    bool low_priority = false;
-  };
+/// What the search has decided for one task.
+struct TaskChoice {
+  /// The higher goes first.
+  double urgency = 0;
+  std::optional<std::size_t> place{};
+  /// Never a cap: a job can see one, and then computes other results.
+  bool low_priority = false;
+};
 
-  std::vector<Choice> choices;
+/// The choices that tell one plan of a problem from another.
+struct Heuristics {
+  std::vector<TaskChoice> choices;
   int most_per_place = INT_MAX;
   /// A job joins others only if that gains, and the one that suits them best is preferred.
   bool weighs_sharing = false;
@@ -34,15 +34,15 @@ struct Tactics {
   /// The cores that running jobs may want, over those that there are. A thread that waits for the GPU spins,
   /// and so measures a little over or under one core.
   double core_load = 1.1;
-  /// Under MPS, long and wide kernels go to lanes.
+  /// Under MPS, long and wide kernels are moved to a part of the multiprocessors.
   bool steers = false;
 };
 
-[[nodiscard]] bool has_latency_task(const Problem& problem);
+[[nodiscard]] bool has_latency_task(const PlanningProblem& problem);
 
-/// Plays the batch through: whenever a task ends, those that may start do, by these tactics.
-/// `effort` grows by the number of times that a tenant's speed was estimated.
-[[nodiscard]] Plan simulate(const Problem& problem, const TaskGraph& graph, const Tactics& tactics,
-                            std::size_t& effort);
+/// Simulates the batch to its end: whenever a task ends, those that may start do, by these heuristics.
+/// `effort` grows by the number of times that a job's speed was estimated.
+[[nodiscard]] JobPlan simulate(const PlanningProblem& problem, const TaskGraph& graph,
+                               const Heuristics& heuristics, std::size_t& effort);
 
 }  // namespace fullwarp::jobs

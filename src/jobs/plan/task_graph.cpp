@@ -5,10 +5,10 @@
 namespace fullwarp::jobs {
 namespace {
 
-double mean_known_seconds(const std::vector<Task>& tasks) {
+double mean_known_seconds(const std::vector<PlanningTask>& tasks) {
   double sum = 0;
   double count = 0;
-  for (const Task& task : tasks) {
+  for (const PlanningTask& task : tasks) {
     if (task.demands.empty()) continue;
     sum += task.demands.front()->mean.seconds;
     count += 1;
@@ -18,11 +18,11 @@ double mean_known_seconds(const std::vector<Task>& tasks) {
 
 }  // namespace
 
-TaskGraph::TaskGraph(const Problem& problem)
+TaskGraph::TaskGraph(const PlanningProblem& problem)
     : guess(make_demand({}, mean_known_seconds(problem.tasks), 0)),
       dependents(problem.tasks.size()),
       chain_s(problem.tasks.size()) {
-  const std::vector<Task>& tasks = problem.tasks;
+  const std::vector<PlanningTask>& tasks = problem.tasks;
   std::vector<std::size_t> unranked_dependents(tasks.size());
   for (std::size_t task = 0; task < tasks.size(); ++task) {
     for (const std::size_t earlier : tasks[task].after) {
@@ -37,7 +37,7 @@ TaskGraph::TaskGraph(const Problem& problem)
   while (!next.empty()) {
     const std::size_t index = next.back();
     next.pop_back();
-    const Task& task = tasks[index];
+    const PlanningTask& task = tasks[index];
     const double left = task.running ? 1 - task.running->progress : 1;
     chain_s[index] += left * demand(task, problem.places[task.places.front()].device).mean.seconds;
     for (const std::size_t earlier : task.after) {

@@ -8,10 +8,10 @@ namespace fullwarp::jobs {
 
 /// What is worked out once about a problem's tasks, for every simulation of it.
 struct TaskGraph {
-  explicit TaskGraph(const Problem& problem);
+  explicit TaskGraph(const PlanningProblem& problem);
 
   /// A task without a profile is given the mean time of those with one, and no load.
-  [[nodiscard]] const Demand& demand(const Task& task, std::size_t device) const {
+  [[nodiscard]] const Demand& demand(const PlanningTask& task, std::size_t device) const {
     return task.demands.empty() ? guess : *task.demands[device];
   }
 

@@ -1,1 +1,1 @@
-fullwarp_folder(USES jobs/queue)
+fullwarp_folder(USES jobs/plan jobs/results jobs/store)

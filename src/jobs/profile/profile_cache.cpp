@@ -9,7 +9,7 @@
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "jobs/agent/shared/launch_cost.hpp"
-#include "jobs/queue/keys.hpp"
+#include "jobs/store/folders.hpp"
 #include "jobs/store/host_files.hpp"
 
 namespace fullwarp::jobs {
@@ -36,7 +36,7 @@ static_assert(std::endian::native == std::endian::little);
 
 std::vector<StoredPhase> stored_phases(const Demand& demand) {
   std::vector<StoredPhase> stored;
-  for (const Phase& phase : demand.phases) {
+  for (const DemandPhase& phase : demand.phases) {
     StoredPhase& numbers = stored.emplace_back(StoredPhase{phase.seconds, phase.is_setup ? 1.0 : 0.0});
     for (std::size_t i = 0; i < kStoredRates.size(); ++i) numbers.at(2 + i) = phase.rate.*kStoredRates.at(i);
   }
@@ -47,7 +47,7 @@ std::vector<StoredPhase> stored_phases(const Demand& demand) {
 std::vector<double> stored_movable(const Demand& demand) {
   std::vector<double> stored;
   stored.reserve(demand.phases.size());
-  for (const Phase& phase : demand.phases) stored.push_back(phase.rate.movable_s);
+  for (const DemandPhase& phase : demand.phases) stored.push_back(phase.rate.movable_s);
   return stored;
 }
 
@@ -62,7 +62,8 @@ std::optional<Demand> demand_from(std::string_view bytes, std::string_view movab
     constexpr double kAbsurd = 1e12;
     if (numbers[0] == 0 || !std::ranges::all_of(numbers, [](double n) { return n >= 0 && n < kAbsurd; }))
       return std::nullopt;
-    Phase& phase = demand.phases.emplace_back(Phase{.seconds = numbers[0], .is_setup = numbers[1] != 0});
+    DemandPhase& phase =
+        demand.phases.emplace_back(DemandPhase{.seconds = numbers[0], .is_setup = numbers[1] != 0});
     for (std::size_t i = 0; i < kStoredRates.size(); ++i) phase.rate.*kStoredRates.at(i) = numbers.at(2 + i);
     if (double movable_s = 0; movable.size() >= sizeof movable_s) {
       std::memcpy(&movable_s, movable.data(), sizeof movable_s);
@@ -73,7 +74,7 @@ std::optional<Demand> demand_from(std::string_view bytes, std::string_view movab
     }
     demand.mean.seconds += phase.seconds;
   }
-  for (const Phase& phase : demand.phases)
+  for (const DemandPhase& phase : demand.phases)
     demand.mean.rate.add(phase.rate, phase.seconds / demand.mean.seconds);
   return demand;
 }

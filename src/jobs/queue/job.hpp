@@ -7,7 +7,7 @@
 
 #include "base/process.hpp"
 #include "base/units.hpp"
-#include "jobs/plan/problem.hpp"
+#include "jobs/plan/policy.hpp"
 
 namespace fullwarp::jobs {
 
@@ -24,26 +24,27 @@ struct Job {
   std::optional<double> cores{};
   std::optional<Seconds> timeout{};
   int retries = 0;
-  /// The jobs that must succeed first, and those that must only have ended.
+  /// The jobs that must succeed first, and those that must only have ended, by their positions in the
+  /// batch. `JobQueue::add` turns them into ids.
   std::vector<std::size_t> dependencies{}, waits_for{};
   std::optional<std::string> device{};
   /// Counted from 0.
   std::optional<int> partition{};
   Limits limits{};
   bool has_own_name = false;
-  /// Its list starts with a `#!` for bash. That only counts in its stored keys.
+  /// The job's file starts with a `#!` for bash. Only the stored keys depend on that.
   bool has_bash_shebang = false;
   /// "file:line"
   std::string where{};
 
-  /// What to start for it.
+  /// The program and arguments that run the job.
   [[nodiscard]] std::vector<std::string> launch_words() const;
 
   /// Throws `InvalidInput`: `why` completes "job NAME ...".
   [[noreturn]] void refuse(std::string_view why) const;
 };
 
-/// So many equal parts of each GPU.
+/// How each GPU is divided into equal parts.
 struct Partitions {
   int count = 0;
   int multiprocessors = 0;
@@ -51,7 +52,7 @@ struct Partitions {
 
 struct Batch {
   std::vector<Job> jobs;
-  /// A file's own. A flag overrides them.
+  /// As the file sets them. Flags override them.
   std::optional<Policy> policy{};
   std::optional<Partitions> partitions{};
 };

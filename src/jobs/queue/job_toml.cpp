@@ -45,7 +45,7 @@ void read_command(const Toml& table, Job& job) {
     throw InvalidInput(fmt::format("{}: {}", table.at("command").where(), *why));
 }
 
-void read_surroundings(const Toml& table, const fs::path& folder, Job& job) {
+void read_directory_and_environment(const Toml& table, const fs::path& folder, Job& job) {
   read_key(table, "directory", job.directory, [&](const std::string& text) {
     const char* home = std::getenv("HOME");
     const bool is_at_home = home != nullptr && (text == "~" || text.starts_with("~/"));
@@ -108,24 +108,24 @@ using SearchPath = std::vector<std::pair<std::size_t, std::size_t>>;
 }
 
 void require_no_cycle(const std::vector<Job>& jobs) {
-  enum class Visit : std::uint8_t { not_yet, on_path, done };
-  std::vector<Visit> visits(jobs.size());
+  enum class SearchMark : std::uint8_t { not_yet, on_path, done };
+  std::vector<SearchMark> marks(jobs.size());
   SearchPath path;
   for (std::size_t root = 0; root < jobs.size(); ++root) {
-    if (visits[root] == Visit::not_yet) path.emplace_back(root, 0);
+    if (marks[root] == SearchMark::not_yet) path.emplace_back(root, 0);
     while (!path.empty()) {
       const auto [index, link] = path.back();
       const Job& job = jobs[index];
       const std::size_t needed = job.dependencies.size();
-      visits[index] = link == needed + job.waits_for.size() ? Visit::done : Visit::on_path;
-      if (visits[index] == Visit::done) {
+      marks[index] = link == needed + job.waits_for.size() ? SearchMark::done : SearchMark::on_path;
+      if (marks[index] == SearchMark::done) {
         path.pop_back();
         continue;
       }
       ++path.back().second;
       const std::size_t next = link < needed ? job.dependencies[link] : job.waits_for[link - needed];
-      if (visits[next] == Visit::not_yet) path.emplace_back(next, 0);
-      if (visits[next] == Visit::on_path) refuse_cycle(jobs, path, next);
+      if (marks[next] == SearchMark::not_yet) path.emplace_back(next, 0);
+      if (marks[next] == SearchMark::on_path) refuse_cycle(jobs, path, next);
     }
   }
 }
@@ -169,7 +169,7 @@ Batch parse_job_toml(const std::string& text, const std::string& source, const B
     job.has_own_name = known == in_base.end() ? !name.empty() : job.has_own_name;
     job.name = name;
     job.where = table.where();
-    read_surroundings(table, fs::path(source).parent_path(), job);
+    read_directory_and_environment(table, fs::path(source).parent_path(), job);
     read_needs(table, job);
     read_placement(table, job);
   }

@@ -8,7 +8,7 @@
 #include "base/secret_filter.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
-#include "jobs/queue/keys.hpp"
+#include "jobs/store/folders.hpp"
 #include "jobs/store/host_files.hpp"
 
 namespace fullwarp::jobs {
@@ -23,8 +23,7 @@ constexpr std::array kJournalSteps{
     "CREATE TABLE jobs (key TEXT PRIMARY KEY, status TEXT, attempts INTEGER, failures INTEGER, device_uuid "
     "TEXT, record TEXT)"};
 
-/// This host's file, as a copy of the one that was used last.
-fs::path take_up(const fs::path& folder) {
+fs::path copy_latest_to_own_file(const fs::path& folder) {
   fs::path own = own_database(folder, "journal");
   const fs::path last = folder / read_system_file(folder / "journal.last").value_or("journal.sqlite");
   std::error_code unreadable;
@@ -45,7 +44,7 @@ fs::path take_up(const fs::path& folder) {
 
 }  // namespace
 
-Descriptor Journal::take_over(const fs::path& folder) {
+Descriptor Journal::lock_folder(const fs::path& folder) {
   try {
     make_folder(folder / "running");
   } catch (const Error& error) {
@@ -68,7 +67,7 @@ fs::path Journal::folder_for(const std::string& path, const std::string& content
 }
 
 fs::path Journal::set_aside(const fs::path& folder) {
-  const Descriptor lock = take_over(folder);
+  const Descriptor lock = lock_folder(folder);
   const std::string own = own_database(folder, "journal");
   std::error_code error;
   fs::rename(own + "-wal", own + ".damaged-wal", error);
@@ -81,38 +80,39 @@ fs::path Journal::set_aside(const fs::path& folder) {
 
 Journal::Journal(const fs::path& folder)
     : folder_(folder),
-      lock_(take_over(folder)),
-      database_(take_up(folder), kJournalSettings, kJournalSteps),
+      lock_(lock_folder(folder)),
+      database_(copy_latest_to_own_file(folder), kJournalSettings, kJournalSteps),
       put_(database_.prepare("REPLACE INTO jobs VALUES (?, NULLIF(?, ''), ?, ?, ?, ?)")) {}
 
-std::map<std::string, Journal::Entry> Journal::entries() const {
-  std::map<std::string, Entry> entries;
+std::map<std::string, JobHistory> Journal::histories() const {
+  std::map<std::string, JobHistory> histories;
   for (Statement row =
            database_.prepare("SELECT key, status, attempts, failures, device_uuid, record FROM jobs");
        row.step();) {
-    Entry& entry = entries[std::string(row.bytes(0))];
-    entry = {{}, row.integer(2).value_or(0), row.integer(3).value_or(0), std::string(row.bytes(4))};
+    JobHistory& history = histories[std::string(row.bytes(0))];
+    history = {row.integer(2).value_or(0), row.integer(3).value_or(0), std::string(row.bytes(4))};
     try {
-      entry.record = Record::parse(row.bytes(5)).as<records::Job>();
+      history.record = Record::parse(row.bytes(5)).as<records::Job>();
     } catch (const InvalidInput& error) {
       throw DamagedDatabase(printable(own_database(folder_, "journal").native()) + ": " + error.what());
     }
-    if (!row.bytes(1).empty()) entry.status = row.bytes(1);
+    history.record.status = row.bytes(1);
   }
-  return entries;
+  return histories;
 }
 
-void Journal::put(const std::string& key, const Entry& entry) {
-  put_.with(key, entry.status.value_or(""), entry.attempts, entry.failures, entry.device_uuid,
-            SecretFilter().hide(Record::of(entry.record)).line())
+void Journal::put(const QueueEntry& entry) {
+  const JobHistory& history = entry.history;
+  put_.with(entry.key, history.record.status, history.attempts, history.failures, history.device_uuid,
+            SecretFilter().hide(Record::of(history.record)).line())
       .step();
 }
 
-void Journal::add_waiting(const std::vector<std::string>& keys) {
+void Journal::add_missing(const JobQueue& queue) {
   const std::string blank = Record::of(records::Job()).line();
   Statement add = database_.prepare("INSERT OR IGNORE INTO jobs VALUES (?, NULL, 0, 0, '', ?)");
   database_.execute("BEGIN");
-  for (const std::string& key : keys) add.with(key, blank).step();
+  for (const QueueEntry& entry : queue.entries()) add.with(entry.key, blank).step();
   database_.execute("COMMIT");
 }
 

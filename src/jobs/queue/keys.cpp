@@ -4,25 +4,14 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cstdlib>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include <filesystem>
 
-#include "fullwarp/core/error.hpp"
+#include "jobs/store/folders.hpp"
 
 namespace fullwarp::jobs {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path folder_under(const char* variable, const char* in_home) {
-  const char* chosen = std::getenv(variable);
-  if (chosen != nullptr && *chosen != '\0') return fs::absolute(chosen) / "fullwarp";
-  const char* home = std::getenv("HOME");
-  if (home == nullptr || *home == '\0')
-    throw InvalidInput(fmt::format("neither HOME nor {} is set", variable));
-  return fs::absolute(home) / in_home / "fullwarp";
-}
 
 std::string identity_of(const Job& job) {
   std::string text = job.directory;
@@ -42,25 +31,8 @@ bool is_script(std::string_view word) {
 
 }  // namespace
 
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
-fs::path cache_folder() { return folder_under("XDG_CACHE_HOME", ".cache"); }
-
-fs::path state_folder() { return folder_under("XDG_STATE_HOME", ".local/state"); }
-
-std::vector<std::string> journal_keys(const std::vector<Job>& jobs) {
-  std::map<std::string, int> seen;
-  std::vector<std::string> keys;
-  keys.reserve(jobs.size());
-  for (const Job& job : jobs) {
-    const std::string key =
-        digest(identity_of(job) + (job.has_own_name ? std::string(3, '\0') + job.name : ""));
-    keys.push_back(fmt::format("{}-{}", key, ++seen[key]));
-  }
-  return keys;
+std::string journal_digest(const Job& job) {
+  return digest(identity_of(job) + (job.has_own_name ? std::string(3, '\0') + job.name : ""));
 }
 
 const std::string& ProfileKeys::stamp_of(const std::string& directory, std::string_view word,

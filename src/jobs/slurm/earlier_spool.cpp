@@ -10,7 +10,7 @@
 #include "fullwarp/core/error.hpp"
 #include "jobs/queue/job_files.hpp"
 #include "jobs/slurm/spool.hpp"
-#include "jobs/slurm/standing.hpp"
+#include "jobs/slurm/spool_state.hpp"
 #include "slurm/slurm.hpp"
 
 namespace fullwarp::jobs {
@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 struct EarlierSpool {
   std::optional<SpoolHead> head;
-  std::vector<Turn> turns;
+  std::vector<JobEvent> events;
   std::optional<std::string> damage;
 };
 
@@ -38,7 +38,7 @@ EarlierSpool read_earlier_spool(const fs::path& folder) {
     });
     if (spool.head) {
       Spool::read_whole(folder / spool.head->name, [&](const Record& record, const std::string& /*author*/) {
-        if (record.kind() == Turn::kKind) spool.turns.push_back(record.as<Turn>());
+        if (record.kind() == JobEvent::kKind) spool.events.push_back(record.as<JobEvent>());
       });
     }
   } catch (const InvalidInput& error) {
@@ -54,15 +54,13 @@ EarlierSpool read_earlier_spool(const fs::path& folder) {
 }
 
 /// By the jobs that it had then, since the file may have been edited.
-std::size_t count_unfinished(const std::vector<Job>& jobs, const std::vector<Turn>& turns) {
-  Standing standing(jobs);
-  for (const Turn& turn : turns) standing.apply(turn, "");
-  std::size_t count = standing.unfinished();
-  for (std::size_t job = 0; job < jobs.size(); ++job) {
-    const std::optional<records::Job>& record = standing[job].record;
-    count += record && record->status == records::job_status::kCancelled ? 1 : 0;
-  }
-  return count;
+std::size_t count_unfinished(const std::vector<Job>& jobs, const std::vector<JobEvent>& events) {
+  JobQueue queue;
+  queue.add(jobs);
+  SpoolState state(queue);
+  for (const JobEvent& event : events) state.apply(event, "");
+  return static_cast<std::size_t>(std::ranges::count_if(
+      queue.entries(), [&](const QueueEntry& entry) { return is_unfinished(queue.final_record(entry.id)); }));
 }
 
 }  // namespace
@@ -112,14 +110,14 @@ void require_replaceable_spool(const fs::path& folder, const std::string& source
         *spool.damage, quote(aside)));
     return;
   }
-  if (!spool.head || spool.turns.empty()) return;
+  if (!spool.head || spool.events.empty()) return;
   constexpr std::string_view kRemedy =
       "Go on from there with --slurm --resume, or run every job again with --restart";
   const fs::path copy = spool.head->jobs_copy(folder);
   std::vector<Job> jobs;
   if (attempt([&] { jobs = parse_batch({source, read_file(copy, kGiB)}).jobs; }))
     throw InvalidInput(fmt::format("the last run of this batch, on Slurm, may be unfinished. {}", kRemedy));
-  if (const std::size_t unfinished = count_unfinished(jobs, spool.turns); unfinished > 0) {
+  if (const std::size_t unfinished = count_unfinished(jobs, spool.events); unfinished > 0) {
     throw InvalidInput(
         fmt::format("the last run of this batch, on Slurm, stopped with {} of {} jobs finished. {}",
                     jobs.size() - unfinished, jobs.size(), kRemedy));

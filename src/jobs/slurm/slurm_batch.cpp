@@ -9,8 +9,8 @@
 #include "fullwarp/core/error.hpp"
 #include "jobs/local/earlier_run.hpp"
 #include "jobs/queue/journal.hpp"
-#include "jobs/queue/keys.hpp"
 #include "jobs/slurm/submitter.hpp"
+#include "jobs/store/folders.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -24,7 +24,7 @@ void forget_local_run(const BatchRequest& request, const Progress& on_note) {
     return;
   if (!request.resume) {
     open_to_start_anew(folder, request.restart, on_note)->clear();
-  } else if (!open_to_resume(folder)->entries().empty()) {
+  } else if (!open_to_resume(folder)->histories().empty()) {
     throw InvalidInput("the earlier run of this batch was not on Slurm. Leave out --slurm to pick it up");
   }
 }
@@ -47,7 +47,7 @@ SlurmBatch::SlurmBatch(BatchRequest request, slurm::SbatchOptions options, const
     : request_(std::move(request)), options_(std::move(options)), folder_(request_.journal / "slurm") {
   slurm::Slurm::require_commands();
   forget_local_run(request_, on_note);
-  lock_ = Journal::take_over(request_.journal);
+  lock_ = Journal::lock_folder(request_.journal);
   if (!request_.resume) {
     require_replaceable_spool(folder_, request_.file.source, request_.restart, on_note);
     return;
@@ -62,15 +62,15 @@ SlurmBatch::SlurmBatch(BatchRequest request, slurm::SbatchOptions options, const
   }
 }
 
-void SlurmBatch::make_way(const fs::path& journal, const std::string& source, const RunOptions& options,
-                          const Progress& on_note) {
+void SlurmBatch::clear_for_local_run(const fs::path& journal, const std::string& source,
+                                     const RunOptions& options, const Progress& on_note) {
   const fs::path folder = journal / "slurm";
   std::error_code ignored;
   if (!fs::exists(folder / "head.json", ignored)) return;
   if (options.resume)
     throw InvalidInput("the earlier run of this batch was on Slurm. Add --slurm to pick it up");
   if (options.is_dry) return;
-  const Descriptor lock = Journal::take_over(journal);
+  const Descriptor lock = Journal::lock_folder(journal);
   require_replaceable_spool(folder, source, options.restart, on_note);
   fs::remove_all(folder, ignored);
 }
@@ -90,20 +90,20 @@ bool SlurmBatch::run(Recorder& recorder, const Listeners& listeners) {
     std::error_code ignored;
     fs::remove_all(folder_, ignored);
   }
-  const WorkOrder order{.spool = folder_ / head.name,
-                        .jobs_copy = head.jobs_copy(folder_),
-                        .logs = head.logs,
-                        .source = request_.file.source,
-                        .settings = request_.settings};
-  make_folder(order.spool);
-  make_folder(order.logs);
-  write_file(order.jobs_copy, request_.file.text);
+  const WorkerOptions worker{.spool = folder_ / head.name,
+                             .jobs_copy = head.jobs_copy(folder_),
+                             .logs = head.logs,
+                             .source = request_.file.source,
+                             .settings = request_.settings};
+  make_folder(worker.spool);
+  make_folder(worker.logs);
+  write_file(worker.jobs_copy, request_.file.text);
   write_file(folder_ / "head.json", Record::of(head).line() + '\n');
 
   mention_missing_directory(request_.batch, reporter);
   const slurm::Slurm slurm(head.name, options_);
-  Submitter submitter(request_.batch, slurm, order, request_.fullwarp, reporter);
-  submitter.catch_up(request_.retry_failed, has_live_allocations_);
+  Submitter submitter(request_.batch, slurm, worker, request_.fullwarp, reporter);
+  submitter.load_spool(request_.retry_failed, has_live_allocations_);
   const records::Batch summary = submitter.run(request_.most_allocations);
   recorder.add(summary);
   stop_if_interrupted();

@@ -17,7 +17,7 @@ struct BatchRequest {
   Batch batch;
   /// The folder that its local journal would have.
   std::filesystem::path journal;
-  Settings settings;
+  BatchSettings settings;
   std::size_t most_allocations = 1;
   bool resume = false, retry_failed = false, restart = false;
   /// A resumed batch keeps its earlier folder, unless this one was chosen.
@@ -43,8 +43,8 @@ class SlurmBatch {
 
   /// Before a batch runs here, and not on Slurm. Throws `InvalidInput` if that would repeat an earlier run's
   /// jobs unasked; and otherwise forgets that run, unless this one is dry.
-  static void make_way(const std::filesystem::path& journal, const std::string& source,
-                       const RunOptions& options, const Progress& on_note);
+  static void clear_for_local_run(const std::filesystem::path& journal, const std::string& source,
+                                  const RunOptions& options, const Progress& on_note);
 
  private:
   BatchRequest request_;

@@ -21,8 +21,8 @@ File start_log(const fs::path& folder, const std::string& author) {
   return File::create(log_of(folder, author));
 }
 
-fs::path claim_path(const fs::path& folder, const std::string& key, std::int64_t turn) {
-  return folder / "claims" / fmt::format("{}.{}", key, turn);
+fs::path claim_path(const fs::path& folder, const std::string& key, std::int64_t round) {
+  return folder / "claims" / fmt::format("{}.{}", key, round);
 }
 
 void read_logs(const fs::path& folder, const std::string& own_author,
@@ -69,24 +69,26 @@ void Spool::read_whole(const fs::path& folder,
   if (fs::exists(folder / "events", unreadable)) read_logs(folder, "", readers, take);
 }
 
-bool Spool::claim(const std::string& key, std::int64_t turn) const {
+bool Spool::claim(const std::string& key, std::int64_t round) const {
   std::error_code error;
-  fs::create_symlink(author_, claim_path(folder_, key, turn), error);
+  fs::create_symlink(author_, claim_path(folder_, key, round), error);
   if (error && error != std::errc::file_exists)
     throw Error(fmt::format("cannot claim a job in {}: {}", quote(folder_.native()), error.message()));
   // NFS may repeat a request, and then says that the link it has just made was there.
-  return !error || claimant(key, turn) == author_;
+  return !error || claimant(key, round) == author_;
 }
 
-std::optional<std::string> Spool::claimant(const std::string& key, std::int64_t turn) const {
+std::optional<std::string> Spool::claimant(const std::string& key, std::int64_t round) const {
   std::error_code error;
-  const fs::path author = fs::read_symlink(claim_path(folder_, key, turn), error);
+  const fs::path author = fs::read_symlink(claim_path(folder_, key, round), error);
   return error ? std::nullopt : std::optional(author.string());
 }
 
-void Spool::beat() { File::create(folder_ / "pulses" / author_).write(std::to_string(++beats_)); }
+void Spool::write_heartbeat() {
+  File::create(folder_ / "pulses" / author_).write(std::to_string(++heartbeats_));
+}
 
-std::string Spool::pulse_of(const std::string& author) const {
+std::string Spool::heartbeat_of(const std::string& author) const {
   return read_system_file(folder_ / "pulses" / author).value_or("");
 }
 

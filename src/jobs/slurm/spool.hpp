@@ -23,7 +23,7 @@ class Spool {
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   [[nodiscard]] const std::string& author() const { return author_; }
 
-  /// Others see it after `flush`.
+  /// Other hosts see the record after `flush`.
   template <class Struct>
   void append(const Struct& value) {
     append(Record::of(value));
@@ -34,17 +34,17 @@ class Spool {
   /// Calls `take` with each new line of the others' logs, and its author.
   void read(const std::function<void(const Record&, const std::string&)>& take);
 
-  /// The same for all that a spool holds, without joining it.
+  /// The same for every line of a spool, without starting a log there.
   static void read_whole(const std::filesystem::path& folder,
                          const std::function<void(const Record&, const std::string&)>& take);
 
-  /// True for just one of all who try.
-  [[nodiscard]] bool claim(const std::string& key, std::int64_t turn) const;
-  [[nodiscard]] std::optional<std::string> claimant(const std::string& key, std::int64_t turn) const;
+  /// True for exactly one of the authors who try.
+  [[nodiscard]] bool claim(const std::string& key, std::int64_t round) const;
+  [[nodiscard]] std::optional<std::string> claimant(const std::string& key, std::int64_t round) const;
 
-  /// Changes what `pulse_of` gives for us.
-  void beat();
-  [[nodiscard]] std::string pulse_of(const std::string& author) const;
+  /// Changes what `heartbeat_of` gives for this author.
+  void write_heartbeat();
+  [[nodiscard]] std::string heartbeat_of(const std::string& author) const;
 
  private:
   std::filesystem::path folder_;
@@ -52,7 +52,7 @@ class Spool {
   File log_;
   std::string unwritten_;
   std::map<std::string, LineReader> readers_;
-  std::int64_t beats_ = 0;
+  std::int64_t heartbeats_ = 0;
 };
 
 }  // namespace fullwarp::jobs

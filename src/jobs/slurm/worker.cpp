@@ -12,7 +12,7 @@
 #include "fullwarp/core/error.hpp"
 #include "jobs/machine/slurm_grant.hpp"
 #include "jobs/queue/job_files.hpp"
-#include "jobs/slurm/claims.hpp"
+#include "jobs/slurm/spool_job_source.hpp"
 #include "measure/environment.hpp"
 
 namespace fullwarp::jobs {
@@ -28,27 +28,28 @@ std::optional<std::string> why_its_gpus_fail() {
              : std::nullopt;
 }
 
-void run_claimed_jobs(const WorkOrder& order, const std::string& fullwarp, const Listeners& listeners,
+void run_claimed_jobs(const WorkerOptions& options, const std::string& fullwarp, const Listeners& listeners,
                       Spool& spool) {
-  const Batch batch = parse_batch({order.source, read_file(order.jobs_copy, kGiB)});
-  Session session(order.settings, listeners);
+  const Batch batch = parse_batch({options.source, read_file(options.jobs_copy, kGiB)});
+  BatchExecutor executor(options.settings, listeners);
   Recorder recorder;
   for (const records::Gpu& gpu : measure::describe_visible_cards()) recorder.add(gpu);
-  Claims claims(spool, batch.jobs, session.check(batch).urgency(), order.company, recorder);
-  session.run_part(
-      batch,
-      {.launch = {.fullwarp = fullwarp, .logs = order.logs, .jobs_end_with_runner = true}, .source = &claims},
-      recorder);
-  claims.hand_in();
+  const std::unique_ptr<ResourceModel> prepared = executor.prepare(batch);
+  SpoolJobSource source(spool, prepared->queue(), options.expected_allocations, recorder);
+  executor.run(*prepared,
+               {.launch = {.fullwarp = fullwarp, .logs = options.logs, .jobs_end_with_runner = true},
+                .source = &source},
+               recorder);
+  source.release_unfinished();
 }
 
 }  // namespace
 
-bool WorkOrder::wants_gpus() const {
+bool WorkerOptions::wants_gpus() const {
   return settings.devices.empty() || !std::ranges::all_of(settings.devices, names_host);
 }
 
-std::vector<std::string> WorkOrder::words() const {
+std::vector<std::string> WorkerOptions::words() const {
   const auto text_of = [](const auto& value, auto spell) { return value ? std::string(spell(*value)) : ""; };
   const auto name = [](const auto& value) { return name_of(value); };
   const auto number = [](auto value) { return fmt::format("{}", value); };
@@ -56,7 +57,7 @@ std::vector<std::string> WorkOrder::words() const {
                                jobs_copy,
                                logs,
                                source,
-                               std::to_string(company),
+                               std::to_string(expected_allocations),
                                text_of(settings.policy, name),
                                text_of(settings.partitions, name),
                                text_of(settings.slots, number),
@@ -66,47 +67,47 @@ std::vector<std::string> WorkOrder::words() const {
   return all;
 }
 
-WorkOrder WorkOrder::from(const std::vector<std::string>& words) {
+WorkerOptions WorkerOptions::from(const std::vector<std::string>& words) {
   std::size_t read = 0;
   const auto next = [&] { return words.at(read++); };
   const auto read_into = [&](auto& value, auto parse) {
     if (const std::string word = next(); !word.empty()) value = parse(word);
   };
-  WorkOrder order{next(), next(), next(), next(), std::stoi(next())};
-  read_into(order.settings.policy, parse_policy);
-  read_into(order.settings.partitions, parse_partitions);
-  read_into(order.settings.slots, [](const std::string& word) { return std::stoi(word); });
-  read_into(order.settings.timeout, [](const std::string& word) { return Seconds(std::stod(word)); });
-  read_into(order.settings.memory_bytes, [](const std::string& word) { return std::stoull(word); });
-  while (read < words.size()) order.settings.devices.push_back(next());
-  return order;
+  WorkerOptions options{next(), next(), next(), next(), std::stoi(next())};
+  read_into(options.settings.policy, parse_policy);
+  read_into(options.settings.partitions, parse_partitions);
+  read_into(options.settings.slots, [](const std::string& word) { return std::stoi(word); });
+  read_into(options.settings.timeout, [](const std::string& word) { return Seconds(std::stod(word)); });
+  read_into(options.settings.memory_bytes, [](const std::string& word) { return std::stoull(word); });
+  while (read < words.size()) options.settings.devices.push_back(next());
+  return options;
 }
 
-void work(const WorkOrder& order, const std::string& fullwarp, const Listeners& listeners) {
+void run_worker(const WorkerOptions& options, const std::string& fullwarp, const Listeners& listeners) {
   const char* id = std::getenv("SLURM_JOB_ID");
   std::error_code unreadable;
-  if (id == nullptr || !std::filesystem::exists(order.jobs_copy, unreadable))
+  if (id == nullptr || !std::filesystem::exists(options.jobs_copy, unreadable))
     throw Error(fmt::format("this node cannot see {}. Set XDG_STATE_HOME to a folder that all nodes share",
-                            quote(order.spool.native())));
+                            quote(options.spool.native())));
   // It was requeued by hand. The submitter replaces it once it has gone.
-  if (Spool::has_author(order.spool, id)) return;
+  if (Spool::has_author(options.spool, id)) return;
   catch_interrupts();
-  Spool spool(order.spool, id);
-  spool.append(Presence{id, Presence::kArrived, cpu::host_name()});
+  Spool spool(options.spool, id);
+  spool.append(AllocationEvent{id, AllocationEvent::kArrived, cpu::host_name()});
   spool.flush();
-  Presence farewell{id, Presence::kLeft};
+  AllocationEvent departure{id, AllocationEvent::kLeft};
   try {
-    const std::optional<std::string> defect = order.wants_gpus() ? why_its_gpus_fail() : std::nullopt;
-    farewell.is_unfit = defect.has_value();
+    const std::optional<std::string> defect = options.wants_gpus() ? why_its_gpus_fail() : std::nullopt;
+    departure.has_unusable_gpu = defect.has_value();
     if (defect) throw Error("its GPU cannot be used: " + *defect);
-    run_claimed_jobs(order, fullwarp, listeners, spool);
+    run_claimed_jobs(options, fullwarp, listeners, spool);
   } catch (const Error& error) {
-    farewell.error = error.what();
-    farewell.refused = dynamic_cast<const InvalidInput*>(&error) != nullptr;
+    departure.error = error.what();
+    departure.refused = dynamic_cast<const InvalidInput*>(&error) != nullptr;
   }
-  spool.append(farewell);
+  spool.append(departure);
   spool.flush();
-  if (farewell.error) throw Error(*farewell.error);
+  if (departure.error) throw Error(*departure.error);
 }
 
 }  // namespace fullwarp::jobs

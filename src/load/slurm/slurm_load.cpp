@@ -165,8 +165,8 @@ bool SlurmLoad::gather(const fs::path& folder, const std::string& id, Recorder& 
   }
   stop_if_interrupted();
   if (!is_whole)
-    throw Error(
-        error.value_or("not every client sent its share: " + slurm::what_it_said(folder / "slurm-", id)));
+    throw Error(error.value_or("not every client sent its share: " +
+                               slurm::describe_job_output(folder / "slurm-", id)));
   return passed;
 }
 

@@ -99,8 +99,9 @@ void Fleet::inspect(const std::vector<std::string>& verify, const fs::path& fold
   for (const slurm::SlurmNode& node : nodes) {
     std::string why_not = "Slurm has it as " + node.state;
     if (node.is_up())
-      why_not = interrupting_signal() != 0 ? "interrupted"
-                                           : slurm::what_it_said(folder / (node.name + "-"), ids[node.name]);
+      why_not = interrupting_signal() != 0
+                    ? "interrupted"
+                    : slurm::describe_job_output(folder / (node.name + "-"), ids[node.name]);
     const int granted = slurm_.options().asks_for_gpus() ? slurm_.options().least_gpus() : node.gpus;
     reports.push_back(read_node(node.name, results_of(node, folder), granted, why_not));
   }

@@ -1,4 +1,4 @@
-#include "jobs/slurm/allocations.hpp"
+#include "jobs/slurm/allocation_pool.hpp"
 
 #include <fmt/core.h>
 
@@ -13,7 +13,7 @@
 namespace fullwarp::jobs {
 namespace {
 
-// How long a dismissed allocation must be silent: ten of its beats, and twice what its jobs are given to end.
+// How long a dismissed allocation must be silent: ten heartbeats, and twice what its jobs are given to end.
 constexpr double kSilenceSeconds = 10;
 // Losses in a row with no job ending between: the cause is then unlikely to be one node.
 constexpr int kMostFailures = 3;
@@ -22,34 +22,33 @@ constexpr int kUsualCores = 4;
 
 }  // namespace
 
-Allocations::Allocations(const slurm::Slurm& slurm, Spool& spool, WorkOrder order, std::string fullwarp,
-                         Reporter& reporter)
+AllocationPool::AllocationPool(const slurm::Slurm& slurm, Spool& spool, WorkerOptions options,
+                               std::string fullwarp, Reporter& reporter)
     : slurm_(&slurm),
       spool_(&spool),
-      order_(std::move(order)),
+      worker_options_(std::move(options)),
       fullwarp_(std::move(fullwarp)),
       reporter_(&reporter),
       start_s_(monotonic_seconds()) {}
 
-void Allocations::note(const Presence& presence, bool is_news) {
-  Allocation& allocation = all_[presence.allocation];
+void AllocationPool::note(const AllocationEvent& event, bool is_of_this_run) {
+  AllocationState& allocation = all_[event.allocation];
   allocation.has_arrived = true;
-  if (presence.node) allocation.node = *presence.node;
-  if (presence.state == Presence::kLeft) allocation.has_left = true;
-  if (!is_news || !presence.error) return;
-  if (presence.refused == true)
-    throw InvalidInput(fmt::format("on {}: {}", allocation.node, *presence.error));
-  allocation.error = presence.error;
-  if (std::ranges::count(unfit_nodes_, allocation.node) == 0 && presence.is_unfit == true)
-    unfit_nodes_.push_back(allocation.node);
+  if (event.node) allocation.node = *event.node;
+  if (event.state == AllocationEvent::kLeft) allocation.has_left = true;
+  if (!is_of_this_run || !event.error) return;
+  if (event.refused == true) throw InvalidInput(fmt::format("on {}: {}", allocation.node, *event.error));
+  allocation.error = event.error;
+  if (std::ranges::count(excluded_nodes_, allocation.node) == 0 && event.has_unusable_gpu == true)
+    excluded_nodes_.push_back(allocation.node);
 }
 
-void Allocations::look_at_queue() {
+void AllocationPool::poll_slurm() {
   const double now_s = monotonic_seconds();
-  if (now_s < next_look_s_) return;
-  const bool is_first = next_look_s_ == 0;
-  next_look_s_ = now_s + slurm::queue_interval_s(now_s - start_s_);
-  std::map<std::string, slurm::QueuedJob> queue;
+  if (now_s < next_poll_s_) return;
+  const bool is_first = next_poll_s_ == 0;
+  next_poll_s_ = now_s + slurm::queue_interval_s(now_s - start_s_);
+  std::map<std::string, slurm::SlurmJob> queue;
   if (const std::optional<Failure> failure = attempt([&] { queue = slurm_->queue(); })) {
     if (is_first) throw Error(failure->reason);
     reporter_->warn("slurm", "the allocations cannot be watched for now: " + failure->reason);
@@ -66,41 +65,43 @@ void Allocations::look_at_queue() {
   for (auto& [id, allocation] : all_) {
     if (queue.contains(id) || allocation.is_dismissed || allocation.has_left) continue;
     allocation.is_dismissed = true;
-    allocation.pulse_s = now_s;
-    spool_->append(Presence{id, Presence::kDismissed});
+    allocation.heartbeat_s = now_s;
+    spool_->append(AllocationEvent{id, AllocationEvent::kDismissed});
   }
 }
 
 /// When only its slurmd has died, an allocation that Slurm has given up goes on, and finishes its jobs.
-bool Allocations::has_fallen_silent(const std::string& id, Allocation& allocation) const {
+bool AllocationPool::has_stopped_heartbeat(const std::string& id, AllocationState& allocation) const {
   if (!allocation.has_arrived) return !Spool::has_author(spool_->folder(), id);
-  const std::string pulse = spool_->pulse_of(id);
-  if (std::exchange(allocation.pulse, pulse) != pulse) allocation.pulse_s = monotonic_seconds();
-  return monotonic_seconds() - allocation.pulse_s > kSilenceSeconds;
+  const std::string heartbeat = spool_->heartbeat_of(id);
+  if (std::exchange(allocation.heartbeat, heartbeat) != heartbeat)
+    allocation.heartbeat_s = monotonic_seconds();
+  return monotonic_seconds() - allocation.heartbeat_s > kSilenceSeconds;
 }
 
-std::vector<std::string> Allocations::take_ended() {
+std::vector<std::string> AllocationPool::take_ended() {
   std::vector<std::string> ended;
   for (auto& [id, allocation] : all_) {
-    if (allocation.is_settled ||
-        !(allocation.has_left || (allocation.is_dismissed && has_fallen_silent(id, allocation))))
+    if (allocation.is_reported ||
+        !(allocation.has_left || (allocation.is_dismissed && has_stopped_heartbeat(id, allocation))))
       continue;
-    allocation.is_settled = true;
+    allocation.is_reported = true;
     ended.push_back(id);
     if (allocation.has_left && !allocation.error) {
       failures_ = 0;
       continue;
     }
     if (allocation.has_arrived && !allocation.has_left) {
-      spool_->append(Presence{id, Presence::kLeft});
+      spool_->append(AllocationEvent{id, AllocationEvent::kLeft});
       allocation.has_left = true;
     }
-    // Those that one mishap takes together count once.
+    // Allocations that are lost together count once.
     if (allocation.known_since_s > last_failure_s_) {
       ++failures_;
       last_failure_s_ = monotonic_seconds();
     }
-    last_failure_ = allocation.error.value_or(slurm::what_it_said(order_.logs / "slurm-", id));
+    last_failure_ =
+        allocation.error.value_or(slurm::describe_job_output(worker_options_.logs / "slurm-", id));
     reporter_->warn("slurm",
                     fmt::format("an allocation{} was lost: {}",
                                 allocation.node.empty() ? "" : " on " + allocation.node, last_failure_));
@@ -108,12 +109,13 @@ std::vector<std::string> Allocations::take_ended() {
   return ended;
 }
 
-std::vector<std::string> Allocations::default_options() const {
+std::vector<std::string> AllocationPool::default_options() const {
   std::vector<std::string> options;
-  if (order_.wants_gpus() && !slurm_->options().asks_for_gpus()) options.emplace_back("--gres=gpu:1");
+  if (worker_options_.wants_gpus() && !slurm_->options().asks_for_gpus())
+    options.emplace_back("--gres=gpu:1");
   if (slurm_->options().asks_for_cores()) return options;
   // With Slurm's own default of one core, hardly two jobs could share a GPU.
-  int cores = order_.settings.slots.value_or(kUsualCores);
+  int cores = worker_options_.settings.slots.value_or(kUsualCores);
   static_cast<void>(attempt([&] {
     const std::vector<slurm::SlurmNode> nodes = slurm::Slurm::nodes();
     if (!nodes.empty())
@@ -123,35 +125,35 @@ std::vector<std::string> Allocations::default_options() const {
   return options;
 }
 
-std::vector<std::string> Allocations::required_options() const {
+std::vector<std::string> AllocationPool::required_options() const {
   std::vector<std::string> options{"--nodes=1", "--ntasks=1"};
-  if (unfit_nodes_.empty()) return options;
+  if (excluded_nodes_.empty()) return options;
   const std::optional<std::string> users = slurm_->options().value_of({"--exclude", "-x"});
-  options.push_back("--exclude=" + (users ? *users + "," : "") + join(unfit_nodes_, ","));
+  options.push_back("--exclude=" + (users ? *users + "," : "") + join(excluded_nodes_, ","));
   return options;
 }
 
-void Allocations::keep_up(std::size_t wanted) {
-  if (useful() >= wanted) return;
-  if (failures_ >= kMostFailures && useful() == 0)
+void AllocationPool::submit_up_to(std::size_t wanted) {
+  if (active() >= wanted) return;
+  if (failures_ >= kMostFailures && active() == 0)
     throw Error(fmt::format("{} allocations in a row were lost: {}", failures_, last_failure_));
-  if (useful() > 0 && (failures_ >= kMostFailures || monotonic_seconds() < next_submission_s_)) return;
-  order_.company = static_cast<int>(wanted);
-  slurm::Script script{{fullwarp_, kWorkerCommand, "--"}, order_.logs / "slurm-"};
-  std::ranges::copy(order_.words(), std::back_inserter(script.words));
+  if (active() > 0 && (failures_ >= kMostFailures || monotonic_seconds() < next_submission_s_)) return;
+  worker_options_.expected_allocations = static_cast<int>(wanted);
+  slurm::Script script{{fullwarp_, kWorkerCommand, "--"}, worker_options_.logs / "slurm-"};
+  std::ranges::copy(worker_options_.words(), std::back_inserter(script.words));
   const std::vector<std::string> defaults = default_options();
-  while (useful() < wanted && interrupting_signal() == 0) {
+  while (active() < wanted && interrupting_signal() == 0) {
     const std::optional<Failure> failure = attempt([&] {
       const std::string id = slurm_->submit(script, defaults, required_options());
       all_.try_emplace(id);
       reporter_->listeners().on_event("submitted Slurm job " + id);
     });
     if (!failure) continue;
-    if (useful() == 0)
-      throw Error(unfit_nodes_.empty()
+    if (active() == 0)
+      throw Error(excluded_nodes_.empty()
                       ? failure->reason
                       : fmt::format("{}, once the nodes without a working GPU are left out: {}",
-                                    failure->reason, join(unfit_nodes_, ", ")));
+                                    failure->reason, join(excluded_nodes_, ", ")));
     // Most likely a limit on the user's jobs.
     reporter_->warn("slurm", "going on with fewer allocations: " + failure->reason);
     next_submission_s_ = monotonic_seconds() + kPauseAfterRefusalSeconds;
@@ -159,17 +161,17 @@ void Allocations::keep_up(std::size_t wanted) {
   }
 }
 
-std::string Allocations::node_of(const std::string& id) const {
+std::string AllocationPool::node_of(const std::string& id) const {
   const auto found = all_.find(id);
   return found == all_.end() ? "" : found->second.node;
 }
 
-std::size_t Allocations::useful() const {
+std::size_t AllocationPool::active() const {
   return static_cast<std::size_t>(std::ranges::count_if(
       all_, [](const auto& entry) { return !entry.second.is_dismissed && !entry.second.has_left; }));
 }
 
-bool Allocations::any_is_working() const {
+bool AllocationPool::any_is_working() const {
   return std::ranges::any_of(
       all_, [](const auto& entry) { return entry.second.has_arrived && !entry.second.has_left; });
 }

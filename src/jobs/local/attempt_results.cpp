@@ -1,4 +1,4 @@
-#include "jobs/local/debrief.hpp"
+#include "jobs/local/attempt_results.hpp"
 
 #include <fmt/core.h>
 
@@ -50,17 +50,17 @@ std::optional<std::string> why_unobserved(const Attempt& attempt) {
 }
 
 std::optional<std::string> why_not_typical(const Attempt& attempt, const MonitorReport& report,
-                                           const Workload& workload) {
+                                           const ResourceModel& resources) {
   if (judge_attempt(attempt, report).status != records::job_status::kOk) return "the job did not succeed";
-  if (attempt.limits.sm_percent || workload.places()[attempt.place].partition)
+  if (attempt.limits.sm_percent || resources.places()[attempt.place].partition)
     return "it had only a part of the GPU";
   const std::vector<agent::UsedDevice> used = attempt.seen.devices();
   if (attempt.chose_other_device ||
-      (!used.empty() && !to_lower(workload.device_at(attempt.place).uuid).ends_with(used.front().uuid)))
+      (!used.empty() && !to_lower(resources.device_at(attempt.place).uuid).ends_with(used.front().uuid)))
     return "it ran on another device than it was given";
   // The runner looks at the device's memory once in so long, and so cannot vouch for a shorter job.
   constexpr double kTooShortToTellSeconds = 0.25;
-  if (workload.device_at(attempt.place).is_gpu() && attempt.seen.processes.empty() &&
+  if (resources.device_at(attempt.place).is_gpu() && attempt.seen.processes.empty() &&
       report.end_s < report.start_s + kTooShortToTellSeconds)
     return "it ended at once, without using the GPU";
   return std::nullopt;
@@ -84,20 +84,21 @@ void describe_what_was_traced(const Attempt& attempt, const TraceSummary& summar
 
 }  // namespace
 
-std::optional<std::size_t> strayed_to(const Attempt& attempt, const Workload& workload) {
+std::optional<std::size_t> place_chosen_by_job(const Attempt& attempt, const ResourceModel& resources) {
   const std::vector<agent::UsedDevice> used = attempt.seen.devices();
   const Device* device =
-      used.size() == 1 ? device_with(used.front().uuid, workload.topology().devices) : nullptr;
-  if (device == nullptr || device == &workload.device_at(attempt.place)) return std::nullopt;
+      used.size() == 1 ? device_with(used.front().uuid, resources.topology().devices) : nullptr;
+  if (device == nullptr || device == &resources.device_at(attempt.place)) return std::nullopt;
   std::size_t place = 0;
-  while (&workload.device_at(place) != device) ++place;
+  while (&resources.device_at(place) != device) ++place;
   return place;
 }
 
-void warn_of_devices_outside(const Workload& workload, Reporter& reporter) {
-  const Topology& topology = workload.topology();
-  for (const Job& job : workload.jobs()) {
-    for (const Device& device : visible_among(topology.installed, own_device_variable(job).value_or(""))) {
+void warn_of_devices_outside(const ResourceModel& resources, Reporter& reporter) {
+  const Topology& topology = resources.topology();
+  for (const QueueEntry& entry : resources.queue().entries()) {
+    for (const Device& device :
+         visible_among(topology.installed, own_device_variable(entry.job).value_or(""))) {
       if (std::ranges::count(topology.devices, device.uuid, &Device::uuid) > 0) continue;
       reporter.warn("device", fmt::format("a job sets CUDA_VISIBLE_DEVICES to GPU {}, which is not among the "
                                           "batch's devices, so nothing is kept for it there",
@@ -106,9 +107,9 @@ void warn_of_devices_outside(const Workload& workload, Reporter& reporter) {
   }
 }
 
-void confirm_placement(const Job& job, const Attempt& attempt, const Workload& workload, Reporter& reporter,
-                       records::Job& record) {
-  const std::string used = join(devices_used(job, attempt, workload.topology()), ", ");
+void confirm_placement(const Job& job, const Attempt& attempt, const ResourceModel& resources,
+                       Reporter& reporter, records::Job& record) {
+  const std::string used = join(devices_used(job, attempt, resources.topology()), ", ");
   if (!used.empty() && used != record.placement.device) {
     reporter.warn("device", fmt::format("{} was given {}, but chose {} itself", quote(job.name),
                                         record.placement.device.value_or(""), used));
@@ -123,7 +124,7 @@ void confirm_placement(const Job& job, const Attempt& attempt, const Workload& w
     record.placement.low_priority = false;
   }
 
-  const Place& place = workload.places()[attempt.place];
+  const DeviceOrPartition& place = resources.places()[attempt.place];
   for (const agent::ProcessStatus& process : attempt.seen.processes) {
     if (!place.partition || (process.devices.empty() && !process.why_not_confined)) continue;
     if (process.why_not_confined || !process.partition_multiprocessors) {
@@ -138,25 +139,25 @@ void confirm_placement(const Job& job, const Attempt& attempt, const Workload& w
   }
 }
 
-void check_memory_use(std::size_t job, const Attempt& attempt, Workload& workload) {
-  const Device& device = workload.device_at(attempt.place);
+void check_memory_use(JobId job, const Attempt& attempt, ResourceModel& resources) {
+  const Device& device = resources.device_at(attempt.place);
   const std::size_t held = attempt.held_bytes(device).value_or(0);
-  if (workload.memory_bytes(job)) workload.expect_memory(job, held);
-  const Profile* cached = workload.profile(job, device);
+  if (resources.memory_bytes(job)) resources.expect_memory(job, held);
+  const Profile* cached = resources.profile(job, device);
   if (cached == nullptr || attempt.is_traced) return;
   // As one that was not made alone, it is taken again in the job's next run.
   Profile grown = *cached;
   grown.alone = false;
   grown.held_bytes = static_cast<std::int64_t>(held);
-  if (grown.held_bytes > cached->held_bytes) workload.learn(job, grown, {});
+  if (grown.held_bytes > cached->held_bytes) resources.learn(job, grown, {});
 }
 
-void record_steering(std::size_t job, const Attempt& attempt, const Workload& workload, ProfileCache& cache,
+void record_steering(JobId job, const Attempt& attempt, const ResourceModel& resources, ProfileCache& cache,
                      const records::Text& run, Reporter& reporter) {
   const std::vector<agent::SteeringReport> reports = read_steering_reports(attempt.folder);
   if (reports.empty() && attempt.seen.processes.empty()) return;
   records::Steering record = reports.empty() ? records::Steering() : steering_record(reports);
-  record.name = workload.jobs()[job].name;
+  record.name = resources.job(job).name;
   record.run = run;
   const auto was_cut_short = [](const agent::ProcessStatus& process) {
     return !process.end_s && !process.devices.empty();
@@ -170,21 +171,21 @@ void record_steering(std::size_t job, const Attempt& attempt, const Workload& wo
   }
   reporter.recorder().add(record);
   if (attempt.chose_other_device) return;
-  const Device& device = workload.device_at(attempt.place);
+  const Device& device = resources.device_at(attempt.place);
   for (ProcessTrace& process : read_traces(attempt.folder))
     cache.add_kernels(device.model, device.multiprocessors, std::move(process.trace.kernels));
 }
 
-records::Profile take_profile(std::size_t job, const Attempt& attempt, const MonitorReport& report,
-                              Workload& workload, TimelineFile* timeline) {
-  const Device& device = workload.device_at(attempt.place);
-  const std::string& name = workload.jobs()[job].name;
+records::Profile take_profile(JobId job, const Attempt& attempt, const MonitorReport& report,
+                              ResourceModel& resources, TimelineFile* timeline) {
+  const Device& device = resources.device_at(attempt.place);
+  const std::string& name = resources.job(job).name;
   const double end_s = report.end_s.value_or(report.start_s);
   const std::vector<ProcessTrace> traces =
       device.is_gpu() ? read_traces(attempt.folder) : std::vector<ProcessTrace>();
   TraceSummary summary = summarize(traces, report.start_s, end_s);
   records::Profile record{.name = name,
-                          .command = workload.jobs()[job].command,
+                          .command = resources.job(job).command,
                           .device = device.name,
                           .wall_s = summary.wall_s,
                           .cpu_s = report.cpu_s,
@@ -198,7 +199,7 @@ records::Profile take_profile(std::size_t job, const Attempt& attempt, const Mon
     record.host_s = summary.wall_s;
     record.bound = "host";
   }
-  if (!record.reason) record.reason = why_not_typical(attempt, report, workload);
+  if (!record.reason) record.reason = why_not_typical(attempt, report, resources);
   if (!record.reason) {
     const Profile profile{device.model,
                           !attempt.was_shared,
@@ -206,7 +207,7 @@ records::Profile take_profile(std::size_t job, const Attempt& attempt, const Mon
                           report.host_bytes,
                           static_cast<std::int64_t>(attempt.held_bytes(device).value_or(0)),
                           make_demand(summary.slices, summary.wall_s, device.multiprocessors)};
-    record.reason = workload.learn(job, profile, std::move(summary.kernels));
+    record.reason = resources.learn(job, profile, std::move(summary.kernels));
     record.cached = !record.reason;
   }
   if (timeline != nullptr && !timeline->add(name, report.start_s, end_s, traces)) {

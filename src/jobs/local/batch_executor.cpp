@@ -1,10 +1,9 @@
-#include "jobs/local/session.hpp"
+#include "jobs/local/batch_executor.hpp"
 
 #include <algorithm>
 
 #include "base/interrupt.hpp"
 #include "base/output_path.hpp"
-#include "base/temporary_folder.hpp"
 #include "jobs/local/placement.hpp"
 
 namespace fullwarp::jobs {
@@ -34,26 +33,24 @@ std::optional<std::string> why_mps_is_left_out(const Topology& topology) {
   return std::nullopt;
 }
 
-bool has_solo_times(const Workload& workload) {
-  for (std::size_t job = 0; job < workload.jobs().size(); ++job) {
-    const auto has_one = [&](std::size_t place) {
-      return workload.solo_s(job, workload.device_at(place)).has_value();
-    };
-    if (std::ranges::none_of(workload.places_of(job), has_one)) return false;
-  }
-  return true;
+bool has_solo_times(const ResourceModel& resources) {
+  return std::ranges::all_of(resources.queue().queued(), [&](JobId job) {
+    return std::ranges::any_of(resources.places_of(job), [&](std::size_t place) {
+      return resources.solo_s(job, resources.device_at(place)).has_value();
+    });
+  });
 }
 
 }  // namespace
 
-Session::Session(Settings settings, Listeners listeners, bool keeps_profiles)
+BatchExecutor::BatchExecutor(BatchSettings settings, Listeners listeners, bool keeps_profiles)
     : settings_(std::move(settings)),
       listeners_(std::move(listeners)),
       topology_(discover_topology(settings_.devices)),
       cache_(keeps_profiles ? ProfileCache(listeners_.on_note)
                             : ProfileCache(ProfileCache::kInMemory, listeners_.on_note)) {}
 
-Batch Session::with_settings(Batch batch) const {
+Batch BatchExecutor::with_settings(Batch batch) const {
   if (settings_.policy) batch.policy = settings_.policy;
   if (settings_.partitions) batch.partitions = settings_.partitions;
   for (Job& job : batch.jobs) {
@@ -64,46 +61,34 @@ Batch Session::with_settings(Batch batch) const {
   return batch;
 }
 
-const Workload& Session::check(const Batch& batch) {
-  return checked_.emplace(with_settings(batch), topology_, cache_, settings_.slots);
+std::unique_ptr<ResourceModel> BatchExecutor::prepare(const Batch& batch) {
+  return std::make_unique<ResourceModel>(with_settings(batch), topology_, cache_, settings_.slots);
 }
 
-bool Session::play(Workload& workload, Journal& journal, const RunOptions& options, Reporter& reporter) {
-  Runner runner(workload, cache_, journal, reporter, options);
+bool BatchExecutor::execute(ResourceModel& resources, const RunOptions& options, Reporter& reporter) {
+  Runner runner(resources, cache_, reporter, options);
   const records::Batch summary = options.is_dry ? runner.dry_run() : runner.run();
   // Only `profile` traces every job, and it has no record of a batch.
   if (options.launch.tracing == Tracing::where_unknown) reporter.recorder().add(summary);
   return summary.failed.value_or(0) + summary.cancelled.value_or(0) == 0;
 }
 
-bool Session::run(const Batch& batch, Journal* journal, const RunOptions& options, Recorder& recorder) {
-  if (!checked_) check(batch);
-  Workload& workload = checked_.value();  // NOLINT(bugprone-unchecked-optional-access)
+bool BatchExecutor::run(ResourceModel& prepared, const RunOptions& options, Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
-  const bool passed = journal == nullptr ? run_once(with_settings(batch), settings_.slots, options, reporter)
-                                         : play(workload, *journal, options, reporter);
-  checked_.reset();
-  stop_if_interrupted();
+  const bool passed = execute(prepared, options, reporter);
+  if (options.source == nullptr) stop_if_interrupted();
   return passed;
 }
 
-void Session::run_part(const Batch& batch, RunOptions options, Recorder& recorder) {
-  Reporter reporter(recorder, listeners_);
-  checked_.reset();
-  run_once(with_settings(batch), settings_.slots, std::move(options), reporter);
-}
-
-bool Session::run_once(const Batch& batch, std::optional<int> slots, RunOptions options, Reporter& reporter) {
-  Workload workload(batch, topology_, cache_, slots);
-  const TemporaryFolder folder;
-  Journal journal(folder.path());
+bool BatchExecutor::run_once(const Batch& batch, std::optional<int> slots, const RunOptions& options,
+                             Reporter& reporter) {
+  ResourceModel resources(batch, topology_, cache_, slots);
   if (options.label && !options.is_dry) listeners_.on_note("running the batch as " + *options.label);
-  options.can_be_resumed = false;
-  return play(workload, journal, options, reporter);
+  return execute(resources, options, reporter);
 }
 
-bool Session::profile(Batch batch, LaunchOptions options, const std::optional<std::string>& timeline_path,
-                      Recorder& recorder) {
+bool BatchExecutor::profile(Batch batch, LaunchOptions options,
+                            const std::optional<std::string>& timeline_path, Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
   std::optional<TimelineFile> timeline;
   if (timeline_path) timeline.emplace(*timeline_path);
@@ -117,7 +102,7 @@ bool Session::profile(Batch batch, LaunchOptions options, const std::optional<st
   return passed;
 }
 
-bool Session::compare_policies(const Batch& batch, const RunOptions& options, Recorder& recorder) {
+bool BatchExecutor::compare_policies(const Batch& batch, const RunOptions& options, Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
   bool passed = true;
   const std::optional<std::string> why_no_mps = why_mps_is_left_out(topology_);
@@ -139,12 +124,12 @@ bool Session::compare_policies(const Batch& batch, const RunOptions& options, Re
   return passed;
 }
 
-bool Session::compare_plans(const std::vector<NamedBatch>& plans, const RunOptions& options,
-                            Recorder& recorder) {
+bool BatchExecutor::compare_plans(const std::vector<NamedBatch>& plans, const RunOptions& options,
+                                  Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
   bool passed = true;
   const Batch solo = one_at_a_time(with_settings(plans.front().batch));
-  if (!options.is_dry && !has_solo_times(Workload(solo, topology_, cache_, 1)))
+  if (!options.is_dry && !has_solo_times(ResourceModel(solo, topology_, cache_, 1)))
     passed = run_once(solo, 1, labelled(options, "serial"), reporter);
   for (const auto& [name, batch] : plans) {
     stop_if_interrupted();

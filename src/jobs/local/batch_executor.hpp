@@ -1,6 +1,6 @@
 #pragma once
 
-#include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,9 +13,9 @@
 
 namespace fullwarp::jobs {
 
-/// What flags say. `policy` and `partitions` override a file's; `timeout` and `memory_bytes` are for the jobs
+/// From the flags. `policy` and `partitions` override a file's; `timeout` and `memory_bytes` are for the jobs
 /// that have none.
-struct Settings {
+struct BatchSettings {
   std::vector<std::string> devices{};
   std::optional<Policy> policy{};
   std::optional<Partitions> partitions{};
@@ -31,18 +31,16 @@ struct NamedBatch {
 
 /// What `run` and `profile` do. Each says whether every job succeeded, and throws `Interrupted` once the jobs
 /// are gone.
-class Session {
+class BatchExecutor {
  public:
   /// Without `keeps_profiles`, the user's cache is left alone.
-  Session(Settings settings, Listeners listeners, bool keeps_profiles = true);
+  BatchExecutor(BatchSettings settings, Listeners listeners, bool keeps_profiles = true);
 
-  /// Throws `InvalidInput` if the batch could not run here, before anything is started or written.
-  const Workload& check(const Batch& batch);
+  /// Queues the batch. Throws `InvalidInput` if it could not run here, before anything is started or written.
+  [[nodiscard]] std::unique_ptr<ResourceModel> prepare(const Batch& batch);
 
-  /// After `check`, `batch` must be the one that was checked last. Without a journal, it cannot be resumed.
-  bool run(const Batch& batch, Journal* journal, const RunOptions& options, Recorder& recorder);
-  /// Those of its jobs that `options.source` gives. It returns after a signal too.
-  void run_part(const Batch& batch, RunOptions options, Recorder& recorder);
+  /// With a source in `options`, it returns after a signal too.
+  bool run(ResourceModel& prepared, const RunOptions& options, Recorder& recorder);
   /// One job at a time, each traced.
   bool profile(Batch batch, LaunchOptions options, const std::optional<std::string>& timeline,
                Recorder& recorder);
@@ -54,16 +52,14 @@ class Session {
 
  private:
   [[nodiscard]] Batch with_settings(Batch batch) const;
-  /// One of several runs, or another that is not to be resumed.
-  bool run_once(const Batch& batch, std::optional<int> slots, RunOptions options, Reporter& reporter);
-  bool play(Workload& workload, Journal& journal, const RunOptions& options, Reporter& reporter);
+  /// A run that is not to be resumed.
+  bool run_once(const Batch& batch, std::optional<int> slots, const RunOptions& options, Reporter& reporter);
+  bool execute(ResourceModel& resources, const RunOptions& options, Reporter& reporter);
 
-  Settings settings_;
+  BatchSettings settings_;
   Listeners listeners_;
   Topology topology_;
   ProfileCache cache_;
-  /// What `check` has made, for `run`.
-  std::optional<Workload> checked_;
 };
 
 }  // namespace fullwarp::jobs

@@ -1,0 +1,216 @@
+#include "jobs/local/resource_model.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "base/text.hpp"
+#include "device/cpu/host.hpp"
+#include "fullwarp/core/error.hpp"
+#include "jobs/local/placement.hpp"
+#include "jobs/plan/simulation.hpp"
+#include "jobs/queue/keys.hpp"
+
+namespace fullwarp::jobs {
+namespace {
+
+// What even a shell and a small program take, for a job whose need is unknown.
+constexpr std::size_t kLeastHostBytes = 16 * kMiB;
+
+void require_directories(const std::vector<Job>& jobs) {
+  std::set<std::string> found;
+  for (const Job& job : jobs) {
+    // An earlier job may make it.
+    if (!job.dependencies.empty() || !found.insert(job.directory).second) continue;
+    std::error_code unreadable;
+    if (!std::filesystem::is_directory(job.directory, unreadable))
+      job.refuse(fmt::format("runs in {}, which is not a folder", quote(job.directory)));
+  }
+}
+
+const Profile* profile_for(const std::vector<Profile>& profiles, const Device& device) {
+  const auto found = std::ranges::find_if(
+      profiles, [&](const Profile& profile) { return profile.is_for(device.model, device.multiprocessors); });
+  return found == profiles.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+ResourceModel::ResourceModel(Batch batch, const Topology& topology, ProfileCache& cache,
+                             std::optional<int> slots)
+    : topology_(&topology),
+      cache_(&cache),
+      policy_(batch.policy.value_or(Policy::automatic)),
+      partitions_(batch.partitions),
+      slots_(slots),
+      cores_(std::min(cpu::usable_cores(), topology.granted_cores.value_or(INT32_MAX))),
+      host_bytes_(std::min(cpu::Host().available_memory().value_or(SIZE_MAX),
+                           topology.granted_bytes.value_or(SIZE_MAX))),
+      places_(make_places(topology, partitions_)) {
+  if (policy() == Policy::kernel && partitions_)
+    throw InvalidInput(
+        "the policy kernel chooses multiprocessors for each launch, so it takes no fixed partitions");
+  add(std::move(batch.jobs));
+}
+
+std::vector<JobId> ResourceModel::add(std::vector<Job> batch) {
+  require_directories(batch);
+  ProfileKeys keys;
+  std::vector<JobNeeds> needs;
+  for (Job& job : batch) {
+    if (job.limits.sm_percent == 100) job.limits.sm_percent.reset();
+    JobNeeds& own = needs.emplace_back(JobNeeds{allowed_places(job, *topology_, places_)});
+    own.known = &known_use(keys.of(job), !device_at(own.places.front()).is_gpu());
+    narrow_by_memory(job, own);
+  }
+  std::vector<JobId> ids = queue_.add(std::move(batch));
+  for (std::size_t i = 0; i < ids.size(); ++i) needs_.emplace(ids[i], std::move(needs[i]));
+  set_order(ids);
+  return ids;
+}
+
+ResourceModel::KnownUse& ResourceModel::known_use(const std::string& key, bool is_on_host) {
+  const auto [entry, is_new] = known_.try_emplace({key, is_on_host}, KnownUse{key, is_on_host});
+  KnownUse& known = entry->second;
+  if (!is_new) return known;
+  known.profiles = cache_->find(key);
+  std::erase_if(known.profiles,
+                [&](const Profile& profile) { return (profile.model == kHostDevice) != is_on_host; });
+  update_demands(known);
+  return known;
+}
+
+void ResourceModel::update_demands(KnownUse& known) const {
+  if (known.profiles.empty()) return;
+  std::map<const Profile*, std::shared_ptr<const Demand>> shared;
+  known.demands.clear();
+  for (const Device& device : topology_->devices) {
+    // One from another model serves until there is a better, scaled by its count of multiprocessors.
+    const Profile& best = *std::ranges::max_element(known.profiles, {}, [&](const Profile& profile) {
+      return std::pair(profile.is_for(device.model, device.multiprocessors), profile.demand.multiprocessors);
+    });
+    std::shared_ptr<const Demand>& demand = shared[&best];
+    if (!demand) demand = std::make_shared<Demand>(best.demand);
+    known.demands.push_back(demand);
+  }
+  std::int64_t most = 0;
+  for (const auto& [profile, demand] : shared) most = std::max(most, profile->held_bytes);
+  known.held_bytes = most;
+}
+
+const Device& ResourceModel::largest_device(const std::vector<std::size_t>& places) const {
+  return device_at(
+      std::ranges::max(places, {}, [&](std::size_t place) { return device_at(place).memory_bytes; }));
+}
+
+void ResourceModel::narrow_by_memory(const Job& job, JobNeeds& needs) const {
+  const std::size_t host_total = topology_->devices.back().memory_bytes;
+  if (job.host_bytes > host_total) {
+    job.refuse(fmt::format("asks for {} of the host's memory, but it has {}. Lower `host_memory`",
+                           format_bytes(job.host_bytes.value_or(0)), format_bytes(host_total)));
+  }
+  const std::size_t needed = job.memory_bytes.value_or(needs.known->held_bytes.value_or(0));
+  const Device& largest = largest_device(needs.places);
+  // Some programs take a share of whatever they find, so a run on this model outweighs one on a larger.
+  std::erase_if(needs.places, [&](std::size_t place) {
+    const Device& device = device_at(place);
+    return device.memory_bytes > 0 && needed > device.memory_bytes &&
+           (job.memory_bytes || profile_for(needs.known->profiles, device) == nullptr);
+  });
+  if (!needs.places.empty()) return;
+  job.refuse(fmt::format("{} {}, but {}, the largest device that it may use, has {}. {}{}",
+                         job.memory_bytes ? "asks for" : "last took", format_bytes(needed), largest.name,
+                         format_bytes(largest.memory_bytes),
+                         job.memory_bytes ? "Lower `memory`" : "Give it `memory` if it can do with less",
+                         largest.is_instance() ? ", or make a larger MIG instance" : ""));
+}
+
+const Profile* ResourceModel::profile(JobId job, const Device& device) const {
+  return profile_for(needs_.at(job).known->profiles, device);
+}
+
+std::optional<double> ResourceModel::solo_s(JobId job, const Device& device) const {
+  const Profile* found = profile(job, device);
+  return found != nullptr && found->alone ? std::optional(found->wall_s()) : std::nullopt;
+}
+
+std::optional<std::size_t> ResourceModel::memory_bytes(JobId job) const {
+  const JobNeeds& needs = needs_.at(job);
+  if (needs.known->is_on_host) return 0;
+  // The measured peak overrides a smaller `memory` setting, unless it fits on none of the job's devices.
+  const std::optional<std::size_t> seen = needs.known->held_bytes;
+  const std::optional<std::size_t> declared = queue_[job].job.memory_bytes;
+  return declared && seen > largest_device(needs.places).memory_bytes ? declared : std::max(declared, seen);
+}
+
+PlanningTask ResourceModel::task(JobId id) const {
+  const Job& job = queue_[id].job;
+  const KnownUse& known = *needs_.at(id).known;
+  PlanningTask task{.demands = known.demands,
+                    .memory_bytes = memory_bytes(id),
+                    .host_bytes = kLeastHostBytes,
+                    .places = places_of(id),
+                    .limits = job.limits};
+  if (!known.profiles.empty()) {
+    const Profile& any = known.profiles.front();
+    task.host_bytes = std::max<std::size_t>(task.host_bytes, any.host_bytes.value_or(0));
+    task.cores = std::min(cores_, any.cpu_s / any.wall_s());
+  }
+  // A job on the host has no other memory.
+  task.host_bytes = job.host_bytes.value_or(known.is_on_host ? job.memory_bytes.value_or(task.host_bytes)
+                                                             : task.host_bytes);
+  task.cores = std::min(cores_, job.cores.value_or(task.cores));
+  return task;
+}
+
+PlanningProblem ResourceModel::problem(std::span<const JobId> listed,
+                                       std::vector<DeviceState> devices) const {
+  PlanningProblem problem{std::move(devices), places_, {}, policy(), slots_, cores_, host_bytes_};
+  std::unordered_map<JobId, std::size_t> task_of;
+  for (const JobId job : listed) task_of.emplace(job, task_of.size());
+  problem.tasks.reserve(listed.size());
+  for (const JobId job : listed) {
+    PlanningTask& made = problem.tasks.emplace_back(task(job));
+    for (const Dependency& dependency : queue_[job].dependencies) {
+      if (const auto found = task_of.find(dependency.job); found != task_of.end())
+        made.after.push_back(found->second);
+    }
+  }
+  return problem;
+}
+
+void ResourceModel::set_order(const std::vector<JobId>& jobs) {
+  const bool reorders = is_planned(policy_) && slots_ != 1;
+  const std::vector<double> chain_s =
+      reorders ? TaskGraph(problem(jobs, {})).chain_s : std::vector<double>(jobs.size());
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const std::size_t group = groups_.try_emplace(places_of(jobs[i]), groups_.size()).first->second;
+    queue_.set_order(jobs[i], group, reorders && job(jobs[i]).limits.latency ? kLatencyUrgency : chain_s[i]);
+  }
+}
+
+std::optional<std::string> ResourceModel::learn(JobId job, const Profile& profile,
+                                                std::vector<KernelTotal> kernels) {
+  KnownUse& known = *needs_.at(job).known;
+  const auto older = std::ranges::find_if(known.profiles, [&](const Profile& other) {
+    return other.is_for(profile.model, profile.demand.multiprocessors);
+  });
+  if (older != known.profiles.end() && !profile.replaces(*older)) {
+    return profile.held_bytes == 0 && older->held_bytes > 0
+               ? "it left the GPU alone, which an earlier run did not"
+               : "it ran beside other jobs, and an earlier run was disturbed less";
+  }
+  (older == known.profiles.end() ? known.profiles.emplace_back() : *older) = profile;
+  update_demands(known);
+  if (!cache_->put(known.key, profile, std::move(kernels))) return "the profile cache cannot be used";
+  return std::nullopt;
+}
+
+void ResourceModel::expect_memory(JobId job, std::size_t bytes) {
+  std::optional<std::size_t>& held = needs_.at(job).known->held_bytes;
+  held = std::max(held.value_or(0), bytes);
+}
+
+}  // namespace fullwarp::jobs
