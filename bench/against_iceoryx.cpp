@@ -29,7 +29,7 @@ class LinkEnd {
       : publisher_(out, {.initial_bytes = 10 * kBytes, .shared_writes = true}), reader_(in) {}
 
   void send(int value) {
-    const std::array tensors{fl::NamedTensor{"x", publisher_.borrow({1, 8}, {kBytes})}};
+    const std::array tensors{fl::NamedTensor{"x", publisher_.borrow(fullwarp::DType::uint8, {kBytes})}};
     std::memcpy(tensors[0].tensor.data, &value, sizeof value);
     publisher_.publish(tensors);
   }

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <nanobind/stl/string.h>
 
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -15,23 +14,16 @@
 namespace fullwarp::python {
 namespace {
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  const auto code = dtype == DType::bf16 ? nb::dlpack::dtype_code::Bfloat : nb::dlpack::dtype_code::Float;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
-DType dtype_of(nb::dlpack::dtype type, std::string_view name) {
-  for (const DType dtype : {DType::fp16, DType::bf16, DType::fp32}) {
-    if (type == dlpack_type(dtype)) return dtype;
-  }
-  constexpr std::array kKinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool", "float"};
-  throw Unsupported(fmt::format("{} is {}{}, but fullwarp takes float16, bfloat16 and float32", name,
-                                kKinds.at(std::min<std::size_t>(type.code, kKinds.size() - 1)), type.bits));
+DType compute_type_of(nb::dlpack::dtype type, std::string_view name) {
+  if (type.lanes != 1) throw Unsupported(fmt::format("{} has vectors for its elements", name));
+  const DType dtype{type.code, type.bits};
+  require_compute_type(dtype, name);
+  return dtype;
 }
 
 template <class View, class AnyArray>
 View make_view(const AnyArray& array, std::string_view name) {
-  return {array.data(), dtype_of(array.dtype(), name),
+  return {array.data(), compute_type_of(array.dtype(), name),
           device_of(array.device_type(), array.device_id(), name), Extents({array.shape_ptr(), array.ndim()}),
           Extents({array.stride_ptr(), array.ndim()})};
 }
@@ -66,7 +58,8 @@ TensorView view_of(const WritableArray& array, std::string_view name) {
 ExportedArray export_view(const TensorView& view, nb::handle owner) {
   const std::vector<std::size_t> shape(view.shape.begin(), view.shape.end());
   const int device_type = view.device.is_cuda() ? nb::device::cuda::value : nb::device::cpu::value;
-  return {view.data,   shape.size(),     shape.data(), owner, view.strides.begin(), dlpack_type(view.dtype),
+  return {view.data,   shape.size(),         shape.data(),
+          owner,       view.strides.begin(), {view.dtype.code, view.dtype.bits, 1},
           device_type, view.device.index};
 }
 

@@ -12,7 +12,7 @@
 namespace fullwarp::python {
 namespace {
 
-using Patience = std::optional<double>;
+using TimeoutSeconds = std::optional<double>;
 
 struct PublisherHandle {
   std::shared_ptr<link::Publisher> publisher;
@@ -23,7 +23,7 @@ struct ReaderHandle {
 };
 
 void publish(const PublisherHandle& self, const nb::dict& tensors, nb::handle data, std::uintptr_t stream,
-             Patience timeout) {
+             TimeoutSeconds timeout) {
   std::vector<link::NamedTensor> named;
   named.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors) {
@@ -36,7 +36,7 @@ void publish(const PublisherHandle& self, const nb::dict& tensors, nb::handle da
 }
 
 /// The sequence number, the tensors, the bytes, and an empty tensor that holds the message; or None.
-nb::object receive(const ReaderHandle& self, std::uintptr_t stream, Patience timeout) {
+nb::object receive(const ReaderHandle& self, std::uintptr_t stream, TimeoutSeconds timeout) {
   std::optional<link::Message> message;
   {
     const WithoutGil unlocked;
@@ -99,27 +99,29 @@ void bind_link_channel(nb::module_& module) {
           nb::arg("max_size").none(), nb::arg("depth"), nb::arg("shared_writes"))
       .def(
           "wait_for_readers",
-          [](const PublisherHandle& self, std::size_t count, Patience timeout) {
+          [](const PublisherHandle& self, std::size_t count, TimeoutSeconds timeout) {
             self.publisher->wait_for_readers(count, timeout_from(timeout));
           },
           nb::arg("count"), nb::arg("timeout").none(), unlocked)
       .def(
           "borrow",
           [](const PublisherHandle& self, const std::vector<std::int64_t>& shape, const std::string& dtype,
-             std::uintptr_t stream, Patience timeout) {
-            return self.publisher->borrow(link::ElementType::named(dtype), Extents(shape),
-                                          stream_from(stream), timeout_from(timeout));
+             std::uintptr_t stream, TimeoutSeconds timeout) {
+            return self.publisher->borrow(DType::named(dtype), Extents(shape), stream_from(stream),
+                                          timeout_from(timeout));
           },
           nb::arg("shape"), nb::arg("dtype"), nb::arg("stream"), nb::arg("timeout").none(), unlocked)
       .def("publish", &publish, nb::arg("tensors"), nb::arg("data"), nb::arg("stream"),
            nb::arg("timeout").none())
       .def(
           "flush",
-          [](const PublisherHandle& self, Patience timeout) { self.publisher->flush(timeout_from(timeout)); },
+          [](const PublisherHandle& self, TimeoutSeconds timeout) {
+            self.publisher->flush(timeout_from(timeout));
+          },
           nb::arg("timeout").none(), unlocked)
       .def(
           "wait_until_received",
-          [](const PublisherHandle& self, Patience timeout) {
+          [](const PublisherHandle& self, TimeoutSeconds timeout) {
             self.publisher->wait_until_received(timeout_from(timeout));
           },
           nb::arg("timeout").none(), unlocked)
@@ -132,7 +134,7 @@ void bind_link_channel(nb::module_& module) {
   nb::class_<ReaderHandle>(module, "Reader")
       .def(
           "__init__",
-          [](ReaderHandle* self, const std::string& name, Patience timeout) {
+          [](ReaderHandle* self, const std::string& name, TimeoutSeconds timeout) {
             new (self) ReaderHandle{make_unlocked<link::Reader>(name, timeout_from(timeout), check_signals)};
           },
           nb::arg("name"), nb::arg("timeout").none())

@@ -91,8 +91,7 @@ struct PoolHandle {
 link::Request allocate_async(const PoolHandle& handle, std::int64_t bytes, nb::object callback,
                              std::uintptr_t stream, std::optional<double> timeout) {
   const std::shared_ptr<Pool> pool = handle.get();
-  const link::Tensor like{
-      .type = link::ElementType::named("uint8"), .device = pool->device(), .shape = {bytes}};
+  const link::Tensor like{.type = DType::uint8, .device = pool->device(), .shape = {bytes}};
   const auto call = [like, stream, function = share_object(std::move(callback))](
                         link::Block block, const std::exception_ptr& error) {
     const WithGil locked;
@@ -142,7 +141,7 @@ void bind_link_pool(nb::module_& module) {
       .def("empty",
            [](const PoolHandle& self, const std::vector<std::int64_t>& shape, const std::string& dtype,
               std::uintptr_t stream) {
-             return self.get()->empty(link::ElementType::named(dtype), Extents(shape), stream_from(stream));
+             return self.get()->empty(DType::named(dtype), Extents(shape), stream_from(stream));
            })
       .def("allocate_async", &allocate_async, nb::arg("size"), nb::arg("callback"), nb::arg("stream"),
            nb::arg("timeout").none())

@@ -8,7 +8,7 @@
 #include "bindings/arrays.hpp"
 #include "bindings/link.hpp"
 #include "link/aligned_bytes.hpp"
-#include "link/layout.hpp"
+#include "tensor/layout.hpp"
 #include "tensor/shape.hpp"
 
 namespace fullwarp::python {
@@ -36,7 +36,7 @@ template <class... Access>
 nb::object as_array(const Tensor& tensor, nb::handle owner) {
   std::array<std::size_t, Extents::kMaxRank> shape{};
   std::ranges::copy(tensor.shape, shape.begin());
-  const Extents strides = link::strides_of(tensor);
+  const Extents strides = tensor.view().strides;
   const nb::ndarray<nb::array_api, Access...> array(tensor.data, tensor.shape.size(), shape.data(), owner,
                                                     strides.begin(), {tensor.type.code, tensor.type.bits, 1},
                                                     dlpack_device_type(tensor), tensor.device.index);
@@ -59,7 +59,7 @@ nb::object read_only_copy(const Tensor& tensor) {
   Tensor copy{held->bytes.get(), tensor.type, tensor.device, tensor.shape, {}, held};
   {
     const WithoutGil unlocked;
-    link::copy_into(copy, tensor, nullptr);
+    copy.strides = copy_dense(tensor.view(), copy.data, copy.device, nullptr);
   }
   return as_array<nb::ro>(copy, nb::cast(copy));
 }
@@ -119,7 +119,7 @@ void bind_link_tensor(nb::module_& module) {
       module, "Tensor",
       "A view for any framework's from_dlpack. Its memory is held until it and all such views are gone.")
       .def_prop_ro("shape", [](const Tensor& tensor) { return tuple_of(tensor.shape); })
-      .def_prop_ro("strides", [](const Tensor& tensor) { return tuple_of(link::strides_of(tensor)); })
+      .def_prop_ro("strides", [](const Tensor& tensor) { return tuple_of(tensor.view().strides); })
       .def_prop_ro("dtype", [](const Tensor& tensor) { return tensor.type.name(); })
       .def_prop_ro("device", [](const Tensor& tensor) { return name_of(tensor.device); })
       .def_prop_ro("nbytes", &Tensor::bytes)

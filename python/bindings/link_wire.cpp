@@ -11,8 +11,8 @@ namespace {
 
 using link::Bytes;
 
-struct Parts {
-  explicit Parts(const nb::tuple& objects) {
+struct PayloadParts {
+  explicit PayloadParts(const nb::tuple& objects) {
     for (const nb::handle object : objects)
       size += spans.emplace_back(held.emplace_back(object).bytes()).size();
   }
@@ -34,7 +34,7 @@ nb::bytes filled_bytes(std::size_t size, Fill fill) {
 }
 
 /// The type, and where the payload starts and ends: Python slices its own view.
-nb::tuple place_of(const link::Frame& frame, Bytes whole) {
+nb::tuple type_and_range(const link::Frame& frame, Bytes whole) {
   const std::ptrdiff_t start = frame.payload.data() - whole.data();
   return nb::make_tuple(frame.type, start, start + std::ssize(frame.payload));
 }
@@ -50,24 +50,25 @@ struct BatcherHandle {
 
 void bind_link_wire(nb::module_& module) {
   module.def("pack", [](std::uint16_t type, const nb::tuple& objects) {
-    const Parts parts(objects);
+    const PayloadParts parts(objects);
     return filled_bytes(link::kFrameHeaderBytes + parts.size,
                         [&](std::span<std::byte> out) { link::pack(type, parts.spans, out); });
   });
   module.def("write_frame", [](int descriptor, std::uint16_t type, const nb::tuple& objects) {
-    const Parts parts(objects);
+    const PayloadParts parts(objects);
     const WithoutGil unlocked;
     link::write_frame(descriptor, type, parts.spans, check_signals);
   });
   module.def("frame_size", [](nb::handle header) { return link::frame_size(HeldBytes(header).bytes()); });
   module.def("unpack", [](nb::handle object) {
     const HeldBytes held(object);
-    return place_of(link::unpack(held.bytes()), held.bytes());
+    return type_and_range(link::unpack(held.bytes()), held.bytes());
   });
   module.def("unbatch", [](nb::handle object) {
     const HeldBytes held(object);
     nb::list places;
-    for (const link::Frame& frame : link::unbatch(held.bytes())) places.append(place_of(frame, held.bytes()));
+    for (const link::Frame& frame : link::unbatch(held.bytes()))
+      places.append(type_and_range(frame, held.bytes()));
     return places;
   });
   module.def("serialize", [](nb::handle object) {

@@ -108,6 +108,7 @@ void check_scale(float scale) {
 Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const ConstTensorView& v,
                      const TensorView& out, const AttentionOptions& options) {
   check_shapes(q.shape, k.shape, v.shape);
+  require_compute_type(q.dtype, "q");
   check_memory("q", q, q.dtype, q.device);
   check_memory("k", k, q.dtype, q.device);
   check_memory("v", v, q.dtype, q.device);

@@ -14,55 +14,55 @@
 namespace fullwarp::link {
 namespace {
 
-struct ForkWatch {
+struct SocketRegistry {
   std::mutex mutex;
   std::vector<int> sockets;
 };
 
-ForkWatch& fork_watch();
+SocketRegistry& socket_registry();
 
 void after_fork_in_child() {
-  ForkWatch& watch = fork_watch();
+  SocketRegistry& registry = socket_registry();
   ++fork_generation;
   // Their numbers stay taken, since the child's copies of our objects may still close them.
   const Descriptor nothing(::open("/", O_PATH | O_CLOEXEC));
-  for (const int socket : watch.sockets) ::dup3(nothing.get(), socket, O_CLOEXEC);
-  watch.mutex.unlock();
+  for (const int socket : registry.sockets) ::dup3(nothing.get(), socket, O_CLOEXEC);
+  registry.mutex.unlock();
 }
 
-ForkWatch& fork_watch() {
+SocketRegistry& socket_registry() {
   // Never destroyed: other threads may close sockets while the process exits.
-  static ForkWatch& watch = *[] {
-    ::pthread_atfork([] { fork_watch().mutex.lock(); }, [] { fork_watch().mutex.unlock(); },
+  static SocketRegistry& registry = *[] {
+    ::pthread_atfork([] { socket_registry().mutex.lock(); }, [] { socket_registry().mutex.unlock(); },
                      after_fork_in_child);
-    return new ForkWatch;
+    return new SocketRegistry;
   }();
-  return watch;
+  return registry;
 }
 
 }  // namespace
 
-Birthplace::Birthplace() : generation_(fork_generation) { fork_watch(); }
+ForkGuard::ForkGuard() : generation_(fork_generation) { socket_registry(); }
 
-void Birthplace::refuse(const char* what) {
+void ForkGuard::refuse(const char* what) {
   throw InvalidInput(std::string(what) + " cannot be used in a forked child. Make a new one there");
 }
 
-PrivateSocket::PrivateSocket(const std::function<int()>& open) {
-  const std::scoped_lock lock(fork_watch().mutex);
+CloseOnForkSocket::CloseOnForkSocket(const std::function<int()>& open) {
+  const std::scoped_lock lock(socket_registry().mutex);
   descriptor_ = Descriptor(open());
-  if (is_open()) fork_watch().sockets.push_back(get());
+  if (is_open()) socket_registry().sockets.push_back(get());
 }
 
-PrivateSocket& PrivateSocket::operator=(PrivateSocket other) noexcept {
+CloseOnForkSocket& CloseOnForkSocket::operator=(CloseOnForkSocket other) noexcept {
   std::swap(descriptor_, other.descriptor_);
   return *this;
 }
 
-PrivateSocket::~PrivateSocket() {
+CloseOnForkSocket::~CloseOnForkSocket() {
   if (!is_open()) return;
-  const std::scoped_lock lock(fork_watch().mutex);
-  std::erase(fork_watch().sockets, get());
+  const std::scoped_lock lock(socket_registry().mutex);
+  std::erase(socket_registry().sockets, get());
   descriptor_ = {};
 }
 

@@ -13,18 +13,18 @@ namespace fullwarp::link {
 /// One more in a child than in its parent.
 inline std::atomic<unsigned> fork_generation{0};
 
-/// Knows whether it was made in this very process.
-class Birthplace {
+/// Tells the process that made it from a forked child.
+class ForkGuard {
  public:
-  Birthplace();
+  ForkGuard();
 
-  [[nodiscard]] bool is_here() const {
+  [[nodiscard]] bool is_same_process() const {
     return generation_ == fork_generation.load(std::memory_order_relaxed);
   }
 
   /// Throws `InvalidInput` in a forked child. `what` is "a pool" or the like.
-  void require_here(const char* what) const {
-    if (!is_here()) refuse(what);
+  void require_same_process(const char* what) const {
+    if (!is_same_process()) refuse(what);
   }
 
  private:
@@ -40,14 +40,14 @@ void leak(std::unique_ptr<Value>& owner) {
 }
 
 /// A socket that a forked child does not inherit, so that it ends with this process.
-class PrivateSocket {
+class CloseOnForkSocket {
  public:
-  PrivateSocket() = default;
-  /// No fork can come between `open` and our knowing of it. It keeps `errno`.
-  explicit PrivateSocket(const std::function<int()>& open);
-  PrivateSocket(PrivateSocket&&) noexcept = default;
-  PrivateSocket& operator=(PrivateSocket other) noexcept;
-  ~PrivateSocket();
+  CloseOnForkSocket() = default;
+  /// No fork can come between `open` and the registration of its socket. `errno` is kept.
+  explicit CloseOnForkSocket(const std::function<int()>& open);
+  CloseOnForkSocket(CloseOnForkSocket&&) noexcept = default;
+  CloseOnForkSocket& operator=(CloseOnForkSocket other) noexcept;
+  ~CloseOnForkSocket();
 
   [[nodiscard]] int get() const { return descriptor_.get(); }
   [[nodiscard]] bool is_open() const { return descriptor_.is_open(); }

@@ -2,6 +2,7 @@
 
 #include "device/cpu/half.hpp"
 #include "device/cpu/targets.hpp"
+#include "tensor/dtype.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tensor/convert.cpp"
@@ -88,10 +89,12 @@ HWY_AFTER_NAMESPACE();
 namespace fullwarp::cpu {
 
 void widen(const void* from, const MatrixLayout& layout, float* to, Isa isa) {
+  require_compute_type(layout.dtype, "the matrix");
   FULLWARP_FOR_ISA(isa, widen_matrix)(from, layout, to);
 }
 
 void narrow(const float* from, void* to, const MatrixLayout& layout, Isa isa) {
+  require_compute_type(layout.dtype, "the matrix");
   FULLWARP_FOR_ISA(isa, narrow_matrix)(from, to, layout);
 }
 

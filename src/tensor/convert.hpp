@@ -7,7 +7,7 @@
 
 namespace fullwarp::cpu {
 
-/// A matrix in host memory. Strides count elements.
+/// A matrix of a compute type in host memory. Strides count elements.
 struct MatrixLayout {
   DType dtype = DType::fp32;
   std::int64_t rows = 0;

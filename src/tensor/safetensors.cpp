@@ -13,7 +13,7 @@
 #include "base/names.hpp"
 #include "base/text.hpp"
 #include "tensor/dtype.hpp"
-#include "tensor/shape.hpp"
+#include "tensor/layout.hpp"
 
 namespace fullwarp::safetensors {
 namespace {
@@ -22,15 +22,17 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 constexpr std::uint64_t kLengthBytes = 8;
 constexpr std::uint64_t kLargestHeader = 100'000'000;
-constexpr std::string_view kMetadataKey = "__metadata__";
 
-constexpr auto kOurTypes =
-    std::to_array<Named<DType>>({{"F16", DType::fp16}, {"BF16", DType::bf16}, {"F32", DType::fp32}});
+/// The format's types that are narrower than a byte, which `DType` lacks.
+constexpr auto kBitsOfNarrowTypes =
+    std::to_array<Named<std::uint64_t>>({{"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}});
 
-constexpr auto kBitsOfType = std::to_array<Named<std::uint64_t>>(
-    {{"F4", 4},      {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"BOOL", 8}, {"U8", 8},   {"I8", 8},    {"F8_E5M2", 8},
-     {"F8_E4M3", 8}, {"F8_E8M0", 8}, {"I16", 16},    {"U16", 16}, {"F16", 16}, {"BF16", 16}, {"I32", 32},
-     {"U32", 32},    {"F32", 32},    {"C64", 64},    {"F64", 64}, {"I64", 64}, {"U64", 64}});
+/// Zero for a type that is newer than our tables.
+std::uint64_t bits_of(std::string_view name) {
+  if (const std::optional<DType> dtype = from_safetensors_name(name)) return dtype->bits;
+  const auto* narrow = std::ranges::find(kBitsOfNarrowTypes, name, &Named<std::uint64_t>::name);
+  return narrow == kBitsOfNarrowTypes.end() ? 0 : narrow->value;
+}
 
 std::vector<std::int64_t> counts_in(const nlohmann::json& entry, const char* key) {
   const auto is_count = [](const nlohmann::json& value) {
@@ -44,11 +46,10 @@ std::vector<std::int64_t> counts_in(const nlohmann::json& entry, const char* key
   return found->get<std::vector<std::int64_t>>();
 }
 
-/// A dtype newer than this table passes: the tensor cannot be read, but its neighbours can.
-void check_size(const Entry& entry) {
-  const auto* type = std::ranges::find(kBitsOfType, entry.dtype, &Named<std::uint64_t>::name);
-  if (type == kBitsOfType.end()) return;
-  std::uint64_t bits = type->value;
+/// An unknown dtype passes: the tensor cannot be read, but the others in the file can.
+void check_size(const TensorEntry& entry) {
+  std::uint64_t bits = bits_of(entry.dtype);
+  if (bits == 0) return;
   for (const std::int64_t size : entry.shape) {
     if (__builtin_mul_overflow(bits, size, &bits)) throw InvalidInput("its size overflows");
   }
@@ -58,27 +59,27 @@ void check_size(const Entry& entry) {
   }
 }
 
-Entry parse_entry(const nlohmann::json& json) {
+TensorEntry parse_entry(const nlohmann::json& json) {
   if (!json.is_object() || !json.contains("dtype") || !json["dtype"].is_string())
     throw InvalidInput("it has no dtype");
   const std::vector<std::int64_t> offsets = counts_in(json, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     throw InvalidInput("`data_offsets` must be a start and an end");
-  Entry entry{json["dtype"].get<std::string>(), counts_in(json, "shape"),
-              static_cast<std::uint64_t>(offsets[0]), static_cast<std::uint64_t>(offsets[1])};
+  TensorEntry entry{json["dtype"].get<std::string>(), counts_in(json, "shape"),
+                    static_cast<std::uint64_t>(offsets[0]), static_cast<std::uint64_t>(offsets[1])};
   check_size(entry);
   return entry;
 }
 
-std::map<std::string, std::string> parse_metadata(const nlohmann::json& json) {
+FileMetadata metadata_in(const nlohmann::json& json) {
   if (json.is_null()) return {};
   if (!json.is_object() || !std::ranges::all_of(json, [](const auto& value) { return value.is_string(); })) {
     throw InvalidInput("its metadata must hold only strings");
   }
-  return json.get<std::map<std::string, std::string>>();
+  return json.get<FileMetadata>();
 }
 
-void check_coverage(const Header& header, std::uint64_t data_bytes) {
+void check_coverage(const FileHeader& header, std::uint64_t data_bytes) {
   std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> spans;
   spans.reserve(header.tensors.size());
   for (const auto& [name, entry] : header.tensors) spans.emplace_back(entry.begin, entry.end, name);
@@ -106,14 +107,40 @@ std::string_view guess_other_format(std::string_view start) {
   return "";
 }
 
+void write_elements(ConstTensorView tensor, ReplacedFile& file) {
+  const std::size_t bytes = packed_bytes(tensor.dtype, tensor.shape);
+  if (bytes == 0) return;
+  std::string downloaded;
+  if (tensor.device.is_cuda()) {
+    // The tensor may have gaps, so its whole range is copied.
+    const auto [low, high] = byte_range(tensor);
+    downloaded.resize(static_cast<std::size_t>(high - low));
+    copy_dense({static_cast<const char*>(tensor.data) + low, DType::uint8, tensor.device, {high - low}},
+               downloaded.data(), Device::cpu(), nullptr);
+    tensor.data = downloaded.data() - low;
+  }
+  std::string gathered;
+  if (!is_row_major(tensor)) {
+    gathered.resize(bytes);
+    gather(tensor, gathered.data());
+    tensor.data = gathered.data();
+  }
+  file.write({static_cast<const char*>(tensor.data), bytes});
+}
+
 }  // namespace
 
-Header parse_header(std::string_view json, std::uint64_t data_bytes) {
+FileMetadata parse_metadata(std::string_view json) {
+  return metadata_in(parse_json_object<nlohmann::json>(json));
+}
+std::string to_json(const FileMetadata& metadata) { return dump_json(nlohmann::json(metadata)); }
+
+FileHeader parse_header(std::string_view json, std::uint64_t data_bytes) {
   const auto parsed = with_context("its header", [&] { return parse_json_object<nlohmann::json>(json); });
-  Header header;
+  FileHeader header;
   for (const auto& item : parsed.items()) {
     if (item.key() == kMetadataKey) {
-      header.metadata = parse_metadata(item.value());
+      header.metadata = metadata_in(item.value());
     } else {
       header.tensors[item.key()] =
           with_context("tensor " + quote(item.key()), [&] { return parse_entry(item.value()); });
@@ -151,7 +178,7 @@ void Reader::read_header(std::uint64_t file_bytes) {
   header_ = parse_header(json, file_bytes - data_start_);
 }
 
-Tensor Reader::read(const std::string& name) const {
+const TensorEntry& Reader::entry_of(const std::string& name) const {
   const auto found = header_.tensors.find(name);
   if (found == header_.tensors.end()) {
     constexpr std::size_t kMostListed = 8;
@@ -163,58 +190,62 @@ Tensor Reader::read(const std::string& name) const {
     throw InvalidInput(fmt::format("{}: it has no tensor {}; it holds {}", name_, quote(name),
                                    names.empty() ? "none" : join(names, ", ")));
   }
-  const Entry& entry = found->second;
-  Tensor tensor = with_context(fmt::format("{}: tensor {}", name_, quote(name)), [&] {
-    const auto* type = std::ranges::find(kOurTypes, entry.dtype, &Named<DType>::name);
-    if (type == kOurTypes.end()) {
-      throw InvalidInput(fmt::format("its dtype is {}. Save it as F16, BF16 or F32", quote(entry.dtype)));
-    }
-    return Tensor(type->value, Extents(entry.shape));
+  return found->second;
+}
+
+TensorView Reader::describe(const std::string& name) const {
+  const TensorEntry& entry = entry_of(name);
+  return with_context(fmt::format("{}: tensor {}", name_, quote(name)), [&] {
+    const std::optional<DType> dtype = from_safetensors_name(entry.dtype);
+    if (!dtype) throw InvalidInput(fmt::format("its dtype {} is not supported", quote(entry.dtype)));
+    const Extents shape(entry.shape);
+    // The other sizes of an empty tensor may still overflow.
+    static_cast<void>(packed_bytes(*dtype, shape));
+    return TensorView(nullptr, *dtype, Device::cpu(), shape);
   });
-  file_.read_at(data_start_ + entry.begin, tensor.view().data, tensor.bytes());
+}
+
+Tensor Reader::read(const std::string& name) const {
+  const TensorEntry& entry = entry_of(name);
+  if (const std::optional<DType> dtype = from_safetensors_name(entry.dtype);
+      !dtype || !is_compute_type(*dtype))
+    throw InvalidInput(fmt::format("{}: tensor {}: its dtype is {}. Save it as F16, BF16 or F32", name_,
+                                   quote(name), quote(entry.dtype)));
+  const TensorView described = describe(name);
+  Tensor tensor(described.dtype, described.shape);
+  read_into(entry, tensor.view().data);
   return tensor;
 }
 
-std::string Reader::read_bytes(const Entry& entry) const {
+std::string Reader::read_bytes(const TensorEntry& entry) const {
   std::string bytes(entry.end - entry.begin, '\0');
   read_into(entry, bytes.data());
   return bytes;
 }
 
-void Reader::read_into(const Entry& entry, void* to) const {
+void Reader::read_into(const TensorEntry& entry, void* to) const {
   file_.read_at(data_start_ + entry.begin, to, entry.end - entry.begin);
 }
 
 void write(const std::filesystem::path& path, const std::map<std::string, ConstTensorView>& tensors,
-           const std::map<std::string, std::string>& metadata) {
-  std::vector<Packed> packed;
-  for (const auto& [name, tensor] : tensors) {
-    if (name == kMetadataKey || tensor.device.is_cuda() || tensor.strides != packed_strides(tensor.shape))
-      throw InvalidInput(
-          fmt::format("tensor {} must be packed, on the host, and not named as metadata", quote(name)));
-    const std::size_t bytes = element_count(tensor.shape) * static_cast<std::size_t>(size_of(tensor.dtype));
-    packed.push_back({name,
-                      name_in(kOurTypes, tensor.dtype),
-                      {tensor.shape.begin(), tensor.shape.end()},
-                      {static_cast<const char*>(tensor.data), bytes}});
-  }
-  write(path, std::move(packed), metadata);
-}
-
-void write(const std::filesystem::path& path, std::vector<Packed> tensors,
-           const std::map<std::string, std::string>& metadata) {
+           const FileMetadata& metadata) {
   // Wider types go first, so that every tensor is aligned for a reader that maps the file.
-  std::ranges::stable_sort(tensors, std::greater(), [](const Packed& tensor) {
-    const auto* type = std::ranges::find(kBitsOfType, tensor.dtype, &Named<std::uint64_t>::name);
-    return type == kBitsOfType.end() ? 0 : type->value;
-  });
+  std::vector<std::pair<std::string, ConstTensorView>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& named) { return named.second.dtype.bits; });
   nlohmann::json header = nlohmann::json::object();
   if (!metadata.empty()) header[std::string(kMetadataKey)] = metadata;
-  for (std::uint64_t offset = 0; const Packed& tensor : tensors) {
-    header[tensor.name] = {{"dtype", tensor.dtype},
-                           {"shape", tensor.shape},
-                           {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+  for (std::uint64_t offset = 0; const auto& [name, tensor] : ordered) {
+    if (name == kMetadataKey) throw InvalidInput(fmt::format("a tensor cannot be named {}", quote(name)));
+    const std::string_view dtype = safetensors_name(tensor.dtype);
+    if (dtype.empty())
+      throw Unsupported(
+          fmt::format("safetensors has no type for {}, which is {}", quote(name), name_of(tensor.dtype)));
+    const std::uint64_t end = offset + packed_bytes(tensor.dtype, tensor.shape);
+    header[name] = {{"dtype", dtype},
+                    {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())},
+                    {"data_offsets", {offset, end}}};
+    offset = end;
   }
 
   std::string json = dump_json(header);
@@ -223,7 +254,7 @@ void write(const std::filesystem::path& path, std::vector<Packed> tensors,
   ReplacedFile file(path);
   file.write({length.data(), length.size()});
   file.write(json);
-  for (const Packed& tensor : tensors) file.write(tensor.bytes);
+  for (const auto& [name, tensor] : ordered) write_elements(tensor, file);
   file.commit();
 }
 

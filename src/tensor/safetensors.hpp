@@ -12,7 +12,12 @@
 
 namespace fullwarp::safetensors {
 
-struct Entry {
+/// The header's key for the metadata. No tensor may have this name.
+inline constexpr std::string_view kMetadataKey = "__metadata__";
+
+using FileMetadata = std::map<std::string, std::string>;
+
+struct TensorEntry {
   /// As the file spells it, such as "BF16". It may be one that `DType` lacks.
   std::string dtype;
   std::vector<std::int64_t> shape;
@@ -21,47 +26,44 @@ struct Entry {
   std::uint64_t end = 0;
 };
 
-struct Header {
-  std::map<std::string, Entry> tensors;
-  std::map<std::string, std::string> metadata;
+struct FileHeader {
+  std::map<std::string, TensorEntry> tensors;
+  FileMetadata metadata;
 };
 
 /// Checks all that the format demands, given how many bytes follow the header. Throws `InvalidInput`.
-[[nodiscard]] Header parse_header(std::string_view json, std::uint64_t data_bytes);
+[[nodiscard]] FileHeader parse_header(std::string_view json, std::uint64_t data_bytes);
 
-/// Checks the whole header on opening, and then reads only the tensors asked for.
+/// Metadata alone, as a JSON object of strings. Parsing throws `InvalidInput`.
+[[nodiscard]] FileMetadata parse_metadata(std::string_view json);
+[[nodiscard]] std::string to_json(const FileMetadata& metadata);
+
+/// Checks the whole header on opening, and then reads only the tensors asked for. Its errors name the file.
 class Reader {
  public:
   explicit Reader(const std::filesystem::path& path);
 
-  [[nodiscard]] const Header& header() const { return header_; }
+  [[nodiscard]] const FileHeader& header() const { return header_; }
+  /// A tensor's dtype and shape, as a view with no data.
+  [[nodiscard]] TensorView describe(const std::string& name) const;
+  /// For a tensor of a compute type.
   [[nodiscard]] Tensor read(const std::string& name) const;
-  /// Of any dtype.
-  [[nodiscard]] std::string read_bytes(const Entry& entry) const;
-  void read_into(const Entry& entry, void* to) const;
+  /// These two take any dtype.
+  [[nodiscard]] std::string read_bytes(const TensorEntry& entry) const;
+  void read_into(const TensorEntry& entry, void* to) const;
 
  private:
   void read_header(std::uint64_t file_bytes);
+  [[nodiscard]] const TensorEntry& entry_of(const std::string& name) const;
 
   std::string name_;
   File file_;
   std::uint64_t data_start_ = 0;
-  Header header_;
+  FileHeader header_;
 };
 
-/// Of any dtype, in row-major order.
-struct Packed {
-  std::string name, dtype;
-  std::vector<std::int64_t> shape;
-  std::string_view bytes;
-};
-
-/// The names must differ.
-void write(const std::filesystem::path& path, std::vector<Packed> tensors,
-           const std::map<std::string, std::string>& metadata);
-
-/// The tensors must be packed, and on the host.
+/// Takes any strides and any device. Throws `Unsupported` for a dtype that the format lacks.
 void write(const std::filesystem::path& path, const std::map<std::string, ConstTensorView>& tensors,
-           const std::map<std::string, std::string>& metadata = {});
+           const FileMetadata& metadata = {});
 
 }  // namespace fullwarp::safetensors

@@ -13,18 +13,11 @@
 #include "device/gpu/stream.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/dtype.hpp"
+#include "tensor/layout.hpp"
 #include "tensor/shape.hpp"
 
 namespace fullwarp {
 namespace {
-
-/// From the first element to the end of the last.
-std::size_t span_bytes(const ConstTensorView& tensor) {
-  std::int64_t last = 0;
-  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis)
-    last += (tensor.shape[axis] - 1) * tensor.strides[axis];
-  return checked_bytes({last + 1, size_of(tensor.dtype)});
-}
 
 std::int64_t byte_offset(const ConstTensorView& tensor, std::int64_t element) {
   std::int64_t offset = 0;
@@ -86,9 +79,14 @@ Tensor::Tensor(DType dtype, const Extents& shape, const Extents& strides, Device
       view_(memory_.data(), dtype, device, shape, strides) {}
 
 void copy_tensor(const ConstTensorView& from, const TensorView& to, Stream stream) {
+  require_compute_type(from.dtype, "the tensor");
+  require_compute_type(to.dtype, "the tensor's copy");
   if (is_empty(from.shape)) return;
-  const Allocation downloaded(cpu::host_allocator(), from.device.is_cuda() ? span_bytes(from) : 0);
-  const Allocation to_upload(cpu::host_allocator(), to.device.is_cuda() ? span_bytes(to) : 0);
+  const auto staged_bytes = [](const ConstTensorView& tensor) {
+    return tensor.device.is_cuda() ? static_cast<std::size_t>(byte_range(tensor).high) : 0;
+  };
+  const Allocation downloaded(cpu::host_allocator(), staged_bytes(from));
+  const Allocation to_upload(cpu::host_allocator(), staged_bytes(to));
   ConstTensorView source = from;
   TensorView destination = to;
   if (from.device.is_cuda()) {

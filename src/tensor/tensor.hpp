@@ -30,8 +30,8 @@ class Tensor {
   TensorView view_;
 };
 
-/// Copies between tensors of one shape, on any devices, converting dtype and layout. Strides must not be
-/// negative, and `to` must have no gaps. Returns when the copy is done.
+/// Copies between tensors of one shape, on any devices, converting between compute types and layouts.
+/// Strides must not be negative, and `to` must have no gaps. Returns when the copy is done.
 void copy_tensor(const ConstTensorView& from, const TensorView& to, Stream stream = nullptr);
 
 void fill_tensor(const TensorView& to, float value, Stream stream = nullptr);

@@ -93,7 +93,7 @@ TEST_P(Attention, NoKeysAtAllGiveZeros) {
 }
 
 TEST_P(Attention, MatchesFloat64OnRandomShapes) {
-  std::mt19937 random(static_cast<unsigned>(dtype()) + 10 * static_cast<unsigned>(GetParam().backend));
+  std::mt19937 random(dtype().code + dtype().bits + 100 * static_cast<unsigned>(GetParam().backend));
   const auto pick = [&](std::int64_t least, std::int64_t most) {
     return least + static_cast<std::int64_t>(random() % (most - least + 1));
   };

@@ -59,6 +59,11 @@ TEST(Validate, EachWrongArgumentIsNamed) {
   EXPECT_THAT(complaint([](Call& c) { c.options.log_sum_exp = c.out; }), HasSubstr("log_sum_exp"));
 }
 
+TEST(Validate, ADtypeOfTheSameSizeIsNotTakenForAFloat) {
+  const Call call(Device::cpu(), 64, DType::int16);
+  EXPECT_THAT(message_of<Unsupported>([&] { return call.problem(); }), HasSubstr("q is int16"));
+}
+
 TEST(Validate, AnEmptyBatchNeedsNoMemoryAndNoGpu) {
   const ConstTensorView none(nullptr, DType::fp16, Device::cuda(), {0, 8, 5, 64});
   EXPECT_NO_THROW(attention(none, none, none, {nullptr, DType::fp16, Device::cuda(), {0, 8, 5, 64}}));

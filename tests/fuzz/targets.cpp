@@ -12,12 +12,13 @@
 #include "load/api/replies.hpp"
 #include "load/api/tensor_api.hpp"
 #include "load/net/grpc_reply.hpp"
-#include "load/payload/array_files.hpp"
+#include "load/payload/array.hpp"
 #include "load/schedule/schedule_files.hpp"
 #include "report/compose.hpp"
 #include "report/formats/formats.hpp"
 #include "report/results_file.hpp"
 #include "support/catalog.hpp"
+#include "tensor/npy.hpp"
 #include "tensor/safetensors.hpp"
 #include "verify/playbook/gguf.hpp"
 
@@ -43,7 +44,7 @@ void read_safetensors(std::string_view input) {
   static_cast<void>(load::read_safetensors(path_of(file)));
 }
 
-void read_npy(std::string_view input) { static_cast<void>(load::parse_npy(input)); }
+void read_npy(std::string_view input) { static_cast<void>(parse_npy(input)); }
 
 void read_gguf(std::string_view input) {
   static_cast<void>(verify::read_gguf_header(path_of(memory_file(std::string(input)))));

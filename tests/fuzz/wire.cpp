@@ -3,8 +3,8 @@
 
 #include "fullwarp/link/batcher.hpp"
 #include "fuzz/targets.hpp"
-#include "link/channel/note.hpp"
-#include "link/layout.hpp"
+#include "link/channel/manifest.hpp"
+#include "tensor/layout.hpp"
 
 namespace fullwarp::fuzz {
 namespace {
@@ -15,7 +15,7 @@ using namespace link;
 void touch(const link::Tensor& tensor) {
   if (tensor.bytes() > 1 << 16) return;
   std::vector<std::byte> packed(tensor.bytes());
-  gather(tensor, packed.data());
+  gather(tensor.view(), packed.data());
 }
 
 template <class Parse>
@@ -46,7 +46,7 @@ void read_wire(std::string_view input) {
   std::vector<std::byte> pool(4096);
   may_refuse_frame([&] {
     Message message;
-    read_note(bytes, {pool.data(), {}, pool.size()}, message);
+    read_manifest(bytes, {pool.data(), {}, pool.size()}, message);
     for (const NamedTensor& named : message.tensors) touch(named.tensor);
   });
 }

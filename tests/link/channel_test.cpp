@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "base/units.hpp"
-#include "link/channel/ledger.hpp"
+#include "link/channel/lease_table.hpp"
 #include "link/pool/shared_file.hpp"
 #include "link/support.hpp"
 
@@ -223,23 +223,23 @@ TEST(Channel, ClosingEndsAnotherThreadsWait) {
   EXPECT_THAT(message_of([&] { waiting.get(); }), HasSubstr("is closed"));
 }
 
-TEST(Ledger, AReaderCannotReleaseWhatAnotherHolds) {
-  const SharedFile memory(Board::size_for(4));
-  const Board board(memory.base(), 4);
-  Pool notes({.max_bytes = kMiB});
-  Ledger ledger(board, Delivery::broadcast);
-  ASSERT_EQ(ledger.seat_reader(1), 0);
-  ASSERT_EQ(ledger.seat_reader(2), 1);
-  const std::size_t slot = ledger.reserve_slot({notes.allocate(1)});
-  ledger.announce(slot, nullptr);
+TEST(LeaseTable, AReaderCannotReleaseWhatAnotherHolds) {
+  const SharedFile memory(ControlBlock::size_for(4));
+  const ControlBlock control(memory.base(), 4);
+  Pool manifests({.max_bytes = kMiB});
+  LeaseTable leases(control, Delivery::broadcast);
+  ASSERT_EQ(leases.add_reader(1), 0);
+  ASSERT_EQ(leases.add_reader(2), 1);
+  const std::size_t slot = leases.reserve_slot({manifests.allocate(1)});
+  leases.announce(slot, nullptr);
   for (std::uint64_t count = 0; const std::size_t claimed : {slot, slot, slot + 1, std::size_t{60'000}}) {
-    board.return_word(1, count) = Board::returned(count, claimed);
+    control.release_word(1, count) = ControlBlock::released(count, claimed);
     ++count;
   }
-  ledger.collect();
-  EXPECT_EQ(ledger.in_flight(), 1);
-  ledger.unseat(0);
-  EXPECT_EQ(notes.statistics().blocks, 0);
+  leases.collect();
+  EXPECT_EQ(leases.in_flight(), 1);
+  leases.remove_reader(0);
+  EXPECT_EQ(manifests.statistics().blocks, 0);
 }
 
 }  // namespace

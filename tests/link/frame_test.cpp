@@ -4,8 +4,7 @@
 #include <thread>
 
 #include "base/descriptor.hpp"
-#include "link/channel/note.hpp"
-#include "link/layout.hpp"
+#include "link/channel/manifest.hpp"
 #include "link/support.hpp"
 
 namespace fullwarp::link {
@@ -23,7 +22,7 @@ std::optional<FrameError::Kind> kind_of(Work work) {
 
 std::vector<int> row_major(const Tensor& tensor) {
   std::vector<int> values(tensor.bytes() / sizeof(int));
-  const Extents strides = strides_of(tensor);
+  const Extents strides = tensor.view().strides;
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::int64_t offset = 0;
     auto rest = static_cast<std::int64_t>(i);
@@ -89,15 +88,24 @@ TEST(TensorFrame, AnyViewComesBackWithItsValues) {
   EXPECT_EQ(deserialize(frame).strides, transposed.strides);
 }
 
-TEST(Note, ATensorOutsideThePoolIsRefused) {
+TEST(LinkTensor, ItsViewHasItsStridesOrPackedOnes) {
+  std::array<int, 6> memory{};
+  const TensorView packed =
+      Tensor{.data = memory.data(), .type = ElementType::named("int32"), .shape = {2, 3}}.view();
+  EXPECT_EQ(packed.dtype, DType::int32);
+  EXPECT_EQ(packed.strides, Extents({3, 1}));
+  EXPECT_EQ((Tensor{memory.data(), kInt32, {}, {2, 3}, {1, 2}}.view().strides), Extents({1, 2}));
+}
+
+TEST(Manifest, ATensorOutsideThePoolIsRefused) {
   std::vector<int> memory(300);
   auto* pool = reinterpret_cast<std::byte*>(&memory[100]);
   const auto outcome = [&](std::ptrdiff_t offset, const Extents& shape, const Extents& strides) {
     const std::array tensors{NamedTensor{"x", {pool + offset, kInt32, {}, shape, strides}}};
-    std::vector<std::byte> note(note_size(tensors, {}));
-    write_note(tensors, {}, pool, note.data());
+    std::vector<std::byte> manifest(manifest_size(tensors, {}));
+    write_manifest(tensors, {}, pool, manifest.data());
     Message message;
-    return kind_of([&] { read_note(note, {pool, {}, 400}, message); });
+    return kind_of([&] { read_manifest(manifest, {pool, {}, 400}, message); });
   };
   EXPECT_EQ(outcome(0, {100}, {1}), std::nullopt);
   EXPECT_EQ(outcome(396, {100}, {-1}), std::nullopt);

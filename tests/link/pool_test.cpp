@@ -15,9 +15,9 @@ namespace fullwarp::link {
 namespace {
 
 /// Addresses with nothing behind them.
-class PretendBacking final : public Backing {
+class FakeBacking final : public Backing {
  public:
-  explicit PretendBacking(bool joins) : joins_(joins) {}
+  explicit FakeBacking(bool joins) : joins_(joins) {}
 
   // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is ever read there.
   [[nodiscard]] std::byte* base() const override { return reinterpret_cast<std::byte*>(kGiB); }
@@ -25,22 +25,21 @@ class PretendBacking final : public Backing {
   [[nodiscard]] bool joins_chunks() const override { return joins_; }
   void add_chunk(std::size_t, std::size_t) override {}
   void drop_last_chunk(std::size_t, std::size_t) override {}
-  [[nodiscard]] Descriptor share(std::size_t) const override { return {}; }
 
  private:
   bool joins_;
 };
 
 /// Time is a count of frees. A stream knows the work up to its horizon to be done.
-struct PretendGpu {
+struct SimulatedGpu {
   int now = 0, marked = 0, marks = 0;
   std::map<Stream, int> horizons;
   Stream capturing = nullptr;
 };
 
-class PretendOrder final : public StreamOrder {
+class FakeStreamOrder final : public StreamOrder {
  public:
-  explicit PretendOrder(PretendGpu& gpu) : gpu_(gpu) {}
+  explicit FakeStreamOrder(SimulatedGpu& gpu) : gpu_(gpu) {}
 
   [[nodiscard]] bool is_capturing(Stream stream) const override { return stream == gpu_.capturing; }
   void mark() override {
@@ -51,13 +50,13 @@ class PretendOrder final : public StreamOrder {
   void wait_for_mark() override {}
 
  private:
-  PretendGpu& gpu_;
+  SimulatedGpu& gpu_;
 };
 
-Heap heap_on(PretendGpu& gpu, std::size_t initial, std::size_t most, bool joins = true) {
+Heap heap_on(SimulatedGpu& gpu, std::size_t initial, std::size_t most, bool joins = true) {
   return {{Device::cuda(), initial, most},
-          std::make_unique<PretendBacking>(joins),
-          std::make_unique<PretendOrder>(gpu)};
+          std::make_unique<FakeBacking>(joins),
+          std::make_unique<FakeStreamOrder>(gpu)};
 }
 
 Stream stream_number(std::size_t number) {
@@ -82,7 +81,7 @@ TEST(Arena, NeverOverlapsNorMissesAFitAndMergesBackToOne) {
     for (const std::size_t units :
          *rc::gen::container<std::vector<std::size_t>>(rc::gen::inRange<std::size_t>(1, 700))) {
       if (!taken.empty() && units % 3 == 0) give(units % taken.size());
-      const Arena::Node node = arena.take_thoroughly(Arena::kCommon, units * Arena::kUnit);
+      const Arena::Node node = arena.take_any_fit(Arena::kCommon, units * Arena::kUnit);
       RC_ASSERT((node == Arena::kNone) == (used.find(std::string(units, '.')) == std::string::npos));
       if (node == Arena::kNone) continue;
       RC_ASSERT(used.substr(arena.offset_of(node) / Arena::kUnit, units) == std::string(units, '.'));
@@ -105,7 +104,7 @@ TEST(Heap, NoStreamGetsMemoryThatAnotherMayStillBeUsing) {
       std::size_t mebibytes;
       Stream stream;
     };
-    PretendGpu gpu;
+    SimulatedGpu gpu;
     Heap heap = heap_on(gpu, 8 * kMiB, 64 * kMiB);
     std::vector<Use> last_uses(64);
     std::vector<Held> held;
@@ -134,7 +133,7 @@ TEST(Heap, NoStreamGetsMemoryThatAnotherMayStillBeUsing) {
 }
 
 TEST(Heap, StreamsThatKeepToTheirOwnBlocksNeverWait) {
-  PretendGpu gpu;
+  SimulatedGpu gpu;
   Heap heap = heap_on(gpu, 8 * kMiB, 8 * kMiB);
   for (std::size_t i = 0; i < 1000; ++i)
     heap.give(heap.take(kMiB, stream_number(i % 2)), stream_number(i % 2), true);
@@ -143,7 +142,7 @@ TEST(Heap, StreamsThatKeepToTheirOwnBlocksNeverWait) {
 
 TEST(Heap, OneThatGrewAndWasFreedOnTwoStreamsGivesOneWholeBlock) {
   for (const bool joins : {true, false}) {
-    PretendGpu gpu;
+    SimulatedGpu gpu;
     Heap heap = heap_on(gpu, 256 * kMiB, kGiB, joins);
     std::vector<Arena::Node> nodes(16);
     for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i] = heap.take(64 * kMiB, stream_number(i % 2));
@@ -155,7 +154,7 @@ TEST(Heap, OneThatGrewAndWasFreedOnTwoStreamsGivesOneWholeBlock) {
 }
 
 TEST(Heap, RefusesAStreamThatIsBeingCaptured) {
-  PretendGpu gpu{.capturing = stream_number(1)};
+  SimulatedGpu gpu{.capturing = stream_number(1)};
   Heap heap = heap_on(gpu, 0, kGiB);
   EXPECT_THAT(message_of<Unsupported>([&] { return heap.take(1, stream_number(1)); }),
               HasSubstr("being captured"));

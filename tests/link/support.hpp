@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 /// For waits that should end long before.
 inline constexpr std::chrono::seconds kAmple{20};
-inline constexpr ElementType kInt32{0, 32};
+inline constexpr DType kInt32 = DType::int32;
 
 inline std::string fresh_name() {
   static int count = 0;

@@ -1,6 +1,7 @@
 // tests/python/test_safetensors.py checks the same code against the safetensors package.
 #include "tensor/safetensors.hpp"
 
+#include <array>
 #include <cstring>
 #include <random>
 
@@ -38,7 +39,7 @@ TEST(Safetensors, EachBreachOfTheFormatIsNamed) {
 }
 
 TEST(Safetensors, ADtypeThatWeLackDoesNotSpoilItsNeighbours) {
-  const Header header =
+  const FileHeader header =
       parse_header("{" + entry("a", "2", "0,8") + "," + entry("b", "5", "8,9", "F1_NEW") + "}  ", 9);
   EXPECT_EQ(header.tensors.at("a").end, 8U);
 }
@@ -72,6 +73,17 @@ TEST_F(SavedFile, ReadsBackWithScalarsAndEmptyTensors) {
   EXPECT_EQ(reader.header().metadata.at("note"), "µ");
   EXPECT_THAT(message_of([&] { return reader.read("k"); }),
               HasSubstr(R"(no tensor "k"; it holds "empty", "matrix", "scalar")"));
+}
+
+TEST_F(SavedFile, TakesAnyDtypeAndStrides) {
+  const std::array<std::int8_t, 6> rows{1, 2, 3, 4, 5, 6};
+  write(path(), {{"columns", {rows.data(), DType::int8, Device::cpu(), {3, 2}, {1, 3}}}});
+  const Reader reader(path());
+  EXPECT_EQ(reader.describe("columns").dtype, DType::int8);
+  EXPECT_EQ(reader.read_bytes(reader.header().tensors.at("columns")), "\1\4\2\5\3\6");
+  EXPECT_THAT(message_of([&] { return reader.read("columns"); }), HasSubstr("Save it as F16, BF16 or F32"));
+  EXPECT_THROW(write(path(), {{"x", {nullptr, DType::named("complex128"), Device::cpu(), {0}}}}),
+               Unsupported);
 }
 
 TEST_F(SavedFile, CutAtAnyByteIsCalledTruncated) {

@@ -44,7 +44,7 @@ struct ChannelOptions {
   bool shared_writes = false;
 };
 
-/// What readers made of a channel's messages.
+/// Whether readers finished with a channel's messages.
 struct Receipt {
   /// Times that a reader died, aborted or left before it had finished with a message.
   std::size_t unfinished = 0;
@@ -67,7 +67,7 @@ struct ChannelStatus {
   std::string gpu_uuid{};
   std::vector<Reader> readers{};
   std::size_t published = 0, in_flight = 0;
-  /// Messages that were let go because a reader died or left before it had released them.
+  /// Messages that were freed because a reader died or left before it had released them.
   std::size_t abandoned = 0;
   /// Those of them that it had not even received.
   std::size_t missed = 0;
@@ -86,7 +86,7 @@ class Publisher {
 
   /// A packed tensor with room in the channel's pool, to be filled on `stream`. It waits while the pool is
   /// full.
-  [[nodiscard]] Tensor borrow(ElementType type, const Extents& shape, Stream stream = nullptr,
+  [[nodiscard]] Tensor borrow(DType type, const Extents& shape, Stream stream = nullptr,
                               Timeout timeout = {});
 
   /// Waits for a reader and for room, but not for the GPU: readers get the message once the work that is now

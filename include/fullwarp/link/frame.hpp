@@ -24,7 +24,7 @@ struct Frame {
   std::uint16_t type = 0;
   Bytes payload;
 
-  /// The next frame starts so far on.
+  /// With its header: the offset of the next frame.
   [[nodiscard]] std::size_t size() const { return kFrameHeaderBytes + payload.size(); }
 };
 

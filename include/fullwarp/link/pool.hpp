@@ -95,7 +95,7 @@ class Pool {
   /// stream is being captured into a graph.
   [[nodiscard]] Block allocate(std::size_t bytes, Stream stream = nullptr);
   /// The same, as a packed tensor that owns its block.
-  [[nodiscard]] Tensor empty(ElementType type, const Extents& shape, Stream stream = nullptr);
+  [[nodiscard]] Tensor empty(DType type, const Extents& shape, Stream stream = nullptr);
 
   /// Waits its turn for room. `callback` is called exactly once: before this returns if there is room, or
   /// else on the pool's own thread.

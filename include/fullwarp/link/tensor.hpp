@@ -1,29 +1,14 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <string>
-#include <string_view>
 
 #include "fullwarp/core/device.hpp"
 #include "fullwarp/tensor/view.hpp"
 
 namespace fullwarp::link {
 
-/// DLPack's type code, and a width of whole bytes.
-struct ElementType {
-  std::uint8_t code = 2;
-  std::uint8_t bits = 32;
-
-  /// By PyTorch's names: "float32", "bfloat16", "int64", "bool", "float8_e4m3fn". Throws `InvalidInput`.
-  [[nodiscard]] static ElementType named(std::string_view name);
-  /// Empty for a type that cannot be sent.
-  [[nodiscard]] std::string name() const;
-  [[nodiscard]] std::size_t bytes() const { return bits / 8U; }
-
-  friend bool operator==(ElementType, ElementType) = default;
-};
+using ElementType = DType;
 
 /// Keeps a tensor's memory from being used for anything else.
 class Owner {
@@ -33,10 +18,10 @@ class Owner {
   virtual void used_on(Stream /*stream*/) {}
 };
 
-/// A view, of any element type. Its copies and slices share the owner.
+/// A tensor whose copies and slices share the ownership of its memory.
 struct Tensor {
   void* data = nullptr;
-  ElementType type{};
+  DType type{};
   Device device{};
   Extents shape{};
   /// In elements. Left empty, they are those of a packed, row-major tensor.
@@ -44,8 +29,14 @@ struct Tensor {
   /// Null where the memory is the caller's.
   std::shared_ptr<Owner> owner{};
 
-  /// Of its elements, without gaps. Throws `InvalidInput` for a type or shape that is not valid.
+  /// The size of its elements, without gaps. Throws `InvalidInput` for a type or shape that is not valid.
   [[nodiscard]] std::size_t bytes() const;
+
+  /// What the rest of the library takes, such as `attention`. The view does not keep the memory alive.
+  [[nodiscard]] TensorView view() const {
+    if (strides.size() == 0) return {data, type, device, shape};
+    return {data, type, device, shape, strides};
+  }
 };
 
 }  // namespace fullwarp::link

@@ -15,7 +15,7 @@ class Allocation(Future[_core.Tensor]):
     def __await__(self) -> Generator[Any, None, _core.Tensor]:
         return asyncio.wrap_future(self).__await__()
 
-    def _settle(self, tensor: _core.Tensor | None, raise_error: Callable[[], None] | None) -> None:
+    def _complete(self, tensor: _core.Tensor | None, raise_error: Callable[[], None] | None) -> None:
         # If it has just been cancelled, dropping the tensor gives the memory back.
         with suppress(InvalidStateError):
             if tensor is not None:
@@ -60,7 +60,7 @@ class Pool:
         if callback is not None:
             allocation.add_done_callback(callback)  # type: ignore[arg-type]
         request = self._pool.allocate_async(
-            size_of(size), allocation._settle, stream_handle(stream, self._gpu), timeout
+            size_of(size), allocation._complete, stream_handle(stream, self._gpu), timeout
         )
         allocation.add_done_callback(lambda _: request.cancel())
         return allocation

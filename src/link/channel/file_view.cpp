@@ -24,21 +24,21 @@ namespace {
 
 }  // namespace
 
-struct FileView::Registry {
+struct FileView::ViewRegistry {
   std::mutex mutex;
   std::set<FileView*> views;
 };
 
-FileView::Registry& FileView::registry() {
+FileView::ViewRegistry& FileView::registry() {
   // Never destroyed: other threads may drop views while the process exits.
-  static Registry& all = *[] {
+  static ViewRegistry& all = *[] {
     const auto before = [] {
       registry().mutex.lock();
       for (FileView* view : registry().views) view->copy_every_page();
     };
     const auto after = [] { registry().mutex.unlock(); };
     ::pthread_atfork(before, after, after);
-    return new Registry;
+    return new ViewRegistry;
   }();
   return all;
 }

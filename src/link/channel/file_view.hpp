@@ -34,8 +34,8 @@ class FileView {
   bool stop_writing_to_file();
 
  private:
-  struct Registry;
-  [[nodiscard]] static Registry& registry();
+  struct ViewRegistry;
+  [[nodiscard]] static ViewRegistry& registry();
 
   [[nodiscard]] bool map(Writes writes, int flags);
   void copy_every_page();

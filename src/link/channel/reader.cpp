@@ -4,11 +4,11 @@
 #include <mutex>
 
 #include "base/text.hpp"
-#include "link/channel/after_streams.hpp"
-#include "link/channel/isolator.hpp"
 #include "link/channel/process_failure.hpp"
+#include "link/channel/stream_callbacks.hpp"
 #include "link/channel/wait_limits.hpp"
-#include "link/short_lock.hpp"
+#include "link/channel/write_isolation.hpp"
+#include "link/spin_lock.hpp"
 #include "link/wire/cursor.hpp"
 
 namespace fullwarp::link {
@@ -19,93 +19,93 @@ class Reader::State : public std::enable_shared_from_this<State> {
   State(std::string_view name, Timeout timeout, OnWait on_wait)
       : name_(name),
         on_wait_(std::move(on_wait)),
-        attachment_(Attachment::open(name, timeout, on_wait_)),
-        board_(attachment_->board()),
-        seat_(attachment_->welcome().seat),
-        device_(attachment_->pool().device),
-        next_(attachment_->welcome().first_sequence) {
-    if (device_.is_cuda()) after_streams_ = std::make_unique<AfterStreams>(device_.index);
-    if (attachment_->welcome().shared_writes == 0) isolator_ = std::make_unique<Isolator>(*attachment_);
-    board_.seat(seat_).thread = Board::this_thread();
+        connection_(PublisherConnection::open(name, timeout, on_wait_)),
+        control_(connection_->control()),
+        id_(connection_->reply().reader_id),
+        device_(connection_->pool().device),
+        next_(connection_->reply().first_sequence) {
+    if (device_.is_cuda()) stream_callbacks_ = std::make_unique<StreamCallbacks>(device_.index);
+    if (connection_->reply().shared_writes == 0) isolation_ = std::make_unique<WriteIsolation>(*connection_);
+    control_.reader(id_).thread = ControlBlock::this_thread();
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
   ~State() {
-    if (birthplace_.is_here()) {
-      board_.seat(seat_).has_left = 1;
+    if (fork_guard_.is_same_process()) {
+      control_.reader(id_).has_left = 1;
       return;
     }
     // A forked child has neither the thread nor the GPU's context.
-    leak(after_streams_);
-    leak(isolator_);
-    leak(attachment_);
+    leak(stream_callbacks_);
+    leak(isolation_);
+    leak(connection_);
   }
 
   [[nodiscard]] Device device() const { return device_; }
 
   std::optional<Message> receive(Stream stream, Deadline deadline) {
-    birthplace_.require_here("a reader");
-    Board::Seat& seat = board_.seat(seat_);
+    fork_guard_.require_same_process("a reader");
+    ControlBlock::ReaderState& shared = control_.reader(id_);
     std::optional<Message> message;
-    bool is_first_look = true;
+    bool is_first_check = true;
     const auto is_ready = [&] {
       const std::scoped_lock lock(mutex_);
       if (is_closed_) return true;
-      if (std::exchange(is_first_look, false)) {
-        seat.thread.store(Board::this_thread(), std::memory_order_relaxed);
-        if (!taken_) seat.finished_before.store(next_, std::memory_order_release);
+      if (std::exchange(is_first_check, false)) {
+        shared.thread.store(ControlBlock::this_thread(), std::memory_order_relaxed);
+        if (!claimed_) shared.finished_before.store(next_, std::memory_order_release);
       }
-      // Read first: all that was published before the end is then sure to be seen below.
-      const bool has_ended = board_.header().is_closed != 0;
+      // This is read first, so that every message published before the close is seen below.
+      const bool has_ended = control_.signals().is_closed != 0;
       if (take_next(stream, message) || has_ended) return true;
-      if (attachment_->has_hung_up())
+      if (connection_->has_hung_up())
         throw PeerLost(fmt::format("the publisher of {} ended without closing it", quote(name_)));
       return false;
     };
-    // However the wait ends, the publisher must stop counting on it.
-    std::unique_ptr<Board::Word, ClearWord> wait_stamp;
+    // However the wait ends, the publisher must stop seeing this reader as waiting.
+    std::unique_ptr<ControlBlock::Word, ClearWord> wait_stamp;
     const auto on_pause = [&] {
       if (on_wait_) on_wait_();
       const bool is_endless = deadline == Deadline::max();
-      if (is_endless) seat.wait_limit_ms = static_cast<std::uint64_t>(release_limit().count());
+      if (is_endless) shared.wait_limit_ms = static_cast<std::uint64_t>(release_limit().count());
       const std::scoped_lock lock(mutex_);
-      attachment_->read_socket();
+      connection_->read_socket();
       if (!is_endless) return;
-      if (!wait_stamp) wait_stamp.reset(&seat.wait_stamp);
+      if (!wait_stamp) wait_stamp.reset(&shared.wait_stamp);
       *wait_stamp = awaiting_streams_ == 0 ? next_ + 1 : 0;
     };
-    if (!board_.header().to_readers.wait(deadline, is_ready, on_pause))
+    if (!control_.signals().to_readers.wait(deadline, is_ready, on_pause))
       throw TimedOut(fmt::format("no message came on the channel {}", quote(name_)));
     return message;
   }
 
   void abort() {
-    if (birthplace_.is_here()) board_.seat(seat_).has_aborted = 1;
+    if (fork_guard_.is_same_process()) control_.reader(id_).has_aborted = 1;
     close();
   }
 
   void close() {
-    if (!birthplace_.is_here()) return;
+    if (!fork_guard_.is_same_process()) return;
     const std::scoped_lock lock(mutex_);
     if (std::exchange(is_closed_, true)) return;
-    if (taken_) {
-      board_.seat(seat_).has_aborted = 1;
-      give_back(taken_->slot);
+    if (claimed_) {
+      control_.reader(id_).has_aborted = 1;
+      release_slot(claimed_->slot);
     }
-    board_.seat(seat_).stop_stamp = next_ + 1;
-    board_.header().to_publisher.ring();
-    board_.header().to_readers.ring();
+    control_.reader(id_).stop_stamp = next_ + 1;
+    control_.signals().to_publisher.notify();
+    control_.signals().to_readers.notify();
   }
 
  private:
   struct ClearWord {
-    void operator()(Board::Word* word) const { *word = 0; }
+    void operator()(ControlBlock::Word* word) const { *word = 0; }
   };
 
-  /// A message that is ours, and has yet to be handed to the caller.
-  struct Taken {
-    std::uint64_t sequence, slot, note_offset, note_bytes;
+  /// A message that this reader has claimed, and that has yet to be handed to the caller.
+  struct ClaimedMessage {
+    std::uint64_t sequence, slot, manifest_offset, manifest_bytes;
     bool has_sole_holder;
   };
 
@@ -118,26 +118,26 @@ class Reader::State : public std::enable_shared_from_this<State> {
 
     // NOLINTNEXTLINE(bugprone-exception-escape): only without memory, when no release could be queued.
     ~Lease() override {
-      if (!state_->birthplace_.is_here()) return;
+      if (!state_->fork_guard_.is_same_process()) return;
       state_->notice_thread();
-      if (is_process_failing) state_->board_.seat(state_->seat_).has_aborted = 1;
-      if (!state_->after_streams_) {
-        state_->give_back(slot_);
+      if (is_process_failing) state_->control_.reader(state_->id_).has_aborted = 1;
+      if (!state_->stream_callbacks_) {
+        state_->release_slot(slot_);
         return;
       }
       ++state_->awaiting_streams_;
-      state_->after_streams_->run(
+      state_->stream_callbacks_->run(
           streams_,
           [state = state_, slot = slot_, copies = std::move(memory_.gpu_copies)](const std::exception_ptr&) {
             if (copies) copies->reset();
-            state->give_back(slot);
+            state->release_slot(slot);
             --state->awaiting_streams_;
           });
     }
 
     void used_on(Stream stream) override {
       state_->notice_thread();
-      if (!state_->after_streams_) return;
+      if (!state_->stream_callbacks_) return;
       const std::scoped_lock lock(mutex_);
       if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
     }
@@ -151,95 +151,97 @@ class Reader::State : public std::enable_shared_from_this<State> {
   };
 
   void notice_thread() {
-    if (birthplace_.is_here() &&
-        board_.seat(seat_).thread.load(std::memory_order_relaxed) != Board::this_thread())
+    if (fork_guard_.is_same_process() &&
+        control_.reader(id_).thread.load(std::memory_order_relaxed) != ControlBlock::this_thread())
       has_worker_threads_.store(true, std::memory_order_relaxed);
   }
 
   /// How long the publisher should expect a release while this thread waits.
   [[nodiscard]] std::chrono::milliseconds release_limit() const {
     if (has_worker_threads_) return wait_limits.worker_threads;
-    return holder_limit(count_threads(), attachment_->is_publisher_in_this_process());
+    return holder_limit(count_threads(), connection_->is_publisher_in_this_process());
   }
 
-  std::optional<Taken> claim_next() {
-    const bool is_queue = attachment_->welcome().is_queue != 0;
+  std::optional<ClaimedMessage> claim_next() {
+    const bool is_queue = connection_->reply().is_queue != 0;
     for (;; ++next_) {
-      const Board::Entry& entry = board_.entry(next_);
+      const ControlBlock::RingEntry& entry = control_.entry(next_);
       std::uint64_t stamp = entry.stamp;
       if (stamp <= next_) return std::nullopt;
       if (stamp != next_ + 1) {
-        if (!is_queue || (stamp - 1 - next_) % board_.depth() != 0)
+        if (!is_queue || (stamp - 1 - next_) % control_.depth() != 0)
           refuse_malformed("the channel's ring is damaged");
-        // Others have taken all that the ring has gone past.
-        next_ = stamp - 1 - board_.depth();
+        // Other readers have claimed all the messages whose entries were overwritten.
+        next_ = stamp - 1 - control_.depth();
         continue;
       }
-      const Taken taken{next_, entry.slot, entry.note_offset, entry.note_bytes, entry.has_sole_holder != 0};
-      if (taken.slot >= board_.depth()) refuse_malformed("the channel's ring is damaged");
+      const ClaimedMessage claimed{next_, entry.slot, entry.manifest_offset, entry.manifest_bytes,
+                                   entry.has_sole_holder != 0};
+      if (claimed.slot >= control_.depth()) refuse_malformed("the channel's ring is damaged");
       // If the claim holds, the entry cannot have been written over while we read it.
-      if (is_queue && !board_.claim(taken.slot).compare_exchange_strong(stamp, Board::claimed_by(seat_)))
+      if (is_queue &&
+          !control_.claim(claimed.slot).compare_exchange_strong(stamp, ControlBlock::claimed_by(id_)))
         continue;
-      // The publisher looks at this only now and then, so it needs no bell.
-      board_.seat(seat_).next_sequence.store(++next_, std::memory_order_release);
-      return taken;
+      // The publisher polls this, so it is not notified.
+      control_.reader(id_).next_sequence.store(++next_, std::memory_order_release);
+      return claimed;
     }
   }
 
   /// If it throws, the message is kept for the next call.
   bool take_next(Stream stream, std::optional<Message>& message) {
-    if (!taken_) taken_ = claim_next();
-    if (!taken_) return false;
-    const Taken taken = *taken_;
-    Message& next = message.emplace(Message{.sequence = taken.sequence});
-    read_contents(attachment_->note_at(taken.note_offset, taken.note_bytes), next);
+    if (!claimed_) claimed_ = claim_next();
+    if (!claimed_) return false;
+    const ClaimedMessage claimed = *claimed_;
+    Message& next = message.emplace(Message{.sequence = claimed.sequence});
+    read_contents(connection_->manifest_at(claimed.manifest_offset, claimed.manifest_bytes), next);
     MessageMemory memory =
-        isolator_ ? isolator_->isolate(next, taken.has_sole_holder, stream) : MessageMemory();
-    next.owner = std::make_shared<Lease>(shared_from_this(), taken.slot, std::move(memory));
-    taken_.reset();
+        isolation_ ? isolation_->isolate(next, claimed.has_sole_holder, stream) : MessageMemory();
+    next.owner = std::make_shared<Lease>(shared_from_this(), claimed.slot, std::move(memory));
+    claimed_.reset();
     for (NamedTensor& named : next.tensors) named.tensor.owner = next.owner;
     next.owner->used_on(stream);
     return true;
   }
 
-  void read_contents(Bytes note, Message& message) {
+  void read_contents(Bytes manifest, Message& message) {
     try {
-      read_note(note, attachment_->pool(), message);
+      read_manifest(manifest, connection_->pool(), message);
     } catch (const FrameError&) {
       // The pool may have grown. Its new chunks then wait on the socket.
-      attachment_->read_socket();
-      read_note(note, attachment_->pool(), message);
+      connection_->read_socket();
+      read_manifest(manifest, connection_->pool(), message);
     }
   }
 
-  void give_back(std::size_t slot) {
+  void release_slot(std::size_t slot) {
     {
-      const std::scoped_lock lock(return_mutex_);
-      board_.return_word(seat_, returns_) = Board::returned(returns_, slot);
-      ++returns_;
+      const std::scoped_lock lock(release_mutex_);
+      control_.release_word(id_, releases_) = ControlBlock::released(releases_, slot);
+      ++releases_;
     }
-    board_.header().to_publisher.ring();
+    control_.signals().to_publisher.notify();
   }
 
   const std::string name_;
   const OnWait on_wait_;
-  const Birthplace birthplace_;
-  std::unique_ptr<Attachment> attachment_;
-  const Board board_;
-  const std::size_t seat_;
+  const ForkGuard fork_guard_;
+  std::unique_ptr<PublisherConnection> connection_;
+  const ControlBlock control_;
+  const std::size_t id_;
   const Device device_;
   /// Null if writes are shared.
-  std::unique_ptr<Isolator> isolator_;
-  std::unique_ptr<AfterStreams> after_streams_;
+  std::unique_ptr<WriteIsolation> isolation_;
+  std::unique_ptr<StreamCallbacks> stream_callbacks_;
   /// Messages that will be released once the GPU is done with them.
   std::atomic<std::size_t> awaiting_streams_ = 0;
   /// A message has been used or released on another thread than the one that receives.
   std::atomic<bool> has_worker_threads_ = false;
 
   std::mutex mutex_;
-  ShortLock return_mutex_;
-  std::uint64_t next_, returns_ = 0;
-  std::optional<Taken> taken_;
+  SpinLock release_mutex_;
+  std::uint64_t next_, releases_ = 0;
+  std::optional<ClaimedMessage> claimed_;
   bool is_closed_ = false;
 };
 

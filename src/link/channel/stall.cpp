@@ -12,44 +12,44 @@ namespace {
 
 using Cause = Stall::Cause;
 
-Stall without_readers(Ledger::Departure last) {
-  if (last == Ledger::Departure::died) return {Cause::readers_died, wait_limits.after_death};
-  if (last == Ledger::Departure::left) return {Cause::readers_left, wait_limits.after_leaving};
+Stall without_readers(LeaseTable::ReaderExit last) {
+  if (last == LeaseTable::ReaderExit::died) return {Cause::readers_died, wait_limits.after_death};
+  if (last == LeaseTable::ReaderExit::left) return {Cause::readers_left, wait_limits.after_leaving};
   return {Cause::no_reader_yet, wait_limits.first_peer};
 }
 
-std::optional<Stall> cause_of_stall(Awaited awaited, const Ledger& ledger, Loans::Borrowers borrowers,
-                                    std::size_t threads) {
+std::optional<Stall> cause_of_stall(Awaited awaited, const LeaseTable& leases,
+                                    BorrowedBuffers::Borrowers borrowers, std::size_t threads) {
   if (awaited == Awaited::readers) return Stall{Cause::no_reader_yet, wait_limits.first_peer};
-  if (ledger.receiving_readers() == 0 && (awaited == Awaited::reader_and_slot || ledger.has_unclaimed()))
-    return without_readers(ledger.last_departure());
+  if (leases.receiving_readers() == 0 && (awaited == Awaited::reader_and_slot || leases.has_unclaimed()))
+    return without_readers(leases.last_exit());
 
-  const Ledger::Blocked blocked = ledger.blocked_readers();
+  const LeaseTable::BlockedReaders blocked = leases.blocked_readers();
   const std::chrono::milliseconds own_limit = holder_limit(threads, blocked.has_local_peer);
   if (awaited == Awaited::receipt) {
-    if (!ledger.is_any_unread_by(blocked.on_this_thread)) return std::nullopt;
+    if (!leases.is_any_unread_by(blocked.on_this_thread)) return std::nullopt;
     return Stall{Cause::read_by_this_thread, own_limit};
   }
-  if (!ledger.is_all_held_by(blocked)) return std::nullopt;
-  Stall stall{ledger.in_flight() == 0 ? Cause::held_by_publisher : Cause::held_by_readers, blocked.limit};
-  if (blocked.on_this_thread != 0 && ledger.in_flight() > 0) stall.cause = Cause::read_by_this_thread;
+  if (!leases.is_all_held_by(blocked)) return std::nullopt;
+  Stall stall{leases.in_flight() == 0 ? Cause::held_by_publisher : Cause::held_by_readers, blocked.limit};
+  if (blocked.on_this_thread != 0 && leases.in_flight() > 0) stall.cause = Cause::read_by_this_thread;
   // Another thread of ours could end these: by dropping a tensor, or by publishing what the reader waits for.
-  const bool needs_loans = awaited == Awaited::pool_room && borrowers != Loans::Borrowers::none;
-  if (needs_loans || stall.cause != Cause::held_by_readers || awaited == Awaited::release)
+  const bool needs_buffers = awaited == Awaited::pool_room && borrowers != BorrowedBuffers::Borrowers::none;
+  if (needs_buffers || stall.cause != Cause::held_by_readers || awaited == Awaited::release)
     stall.limit = std::max(stall.limit, own_limit);
-  if (needs_loans && borrowers == Loans::Borrowers::other_threads)
+  if (needs_buffers && borrowers == BorrowedBuffers::Borrowers::other_threads)
     stall.limit = std::max(stall.limit, wait_limits.worker_threads);
   return stall;
 }
 
 }  // namespace
 
-std::optional<Stall> find_stall(Awaited awaited, const Ledger& ledger, Loans::Borrowers borrowers,
-                                std::size_t threads) {
-  std::optional<Stall> stall = cause_of_stall(awaited, ledger, borrowers, threads);
+std::optional<Stall> find_stall(Awaited awaited, const LeaseTable& leases,
+                                BorrowedBuffers::Borrowers borrowers, std::size_t threads) {
+  std::optional<Stall> stall = cause_of_stall(awaited, leases, borrowers, threads);
   if (stall) {
-    stall->published = ledger.published();
-    stall->in_flight = ledger.in_flight();
+    stall->published = leases.published();
+    stall->in_flight = leases.in_flight();
   }
   return stall;
 }

@@ -5,11 +5,11 @@
 #include <optional>
 #include <string>
 
-#include "link/channel/ledger.hpp"
-#include "link/channel/loan.hpp"
+#include "link/channel/borrowed_buffer.hpp"
+#include "link/channel/lease_table.hpp"
 #include "link/deadline.hpp"
 
-// Waits of a publisher that nothing would end.
+// A stall is a publisher's wait that nothing would end.
 namespace fullwarp::link {
 
 enum class Awaited : std::uint8_t { readers, pool_room, reader_and_slot, receipt, release };
@@ -26,17 +26,17 @@ struct Stall {
 
   Cause cause;
   std::chrono::milliseconds limit;
-  /// They change if anything moves.
+  /// These change with any progress, which restarts the timer.
   std::uint64_t published = 0, in_flight = 0;
 
   friend bool operator==(const Stall&, const Stall&) = default;
 };
 
 /// Empty if the calling thread's wait may yet end by itself. `threads` is from `count_threads`.
-[[nodiscard]] std::optional<Stall> find_stall(Awaited awaited, const Ledger& ledger,
-                                              Loans::Borrowers borrowers, std::size_t threads);
+[[nodiscard]] std::optional<Stall> find_stall(Awaited awaited, const LeaseTable& leases,
+                                              BorrowedBuffers::Borrowers borrowers, std::size_t threads);
 
-/// Throws the error for it. `failure` says what was waited for.
+/// Throws the stall's error. `failure` says what was waited for.
 [[noreturn]] void refuse_stall(const Stall& stall, Awaited awaited, const std::string& failure);
 
 /// Times one wait's stall.

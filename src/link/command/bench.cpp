@@ -4,13 +4,14 @@
 
 #include "base/interrupt.hpp"
 #include "base/run_part.hpp"
-#include "link/command/contest.hpp"
+#include "link/command/bench_rounds.hpp"
 #include "measure/records.hpp"
 
 namespace fullwarp::link {
 
-void run_contest(const std::string& name, std::int64_t operations, const Round& ours,
-                 const std::vector<Baseline>& baselines, const BenchPlan& plan, Recorder& recorder) {
+void time_against_baselines(const std::string& name, std::int64_t operations, const TimedRound& ours,
+                            const std::vector<TimedBaseline>& baselines, const BenchPlan& plan,
+                            Recorder& recorder) {
   std::vector<std::vector<double>> times(baselines.size() + 1);
   // The first round warms up, and is not counted.
   for (std::int64_t round = 0; round <= plan.rounds; ++round) {

@@ -10,7 +10,7 @@
 #include "device/gpu/memory.hpp"
 #include "device/gpu/stream.hpp"
 #include "fullwarp/link/pool.hpp"
-#include "link/command/contest.hpp"
+#include "link/command/bench_rounds.hpp"
 
 namespace fullwarp::link {
 namespace {
@@ -28,8 +28,8 @@ class Malloc final : public Allocator {
 };
 
 /// The allocators that a pool stands in for, and a stream to use them on.
-struct Rivals {
-  explicit Rivals(Device device) {
+struct BaselineAllocators {
+  explicit BaselineAllocators(Device device) {
     if (!device.is_cuda()) {
       allocators = {{"malloc", &host}};
     } else if constexpr (gpu::kBuiltWithCuda) {
@@ -55,9 +55,9 @@ struct Rivals {
 }  // namespace
 
 void bench_pool_creation(const BenchPlan& plan, Recorder& recorder) {
-  const Rivals rivals(plan.device);
+  const BaselineAllocators baselines(plan.device);
   // Plain malloc would back none of it.
-  Allocator& direct = plan.device.is_cuda() ? *rivals.allocators.front().second : cpu::host_allocator();
+  Allocator& direct = plan.device.is_cuda() ? *baselines.allocators.front().second : cpu::host_allocator();
   const auto ours = [&] {
     std::optional<Pool> pool;
     return time_of(1, [&] { pool.emplace(PoolOptions{plan.device, plan.pool_bytes}); });
@@ -70,23 +70,24 @@ void bench_pool_creation(const BenchPlan& plan, Recorder& recorder) {
   };
   BenchPlan briefly = plan;
   briefly.rounds = std::min<std::int64_t>(plan.rounds, 3);
-  run_contest("create a pool of " + format_bytes(plan.pool_bytes), 1, ours,
-              {{plan.device.is_cuda() ? "cudaMalloc" : "malloc, touched", theirs}}, briefly, recorder);
+  time_against_baselines("create a pool of " + format_bytes(plan.pool_bytes), 1, ours,
+                         {{plan.device.is_cuda() ? "cudaMalloc" : "malloc, touched", theirs}}, briefly,
+                         recorder);
 }
 
 void bench_allocation(const BenchPlan& plan, Recorder& recorder) {
-  const Rivals rivals(plan.device);
-  Stream stream = rivals.stream.get();
+  const BaselineAllocators baselines(plan.device);
+  Stream stream = baselines.stream.get();
   const std::size_t bytes = plan.allocation_bytes;
   const auto count = static_cast<std::size_t>(plan.allocations);
   Pool pool(
       {plan.device,
        checked_bytes({plan.allocations, static_cast<std::int64_t>(round_up(bytes, Allocator::kAlignment))})});
 
-  std::vector<Baseline> all_at_once;
-  std::vector<Baseline> one_by_one;
-  for (const auto& [name, rival] : rivals.allocators) {
-    all_at_once.push_back({name, [&, &allocator = *rival] {
+  std::vector<TimedBaseline> all_at_once;
+  std::vector<TimedBaseline> one_by_one;
+  for (const auto& [name, baseline] : baselines.allocators) {
+    all_at_once.push_back({name, [&, &allocator = *baseline] {
                              std::vector<void*> addresses;
                              addresses.reserve(count);
                              const std::shared_ptr<void> free_all(nullptr, [&](void*) {
@@ -95,14 +96,14 @@ void bench_allocation(const BenchPlan& plan, Recorder& recorder) {
                              return time_of(1, [&] {
                                while (addresses.size() < count)
                                  addresses.push_back(allocator.allocate(bytes, stream));
-                               rivals.finish();
+                               baselines.finish();
                              });
                            }});
-    one_by_one.push_back({name, [&, &allocator = *rival] {
+    one_by_one.push_back({name, [&, &allocator = *baseline] {
                             const Seconds time = time_of(10 * plan.allocations, [&] {
                               allocator.deallocate(allocator.allocate(bytes, stream), bytes, stream);
                             });
-                            rivals.finish();
+                            baselines.finish();
                             return time;
                           }});
   }
@@ -114,19 +115,19 @@ void bench_allocation(const BenchPlan& plan, Recorder& recorder) {
         pool.allocate_async(
             bytes, [&](Block block, const std::exception_ptr&) { blocks.push_back(std::move(block)); },
             stream);
-      rivals.finish();
+      baselines.finish();
     });
     // There is room for all, so each callback has run by now.
     if (pool.statistics().blocks != count) throw Error("not every allocation was completed");
     return time;
   };
-  run_contest(fmt::format("allocate {} asynchronously", format_bytes(bytes)), plan.allocations,
-              asynchronously, all_at_once, plan, recorder);
+  time_against_baselines(fmt::format("allocate {} asynchronously", format_bytes(bytes)), plan.allocations,
+                         asynchronously, all_at_once, plan, recorder);
   const auto in_turn = [&] {
-    return time_of(10 * plan.allocations, [&] { keep(pool.allocate(bytes, stream).data()); });
+    return time_of(10 * plan.allocations, [&] { do_not_optimize(pool.allocate(bytes, stream).data()); });
   };
-  run_contest(fmt::format("allocate and free {}", format_bytes(bytes)), 10 * plan.allocations, in_turn,
-              one_by_one, plan, recorder);
+  time_against_baselines(fmt::format("allocate and free {}", format_bytes(bytes)), 10 * plan.allocations,
+                         in_turn, one_by_one, plan, recorder);
 }
 
 }  // namespace fullwarp::link

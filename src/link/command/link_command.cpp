@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "command/console.hpp"
 #include "command/outputs.hpp"
-#include "link/channel/board.hpp"
+#include "link/channel/control_block.hpp"
 #include "link/command/feature.hpp"
 #include "link/command/records.hpp"
 #include "link/command/results.hpp"
@@ -64,12 +64,12 @@ Action declare_link_send(Flags flags) {
   return [options](const Invocation&) {
     if (options->operands.size() < 2)
       throw InvalidInput("give the channel's name, and then at least one file");
-    const Sending sending{options->operands.front(),
-                          {options->operands.begin() + 1, options->operands.end()},
-                          measure::choose_device(options->device),
-                          options->queue ? Delivery::queue : Delivery::broadcast,
-                          options->readers.value_or(1),
-                          as_timeout(options->timeout)};
+    const SendOptions sending{options->operands.front(),
+                              {options->operands.begin() + 1, options->operands.end()},
+                              measure::choose_device(options->device),
+                              options->queue ? Delivery::queue : Delivery::broadcast,
+                              options->readers.value_or(1),
+                              as_timeout(options->timeout)};
     const int status = run_transfer([&] { send_files(sending, show_progress); });
     if (status == kDone)
       log(fmt::format("sent {} of {} files, through {}", sending.files.size(), sending.files.size(),

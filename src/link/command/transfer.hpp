@@ -12,7 +12,7 @@
 // safetensors files through a channel, one message each.
 namespace fullwarp::link {
 
-struct Sending {
+struct SendOptions {
   std::string channel;
   std::vector<std::string> files;
   Device device;
@@ -23,7 +23,7 @@ struct Sending {
 };
 
 /// Checks every file first. Returns once the receivers have stored them all, or else throws `PeerLost`.
-void send_files(const Sending& sending, const Progress& progress);
+void send_files(const SendOptions& options, const Progress& progress);
 
 /// Writes 0.safetensors and so on until the channel closes. It replaces no file. Throws `PeerLost`.
 void receive_files(const std::string& channel, const std::filesystem::path& folder, Timeout timeout,

@@ -56,7 +56,7 @@ void Arena::unlink(Node node) {
   if (bins.columns[row] == 0) bins.rows &= ~(std::uint64_t{1} << row);
 }
 
-void Arena::absorb(Node first, Node second) {
+void Arena::merge(Node first, Node second) {
   spans_[first].size += spans_[second].size;
   spans_[first].after = spans_[second].after;
   spans_[spans_[first].after].before = first;
@@ -65,7 +65,7 @@ void Arena::absorb(Node first, Node second) {
   unused_ = second;
 }
 
-Arena::Node Arena::carve(Node node, std::size_t bytes) {
+Arena::Node Arena::split_off(Node node, std::size_t bytes) {
   const Span whole = spans_[node];
   // First, since it may throw.
   const Node rest =
@@ -84,7 +84,7 @@ Arena::Node Arena::take(List list, std::size_t bytes) {
   const Bins& bins = lists_[list];
   auto [row, column] = bin_of(bytes);
   if (const Node same = bins.first[row][column]; same != kNone && spans_[same].size >= bytes)
-    return carve(same, bytes);
+    return split_off(same, bytes);
   std::uint32_t larger = bins.columns[row] & (~1U << column);
   if (larger == 0) {
     const std::uint64_t rows = bins.rows & (~std::uint64_t{1} << row);
@@ -92,14 +92,14 @@ Arena::Node Arena::take(List list, std::size_t bytes) {
     row = static_cast<unsigned>(std::countr_zero(rows));
     larger = bins.columns[row];
   }
-  return carve(bins.first[row][static_cast<unsigned>(std::countr_zero(larger))], bytes);
+  return split_off(bins.first[row][static_cast<unsigned>(std::countr_zero(larger))], bytes);
 }
 
-Arena::Node Arena::take_thoroughly(List list, std::size_t bytes) {
+Arena::Node Arena::take_any_fit(List list, std::size_t bytes) {
   if (const Node node = take(list, bytes); node != kNone) return node;
   const auto [row, column] = bin_of(bytes);
   for (Node node = lists_[list].first[row][column]; node != kNone; node = spans_[node].next) {
-    if (spans_[node].size >= bytes) return carve(node, bytes);
+    if (spans_[node].size >= bytes) return split_off(node, bytes);
   }
   return kNone;
 }
@@ -107,11 +107,11 @@ Arena::Node Arena::take_thoroughly(List list, std::size_t bytes) {
 void Arena::give(Node node, List list) {
   if (const Node after = spans_[node].after; spans_[after].list == list && spans_[after].joins_before) {
     unlink(after);
-    absorb(node, after);
+    merge(node, after);
   }
   if (const Node before = spans_[node].before; spans_[before].list == list && spans_[node].joins_before) {
     unlink(before);
-    absorb(before, node);
+    merge(before, node);
     node = before;
   }
   link(node, list);

@@ -24,7 +24,7 @@ class Arena {
 
   [[nodiscard]] List add_list();
 
-  /// Adds free space at the end. Unless it `joins`, no span will cross into it.
+  /// Adds free space at the end. Unless `joins` is set, no span will cross into it.
   void extend(std::size_t bytes, bool joins);
   /// Takes free space of the common list off the end.
   void shrink(std::size_t bytes);
@@ -35,7 +35,7 @@ class Arena {
   /// `bytes` is a multiple of `kUnit`. It looks only where every span is sure to fit, and at one other.
   [[nodiscard]] Node take(List list, std::size_t bytes);
   /// Finds a span if there is any, in time that grows with the spans of nearly that size.
-  [[nodiscard]] Node take_thoroughly(List list, std::size_t bytes);
+  [[nodiscard]] Node take_any_fit(List list, std::size_t bytes);
   void give(Node node, List list);
   void move_to_common(List list);
 
@@ -71,10 +71,10 @@ class Arena {
   void link(Node node, List list);
   void unlink(Node node);
   /// Neither may be in a bin.
-  void absorb(Node first, Node second);
-  [[nodiscard]] Node carve(Node node, std::size_t bytes);
+  void merge(Node first, Node second);
+  [[nodiscard]] Node split_off(Node node, std::size_t bytes);
 
-  /// The first is a stand-in for "none", which may be written to.
+  /// The first is a sentinel for `kNone`, and may be written to.
   std::vector<Span> spans_;
   std::vector<Bins> lists_;
   Node unused_ = kNone, last_ = kNone;

@@ -19,9 +19,9 @@
 namespace fullwarp::link {
 namespace {
 
-class HostBacking final : public Backing {
+class SharedHostBacking final : public Backing {
  public:
-  explicit HostBacking(std::size_t bytes) : file_(round_up(bytes, page_size())) {}
+  explicit SharedHostBacking(std::size_t bytes) : file_(round_up(bytes, page_size())) {}
 
   [[nodiscard]] std::byte* base() const override { return file_.base(); }
   [[nodiscard]] std::size_t granularity() const override { return page_size(); }
@@ -38,48 +38,36 @@ class HostBacking final : public Backing {
   SharedFile file_;
 };
 
-/// Not a shared mapping, so that a forked child and its parent do not see each other's writes.
-class PrivateHostBacking final : public Backing {
- public:
-  explicit PrivateHostBacking(std::size_t bytes)
-      : size_(round_up(bytes, page_size())),
-        base_(::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
-                     0)) {
-    if (base_ == MAP_FAILED) throw OutOfMemory("the host has no addresses for a pool of that size");
-  }
-  PrivateHostBacking(const PrivateHostBacking&) = delete;
-  PrivateHostBacking& operator=(const PrivateHostBacking&) = delete;
-  ~PrivateHostBacking() override { ::munmap(base_, size_); }
-
-  [[nodiscard]] std::byte* base() const override { return static_cast<std::byte*>(base_); }
-  [[nodiscard]] std::size_t granularity() const override { return page_size(); }
-
-  void add_chunk(std::size_t offset, std::size_t bytes) override {
-    cpu::require_room(bytes, cpu::Host().available_memory());
-    if (::mmap(base() + offset, bytes, PROT_READ | PROT_WRITE,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) == MAP_FAILED)
-      throw OutOfMemory(
-          fmt::format("the host cannot back another {}: {}", format_bytes(bytes), std::strerror(errno)));
-  }
-
-  void drop_last_chunk(std::size_t offset, std::size_t bytes) override {
-    ::madvise(base() + offset, bytes, MADV_DONTNEED);
-  }
-
-  [[nodiscard]] Descriptor share(std::size_t /*chunk*/) const override {
-    throw Unsupported("this pool's memory cannot be shared");
-  }
-
- private:
-  std::size_t size_;
-  void* base_;
-};
-
 bool needs_gpu(const PoolOptions& options) { return options.device.is_cuda() || options.pinned; }
 
 }  // namespace
 
 std::size_t page_size() { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
+
+Descriptor Backing::share(std::size_t /*chunk*/) const {
+  throw Unsupported("this pool's memory cannot be shared");
+}
+
+PrivateHostBacking::PrivateHostBacking(std::size_t bytes)
+    : size_(round_up(bytes, page_size())),
+      base_(::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+                   0)) {
+  if (base_ == MAP_FAILED) throw OutOfMemory("the host has no addresses for a pool of that size");
+}
+
+PrivateHostBacking::~PrivateHostBacking() { ::munmap(base_, size_); }
+
+void PrivateHostBacking::add_chunk(std::size_t offset, std::size_t bytes) {
+  cpu::require_room(bytes, cpu::Host().available_memory());
+  if (::mmap(base() + offset, bytes, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) == MAP_FAILED)
+    throw OutOfMemory(
+        fmt::format("the host cannot back another {}: {}", format_bytes(bytes), std::strerror(errno)));
+}
+
+void PrivateHostBacking::drop_last_chunk(std::size_t offset, std::size_t bytes) {
+  ::madvise(base() + offset, bytes, MADV_DONTNEED);
+}
 
 std::unique_ptr<Backing> make_backing(const PoolOptions& options, bool is_shareable) {
   if (needs_gpu(options)) {
@@ -87,7 +75,7 @@ std::unique_ptr<Backing> make_backing(const PoolOptions& options, bool is_sharea
     if constexpr (gpu::kBuiltWithCuda) return make_gpu_backing(options, is_shareable);
   }
   if (!is_shareable) return std::make_unique<PrivateHostBacking>(options.max_bytes);
-  return std::make_unique<HostBacking>(options.max_bytes);
+  return std::make_unique<SharedHostBacking>(options.max_bytes);
 }
 
 std::unique_ptr<StreamOrder> make_stream_order([[maybe_unused]] const PoolOptions& options) {

@@ -8,6 +8,8 @@
 
 namespace fullwarp::link {
 
+[[nodiscard]] std::size_t page_size();
+
 /// Keeps memory that was freed on a stream from being used before that stream is done with it.
 class StreamOrder {
  public:
@@ -33,8 +35,27 @@ class Backing {
   /// Throws `OutOfMemory`.
   virtual void add_chunk(std::size_t offset, std::size_t bytes) = 0;
   virtual void drop_last_chunk(std::size_t offset, std::size_t bytes) = 0;
-  /// For another process. On the CPU, one descriptor stands for all the chunks.
-  [[nodiscard]] virtual Descriptor share(std::size_t chunk) const = 0;
+  /// For another process. On the CPU, one descriptor stands for all the chunks. Throws `Unsupported` for
+  /// private memory.
+  [[nodiscard]] virtual Descriptor share(std::size_t chunk) const;
+};
+
+/// Private pages on the host, so that a forked child and its parent do not see each other's writes.
+class PrivateHostBacking : public Backing {
+ public:
+  explicit PrivateHostBacking(std::size_t bytes);
+  PrivateHostBacking(const PrivateHostBacking&) = delete;
+  PrivateHostBacking& operator=(const PrivateHostBacking&) = delete;
+  ~PrivateHostBacking() override;
+
+  [[nodiscard]] std::byte* base() const final { return static_cast<std::byte*>(base_); }
+  [[nodiscard]] std::size_t granularity() const final { return page_size(); }
+  void add_chunk(std::size_t offset, std::size_t bytes) override;
+  void drop_last_chunk(std::size_t offset, std::size_t bytes) override;
+
+ private:
+  std::size_t size_;
+  void* base_;
 };
 
 /// `options.max_bytes` is above zero.
@@ -45,7 +66,5 @@ class Backing {
 /// These two exist only in a build with CUDA.
 [[nodiscard]] std::unique_ptr<Backing> make_gpu_backing(const PoolOptions& options, bool is_shareable);
 [[nodiscard]] std::unique_ptr<StreamOrder> make_gpu_stream_order(const PoolOptions& options);
-
-[[nodiscard]] std::size_t page_size();
 
 }  // namespace fullwarp::link

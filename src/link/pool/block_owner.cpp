@@ -7,7 +7,7 @@
 
 namespace fullwarp::link {
 
-Tensor tensor_in(Block block, ElementType type, Device device, const Extents& shape, Stream stream) {
+Tensor tensor_in(Block block, DType type, Device device, const Extents& shape, Stream stream) {
   void* data = block.data();
   return {data,
           type,

@@ -8,8 +8,7 @@
 namespace fullwarp::link {
 
 /// A packed tensor that owns the block.
-[[nodiscard]] Tensor tensor_in(Block block, ElementType type, Device device, const Extents& shape,
-                               Stream stream);
+[[nodiscard]] Tensor tensor_in(Block block, DType type, Device device, const Extents& shape, Stream stream);
 
 /// The owner of such a tensor.
 class BlockOwner final : public Owner {
@@ -17,11 +16,11 @@ class BlockOwner final : public Owner {
   BlockOwner(Block block, Device device, Stream stream)
       : block_(std::move(block)), device_(device), stream_(stream) {}
 
-  /// It also holds that stream back until the memory is free on its own.
+  /// Also makes that stream wait for the work that is queued on the block's own stream.
   void used_on(Stream stream) override;
 
   [[nodiscard]] const Block& block() const { return block_; }
-  /// Adds those that it has been used on, and that `streams` lacks.
+  /// Adds the streams that the block has been used on, without duplicates.
   void add_streams_to(std::vector<Stream>& streams);
 
  private:

@@ -1,8 +1,5 @@
-#include <sys/mman.h>
-
 #include <vector>
 
-#include "base/arithmetic.hpp"
 #include "device/cpu/host.hpp"
 #include "device/cpu/memory.hpp"
 #include "device/gpu/device.hpp"
@@ -32,25 +29,15 @@ class DeviceBacking final : public Backing {
   bool is_shareable_;
 };
 
-class PinnedBacking final : public Backing {
+class PinnedBacking final : public PrivateHostBacking {
  public:
   explicit PinnedBacking(const PoolOptions& options)
-      : device_(options.device.index),
-        size_(round_up(options.max_bytes, page_size())),
-        base_(::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
-                     0)) {
-    if (base_ == MAP_FAILED) throw OutOfMemory("the host has no addresses for a pool of that size");
-  }
-  PinnedBacking(const PinnedBacking&) = delete;
-  PinnedBacking& operator=(const PinnedBacking&) = delete;
+      : PrivateHostBacking(options.max_bytes), device_(options.device.index) {}
 
   ~PinnedBacking() override {
     for (const std::size_t offset : offsets_) gpu::unpin(device_, base() + offset);
-    ::munmap(base_, size_);
   }
 
-  [[nodiscard]] std::byte* base() const override { return static_cast<std::byte*>(base_); }
-  [[nodiscard]] std::size_t granularity() const override { return page_size(); }
   /// CUDA refuses a copy that spans two registrations.
   [[nodiscard]] bool joins_chunks() const override { return false; }
 
@@ -63,17 +50,11 @@ class PinnedBacking final : public Backing {
   void drop_last_chunk(std::size_t offset, std::size_t bytes) override {
     gpu::unpin(device_, base() + offset);
     offsets_.pop_back();
-    ::madvise(base() + offset, bytes, MADV_DONTNEED);
-  }
-
-  [[nodiscard]] Descriptor share(std::size_t /*chunk*/) const override {
-    throw Unsupported("pinned memory cannot be shared");
+    PrivateHostBacking::drop_last_chunk(offset, bytes);
   }
 
  private:
   int device_;
-  std::size_t size_;
-  void* base_;
   std::vector<std::size_t> offsets_;
 };
 

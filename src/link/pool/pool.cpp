@@ -6,6 +6,7 @@
 #include "fullwarp/link/pool_resource.hpp"
 #include "link/pool/block_owner.hpp"
 #include "link/pool/pool_state.hpp"
+#include "tensor/layout.hpp"
 
 namespace fullwarp::link {
 
@@ -46,9 +47,8 @@ Block Pool::allocate(std::size_t bytes, Stream stream) { return state_->allocate
 PoolStatistics Pool::statistics() const { return state_->statistics(); }
 std::size_t Pool::trim() { return state_->trim(); }
 
-Tensor Pool::empty(ElementType type, const Extents& shape, Stream stream) {
-  return tensor_in(allocate(Tensor{.type = type, .shape = shape}.bytes(), stream), type, device(), shape,
-                   stream);
+Tensor Pool::empty(DType type, const Extents& shape, Stream stream) {
+  return tensor_in(allocate(packed_bytes(type, shape), stream), type, device(), shape, stream);
 }
 
 Request Pool::allocate_async(std::size_t bytes, Callback callback, Stream stream, Timeout timeout) {

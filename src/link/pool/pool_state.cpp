@@ -22,18 +22,18 @@ std::shared_ptr<PoolState> PoolState::make(PoolOptions options, bool is_shareabl
   addresses.max_bytes = std::max(options.max_bytes, capacity);
   std::unique_ptr<Backing> backing = make_backing(addresses, is_shareable);
   return {new PoolState(options.device, Heap(options, std::move(backing), make_stream_order(options))),
-          disown};
+          release_owner};
 }
 
 std::shared_ptr<PoolState> PoolState::make_private(Device gpu) {
   return make({.device = gpu, .max_bytes = gpu::properties(gpu.index).memory_bytes}, /*is_shareable=*/false);
 }
 
-void PoolState::disown(PoolState* state) {
+void PoolState::release_owner(PoolState* state) {
   // A forked child has neither its thread nor the GPU's context.
-  if (!state->birthplace_.is_here()) return;
+  if (!state->fork_guard_.is_same_process()) return;
   std::unique_lock lock(state->mutex_);
-  state->is_disowned_ = true;
+  state->is_unowned_ = true;
   if (state->heap_.statistics().blocks > 0) return;
   lock.unlock();
   delete state;
@@ -50,7 +50,7 @@ Block PoolState::block_at(Arena::Node node, std::size_t bytes, Stream stream) {
 }
 
 Block PoolState::allocate(std::size_t bytes, Stream stream) {
-  birthplace_.require_here("a pool");
+  fork_guard_.require_same_process("a pool");
   const std::scoped_lock lock(mutex_);
   if (!waiters_.empty())
     throw OutOfMemory(fmt::format("the pool is full, and {} requests are waiting for room", waiters_.size()));
@@ -75,16 +75,16 @@ std::optional<Block> PoolState::try_allocate(std::size_t bytes, Stream stream, E
 }
 
 void PoolState::free(Block& block) noexcept {
-  if (!birthplace_.is_here()) return;
+  if (!fork_guard_.is_same_process()) return;
   std::unique_lock lock(mutex_);
   heap_.give(block.node_, block.stream_, block.is_on_one_stream_);
   if (!waiters_.empty()) changed_.notify_one();
-  if (!is_disowned_ || heap_.statistics().blocks > 0) return;
+  if (!is_unowned_ || heap_.statistics().blocks > 0) return;
   lock.unlock();
   delete this;
 }
 
-bool PoolState::settle(Waiter& waiter) {
+bool PoolState::try_complete(Waiter& waiter) {
   try {
     std::optional<Block> block = try_locked(waiter.bytes, waiter.stream);
     if (!block) return false;
@@ -96,13 +96,13 @@ bool PoolState::settle(Waiter& waiter) {
 }
 
 Request PoolState::enqueue(std::size_t bytes, Pool::Callback callback, Stream stream, Timeout timeout) {
-  birthplace_.require_here("a pool");
+  fork_guard_.require_same_process("a pool");
   Waiter waiter{0, bytes, stream, deadline_after(timeout), std::move(callback)};
   Request request;
   std::unique_lock lock(mutex_);
   if (is_shut_down_) waiter.error = std::make_exception_ptr(Cancelled("the pool was closed"));
-  // One that can never fit must not hold up the queue.
-  if (is_shut_down_ || ((waiters_.empty() || bytes > heap_.statistics().max_bytes) && settle(waiter))) {
+  // A request that can never fit must not hold up the queue.
+  if (is_shut_down_ || ((waiters_.empty() || bytes > heap_.statistics().max_bytes) && try_complete(waiter))) {
     lock.unlock();
     waiter.callback(std::move(waiter.block), waiter.error);
     return request;
@@ -119,7 +119,8 @@ void PoolState::serve_waiters() {
   std::unique_lock lock(mutex_);
   while (!is_shut_down_) {
     std::list<Waiter> done;
-    while (!waiters_.empty() && settle(waiters_.front())) done.splice(done.end(), waiters_, waiters_.begin());
+    while (!waiters_.empty() && try_complete(waiters_.front()))
+      done.splice(done.end(), waiters_, waiters_.begin());
     Deadline soonest = Deadline::max();
     const Deadline now = Clock::now();
     for (auto next = waiters_.begin(); next != waiters_.end();) {
@@ -143,7 +144,7 @@ void PoolState::serve_waiters() {
 }
 
 bool PoolState::cancel(std::uint64_t id) {
-  if (!birthplace_.is_here()) return false;
+  if (!fork_guard_.is_same_process()) return false;
   std::list<Waiter> cancelled;
   {
     const std::scoped_lock lock(mutex_);
@@ -158,7 +159,7 @@ bool PoolState::cancel(std::uint64_t id) {
 }
 
 void PoolState::shut_down() {
-  if (!birthplace_.is_here()) return;
+  if (!fork_guard_.is_same_process()) return;
   std::list<Waiter> cancelled;
   {
     const std::scoped_lock lock(mutex_);
@@ -172,7 +173,7 @@ void PoolState::shut_down() {
 }
 
 PoolStatistics PoolState::statistics() const {
-  birthplace_.require_here("a pool");
+  fork_guard_.require_same_process("a pool");
   const std::scoped_lock lock(mutex_);
   PoolStatistics statistics = heap_.statistics();
   statistics.waiting = waiters_.size();
@@ -180,7 +181,7 @@ PoolStatistics PoolState::statistics() const {
 }
 
 std::size_t PoolState::trim() {
-  birthplace_.require_here("a pool");
+  fork_guard_.require_same_process("a pool");
   const std::scoped_lock lock(mutex_);
   return heap_.trim();
 }

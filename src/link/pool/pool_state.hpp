@@ -11,18 +11,18 @@
 #include "link/deadline.hpp"
 #include "link/fork.hpp"
 #include "link/pool/heap.hpp"
-#include "link/short_lock.hpp"
+#include "link/spin_lock.hpp"
 
 namespace fullwarp::link {
 
-/// A heap behind a lock, with the queue of those who wait for room. It ends once its last owner and its
-/// last block have both gone. Blocks are counted under the lock, which spares them a shared pointer.
+/// A heap behind a lock, with the queue of requests that wait for room. It is destroyed once its last owner
+/// and its last block have both gone. Blocks are counted under the lock, which spares them a shared pointer.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
   /// Its limit can later be raised to `capacity`. Throws `InvalidInput`, `Unsupported` or `OutOfMemory`.
   [[nodiscard]] static std::shared_ptr<PoolState> make(PoolOptions options, bool is_shareable,
                                                        std::size_t capacity = 0);
-  /// One for this process alone, which grows for as long as that GPU has memory.
+  /// A pool for this process alone, which grows for as long as that GPU has memory.
   [[nodiscard]] static std::shared_ptr<PoolState> make_private(Device gpu);
 
   PoolState(Device device, Heap heap) : device_(device), heap_(std::move(heap)) {}
@@ -37,7 +37,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   Request enqueue(std::size_t bytes, Pool::Callback callback, Stream stream, Timeout timeout);
   bool cancel(std::uint64_t id);
-  /// Cancels all who wait, and ends the thread.
+  /// Cancels all waiting requests, and ends the thread.
   void shut_down();
 
   [[nodiscard]] PoolStatistics statistics() const;
@@ -65,20 +65,20 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   [[nodiscard]] Block block_at(Arena::Node node, std::size_t bytes, Stream stream);
   [[nodiscard]] std::optional<Block> try_locked(std::size_t bytes, Stream stream);
-  /// True if it now has a block or an error.
-  [[nodiscard]] bool settle(Waiter& waiter);
+  /// True if the waiter now has a block or an error.
+  [[nodiscard]] bool try_complete(Waiter& waiter);
   void serve_waiters();
-  static void disown(PoolState* state);
+  static void release_owner(PoolState* state);
 
   Device device_;
-  Birthplace birthplace_;
-  mutable ShortLock mutex_;
+  ForkGuard fork_guard_;
+  mutable SpinLock mutex_;
   Heap heap_;
   std::list<Waiter> waiters_;
   std::uint64_t last_id_ = 0;
   std::condition_variable_any changed_;
   std::thread thread_;
-  bool is_shut_down_ = false, is_disowned_ = false;
+  bool is_shut_down_ = false, is_unowned_ = false;
 };
 
 }  // namespace fullwarp::link

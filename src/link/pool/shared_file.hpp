@@ -7,12 +7,13 @@
 namespace fullwarp::link {
 
 /// Memory with no name, mapped whole, that another process can map by its descriptor. Its size is sealed,
-/// so no peer can take pages from under us.
+/// so no peer can truncate it while we use it.
 class SharedFile {
  public:
   /// No page is backed yet.
   explicit SharedFile(std::size_t bytes);
-  /// A peer's. Throws `FrameError` unless it is sealed at that size. It does not keep the descriptor.
+  /// Maps a peer's file. Throws `FrameError` unless it is sealed at that size. It does not keep the
+  /// descriptor.
   SharedFile(const Descriptor& descriptor, std::size_t bytes);
   SharedFile(const SharedFile&) = delete;
   SharedFile& operator=(const SharedFile&) = delete;

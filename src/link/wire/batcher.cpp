@@ -28,15 +28,15 @@ class Batcher::State {
   State(Sink sink, const BatchLimits& limits, OnWait on_wait)
       : sink_(std::move(sink)), on_wait_(std::move(on_wait)), limits_(limits), frame_(kFrameHeaderBytes) {
     if (!sink_ || limits.count == 0) throw InvalidInput("a batcher needs a sink, and a count of at least 1");
-    if (limits.delay) timer_ = std::thread([this] { keep_deadlines(); });
+    if (limits.delay) timer_ = std::thread([this] { run_timer(); });
   }
 
   void add(std::uint16_t type, Bytes message) {
     if (message.size() > UINT32_MAX) throw InvalidInput("a message in a batch cannot be over 4 GiB");
     const std::size_t size = sizeof(ItemHeader) + padded(message.size());
-    const std::unique_lock lock = take_turn();
+    const std::unique_lock lock = acquire_lock();
     if (is_closed_) throw InvalidInput("the batcher is closed");
-    if (was_refused_ || used_ + size > limits_.bytes) send();
+    if (has_sink_failed_ || used_ + size > limits_.bytes) send();
     if (frame_.size() < used_ + size) frame_.resize(used_ + size);
     WriteCursor cursor(&frame_[used_]);
     cursor.write(ItemHeader{static_cast<std::uint32_t>(message.size()), type, 0});
@@ -50,7 +50,7 @@ class Batcher::State {
         // The caller may add it again.
         used_ -= size;
         --count_;
-        was_refused_ = count_ > 0;
+        has_sink_failed_ = count_ > 0;
         throw;
       }
     } else if (count_ == 1 && limits_.delay) {
@@ -60,7 +60,7 @@ class Batcher::State {
   }
 
   void flush() {
-    const std::unique_lock lock = take_turn();
+    const std::unique_lock lock = acquire_lock();
     send();
   }
 
@@ -68,7 +68,7 @@ class Batcher::State {
 
   void close(IfSinkFails on_failure) {
     const bool must_end = on_failure == IfSinkFails::drop_batch;
-    std::unique_lock lock = must_end ? std::unique_lock(mutex_) : take_turn();
+    std::unique_lock lock = must_end ? std::unique_lock(mutex_) : acquire_lock();
     try {
       send();
     } catch (...) {
@@ -79,26 +79,26 @@ class Batcher::State {
     std::thread timer = std::move(timer_);
     lock.unlock();
     if (timer.joinable()) timer.join();
-    // It may hold on to the batcher itself, as a Python function does through its module.
+    // The sink may hold a reference to the batcher, as a Python function does through its module.
     lock.lock();
     const Sink last = std::exchange(sink_, nullptr);
     count_ = 0;
     lock.unlock();
   }
 
-  const Birthplace birthplace;
+  const ForkGuard fork_guard;
 
  private:
   /// A sink may block for long, so the wait for it must be one that `on_wait` can end.
-  std::unique_lock<std::mutex> take_turn() {
+  std::unique_lock<std::mutex> acquire_lock() {
     if (in_sink_ == std::this_thread::get_id())
       throw InvalidInput("a batcher's sink cannot call the batcher");
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!on_wait_) lock.lock();
-    // The naps grow to a millisecond, and `on_wait` then comes twenty times a second.
-    for (int naps = 1; !lock && !lock.try_lock(); ++naps) {
-      std::this_thread::sleep_for(std::chrono::microseconds(std::min(naps, 1000)));
-      if (naps % 50 == 0) on_wait_();
+    // The sleeps grow to a millisecond, and `on_wait` then comes twenty times a second.
+    for (int sleeps = 1; !lock && !lock.try_lock(); ++sleeps) {
+      std::this_thread::sleep_for(std::chrono::microseconds(std::min(sleeps, 1000)));
+      if (sleeps % 50 == 0) on_wait_();
     }
     return lock;
   }
@@ -107,7 +107,7 @@ class Batcher::State {
     if (count_ == 0) return;
     const std::span<std::byte> frame(frame_.data(), used_);
     seal_frame(kBatchFrame, frame);
-    was_refused_ = true;
+    has_sink_failed_ = true;
     due_ = Deadline::max();
     in_sink_ = std::this_thread::get_id();
     try {
@@ -117,13 +117,13 @@ class Batcher::State {
       throw;
     }
     in_sink_ = std::thread::id();
-    was_refused_ = false;
+    has_sink_failed_ = false;
     count_ = 0;
     used_ = kFrameHeaderBytes;
   }
 
   /// Deadlines only move later, so a batch that leaves early need not wake this thread.
-  void keep_deadlines() {
+  void run_timer() {
     std::unique_lock lock(mutex_);
     while (!is_closed_) {
       timer_is_idle_ = due_ == Deadline::max();
@@ -134,7 +134,7 @@ class Batcher::State {
       } else {
         try {
           send();
-        } catch (...) {  // NOLINT(bugprone-empty-catch): the next call offers the batch again, and hears why.
+        } catch (...) {  // NOLINT(bugprone-empty-catch): the next call offers the batch again, and throws.
         }
       }
     }
@@ -149,7 +149,7 @@ class Batcher::State {
   std::vector<std::byte> frame_;
   std::size_t used_ = kFrameHeaderBytes, count_ = 0;
   Deadline due_ = Deadline::max();
-  bool was_refused_ = false, is_closed_ = false, timer_is_idle_ = false;
+  bool has_sink_failed_ = false, is_closed_ = false, timer_is_idle_ = false;
   std::thread timer_;
 };
 
@@ -160,22 +160,22 @@ Batcher::Batcher(Batcher&&) noexcept = default;
 // NOLINTNEXTLINE(bugprone-exception-escape): with `drop_batch`, `close` throws nothing.
 Batcher::~Batcher() {
   // A forked child has no such thread to end, and must not send its parent's messages.
-  if (state_ && !state_->birthplace.is_here()) leak(state_);
+  if (state_ && !state_->fork_guard.is_same_process()) leak(state_);
   if (state_) state_->close(State::IfSinkFails::drop_batch);
 }
 
 void Batcher::add(std::uint16_t type, Bytes message) {
-  state_->birthplace.require_here("a batcher");
+  state_->fork_guard.require_same_process("a batcher");
   state_->add(type, message);
 }
 
 void Batcher::flush() {
-  state_->birthplace.require_here("a batcher");
+  state_->fork_guard.require_same_process("a batcher");
   state_->flush();
 }
 
 void Batcher::close() {
-  if (state_->birthplace.is_here()) state_->close(State::IfSinkFails::stay_open);
+  if (state_->fork_guard.is_same_process()) state_->close(State::IfSinkFails::stay_open);
 }
 
 std::vector<Frame> unbatch(Bytes frame) {

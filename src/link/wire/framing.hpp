@@ -17,8 +17,8 @@ void require_space(std::size_t needed, std::span<std::byte> out);
 
 /// A tensor's type, shape and strides.
 [[nodiscard]] constexpr std::size_t description_size(std::size_t rank) { return 8 + 16 * rank; }
-void write_description(const Tensor& tensor, const Extents& strides, WriteCursor& out);
-/// It has no data yet. Its size and its reach are known not to overflow.
+void write_description(const ConstTensorView& tensor, WriteCursor& out);
+/// The tensor has no data yet. Its size and its byte range are known not to overflow.
 [[nodiscard]] Tensor read_description(ReadCursor& in);
 
 }  // namespace fullwarp::link

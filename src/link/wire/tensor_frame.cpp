@@ -2,8 +2,8 @@
 #include <array>
 
 #include "base/arithmetic.hpp"
-#include "link/layout.hpp"
 #include "link/wire/framing.hpp"
+#include "tensor/layout.hpp"
 
 namespace fullwarp::link {
 namespace {
@@ -15,10 +15,10 @@ std::size_t data_offset(std::size_t rank) {
 
 }  // namespace
 
-void write_description(const Tensor& tensor, const Extents& strides, WriteCursor& out) {
-  out.write(std::array<std::uint8_t, 8>{tensor.type.code, tensor.type.bits,
+void write_description(const ConstTensorView& tensor, WriteCursor& out) {
+  out.write(std::array<std::uint8_t, 8>{tensor.dtype.code, tensor.dtype.bits,
                                         static_cast<std::uint8_t>(tensor.shape.size())});
-  for (const Extents* extents : {&tensor.shape, &strides})
+  for (const Extents* extents : {&tensor.shape, &tensor.strides})
     out.put(std::as_bytes(std::span(extents->begin(), extents->size())));
 }
 
@@ -33,7 +33,7 @@ Tensor read_description(ReadCursor& in) {
     *extents = Extents(std::span(values).first(rank));
   }
   try {
-    static_cast<void>(reach_of(tensor));
+    static_cast<void>(byte_range(tensor.view()));
   } catch (const InvalidInput& error) {
     refuse_malformed(error.what());
   }
@@ -49,15 +49,11 @@ std::size_t serialize(const Tensor& tensor, std::span<std::byte> out) {
     throw Unsupported("only a tensor on the CPU can be serialised. Copy it there first, or use a channel");
   const std::size_t size = serialized_size(tensor);
   require_space(size, out);
-  Tensor copy{out.data() + data_offset(tensor.shape.size()),
-              tensor.type,
-              {},
-              tensor.shape,
-              packed_strides(tensor.shape)};
-  copy_into(copy, tensor, nullptr);
+  std::byte* elements = out.data() + data_offset(tensor.shape.size());
+  const Extents strides = copy_dense(tensor.view(), elements, Device::cpu(), nullptr);
   WriteCursor cursor(out.data() + kFrameHeaderBytes);
-  write_description(copy, copy.strides, cursor);
-  std::fill(cursor.position(), static_cast<std::byte*>(copy.data), std::byte{0});
+  write_description({elements, tensor.type, Device::cpu(), tensor.shape, strides}, cursor);
+  std::fill(cursor.position(), elements, std::byte{0});
   seal_frame(kTensorFrame, out.first(size));
   return size;
 }
@@ -67,7 +63,7 @@ Tensor deserialize(Bytes bytes) {
   Tensor tensor = read_description(cursor);
   static_cast<void>(cursor.take(data_offset(tensor.shape.size()) - kFrameHeaderBytes -
                                 description_size(tensor.shape.size())));
-  if (!is_dense(tensor) || cursor.rest().size() != tensor.bytes())
+  if (!is_dense(tensor.view()) || cursor.rest().size() != tensor.bytes())
     refuse_malformed("the tensor's shape and strides do not fit its data");
   tensor.data = const_cast<std::byte*>(cursor.rest().data());
   if (reinterpret_cast<std::uintptr_t>(tensor.data) % tensor.type.bytes() != 0)

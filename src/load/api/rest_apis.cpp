@@ -25,7 +25,7 @@ void append_nested(const Array& array, std::string& json) {
   json.append(array.dims.size(), '[');
   Dims index(array.dims.size());
   for (std::size_t i = 0; i < count; ++i) {
-    if (array.element == Element::bytes) {
+    if (array.element == kByteStrings) {
       json += R"({"b64":")" + base64(array.strings[i]) + "\"}";
     } else {
       array.append_json(i, json);
@@ -162,7 +162,7 @@ class KServeRest final : public TensorApi {
  private:
   static void append_data(const Array& input, std::string& json) {
     // JSON has no form for bytes. This is MLServer's.
-    const bool is_bytes = input.element == Element::bytes;
+    const bool is_bytes = input.element == kByteStrings;
     json += is_bytes ? R"("parameters":{"content_type":"base64"},"data":[)" : R"("data":[)";
     for (std::size_t i = 0, count = count_of(input.dims); i < count; ++i) {
       if (i > 0) json += ',';

@@ -2,47 +2,36 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "fullwarp/tensor/dtype.hpp"
+
 namespace fullwarp::load {
 
-enum class Element : std::uint8_t {
-  boolean,
-  u8,
-  u16,
-  u32,
-  u64,
-  i8,
-  i16,
-  i32,
-  i64,
-  fp16,
-  bf16,
-  fp32,
-  fp64,
-  bytes
-};
+/// The type `bytes`, whose elements are strings of any length. It has DLPack's code for an opaque type.
+inline constexpr DType kByteStrings{3, 0};
 
-/// An element type, and its name wherever tensors are written.
+/// An element type that a request can hold, and what the serving protocols call it.
 struct ElementInfo {
-  Element element;
-  /// 0 for `bytes`.
-  std::size_t size;
-  std::string_view name, numpy, safetensors, kserve, tensorflow;
+  DType element;
+  std::string_view kserve, tensorflow;
   int tensorflow_number;
 };
 
 [[nodiscard]] std::span<const ElementInfo> element_infos();
-[[nodiscard]] const ElementInfo& info_of(Element element);
-[[nodiscard]] std::optional<Element> find_element(std::string_view ElementInfo::* spelling,
-                                                  std::string_view name);
+/// Throws `InvalidInput` for a type that no request can hold.
+[[nodiscard]] const ElementInfo& info_of(DType element);
+[[nodiscard]] std::string element_name(DType element);
+[[nodiscard]] std::optional<DType> find_element(std::string_view ElementInfo::* spelling,
+                                                std::string_view name);
 /// By our name, TensorFlow's, or a common one such as "float32". Throws `InvalidInput`.
-[[nodiscard]] Element parse_element(std::string_view text);
-[[nodiscard]] bool is_float(Element element);
+[[nodiscard]] DType parse_element(std::string_view text);
+[[nodiscard]] bool is_float(DType element);
 
 using Dims = std::vector<std::int64_t>;
 
@@ -53,18 +42,18 @@ using Dims = std::vector<std::int64_t>;
 /// One input of a request: packed, in row-major order.
 struct Array {
   std::string name;
-  Element element = Element::fp32;
+  DType element = DType::fp32;
   Dims dims;
   /// Little-endian. Empty for `bytes`, which uses `strings`.
   std::string data{};
   std::vector<std::string> strings{};
 
-  [[nodiscard]] static Array zeros(std::string name, Element element, Dims dims);
+  [[nodiscard]] static Array zeros(std::string name, DType element, Dims dims);
 
   [[nodiscard]] double at(std::size_t index) const;
   /// Throws `InvalidInput` if the type cannot hold the value. A float may be rounded.
   void set(std::size_t index, double value);
-  [[nodiscard]] Array as(Element other) const;
+  [[nodiscard]] Array as(DType other) const;
 
   /// With the fewest digits that read back as the same value.
   void append_json(std::size_t index, std::string& json) const;
@@ -72,11 +61,14 @@ struct Array {
   [[nodiscard]] std::string describe() const;
 };
 
+/// Every tensor of the file, under its own name. Throws `InvalidInput`, naming the file.
+[[nodiscard]] std::vector<Array> read_safetensors(const std::filesystem::path& path);
+
 /// What a server says of one of a model's inputs.
 struct InputInfo {
   std::string name;
   /// Empty for a type that we cannot make.
-  std::optional<Element> element{};
+  std::optional<DType> element{};
   /// Empty if even the rank is open. An open size is negative.
   std::optional<Dims> dims{};
 };

@@ -70,12 +70,12 @@ Array image_to_array(std::string_view bytes, const ImageRecipe& recipe) {
 
   const auto channels = static_cast<std::size_t>(recipe.channels);
   const std::size_t area = pixels.size() / channels;
-  const std::size_t width = info_of(recipe.element).size;
+  const std::size_t width = recipe.element.bytes();
   for (std::size_t channel = 0; channel < channels; ++channel) {
     const std::size_t colour = recipe.bgr && channels >= 3 && channel < 3 ? 2 - channel : channel;
     Array levels = Array::zeros("", recipe.element, {256});
     // int8 models take the pixels less 128.
-    const int shift = recipe.element == Element::i8 ? 128 : 0;
+    const int shift = recipe.element == DType::int8 ? 128 : 0;
     for (int level = 0; level < 256; ++level)
       levels.set(static_cast<std::size_t>(level), normalised(level, colour, recipe.normalisation) - shift);
     for (std::size_t pixel = 0; pixel < area; ++pixel) {

@@ -29,7 +29,7 @@ struct ImageRecipe {
   Fit fit = Fit::resize;
   Normalisation normalisation = Normalisation::unit;
   bool bgr = false;
-  Element element = Element::fp32;
+  DType element = DType::fp32;
 };
 
 /// Whether it starts as a JPEG or a PNG does.

@@ -8,7 +8,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "load/payload/array_files.hpp"
+#include "tensor/npy.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -43,7 +43,7 @@ bool could_be_channels(std::int64_t size) { return size == 1 || size == 3 || siz
 
 /// Takes from the model's shape what the user has left open.
 ImageRecipe recipe_for(const InputInfo& input, const TensorOptions& options, ImageLayout usual_layout) {
-  const Element element = input.element.value_or(Element::fp32);
+  const DType element = input.element.value_or(DType::fp32);
   ImageRecipe recipe{.size = options.size,
                      .layout = options.layout.value_or(usual_layout),
                      .fit = options.fit.value_or(Fit::resize),
@@ -54,7 +54,7 @@ ImageRecipe recipe_for(const InputInfo& input, const TensorOptions& options, Ima
   if (!is_float(element) && recipe.normalisation != Normalisation::none)
     throw InvalidInput(
         fmt::format("{} pixels cannot be normalised. Leave out --normalize, or give --input-dtype fp32",
-                    info_of(element).name));
+                    element_name(element)));
   if (!input.dims) return recipe;
   if (input.dims->size() != 3 && input.dims->size() != 4)
     throw InvalidInput(fmt::format("{} has the shape {}, which is not an image's", label_of(input),
@@ -109,10 +109,10 @@ std::int64_t TensorInputs::batch_of(const InputInfo& input) const {
       input.dims && !input.dims->empty() && input.dims->front() > 0 ? input.dims->front() : 1);
 }
 
-void TensorInputs::require_budget(const Dims& dims, Element element) const {
-  if (count_of(dims) > budget_ / std::max<std::size_t>(1, info_of(element).size))
+void TensorInputs::require_budget(const Dims& dims, DType element) const {
+  if (count_of(dims) > budget_ / std::max<std::size_t>(1, element.bytes()))
     throw InvalidInput(fmt::format("a tensor of {} {} is over the memory budget of {}. Raise --memory-budget",
-                                   info_of(element).name, describe_dims(dims), format_bytes(budget_)));
+                                   element_name(element), describe_dims(dims), format_bytes(budget_)));
 }
 
 void TensorInputs::refuse_image_flags() const {
@@ -124,13 +124,13 @@ Array TensorInputs::from_image(const std::string& bytes) const {
   const InputInfo& input = fed_input();
   const ImageSize own_size = size_of_image(bytes);
   const std::int64_t batch = batch_of(input);
-  if (input.element == Element::bytes) {
+  if (input.element == kByteStrings) {
     refuse_image_flags();
     if (options_.size)
       throw InvalidInput("an image that is sent as `bytes` goes as it is, so --input-size cannot apply");
-    require_budget({batch, std::ssize(bytes)}, Element::u8);
+    require_budget({batch, std::ssize(bytes)}, DType::uint8);
     Array array{input.name,
-                Element::bytes,
+                kByteStrings,
                 Dims(input.dims ? input.dims->size() : 1, 1),
                 {},
                 std::vector(static_cast<std::size_t>(batch), bytes)};
@@ -189,7 +189,10 @@ std::vector<Array> TensorInputs::from_file(const std::filesystem::path& path) {
     }
     refuse_image_flags();
     if (options_.size || options_.layout) throw InvalidInput("--input-size and --layout are for images");
-    if (is_npy(bytes)) arrays.push_back(parse_npy(bytes));
+    if (is_npy(bytes)) {
+      NpyArray array = parse_npy(bytes);
+      arrays.push_back({"", array.dtype, std::move(array.shape), std::move(array.data)});
+    }
     if (arrays.empty())
       throw InvalidInput("it is not JPEG, PNG, .npy or .safetensors. To send a file as it is, use --body");
     for (Array& array : arrays) {
@@ -220,7 +223,7 @@ std::vector<Array> TensorInputs::completed(std::vector<Array> arrays) {
 }
 
 Array TensorInputs::random_array(const InputInfo& input) {
-  if (input.element == Element::bytes)
+  if (input.element == kByteStrings)
     throw InvalidInput(
         fmt::format("{} takes bytes, which cannot be made up. Give --input or --body", label_of(input)));
   if (is_described_ && !input.element)
@@ -243,13 +246,13 @@ Array TensorInputs::random_array(const InputInfo& input) {
         label_of(input), input.dims ? describe_dims(*input.dims) : "not known",
         inputs_.size() > 1 ? input.name + "=" : ""));
   }
-  const Element element = input.element.value_or(Element::fp32);
+  const DType element = input.element.value_or(DType::fp32);
   require_budget(dims, element);
   Array array = Array::zeros(input.name, element, dims);
   for (std::size_t i = 0, count = count_of(dims); i < count; ++i) {
     // Wider integers may be token ids or masks, where 0 and 1 are always valid.
     const auto level = static_cast<double>(random_() >> 56);
-    const double whole = element == Element::u8 ? level : static_cast<double>(level >= 128);
+    const double whole = element == DType::uint8 ? level : static_cast<double>(level >= 128);
     array.set(i, is_float(element) ? level / 255 : whole);
   }
   return fitted(std::move(array), input);

@@ -19,7 +19,7 @@ struct TensorOptions {
   std::optional<std::string> name;
   /// By the input's name. The empty name stands for the input that a file feeds, or the only one.
   std::map<std::string, Dims> shapes;
-  std::map<std::string, Element> elements;
+  std::map<std::string, DType> elements;
   std::optional<std::int64_t> batch;
 
   std::optional<ImageSize> size;
@@ -60,7 +60,7 @@ class TensorInputs {
   [[nodiscard]] std::vector<Array> completed(std::vector<Array> arrays);
   [[nodiscard]] std::int64_t batch_of(const InputInfo& input) const;
   void refuse_image_flags() const;
-  void require_budget(const Dims& dims, Element element) const;
+  void require_budget(const Dims& dims, DType element) const;
 
   TensorOptions options_;
   /// The server's metadata, overridden by the flags. Never empty.

@@ -1,4 +1,4 @@
-#include "link/channel/rendezvous.hpp"
+#include "link/channel/protocol.hpp"
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -40,19 +40,21 @@ struct SocketName {
   socklen_t size = 0;
 };
 
-PrivateSocket new_socket() {
-  PrivateSocket socket([] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
+CloseOnForkSocket new_socket() {
+  CloseOnForkSocket socket(
+      [] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
   if (!socket.is_open()) throw Error(std::string("cannot open a socket: ") + std::strerror(errno));
   return socket;
 }
 
 std::optional<ChannelStatus> ask_status(const std::string& name) {
-  const PrivateSocket socket = connect_to(name);
-  if (!socket.is_open() || send_packet(socket, bytes_of(Greeting{.wish = Greeting::kStatus})) != 0)
+  const CloseOnForkSocket socket = connect_to(name);
+  if (!socket.is_open() ||
+      send_packet(socket, bytes_of(ConnectRequest{.purpose = ConnectRequest::kStatus})) != 0)
     return std::nullopt;
   StatusReply reply;
-  const Received received = receive_packet(socket, space_of(reply), std::chrono::seconds(1));
-  if (received.kind == Received::Kind::hung_up) return std::nullopt;
+  const ReceivedPacket received = receive_packet(socket, writable_bytes_of(reply), std::chrono::seconds(1));
+  if (received.kind == ReceivedPacket::Kind::hung_up) return std::nullopt;
   ChannelStatus status{name, peer_of(socket).pid};
   if (!received.has_expected_size || reply.version != kChannelVersion) return status;
   status.delivery = reply.is_queue != 0 ? Delivery::queue : Delivery::broadcast;
@@ -92,9 +94,9 @@ StatusReply to_reply(const ChannelStatus& status) {
   return reply;
 }
 
-PrivateSocket listen_as(std::string_view name) {
+CloseOnForkSocket listen_as(std::string_view name) {
   const SocketName address(name);
-  PrivateSocket socket = new_socket();
+  CloseOnForkSocket socket = new_socket();
   if (::bind(socket.get(), address.get(), address.size) == 0 && ::listen(socket.get(), SOMAXCONN) == 0)
     return socket;
   if (errno == EADDRINUSE)
@@ -103,9 +105,9 @@ PrivateSocket listen_as(std::string_view name) {
   throw Error(fmt::format("cannot open the channel {}: {}", quote(name), std::strerror(errno)));
 }
 
-PrivateSocket connect_to(std::string_view name) {
+CloseOnForkSocket connect_to(std::string_view name) {
   const SocketName address(name);
-  PrivateSocket socket = new_socket();
+  CloseOnForkSocket socket = new_socket();
   if (::connect(socket.get(), address.get(), address.size) != 0) {
     if (errno == ECONNREFUSED || errno == EAGAIN || errno == ENOENT) return {};
     throw Error(fmt::format("cannot reach the channel {}: {}", quote(name), std::strerror(errno)));
@@ -115,14 +117,14 @@ PrivateSocket connect_to(std::string_view name) {
   return socket;
 }
 
-Peer peer_of(const PrivateSocket& socket) {
+PeerCredentials peer_of(const CloseOnForkSocket& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return {};
   return {peer.pid, peer.uid == ::geteuid()};
 }
 
-int send_packet(const PrivateSocket& socket, Bytes packet, std::span<const int> descriptors) {
+int send_packet(const CloseOnForkSocket& socket, Bytes packet, std::span<const int> descriptors) {
   iovec data{const_cast<std::byte*>(packet.data()), packet.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(kMostDescriptors * sizeof(int))> control{};
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};
@@ -138,8 +140,8 @@ int send_packet(const PrivateSocket& socket, Bytes packet, std::span<const int> 
   return ::sendmsg(socket.get(), &message, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
-Received receive_packet(const PrivateSocket& socket, std::span<std::byte> packet,
-                        std::chrono::milliseconds wait) {
+ReceivedPacket receive_packet(const CloseOnForkSocket& socket, std::span<std::byte> packet,
+                              std::chrono::milliseconds wait) {
   pollfd readable{socket.get(), POLLIN, 0};
   if (wait.count() > 0) ::poll(&readable, 1, static_cast<int>(wait.count()));
   iovec data{packet.data(), packet.size()};
@@ -148,10 +150,10 @@ Received receive_packet(const PrivateSocket& socket, std::span<std::byte> packet
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
   const ssize_t size = ::recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return {};
-  if (size <= 0) return {Received::Kind::hung_up};
+  if (size <= 0) return {ReceivedPacket::Kind::hung_up};
 
-  Received received{Received::Kind::packet,
-                    static_cast<std::size_t>(size) == packet.size() && (message.msg_flags & MSG_TRUNC) == 0};
+  ReceivedPacket received{ReceivedPacket::Kind::packet, static_cast<std::size_t>(size) == packet.size() &&
+                                                            (message.msg_flags & MSG_TRUNC) == 0};
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&message); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
     for (std::size_t at = 0; at < rights->cmsg_len - CMSG_LEN(0); at += sizeof(int)) {
       int descriptor = -1;

@@ -9,35 +9,35 @@
 #include <vector>
 
 #include "fullwarp/link/channel.hpp"
-#include "link/channel/board.hpp"
+#include "link/channel/control_block.hpp"
 #include "link/fork.hpp"
 
 // How processes find a channel, and what they tell each other on its socket. The socket has an abstract
-// name, which ends with its process and leaves no file. A reader's connection is its lease.
+// name, which ends with its process and leaves no file. A reader's leases end when its connection closes.
 namespace fullwarp::link {
 
-/// Of all that two processes share. Both must have the same.
+/// The version of the packets and of the shared memory's layout. Both ends must have the same.
 inline constexpr std::uint64_t kChannelVersion = 2;
 
-struct Greeting {
-  enum Wish : std::uint8_t { kAttach, kStatus };
+struct ConnectRequest {
+  enum Purpose : std::uint8_t { kAttach, kStatus };
 
-  std::uint64_t version = kChannelVersion, wish = kAttach;
+  std::uint64_t version = kChannelVersion, purpose = kAttach;
 };
 
 using GpuUuid = std::array<char, 48>;
 
-/// It comes with the board, the notes' memory and, on the CPU, the pool.
-struct Welcome {
+/// It carries the descriptors of the control block, the manifests and, on the CPU, the pool.
+struct AttachReply {
   std::uint64_t version = kChannelVersion;
-  /// `kMostReaders` if none is free.
-  std::uint64_t seat = kMostReaders;
-  std::uint64_t is_queue = 0, shared_writes = 0, depth = 0, first_sequence = 0, notes_bytes = 0,
+  /// `kMostReaders` if the channel is full.
+  std::uint64_t reader_id = kMostReaders;
+  std::uint64_t is_queue = 0, shared_writes = 0, depth = 0, first_sequence = 0, manifests_bytes = 0,
                 pool_bytes = 0;
   GpuUuid gpu_uuid{};
 };
 
-/// It comes with the next chunk of a GPU's pool, before any message that uses it.
+/// It carries the descriptor of the next chunk of a GPU's pool, and comes before any message that uses it.
 struct ChunkNotice {
   std::uint64_t bytes = 0;
 };
@@ -55,22 +55,22 @@ struct StatusReply {
 [[nodiscard]] StatusReply to_reply(const ChannelStatus& status);
 
 /// None of these sockets blocks. Each throws `InvalidInput` for a name that is not valid.
-[[nodiscard]] PrivateSocket listen_as(std::string_view name);
+[[nodiscard]] CloseOnForkSocket listen_as(std::string_view name);
 /// Not open if there is no such channel yet. Throws `Error` if another user has taken the name.
-[[nodiscard]] PrivateSocket connect_to(std::string_view name);
+[[nodiscard]] CloseOnForkSocket connect_to(std::string_view name);
 
-struct Peer {
+struct PeerCredentials {
   int pid = 0;
   bool is_same_user = false;
 };
 
-[[nodiscard]] Peer peer_of(const PrivateSocket& socket);
+[[nodiscard]] PeerCredentials peer_of(const CloseOnForkSocket& socket);
 
-/// Gives 0, or the error.
-[[nodiscard]] int send_packet(const PrivateSocket& socket, Bytes packet,
+/// Returns 0, or `errno`.
+[[nodiscard]] int send_packet(const CloseOnForkSocket& socket, Bytes packet,
                               std::span<const int> descriptors = {});
 
-struct Received {
+struct ReceivedPacket {
   enum class Kind : std::uint8_t { packet, nothing_yet, hung_up };
 
   Kind kind = Kind::nothing_yet;
@@ -79,8 +79,8 @@ struct Received {
 };
 
 /// Waits for at most `wait`. Throws `Error` if this process has no room for the packet's descriptors.
-[[nodiscard]] Received receive_packet(const PrivateSocket& socket, std::span<std::byte> packet,
-                                      std::chrono::milliseconds wait = {});
+[[nodiscard]] ReceivedPacket receive_packet(const CloseOnForkSocket& socket, std::span<std::byte> packet,
+                                            std::chrono::milliseconds wait = {});
 
 template <class Packet>
 [[nodiscard]] Bytes bytes_of(const Packet& packet) {
@@ -88,7 +88,7 @@ template <class Packet>
 }
 
 template <class Packet>
-[[nodiscard]] std::span<std::byte> space_of(Packet& packet) {
+[[nodiscard]] std::span<std::byte> writable_bytes_of(Packet& packet) {
   return std::as_writable_bytes(std::span(&packet, 1));
 }
 

@@ -1,4 +1,4 @@
-#include "link/channel/after_streams.hpp"
+#include "link/channel/stream_callbacks.hpp"
 
 #include <condition_variable>
 #include <deque>
@@ -11,15 +11,15 @@
 
 namespace fullwarp::link {
 
-struct AfterStreams::Queue {
-  struct Task {
+struct StreamCallbacks::CallbackQueue {
+  struct PendingCallback {
     /// Each waits for one stream.
     std::vector<std::function<void()>> waits;
     Action action;
     std::exception_ptr error{};
   };
 
-  void add_wait([[maybe_unused]] Stream stream, [[maybe_unused]] Task& task) const {
+  void add_wait([[maybe_unused]] Stream stream, [[maybe_unused]] PendingCallback& task) const {
     if constexpr (gpu::kBuiltWithCuda) {
       const bool is_capturing = gpu::is_capturing(stream);
       if (!is_capturing && gpu::is_idle(device, stream)) return;
@@ -40,7 +40,7 @@ struct AfterStreams::Queue {
     while (true) {
       changed.wait(lock, [&] { return is_ending || !tasks.empty(); });
       if (tasks.empty()) return;
-      Task task = std::move(tasks.front());
+      PendingCallback task = std::move(tasks.front());
       lock.unlock();
       try {
         for (const auto& wait : task.waits) wait();
@@ -58,16 +58,16 @@ struct AfterStreams::Queue {
   int device = 0;
   std::mutex mutex;
   std::condition_variable changed;
-  std::deque<Task> tasks;
+  std::deque<PendingCallback> tasks;
   bool is_ending = false;
 };
 
-AfterStreams::AfterStreams(int device) : queue_(std::make_shared<Queue>()) {
+StreamCallbacks::StreamCallbacks(int device) : queue_(std::make_shared<CallbackQueue>()) {
   queue_->device = device;
   thread_ = std::thread([queue = queue_] { queue->serve(); });
 }
 
-AfterStreams::~AfterStreams() {
+StreamCallbacks::~StreamCallbacks() {
   {
     const std::scoped_lock lock(queue_->mutex);
     queue_->is_ending = true;
@@ -76,8 +76,8 @@ AfterStreams::~AfterStreams() {
   thread_.get_id() == std::this_thread::get_id() ? thread_.detach() : thread_.join();
 }
 
-void AfterStreams::run(std::span<const Stream> streams, Action action) {
-  Queue::Task task{{}, std::move(action)};
+void StreamCallbacks::run(std::span<const Stream> streams, Action action) {
+  CallbackQueue::PendingCallback task{{}, std::move(action)};
   try {
     for (Stream stream : streams) queue_->add_wait(stream, task);
   } catch (const Error&) {

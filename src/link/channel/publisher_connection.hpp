@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "link/channel/note.hpp"
-#include "link/channel/rendezvous.hpp"
+#include "link/channel/manifest.hpp"
+#include "link/channel/protocol.hpp"
 #include "link/pool/shared_file.hpp"
 
 namespace fullwarp::gpu {
@@ -15,32 +15,32 @@ class VirtualRange;
 namespace fullwarp::link {
 
 /// A reader's connection, and its mappings of the publisher's memory, which outlive the publisher.
-class Attachment {
+class PublisherConnection {
  public:
   /// Waits for the channel, and checks all that the publisher says. Throws `TimedOut`.
-  [[nodiscard]] static std::unique_ptr<Attachment> open(std::string_view name, Timeout timeout,
-                                                        const OnWait& on_wait);
+  [[nodiscard]] static std::unique_ptr<PublisherConnection> open(std::string_view name, Timeout timeout,
+                                                                 const OnWait& on_wait);
 
-  Attachment(PrivateSocket socket, const Welcome& welcome, std::span<Descriptor> descriptors);
+  PublisherConnection(CloseOnForkSocket socket, const AttachReply& reply, std::span<Descriptor> descriptors);
 
-  [[nodiscard]] const Welcome& welcome() const { return welcome_; }
-  [[nodiscard]] const Board& board() const { return board_; }
+  [[nodiscard]] const AttachReply& reply() const { return reply_; }
+  [[nodiscard]] const ControlBlock& control() const { return control_; }
   [[nodiscard]] const PoolView& pool() const { return pool_; }
   /// Null on a GPU.
   [[nodiscard]] const std::shared_ptr<const Descriptor>& pool_file() const { return pool_file_; }
   [[nodiscard]] bool is_publisher_in_this_process() const { return peer_of(socket_).pid == ::getpid(); }
   /// Throws `FrameError`.
-  [[nodiscard]] Bytes note_at(std::uint64_t offset, std::uint64_t bytes) const;
+  [[nodiscard]] Bytes manifest_at(std::uint64_t offset, std::uint64_t bytes) const;
 
   /// Maps the chunks that have come, and notices if the publisher has gone.
   void read_socket();
   [[nodiscard]] bool has_hung_up() const { return has_hung_up_; }
 
  private:
-  PrivateSocket socket_;
-  Welcome welcome_;
-  SharedFile board_file_, notes_;
-  Board board_;
+  CloseOnForkSocket socket_;
+  AttachReply reply_;
+  SharedFile control_file_, manifests_;
+  ControlBlock control_;
   std::optional<SharedFile> host_pool_;
   std::shared_ptr<const Descriptor> pool_file_;
   /// Shared only so that a build without CUDA needs no destructor for it.

@@ -11,15 +11,15 @@ namespace fullwarp::link {
 
 /// Wakes sleepers in other processes. It costs a system call only if one is asleep, and a process that dies
 /// at any point leaves it usable.
-class Doorbell {
+class FutexEvent {
  public:
   /// Call it after a sequentially consistent store of what is waited for.
-  void ring() {
+  void notify() {
     if ((word_.load() & kHasSleepers) != 0) wake();
   }
 
   /// Spins briefly, and then sleeps, until `is_ready`. False at the deadline. It calls `on_pause` each
-  /// `kPause`, for what no bell announces.
+  /// `kPause`, to check for what is not notified.
   template <class IsReady, class OnPause>
   [[nodiscard]] bool wait(Deadline deadline, IsReady is_ready, OnPause on_pause) {
     if (is_ready()) return true;
@@ -43,14 +43,14 @@ class Doorbell {
 
  private:
   static constexpr std::uint32_t kHasSleepers = 1;
-  /// It covers a peer's turn in Python. It is also what a peer on the same core is delayed by.
+  /// Long enough for a peer in Python to respond. A peer on the same core is delayed by as much.
   static constexpr std::chrono::microseconds kSpin{50};
   static constexpr std::chrono::milliseconds kPause{50};
 
   void wake();
   void sleep(std::uint32_t seen, std::chrono::nanoseconds time);
 
-  /// Above the lowest bit it counts rings, so that none is missed between a check and the sleep.
+  /// The bits above the lowest count notifications, so that none is missed between a check and the sleep.
   alignas(128) std::atomic<std::uint32_t> word_;
 };
 

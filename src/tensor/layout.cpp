@@ -1,4 +1,4 @@
-#include "link/layout.hpp"
+#include "tensor/layout.hpp"
 
 #include <fmt/core.h>
 
@@ -13,106 +13,102 @@
 #include "device/gpu/gather.hpp"
 #include "device/gpu/memory.hpp"
 #include "device/gpu/stream.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/shape.hpp"
 
-namespace fullwarp::link {
+namespace fullwarp {
 namespace {
 
 /// Far beyond any memory, and far from overflowing.
-constexpr std::int64_t kLargestReach = std::int64_t{1} << 60;
+constexpr std::int64_t kLargestOffset = std::int64_t{1} << 60;
 
+/// Apart, so that `bounded_product` is small enough to inline.
 [[noreturn]] void refuse_overflow() { throw InvalidInput("the tensor's size overflows"); }
 
 std::int64_t bounded_product(std::int64_t first, std::int64_t second) {
   std::int64_t product = 0;
-  if (__builtin_mul_overflow(first, second, &product) || product > kLargestReach || product < -kLargestReach)
+  if (__builtin_mul_overflow(first, second, &product) || product > kLargestOffset ||
+      product < -kLargestOffset)
     refuse_overflow();
   return product;
 }
 
-void gather_on_gpu([[maybe_unused]] const Tensor& from, [[maybe_unused]] void* to,
+void gather_on_gpu([[maybe_unused]] const ConstTensorView& from, [[maybe_unused]] void* to,
                    [[maybe_unused]] Stream stream) {
   if constexpr (gpu::kBuiltWithCuda) {
-    if (reinterpret_cast<std::uintptr_t>(from.data) % from.type.bytes() != 0)
+    if (reinterpret_cast<std::uintptr_t>(from.data) % from.dtype.bytes() != 0)
       throw InvalidInput("the tensor is not aligned to its elements");
-    const auto count = static_cast<std::int64_t>(from.bytes() / from.type.bytes());
+    const auto count = static_cast<std::int64_t>(element_count(from.shape));
     gpu::Gather job{static_cast<char*>(to),
                     static_cast<const char*>(from.data),
                     count,
                     static_cast<int>(from.shape.size()),
-                    static_cast<int>(from.type.bytes()),
+                    static_cast<int>(from.dtype.bytes()),
                     {},
                     {}};
     std::ranges::copy(from.shape, job.shape);
-    std::ranges::copy(strides_of(from), job.strides);
+    std::ranges::copy(from.strides, job.strides);
     const gpu::Kernel kernel = gpu::gather_kernel();
     gpu::launch(kernel, std::min<std::int64_t>(ceil_div<std::int64_t>(count, kernel.threads), 1 << 16),
                 stream, job);
   }
 }
 
-void copy_with_gpu([[maybe_unused]] const Tensor& to, const Tensor& from, [[maybe_unused]] bool dense,
+void copy_with_gpu(const ConstTensorView& from, [[maybe_unused]] void* to, Device to_device,
                    [[maybe_unused]] Stream stream) {
-  const int device = to.device.is_cuda() ? to.device.index : from.device.index;
+  const int device = to_device.is_cuda() ? to_device.index : from.device.index;
   static_cast<void>(gpu::properties(device));
   if constexpr (gpu::kBuiltWithCuda) {
     const gpu::DeviceScope scope(device);
-    if (dense) {
-      gpu::copy_async(to.data, from.data, from.bytes(), stream);
-    } else if (from.device == to.device) {
-      gather_on_gpu(from, to.data, stream);
+    const std::size_t bytes = packed_bytes(from.dtype, from.shape);
+    if (is_dense(from)) {
+      gpu::copy_async(to, from.data, bytes, stream);
+    } else if (from.device == to_device) {
+      gather_on_gpu(from, to, stream);
     } else if (!from.device.is_cuda()) {
       // CUDA has read pageable memory by the time that it returns.
-      std::vector<std::byte> packed(from.bytes());
+      std::vector<std::byte> packed(bytes);
       gather(from, packed.data());
-      gpu::copy_async(to.data, packed.data(), packed.size(), stream);
+      gpu::copy_async(to, packed.data(), bytes, stream);
     } else {
       throw Unsupported(
           "a tensor with gaps cannot be copied from a GPU to another device. Make it contiguous first");
     }
     // The caller may write to memory on the host as soon as we return.
-    if (!to.device.is_cuda() || (!from.device.is_cuda() && gpu::is_pinned(from.data)))
+    if (!to_device.is_cuda() || (!from.device.is_cuda() && gpu::is_pinned(from.data)))
       gpu::synchronize(stream);
   }
 }
 
 }  // namespace
 
-std::size_t Tensor::bytes() const {
-  if (!can_be_sent(type))
-    throw InvalidInput(fmt::format("DLPack's type {} with {} bits cannot be sent", type.code, type.bits));
-  if (strides.size() != 0 && strides.size() != shape.size())
-    throw InvalidInput("the tensor's shape and strides differ in rank");
-  auto product = static_cast<std::int64_t>(type.bytes());
-  bool has_none = false;
+std::size_t packed_bytes(DType dtype, const Extents& shape) {
+  if (!is_known(dtype)) throw InvalidInput(name_of(dtype) + " is not supported");
+  std::int64_t product = size_of(dtype);
+  bool has_no_elements = false;
   for (const std::int64_t size : shape) {
-    has_none = has_none || size == 0;
+    has_no_elements = has_no_elements || size == 0;
     if (size < 0) throw InvalidInput(fmt::format("the shape {} has a negative size", to_text(shape)));
     product = bounded_product(product, std::max<std::int64_t>(1, size));
   }
-  return has_none ? 0 : static_cast<std::size_t>(product);
+  return has_no_elements ? 0 : static_cast<std::size_t>(product);
 }
 
-Extents strides_of(const Tensor& tensor) {
-  return tensor.strides.size() == 0 ? packed_strides(tensor.shape) : tensor.strides;
-}
-
-Reach reach_of(const Tensor& tensor) {
-  if (tensor.bytes() == 0) return {};
-  const auto element = static_cast<std::int64_t>(tensor.type.bytes());
-  const Extents strides = strides_of(tensor);
-  Reach reach{0, element};
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+ByteRange byte_range(const ConstTensorView& tensor) {
+  if (packed_bytes(tensor.dtype, tensor.shape) == 0) return {};
+  const std::int64_t element = size_of(tensor.dtype);
+  ByteRange range{0, element};
+  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     const std::int64_t span =
-        bounded_product(bounded_product(strides[axis], tensor.shape[axis] - 1), element);
-    std::int64_t& end = span < 0 ? reach.low : reach.high;
+        bounded_product(bounded_product(tensor.strides[axis], tensor.shape[axis] - 1), element);
+    std::int64_t& end = span < 0 ? range.low : range.high;
     end = bounded_product(end + span, 1);
   }
-  return reach;
+  return range;
 }
 
-bool is_dense(const Tensor& tensor) {
-  if (tensor.bytes() == 0 || tensor.strides.size() == 0) return true;
+bool is_dense(const ConstTensorView& tensor) {
+  if (packed_bytes(tensor.dtype, tensor.shape) == 0) return true;
   // Each axis must step over exactly those that step less.
   std::int64_t covered = 1;
   for (auto left = std::ranges::count_if(tensor.shape, [](std::int64_t size) { return size > 1; }); left > 0;
@@ -125,23 +121,22 @@ bool is_dense(const Tensor& tensor) {
   return true;
 }
 
-bool is_row_major(const Tensor& tensor) {
-  if (tensor.bytes() == 0) return true;
-  const Extents strides = strides_of(tensor);
+bool is_row_major(const ConstTensorView& tensor) {
+  if (packed_bytes(tensor.dtype, tensor.shape) == 0) return true;
   const Extents packed = packed_strides(tensor.shape);
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    if (tensor.shape[axis] > 1 && strides[axis] != packed[axis]) return false;
+  for (std::size_t axis = 0; axis < packed.size(); ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != packed[axis]) return false;
   }
   return true;
 }
 
-void gather(const Tensor& from, std::byte* to) {
-  const std::size_t bytes = from.bytes();
+void gather(const ConstTensorView& from, void* to) {
+  const std::size_t bytes = packed_bytes(from.dtype, from.shape);
   if (bytes == 0) return;
-  const Extents strides = strides_of(from);
-  const auto element = static_cast<std::int64_t>(from.type.bytes());
+  const Extents& strides = from.strides;
+  const std::int64_t element = size_of(from.dtype);
   // The last axes go as one run where they have no gaps.
-  std::size_t outer = strides.size();
+  std::size_t outer = from.shape.size();
   std::int64_t run = 1;
   for (; outer > 0 && (strides[outer - 1] == run || from.shape[outer - 1] == 1); --outer)
     run *= from.shape[outer - 1];
@@ -150,7 +145,8 @@ void gather(const Tensor& from, std::byte* to) {
   std::array<std::int64_t, Extents::kMaxRank> index{};
   std::int64_t offset = 0;
   for (std::size_t written = 0; written < bytes; written += run_bytes) {
-    std::memcpy(to + written, static_cast<const std::byte*>(from.data) + offset * element, run_bytes);
+    std::memcpy(static_cast<std::byte*>(to) + written,
+                static_cast<const std::byte*>(from.data) + offset * element, run_bytes);
     for (std::size_t axis = outer; axis-- > 0;) {
       if (++index[axis] < from.shape[axis]) {
         offset += strides[axis];
@@ -162,19 +158,18 @@ void gather(const Tensor& from, std::byte* to) {
   }
 }
 
-void copy_into(Tensor& to, const Tensor& from, Stream stream) {
-  if (from.bytes() == 0) return;
+Extents copy_dense(const ConstTensorView& from, void* to, Device to_device, Stream stream) {
+  const std::size_t bytes = packed_bytes(from.dtype, from.shape);
+  if (bytes == 0) return packed_strides(from.shape);
   const bool dense = is_dense(from);
-  if (dense) to.strides = strides_of(from);
-  if (to.device.is_cuda() || from.device.is_cuda()) {
-    copy_with_gpu(to, from, dense, stream);
-    return;
-  }
-  if (dense) {
-    std::memcpy(to.data, from.data, from.bytes());
+  if (to_device.is_cuda() || from.device.is_cuda()) {
+    copy_with_gpu(from, to, to_device, stream);
+  } else if (dense) {
+    std::memcpy(to, from.data, bytes);
   } else {
-    gather(from, static_cast<std::byte*>(to.data));
+    gather(from, to);
   }
+  return dense ? from.strides : packed_strides(from.shape);
 }
 
-}  // namespace fullwarp::link
+}  // namespace fullwarp

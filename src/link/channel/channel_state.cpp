@@ -1,4 +1,4 @@
-#include "link/channel/hub.hpp"
+#include "link/channel/channel_state.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -9,8 +9,8 @@
 namespace fullwarp::link {
 namespace {
 
-/// Only addresses, until they are used.
-constexpr std::size_t kMostNoteBytes = 256 * kMiB, kDefaultPoolCapacity = 8 * kGiB;
+/// These reserve addresses. Memory is backed only as it is used.
+constexpr std::size_t kMostManifestBytes = 256 * kMiB, kDefaultPoolCapacity = 8 * kGiB;
 
 std::size_t checked_depth(std::size_t depth) {
   if (depth < 1 || depth > kMostDepth)
@@ -20,30 +20,31 @@ std::size_t checked_depth(std::size_t depth) {
 
 }  // namespace
 
-Hub::Hub(std::string_view channel_name, const ChannelOptions& options)
+ChannelState::ChannelState(std::string_view channel_name, const ChannelOptions& options)
     : name(channel_name),
       delivery(options.delivery),
       shared_writes(options.shared_writes),
+      on_wait(options.on_wait),
       pool(PoolState::make(
           {options.device, options.initial_bytes, options.max_bytes.value_or(kDefaultPoolLimit)},
           /*is_shareable=*/true, options.max_bytes ? 0 : kDefaultPoolCapacity)),
-      notes(PoolState::make({.max_bytes = kMostNoteBytes}, /*is_shareable=*/true)),
+      manifests(PoolState::make({.max_bytes = kMostManifestBytes}, /*is_shareable=*/true)),
       pool_capacity(options.max_bytes ? pool->statistics().max_bytes : kDefaultPoolCapacity),
       gpu_uuid(options.device.is_cuda() ? gpu::properties(options.device.index).uuid : ""),
-      board_file(Board::size_for(checked_depth(options.depth))),
-      board(board_file.base(), options.depth),
-      ledger(board, delivery) {
-  board_file.back(0, board_file.size());
+      control_file(ControlBlock::size_for(checked_depth(options.depth))),
+      control(control_file.base(), options.depth),
+      leases(control, delivery) {
+  control_file.back(0, control_file.size());
 }
 
-ChannelStatus Hub::status() {
-  ledger.collect();
+ChannelStatus ChannelState::status() {
+  leases.collect();
   ChannelStatus status{.name = name,
                        .pid = ::getpid(),
                        .delivery = delivery,
                        .gpu_uuid = gpu_uuid,
                        .pool = pool->statistics()};
-  ledger.describe(status);
+  leases.describe(status);
   return status;
 }
 

@@ -5,14 +5,14 @@
 
 #include "fullwarp/link/channel.hpp"
 
-// A note says what a message holds: its bytes, and where its tensors lie in the pool.
+// A manifest says what a message holds: its bytes, and where its tensors lie in the pool.
 namespace fullwarp::link {
 
-[[nodiscard]] std::size_t note_size(std::span<const NamedTensor> tensors, Bytes bytes);
+[[nodiscard]] std::size_t manifest_size(std::span<const NamedTensor> tensors, Bytes bytes);
 
 /// The tensors lie in the pool that starts at `pool_base`, or are empty.
-void write_note(std::span<const NamedTensor> tensors, Bytes bytes, const std::byte* pool_base,
-                std::byte* note);
+void write_manifest(std::span<const NamedTensor> tensors, Bytes bytes, const std::byte* pool_base,
+                    std::byte* manifest);
 
 /// A reader's view of the pool.
 struct PoolView {
@@ -23,6 +23,6 @@ struct PoolView {
 
 /// Fills in the message's tensors and bytes. Throws `FrameError`, also for a tensor that reaches outside
 /// the pool.
-void read_note(Bytes note, const PoolView& pool, Message& message);
+void read_manifest(Bytes manifest, const PoolView& pool, Message& message);
 
 }  // namespace fullwarp::link

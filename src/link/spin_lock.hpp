@@ -7,8 +7,8 @@
 namespace fullwarp::link {
 
 /// A lock for sections of some tens of nanoseconds. It costs one atomic exchange, where a mutex costs two
-/// and two calls. A thread that finds it held for longer naps.
-class ShortLock {
+/// and two calls. A thread that finds it held for longer sleeps.
+class SpinLock {
  public:
   void lock() {
     constexpr int kSpins = 2000;

@@ -1,4 +1,4 @@
-#include "link/channel/doorbell.hpp"
+#include "link/channel/futex_event.hpp"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -9,7 +9,7 @@
 
 namespace fullwarp::link {
 
-void Doorbell::wake() {
+void FutexEvent::wake() {
   for (std::uint32_t seen = word_.load(); (seen & kHasSleepers) != 0;) {
     if (!word_.compare_exchange_weak(seen, seen + 1)) continue;
     ::syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
@@ -17,7 +17,7 @@ void Doorbell::wake() {
   }
 }
 
-void Doorbell::sleep(std::uint32_t seen, std::chrono::nanoseconds time) {
+void FutexEvent::sleep(std::uint32_t seen, std::chrono::nanoseconds time) {
   const timespec limit{time.count() / std::nano::den, time.count() % std::nano::den};
   ::syscall(SYS_futex, &word_, FUTEX_WAIT, seen, &limit, nullptr, 0);
 }

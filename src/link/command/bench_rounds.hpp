@@ -10,16 +10,17 @@
 namespace fullwarp::link {
 
 /// Does all the operations of one round, and gives the time that counts.
-using Round = std::function<Seconds()>;
+using TimedRound = std::function<Seconds()>;
 
-struct Baseline {
+struct TimedBaseline {
   std::string name;
-  Round round;
+  TimedRound round;
 };
 
 /// Runs ours and each baseline in turns, and records the median round against each.
-void run_contest(const std::string& name, std::int64_t operations, const Round& ours,
-                 const std::vector<Baseline>& baselines, const BenchPlan& plan, Recorder& recorder);
+void time_against_baselines(const std::string& name, std::int64_t operations, const TimedRound& ours,
+                            const std::vector<TimedBaseline>& baselines, const BenchPlan& plan,
+                            Recorder& recorder);
 
 template <class Operation>
 [[nodiscard]] Seconds time_of(std::int64_t count, Operation operation) {
@@ -29,7 +30,7 @@ template <class Operation>
 }
 
 /// Keeps the compiler from dropping the work that made a value.
-inline void keep(const void* address) { asm volatile("" : : "r"(address) : "memory"); }
+inline void do_not_optimize(const void* address) { asm volatile("" : : "r"(address) : "memory"); }
 
 void bench_pool_creation(const BenchPlan& plan, Recorder& recorder);
 void bench_allocation(const BenchPlan& plan, Recorder& recorder);

@@ -4,14 +4,14 @@
 #include <memory>
 
 #include "link/aligned_bytes.hpp"
-#include "link/channel/attachment.hpp"
 #include "link/channel/file_view.hpp"
+#include "link/channel/publisher_connection.hpp"
 
 namespace fullwarp::link {
 
 class PoolState;
 
-/// What one reader's message lies in.
+/// The memory that holds one reader's message.
 struct MessageMemory {
   AlignedBytes copies;
   std::forward_list<FileView> views;
@@ -19,10 +19,10 @@ struct MessageMemory {
   std::shared_ptr<Block> gpu_copies;
 };
 
-/// Moves a reader's messages to where no other holder sees its writes.
-class Isolator {
+/// Copies or remaps a reader's messages, so that no other holder sees the reader's writes.
+class WriteIsolation {
  public:
-  explicit Isolator(const Attachment& attachment) : attachment_(attachment) {}
+  explicit WriteIsolation(const PublisherConnection& connection) : connection_(connection) {}
 
   /// `is_sole_holder` if nobody else has the message's memory in the pool. Throws `OutOfMemory`.
   [[nodiscard]] MessageMemory isolate(Message& message, bool is_sole_holder, Stream stream);
@@ -30,7 +30,7 @@ class Isolator {
  private:
   void copy_on_gpu(Message& message, Stream stream, MessageMemory& memory);
 
-  const Attachment& attachment_;
+  const PublisherConnection& connection_;
   /// Both are made on first use. With a stream of our own, a copy does not wait for the reader's work.
   std::shared_ptr<PoolState> gpu_pool_;
   std::shared_ptr<CUstream_st> copy_stream_;

@@ -1,4 +1,4 @@
-#include "link/channel/isolator.hpp"
+#include "link/channel/write_isolation.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -8,16 +8,16 @@
 #include "device/gpu/device.hpp"
 #include "device/gpu/memory.hpp"
 #include "device/gpu/ordering.hpp"
-#include "link/layout.hpp"
 #include "link/pool/pool_state.hpp"
+#include "tensor/layout.hpp"
 
 namespace fullwarp::link {
 namespace {
 
 /// All the bytes from its first element to its last.
 std::span<std::byte> memory_of(const Tensor& tensor) {
-  const Reach reach = reach_of(tensor);
-  return {static_cast<std::byte*>(tensor.data) + reach.low, static_cast<std::size_t>(reach.high - reach.low)};
+  const ByteRange range = byte_range(tensor.view());
+  return {static_cast<std::byte*>(tensor.data) + range.low, static_cast<std::size_t>(range.high - range.low)};
 }
 
 void move_tensor(Tensor& tensor, std::span<std::byte> from, std::byte* to) {
@@ -28,8 +28,8 @@ std::size_t room_for(std::size_t bytes) { return round_up(bytes, kTensorAlignmen
 
 }  // namespace
 
-MessageMemory Isolator::isolate(Message& message, bool is_sole_holder, Stream stream) {
-  const PoolView& pool = attachment_.pool();
+MessageMemory WriteIsolation::isolate(Message& message, bool is_sole_holder, Stream stream) {
+  const PoolView& pool = connection_.pool();
   const bool is_on_gpu = pool.device.is_cuda();
   MessageMemory memory;
   if (is_on_gpu && !is_sole_holder) copy_on_gpu(message, stream, memory);
@@ -51,7 +51,7 @@ MessageMemory Isolator::isolate(Message& message, bool is_sole_holder, Stream st
   for (NamedTensor& named : on_host) {
     const std::span<std::byte> from = memory_of(named.tensor);
     if (from.size() >= kLeastMappedBytes) {
-      memory.views.emplace_front(attachment_.pool_file(), static_cast<std::size_t>(from.data() - pool.base),
+      memory.views.emplace_front(connection_.pool_file(), static_cast<std::size_t>(from.data() - pool.base),
                                  from.size(),
                                  is_sole_holder ? FileView::Writes::to_file : FileView::Writes::to_copy);
       move_tensor(named.tensor, from, memory.views.front().data());
@@ -63,8 +63,8 @@ MessageMemory Isolator::isolate(Message& message, bool is_sole_holder, Stream st
 }
 
 // A GPU has no copy-on-write, and a write to a read-only mapping would be a fault that ends the context.
-void Isolator::copy_on_gpu(Message& message, [[maybe_unused]] Stream stream,
-                           [[maybe_unused]] MessageMemory& memory) {
+void WriteIsolation::copy_on_gpu(Message& message, [[maybe_unused]] Stream stream,
+                                 [[maybe_unused]] MessageMemory& memory) {
   std::size_t bytes = 0;
   for (const NamedTensor& named : message.tensors) bytes += room_for(memory_of(named.tensor).size());
   if (bytes == 0) return;
@@ -72,7 +72,7 @@ void Isolator::copy_on_gpu(Message& message, [[maybe_unused]] Stream stream,
     if (gpu::is_capturing(stream))
       throw Unsupported(
           "a message that must be copied cannot be received during a capture. Receive it before");
-    const Device device = attachment_.pool().device;
+    const Device device = connection_.pool().device;
     const gpu::DeviceScope scope(device.index);
     if (!copy_stream_) copy_stream_ = gpu::make_stream();
     if (!gpu_pool_) gpu_pool_ = PoolState::make_private(device);
