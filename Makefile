@@ -31,6 +31,7 @@ install: build
 package: build
 	bash scripts/install-packages.sh package
 	cpack --config build/CPackConfig.cmake -B dist
+	bash scripts/build-wheel.sh dist
 
 deps:
 	bash scripts/install-packages.sh build

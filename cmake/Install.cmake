@@ -1,5 +1,16 @@
 # What `cmake --install`, CPack and the wheel hold.
 
+set(notices ${CMAKE_INSTALL_DOCDIR}/notices)
+if(SKBUILD)
+  set(notices ${SKBUILD_METADATA_DIR}/licenses/notices)
+endif()
+# These are linked in, so their notices go along.
+foreach(package libcli11-dev libfmt-dev nlohmann-json3-dev libhwy-dev libjs-chart.js libtomlplusplus-dev libpugixml-dev
+    libssl-dev libnghttp2-dev libevent-dev libprotozero-dev libstb-dev libsqlite3-dev libxxhash-dev)
+  file(REAL_PATH /usr/share/doc/${package}/copyright notice)
+  install(FILES ${notice} DESTINATION ${notices} RENAME ${package} OPTIONAL)
+endforeach()
+
 if(SKBUILD)
   install(TARGETS fullwarp DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
@@ -14,13 +25,6 @@ set(completions src/cli/completions/fullwarp)
 install(FILES ${completions}.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME fullwarp)
 install(FILES ${completions}.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions RENAME _fullwarp)
 install(FILES ${completions}.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
-
-# These are linked in, so their notices go along.
-foreach(package libcli11-dev libfmt-dev nlohmann-json3-dev libhwy-dev libjs-chart.js libtomlplusplus-dev libpugixml-dev
-    libssl-dev libnghttp2-dev libevent-dev libprotozero-dev libstb-dev libsqlite3-dev libxxhash-dev)
-  file(REAL_PATH /usr/share/doc/${package}/copyright notice)
-  install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/notices RENAME ${package} OPTIONAL)
-endforeach()
 
 # So that a program can link the library where there is no toolkit.
 if(FULLWARP_WITH_CUDA)

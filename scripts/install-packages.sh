@@ -37,7 +37,7 @@ packages_of() {
     cross) echo g++-aarch64-linux-gnu qemu-user ;;
     lint) echo clang-format-19 clang-tidy-19 shellcheck ;;
     fuzz) echo clang-19 libclang-rt-19-dev ;;
-    package) echo dpkg-dev file ;;
+    package) echo dpkg-dev file python3-dev "$(packages_of venv)" ;;
     venv) echo python3-venv ca-certificates ;;
     *) echo "unknown group: $1" >&2; return 2 ;;
   esac

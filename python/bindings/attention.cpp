@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "attention/sweep/backend.hpp"
@@ -15,12 +16,6 @@
 #include "device/gpu/device.hpp"
 #include "device/gpu/stream.hpp"
 #include "tensor/shape.hpp"
-
-// Some versions of Python's headers declare these without C linkage.
-namespace python_c {
-extern "C" int PyTraceMalloc_Track(unsigned int domain, std::uintptr_t address, std::size_t bytes);
-extern "C" int PyTraceMalloc_Untrack(unsigned int domain, std::uintptr_t address);
-}  // namespace python_c
 
 namespace fullwarp::python {
 namespace {
@@ -45,24 +40,32 @@ class FrameworkAllocator final : public Allocator {
   std::vector<nb::object> blocks_;
 };
 
-/// Host scratch that `tracemalloc` sees, as it does NumPy's arrays.
-class TracedHostAllocator final : public Allocator {
+/// Host scratch, counted for `fullwarp.time`. Calls on several threads share it.
+class HostScratchAllocator final : public Allocator {
  public:
   void* allocate(std::size_t bytes, Stream stream) override {
     void* block = cpu::host_allocator().allocate(bytes, stream);
-    python_c::PyTraceMalloc_Track(kDomain, reinterpret_cast<std::uintptr_t>(block), bytes);
+    const std::size_t held = held_ += bytes;
+    for (std::size_t peak = peak_; peak < held && !peak_.compare_exchange_weak(peak, held);) continue;
     return block;
   }
 
   void deallocate(void* block, std::size_t bytes, Stream stream) noexcept override {
-    python_c::PyTraceMalloc_Untrack(kDomain, reinterpret_cast<std::uintptr_t>(block));
+    held_ -= bytes;
     cpu::host_allocator().deallocate(block, bytes, stream);
   }
 
+  /// The most that was held since the last call.
+  std::size_t take_peak() { return peak_.exchange(0); }
+
  private:
-  /// "fwar": any number that no other library uses.
-  static constexpr unsigned kDomain = 0x66776172;
+  std::atomic<std::size_t> held_ = 0, peak_ = 0;
 };
+
+HostScratchAllocator& host_scratch() {
+  static HostScratchAllocator allocator;
+  return allocator;
+}
 
 /// PyTorch takes any number of leading axes. Missing ones get size 1, and extra ones merge into the batch.
 template <class View>
@@ -131,14 +134,13 @@ void attend(const Array& query, const Array& key, const Array& value, const Writ
   }
 
   FrameworkAllocator framework(allocate);
-  TracedHostAllocator host;
   AttentionOptions options{.causal = attn::parse_causal(causal),
                            .scale = scale,
                            .backend = attn::parse_own_backend(backend),
                            .stream = stream_from(stream),
                            .threads = threads};
   if (log_sum_exp) options.log_sum_exp = with_rank(view_of(*log_sum_exp, "log_sum_exp"), 3, "log_sum_exp");
-  if (!q.device.is_cuda()) options.allocator = &host;
+  if (!q.device.is_cuda()) options.allocator = &host_scratch();
   if (q.device.is_cuda() && !allocate.is_none()) options.allocator = &framework;
 
   const WithoutGil no_gil;
@@ -161,6 +163,7 @@ void bind_attention(nb::module_& module) {
              nb::arg("log_sum_exp").noconvert().none(), nb::arg("causal"), nb::arg("scale").none(),
              nb::arg("enable_gqa"), nb::arg("backend"), nb::arg("stream"), nb::arg("threads"),
              nb::arg("allocate").none());
+  module.def("take_scratch_peak", [] { return host_scratch().take_peak(); });
   module.def("synchronize", &synchronize, nb::arg("device"), nb::arg("stream"), nb::call_guard<WithoutGil>());
 }
 

@@ -48,8 +48,13 @@ template <class Value, class... Arguments>
 [[nodiscard]] std::shared_ptr<Value> make_unlocked(Arguments&&... arguments) {
   const WithoutGil unlocked;
   return {new Value(std::forward<Arguments>(arguments)...), [](Value* value) {
+            // The stable ABI cannot ask whether this thread holds the GIL, so it takes it to release it.
+            std::optional<WithGil> held;
             std::optional<WithoutGil> released;
-            if (PyGILState_Check() != 0) released.emplace();
+            if (nb::is_alive()) {
+              held.emplace();
+              released.emplace();
+            }
             delete value;
           }};
 }

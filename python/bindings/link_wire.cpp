@@ -93,7 +93,8 @@ void bind_link_wire(nb::module_& module) {
               const WithGil locked;
               const nb::bytes copy(frame.data(), frame.size());
               ++sink_depth;
-              const nb::object result = nb::steal(PyObject_CallOneArg(function->ptr(), copy.ptr()));
+              const nb::object result =
+                  nb::steal(PyObject_CallFunctionObjArgs(function->ptr(), copy.ptr(), nullptr));
               --sink_depth;
               if (!result.is_valid()) throw nb::python_error();
             };

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from fullwarp import _core
 from fullwarp._workload import Call
 
 
@@ -36,8 +37,9 @@ def _traced_peak_bytes(call: Call) -> int:
     try:
         tracemalloc.reset_peak()
         before, _ = tracemalloc.get_traced_memory()
+        _core.take_scratch_peak()
         call()
-        return tracemalloc.get_traced_memory()[1] - before
+        return tracemalloc.get_traced_memory()[1] - before + _core.take_scratch_peak()
     finally:
         if not was_tracing:
             tracemalloc.stop()
