@@ -35,19 +35,19 @@ class PythonBackend final : public attn::Backend {
   [[nodiscard]] std::string name() const override { return nb::cast<std::string>(backend_.attr("name")); }
   [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override { return std::nullopt; }
 
-  std::size_t extra_peak_bytes(const attn::PlacedCase& placed) override {
+  std::size_t extra_peak_bytes(const attn::CaseOnDevice& placed) override {
     const CacheRelease release(backend_);
     return translating_errors([&] { return nb::cast<std::size_t>(call("extra_peak_bytes", placed)); });
   }
 
-  measure::Workload workload(const attn::PlacedCase& placed) override {
+  measure::Workload workload(const attn::CaseOnDevice& placed) override {
     const auto release = std::make_shared<CacheRelease>(backend_);
     const auto guard = [release](const auto& work) { translating_errors(work); };
     return translating_errors([&] { return workload_from(call("workload", placed), guard); });
   }
 
-  fullwarp::Tensor output(const attn::PlacedCase& placed) override { return fetch("output", placed); }
-  fullwarp::Tensor exact_output(const attn::PlacedCase& placed) override {
+  fullwarp::Tensor output(const attn::CaseOnDevice& placed) override { return fetch("output", placed); }
+  fullwarp::Tensor exact_output(const attn::CaseOnDevice& placed) override {
     return fetch("exact_output", placed);
   }
 
@@ -73,7 +73,7 @@ class PythonBackend final : public attn::Backend {
     nb::object release_;
   };
 
-  nb::object call(const char* method, const attn::PlacedCase& placed) const {
+  nb::object call(const char* method, const attn::CaseOnDevice& placed) const {
     const auto share = [](const fullwarp::Tensor& tensor) {
       return nb::cast(export_view(tensor.view(), nb::handle()), nb::rv_policy::reference);
     };
@@ -84,7 +84,7 @@ class PythonBackend final : public attn::Backend {
     return backend_.attr(method)(problem);
   }
 
-  fullwarp::Tensor fetch(const char* method, const attn::PlacedCase& placed) const {
+  fullwarp::Tensor fetch(const char* method, const attn::CaseOnDevice& placed) const {
     const CacheRelease release(backend_);
     return translating_errors([&] {
       const auto array = nb::cast<Array>(call(method, placed), false);

@@ -22,18 +22,20 @@ class FaultyBackend final : public Backend {
 
   [[nodiscard]] std::string name() const override { return "faulty"; }
   [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override { return std::nullopt; }
-  std::size_t extra_peak_bytes(const PlacedCase& placed) override { return flash_->extra_peak_bytes(placed); }
+  std::size_t extra_peak_bytes(const CaseOnDevice& placed) override {
+    return flash_->extra_peak_bytes(placed);
+  }
   std::shared_ptr<Backend> reference() override { return flash_->reference(); }
-  Tensor exact_output(const PlacedCase& placed) override { return flash_->exact_output(placed); }
+  Tensor exact_output(const CaseOnDevice& placed) override { return flash_->exact_output(placed); }
 
-  measure::Workload workload(const PlacedCase& placed) override {
+  measure::Workload workload(const CaseOnDevice& placed) override {
     if (fault_ == Fault::breaks_while_timed) return {[] { throw DeviceError("it fell off the bus"); }};
     if (fault_ == Fault::fits_only_alone && !std::exchange(tried_, true))
       throw OutOfMemory("the others hold it all");
     return flash_->workload(placed);
   }
 
-  Tensor output(const PlacedCase& placed) override {
+  Tensor output(const CaseOnDevice& placed) override {
     Tensor out = flash_->output(placed);
     if (fault_ == Fault::wrong_answer) out.floats()[100] += 0.01F;
     return out;

@@ -14,7 +14,7 @@
 namespace fullwarp::attn {
 
 /// A case, with its inputs on the device.
-struct PlacedCase {
+struct CaseOnDevice {
   const Case& shape;
   const Inputs& inputs;
   const measure::Workbench& bench;
@@ -33,16 +33,16 @@ class Backend {
   /// What it runs on this device, where that is known.
   [[nodiscard]] virtual std::optional<std::string> kernel(Device device) const = 0;
   /// The most that one call holds beyond the inputs, its output included.
-  [[nodiscard]] virtual std::size_t extra_peak_bytes(const PlacedCase& placed) = 0;
-  [[nodiscard]] virtual measure::Workload workload(const PlacedCase& placed) = 0;
+  [[nodiscard]] virtual std::size_t extra_peak_bytes(const CaseOnDevice& placed) = 0;
+  [[nodiscard]] virtual measure::Workload workload(const CaseOnDevice& placed) = 0;
   /// One call's output: packed B,H,N,D, in fp32 on the host.
-  [[nodiscard]] virtual Tensor output(const PlacedCase& placed) = 0;
+  [[nodiscard]] virtual Tensor output(const CaseOnDevice& placed) = 0;
 
   /// The back end that this one is checked against; none for `math`, which is not checked.
   [[nodiscard]] virtual std::shared_ptr<Backend> reference() = 0;
   /// For a reference: its output before rounding, computed in slices so that it fits where it could not be
   /// timed.
-  [[nodiscard]] virtual Tensor exact_output(const PlacedCase& placed) = 0;
+  [[nodiscard]] virtual Tensor exact_output(const CaseOnDevice& placed) = 0;
 };
 
 using Backends = std::vector<std::shared_ptr<Backend>>;

@@ -21,7 +21,7 @@ class OwnBackend final : public Backend {
     return kernel_name(backend_, device);
   }
 
-  std::size_t extra_peak_bytes(const PlacedCase& placed) override {
+  std::size_t extra_peak_bytes(const CaseOnDevice& placed) override {
     measure::CountingAllocator counter(allocator_for(placed.bench.device()));
     const Tensor out = make_output(placed, counter);
     call(placed, out, counter);
@@ -29,7 +29,7 @@ class OwnBackend final : public Backend {
     return counter.peak_bytes();
   }
 
-  measure::Workload workload(const PlacedCase& placed) override {
+  measure::Workload workload(const CaseOnDevice& placed) override {
     const auto memory = std::make_shared<measure::CachingAllocator>(allocator_for(placed.bench.device()));
     const auto out = std::make_shared<Tensor>(make_output(placed, allocator_for(placed.bench.device())));
     const auto once = [this, placed, memory, out] { call(placed, *out, *memory); };
@@ -38,7 +38,7 @@ class OwnBackend final : public Backend {
     return measure::capturable(once, placed.bench.device(), placed.bench.stream());
   }
 
-  Tensor output(const PlacedCase& placed) override {
+  Tensor output(const CaseOnDevice& placed) override {
     Allocator& allocator = allocator_for(placed.bench.device());
     const Tensor out = make_output(placed, allocator);
     // Reused memory may hold an earlier call's right answer, which would hide a row that was never written.
@@ -51,7 +51,7 @@ class OwnBackend final : public Backend {
     return backend_ == AttentionBackend::math ? nullptr : own_backend(AttentionBackend::math);
   }
 
-  Tensor exact_output(const PlacedCase& placed) override {
+  Tensor exact_output(const CaseOnDevice& placed) override {
     // 128 MiB of fp32, which fits where all the scores do not.
     constexpr int kScoresInSlice = 1 << 25;
     const Inputs& in = placed.inputs;
@@ -77,13 +77,13 @@ class OwnBackend final : public Backend {
   }
 
  private:
-  static Tensor make_output(const PlacedCase& placed, Allocator& allocator) {
+  static Tensor make_output(const CaseOnDevice& placed, Allocator& allocator) {
     const Extents shape = placed.shape.query_shape();
     return {placed.shape.dtype, shape, strides_for(shape, placed.shape.layout), placed.bench.device(),
             allocator};
   }
 
-  [[nodiscard]] AttentionOptions options_for(const PlacedCase& placed, Allocator& allocator) const {
+  [[nodiscard]] AttentionOptions options_for(const CaseOnDevice& placed, Allocator& allocator) const {
     return {.causal = placed.shape.causal,
             .scale = placed.shape.scale,
             .backend = backend_,
@@ -92,7 +92,7 @@ class OwnBackend final : public Backend {
             .threads = placed.bench.threads()};
   }
 
-  void call(const PlacedCase& placed, const Tensor& out, Allocator& allocator) const {
+  void call(const CaseOnDevice& placed, const Tensor& out, Allocator& allocator) const {
     const Inputs& in = placed.inputs;
     attention(in.q.view(), in.k.view(), in.v.view(), out.view(), options_for(placed, allocator));
   }

@@ -30,7 +30,7 @@ struct BackendResult {
   }
 };
 
-BackendResult measure_memory(Backend& backend, const PlacedCase& placed) {
+BackendResult measure_memory(Backend& backend, const CaseOnDevice& placed) {
   BackendResult result{&backend, {.shape = to_record(placed.shape), .backend = backend.name()}};
   result.record.baseline_mib = to_mib(placed.inputs.bytes());
   result.set_status(attempt([&] {
@@ -42,7 +42,7 @@ BackendResult measure_memory(Backend& backend, const PlacedCase& placed) {
   return result;
 }
 
-void time_together(const std::vector<BackendResult*>& results, const PlacedCase& placed,
+void time_together(const std::vector<BackendResult*>& results, const CaseOnDevice& placed,
                    const measure::Protocol& protocol) {
   std::vector<BackendResult*> ready;
   std::vector<measure::Workload> workloads;
@@ -64,7 +64,7 @@ void time_together(const std::vector<BackendResult*>& results, const PlacedCase&
 }
 
 /// A back end that runs out of memory only beside the others is timed again, alone.
-void time_all(std::vector<BackendResult>& results, const PlacedCase& placed,
+void time_all(std::vector<BackendResult>& results, const CaseOnDevice& placed,
               const measure::Protocol& protocol) {
   std::vector<BackendResult*> runnable;
   for (BackendResult& result : results) {
@@ -81,7 +81,7 @@ void time_all(std::vector<BackendResult>& results, const PlacedCase& placed,
 
 class OutputChecker {
  public:
-  OutputChecker(const PlacedCase& placed, const Inputs& on_host)
+  OutputChecker(const CaseOnDevice& placed, const Inputs& on_host)
       : placed_(placed), bound_(rounding_bound(placed.shape, on_host)) {}
 
   records::OutputCheck check(const BackendResult& result, Backend& reference) {
@@ -103,7 +103,7 @@ class OutputChecker {
   }
 
  private:
-  const PlacedCase& placed_;
+  const CaseOnDevice& placed_;
   std::optional<double> bound_;
   std::map<std::string, Tensor> exact_;
 };
@@ -143,7 +143,7 @@ void run_case(const Sweep& sweep, const Case& shape, const Backends& backends,
     return;
   }
 
-  const PlacedCase placed{shape, on_device, bench};
+  const CaseOnDevice placed{shape, on_device, bench};
   std::vector<BackendResult> results;
   for (const auto& backend : backends) {
     stop_if_interrupted();
