@@ -39,6 +39,15 @@ if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   target_link_libraries(fullwarp_fuzz PRIVATE fullwarp_fuzz_targets fullwarp_cli -fsanitize=fuzzer)
 endif()
 
+# NVIDIA's headers come from requirements-dev.txt, so their versions are fixed and a missing one stops the build.
+if(FULLWARP_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_library(fullwarp_abi_check OBJECT device/abi_check.cpp)
+  target_include_directories(fullwarp_abi_check SYSTEM PRIVATE ${Python_SITEARCH}/nvidia/cu13/include ${Python_SITEARCH}/nvidia/nccl/include)
+  target_link_libraries(fullwarp_abi_check PRIVATE fullwarp_settings)
+  target_compile_options(fullwarp_abi_check PRIVATE -O0 -Wno-deprecated-declarations)
+endif()
+
 add_library(fullwarp_fake_nvml SHARED support/fake_nvml.cpp)
 target_link_libraries(fullwarp_fake_nvml PRIVATE fullwarp_settings)
 target_compile_options(fullwarp_fake_nvml PRIVATE -O0)

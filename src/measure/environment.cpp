@@ -44,8 +44,7 @@ records::Gpu describe_card(const gpu::nvml::Card& card) {
   if (const auto memory = card.memory()) record.memory_mib = to_mib(memory->total_bytes);
   if (const auto instances = card.mig_instances()) {
     auto& listed = record.mig_instances.emplace();
-    for (const gpu::nvml::MigInstance& instance : *instances)
-      listed.push_back({instance.name, instance.uuid});
+    for (const gpu::nvml::Card& instance : *instances) listed.push_back({instance.name(), instance.uuid()});
   }
   return record;
 }

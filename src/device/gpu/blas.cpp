@@ -1,7 +1,6 @@
 #include "device/gpu/blas.hpp"
 
 #include <fmt/core.h>
-#include <library_types.h>
 
 #include <algorithm>
 #include <limits>
@@ -10,32 +9,21 @@
 
 #include "base/allocation.hpp"
 #include "device/gpu/check.hpp"
+#include "device/gpu/cublas_abi.hpp"
 #include "device/gpu/cuda_libraries.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::gpu {
 namespace {
 
-// The little of cuBLAS's C interface that we call is declared here, since some toolkits lack its headers.
-using Handle = void*;
-using Status = int;
-constexpr int kPlain = 0;
-constexpr int kTransposed = 1;
-constexpr int kComputeFp32 = 68;
-constexpr int kDefaultAlgorithm = -1;
-
-using Gemm = Status(Handle, int, int, int, int, int, const void*, const void*, cudaDataType, int, long long,
-                    const void*, cudaDataType, int, long long, const void*, void*, cudaDataType, int,
-                    long long, int, int, int);
-
 class Cublas {
  public:
   void multiply(const MatrixProduct& p, Stream stream, void* workspace) {
     // A handle holds its stream and workspace, so calls take turns.
     const std::scoped_lock lock(mutex_);
-    Handle handle = handle_for_current_device();
-    require(set_stream_(handle, stream));
-    require(set_workspace_(handle, workspace, p.workspace_bytes));
+    void* handle = handle_for_current_device();
+    call("cublasSetStream_v2", handle, stream);
+    call("cublasSetWorkspace_v2", handle, workspace, p.workspace_bytes);
 
     const cudaDataType type = data_type(p.dtype);
     const auto rows = static_cast<int>(p.rows);
@@ -43,10 +31,10 @@ class Cublas {
     const auto depth = static_cast<int>(p.depth);
     const float zero = 0;
     // cuBLAS is column-major, so it computes the transpose: right^T left^T.
-    require(gemm_(handle, p.right_transposed ? kTransposed : kPlain, kPlain, columns, rows, depth, &p.scale,
-                  p.right, type, p.right_transposed ? depth : columns, p.columns * p.depth, p.left, type,
-                  depth, p.rows * p.depth, &zero, p.result, type, columns, p.rows * p.columns,
-                  static_cast<int>(p.batch), kComputeFp32, kDefaultAlgorithm));
+    call("cublasGemmStridedBatchedEx", handle, p.right_transposed ? cublas::kTransposed : cublas::kPlain,
+         cublas::kPlain, columns, rows, depth, &p.scale, p.right, type, p.right_transposed ? depth : columns,
+         p.columns * p.depth, p.left, type, depth, p.rows * p.depth, &zero, p.result, type, columns,
+         p.rows * p.columns, static_cast<int>(p.batch), cublas::kInFp32, cublas::kDefaultAlgorithm);
   }
 
  private:
@@ -55,30 +43,27 @@ class Cublas {
     return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_16BF;
   }
 
-  Handle handle_for_current_device() {
+  void* handle_for_current_device() {
     int device = 0;
     check(cudaGetDevice(&device), "reading the current device");
-    Handle& handle = handles_[device];
+    void*& handle = handles_[device];
     if (handle == nullptr) {
       const RelaxedCapture relaxed;
-      require(create_(&handle));
+      call("cublasCreate_v2", &handle);
     }
     return handle;
   }
 
-  void require(Status status) const {
-    if (status != 0) throw_cublas_error(status, describe_(status));
+  template <class... Arguments>
+  void call(SymbolFor<cublas::Api, Arguments...> name, Arguments... arguments) const {
+    if (const int status = library_.require(name)(arguments...); status != cublas::kSuccess)
+      throw_cublas_error(status,
+                         library_.require<cublas::Api, const char*(int)>("cublasGetStatusString")(status));
   }
 
   SharedLibrary library_ = load_cuda_library(fmt::format("libcublas.so.{}", CUDART_VERSION / 1000), "cuBLAS");
-  Status (*create_)(Handle*) = library_.require<Status(Handle*)>("cublasCreate_v2");
-  Status (*set_stream_)(Handle, Stream) = library_.require<Status(Handle, Stream)>("cublasSetStream_v2");
-  Status (*set_workspace_)(Handle, void*, std::size_t) =
-      library_.require<Status(Handle, void*, std::size_t)>("cublasSetWorkspace_v2");
-  const char* (*describe_)(Status) = library_.require<const char*(Status)>("cublasGetStatusString");
-  Gemm* gemm_ = library_.require<Gemm>("cublasGemmStridedBatchedEx");
   std::mutex mutex_;
-  std::map<int, Handle> handles_;
+  std::map<int, void*> handles_;
 };
 
 }  // namespace
@@ -88,10 +73,10 @@ void multiply(const MatrixProduct& product, Stream stream, Allocator& allocator)
       std::numeric_limits<int>::max()) {
     throw Unsupported("cuBLAS takes matrices of fewer than 2^31 rows");
   }
-  static Cublas cublas;
+  static Cublas shared;
   // Left to itself, cuBLAS would use memory that no one counts, and allocate inside a captured graph.
   const Allocation workspace(allocator, product.workspace_bytes, stream);
-  cublas.multiply(product, stream, workspace.data());
+  shared.multiply(product, stream, workspace.data());
 }
 
 }  // namespace fullwarp::gpu

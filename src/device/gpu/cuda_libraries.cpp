@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "device/gpu/cublas_abi.hpp"
 #include "device/gpu/library_errors.hpp"
 
 namespace fullwarp::gpu {
@@ -31,12 +32,10 @@ SharedLibrary load_cuda_library(const std::string& file, std::string_view produc
 }
 
 void throw_cublas_error(int status, std::string_view description) {
-  constexpr int kAllocationFailed = 3;
-  constexpr int kArchitectureMismatch = 8;
-  constexpr int kUnsupported = 15;
   const std::string message = fmt::format("cuBLAS failed: {}", description);
-  if (status == kAllocationFailed) throw OutOfMemory(message);
-  if (status == kArchitectureMismatch || status == kUnsupported) throw CublasRefusal(message);
+  if (status == cublas::kAllocationFailed) throw OutOfMemory(message);
+  if (status == cublas::kArchitectureMismatch || status == cublas::kNotSupported)
+    throw CublasRefusal(message);
   throw DeviceError(message);
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/shared_library.hpp"
+#include "device/gpu/shared_library.hpp"
 
 namespace fullwarp::gpu {
 

@@ -4,13 +4,14 @@
 
 #include <string_view>
 
-#include "base/shared_library.hpp"
+#include "device/gpu/shared_library.hpp"
 
 /// The driver's function, found once. The name must be one that cuda.h does not redefine.
-#define FULLWARP_DRIVER(name)                                                            \
-  [] {                                                                                   \
-    static auto* const found = ::fullwarp::gpu::driver().require<decltype(name)>(#name); \
-    return found;                                                                        \
+#define FULLWARP_DRIVER(name)                                                             \
+  [] {                                                                                    \
+    static auto* const found =                                                            \
+        reinterpret_cast<decltype(&(name))>(::fullwarp::gpu::driver().address_of(#name)); \
+    return found;                                                                         \
   }()
 
 namespace fullwarp::gpu {

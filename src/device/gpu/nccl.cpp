@@ -8,6 +8,7 @@
 
 #include "base/files.hpp"
 #include "device/gpu/cuda_libraries.hpp"
+#include "device/gpu/nccl_abi.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::gpu {
@@ -30,21 +31,21 @@ Nccl load_nccl() {
   return {log_path, load_cuda_library("libnccl.so.2", "NCCL")};
 }
 
-const Nccl& nccl() {
+const Nccl& loaded_nccl() {
   static const Nccl loaded = load_nccl();
   return loaded;
 }
 
-/// The arguments' types must be those of nccl.h.
 template <class... Arguments>
-void call_nccl(const char* name, Arguments... arguments) {
-  const SharedLibrary& library = nccl().library;
-  if (const int status = library.require<int(Arguments...)>(name)(arguments...); status != 0)
+void call_nccl(SymbolFor<nccl::Api, Arguments...> name, Arguments... arguments) {
+  const SharedLibrary& library = loaded_nccl().library;
+  if (const int status = library.require(name)(arguments...); status != nccl::kSuccess)
     throw DeviceError(
-        fmt::format("{} failed: {}", name, library.require<const char*(int)>("ncclGetErrorString")(status)));
+        fmt::format("{} failed: {}", name.name,
+                    library.require<nccl::Api, const char*(int)>("ncclGetErrorString")(status)));
 }
 
-std::string whole_nccl_log() { return read_system_file(nccl().log_path).value_or(""); }
+std::string whole_nccl_log() { return read_system_file(loaded_nccl().log_path).value_or(""); }
 
 }  // namespace
 
@@ -54,17 +55,15 @@ Communicators::Communicators(std::span<const int> devices)
 }
 
 Communicators::~Communicators() {
-  auto* destroy = nccl().library.find<int(void*)>("ncclCommDestroy");
+  auto* destroy = loaded_nccl().library.find<nccl::Api, int(void*)>("ncclCommDestroy");
   if (destroy != nullptr) std::ranges::for_each(handles_, destroy);
 }
 
 void Communicators::all_reduce(std::span<const Rank> ranks, std::size_t count) const {
-  constexpr int kInt32 = 2;
-  constexpr int kSum = 0;
   call_nccl("ncclGroupStart");
   for (std::size_t i = 0; i < ranks.size(); ++i)
-    call_nccl("ncclAllReduce", ranks[i].input, ranks[i].output, count, kInt32, kSum, handles_.at(i),
-              ranks[i].stream);
+    call_nccl("ncclAllReduce", ranks[i].input, ranks[i].output, count, nccl::kInt32, nccl::kSum,
+              handles_.at(i), ranks[i].stream);
   call_nccl("ncclGroupEnd");
 }
 

@@ -3,46 +3,14 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <climits>
 #include <cstdint>
 
-#include "base/names.hpp"
-#include "base/shared_library.hpp"
+#include "device/gpu/fault_names.hpp"
 #include "device/gpu/nvml_calls.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::gpu::nvml {
 namespace {
-
-constexpr int kNoPermission = 4;
-constexpr int kDriverNotLoaded = 9;
-constexpr int kNoGpuFound = 28;
-constexpr int kSmClock = 1;
-constexpr int kMemoryClock = 2;
-constexpr int kDieSensor = 0;
-constexpr int kExclusiveProcess = 3;
-
-struct MemoryInfo {
-  unsigned long long total, free, used;
-};
-
-struct ProcessInfo {
-  unsigned pid;
-  unsigned long long used_bytes;
-  unsigned gpu_instance;
-  unsigned compute_instance;
-};
-
-constexpr auto kThrottleReasons = std::to_array<Named<std::uint64_t>>({{"clock-setting", 0x2},
-                                                                       {"power-cap", 0x4},
-                                                                       {"hardware-slowdown", 0x8},
-                                                                       {"sync-boost", 0x10},
-                                                                       {"thermal", 0x20},
-                                                                       {"hardware-thermal", 0x40},
-                                                                       {"power-brake", 0x80},
-                                                                       {"display-clock", 0x100},
-                                                                       {"board-limit", 0x200},
-                                                                       {"reliability", 0x400}});
 
 struct Loaded {
   std::optional<SharedLibrary> library;
@@ -51,17 +19,17 @@ struct Loaded {
   int status = kSuccess;
 };
 
-std::string error_text(const SharedLibrary& library, int status) {
-  auto* describe = library.find<const char*(int)>("nvmlErrorString");
+std::string error_text(const SharedLibrary& nvml, int status) {
+  auto* describe = nvml.find<Api, const char*(int)>("nvmlErrorString");
   return describe == nullptr ? fmt::format("error {}", status) : describe(status);
 }
 
 Loaded load() {
   try {
-    SharedLibrary library("libnvidia-ml.so.1");
-    const int status = library.require<int()>("nvmlInit_v2")();
-    if (status == kSuccess) return {library, ""};
-    return {std::nullopt, "the NVIDIA driver does not answer: " + error_text(library, status), true, status};
+    const SharedLibrary nvml("libnvidia-ml.so.1");
+    const int status = nvml.require<Api, int()>("nvmlInit_v2")();
+    if (status == kSuccess) return {nvml, ""};
+    return {std::nullopt, "the NVIDIA driver does not answer: " + error_text(nvml, status), true, status};
   } catch (const Unsupported& error) {
     return {std::nullopt, fmt::format("no NVIDIA driver is installed ({})", error.what()), false};
   }
@@ -73,32 +41,48 @@ const Loaded& loaded() {
 }
 
 Listing no_cards(std::string why, int status) {
-  const bool is_no_fault = status == kSuccess || status == kNoPermission || status == kNoGpuFound;
+  const bool is_no_fault = status == kSuccess || status == kNoPermission || status == kGpuNotFound;
   return {.why_empty = std::move(why),
           .driver_is_not_loaded = status == kDriverNotLoaded,
           .driver_fails = !is_no_fault && status != kDriverNotLoaded};
 }
 
+template <class... Selectors>
+std::optional<std::string> query_text(SymbolFor<Api, Selectors..., char*, unsigned> name,
+                                      Selectors... selectors) {
+  std::array<char, 128> text{};
+  if (call(name, selectors..., text.data(), static_cast<unsigned>(text.size() - 1)) != kSuccess)
+    return std::nullopt;
+  return text.data();
+}
+
+std::optional<std::vector<ProcessInfo>> list_processes(void* card,
+                                                       SymbolFor<Api, void*, unsigned*, ProcessInfo*> name) {
+  std::vector<ProcessInfo> list(256);
+  auto count = static_cast<unsigned>(list.size());
+  if (card == nullptr || call(name, card, &count, list.data()) != kSuccess) return std::nullopt;
+  list.resize(count);
+  return list;
+}
+
 }  // namespace
 
-void* function_named(const char* name) {
-  const std::optional<SharedLibrary>& library = loaded().library;
-  return library ? library->find<void>(name) : nullptr;
+const SharedLibrary* library() {
+  const std::optional<SharedLibrary>& started = loaded().library;
+  return started ? &*started : nullptr;
 }
 
 std::string status_text(int status) {
-  const std::optional<SharedLibrary>& library = loaded().library;
-  return library ? error_text(*library, status) : loaded().why_not;
+  return library() != nullptr ? error_text(*library(), status) : loaded().why_not;
 }
 
 bool is_installed() { return loaded().is_installed; }
 
 Listing list_cards() {
-  const auto& [library, why_not, installed, start_status] = loaded();
-  if (!library) return no_cards(why_not, start_status);
+  if (library() == nullptr) return no_cards(loaded().why_not, loaded().status);
   unsigned count = 0;
   if (const int status = call("nvmlDeviceGetCount_v2", &count); status != kSuccess)
-    return no_cards("the NVIDIA driver cannot list its GPUs: " + error_text(*library, status), status);
+    return no_cards("the NVIDIA driver cannot list its GPUs: " + status_text(status), status);
   Listing listing;
   for (unsigned index = 0; index < count; ++index) {
     void* handle = nullptr;
@@ -106,8 +90,7 @@ Listing list_cards() {
     if (status == kSuccess) {
       listing.cards.emplace_back(handle);
     } else if (status != kNoPermission) {  // A scheduler hides the cards of other jobs so.
-      listing.faults.push_back(
-          fmt::format("GPU {} cannot be opened: {}", index, error_text(*library, status)));
+      listing.faults.push_back(fmt::format("GPU {} cannot be opened: {}", index, status_text(status)));
     }
   }
   if (listing.cards.empty()) listing.why_empty = "the NVIDIA driver offers no GPU to this process";
@@ -139,10 +122,7 @@ std::optional<Capability> Card::capability() const {
   return minor ? std::optional(Capability{major, *minor}) : std::nullopt;
 }
 
-std::optional<Memory> Card::memory() const {
-  const auto info = query<MemoryInfo>(handle_, "nvmlDeviceGetMemoryInfo");
-  return info ? std::optional(Memory{info->total, info->used}) : std::nullopt;
-}
+std::optional<Memory> Card::memory() const { return query<Memory>(handle_, "nvmlDeviceGetMemoryInfo"); }
 
 std::optional<double> Card::sm_clock_mhz() const {
   return query<unsigned>(handle_, "nvmlDeviceGetClockInfo", kSmClock);
@@ -165,7 +145,7 @@ std::optional<double> Card::power_limit_w() const {
 }
 
 std::optional<double> Card::energy_j() const {
-  return from_thousandths(query<unsigned long long>(handle_, "nvmlDeviceGetTotalEnergyConsumption"));
+  return from_thousandths(query<std::uint64_t>(handle_, "nvmlDeviceGetTotalEnergyConsumption"));
 }
 
 std::optional<double> Card::temperature_c() const {
@@ -173,13 +153,13 @@ std::optional<double> Card::temperature_c() const {
 }
 
 std::optional<double> Card::utilization_percent() const {
-  const auto rates = query<std::array<unsigned, 2>>(handle_, "nvmlDeviceGetUtilizationRates");
-  return rates ? std::optional<double>(rates->front()) : std::nullopt;
+  const auto rates = query<Utilization>(handle_, "nvmlDeviceGetUtilizationRates");
+  return rates ? std::optional<double>(rates->percent) : std::nullopt;
 }
 
 std::optional<std::vector<std::string>> Card::throttle_reasons() const {
-  auto bits = query<unsigned long long>(handle_, "nvmlDeviceGetCurrentClocksEventReasons");
-  if (!bits) bits = query<unsigned long long>(handle_, "nvmlDeviceGetCurrentClocksThrottleReasons");
+  auto bits = query<std::uint64_t>(handle_, "nvmlDeviceGetCurrentClocksEventReasons");
+  if (!bits) bits = query<std::uint64_t>(handle_, "nvmlDeviceGetCurrentClocksThrottleReasons");
   if (!bits) return std::nullopt;
   std::vector<std::string> reasons;
   for (const auto& [name, bit] : kThrottleReasons) {
@@ -189,24 +169,16 @@ std::optional<std::vector<std::string>> Card::throttle_reasons() const {
 }
 
 std::optional<int> Card::processes() const {
-  std::array<ProcessInfo, 256> list{};
-  auto count = static_cast<unsigned>(list.size());
-  if (handle_ == nullptr ||
-      call("nvmlDeviceGetComputeRunningProcesses_v3", handle_, &count, list.data()) != kSuccess) {
-    return std::nullopt;
-  }
-  return static_cast<int>(count);
+  const auto list = list_processes(handle_, "nvmlDeviceGetComputeRunningProcesses_v3");
+  return list ? std::optional(static_cast<int>(list->size())) : std::nullopt;
 }
 
 std::map<int, std::size_t> Card::bytes_by_process() const {
   std::map<int, std::size_t> held;
-  for (const char* name :
-       {"nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetMPSComputeRunningProcesses_v3"}) {
-    std::array<ProcessInfo, 256> list{};
-    auto count = static_cast<unsigned>(list.size());
-    if (handle_ == nullptr || call(name, handle_, &count, list.data()) != kSuccess) continue;
-    for (const ProcessInfo& process : list) {
-      if (process.pid != 0 && process.used_bytes != ULLONG_MAX)
+  for (const auto& list : {list_processes(handle_, "nvmlDeviceGetComputeRunningProcesses_v3"),
+                           list_processes(handle_, "nvmlDeviceGetMPSComputeRunningProcesses_v3")}) {
+    for (const ProcessInfo& process : list.value_or(std::vector<ProcessInfo>())) {
+      if (process.pid != 0 && process.used_bytes != UINT64_MAX)
         held[static_cast<int>(process.pid)] = process.used_bytes;
     }
   }
@@ -214,8 +186,14 @@ std::map<int, std::size_t> Card::bytes_by_process() const {
 }
 
 bool Card::is_in_mig_mode() const {
-  unsigned current = 0;
-  return query<unsigned>(handle_, "nvmlDeviceGetMigMode", &current) && current == 1;
+  int current = 0;
+  return query<int>(handle_, "nvmlDeviceGetMigMode", &current) && current == kMigEnabled;
+}
+
+std::optional<std::string> Card::mig_ids() const {
+  const auto gpu = query<unsigned>(handle_, "nvmlDeviceGetGpuInstanceId");
+  const auto compute = query<unsigned>(handle_, "nvmlDeviceGetComputeInstanceId");
+  return gpu && compute ? std::optional(fmt::format("{}/{}", *gpu, *compute)) : std::nullopt;
 }
 
 std::optional<int> Card::mig_slices() const {
@@ -223,13 +201,13 @@ std::optional<int> Card::mig_slices() const {
 }
 
 bool Card::is_exclusive() const {
-  return query<int>(handle_, "nvmlDeviceGetComputeMode") == kExclusiveProcess;
+  return query<unsigned>(handle_, "nvmlDeviceGetComputeMode") == kExclusiveProcess;
 }
 
 std::optional<int> Card::multiprocessors() const {
-  // Only a MIG instance has these attributes, of which the count is the first.
-  if (const auto attributes = query<std::array<std::uint64_t, 8>>(handle_, "nvmlDeviceGetAttributes_v2"))
-    return static_cast<int>(attributes->front() & UINT32_MAX);
+  // Only a MIG instance has these attributes.
+  if (const auto attributes = query<InstanceAttributes>(handle_, "nvmlDeviceGetAttributes_v2"))
+    return attributes->multiprocessors;
   const std::optional<unsigned> cores = query<unsigned>(handle_, "nvmlDeviceGetNumGpuCores");
   const std::optional<Capability> version = capability();
   if (!cores || !version) return std::nullopt;
@@ -239,18 +217,18 @@ std::optional<int> Card::multiprocessors() const {
   return *cores / (has_64_each ? 64 : 128);
 }
 
-std::optional<std::vector<MigInstance>> Card::mig_instances() const {
+std::optional<std::vector<Card>> Card::mig_instances() const {
   if (handle_ == nullptr) return std::nullopt;
   unsigned slots = 0;
   const int status = call("nvmlDeviceGetMaxMigDeviceCount", handle_, &slots);
   if (status != kSuccess && status != kNotSupported) return std::nullopt;
-  std::vector<MigInstance> instances;
+  std::vector<Card> instances;
   bool some_are_hidden = false;
   for (unsigned slot = 0; slot < slots; ++slot) {
     void* instance = nullptr;
     const int found = call("nvmlDeviceGetMigDeviceHandleByIndex", handle_, slot, &instance);
     some_are_hidden = some_are_hidden || found == kNoPermission;
-    if (found == kSuccess) instances.push_back({Card(instance).name(), Card(instance).uuid(), instance});
+    if (found == kSuccess) instances.emplace_back(instance);
   }
   return instances.empty() && some_are_hidden ? std::nullopt : std::optional(instances);
 }

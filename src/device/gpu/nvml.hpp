@@ -7,24 +7,14 @@
 #include <vector>
 
 #include "device/gpu/device.hpp"
+#include "device/gpu/nvml_abi.hpp"
 
 // The driver's telemetry, read-only. It needs no toolkit. Whatever the driver does not report is empty.
 namespace fullwarp::gpu::nvml {
 
 [[nodiscard]] std::optional<std::string> driver_version();
 
-struct MigInstance {
-  std::optional<std::string> name;
-  std::optional<std::string> uuid;
-  /// For a `Card`, which answers for the instance.
-  void* handle = nullptr;
-};
-
-struct Memory {
-  std::size_t total_bytes = 0;
-  std::size_t used_bytes = 0;
-};
-
+/// A whole GPU, or a MIG instance.
 class Card {
  public:
   /// By bus address, since NVML numbers cards in its own order and ignores CUDA_VISIBLE_DEVICES.
@@ -38,7 +28,9 @@ class Card {
   /// As in "00000000:3B:00.0".
   [[nodiscard]] std::optional<std::string> pci_bus_id() const;
   [[nodiscard]] std::optional<Capability> capability() const;
-  [[nodiscard]] std::optional<std::vector<MigInstance>> mig_instances() const;
+  [[nodiscard]] std::optional<std::vector<Card>> mig_instances() const;
+  /// Of an instance: its GPU instance and compute instance, as in "1/0".
+  [[nodiscard]] std::optional<std::string> mig_ids() const;
   [[nodiscard]] bool is_in_mig_mode() const;
   /// The most instances that it divides into.
   [[nodiscard]] std::optional<int> mig_slices() const;

@@ -1,43 +1,65 @@
 #include "device/gpu/nvml_health.hpp"
 
 #include <algorithm>
-#include <cstddef>
+#include <cstdlib>
 #include <span>
+#include <utility>
 
 #include "device/gpu/fault_names.hpp"
 #include "device/gpu/nvml_calls.hpp"
-#include "device/gpu/nvml_failed_queries.hpp"
-#include "device/gpu/nvml_fields.hpp"
-#include "device/gpu/nvml_structs.hpp"
-#include "device/gpu/records.hpp"
 
 namespace fullwarp::gpu::nvml {
 namespace {
 
+struct FieldAnswer {
+  int status = 0;
+  std::optional<double> value{};
+};
+
+std::optional<double> number_in(const FieldValue& field) {
+  switch (field.type) {
+    case FieldType::f64: return field.value.f64;
+    case FieldType::u32: return field.value.u32;
+    case FieldType::unsigned_long:
+    case FieldType::u64:
+    case FieldType::i64: return static_cast<double>(field.value.i64);
+    case FieldType::i32: return field.value.i32;
+    case FieldType::u16: return field.value.u16;
+  }
+  return std::nullopt;
+}
+
+FieldAnswer read_field(const Card& card, FieldId id) {
+  FieldValue answer{};
+  answer.id = id;
+  if (const int status = call("nvmlDeviceGetFieldValues", card.handle(), 1, &answer); status != kSuccess)
+    return {status};
+  return {answer.status, answer.status == kSuccess ? number_in(answer) : std::nullopt};
+}
+
 /// A virtual GPU reports 0 for a link that it hides.
-records::Count link_figure(const Card& card, const char* name) {
+records::Count link_figure(const Card& card, SymbolFor<Api, void*, unsigned*> name) {
   const auto figure = query<unsigned>(card.handle(), name);
   return figure > 0U ? records::Count(figure) : std::nullopt;
 }
 
-void read_mode(const Card& card, const char* name, records::Flag& current, records::Flag& pending) {
-  unsigned now = 0;
-  const auto after_reset = query<unsigned>(card.handle(), name, &now);
+void read_mode(const Card& card, SymbolFor<Api, void*, int*, int*> name, records::Flag& current,
+               records::Flag& pending) {
+  int now = 0;
+  const auto after_reset = query<int>(card.handle(), name, &now);
   if (!after_reset) return;
   current = now != 0;
   pending = *after_reset != 0;
 }
 
 std::vector<records::NvLink> read_nvlinks(const Card& card) {
-  constexpr unsigned kMostLinks = 36;
-  constexpr int kSwitch = 2;
   std::vector<records::NvLink> links;
-  for (unsigned link = 0; link < kMostLinks; ++link) {
-    const auto state = query<unsigned>(card.handle(), "nvmlDeviceGetNvLinkState", link);
+  for (int link = 0; link < kMostNvLinks; ++link) {
+    const auto state = query<int>(card.handle(), "nvmlDeviceGetNvLinkState", link);
     if (!state) continue;
     records::NvLink& read = links.emplace_back(*state != 0);
     if (!read.active) continue;
-    if (query<int>(card.handle(), "nvmlDeviceGetNvLinkRemoteDeviceType", link) == kSwitch) {
+    if (query<int>(card.handle(), "nvmlDeviceGetNvLinkRemoteDeviceType", link) == kNvSwitch) {
       read.peer = "switch";
     } else if (const auto remote =
                    query<PciInfo>(card.handle(), "nvmlDeviceGetNvLinkRemotePciInfo_v2", link)) {
@@ -48,12 +70,8 @@ std::vector<records::NvLink> read_nvlinks(const Card& card) {
 }
 
 void read_ecc_errors(const Card& card, records::Health& health) {
-  constexpr int kCorrected = 0;
-  constexpr int kUncorrected = 1;
-  constexpr int kSinceLoad = 0;
-  constexpr int kLifetime = 1;
   const auto count = [&](int type, int counter) -> records::Count {
-    return query<unsigned long long>(card.handle(), "nvmlDeviceGetTotalEccErrors", type, counter);
+    return query<std::uint64_t>(card.handle(), "nvmlDeviceGetTotalEccErrors", type, counter);
   };
   health.ecc_corrected = count(kCorrected, kSinceLoad);
   health.ecc_uncorrected = count(kUncorrected, kSinceLoad);
@@ -61,25 +79,22 @@ void read_ecc_errors(const Card& card, records::Health& health) {
 
   // nvidia-smi also shows SRAM's errors, for the card and for each MIG instance. A total may include them.
   const auto raise = [](records::Count& total, records::Count part) { total = std::max(total, part); };
-  if (const auto sram =
-          query_versioned<SramErrorStatus>(card.handle(), "nvmlDeviceGetSramEccErrorStatus", 1)) {
+  if (const auto sram = query<SramErrorStatus>(card.handle(), "nvmlDeviceGetSramEccErrorStatus")) {
     health.sram_threshold_exceeded = sram->threshold_exceeded != 0;
     raise(health.ecc_corrected, sram->volatile_corrected);
     raise(health.ecc_uncorrected, sram->volatile_parity + sram->volatile_secded);
     raise(health.ecc_uncorrected_lifetime, sram->lifetime_parity + sram->lifetime_secded);
   }
-  constexpr int kSram = 7;
-  for (const MigInstance& instance : card.mig_instances().value_or(std::vector<MigInstance>()))
-    raise(health.ecc_uncorrected,
-          query<unsigned long long>(instance.handle, "nvmlDeviceGetMemoryErrorCounter", kUncorrected,
-                                    kSinceLoad, kSram));
+  for (const Card& instance : card.mig_instances().value_or(std::vector<Card>()))
+    raise(health.ecc_uncorrected, query<std::uint64_t>(instance.handle(), "nvmlDeviceGetMemoryErrorCounter",
+                                                       kUncorrected, kSinceLoad, kSram));
 }
 
 /// Cards before Ampere retire pages; later ones remap rows.
 void read_repairs(const Card& card, records::Health& health) {
-  for (const int cause : {0, 1}) {
+  for (const int cause : {kSingleBitErrors, kDoubleBitError}) {
     unsigned pages = 0;
-    unsigned long long no_room_for_addresses = 0;
+    std::uint64_t no_room_for_addresses = 0;
     const int status =
         call("nvmlDeviceGetRetiredPages", card.handle(), cause, &pages, &no_room_for_addresses);
     if (status == kSuccess || status == kInsufficientSize)
@@ -97,16 +112,16 @@ void read_repairs(const Card& card, records::Health& health) {
     health.repair_pending = pending != 0;
     health.repair_failed = *failed != 0;
   }
-  // Banks by how many spare rows they have left, from all to none.
-  if (const auto banks = query<std::array<unsigned, 5>>(card.handle(), "nvmlDeviceGetRowRemapperHistogram"))
-    health.banks_without_spare_rows = banks->back();
+  if (const auto banks = query<SpareRowHistogram>(card.handle(), "nvmlDeviceGetRowRemapperHistogram"))
+    health.banks_without_spare_rows = banks->banks_with_none;
 
-  if (const auto repairs = query_versioned<RepairStatus>(card.handle(), "nvmlDeviceGetRepairStatus", 1)) {
+  if (const auto repairs = query<RepairStatus>(card.handle(), "nvmlDeviceGetRepairStatus")) {
     health.channel_repair_pending = repairs->channel_pending != 0;
     health.tpc_repair_pending = repairs->tpc_pending != 0;
   }
-  if (const auto unrepairable = query<unsigned>(card.handle(), "nvmlDeviceGetUnrepairableMemoryFlag_v1"))
-    health.unrepairable_memory = *unrepairable != 0;
+  if (const auto unrepairable =
+          query<UnrepairableMemory>(card.handle(), "nvmlDeviceGetUnrepairableMemoryFlag_v1"))
+    health.unrepairable_memory = unrepairable->is_found != 0;
 }
 
 /// Drivers add values, and a new one must not pass for the usual one.
@@ -116,23 +131,23 @@ std::string name_of_value(std::span<const char* const> names, double value) {
 }
 
 records::Text read_recovery_action(const Card& card) {
-  if (const auto action = read_field(card, Field::recovery_action).value)
+  if (const auto action = read_field(card, FieldId::recovery_action).value)
     return name_of_value(kRecoveryActions, *action);
-  const auto reset = read_field(card, Field::reset_required).value;
-  if (read_field(card, Field::drain_and_reset).value > 0) return kDrainAndReset;
+  const auto reset = read_field(card, FieldId::reset_required).value;
+  if (read_field(card, FieldId::drain_and_reset).value > 0) return kDrainAndReset;
   if (!reset) return std::nullopt;
   return *reset > 0 ? kReset : kNoRecoveryAction;
 }
 
 /// Each later version of the answer adds to the earlier one.
 std::optional<FabricInfo> read_fabric_info(const Card& card) {
-  for (const unsigned version :
-       {version_of(sizeof(FabricInfo), 3), version_of(offsetof(FabricInfo, health_summary), 2)}) {
-    FabricInfo info{.version = version};
+  for (const unsigned version : kFabricInfoVersions) {
+    FabricInfo info{};
+    info.version = version;
     if (call("nvmlDeviceGetGpuFabricInfoV", card.handle(), &info) == kSuccess) return info;
   }
   const auto first = query<FabricRegistration>(card.handle(), "nvmlDeviceGetGpuFabricInfo");
-  return first ? std::optional(FabricInfo{.registration = *first}) : std::nullopt;
+  return first ? std::optional(FabricInfo{0, *first, 0, 0}) : std::nullopt;
 }
 
 void read_fabric(const Card& card, records::Health& health) {
@@ -143,68 +158,124 @@ void read_fabric(const Card& card, records::Health& health) {
   const int status = info->registration.status;
   health.fabric_status = status == kSuccess ? kFabricSuccess : status_text(status);
 
-  // In each part of the mask, 0 is unknown. Where it is a yes or a no, 1 is yes and 2 is no.
+  // In each part of the mask, 0 is unknown.
   if (info->health_mask == 0 && info->health_summary == 0) return;
-  const auto part = [&](unsigned shift, unsigned bits = 0x3) { return (info->health_mask >> shift) & bits; };
+  const auto part = [&](FabricBits bits) { return (info->health_mask >> bits.shift) & bits.mask; };
   auto& faults = health.fabric_faults.emplace();
-  if (info->health_summary == 2) faults.emplace_back(fabric_fault::kUnhealthy);
-  if (info->health_summary == 3) faults.emplace_back(fabric_fault::kLimitedCapacity);
-  if (part(0) == 1) faults.emplace_back(fabric_fault::kDegradedBandwidth);
-  if (part(2) == 1) faults.emplace_back(fabric_fault::kRouteRecovery);
-  if (part(4) == 1) faults.emplace_back(fabric_fault::kRouteUnhealthy);
-  if (part(6) == 1) faults.emplace_back(fabric_fault::kAccessTimeoutRecovery);
-  if (part(8, 0xf) > 1) faults.emplace_back(fabric_fault::kIncorrectConfiguration);
-  if (part(12) == 2) faults.emplace_back(fabric_fault::kNoPartition);
+  if (info->health_summary == kFabricUnhealthy) faults.emplace_back(fabric_fault::kUnhealthy);
+  if (info->health_summary == kFabricLimited) faults.emplace_back(fabric_fault::kLimitedCapacity);
+  if (part(kDegradedBits) == kFabricYes) faults.emplace_back(fabric_fault::kDegradedBandwidth);
+  if (part(kRouteRecoveryBits) == kFabricYes) faults.emplace_back(fabric_fault::kRouteRecovery);
+  if (part(kRouteUnhealthyBits) == kFabricYes) faults.emplace_back(fabric_fault::kRouteUnhealthy);
+  if (part(kAccessTimeoutBits) == kFabricYes) faults.emplace_back(fabric_fault::kAccessTimeoutRecovery);
+  if (part(kConfigurationBits) > kWellConfigured) faults.emplace_back(fabric_fault::kIncorrectConfiguration);
+  if (part(kPartitionBits) == kFabricNo) faults.emplace_back(fabric_fault::kNoPartition);
 }
 
 /// From Ada on, the limits are margins below the highest operating temperature, and not temperatures.
 void read_temperature_limits(const Card& card, records::Health& health) {
-  health.memory_temperature_c = read_field(card, Field::memory_temperature).value;
-  if (const auto margin =
-          query_versioned<ThermalMargin>(card.handle(), "nvmlDeviceGetMarginTemperature", 1)) {
+  health.memory_temperature_c = read_field(card, FieldId::memory_temperature).value;
+  if (const auto margin = query<ThermalMargin>(card.handle(), "nvmlDeviceGetMarginTemperature")) {
     health.thermal_margin_c = margin->degrees;
-    health.slowdown_margin_c = read_field(card, Field::slowdown_margin).value;
+    health.slowdown_margin_c = read_field(card, FieldId::slowdown_margin).value;
     return;
   }
-  constexpr int kShutdown = 0;
-  constexpr int kSlowdown = 1;
-  constexpr int kMemoryMost = 2;
-  constexpr int kDieMost = 3;
   const auto threshold = [&](int which) -> records::Number {
     return query<int>(card.handle(), "nvmlDeviceGetTemperatureThreshold", which);
   };
-  health.max_temperature_c = threshold(kDieMost);
-  health.max_memory_temperature_c = threshold(kMemoryMost);
-  health.slowdown_temperature_c = threshold(kSlowdown);
-  if (!health.slowdown_temperature_c) health.slowdown_temperature_c = threshold(kShutdown);
+  health.max_temperature_c = threshold(kDieThreshold);
+  health.max_memory_temperature_c = threshold(kMemoryThreshold);
+  health.slowdown_temperature_c = threshold(kSlowdownThreshold);
+  if (!health.slowdown_temperature_c) health.slowdown_temperature_c = threshold(kShutdownThreshold);
 }
 
 void read_clock_limits(const Card& card, records::Health& health) {
-  constexpr int kGraphicsClock = 0;
   health.application_clock_mhz =
       query<unsigned>(card.handle(), "nvmlDeviceGetApplicationsClock", kGraphicsClock);
   health.default_application_clock_mhz =
       query<unsigned>(card.handle(), "nvmlDeviceGetDefaultApplicationsClock", kGraphicsClock);
-  const std::optional<SlowdownFields> fields = slowdown_fields(driver_version().value_or(""));
-  if (!fields) return;
-  const auto seconds = [&](Field field) {
-    const records::Number nanoseconds = read_field(card, field).value;
+}
+
+/// These fields came with R575 and were renumbered in 580.82. On other drivers the same numbers mean
+/// something else.
+void read_slowdown_times(const Card& card, records::Health& health) {
+  const std::string version = driver_version().value_or("");
+  char* rest = nullptr;
+  const long branch = std::strtol(version.c_str(), &rest, 10);
+  const long release = *rest == '.' ? std::strtol(rest + 1, nullptr, 10) : 0;
+  if (branch < 575) return;
+  const auto seconds = [&](FieldId before, FieldId since) {
+    const bool is_renumbered = std::pair(branch, release) >= std::pair(580L, 82L);
+    const records::Number nanoseconds = read_field(card, is_renumbered ? since : before).value;
     return nanoseconds ? records::Number(*nanoseconds / 1e9) : std::nullopt;
   };
-  health.thermal_slowdown_s = seconds(fields->thermal);
-  health.hardware_thermal_slowdown_s = seconds(fields->hardware_thermal);
-  health.power_brake_s = seconds(fields->power_brake);
+  using enum FieldId;
+  health.thermal_slowdown_s = seconds(thermal_slowdown_before_580_82, thermal_slowdown);
+  health.hardware_thermal_slowdown_s =
+      seconds(hardware_thermal_slowdown_before_580_82, hardware_thermal_slowdown);
+  health.power_brake_s = seconds(power_brake_before_580_82, power_brake);
 }
 
 /// A card that is passed through whole lists the same features, and works without them.
 records::Flag read_license(const Card& card) {
-  constexpr int kVirtualGpu = 2;
-  if (query<int>(card.handle(), "nvmlDeviceGetVirtualizationMode") != kVirtualGpu) return std::nullopt;
+  if (query<unsigned>(card.handle(), "nvmlDeviceGetVirtualizationMode") != kVirtualGpu) return std::nullopt;
   const auto list = query<LicensableFeatures>(card.handle(), "nvmlDeviceGetGridLicensableFeatures_v4");
   if (!list || list->is_supported == 0 || list->count == 0) return std::nullopt;
   return std::ranges::any_of(
       std::span(list->features).first(std::min<std::size_t>(list->count, list->features.size())),
       [](const LicensableFeature& feature) { return feature.is_licensed != 0; });
+}
+
+/// The main readings that the driver answers with an error. "Not supported" and "not permitted" are none.
+std::vector<records::FailedQuery> failed_queries(const Card& card) {
+  std::vector<records::FailedQuery> failed;
+  const auto note = [&](const char* reading, int status) {
+    std::string error = name_in(kCardErrors, status);
+    if (error.empty()) error = name_in(kQueryErrors, status);
+    if (!error.empty()) failed.push_back({reading, error});
+  };
+  void* gpu = card.handle();
+  // Only the statuses count, and not what is written here.
+  std::array<char, 128> text{};
+  const auto length = static_cast<unsigned>(text.size());
+  int mode = 0;
+  unsigned number = 0;
+  std::uint64_t wide = 0;
+  Memory memory{};
+  Utilization utilization{};
+  FabricRegistration fabric{};
+
+  // The readings, and their order, are those of verify/gather/smi_errors.cpp.
+  note("name", call("nvmlDeviceGetName", gpu, text.data(), length));
+  note("temperature", call("nvmlDeviceGetTemperature", gpu, kDieSensor, &number));
+  note("clocks", call("nvmlDeviceGetClockInfo", gpu, kSmClock, &number));
+  note("memory", call("nvmlDeviceGetMemoryInfo", gpu, &memory));
+  note("ecc-errors", call("nvmlDeviceGetTotalEccErrors", gpu, kUncorrected, kSinceLoad, &wide));
+  note("remapped-rows", call("nvmlDeviceGetRemappedRows", gpu, &number, &number, &number, &number));
+  note("retired-pages", call("nvmlDeviceGetRetiredPagesPendingStatus", gpu, &number));
+  note("fan", call("nvmlDeviceGetFanSpeed", gpu, &number));
+  note("power", call("nvmlDeviceGetPowerUsage", gpu, &number));
+  note("utilization", call("nvmlDeviceGetUtilizationRates", gpu, &utilization));
+  note("performance-state", call("nvmlDeviceGetPerformanceState", gpu, &number));
+  const int reasons = call("nvmlDeviceGetCurrentClocksEventReasons", gpu, &wide);
+  note("throttle-reasons", reasons == kFunctionNotFound
+                               ? call("nvmlDeviceGetCurrentClocksThrottleReasons", gpu, &wide)
+                               : reasons);
+  note("pcie", call("nvmlDeviceGetCurrPcieLinkWidth", gpu, &number));
+  note("ecc-mode", call("nvmlDeviceGetEccMode", gpu, &mode, &mode));
+  note("mig-mode", call("nvmlDeviceGetMigMode", gpu, &mode, &mode));
+  note("compute-mode", call("nvmlDeviceGetComputeMode", gpu, &number));
+  note("fabric", call("nvmlDeviceGetGpuFabricInfo", gpu, &fabric));
+  note("recovery-action", read_field(card, FieldId::recovery_action).status);
+  note("inforom", call("nvmlDeviceValidateInforom", gpu) == kCorruptedInforom
+                      ? kCorruptedInforom
+                      : call("nvmlDeviceGetInforomImageVersion", gpu, text.data(), length));
+  note("uuid", call("nvmlDeviceGetUUID", gpu, text.data(), length));
+  note("vbios", call("nvmlDeviceGetVbiosVersion", gpu, text.data(), length));
+  note("power-limit", call("nvmlDeviceGetEnforcedPowerLimit", gpu, &number));
+  note("memory-temperature", read_field(card, FieldId::memory_temperature).status);
+  note("pcie-replays", call("nvmlDeviceGetPcieReplayCounter", gpu, &number));
+  return failed;
 }
 
 }  // namespace
@@ -236,12 +307,13 @@ records::Health read_health(const Card& card) {
   read_fabric(card, health);
   read_temperature_limits(card, health);
   read_clock_limits(card, health);
+  read_slowdown_times(card, health);
   health.recovery_action = read_recovery_action(card);
   health.licensed = read_license(card);
   if (const auto mode = query<unsigned>(card.handle(), "nvmlDeviceGetComputeMode"))
     health.compute_mode = name_of_value(kComputeModes, *mode);
   health.pcie_replays = query<unsigned>(card.handle(), "nvmlDeviceGetPcieReplayCounter");
-  if (const auto rollovers = read_field(card, Field::replay_rollovers).value)
+  if (const auto rollovers = read_field(card, FieldId::replay_rollovers).value)
     health.pcie_replay_rollovers = static_cast<std::int64_t>(*rollovers);
   health.failed_queries = failed_queries(card);
   return health;

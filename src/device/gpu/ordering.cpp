@@ -4,6 +4,7 @@
 
 #include "device/gpu/check.hpp"
 #include "device/gpu/driver.hpp"
+#include "device/gpu/tool_abi.hpp"
 
 namespace fullwarp::gpu {
 
@@ -36,7 +37,8 @@ void Mark::place_after(Stream stream) {
 }
 
 void Mark::place_after_everything() {
-  static auto* const record = driver().find<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent");
+  // cuda.h has it only from CUDA 12.5 on.
+  static auto* const record = driver().find<abi::Api, int(void*, void*)>("cuCtxRecordEvent");
   const ContextScope scope(device_);
   if (record == nullptr) {
     check(cudaDeviceSynchronize(), "waiting for the device");
@@ -44,7 +46,7 @@ void Mark::place_after_everything() {
   }
   CUcontext context = nullptr;
   check(FULLWARP_DRIVER(cuCtxGetCurrent)(&context), "finding the context");
-  check(record(context, event_.get()), "marking the device's work");
+  check(static_cast<CUresult>(record(context, event_.get())), "recording an event after the device's work");
 }
 
 void Mark::hold_back(Stream stream) const {

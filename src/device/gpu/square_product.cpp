@@ -2,9 +2,9 @@
 
 #include <cuda_runtime_api.h>
 #include <fmt/core.h>
-#include <library_types.h>
 
 #include "base/units.hpp"
+#include "device/gpu/cublas_abi.hpp"
 #include "device/gpu/cuda_libraries.hpp"
 #include "device/gpu/memory.hpp"
 
@@ -17,18 +17,25 @@ const SharedLibrary& blas_lt() {
   return loaded;
 }
 
-/// The arguments' types must be those of cublasLt.h, which some toolkits lack.
 template <class... Arguments>
-void call_blas_lt(const char* name, Arguments... arguments) {
-  if (const int status = blas_lt().require<int(Arguments...)>(name)(arguments...); status != 0)
-    throw_cublas_error(status, blas_lt().require<const char*(int)>("cublasLtGetStatusString")(status));
+void call_blas_lt(SymbolFor<cublas::Api, Arguments...> name, Arguments... arguments) {
+  if (const int status = blas_lt().require(name)(arguments...); status != cublas::kSuccess)
+    throw_cublas_error(status,
+                       blas_lt().require<cublas::Api, const char*(int)>("cublasLtGetStatusString")(status));
 }
 
 template <class... Arguments>
-std::unique_ptr<void, int (*)(void*)> create_in_blas_lt(const std::string& stem, Arguments... arguments) {
+std::unique_ptr<void, int (*)(void*)> create_in_blas_lt(SymbolFor<cublas::Api, void**, Arguments...> create,
+                                                        SymbolFor<cublas::Api, void*> destroy,
+                                                        Arguments... arguments) {
   void* handle = nullptr;
-  call_blas_lt((stem + "Create").c_str(), &handle, arguments...);
-  return {handle, blas_lt().require<int(void*)>((stem + "Destroy").c_str())};
+  call_blas_lt(create, &handle, arguments...);
+  return {handle, blas_lt().require(destroy)};
+}
+
+std::unique_ptr<void, int (*)(void*)> square_layout(cudaDataType type, std::int64_t size) {
+  return create_in_blas_lt("cublasLtMatrixLayoutCreate", "cublasLtMatrixLayoutDestroy", type, size, size,
+                           size);
 }
 
 struct ProductTypes {
@@ -37,9 +44,7 @@ struct ProductTypes {
 };
 
 ProductTypes types_of(Format format) {
-  constexpr int kInFp32 = 68;
-  constexpr int kInInt32 = 72;
-  constexpr int kInTf32 = 77;
+  using cublas::kInFp32, cublas::kInInt32, cublas::kInTf32;
   switch (format) {
     case Format::tf32: return {CUDA_R_32F, CUDA_R_32F, kInTf32};
     case Format::fp16: return {CUDA_R_16F, CUDA_R_16F, kInFp32};
@@ -52,21 +57,17 @@ ProductTypes types_of(Format format) {
 
 }  // namespace
 
-SquareProduct::Handle SquareProduct::make_layout(int type, std::int64_t size) {
-  return create_in_blas_lt("cublasLtMatrixLayout", type, size, size, size);
-}
-
 SquareProduct::SquareProduct(Format format, std::int64_t size, int device)
     : format_(format),
-      library_(create_in_blas_lt("cublasLt")),
-      operation_(create_in_blas_lt("cublasLtMatmulDesc", types_of(format).compute,
+      library_(create_in_blas_lt("cublasLtCreate", "cublasLtDestroy")),
+      operation_(create_in_blas_lt("cublasLtMatmulDescCreate", "cublasLtMatmulDescDestroy",
+                                   types_of(format).compute,
                                    format == Format::int8 ? CUDA_R_32I : CUDA_R_32F)),
-      operand_layout_(make_layout(types_of(format).operand, size)),
-      result_layout_(make_layout(types_of(format).result, size)),
+      operand_layout_(square_layout(types_of(format).operand, size)),
+      result_layout_(square_layout(types_of(format).result, size)),
       workspace_(direct_allocator(device), 32 * kMiB) {
-  constexpr int kTransposeFirst = 3;
-  const std::int32_t yes = 1;
-  call_blas_lt("cublasLtMatmulDescSetAttribute", operation_.get(), kTransposeFirst, &yes, sizeof yes);
+  call_blas_lt("cublasLtMatmulDescSetAttribute", operation_.get(), cublas::kFirstOperandOperation,
+               &cublas::kTransposed, sizeof cublas::kTransposed);
 }
 
 void SquareProduct::run(const void* left, const void* right, void* result, Stream stream) const {

@@ -19,12 +19,8 @@ class SquareProduct {
   void run(const void* left, const void* right, void* result, Stream stream) const;
 
  private:
-  using Handle = std::unique_ptr<void, int (*)(void*)>;
-
-  [[nodiscard]] static Handle make_layout(int type, std::int64_t size);
-
   Format format_;
-  Handle library_, operation_, operand_layout_, result_layout_;
+  std::unique_ptr<void, int (*)(void*)> library_, operation_, operand_layout_, result_layout_;
   Allocation workspace_;
 };
 

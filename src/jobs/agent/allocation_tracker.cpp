@@ -8,22 +8,7 @@ namespace fullwarp::jobs::agent {
 namespace {
 
 using enum abi::DriverCall;
-
-// The leading arguments of each kind of call.
-struct Allocate {
-  const std::uint64_t* address;
-  std::uint64_t bytes;
-};
-struct AllocatePitched {
-  const std::uint64_t *address, *pitch;
-  std::uint64_t width, height;
-};
-struct Free {
-  std::uint64_t address;
-};
-struct AddressRange {
-  std::uint64_t address, bytes;
-};
+using abi::Allocate, abi::AllocatePitched, abi::CreatePhysical, abi::Free, abi::MappedRange;
 
 template <class Arguments>
 const Arguments& arguments_of(const abi::ApiCall& call) {
@@ -56,11 +41,13 @@ MemoryEffect memory_effect_of(abi::DriverCall id) {
 }
 
 std::uint64_t bytes_asked_for(MemoryEffect effect, const abi::ApiCall& call) {
-  if (effect == MemoryEffect::allocates_pitched)
-    return arguments_of<AllocatePitched>(call).width * arguments_of<AllocatePitched>(call).height;
-  return effect == MemoryEffect::allocates || effect == MemoryEffect::creates
-             ? arguments_of<Allocate>(call).bytes
-             : 0;
+  switch (effect) {
+    case MemoryEffect::allocates: return arguments_of<Allocate>(call).bytes;
+    case MemoryEffect::allocates_pitched:
+      return arguments_of<AllocatePitched>(call).width * arguments_of<AllocatePitched>(call).height;
+    case MemoryEffect::creates: return arguments_of<CreatePhysical>(call).bytes;
+    default: return 0;
+  }
 }
 
 }  // namespace
@@ -91,10 +78,10 @@ void AllocationTracker::note(abi::DriverCall id, const abi::ApiCall& call) {
     case MemoryEffect::frees: remove(arguments_of<Free>(call).address, 1); break;
     // Physical memory lives as long as it is mapped, even once its handle is released.
     case MemoryEffect::maps:
-      add(arguments_of<AddressRange>(call).address, arguments_of<AddressRange>(call).bytes);
+      add(arguments_of<MappedRange>(call).address, arguments_of<MappedRange>(call).bytes);
       break;
     case MemoryEffect::unmaps:
-      remove(arguments_of<AddressRange>(call).address, arguments_of<AddressRange>(call).bytes);
+      remove(arguments_of<MappedRange>(call).address, arguments_of<MappedRange>(call).bytes);
       break;
     default: break;
   }

@@ -99,7 +99,8 @@ void LaunchHook::sample(LaunchedKernel* kernel, std::int64_t now_ns) {
 
 void LaunchHook::try_to_switch_timing(bool on) {
   if (const TracingGuard::SwitchLock switch_lock = tracing_guard_.try_to_switch()) {
-    cupti_->call(on ? "cuptiActivityEnable" : "cuptiActivityDisable", abi::Activity::kernel);
+    on ? cupti_->call("cuptiActivityEnable", abi::Activity::kernel)
+       : cupti_->call("cuptiActivityDisable", abi::Activity::kernel);
     is_timing_ = on;
   } else if (purpose_ == LaunchSampler::Purpose::totals) {
     may_pause_ = false;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/shared_library.hpp"
+#include "device/gpu/shared_library.hpp"
 #include "device/gpu/tool_abi.hpp"
 #include "jobs/agent/shared/occupancy.hpp"
 #include "jobs/agent/shared/protocol.hpp"
@@ -22,18 +22,19 @@ class Library {
   explicit Library(gpu::SharedLibrary library) : library_(std::move(library)) {}
 
   template <class... Arguments>
-  [[nodiscard]] auto* function(const char* name) const {
-    return library_.require<int(Arguments...)>(name);
+  [[nodiscard]] auto* function(gpu::SymbolFor<abi::Api, Arguments...> name) const {
+    return library_.require(name);
   }
 
   template <class... Arguments>
-  int call(const char* name, Arguments... arguments) const {  // NOLINT(modernize-use-nodiscard)
+  // NOLINTNEXTLINE(modernize-use-nodiscard)
+  int call(gpu::SymbolFor<abi::Api, Arguments...> name, Arguments... arguments) const {
     return function<Arguments...>(name)(arguments...);
   }
 
   template <class... Arguments>
-  void must(const char* name, Arguments... arguments) const {
-    check(name, call(name, arguments...));
+  void must(gpu::SymbolFor<abi::Api, Arguments...> name, Arguments... arguments) const {
+    check(name.name, call(name, arguments...));
   }
 
   static void check(const char* name, int status) {

@@ -8,11 +8,11 @@
 
 #include "base/failure.hpp"
 #include "base/run_records.hpp"
-#include "base/shared_library.hpp"
 #include "base/text.hpp"
 #include "device/gpu/build_info.hpp"
 #include "device/gpu/nvml_health.hpp"
 #include "device/gpu/records.hpp"
+#include "device/gpu/shared_library.hpp"
 #include "measure/environment.hpp"
 #include "measure/records.hpp"
 #include "verify/checks/checks.hpp"

@@ -11,7 +11,7 @@
 namespace fullwarp::verify {
 namespace {
 
-/// The readings, and their order, are those of gpu/nvml_failed_queries.cpp.
+/// The readings, and their order, are those of device/gpu/nvml_health.cpp.
 constexpr auto kReadingPaths = std::to_array<Named<const char*>>({
     {"name", "product_name"},
     {"temperature", "temperature/gpu_temp"},

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "device/gpu/abi.hpp"
+
 namespace fullwarp::gpu {
 
 /// One of NVIDIA's libraries, loaded at run time. It is never unloaded: their exit handlers would dangle.
@@ -12,21 +14,22 @@ class SharedLibrary {
   explicit SharedLibrary(std::string name, const std::vector<std::string>& folders = {});
 
   /// Null if this version of the library lacks it.
-  template <class Function>
-  [[nodiscard]] Function* find(const char* symbol) const {
-    return reinterpret_cast<Function*>(address_of(symbol));
+  template <class Api, class Function>
+  [[nodiscard]] Function* find(Symbol<Api, Function> symbol) const {
+    return reinterpret_cast<Function*>(find_address(symbol.name));
   }
 
-  template <class Function>
-  [[nodiscard]] Function* require(const char* symbol) const {
-    auto* function = find<Function>(symbol);
-    if (function == nullptr) refuse_missing(symbol);
-    return function;
+  /// Throws `Unsupported` if this version of the library lacks it.
+  template <class Api, class Function>
+  [[nodiscard]] Function* require(Symbol<Api, Function> symbol) const {
+    return reinterpret_cast<Function*>(address_of(symbol.name));
   }
+
+  /// The same, for a function whose type comes from NVIDIA's own header.
+  [[nodiscard]] void* address_of(const char* name) const;
 
  private:
-  [[nodiscard]] void* address_of(const char* symbol) const;
-  [[noreturn]] void refuse_missing(const char* symbol) const;
+  [[nodiscard]] void* find_address(const char* name) const;
 
   std::string name_;
   void* handle_;

@@ -1,4 +1,4 @@
-#include "base/shared_library.hpp"
+#include "device/gpu/shared_library.hpp"
 
 #include "base/temporary_folder.hpp"
 #include "support/expect.hpp"

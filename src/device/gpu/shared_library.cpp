@@ -1,4 +1,4 @@
-#include "base/shared_library.hpp"
+#include "device/gpu/shared_library.hpp"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -25,10 +25,12 @@ SharedLibrary::SharedLibrary(std::string name, const std::vector<std::string>& f
   throw Unsupported(reason);
 }
 
-void* SharedLibrary::address_of(const char* symbol) const { return dlsym(handle_, symbol); }
+void* SharedLibrary::find_address(const char* name) const { return dlsym(handle_, name); }
 
-void SharedLibrary::refuse_missing(const char* symbol) const {
-  throw Unsupported(fmt::format("{} is too old: it lacks {}", name_, symbol));
+void* SharedLibrary::address_of(const char* name) const {
+  void* address = find_address(name);
+  if (address == nullptr) throw Unsupported(fmt::format("{} is too old: it lacks {}", name_, name));
+  return address;
 }
 
 }  // namespace fullwarp::gpu
