@@ -6,41 +6,73 @@ namespace fullwarp::gpu {
 namespace {
 
 const std::vector<CardIdentity> kAlike{
-    {"A100", "GPU-aa11"}, {"A100", "GPU-ab22", {"MIG-11", "MIG-22"}}, {"A100", "GPU-cc33"}};
+    {"A100", "GPU-aa11"}, {"A100", "GPU-ab22", {{"MIG-11", "1/0"}, {"MIG-12", "2/0"}}}, {"A100", "GPU-cc33"}};
+const std::vector<CardIdentity> kUnlike{{"P400", "GPU-1"}, {"V100", "GPU-2"}};
 
-std::vector<std::size_t> picked(std::optional<std::string_view> visible) {
-  std::vector<std::size_t> indices;
-  for (const VisibleCard& card : select_visible(kAlike, visible, false)) {
-    EXPECT_EQ(card.ordinal, static_cast<int>(indices.size()));
-    indices.push_back(card.index);
-  }
-  return indices;
+/// "2 1.0" is card 2, and then the first instance of card 1.
+std::string selected(std::span<const CardIdentity> cards, const DeviceVariables& variables) {
+  const DeviceSelection selection = select_devices(cards, variables);
+  std::string text = selection.has_duplicate ? " duplicate" : "";
+  if (selection.is_order_unknown) text += " unknown";
+  for (const auto& [card, instance] : selection.devices)
+    text += " " + std::to_string(card) + (instance ? "." + std::to_string(*instance) : "");
+  return text.erase(0, 1);
 }
 
-TEST(VisibleCards, FollowTheVariable) {
-  EXPECT_THAT(picked(std::nullopt), ElementsAre(0, 1, 2));
-  EXPECT_THAT(picked(""), IsEmpty());
-  EXPECT_THAT(picked("2, 0"), ElementsAre(2, 0));
-  EXPECT_THAT(picked("GPU-cc33,GPU-aa"), ElementsAre(2, 0));
-  EXPECT_THAT(picked("MIG-22"), ElementsAre(1));
-  EXPECT_THAT(picked("MIG-22,MIG-11"), ElementsAre(1));
-  EXPECT_THAT(picked("MIG-GPU-ab22/1/0"), ElementsAre(1));
+TEST(VisibleDevices, AreReadAsCudaReadsThem) {
+  const std::vector<std::pair<std::string, std::string>> table{
+      {"", ""},
+      {"2,1", "2 1"},
+      {"2, 0", "2 0"},
+      {"+1,02", "1 2"},
+      {"1gpu,0.5", "1 0"},
+      // The first invalid entry ends the list.
+      {"0,2,-1,1", "0 2"},
+      {"1,7,0", "1"},
+      {"0,,1", "0"},
+      {"0,-1,0", "0"},
+      {"-1", ""},
+      {"all", ""},
+      {"NoDevFiles", ""},
+      {"99999999999999999999999", ""},
+      // A UUID may be cut short, unless two devices then match.
+      {"GPU-cc33,GPU-aa", "2 0"},
+      {"GPU-CC", "2"},
+      {"GPU-cc,0", "2 0"},
+      {"GPU-a", ""},
+      {"GPU-cc333", ""},
+      {"cc33", ""},
+      {"MIG-12,MIG-11", "1.1 1.0"},
+      {"MIG-1", ""},
+      {"MIG-GPU-ab22/2/0", "1.1"},
+      {"MIG-GPU-ab/1/0,2", "1.0 2"},
+      {"MIG-GPU-ab22/3/0", ""},
+      {"MIG-GPU-aa11/1/0", ""},
+      {"MIG-GPU-ab22", ""},
+      {"0,0", "duplicate"},
+      {"0,1,GPU-aa", "duplicate"},
+      {"MIG-11,MIG-GPU-ab22/1/0", "duplicate"},
+  };
+  for (const auto& [visible, expected] : table) EXPECT_EQ(selected(kAlike, {visible}), expected) << visible;
+  EXPECT_EQ(selected(kAlike, {}), "0 1 2");
+  EXPECT_EQ(selected({}, {"0"}), "");
 }
 
-TEST(VisibleCards, EndAtTheFirstEntryThatNamesNone) {
-  EXPECT_THAT(picked("0,2,-1,1"), ElementsAre(0, 2));
-  EXPECT_THAT(picked("1,7,0"), ElementsAre(1));
-  EXPECT_THAT(picked("GPU-a"), IsEmpty());
-  EXPECT_THAT(picked("NoDevFiles"), IsEmpty());
-  EXPECT_THAT(picked("0,0"), IsEmpty());
+TEST(VisibleDevices, UnlikeCardsAreNotNumberedByGuess) {
+  EXPECT_EQ(selected(kUnlike, {}), "unknown");
+  EXPECT_EQ(selected(kUnlike, {"0"}), "unknown");
+  EXPECT_EQ(selected(kUnlike, {"GPU-2,0", "FASTEST_FIRST"}), "unknown");
+  EXPECT_EQ(selected(kUnlike, {"1", "PCI_BUS_ID"}), "1");
+  EXPECT_EQ(selected(kUnlike, {std::nullopt, "PCI_BUS_ID"}), "0 1");
+  EXPECT_EQ(selected(kUnlike, {"GPU-2"}), "1");
+  EXPECT_EQ(selected(kUnlike, {"2"}), "");
 }
 
-TEST(VisibleCards, UnlikeCardsAreNotNumberedByGuess) {
-  const std::vector<CardIdentity> unlike{{"P400", "GPU-1"}, {"V100", "GPU-2"}};
-  EXPECT_THAT(select_visible(unlike, "0", false),
-              ElementsAre(VisibleCard{0, std::nullopt}, VisibleCard{1, std::nullopt}));
-  EXPECT_THAT(select_visible(unlike, "1", true), ElementsAre(VisibleCard{1, 0}));
-  EXPECT_THAT(select_visible(unlike, "GPU-2", false), ElementsAre(VisibleCard{1, 0}));
+TEST(VisibleDevices, AnInvalidFirstEntryHidesEveryGpu) {
+  for (const char* visible : {"", " ", "-1", "-1,0", ",0", "NoDevFiles"})
+    EXPECT_TRUE(hides_every_gpu(visible)) << visible;
+  for (const char* visible : {"0", " 7,-1", "GPU-a", "MIG-a"})
+    EXPECT_FALSE(hides_every_gpu(visible)) << visible;
 }
 
 }  // namespace

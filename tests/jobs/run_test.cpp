@@ -1,5 +1,4 @@
 #include "base/temporary_folder.hpp"
-#include "device/gpu/visible_cards.hpp"
 #include "jobs/local/attempt_results.hpp"
 #include "jobs/local/job_lifecycle.hpp"
 #include "jobs/local/steering_slots.hpp"
@@ -22,15 +21,22 @@ Device card_of(int number, std::size_t memory_bytes) {
           .memory_bytes = memory_bytes};
 }
 
-TEST(VisibleDevices, AreTheCardsThatOneProcessWouldSee) {
-  const std::vector installed{card_of(0, kGiB), card_of(1, kGiB), card_of(2, kGiB)};
-  const std::vector<gpu::CardIdentity> cards{{"H100", "GPU-0"}, {"H100", "GPU-1"}, {"H100", "GPU-2"}};
-  for (const char* visible : {"", "-1", "2, 0", "GPU-1,0", "GPU-", "1,7,0", "0,-1,1", "NoDevFiles"}) {
-    std::vector<gpu::VisibleCard> found;
-    for (const Device& device : visible_among(installed, visible))
-      found.push_back({static_cast<std::size_t>(device.card), device.number});
-    EXPECT_EQ(found, gpu::select_visible(cards, visible, true)) << visible;
-  }
+TEST(Topology, HasTheDevicesThatTheVariableSelects) {
+  // Card 1 is in MIG mode and has no instance; card 2 has two.
+  std::vector installed{card_of(0, kGiB), card_of(2, kGiB), card_of(2, kGiB)};
+  installed[1].name = installed[1].uuid = "MIG-a";
+  installed[2].name = installed[2].uuid = "MIG-b";
+  installed[2].mig_ids = "5/0";
+  const auto names = [&](const char* visible) {
+    return make_topology(installed, visible, {}, kGiB).listing();
+  };
+  EXPECT_EQ(names(""), "cpu");
+  EXPECT_EQ(names("0,-1,2"), "cuda:0, cpu");
+  EXPECT_EQ(names("2, 0"), "MIG-a, MIG-b, cuda:1, cpu");
+  EXPECT_EQ(names("1,GPU-0"), "cuda:1, cpu");
+  EXPECT_EQ(names("MIG-GPU-2/5/0"), "MIG-b, cpu");
+  EXPECT_EQ(names("MIG-b,2"), "MIG-b, MIG-a, cpu");
+  EXPECT_THAT(message_of<InvalidInput>([&] { return names("0,0"); }), HasSubstr("names a GPU twice"));
 }
 
 /// A small GPU and a large one, with a cache that starts empty.

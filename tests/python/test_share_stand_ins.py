@@ -227,6 +227,25 @@ def test_the_inherited_devices_are_respected(run_jobs, machine, visible, expecte
     assert all(Path(job["log"]).read_text() == f"[{job['device'].replace('cpu', '')}]\n" for job in jobs)
 
 
+def test_an_instance_is_found_by_its_older_name(run_jobs, machine):
+    changes = a100_under_mig() | {"11.GetGpuInstanceId": 8, "11.GetComputeInstanceId": 0}
+    env = machine(1, changes) | {"CUDA_VISIBLE_DEVICES": f"MIG-{uuid(0)}/8/0"}
+    assert run_jobs(env, {"command": "true"}).records("job")[0]["device"] == uuid(11, "MIG")
+
+
+def test_a_gpu_that_is_named_twice_is_refused(run_jobs, machine):
+    env = machine(2) | {"CUDA_VISIBLE_DEVICES": "0,0"}
+    assert "names a GPU twice" in run_jobs(env, {"command": "true"}, status=2).err
+
+
+def test_a_jobs_own_number_among_different_models_needs_bus_order(run_jobs, machine):
+    env = machine(2, {"1.GetName": "Quadro P400"})
+    ordered = run_jobs(env, {"command": "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1 true"})
+    assert ordered.records("job")[0]["device"] == "cuda:1"
+    assert "whose order only CUDA knows" not in messages(ordered)
+    assert "whose order only CUDA knows" in messages(run_jobs(env, {"command": "CUDA_VISIBLE_DEVICES=1 true"}))
+
+
 def test_a_job_goes_to_an_instance_that_holds_it_or_is_refused(run_jobs, machine):
     env = machine(1, a100_under_mig())
     assert run_jobs(env, {"command": "true", "memory": "8GiB"}).records("job")[0]["device"] == uuid(12, "MIG")

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
-#include <cstdlib>
 #include <span>
 
 #include "device/gpu/check.hpp"
 #include "device/gpu/device.hpp"
+#include "device/gpu/visible_cards.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::gpu {
@@ -49,9 +49,9 @@ std::string explain_absence(cudaError_t status) {
         "the driver supports CUDA {}, but this build needs {}. Rebuild with `make`, or upgrade the driver",
         version_text(driver), version_text(CUDART_VERSION));
   }
-  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-      visible != nullptr && status == cudaErrorNoDevice) {
-    return fmt::format("CUDA_VISIBLE_DEVICES=\"{}\" selects none", visible);
+  if (const auto visible = device_variables().visible;
+      visible && (status == cudaErrorNoDevice || status == cudaErrorInvalidDevice)) {
+    return fmt::format("CUDA_VISIBLE_DEVICES=\"{}\" selects none", *visible);
   }
   return cudaGetErrorString(status);
 }

@@ -9,79 +9,98 @@
 namespace fullwarp::gpu {
 namespace {
 
-/// A UUID may be cut short, as long as one card alone matches.
-std::optional<std::size_t> card_with_uuid(std::span<const CardIdentity> cards, std::string_view entry) {
-  // Drivers before R470 name an instance MIG-GPU-<the card's UUID>/<GPU instance>/<compute instance>.
-  if (entry.starts_with("MIG-GPU-")) entry = entry.substr(4, entry.find('/') - 4);
-  const auto matches = [&](const std::string& uuid) { return to_lower(uuid).starts_with(to_lower(entry)); };
-  std::optional<std::size_t> found;
-  for (std::size_t index = 0; index < cards.size(); ++index) {
-    if (!matches(cards[index].uuid) && std::ranges::none_of(cards[index].mig_uuids, matches)) continue;
-    if (found) return std::nullopt;
-    found = index;
-  }
-  return found;
-}
+bool is_uuid(std::string_view entry) { return entry.starts_with("GPU-") || entry.starts_with("MIG-"); }
 
-std::optional<std::size_t> card_with_number(std::span<const CardIdentity> cards, std::string_view entry) {
+/// CUDA ignores what follows the digits.
+std::optional<std::size_t> leading_index(std::string_view entry) {
+  if (entry.starts_with('+')) entry.remove_prefix(1);
   std::size_t index = 0;
-  const bool read = std::from_chars(entry.data(), entry.data() + entry.size(), index).ec == std::errc();
-  return read && index < cards.size() ? std::optional(index) : std::nullopt;
+  const bool is_read = std::from_chars(entry.data(), entry.data() + entry.size(), index).ec == std::errc();
+  return is_read ? std::optional(index) : std::nullopt;
 }
 
-std::vector<VisibleCard> all_cards(std::size_t count, bool numbered) {
-  std::vector<VisibleCard> all;
-  all.reserve(count);
-  for (std::size_t index = 0; index < count; ++index)
-    all.push_back({index, numbered ? std::optional(static_cast<int>(index)) : std::nullopt});
-  return all;
-}
-
-std::optional<std::string_view> variable(const char* name, const Variables& overrides) {
-  const char* value = std::getenv(name);
-  for (const auto& entry : overrides) {
-    if (entry.first == name) value = entry.second.c_str();
+/// A UUID may be cut short, as long as only one device matches.
+std::optional<SelectedDevice> device_with_uuid(std::span<const CardIdentity> cards, std::string_view entry) {
+  // The older name of an instance is MIG-<its card's UUID>/<GPU instance>/<compute instance>.
+  const std::size_t slash = entry.find('/');
+  const bool has_ids = entry.starts_with("MIG-GPU-") && slash != std::string_view::npos;
+  const std::string prefix = to_lower(has_ids ? entry.substr(4, slash - 4) : entry);
+  std::vector<SelectedDevice> matches;
+  for (std::size_t card = 0; card < cards.size(); ++card) {
+    const bool card_matches = to_lower(cards[card].uuid).starts_with(prefix);
+    if (card_matches && !has_ids) matches.push_back({card});
+    for (std::size_t index = 0; index < cards[card].instances.size(); ++index) {
+      const auto& [uuid, ids] = cards[card].instances[index];
+      if (has_ids ? card_matches && ids == entry.substr(slash + 1) : to_lower(uuid).starts_with(prefix))
+        matches.push_back({card, index});
+    }
   }
-  return value == nullptr ? std::nullopt : std::optional<std::string_view>(value);
+  return matches.size() == 1 ? std::optional(matches.front()) : std::nullopt;
+}
+
+std::optional<SelectedDevice> device_named(std::span<const CardIdentity> cards, std::string_view entry) {
+  if (is_uuid(entry)) return device_with_uuid(cards, entry);
+  const std::optional<std::size_t> index = leading_index(entry);
+  return index && *index < cards.size() ? std::optional(SelectedDevice{*index}) : std::nullopt;
 }
 
 }  // namespace
 
-std::vector<VisibleCard> select_visible(std::span<const CardIdentity> cards,
-                                        std::optional<std::string_view> visible, bool in_bus_order) {
-  const bool numbers_agree = in_bus_order || std::ranges::all_of(cards, [&](const CardIdentity& card) {
-                               return card.name == cards.front().name;
-                             });
-  if (!visible) return all_cards(cards.size(), numbers_agree);
-
-  std::vector<VisibleCard> selected;
-  for (const std::string_view part : split(*visible, ',')) {
-    const std::string_view entry = trim(part);
-    const bool by_uuid = entry.starts_with("GPU-") || entry.starts_with("MIG-");
-    const std::optional<std::size_t> index =
-        by_uuid ? card_with_uuid(cards, entry) : card_with_number(cards, entry);
-    // CUDA keeps the entries before the first that it cannot use.
-    if (!index) break;
-    if (!by_uuid && !numbers_agree) return all_cards(cards.size(), false);
-    if (std::ranges::find(selected, *index, &VisibleCard::index) != selected.end()) {
-      // A process sees one instance of a card. A whole card named twice makes CUDA refuse the list.
-      if (entry.starts_with("MIG-")) continue;
-      return {};
+DeviceVariables device_variables(std::span<const std::pair<std::string, std::string>> overrides) {
+  const auto value_of = [&](const char* name) -> std::optional<std::string> {
+    const char* value = std::getenv(name);
+    for (const auto& entry : overrides) {
+      if (entry.first == name) value = entry.second.c_str();
     }
-    selected.push_back({*index, static_cast<int>(selected.size())});
-  }
-  return selected;
+    if (value == nullptr) return std::nullopt;
+    return value;
+  };
+  return {value_of(kVisibleDevicesVariable), value_of(kDeviceOrderVariable)};
 }
 
-std::vector<VisibleCard> visible_cards(std::span<const nvml::Card> cards, const Variables& overrides) {
+bool hides_every_gpu(std::string_view visible) {
+  return !is_uuid(trim(visible)) && !leading_index(trim(visible));
+}
+
+DeviceSelection select_devices(std::span<const CardIdentity> cards, const DeviceVariables& variables) {
+  const bool is_in_bus_order =
+      variables.order == kBusOrder ||
+      std::ranges::all_of(cards, [&](const CardIdentity& card) { return card.name == cards.front().name; });
+  std::vector<SelectedDevice> devices;
+  if (!variables.visible) {
+    if (!is_in_bus_order) return {.is_order_unknown = true};
+    for (std::size_t card = 0; card < cards.size(); ++card) devices.push_back({card});
+    return {devices};
+  }
+  for (const std::string_view entry : split(*variables.visible, ',')) {
+    const std::optional<SelectedDevice> device = device_named(cards, trim(entry));
+    // CUDA keeps the entries before the first invalid one.
+    if (!device) break;
+    if (!is_in_bus_order && !is_uuid(trim(entry))) return {.is_order_unknown = true};
+    if (std::ranges::count(devices, *device) > 0) return {.has_duplicate = true};
+    devices.push_back(*device);
+  }
+  return {devices};
+}
+
+std::vector<VisibleCard> visible_cards(std::span<const nvml::Card> cards,
+                                       std::span<const std::pair<std::string, std::string>> overrides) {
   std::vector<CardIdentity> identities;
   for (const nvml::Card& card : cards) {
     CardIdentity& identity = identities.emplace_back(card.name().value_or(""), card.uuid().value_or(""));
-    for (const nvml::MigInstance& instance : card.mig_instances().value_or(std::vector<nvml::MigInstance>()))
-      identity.mig_uuids.push_back(instance.uuid.value_or(""));
+    for (const nvml::Card& instance : card.mig_instances().value_or(std::vector<nvml::Card>()))
+      identity.instances.push_back({instance.uuid().value_or(""), instance.mig_ids().value_or("")});
   }
-  return select_visible(identities, variable("CUDA_VISIBLE_DEVICES", overrides),
-                        variable("CUDA_DEVICE_ORDER", overrides) == "PCI_BUS_ID");
+  const DeviceSelection selection = select_devices(identities, device_variables(overrides));
+  std::vector<VisibleCard> visible;
+  if (selection.is_order_unknown) {
+    for (std::size_t index = 0; index < cards.size(); ++index) visible.push_back({index, std::nullopt});
+  }
+  for (const SelectedDevice& device : selection.devices) {
+    if (std::ranges::count(visible, device.card, &VisibleCard::index) == 0)
+      visible.push_back({device.card, static_cast<int>(visible.size())});
+  }
+  return visible;
 }
 
 }  // namespace fullwarp::gpu

@@ -5,36 +5,71 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "base/process.hpp"
 #include "device/gpu/nvml.hpp"
 
-// Which of the driver's cards CUDA would show, worked out without starting CUDA.
+// The one reading of CUDA_VISIBLE_DEVICES. It does not start CUDA.
 namespace fullwarp::gpu {
 
-struct CardIdentity {
-  std::string name;
-  std::string uuid;
-  std::vector<std::string> mig_uuids{};
+inline constexpr const char* kVisibleDevicesVariable = "CUDA_VISIBLE_DEVICES";
+inline constexpr const char* kDeviceOrderVariable = "CUDA_DEVICE_ORDER";
+inline constexpr const char* kBusOrder = "PCI_BUS_ID";
+
+/// The values of those two. Empty for one that is not set.
+struct DeviceVariables {
+  std::optional<std::string> visible{}, order{};
 };
+
+/// This process's, with `overrides` on top.
+[[nodiscard]] DeviceVariables device_variables(
+    std::span<const std::pair<std::string, std::string>> overrides = {});
+
+/// Whether this value of CUDA_VISIBLE_DEVICES selects nothing on any machine, as "" and "-1" do.
+[[nodiscard]] bool hides_every_gpu(std::string_view visible);
+
+struct CardIdentity {
+  struct Instance {
+    std::string uuid;
+    /// As `nvml::Card::mig_ids` gives them.
+    std::string ids{};
+  };
+
+  std::string name, uuid;
+  std::vector<Instance> instances{};
+};
+
+/// A card, by its place in NVML's list; or one of its MIG instances.
+struct SelectedDevice {
+  std::size_t card = 0;
+  std::optional<std::size_t> instance{};
+
+  friend bool operator==(const SelectedDevice&, const SelectedDevice&) = default;
+};
+
+/// With either flag set, there are no devices.
+struct DeviceSelection {
+  /// In CUDA's order.
+  std::vector<SelectedDevice> devices{};
+  /// CUDA numbers cards of different models fastest first, and only CUDA knows which that is.
+  bool is_order_unknown = false;
+  /// CUDA refuses a list that names a device twice.
+  bool has_duplicate = false;
+};
+
+/// `cards` are in the order of their bus addresses.
+[[nodiscard]] DeviceSelection select_devices(std::span<const CardIdentity> cards,
+                                             const DeviceVariables& variables);
 
 struct VisibleCard {
   /// Its place in NVML's list.
   std::size_t index = 0;
-  /// Empty where CUDA's numbering cannot be foreseen: it puts unlike cards fastest first.
   std::optional<int> ordinal;
-
-  friend bool operator==(const VisibleCard&, const VisibleCard&) = default;
 };
 
-/// `visible` is CUDA_VISIBLE_DEVICES, if set. Where it picks unlike cards by number, all are returned.
-[[nodiscard]] std::vector<VisibleCard> select_visible(std::span<const CardIdentity> cards,
-                                                      std::optional<std::string_view> visible,
-                                                      bool in_bus_order);
-
-/// The same, for this process's environment with `overrides` on top.
-[[nodiscard]] std::vector<VisibleCard> visible_cards(std::span<const nvml::Card> cards,
-                                                     const Variables& overrides = {});
+/// The cards of the selected devices. Where their order is unknown, it gives all cards, without ordinals.
+[[nodiscard]] std::vector<VisibleCard> visible_cards(
+    std::span<const nvml::Card> cards, std::span<const std::pair<std::string, std::string>> overrides = {});
 
 }  // namespace fullwarp::gpu

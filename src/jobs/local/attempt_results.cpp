@@ -24,8 +24,8 @@ const Device* device_with(const std::string& digits, const std::vector<Device>& 
 std::vector<std::string> devices_used(const Job& job, const Attempt& attempt, const Topology& topology) {
   std::vector<std::string> digits;
   for (const agent::UsedDevice& used : attempt.seen.devices()) digits.push_back(used.uuid);
-  if (const std::optional<std::string> own = own_device_variable(job); own && digits.empty()) {
-    const std::vector<Device> named = visible_among(topology.installed, *own);
+  if (digits.empty()) {
+    const std::vector<Device> named = own_devices(job, topology).devices;
     if (!named.empty()) digits.push_back(to_lower(named.front().uuid));
   }
   std::vector<std::string> names;
@@ -97,8 +97,9 @@ std::optional<std::size_t> place_chosen_by_job(const Attempt& attempt, const Res
 void warn_of_devices_outside(const ResourceModel& resources, Reporter& reporter) {
   const Topology& topology = resources.topology();
   for (const QueueEntry& entry : resources.queue().entries()) {
-    for (const Device& device :
-         visible_among(topology.installed, own_device_variable(entry.job).value_or(""))) {
+    const VisibleDevices own = own_devices(entry.job, topology);
+    if (own.problem) reporter.warn("device", "a job's " + *own.problem);
+    for (const Device& device : own.devices) {
       if (std::ranges::count(topology.devices, device.uuid, &Device::uuid) > 0) continue;
       reporter.warn("device", fmt::format("a job sets CUDA_VISIBLE_DEVICES to GPU {}, which is not among the "
                                           "batch's devices, so nothing is kept for it there",

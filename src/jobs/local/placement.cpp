@@ -22,7 +22,20 @@ void require_divisible(const Device& device, const Partitions& partitions) {
         fmt::format("{} do not fit {}, which has {}", asked, device.name, device.multiprocessors));
 }
 
-bool hides_every_gpu(std::string_view visible) { return visible.empty() || visible == "-1"; }
+/// The values that the job's command assigns to a variable, as far as they can be read without a shell.
+std::vector<std::string> assigned_values(const std::string& command, const std::string& name) {
+  const std::string assignment = name + "=";
+  std::vector<std::string> values;
+  for (std::size_t at = command.find(assignment); at != std::string::npos;
+       at = command.find(assignment, at + 1)) {
+    if (at > 0 && std::string_view(" \t\n;&|(").find(command[at - 1]) == std::string_view::npos) continue;
+    std::string value = command.substr(at + assignment.size());
+    value = value.substr(0, value.find_first_of(" \t\n;&|)"));
+    std::erase_if(value, [](char letter) { return letter == '"' || letter == '\''; });
+    if (value.find_first_of("$`") == std::string::npos) values.push_back(value);
+  }
+  return values;
+}
 
 /// Empty if the job leaves the choice to the planner.
 std::vector<std::size_t> pinned_devices(const Job& job, const Topology& topology) {
@@ -34,9 +47,7 @@ std::vector<std::size_t> pinned_devices(const Job& job, const Topology& topology
                              topology.listing()));
     return named;
   }
-  const std::optional<std::string> own = own_device_variable(job);
-  if (!own) return {};
-  const std::vector<Device> chosen = visible_among(topology.installed, *own);
+  const std::vector<Device> chosen = own_devices(job, topology).devices;
   if (chosen.empty()) return {};
   const auto found = std::ranges::find(topology.devices, chosen.front().uuid, &Device::uuid);
   if (found == topology.devices.end()) return {};
@@ -86,27 +97,28 @@ std::vector<std::size_t> allowed_places(const Job& job, const Topology& topology
 bool keeps_to_host(const Job& job) {
   if (job.device) return names_host(*job.device);
   const std::optional<std::string> own = own_device_variable(job);
-  return own && hides_every_gpu(*own);
+  return own && gpu::hides_every_gpu(*own);
 }
 
 std::optional<std::string> own_device_variable(const Job& job) {
-  constexpr std::string_view kAssignment = "CUDA_VISIBLE_DEVICES=";
-  const std::string& command = job.command;
-  for (std::size_t at = command.find(kAssignment); at != std::string::npos;
-       at = command.find(kAssignment, at + 1)) {
-    if (at > 0 && std::string_view(" \t\n;&|(").find(command[at - 1]) == std::string_view::npos) continue;
-    std::string value = command.substr(at + kAssignment.size());
-    value = value.substr(0, value.find_first_of(" \t\n;&|)"));
-    std::erase_if(value, [](char letter) { return letter == '"' || letter == '\''; });
+  const bool has_several_commands = job.command.find_first_of(";&|\n") != std::string::npos;
+  for (const std::string& value : assigned_values(job.command, gpu::kVisibleDevicesVariable)) {
     // Hiding the GPU from one command of several says nothing of the others.
-    const bool hides_from_some =
-        hides_every_gpu(value) && command.find_first_of(";&|\n") != std::string::npos;
-    if (!hides_from_some && value.find_first_of("$`") == std::string::npos) return value;
+    if (!has_several_commands || !gpu::hides_every_gpu(value)) return value;
   }
   for (const auto& [name, value] : job.environment) {
-    if (name == kAssignment.substr(0, kAssignment.size() - 1)) return value;
+    if (name == gpu::kVisibleDevicesVariable) return value;
   }
   return std::nullopt;
+}
+
+VisibleDevices own_devices(const Job& job, const Topology& topology) {
+  const std::optional<std::string> visible = own_device_variable(job);
+  if (!visible) return {};
+  const std::vector<std::string> orders = assigned_values(job.command, gpu::kDeviceOrderVariable);
+  return visible_among(
+      topology.installed,
+      {visible, orders.empty() ? gpu::device_variables(job.environment).order : orders.front()});
 }
 
 }  // namespace fullwarp::jobs

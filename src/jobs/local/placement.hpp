@@ -24,5 +24,7 @@ namespace fullwarp::jobs {
 
 /// The value that the job's environment or command gives CUDA_VISIBLE_DEVICES, as far as it can be read.
 [[nodiscard]] std::optional<std::string> own_device_variable(const Job& job);
+/// The installed devices that this value selects, under the job's CUDA_DEVICE_ORDER. None without a value.
+[[nodiscard]] VisibleDevices own_devices(const Job& job, const Topology& topology);
 
 }  // namespace fullwarp::jobs

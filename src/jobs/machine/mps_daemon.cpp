@@ -90,9 +90,10 @@ std::unique_ptr<MpsDaemon> MpsDaemon::find_users(const std::string& program, con
   const MpsControl control{program, variable_or(kMpsPipeVariable, "/tmp/nvidia-mps")};
   std::error_code unreadable;
   if (!fs::exists(control.pipe_folder, unreadable) || !control.answers()) return nullptr;
-  const std::optional<std::string> served = daemons_variable(control.pipe_folder, "CUDA_VISIBLE_DEVICES");
-  if (served && std::ranges::count(visible_among(installed, *served), device.uuid, &Device::uuid) == 0)
-    return nullptr;
+  const VisibleDevices served =
+      visible_among(installed, {daemons_variable(control.pipe_folder, gpu::kVisibleDevicesVariable),
+                                daemons_variable(control.pipe_folder, gpu::kDeviceOrderVariable)});
+  if (std::ranges::count(served.devices, device.uuid, &Device::uuid) == 0) return nullptr;
   return std::make_unique<MpsDaemon>(control,
                                      daemons_variable(control.pipe_folder, kMpsLogVariable)
                                          .value_or(variable_or(kMpsLogVariable, "/var/log/nvidia-mps")));

@@ -28,18 +28,6 @@ std::vector<std::size_t> with_uuid(const std::vector<Device>& devices, const std
   return meanings.size() == 1 ? found : std::vector<std::size_t>();
 }
 
-template <class Number>
-std::vector<std::size_t> with_name(const std::vector<Device>& devices, std::string_view name,
-                                   Number number_of) {
-  const std::string lower = to_lower(trim(name));
-  if (lower.starts_with("gpu-") || lower.starts_with("mig-")) return with_uuid(devices, lower);
-  std::vector<std::size_t> found;
-  for (std::size_t index = 0; index < devices.size(); ++index) {
-    if (devices[index].is_gpu() && lower == std::to_string(number_of(devices[index]))) found.push_back(index);
-  }
-  return found;
-}
-
 void add_card(const gpu::nvml::Card& card, int index, std::vector<Device>& installed) {
   const auto describe = [&](const gpu::nvml::Card& part) {
     const std::string uuid = part.uuid().value_or("");
@@ -47,6 +35,7 @@ void add_card(const gpu::nvml::Card& card, int index, std::vector<Device>& insta
                   .model = part.name().value_or("GPU"),
                   .uuid = uuid,
                   .card_uuid = card.uuid().value_or(""),
+                  .card_model = card.name().value_or(""),
                   .card = index,
                   .multiprocessors = part.multiprocessors().value_or(0),
                   .memory_bytes = part.memory().value_or(gpu::nvml::Memory()).total_bytes,
@@ -54,36 +43,37 @@ void add_card(const gpu::nvml::Card& card, int index, std::vector<Device>& insta
                   .is_exclusive = part.is_exclusive(),
                   .handle = part.handle()};
   };
-  const auto instances = card.mig_instances().value_or(std::vector<gpu::nvml::MigInstance>());
-  for (const gpu::nvml::MigInstance& instance : instances) {
-    Device& device = installed.emplace_back(describe(gpu::nvml::Card(instance.handle)));
+  const auto instances = card.mig_instances().value_or(std::vector<gpu::nvml::Card>());
+  for (const gpu::nvml::Card& instance : instances) {
+    Device& device = installed.emplace_back(describe(instance));
     // As in "NVIDIA A100-SXM4-40GB MIG 2g.10gb".
     device.slices = std::atoi(device.model.substr(device.model.rfind(' ') + 1).c_str());
+    device.mig_ids = instance.mig_ids().value_or("");
     device.card_slices = card.mig_slices().value_or(0);
   }
   if (instances.empty() && !card.is_in_mig_mode()) installed.push_back(describe(card));
 }
 
-/// CUDA numbers unlike cards fastest first, an order that only CUDA knows.
-std::optional<std::string> inherited_devices(const std::vector<Device>& installed) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (visible == nullptr) return std::nullopt;
-  const char* order = std::getenv("CUDA_DEVICE_ORDER");
-  const bool has_numbers = std::ranges::any_of(split(visible, ','), [](std::string_view entry) {
-    return !trim(entry).empty() && entry.find('-') == std::string_view::npos;
-  });
-  const bool are_alike = std::ranges::all_of(installed, [&](const Device& device) {
-    return device.is_instance() || device.model == installed.front().model;
-  });
-  if (!has_numbers || are_alike || (order != nullptr && std::string_view(order) == "PCI_BUS_ID"))
-    return visible;
-  std::vector<std::string> uuids;
-  for (const gpu::Properties& device : gpu::inventory().devices) uuids.push_back(device.uuid);
-  if (uuids.empty()) {
-    throw InvalidInput(
-        "CUDA_VISIBLE_DEVICES picks among unlike GPUs by number, and CUDA does not say which. "
-        "Name them by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID");
+std::vector<gpu::CardIdentity> cards_of(const std::vector<Device>& installed) {
+  std::vector<gpu::CardIdentity> cards;
+  for (const Device& device : installed) {
+    // A card in MIG mode that has no instance is no device, but it keeps its number.
+    cards.resize(static_cast<std::size_t>(device.card) + 1, {device.card_model, ""});
+    cards.back().uuid = device.card_uuid;
+    if (device.is_instance()) cards.back().instances.push_back({device.uuid, device.mig_ids});
   }
+  return cards;
+}
+
+/// This process's CUDA_VISIBLE_DEVICES. Where only CUDA knows what its numbers mean, CUDA is asked.
+std::optional<std::string> inherited_devices(const std::vector<Device>& installed) {
+  const gpu::DeviceVariables variables = gpu::device_variables();
+  const std::optional<std::string> problem = visible_among(installed, variables).problem;
+  if (!problem) return variables.visible;
+  std::vector<std::string> uuids;
+  for (const gpu::Properties& device : gpu::inventory().devices)
+    uuids.push_back(gpu::nvml::Card(device.pci_bus_id).uuid().value_or(device.uuid));
+  if (uuids.empty()) throw InvalidInput(*problem);
   return join(uuids, ",");
 }
 
@@ -94,8 +84,14 @@ bool names_host(std::string_view name) { return to_lower(trim(name)) == kHostDev
 std::vector<std::size_t> Topology::named(std::string_view name) const {
   if (names_host(name)) return {host()};
   const std::string lower = to_lower(trim(name));
-  return with_name(devices, lower.starts_with("cuda:") ? lower.substr(5) : lower,
-                   [](const Device& device) { return device.number.value_or(INT32_MAX); });
+  if (lower.starts_with("gpu-") || lower.starts_with("mig-")) return with_uuid(devices, lower);
+  const std::string digits = lower.starts_with("cuda:") ? lower.substr(5) : lower;
+  std::vector<std::size_t> found;
+  for (std::size_t index = 0; index < devices.size(); ++index) {
+    const std::optional<int>& number = devices[index].number;
+    if (number && digits == std::to_string(*number)) found.push_back(index);
+  }
+  return found;
 }
 
 std::string Topology::listing() const {
@@ -105,31 +101,41 @@ std::string Topology::listing() const {
   return join(names, ", ");
 }
 
-std::vector<Device> visible_among(const std::vector<Device>& installed, std::string_view visible) {
+VisibleDevices visible_among(const std::vector<Device>& installed, const gpu::DeviceVariables& variables) {
   std::vector<Device> devices;
+  if (!variables.visible) {
+    for (const Device& device : installed) devices.emplace_back(device).number = device.card;
+    return {devices};
+  }
+  const std::vector<gpu::CardIdentity> cards = cards_of(installed);
+  const gpu::DeviceSelection selection = gpu::select_devices(cards, variables);
+  const std::string value = "CUDA_VISIBLE_DEVICES=" + quote(*variables.visible);
+  if (selection.has_duplicate)
+    return {.problem = value + " names a GPU twice, which CUDA refuses. Name each once"};
+  if (selection.is_order_unknown)
+    return {.problem = value +
+                       " picks by number among GPUs of different models, whose order only CUDA knows. "
+                       "Name them by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"};
   int number = 0;
-  for (const std::string_view entry : split(visible, ',')) {
-    const std::vector<std::size_t> found =
-        with_name(installed, entry, [](const Device& device) { return device.card; });
-    // CUDA keeps the entries before the first that it cannot use.
-    if (found.empty()) break;
-    for (const std::size_t index : found) {
-      if (std::ranges::count(devices, installed[index].uuid, &Device::uuid) == 0)
-        devices.emplace_back(installed[index]).number = number;
+  for (const gpu::SelectedDevice& selected : selection.devices) {
+    const gpu::CardIdentity& card = cards[selected.card];
+    for (const Device& device : installed) {
+      const bool is_named = selected.instance ? device.uuid == card.instances[*selected.instance].uuid
+                                              : device.card_uuid == card.uuid;
+      if (is_named && std::ranges::count(devices, device.uuid, &Device::uuid) == 0)
+        devices.emplace_back(device).number = number;
     }
     ++number;
   }
-  return devices;
+  return {devices};
 }
 
 Topology make_topology(const std::vector<Device>& installed, const std::optional<std::string>& visible,
                        const std::vector<std::string>& chosen, std::size_t host_bytes) {
-  if (visible && visible->find("MIG-GPU-") != std::string::npos)
-    throw InvalidInput(
-        "CUDA_VISIBLE_DEVICES names an instance as MIG-GPU-…. Use its own UUID, from `nvidia-smi -L`");
-  Topology topology{visible ? visible_among(installed, *visible) : installed, installed};
+  const VisibleDevices selected = visible_among(installed, {visible, gpu::kBusOrder});
+  if (selected.problem) throw InvalidInput(*selected.problem);
+  Topology topology{selected.devices, installed};
   for (Device& device : topology.devices) {
-    if (!visible) device.number = device.card;
     if (!device.is_instance()) device.name = fmt::format("cuda:{}", device.number.value_or(0));
   }
   if (visible && topology.devices.empty())

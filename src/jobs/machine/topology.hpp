@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/gpu/device.hpp"
+#include "device/gpu/visible_cards.hpp"
 
 namespace fullwarp::jobs {
 
@@ -23,8 +24,8 @@ struct Device {
   std::string model;
   /// Empty for the host.
   std::string uuid{};
-  /// Of the whole GPU: its UUID, its place in nvidia-smi's list, and its number among those that are visible.
-  std::string card_uuid{};
+  /// Of the whole GPU: its UUID and model, its place in nvidia-smi's list, and its number among the visible.
+  std::string card_uuid{}, card_model{};
   int card = 0;
   std::optional<int> number{};
   /// 0 if unknown.
@@ -33,6 +34,8 @@ struct Device {
   std::optional<gpu::Capability> capability{};
   /// For an instance: how many of its card's slices it has, and how many those are.
   int slices = 0, card_slices = 0;
+  /// For an instance, as `nvml::Card::mig_ids` gives them.
+  std::string mig_ids{};
   bool is_exclusive = false;
   /// NVML's.
   void* handle = nullptr;
@@ -62,13 +65,20 @@ struct Topology {
   [[nodiscard]] std::string listing() const;
 };
 
-/// Those that a value of CUDA_VISIBLE_DEVICES leaves, in its order. `gpu::select_visible` gives the cards
-/// that one process would see. A batch has more, since each job is shown its own device by UUID: every
-/// instance of a card, and a card that is named twice.
-[[nodiscard]] std::vector<Device> visible_among(const std::vector<Device>& installed,
-                                                std::string_view visible);
+struct VisibleDevices {
+  /// In the variable's order. A card stands for all its instances.
+  std::vector<Device> devices{};
+  /// Why there are none, if the value is at fault. It is a whole message.
+  std::optional<std::string> problem{};
+};
 
-/// `visible` is CUDA_VISIBLE_DEVICES, if set; `chosen` is --devices. Throws `InvalidInput`.
+/// `gpu::select_devices`, for the devices of a topology. If the variable is not set, they keep nvidia-smi's
+/// numbers.
+[[nodiscard]] VisibleDevices visible_among(const std::vector<Device>& installed,
+                                           const gpu::DeviceVariables& variables);
+
+/// `visible` is CUDA_VISIBLE_DEVICES, if set, with nvidia-smi's numbers; `chosen` is --devices. Throws
+/// `InvalidInput`.
 [[nodiscard]] Topology make_topology(const std::vector<Device>& installed,
                                      const std::optional<std::string>& visible,
                                      const std::vector<std::string>& chosen, std::size_t host_bytes);

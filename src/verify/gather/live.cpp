@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 
 #include "base/failure.hpp"
@@ -13,6 +12,7 @@
 #include "device/gpu/nvml_health.hpp"
 #include "device/gpu/records.hpp"
 #include "device/gpu/shared_library.hpp"
+#include "device/gpu/visible_cards.hpp"
 #include "measure/environment.hpp"
 #include "measure/records.hpp"
 #include "verify/checks/checks.hpp"
@@ -36,9 +36,9 @@ bool has_nvidia_card_on_bus() {
 }
 
 std::string why_no_gpu(const gpu::nvml::Listing& listing) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (!listing.cards.empty() && visible != nullptr)
-    return fmt::format("CUDA_VISIBLE_DEVICES={} selects none of the driver's {} GPUs", quote(visible),
+  const std::optional<std::string> visible = gpu::device_variables().visible;
+  if (!listing.cards.empty() && visible)
+    return fmt::format("CUDA_VISIBLE_DEVICES={} selects none of the driver's {} GPUs", quote(*visible),
                        listing.cards.size());
   return listing.why_empty + (has_nvidia_card_on_bus() ? ", though an NVIDIA card is on the PCI bus"
                                                        : ", and no NVIDIA card is on the PCI bus");
@@ -46,9 +46,7 @@ std::string why_no_gpu(const gpu::nvml::Listing& listing) {
 
 /// A broken driver is no fault of a run that asks for no GPU.
 bool is_driver_broken(const gpu::nvml::Listing& listing) {
-  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-      visible != nullptr &&
-      (trim(visible).empty() || trim(visible).starts_with('-') || trim(visible) == "NoDevFiles"))
+  if (const auto visible = gpu::device_variables().visible; visible && gpu::hides_every_gpu(*visible))
     return false;
   return listing.driver_fails || (listing.driver_is_not_loaded && has_nvidia_card_on_bus());
 }
@@ -83,7 +81,7 @@ void find_gpus(Inspection& inspection) {
     std::iota(inspection.devices.begin(), inspection.devices.end(), 0);
     // Where the variable picks unlike cards by number, only CUDA knows which it means.
     const bool is_choice_known =
-        std::getenv("CUDA_VISIBLE_DEVICES") == nullptr ||
+        !gpu::device_variables().visible ||
         std::ranges::all_of(visible, [](const records::Gpu& gpu) { return gpu.device.has_value(); });
     if (is_choice_known) add_cards_that_cuda_omits(visible, machine);
   } else if (!machine.gpus.empty()) {
