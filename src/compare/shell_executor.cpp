@@ -8,7 +8,7 @@
 #include "compare/shell_start.hpp"
 #include "device/gpu/visible_cards.hpp"
 #include "fullwarp/core/error.hpp"
-#include "measure/gpu_watch.hpp"
+#include "measure/gpu_monitor.hpp"
 
 namespace fullwarp::compare {
 namespace {
@@ -95,12 +95,12 @@ Trial ShellExecutor::run(std::size_t variant) {
     launch.on_errors = [&](std::string_view bytes) { reader_->feed(MetricReader::Source::errors, bytes); };
   }
   Trial trial;
-  std::optional<measure::GpuWatch> watch;
+  std::optional<measure::GpuMonitor> watch;
   if (target.worth_watching && !target.cards.empty()) watch.emplace(target.cards, target.idle_bytes);
   const Ending ending = supervisor_.run(launch);
   if (watch) add_gpu_use(watch->finish(), target.own_processes, trial);
   // A shorter run would get no reading, and only pay for the watch.
-  target.worth_watching = ending.wall >= measure::GpuWatch::kPeriod;
+  target.worth_watching = ending.wall >= measure::GpuMonitor::kPeriod;
   if (ending.failure) return {Fault{*ending.failure, ending.error_tail}};
 
   trial.shell_start = shell_start.duration(ending);

@@ -26,7 +26,7 @@ void* CachingAllocator::allocate(std::size_t bytes, Stream stream) {
     at->second.in_use = true;
     return at->second.data;
   }
-  return blocks_.emplace(bytes, Block{upstream_.allocate(bytes, stream), true})->second.data;
+  return blocks_.emplace(bytes, CachedBlock{upstream_.allocate(bytes, stream), true})->second.data;
 }
 
 void CachingAllocator::deallocate(void* block, std::size_t bytes, Stream /*stream*/) noexcept {

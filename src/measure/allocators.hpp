@@ -16,7 +16,6 @@ class CountingAllocator final : public Allocator {
   void* allocate(std::size_t bytes, Stream stream) override;
   void deallocate(void* block, std::size_t bytes, Stream stream) noexcept override;
 
-  [[nodiscard]] std::size_t current_bytes() const { return current_; }
   [[nodiscard]] std::size_t peak_bytes() const { return peak_; }
 
  private:
@@ -36,13 +35,13 @@ class CachingAllocator final : public Allocator {
   void deallocate(void* block, std::size_t bytes, Stream stream) noexcept override;
 
  private:
-  struct Block {
+  struct CachedBlock {
     void* data;
     bool in_use;
   };
 
   Allocator& upstream_;
-  std::multimap<std::size_t, Block> blocks_;
+  std::multimap<std::size_t, CachedBlock> blocks_;
 };
 
 }  // namespace fullwarp::measure

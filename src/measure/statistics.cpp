@@ -1,10 +1,14 @@
 #include "measure/statistics.hpp"
 
+// Without the rest of Boost, it compiles faster.
+#define BOOST_MATH_STANDALONE
+
 #include <algorithm>
 #include <boost/math/distributions/binomial.hpp>
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <vector>
 
 namespace fullwarp::measure {
@@ -39,11 +43,14 @@ double mean_of(std::span<const double> values) {
 }
 
 std::optional<Range> median_interval(std::span<const double> values) {
-  if (values.empty()) return std::nullopt;
   // How many values fall below the true median is binomial. Cut as many from each end as 2.5% allows.
   const boost::math::binomial below(static_cast<double>(values.size()), 0.5);
-  if (cdf(below, 0) > 0.025) return std::nullopt;
-  const auto cut = static_cast<std::size_t>(quantile(below, 0.025));
+  // Boost's quantile gives the same, and takes seconds to compile.
+  const auto counts = std::views::iota(std::size_t{0}, values.size());
+  const auto likely =
+      std::ranges::partition_point(counts, [&](std::size_t count) { return cdf(below, count) <= 0.025; });
+  if (likely == counts.begin()) return std::nullopt;
+  const std::size_t cut = *likely - 1;
   const std::vector<double> ordered = sorted(values);
   return Range{ordered[cut], ordered[ordered.size() - 1 - cut]};
 }

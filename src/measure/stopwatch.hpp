@@ -51,7 +51,7 @@ class Stopwatch {
   [[nodiscard]] virtual Pacing pacing() const = 0;
   /// The `timer` field of the record.
   [[nodiscard]] virtual std::string method() const = 0;
-  /// Waits until the previous workload has let go of the device.
+  /// Waits until the previous workload has stopped using the device.
   virtual void wait_for_quiet() {}
   virtual void run_untimed(int calls) = 0;
   /// With the cost of launching kept out.

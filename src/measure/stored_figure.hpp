@@ -34,7 +34,7 @@ struct StoredFigure {
   bool is_whole_origin = false;
   /// A percentile of so few values that it is only their largest.
   bool has_too_few_values = false;
-  /// If not, what the run's other figures saw of them stands for this one too.
+  /// If false, the figure takes its warning of other programs from the run's other figures.
   bool looks_for_other_programs = false;
 
   /// Whether something other than the work itself may have set its speed, by any factor.

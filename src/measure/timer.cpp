@@ -5,87 +5,90 @@
 #include <random>
 
 #include "base/interrupt.hpp"
-#include "measure/sampler.hpp"
+#include "measure/timing_series.hpp"
 
 namespace fullwarp::measure {
 namespace {
 
-class Turns {
+class RoundRobin {
  public:
-  Turns(std::span<Stopwatch* const> stopwatches, const Protocol& protocol) {
+  RoundRobin(std::span<Stopwatch* const> stopwatches, const Protocol& protocol) {
     for (Stopwatch* stopwatch : stopwatches)
-      players_.push_back({Sampler(*stopwatch, protocol), std::nullopt});
+      participants_.push_back({TimingSeries(*stopwatch, protocol), std::nullopt});
   }
 
   /// Gives a turn to each that `wants` one, in a fresh order.
   template <class Wants, class Turn>
   void round(Wants wants, Turn turn) {
-    std::vector<Player*> order;
-    for (Player& player : players_) {
-      if (!player.failure && wants(player.sampler)) order.push_back(&player);
+    std::vector<Participant*> order;
+    for (Participant& participant : participants_) {
+      if (!participant.failure && wants(participant.series)) order.push_back(&participant);
     }
     std::ranges::shuffle(order, random_);
-    for (Player* player : order) {
+    for (Participant* participant : order) {
       stop_if_interrupted();
-      player->failure = attempt([&] {
-        if (player != previous_) player->sampler.take_over();
-        turn(player->sampler, player != previous_);
+      participant->failure = attempt([&] {
+        if (participant != previous_) participant->series.wait_for_quiet();
+        turn(participant->series, participant != previous_);
       });
-      previous_ = player;
+      previous_ = participant;
     }
   }
 
   template <class Holds>
   [[nodiscard]] bool all(Holds holds) const {
-    return std::ranges::all_of(players_,
-                               [&](const Player& player) { return player.failure || holds(player.sampler); });
+    return std::ranges::all_of(participants_, [&](const Participant& participant) {
+      return participant.failure || holds(participant.series);
+    });
   }
 
-  [[nodiscard]] std::vector<Outcome> outcomes() const {
-    std::vector<Outcome> outcomes;
-    outcomes.reserve(players_.size());
-    for (const Player& player : players_) {
-      outcomes.push_back(player.failure ? Outcome(*player.failure) : Outcome(player.sampler.result()));
+  [[nodiscard]] std::vector<TimingResult> outcomes() const {
+    std::vector<TimingResult> outcomes;
+    outcomes.reserve(participants_.size());
+    for (const Participant& participant : participants_) {
+      outcomes.push_back(participant.failure ? TimingResult(*participant.failure)
+                                             : TimingResult(participant.series.result()));
     }
     return outcomes;
   }
 
  private:
-  struct Player {
-    Sampler sampler;
+  struct Participant {
+    TimingSeries series;
     std::optional<Failure> failure;
   };
 
-  std::vector<Player> players_;
-  const Player* previous_ = nullptr;
+  std::vector<Participant> participants_;
+  const Participant* previous_ = nullptr;
   std::minstd_rand random_;
 };
 
 }  // namespace
 
-std::vector<Outcome> time_in_turns(std::span<Stopwatch* const> stopwatches, const Sensor& sensor,
-                                   const Protocol& protocol) {
-  Turns turns(stopwatches, protocol);
-  turns.round([](const Sampler&) { return true; }, [](Sampler& sampler, bool) { sampler.calibrate(); });
+std::vector<TimingResult> time_in_turns(std::span<Stopwatch* const> stopwatches, const Sensor& sensor,
+                                        const Protocol& protocol) {
+  RoundRobin turns(stopwatches, protocol);
+  turns.round([](const TimingSeries&) { return true; },
+              [](TimingSeries& series, bool) { series.calibrate(); });
 
-  while (!turns.all(std::mem_fn(&Sampler::is_warm))) {
-    turns.round(std::not_fn(&Sampler::is_warm), [](Sampler& sampler, bool) { sampler.warm_up(); });
+  while (!turns.all(std::mem_fn(&TimingSeries::is_warm))) {
+    turns.round(std::not_fn(&TimingSeries::is_warm), [](TimingSeries& series, bool) { series.warm_up(); });
   }
   // One that is precise keeps its turns until all are, so that the figures cover the same stretch of time.
   while (
-      !turns.all([](const Sampler& sampler) { return sampler.is_out_of_time() || sampler.is_precise(); })) {
-    turns.round(std::not_fn(&Sampler::is_out_of_time),
-                [&](Sampler& sampler, bool after_another) { sampler.sample(sensor, after_another); });
+      !turns.all([](const TimingSeries& series) { return series.is_out_of_time() || series.is_precise(); })) {
+    turns.round(std::not_fn(&TimingSeries::is_out_of_time),
+                [&](TimingSeries& series, bool after_another) { series.sample(sensor, after_another); });
   }
-  while (!turns.all(std::mem_fn(&Sampler::has_call_time))) {
-    turns.round(std::not_fn(&Sampler::has_call_time),
-                [](Sampler& sampler, bool) { sampler.sample_call_time(); });
+  while (!turns.all(std::mem_fn(&TimingSeries::has_call_time))) {
+    turns.round(std::not_fn(&TimingSeries::has_call_time),
+                [](TimingSeries& series, bool) { series.sample_call_time(); });
   }
   return turns.outcomes();
 }
 
-std::vector<Outcome> time_in_turns(std::span<const Workload> workloads, Device device, Stream stream,
-                                   const Protocol& protocol) {
+std::vector<TimingResult> time_in_turns(std::span<const Workload> workloads, Device device, Stream stream,
+                                        const Protocol& protocol) {
   std::vector<std::unique_ptr<Stopwatch>> owned;
   std::vector<Stopwatch*> stopwatches;
   const std::optional<Failure> failure = attempt([&] {

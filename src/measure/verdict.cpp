@@ -15,7 +15,7 @@ constexpr auto kResults = std::to_array<Named<Result>>({{"better", Result::bette
                                                         {"same", Result::same},
                                                         {"inconclusive", Result::inconclusive}});
 
-// We promise 5%. A trimmed mean follows Student's t only roughly, so half is kept in hand.
+// We promise 5%. A trimmed mean follows Student's t only roughly, so we aim at half of that.
 constexpr double kNominalError = 0.025;
 
 /// How many standard errors an interval needs to hold at every sample size at once. It inverts the t-test's

@@ -45,10 +45,10 @@ void survey_cpu(int threads, Recorder& recorder, const Progress& progress) {
 /// Checks every card, but runs the probes only on the survey's device.
 void survey_gpu(const SurveyOptions& options, const records::Environment& environment, Recorder& recorder,
                 const Progress& progress) {
-  verify::Inspection inspection = verify::inspect(environment, {options.executable}, progress);
-  std::erase_if(inspection.devices, [&](int other) { return other != options.device.index; });
-  verify::record_parts(inspection.machine, recorder);
-  verify::verify_here(inspection, verify::Level::quick, verify::Rules::load(), nullptr, recorder, progress);
+  verify::LocalMachine local = verify::inspect(environment, {options.executable}, progress);
+  std::erase_if(local.devices, [&](int other) { return other != options.device.index; });
+  verify::record_parts(local.machine, recorder);
+  verify::verify_here(local, verify::Level::quick, verify::Rules::load(), nullptr, recorder, progress);
 }
 
 /// Runs `fullwarp WORDS --demo`, and keeps its records of these `kinds`.

@@ -20,20 +20,20 @@ Findings record_findings(const Machine& machine, const Rules& rules, Recorder& r
   return findings;
 }
 
-void record_claims(const Playbook* playbook, Testbed testbed, Recorder& recorder) {
+void record_claims(const Playbook* playbook, ExperimentContext context, Recorder& recorder) {
   if (playbook == nullptr) return;
-  testbed.on_failed_command = [&](const records::Finding& finding) { recorder.add(finding); };
-  for (const Claim& claim : playbook->claims) {
+  context.on_failed_command = [&](const records::Finding& finding) { recorder.add(finding); };
+  for (const PlaybookClaim& claim : playbook->claims) {
     stop_if_interrupted();
-    recorder.add(test_claim(*playbook, claim, testbed));
+    recorder.add(test_claim(*playbook, claim, context));
   }
 }
 
 /// So that a playbook's `fullwarp` is this one, installed or not.
-Variables with_own_folder_on_path(const Prober& prober) {
+Variables with_own_folder_on_path(const ProbeRunner& runner) {
   const char* path = std::getenv("PATH");
-  Variables environment = prober.environment;
-  environment.emplace_back("PATH", std::filesystem::path(prober.program.front()).parent_path().string() +
+  Variables environment = runner.environment;
+  environment.emplace_back("PATH", std::filesystem::path(runner.program.front()).parent_path().string() +
                                        ":" + (path == nullptr ? "/usr/bin:/bin" : path));
   return environment;
 }
@@ -45,19 +45,19 @@ void record_parts(const Machine& machine, Recorder& recorder) {
   for (const records::Software& software : machine.software) recorder.add(software);
 }
 
-void verify_here(Inspection& inspection, Level level, const Rules& rules, const Playbook* playbook,
+void verify_here(LocalMachine& local, Level level, const Rules& rules, const Playbook* playbook,
                  Recorder& recorder, const Progress& progress) {
-  Machine& machine = inspection.machine;
-  std::vector<Request> requests = requests_for(inspection.devices, level);
+  Machine& machine = local.machine;
+  std::vector<ProbeRequest> requests = requests_for(local.devices, level);
   // MIG instances have no peers.
   const auto is_an_instance = [&](int device) {
     return machine.gpus.at(static_cast<std::size_t>(device)).health.mig == true;
   };
-  std::erase_if(requests, [&](const Request& request) {
+  std::erase_if(requests, [&](const ProbeRequest& request) {
     return request.is_for_a_pair() && std::ranges::any_of(request.devices, is_an_instance);
   });
   try {
-    run_probes(requests, inspection, rules, recorder, progress, machine.gaps);
+    run_probes(requests, local, rules, recorder, progress, machine.gaps);
   } catch (const Interrupted&) {
     machine.gaps.push_back(
         {.id = "probes", .status = records::status::kSkip, .message = "The rest were interrupted."});
@@ -65,17 +65,16 @@ void verify_here(Inspection& inspection, Level level, const Rules& rules, const 
   const Findings findings = record_findings(machine, rules, recorder);
   stop_if_interrupted();
 
-  const auto run_probe = [&](const Request& request) {
-    if (std::ranges::max(request.devices) >= std::ssize(inspection.devices))
-      throw Unsupported(inspection.devices.empty() ? "no GPU can be probed here" : "it needs more GPUs");
+  const auto run_probe = [&](const ProbeRequest& request) {
+    if (std::ranges::max(request.devices) >= std::ssize(local.devices))
+      throw Unsupported(local.devices.empty() ? "no GPU can be probed here" : "it needs more GPUs");
     // A claim's probe that fails is no finding on the machine.
     Findings gaps;
-    run_probes({&request, 1}, inspection, rules, recorder, progress, gaps);
+    run_probes({&request, 1}, local, rules, recorder, progress, gaps);
     if (!gaps.empty()) throw Error(gaps.front().message.value_or(""));
     return machine.probes.back();
   };
-  record_claims(playbook,
-                {&machine, &findings, run_probe, with_own_folder_on_path(inspection.prober), progress},
+  record_claims(playbook, {&machine, &findings, run_probe, with_own_folder_on_path(local.runner), progress},
                 recorder);
 }
 

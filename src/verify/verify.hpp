@@ -9,9 +9,9 @@ namespace fullwarp::verify {
 /// Its GPUs and its software; the environment must be recorded already.
 void record_parts(const Machine& machine, Recorder& recorder);
 
-/// Probes the inspection's devices, judges the machine, and tries the playbook, if there is one.
+/// Probes the machine's devices, judges the machine, and tries the playbook, if there is one.
 /// After Ctrl-C it still judges what it has, and then throws `Interrupted`.
-void verify_here(Inspection& inspection, Level level, const Rules& rules, const Playbook* playbook,
+void verify_here(LocalMachine& local, Level level, const Rules& rules, const Playbook* playbook,
                  Recorder& recorder, const Progress& progress);
 
 /// The same for a machine that is known only from a file. It runs nothing.

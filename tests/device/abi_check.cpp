@@ -92,6 +92,16 @@ static_assert(!is_compatible<int (*)(void*, std::uint64_t*), decltype(&nvmlDevic
 }  // namespace fullwarp::gpu::abi_check
 
 // NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming)
+namespace fullwarp::gpu::cublas {
+// The header has a C++ overload beside this function, which is the one that the library exports.
+constexpr cublasStatus_t (*cublasGemmStridedBatchedEx)(cublasHandle_t, cublasOperation_t, cublasOperation_t,
+                                                       int, int, int, const void*, const void*, cudaDataType,
+                                                       int, long long, const void*, cudaDataType, int,
+                                                       long long, const void*, void*, cudaDataType, int,
+                                                       long long, int, cublasComputeType_t,
+                                                       cublasGemmAlgo_t) = ::cublasGemmStridedBatchedEx;
+}  // namespace fullwarp::gpu::cublas
+
 #define ABI_VALUE(value, theirs) ::fullwarp::gpu::abi_check::checked_value<value, theirs>()
 
 // A cast to a pointer is no constant expression, so the macro's text is compared.
@@ -106,7 +116,7 @@ static_assert(!is_compatible<int (*)(void*, std::uint64_t*), decltype(&nvmlDevic
 #define ABI_LAYOUT(Ours, compare, ...)                          \
   using Self = Ours;                                            \
   using Counterparts = abi_check::Types<__VA_ARGS__>;           \
-  static void check_size() {                                    \
+  static void compare_sizes() {                                 \
     []<class... T>(abi_check::Types<T...>) {                    \
       static_assert(((sizeof(Self) compare sizeof(T)) && ...)); \
     }(Counterparts());                                          \

@@ -48,14 +48,14 @@ TEST(GpuProbes, ACopyThatDoesNothingFails) {
 
 TEST(GpuProbes, TheHostAndTheDeviceAgreeOnPatternsAndDamage) {
   FULLWARP_NEEDS_GPU();
-  const Buffer card = Buffer::on_gpu(0, kMiB);
-  const Buffer host = Buffer::on_host(kMiB, false);
+  const PatternBuffer card = PatternBuffer::on_gpu(0, kMiB);
+  const PatternBuffer host = PatternBuffer::on_host(kMiB, false);
   card.fill({.seed = 7});
   const std::uint64_t checksum = card.checksum();
   gpu::fill_async(static_cast<char*>(card.data()) + 4096, 0xab, 4096, nullptr);
   read_back(host.data(), card.data(), kMiB);
   EXPECT_NE(card.checksum(), checksum);
-  for (const Buffer* buffer : {&card, &host}) {
+  for (const PatternBuffer* buffer : {&card, &host}) {
     EXPECT_EQ(buffer->check({.seed = 7}).first_byte, 4096U);
     EXPECT_EQ(buffer->check({.seed = 7}).words, 1024U);
   }

@@ -8,7 +8,7 @@ namespace {
 std::map<std::string, records::Claim> claims_on(const Machine& machine, const Playbook& playbook) {
   const Findings findings = judge(machine, Rules::load());
   std::map<std::string, records::Claim> claims;
-  for (const Claim& claim : playbook.claims)
+  for (const PlaybookClaim& claim : playbook.claims)
     claims[claim.id] = test_claim(playbook, claim, {&machine, &findings});
   return claims;
 }

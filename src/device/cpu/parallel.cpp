@@ -33,7 +33,7 @@ void wait_while_equal(const std::atomic<int>& value, int old) {
   }
 }
 
-class Pool {
+class ThreadPool {
  public:
   void run(std::int64_t count, int threads, const std::function<void(std::int64_t, int)>& task) {
     const std::scoped_lock lock(mutex_);
@@ -102,10 +102,10 @@ class Pool {
 
 /// Never destroyed, since its threads outlive static destructors. A forked child has none of those
 /// threads, so it gets a new pool.
-Pool& pool() {
-  static Pool* current = [] {
-    ::pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
-    return new Pool;
+ThreadPool& pool() {
+  static ThreadPool* current = [] {
+    ::pthread_atfork(nullptr, nullptr, [] { current = new ThreadPool; });
+    return new ThreadPool;
   }();
   return *current;
 }

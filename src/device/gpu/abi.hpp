@@ -20,11 +20,11 @@
 #define ABI_CHECK_FUNCTIONS(Signature, names, ...) static_assert(true)
 #endif
 
-/// Declares all the functions of this namespace's `Api` that have one signature.
-#define ABI_FUNCTIONS(Signature, ...)                                             \
-  consteval std::string_view functions_with(Api, std::add_pointer_t<Signature>) { \
-    return " " #__VA_ARGS__ ",";                                                  \
-  }                                                                               \
+/// Declares all the functions of this namespace's `AbiTag` that have one signature.
+#define ABI_FUNCTIONS(Signature, ...)                                                \
+  consteval std::string_view functions_with(AbiTag, std::add_pointer_t<Signature>) { \
+    return " " #__VA_ARGS__ ",";                                                     \
+  }                                                                                  \
   ABI_CHECK_FUNCTIONS(Signature, #__VA_ARGS__, __VA_ARGS__)
 
 namespace fullwarp::gpu {
@@ -41,10 +41,10 @@ constexpr bool has_word(std::string_view list, std::string_view word) {
 void add_this_function_to_its_abi_header();
 
 /// A function's name. It compiles only if ABI_FUNCTIONS declares that name with exactly this signature.
-template <class Api, class Signature>
+template <class AbiTag, class Signature>
 struct Symbol {
   consteval Symbol(const char* text) : name(text) {
-    if (!has_word(functions_with(Api(), static_cast<Signature*>(nullptr)), text))
+    if (!has_word(functions_with(AbiTag(), static_cast<Signature*>(nullptr)), text))
       add_this_function_to_its_abi_header();
   }
 
@@ -52,7 +52,7 @@ struct Symbol {
 };
 
 /// For a function that returns a status, where a call's arguments give the parameters' types.
-template <class Api, class... Parameters>
-using SymbolFor = std::type_identity_t<Symbol<Api, int(Parameters...)>>;
+template <class AbiTag, class... Parameters>
+using SymbolFor = std::type_identity_t<Symbol<AbiTag, int(Parameters...)>>;
 
 }  // namespace fullwarp::gpu

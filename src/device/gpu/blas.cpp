@@ -55,10 +55,10 @@ class Cublas {
   }
 
   template <class... Arguments>
-  void call(SymbolFor<cublas::Api, Arguments...> name, Arguments... arguments) const {
+  void call(SymbolFor<cublas::AbiTag, Arguments...> name, Arguments... arguments) const {
     if (const int status = library_.require(name)(arguments...); status != cublas::kSuccess)
       throw_cublas_error(status,
-                         library_.require<cublas::Api, const char*(int)>("cublasGetStatusString")(status));
+                         library_.require<cublas::AbiTag, const char*(int)>("cublasGetStatusString")(status));
   }
 
   SharedLibrary library_ = load_cuda_library(fmt::format("libcublas.so.{}", CUDART_VERSION / 1000), "cuBLAS");

@@ -23,7 +23,7 @@ inline constexpr int kInTf32 = ABI_VALUE(77, CUBLAS_COMPUTE_32F_FAST_TF32);
 inline constexpr int kDefaultAlgorithm = ABI_VALUE(-1, CUBLAS_GEMM_DEFAULT);
 inline constexpr int kFirstOperandOperation = ABI_VALUE(3, CUBLASLT_MATMUL_DESC_TRANSA);
 
-struct Api {};
+struct AbiTag {};
 ABI_FUNCTIONS(const char*(int), cublasGetStatusString, cublasLtGetStatusString);
 ABI_FUNCTIONS(int(void**), cublasCreate_v2, cublasLtCreate);
 ABI_FUNCTIONS(int(void*), cublasLtDestroy, cublasLtMatmulDescDestroy, cublasLtMatrixLayoutDestroy);

@@ -56,7 +56,7 @@ class StreamOrderedAllocator final : public Allocator {
     where.allocType = cudaMemAllocationTypePinned;
     where.location = {cudaMemLocationTypeDevice, device};
     check(cudaMemPoolCreate(&pool_, &where), "creating a memory pool");
-    // Enough to keep flash's scratch between calls, without hoarding math's.
+    // Enough to keep the flash kernel's scratch memory between calls, but not the math back end's.
     std::uint64_t kept_bytes = 64 * kMiB;
     check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
           "setting up a memory pool");

@@ -16,7 +16,7 @@ namespace fullwarp::gpu {
 /// Host memory that a GPU can copy to and from by itself.
 [[nodiscard]] Allocator& pinned_allocator();
 
-/// Makes the caller's own host memory such. Throws `OutOfMemory`.
+/// Pins host memory that the caller owns. Throws `OutOfMemory`.
 void pin(int device, void* memory, std::size_t bytes);
 [[nodiscard]] bool is_pinned(const void* memory);
 /// Waits for the device first.

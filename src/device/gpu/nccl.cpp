@@ -37,12 +37,12 @@ const Nccl& loaded_nccl() {
 }
 
 template <class... Arguments>
-void call_nccl(SymbolFor<nccl::Api, Arguments...> name, Arguments... arguments) {
+void call_nccl(SymbolFor<nccl::AbiTag, Arguments...> name, Arguments... arguments) {
   const SharedLibrary& library = loaded_nccl().library;
   if (const int status = library.require(name)(arguments...); status != nccl::kSuccess)
     throw DeviceError(
         fmt::format("{} failed: {}", name.name,
-                    library.require<nccl::Api, const char*(int)>("ncclGetErrorString")(status)));
+                    library.require<nccl::AbiTag, const char*(int)>("ncclGetErrorString")(status)));
 }
 
 std::string whole_nccl_log() { return read_system_file(loaded_nccl().log_path).value_or(""); }
@@ -55,7 +55,7 @@ Communicators::Communicators(std::span<const int> devices)
 }
 
 Communicators::~Communicators() {
-  auto* destroy = loaded_nccl().library.find<nccl::Api, int(void*)>("ncclCommDestroy");
+  auto* destroy = loaded_nccl().library.find<nccl::AbiTag, int(void*)>("ncclCommDestroy");
   if (destroy != nullptr) std::ranges::for_each(handles_, destroy);
 }
 

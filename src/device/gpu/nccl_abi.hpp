@@ -12,7 +12,7 @@ inline constexpr int kSuccess = ABI_VALUE(0, ncclSuccess);
 inline constexpr int kInt32 = ABI_VALUE(2, ncclInt32);
 inline constexpr int kSum = ABI_VALUE(0, ncclSum);
 
-struct Api {};
+struct AbiTag {};
 ABI_FUNCTIONS(const char*(int), ncclGetErrorString);
 ABI_FUNCTIONS(int(), ncclGroupStart, ncclGroupEnd);
 ABI_FUNCTIONS(int(void**, int, const int*), ncclCommInitAll);

@@ -20,14 +20,14 @@ struct Loaded {
 };
 
 std::string error_text(const SharedLibrary& nvml, int status) {
-  auto* describe = nvml.find<Api, const char*(int)>("nvmlErrorString");
+  auto* describe = nvml.find<AbiTag, const char*(int)>("nvmlErrorString");
   return describe == nullptr ? fmt::format("error {}", status) : describe(status);
 }
 
 Loaded load() {
   try {
     const SharedLibrary nvml("libnvidia-ml.so.1");
-    const int status = nvml.require<Api, int()>("nvmlInit_v2")();
+    const int status = nvml.require<AbiTag, int()>("nvmlInit_v2")();
     if (status == kSuccess) return {nvml, ""};
     return {std::nullopt, "the NVIDIA driver does not answer: " + error_text(nvml, status), true, status};
   } catch (const Unsupported& error) {
@@ -48,7 +48,7 @@ Listing no_cards(std::string why, int status) {
 }
 
 template <class... Selectors>
-std::optional<std::string> query_text(SymbolFor<Api, Selectors..., char*, unsigned> name,
+std::optional<std::string> query_text(SymbolFor<AbiTag, Selectors..., char*, unsigned> name,
                                       Selectors... selectors) {
   std::array<char, 128> text{};
   if (call(name, selectors..., text.data(), static_cast<unsigned>(text.size() - 1)) != kSuccess)
@@ -56,8 +56,8 @@ std::optional<std::string> query_text(SymbolFor<Api, Selectors..., char*, unsign
   return text.data();
 }
 
-std::optional<std::vector<ProcessInfo>> list_processes(void* card,
-                                                       SymbolFor<Api, void*, unsigned*, ProcessInfo*> name) {
+std::optional<std::vector<ProcessInfo>> list_processes(
+    void* card, SymbolFor<AbiTag, void*, unsigned*, ProcessInfo*> name) {
   std::vector<ProcessInfo> list(256);
   auto count = static_cast<unsigned>(list.size());
   if (card == nullptr || call(name, card, &count, list.data()) != kSuccess) return std::nullopt;

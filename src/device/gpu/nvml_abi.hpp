@@ -208,7 +208,7 @@ struct FieldValue {
   } ABI_FIELD(value, value);
 };
 
-struct Api {};
+struct AbiTag {};
 ABI_FUNCTIONS(int(), nvmlInit_v2);
 ABI_FUNCTIONS(const char*(int), nvmlErrorString);
 ABI_FUNCTIONS(int(char*, unsigned), nvmlSystemGetDriverVersion);

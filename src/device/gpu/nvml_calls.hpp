@@ -16,14 +16,14 @@ namespace fullwarp::gpu::nvml {
 [[nodiscard]] std::string status_text(int status);
 
 template <class... Arguments>
-int call(SymbolFor<Api, Arguments...> name, Arguments... arguments) {
+int call(SymbolFor<AbiTag, Arguments...> name, Arguments... arguments) {
   auto* function = library() == nullptr ? nullptr : library()->find(name);
   return function == nullptr ? kFunctionNotFound : function(arguments...);
 }
 
 /// For a function that writes its answer through its last parameter.
 template <class Value, class... Selectors>
-std::optional<Value> query(void* card, SymbolFor<Api, void*, Selectors..., Value*> name,
+std::optional<Value> query(void* card, SymbolFor<AbiTag, void*, Selectors..., Value*> name,
                            Selectors... selectors) {
   Value value{};
   if (card == nullptr || call(name, card, selectors..., &value) != kSuccess) return std::nullopt;

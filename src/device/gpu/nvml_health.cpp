@@ -38,12 +38,12 @@ FieldAnswer read_field(const Card& card, FieldId id) {
 }
 
 /// A virtual GPU reports 0 for a link that it hides.
-records::Count link_figure(const Card& card, SymbolFor<Api, void*, unsigned*> name) {
+records::Count link_figure(const Card& card, SymbolFor<AbiTag, void*, unsigned*> name) {
   const auto figure = query<unsigned>(card.handle(), name);
   return figure > 0U ? records::Count(figure) : std::nullopt;
 }
 
-void read_mode(const Card& card, SymbolFor<Api, void*, int*, int*> name, records::Flag& current,
+void read_mode(const Card& card, SymbolFor<AbiTag, void*, int*, int*> name, records::Flag& current,
                records::Flag& pending) {
   int now = 0;
   const auto after_reset = query<int>(card.handle(), name, &now);

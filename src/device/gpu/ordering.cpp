@@ -38,7 +38,7 @@ void Mark::place_after(Stream stream) {
 
 void Mark::place_after_everything() {
   // cuda.h has it only from CUDA 12.5 on.
-  static auto* const record = driver().find<abi::Api, int(void*, void*)>("cuCtxRecordEvent");
+  static auto* const record = driver().find<abi::AbiTag, int(void*, void*)>("cuCtxRecordEvent");
   const ContextScope scope(device_);
   if (record == nullptr) {
     check(cudaDeviceSynchronize(), "waiting for the device");

@@ -14,14 +14,14 @@ class SharedLibrary {
   explicit SharedLibrary(std::string name, const std::vector<std::string>& folders = {});
 
   /// Null if this version of the library lacks it.
-  template <class Api, class Function>
-  [[nodiscard]] Function* find(Symbol<Api, Function> symbol) const {
+  template <class AbiTag, class Function>
+  [[nodiscard]] Function* find(Symbol<AbiTag, Function> symbol) const {
     return reinterpret_cast<Function*>(find_address(symbol.name));
   }
 
   /// Throws `Unsupported` if this version of the library lacks it.
-  template <class Api, class Function>
-  [[nodiscard]] Function* require(Symbol<Api, Function> symbol) const {
+  template <class AbiTag, class Function>
+  [[nodiscard]] Function* require(Symbol<AbiTag, Function> symbol) const {
     return reinterpret_cast<Function*>(address_of(symbol.name));
   }
 

@@ -18,16 +18,16 @@ const SharedLibrary& blas_lt() {
 }
 
 template <class... Arguments>
-void call_blas_lt(SymbolFor<cublas::Api, Arguments...> name, Arguments... arguments) {
+void call_blas_lt(SymbolFor<cublas::AbiTag, Arguments...> name, Arguments... arguments) {
   if (const int status = blas_lt().require(name)(arguments...); status != cublas::kSuccess)
-    throw_cublas_error(status,
-                       blas_lt().require<cublas::Api, const char*(int)>("cublasLtGetStatusString")(status));
+    throw_cublas_error(
+        status, blas_lt().require<cublas::AbiTag, const char*(int)>("cublasLtGetStatusString")(status));
 }
 
 template <class... Arguments>
-std::unique_ptr<void, int (*)(void*)> create_in_blas_lt(SymbolFor<cublas::Api, void**, Arguments...> create,
-                                                        SymbolFor<cublas::Api, void*> destroy,
-                                                        Arguments... arguments) {
+std::unique_ptr<void, int (*)(void*)> create_in_blas_lt(
+    SymbolFor<cublas::AbiTag, void**, Arguments...> create, SymbolFor<cublas::AbiTag, void*> destroy,
+    Arguments... arguments) {
   void* handle = nullptr;
   call_blas_lt(create, &handle, arguments...);
   return {handle, blas_lt().require(destroy)};

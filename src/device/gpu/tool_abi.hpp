@@ -250,7 +250,7 @@ struct Uuid {
   std::array<std::uint8_t, 16> ABI_FIELD(bytes, bytes);
 };
 
-struct Api {};
+struct AbiTag {};
 ABI_FUNCTIONS(int(int), cuDevicePrimaryCtxRelease_v2);
 ABI_FUNCTIONS(int(int*), cuDeviceGetCount, cuDriverGetVersion, cuThreadExchangeStreamCaptureMode);
 ABI_FUNCTIONS(int(void*), cuCtxPushCurrent_v2, cuCtxSetCurrent, cuEventDestroy_v2, cuEventQuery,

@@ -48,7 +48,7 @@ std::byte* VirtualRange::base() const {
   return reinterpret_cast<std::byte*>(base_);  // NOLINT(performance-no-int-to-ptr)
 }
 
-void VirtualRange::map(Chunk chunk) {
+void VirtualRange::map(PhysicalMemory chunk) {
   const CUmemAccessDesc access{memory_on(device_, false).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   CUresult status = CUDA_ERROR_INVALID_VALUE;
   if (chunk.bytes <= size_ - mapped_)
@@ -66,7 +66,7 @@ void VirtualRange::map(Chunk chunk) {
 void VirtualRange::create_chunk(std::size_t bytes, bool is_shareable) {
   const ContextScope scope(device_);
   const CUmemAllocationProp properties = memory_on(device_, is_shareable);
-  Chunk chunk{0, bytes};
+  PhysicalMemory chunk{0, bytes};
   check(FULLWARP_DRIVER(cuMemCreate)(&chunk.handle, bytes, &properties, 0),
         is_shareable ? "allocating memory that processes can share" : "allocating memory");
   map(chunk);
@@ -74,7 +74,7 @@ void VirtualRange::create_chunk(std::size_t bytes, bool is_shareable) {
 
 void VirtualRange::import_chunk(int descriptor, std::size_t bytes) {
   const ContextScope scope(device_);
-  Chunk chunk{0, bytes};
+  PhysicalMemory chunk{0, bytes};
   void* handle =
       reinterpret_cast<void*>(static_cast<std::intptr_t>(descriptor));  // NOLINT(performance-no-int-to-ptr)
   check(FULLWARP_DRIVER(cuMemImportFromShareableHandle)(&chunk.handle, handle,
@@ -95,7 +95,7 @@ Descriptor VirtualRange::export_chunk(std::size_t index) const {
 
 void VirtualRange::drop_last_chunk() {
   const ContextScope scope(device_);
-  const Chunk chunk = chunks_.back();
+  const PhysicalMemory chunk = chunks_.back();
   check(FULLWARP_DRIVER(cuMemUnmap)(base_ + mapped_ - chunk.bytes, chunk.bytes), "unmapping memory");
   FULLWARP_DRIVER(cuMemRelease)(chunk.handle);
   chunks_.pop_back();

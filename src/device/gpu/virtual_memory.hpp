@@ -31,17 +31,17 @@ class VirtualRange {
   void drop_last_chunk();
 
  private:
-  struct Chunk {
+  struct PhysicalMemory {
     unsigned long long handle;
     std::size_t bytes;
   };
 
-  void map(Chunk chunk);
+  void map(PhysicalMemory chunk);
 
   int device_;
   std::size_t granularity_ = 0, size_ = 0, mapped_ = 0;
   unsigned long long base_ = 0;
-  std::vector<Chunk> chunks_;
+  std::vector<PhysicalMemory> chunks_;
 };
 
 }  // namespace fullwarp::gpu

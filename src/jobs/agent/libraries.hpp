@@ -22,18 +22,18 @@ class Library {
   explicit Library(gpu::SharedLibrary library) : library_(std::move(library)) {}
 
   template <class... Arguments>
-  [[nodiscard]] auto* function(gpu::SymbolFor<abi::Api, Arguments...> name) const {
+  [[nodiscard]] auto* function(gpu::SymbolFor<abi::AbiTag, Arguments...> name) const {
     return library_.require(name);
   }
 
   template <class... Arguments>
   // NOLINTNEXTLINE(modernize-use-nodiscard)
-  int call(gpu::SymbolFor<abi::Api, Arguments...> name, Arguments... arguments) const {
+  int call(gpu::SymbolFor<abi::AbiTag, Arguments...> name, Arguments... arguments) const {
     return function<Arguments...>(name)(arguments...);
   }
 
   template <class... Arguments>
-  void must(gpu::SymbolFor<abi::Api, Arguments...> name, Arguments... arguments) const {
+  void must(gpu::SymbolFor<abi::AbiTag, Arguments...> name, Arguments... arguments) const {
     check(name.name, call(name, arguments...));
   }
 

@@ -48,8 +48,8 @@ Finding wrong_data(const Probe& probe) {
 }
 
 /// `whole` is what `of_what` names: "the peak", unless the probe has a better measure.
-Finding check_share(const Probe& probe, records::Number whole, std::string_view of_what, const Limit& limit,
-                    const std::string& remedy) {
+Finding check_share(const Probe& probe, records::Number whole, std::string_view of_what,
+                    const ProbeLimit& limit, const std::string& remedy) {
   const double value = probe.value.value_or(0);
   if (!whole || *whole <= 0)
     return with_values(skipped(amount(value, probe) + "; no peak is known to judge it by."), value,
@@ -65,7 +65,7 @@ Finding check_share(const Probe& probe, records::Number whole, std::string_view 
   return with_values(finding, value, *whole, probe.unit);
 }
 
-Finding check_memory_pattern(const Probe& probe, const Limit& limit) {
+Finding check_memory_pattern(const Probe& probe, const ProbeLimit& limit) {
   if (!probe.data_ok) return skipped("The data was not checked.");
   const double tested = probe.value.value_or(0);
   const double whole = probe.peak.value_or(tested);
@@ -92,7 +92,7 @@ std::string peer_access_is_off(const Probe& probe) {
                      amount(probe.value.value_or(0), probe));
 }
 
-Finding check_nvlink_copy(const Probe& probe, const Limit& limit) {
+Finding check_nvlink_copy(const Probe& probe, const ProbeLimit& limit) {
   // In GB/s. PCIe 3.0 reaches no more, and one NVLink of any card does.
   constexpr double kSlowestNvLink = 16;
   const double value = probe.value.value_or(0);
@@ -109,7 +109,7 @@ Finding check_nvlink_copy(const Probe& probe, const Limit& limit) {
 }
 
 /// The board's layout decides much of a PCIe pair's speed, so what would fail on NVLink is a warning.
-Finding check_pcie_copy(const Probe& probe, const Limit& limit) {
+Finding check_pcie_copy(const Probe& probe, const ProbeLimit& limit) {
   if (probe.peer_access == false)
     return warned(peer_access_is_off(probe) + ".",
                   std::string("GeForce cards have none. On others: ") + kPeerAccessRemedy);
@@ -146,7 +146,7 @@ class ProbeJudge {
   }
 
  private:
-  [[nodiscard]] Limit limit_of(const Probe& probe) const { return rules_->limit_for(probe.name); }
+  [[nodiscard]] ProbeLimit limit_of(const Probe& probe) const { return rules_->limit_for(probe.name); }
 
   [[nodiscard]] records::Number rate_beside(const Probe& probe, std::string_view format) const {
     const auto found = std::ranges::find_if(machine_->probes, [&](const Probe& other) {
@@ -200,7 +200,7 @@ class ProbeJudge {
   }
 
   [[nodiscard]] Finding check_launch_latency(const Probe& probe) const {
-    const Limit limit = limit_of(probe);
+    const ProbeLimit limit = limit_of(probe);
     const double value = probe.value.value_or(0);
     const std::string message = amount(value, probe) + " a launch.";
     const std::string remedy =
@@ -232,9 +232,9 @@ class ProbeJudge {
       return with_values(warned(message + ", through the network stack.", remedy), transport, "P2P or SHM");
     // Through the host each byte crosses PCIe twice, so far less is expected.
     constexpr double kSlowerByHost = 5;
-    Finding finding =
-        check_share(probe, probe.peak, "the link's peak",
-                    by_host ? Limit{.warn = limit_of(probe).warn / kSlowerByHost} : limit_of(probe), remedy);
+    Finding finding = check_share(
+        probe, probe.peak, "the link's peak",
+        by_host ? ProbeLimit{.warn = limit_of(probe).warn / kSlowerByHost} : limit_of(probe), remedy);
     if (!probe.transport && finding.status == records::status::kPass) finding.status = records::status::kSkip;
     finding.message = fmt::format("By {}: {}", transport, finding.message.value_or(""));
     return finding;

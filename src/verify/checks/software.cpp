@@ -18,55 +18,55 @@ namespace {
 using records::Finding;
 
 /// The rules that share an id give one finding.
-struct Topic {
+struct RuleGroup {
   std::string id;
   std::string software;
   std::vector<const Rule*> rules{};
   bool is_about_a_gpu = false;
 };
 
-std::vector<Topic> topics_of(const Machine& machine, const Rules& rules) {
-  std::vector<Topic> topics;
-  const auto topic_for = [&](const std::string& id, const std::string& software) -> Topic& {
-    const auto found = std::ranges::find(topics, id, &Topic::id);
-    Topic& topic = found == topics.end() ? topics.emplace_back(id, software) : *found;
-    if (topic.software.empty()) topic.software = software;
-    return topic;
+std::vector<RuleGroup> topics_of(const Machine& machine, const Rules& rules) {
+  std::vector<RuleGroup> groups;
+  const auto topic_for = [&](const std::string& id, const std::string& software) -> RuleGroup& {
+    const auto found = std::ranges::find(groups, id, &RuleGroup::id);
+    RuleGroup& group = found == groups.end() ? groups.emplace_back(id, software) : *found;
+    if (group.software.empty()) group.software = software;
+    return group;
   };
   for (const Rule& rule : rules.rules) {
-    Topic& topic = topic_for(rule.id, rule.software);
-    topic.rules.push_back(&rule);
-    topic.is_about_a_gpu = topic.is_about_a_gpu || std::ranges::any_of(rule.when, &Conditions::mention_a_gpu);
+    RuleGroup& group = topic_for(rule.id, rule.software);
+    group.rules.push_back(&rule);
+    group.is_about_a_gpu = group.is_about_a_gpu || std::ranges::any_of(rule.when, &Conditions::mention_a_gpu);
   }
   for (const records::Software& software : machine.software) {
     if (!software.architectures.empty())
       topic_for(usual_name(software.name), usual_name(software.name)).is_about_a_gpu = true;
   }
-  return topics;
+  return groups;
 }
 
-/// Only the facts that the topic's rules ask about.
-std::string facts_in_words(const Topic& topic, const Facts& facts) {
+/// Only the facts that the group's rules ask about.
+std::string facts_in_words(const RuleGroup& group, const Facts& facts) {
   std::set<std::string> names;
-  for (const Rule* rule : topic.rules) {
+  for (const Rule* rule : group.rules) {
     for (const Conditions& conditions : rule->when) {
       for (const auto& [name, condition] : conditions.by_fact) names.insert(name);
     }
   }
   std::vector<std::string> parts;
-  if (facts.contains(topic.software)) parts.push_back(topic.software + " " + facts.at(topic.software));
+  if (facts.contains(group.software)) parts.push_back(group.software + " " + facts.at(group.software));
   for (const auto& [name, value] : facts) {
-    if (names.contains(name) && name != topic.software && !name.ends_with("-cuda"))
+    if (names.contains(name) && name != group.software && !name.ends_with("-cuda"))
       parts.push_back(fmt::format("{} {}", name, value));
   }
   return join(parts, " with ");
 }
 
-Finding from_rule(const Rule& rule, const Topic& topic, const Facts& facts) {
+Finding from_rule(const Rule& rule, const RuleGroup& group, const Facts& facts) {
   Finding finding{.status = rule.status, .message = with_facts(rule.message, facts), .source = rule.source};
   if (rule.remedy) finding.remedy = with_facts(*rule.remedy, facts);
   if (rule.expected) finding.expected = with_facts(*rule.expected, facts);
-  finding.measured = facts_in_words(topic, facts);
+  finding.measured = facts_in_words(group, facts);
   return finding;
 }
 
@@ -94,7 +94,7 @@ Finding from_list(const records::Software& software, const std::string& capabili
 }
 
 /// What is known beyond the rules' tables. See `Rule::Unless`.
-struct Evidence {
+struct ObservedSupport {
   bool architectures_listed = false;
   bool trial_compiles = false;
 
@@ -105,20 +105,20 @@ struct Evidence {
 };
 
 struct AppliedRules {
-  /// The worst rule that holds, and the worst that would but for the evidence.
+  /// The worst rule that holds, and the worst that would but for what was observed.
   std::optional<Finding> worst, silenced;
   /// The facts for lack of which a rule is undecided.
   std::set<std::string> unknown;
 };
 
-AppliedRules apply_rules(const Topic& topic, const Facts& facts, const Evidence& evidence) {
+AppliedRules apply_rules(const RuleGroup& group, const Facts& facts, const ObservedSupport& observed) {
   AppliedRules applied;
-  for (const Rule* rule : topic.rules) {
-    const bool is_silenced = evidence.silences(*rule);
+  for (const Rule* rule : group.rules) {
+    const bool is_silenced = observed.silences(*rule);
     const std::optional<bool> holds = any_holds(rule->when, facts);
     std::optional<Finding>& kept = is_silenced ? applied.silenced : applied.worst;
     if (holds == true && (!kept || (kept->status != rule->status && rule->status == records::status::kFail)))
-      kept = from_rule(*rule, topic, facts);
+      kept = from_rule(*rule, group, facts);
     if (holds.has_value() || is_silenced) continue;
     for (const Conditions& conditions : rule->when) {
       if (!conditions.hold_for(facts).has_value())
@@ -129,17 +129,17 @@ AppliedRules apply_rules(const Topic& topic, const Facts& facts, const Evidence&
   return applied;
 }
 
-Finding check_topic(const Topic& topic, const Machine& machine, const Facts& facts) {
-  const records::Software* software = machine.find_software(topic.software);
-  if (!topic.software.empty() && !facts.contains(topic.software))
+Finding check_group(const RuleGroup& group, const Machine& machine, const Facts& facts) {
+  const records::Software* software = machine.find_software(group.software);
+  if (!group.software.empty() && !facts.contains(group.software))
     return skipped(software != nullptr && !software->version
-                       ? topic.software + " was not found."
-                       : "The version of " + topic.software + " is unknown.");
+                       ? group.software + " was not found."
+                       : "The version of " + group.software + " is unknown.");
   const records::Software* toolkit = machine.find_software("cuda");
   const bool is_listed = software != nullptr && !software->architectures.empty() &&
-                         facts.contains("capability") && topic.id == topic.software;
+                         facts.contains("capability") && group.id == group.software;
   const auto [worst, silenced, unknown] =
-      apply_rules(topic, facts,
+      apply_rules(group, facts,
                   {.architectures_listed = is_listed,
                    .trial_compiles = toolkit != nullptr && toolkit->trial_compiles == true});
 
@@ -151,7 +151,7 @@ Finding check_topic(const Topic& topic, const Machine& machine, const Facts& fac
   if (worst) return *worst;
   if (!unknown.empty())
     return skipped("Unknown here: " + join(std::vector(unknown.begin(), unknown.end()), ", ") + ".");
-  const std::string known = facts_in_words(topic, facts);
+  const std::string known = facts_in_words(group, facts);
   if (silenced)
     return with_values(passed("The rules object to " + known + ", but the trial compile works."), known,
                        std::nullopt);
@@ -169,7 +169,7 @@ Finding check_trial_compile(const records::Software* toolkit) {
 
 Finding check_upgrades(const Rules& rules, const Facts& facts) {
   if (!facts.contains("capability")) return skipped("The card's capability is unknown.");
-  // Whatever is installed now, a rule that the card does not escape will bite some version.
+  // Whatever is installed now, a rule that matches the card applies to some version.
   const Facts of_card{{"capability", facts.at("capability")}};
   std::vector<std::string> upgrades;
   for (const Rule& rule : rules.rules) {
@@ -185,14 +185,14 @@ Finding check_upgrades(const Rules& rules, const Facts& facts) {
 
 Findings check_software(const Machine& machine, const Rules& rules) {
   Findings findings;
-  for (const Topic& topic : topics_of(machine, rules)) {
-    if (!topic.is_about_a_gpu) {
-      findings.push_back(named(topic.id, check_topic(topic, machine, facts_of(machine, nullptr))));
+  for (const RuleGroup& group : topics_of(machine, rules)) {
+    if (!group.is_about_a_gpu) {
+      findings.push_back(named(group.id, check_group(group, machine, facts_of(machine, nullptr))));
       continue;
     }
     for (const records::Gpu& gpu : machine.gpus)
       findings.push_back(
-          named(topic.id, check_topic(topic, machine, facts_of(machine, &gpu)), {machine.label_of(gpu)}));
+          named(group.id, check_group(group, machine, facts_of(machine, &gpu)), {machine.label_of(gpu)}));
   }
   findings.push_back(named("trial-compile", check_trial_compile(machine.find_software("cuda"))));
   for (const records::Gpu& gpu : machine.gpus)

@@ -78,12 +78,12 @@ int run_verify(const VerifyFlags& options, const Invocation& invocation) {
   records::Text no_gpu_reason;
   const int status =
       measure_and_show(invocation.catalog, options.outputs.destinations(), [&](Recorder& recorder) {
-        Inspection inspection = inspect(measure::describe_host(invocation.command_line()),
-                                        {invocation.executable}, show_progress);
-        no_gpu_reason = inspection.machine.environment.no_gpu_reason;
-        recorder.add(inspection.machine.environment);
-        record_parts(inspection.machine, recorder);
-        verify_here(inspection, options.level, rules, claims, recorder, show_progress);
+        LocalMachine local = inspect(measure::describe_host(invocation.command_line()),
+                                     {invocation.executable}, show_progress);
+        no_gpu_reason = local.machine.environment.no_gpu_reason;
+        recorder.add(local.machine.environment);
+        record_parts(local.machine, recorder);
+        verify_here(local, options.level, rules, claims, recorder, show_progress);
       });
   if (!no_gpu_reason || status > kFailed) return status;
   throw Unsupported("there is no GPU: " + *no_gpu_reason +

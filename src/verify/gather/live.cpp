@@ -56,8 +56,8 @@ std::string address_of(const records::Gpu& gpu) {
 }
 
 /// Starts from the cards that CUDA should see, and prefers those that it does see.
-void find_gpus(Inspection& inspection) {
-  Machine& machine = inspection.machine;
+void find_gpus(LocalMachine& local) {
+  Machine& machine = local.machine;
   const gpu::nvml::Listing listing = gpu::nvml::list_cards();
   std::vector<records::Gpu> cards;
   for (const gpu::nvml::Card& card : listing.cards) {
@@ -75,10 +75,10 @@ void find_gpus(Inspection& inspection) {
 
   std::optional<Failure> failure = Failure{records::status::kSkip, "This build has no CUDA"};
   if (gpu::kBuiltWithCuda)
-    failure = attempt([&] { machine.gpus = with_health(inspection.prober.devices(), cards); });
+    failure = attempt([&] { machine.gpus = with_health(local.runner.devices(), cards); });
   if (!failure) {
-    inspection.devices.resize(machine.gpus.size());
-    std::iota(inspection.devices.begin(), inspection.devices.end(), 0);
+    local.devices.resize(machine.gpus.size());
+    std::iota(local.devices.begin(), local.devices.end(), 0);
     // Where the variable picks unlike cards by number, only CUDA knows which it means.
     const bool is_choice_known =
         !gpu::device_variables().visible ||
@@ -146,35 +146,35 @@ bool should_have_a_gpu() {
   return !listing.faults.empty() || is_driver_broken(listing) || !measure::describe_visible_cards().empty();
 }
 
-Inspection inspect(records::Environment environment, std::vector<std::string> program,
-                   const Progress& progress) {
-  Inspection inspection{{std::move(environment)}, {std::move(program)}};
-  Machine& machine = inspection.machine;
+LocalMachine inspect(records::Environment environment, std::vector<std::string> program,
+                     const Progress& progress) {
+  LocalMachine local{{std::move(environment)}, {std::move(program)}};
+  Machine& machine = local.machine;
   progress("the GPUs");
-  find_gpus(inspection);
+  find_gpus(local);
   if (!machine.environment.gpu && !machine.gpus.empty()) {
     machine.environment.gpu = machine.gpus.front().name;
     machine.environment.capability = machine.gpus.front().capability;
   }
   progress("the software");
-  Installed installed = find_software(machine.gpus);
+  InstalledSoftware installed = find_software(machine.gpus);
   machine.software = std::move(installed.software);
   std::ranges::move(installed.gaps, std::back_inserter(machine.gaps));
-  inspection.prober.environment = {{gpu::kLibraryFoldersVariable, join(installed.library_folders, ":")}};
-  return inspection;
+  local.runner.environment = {{gpu::kLibraryFoldersVariable, join(installed.library_folders, ":")}};
+  return local;
 }
 
-void run_probes(std::span<const Request> requests, Inspection& inspection, const Rules& rules,
+void run_probes(std::span<const ProbeRequest> requests, LocalMachine& local, const Rules& rules,
                 Recorder& recorder, const Progress& progress, std::vector<records::Finding>& gaps) {
-  const auto take = [&](Answer answer) {
+  const auto take = [&](ProbeResult answer) {
     if (auto* probe = std::get_if<records::Probe>(&answer)) {
-      add_peak(*probe, inspection.machine, rules);
-      recorder.add(inspection.machine.probes.emplace_back(std::move(*probe)));
+      add_peak(*probe, local.machine, rules);
+      recorder.add(local.machine.probes.emplace_back(std::move(*probe)));
     } else {
       gaps.push_back(std::get<records::Finding>(answer));
     }
   };
-  inspection.prober.run(requests, take, progress);
+  local.runner.run(requests, take, progress);
 }
 
 }  // namespace fullwarp::verify

@@ -10,15 +10,15 @@
 #include "device/gpu/records.hpp"
 #include "measure/records.hpp"
 #include "verify/machine.hpp"
-#include "verify/probes/prober.hpp"
+#include "verify/probes/probe_runner.hpp"
 #include "verify/rules/rules.hpp"
 
 namespace fullwarp::verify {
 
 /// This machine, before any probe has run.
-struct Inspection {
+struct LocalMachine {
   Machine machine;
-  Prober prober;
+  ProbeRunner runner;
   /// The CUDA devices that probes can run on.
   std::vector<int> devices{};
 };
@@ -27,11 +27,11 @@ struct Inspection {
 [[nodiscard]] bool should_have_a_gpu();
 
 /// It starts CUDA only in a child. `program` starts this program again.
-[[nodiscard]] Inspection inspect(records::Environment environment, std::vector<std::string> program,
-                                 const Progress& progress);
+[[nodiscard]] LocalMachine inspect(records::Environment environment, std::vector<std::string> program,
+                                   const Progress& progress);
 
 /// Adds each result to the machine and the recorder as it comes. What gave none goes to `gaps`.
-void run_probes(std::span<const Request> requests, Inspection& inspection, const Rules& rules,
+void run_probes(std::span<const ProbeRequest> requests, LocalMachine& local, const Rules& rules,
                 Recorder& recorder, const Progress& progress, std::vector<records::Finding>& gaps);
 
 /// CUDA's devices, each with the state of the card that has its bus address.

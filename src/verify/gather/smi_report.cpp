@@ -20,11 +20,11 @@
 namespace fullwarp::verify {
 namespace {
 
-using Node = pugi::xml_node;
+using XmlNode = pugi::xml_node;
 using Paths = std::initializer_list<const char*>;
 
 /// The first of `paths` that has a value: tags were renamed over the years.
-records::Text smi_text(Node node, Paths paths) {
+records::Text smi_text(XmlNode node, Paths paths) {
   for (const char* path : paths) {
     const std::string_view text = trim(node.first_element_by_path(path).child_value());
     const bool is_unknown = text.empty() || text == "N/A" || text.starts_with('[') || is_smi_error(text);
@@ -34,7 +34,7 @@ records::Text smi_text(Node node, Paths paths) {
 }
 
 /// For a state of which drivers may add new ones: any words count, but those for a query that gave nothing.
-records::Text smi_state(Node node, const char* path) {
+records::Text smi_state(XmlNode node, const char* path) {
   constexpr std::array kNoAnswers{"not supported", "insufficient permissions", "function not found",
                                   "deprecated", "requested functionality has been deprecated"};
   records::Text text = smi_text(node, {path});
@@ -42,7 +42,7 @@ records::Text smi_state(Node node, const char* path) {
 }
 
 /// In the spelling that `known` has for it, if it has one.
-records::Text smi_state(Node node, const char* path, std::span<const char* const> known) {
+records::Text smi_state(XmlNode node, const char* path, std::span<const char* const> known) {
   records::Text text = smi_state(node, path);
   const auto usual =
       std::ranges::find_if(known, [&](const char* name) { return same_name(text.value_or(""), name); });
@@ -73,7 +73,7 @@ class SmiReader {
   }
 
   /// "16x", "300.00 W". Words in its place, such as "Not Supported", mean that it is unknown.
-  [[nodiscard]] records::Number number(Node node, Paths paths, std::string_view unit = "") const {
+  [[nodiscard]] records::Number number(XmlNode node, Paths paths, std::string_view unit = "") const {
     for (const char* path : paths) {
       std::string text = smi_text(node, {path}).value_or("");
       if (text.empty() || std::isalpha(static_cast<unsigned char>(text.front())) != 0) continue;
@@ -85,19 +85,19 @@ class SmiReader {
       const bool has_the_unit = rest.empty() || rest == unit || (unit == "MiB" && rest == "MB");
       if (error == std::errc() && (value >= 0 || unit == "C") && std::abs(value) < kLargest && has_the_unit)
         return value;
-      const Node wrong = node.first_element_by_path(path);
+      const XmlNode wrong = node.first_element_by_path(path);
       refuse(wrong.offset_debug(), fmt::format("<{}> is {}, and not a number{}{}", wrong.name(), quote(text),
                                                unit.empty() ? "" : " followed by ", unit));
     }
     return std::nullopt;
   }
 
-  [[nodiscard]] records::Count count(Node node, Paths paths, std::string_view unit = "") const {
+  [[nodiscard]] records::Count count(XmlNode node, Paths paths, std::string_view unit = "") const {
     const records::Number value = number(node, paths, unit);
     return value ? records::Count(static_cast<std::int64_t>(*value)) : std::nullopt;
   }
 
-  [[nodiscard]] records::Count sum(Node node, Paths paths) const {
+  [[nodiscard]] records::Count sum(XmlNode node, Paths paths) const {
     records::Count total;
     for (const char* path : paths) {
       if (const records::Count part = count(node, {path})) total = total.value_or(0) + *part;
@@ -105,9 +105,9 @@ class SmiReader {
     return total;
   }
 
-  [[nodiscard]] records::Gpu gpu(Node node, const Rules& rules) const {
-    const Node power = node.child("gpu_power_readings").empty() ? node.child("power_readings")
-                                                                : node.child("gpu_power_readings");
+  [[nodiscard]] records::Gpu gpu(XmlNode node, const Rules& rules) const {
+    const XmlNode power = node.child("gpu_power_readings").empty() ? node.child("power_readings")
+                                                                   : node.child("gpu_power_readings");
     records::Gpu gpu{.name = smi_text(node, {"product_name"}),
                      .uuid = smi_text(node, {"uuid"}),
                      .memory_mib = number(node, {"fb_memory_usage/total", "memory_usage/total"}, "MiB"),
@@ -137,7 +137,7 @@ class SmiReader {
   }
 
  private:
-  static records::Flag flag(Node node, Paths paths) {
+  static records::Flag flag(XmlNode node, Paths paths) {
     const std::string text = to_lower(smi_text(node, paths).value_or(""));
     if (text == "enabled" || text == "yes" || text == "active" || text == "true") return true;
     return text == "disabled" || text == "no" || text == "false" || text == "not active"
@@ -145,24 +145,24 @@ class SmiReader {
                : std::nullopt;
   }
 
-  static records::Flag any_flag(Node node, Paths paths) {
+  static records::Flag any_flag(XmlNode node, Paths paths) {
     records::Flag any;
     for (const char* path : paths) any = std::max(any, flag(node, {path}));
     return any;
   }
 
   /// "20B210DE": the device, then NVIDIA as its vendor.
-  static std::optional<long> device_id(Node node) {
+  static std::optional<long> device_id(XmlNode node) {
     const std::string text = smi_text(node, {"pci/pci_device_id"}).value_or("");
     const long both = std::strtol(text.c_str(), nullptr, 16);
     return (both & 0xffff) == 0x10de ? std::optional(both >> 16) : std::nullopt;
   }
 
-  [[nodiscard]] std::optional<std::vector<records::MigInstance>> mig_instances(Node node) const {
+  [[nodiscard]] std::optional<std::vector<records::MigInstance>> mig_instances(XmlNode node) const {
     // Such as "Insufficient Permissions".
     if (smi_text(node, {"mig_devices"}).value_or("None") != "None") return std::nullopt;
     std::vector<records::MigInstance> instances;
-    for (const Node instance : node.child("mig_devices").children("mig_device")) {
+    for (const XmlNode instance : node.child("mig_devices").children("mig_device")) {
       instances.push_back(
           {.memory_mib = number(instance, {"fb_memory_usage/total"}, "MiB"),
            .multiprocessors = count(instance, {"device_attributes/shared/multiprocessor_count"})});
@@ -170,7 +170,7 @@ class SmiReader {
     return instances;
   }
 
-  static std::optional<std::vector<std::string>> throttle_reasons(Node node) {
+  static std::optional<std::vector<std::string>> throttle_reasons(XmlNode node) {
     std::optional<std::vector<std::string>> reasons;
     for (const auto& [tag, name] : kSmiReasons) {
       const std::string newer = fmt::format("clocks_event_reasons/clocks_event_reason_{}", tag);
@@ -183,19 +183,19 @@ class SmiReader {
   }
 
   /// Those that only draw, such as a desktop, do not count.
-  static records::Count computing_processes(Node node) {
-    const Node list =
+  static records::Count computing_processes(XmlNode node) {
+    const XmlNode list =
         node.child("processes").empty() ? node.child("compute_processes") : node.child("processes");
     if (list.empty() || !trim(list.child_value()).empty()) return std::nullopt;
     const auto processes = list.children("process_info");
     return std::count_if(processes.begin(), processes.end(),
-                         [](Node process) { return smi_text(process, {"type"}) != "G"; });
+                         [](XmlNode process) { return smi_text(process, {"type"}) != "G"; });
   }
 
   /// The errors in all the parts that `parts` lists, whether or not it has their total too.
-  [[nodiscard]] records::Count total_of(Node parts) const {
+  [[nodiscard]] records::Count total_of(XmlNode parts) const {
     records::Count total;
-    for (const Node part : parts.children()) {
+    for (const XmlNode part : parts.children()) {
       if (part.type() != pugi::node_element || std::string_view(part.name()) == "total") continue;
       if (const records::Count errors = count(part, {"."}))
         total = std::min(total.value_or(0) + *errors, static_cast<std::int64_t>(kLargest));
@@ -204,7 +204,7 @@ class SmiReader {
   }
 
   /// Newer drivers split the count for SRAM in two. A report that has both must not count them twice.
-  [[nodiscard]] records::Count uncorrected(Node counters) const {
+  [[nodiscard]] records::Count uncorrected(XmlNode counters) const {
     const records::Count sram =
         std::max(sum(counters, {"sram_uncorrectable_parity", "sram_uncorrectable_secded"}),
                  count(counters, {"sram_uncorrectable"}));
@@ -214,15 +214,15 @@ class SmiReader {
   }
 
   /// Under MIG, the card's own count may be missing.
-  [[nodiscard]] records::Count uncorrected_since_load(Node node) const {
+  [[nodiscard]] records::Count uncorrected_since_load(XmlNode node) const {
     records::Count most = uncorrected(node.first_element_by_path("ecc_errors/volatile"));
-    for (const Node instance : node.child("mig_devices").children("mig_device"))
+    for (const XmlNode instance : node.child("mig_devices").children("mig_device"))
       most = std::max(most, count(instance, {"ecc_error_count/volatile_count/sram_uncorrectable"}));
     return most;
   }
 
   /// Older drivers have two flags in its place.
-  static records::Text recovery_action(Node node) {
+  static records::Text recovery_action(XmlNode node) {
     const records::Flag reset = flag(node, {"gpu_reset_status/reset_required"});
     records::Text action = smi_state(node, "gpu_recovery_action", gpu::kRecoveryActions);
     if (action && action != gpu::kNoRecoveryAction) return action;
@@ -231,8 +231,8 @@ class SmiReader {
     return *reset ? gpu::kReset : gpu::kNoRecoveryAction;
   }
 
-  void read_repairs(Node node, records::Health& health) const {
-    const Node errors = node.child("ecc_errors");
+  void read_repairs(XmlNode node, records::Health& health) const {
+    const XmlNode errors = node.child("ecc_errors");
     health.banks_without_spare_rows =
         count(node, {"remapped_rows/row_remapper_histogram/row_remapper_histogram_none"}, "bank(s)");
     health.sram_threshold_exceeded = flag(errors, {"aggregate/sram_threshold_exceeded"});
@@ -243,7 +243,7 @@ class SmiReader {
     summarize_repairs(health);
   }
 
-  static void read_fabric(Node fabric, records::Health& health) {
+  static void read_fabric(XmlNode fabric, records::Health& health) {
     namespace fault = gpu::fabric_fault;
     health.fabric_state = smi_state(fabric, "state", gpu::kFabricStates);
     // Once the state is known, any error is the value, even "Not Supported": it is why the card did not join.
@@ -270,7 +270,7 @@ class SmiReader {
     note("partition_assigned", {"true", "yes"}, fault::kNoPartition);
   }
 
-  void read_temperature_limits(Node limits, records::Health& health) const {
+  void read_temperature_limits(XmlNode limits, records::Health& health) const {
     health.max_temperature_c = number(limits, {"gpu_temp_max_gpu_threshold"}, "C");
     health.slowdown_temperature_c =
         number(limits, {"gpu_temp_slow_threshold", "gpu_temp_max_threshold"}, "C");
@@ -280,7 +280,7 @@ class SmiReader {
     health.slowdown_margin_c = number(limits, {"gpu_temp_slow_tlimit_threshold"}, "C");
   }
 
-  void read_clock_limits(Node node, records::Health& health) const {
+  void read_clock_limits(XmlNode node, records::Health& health) const {
     health.application_clock_mhz = number(node, {"applications_clocks/graphics_clock"}, "MHz");
     health.default_application_clock_mhz =
         number(node, {"default_applications_clocks/graphics_clock"}, "MHz");
@@ -295,7 +295,7 @@ class SmiReader {
   }
 
   /// "Licensed (Expiry: …)", "Unlicensed (Restricted)"
-  static records::Flag licensed(Node node) {
+  static records::Flag licensed(XmlNode node) {
     const std::string status = to_lower(smi_text(node, {"vgpu_software_licensed_product/license_status",
                                                         "grid_licensed_product/license_status"})
                                             .value_or(""));
@@ -303,9 +303,9 @@ class SmiReader {
     return status.starts_with("unlicensed") ? records::Flag(false) : std::nullopt;
   }
 
-  [[nodiscard]] records::Health health(Node node) const {
-    const Node link = node.first_element_by_path("pci/pci_gpu_link_info");
-    const Node errors = node.child("ecc_errors");
+  [[nodiscard]] records::Health health(XmlNode node) const {
+    const XmlNode link = node.first_element_by_path("pci/pci_gpu_link_info");
+    const XmlNode errors = node.child("ecc_errors");
     return {
         .pcie_generation = count(link, {"pcie_gen/current_link_gen"}),
         .pcie_max_generation = count(link, {"pcie_gen/max_link_gen"}),
@@ -364,7 +364,7 @@ Machine parse_smi_report(std::string_view text, const std::string& source, const
   pugi::xml_document document;
   const pugi::xml_parse_result parsed =
       document.load_buffer(text.data(), text.size(), pugi::parse_default, pugi::encoding_utf8);
-  const Node log = document.child("nvidia_smi_log");
+  const XmlNode log = document.child("nvidia_smi_log");
   const std::vector<std::string> failures = smi_failures(text);
   if (!parsed && failures.empty())
     reader.refuse(parsed.offset, fmt::format("it is not whole XML: {}", parsed.description()));
@@ -375,11 +375,11 @@ Machine parse_smi_report(std::string_view text, const std::string& source, const
                               failures.front() + (failures.front().ends_with('.') ? "" : ".")));
   if (log.empty())
     reader.refuse(0, "it has no <nvidia_smi_log>. Make it with `nvidia-smi -q -x > report.xml`");
-  if (const Node second = log.next_sibling("nvidia_smi_log"))
+  if (const XmlNode second = log.next_sibling("nvidia_smi_log"))
     reader.refuse(second.offset_debug(), "a second report starts here. Give one");
 
   Machine machine{.environment = {.driver = smi_text(log, {"driver_version", "kmd_version"})}};
-  for (const Node node : log.children("gpu")) machine.gpus.push_back(reader.gpu(node, rules));
+  for (const XmlNode node : log.children("gpu")) machine.gpus.push_back(reader.gpu(node, rules));
   if (machine.gpus.empty()) reader.refuse(log.offset_debug(), "the report describes no GPU");
   machine.environment.gpu = machine.gpus.front().name;
   machine.environment.capability = machine.gpus.front().capability;

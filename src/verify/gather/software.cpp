@@ -107,7 +107,7 @@ records::Text cudnn_from_headers() {
   return std::nullopt;
 }
 
-void add_python_packages(Installed& installed) {
+void add_python_packages(InstalledSoftware& installed) {
   const std::string python = variable_or("FULLWARP_PYTHON", "python3");
   std::string output;
   const Ending ending =
@@ -132,8 +132,8 @@ void add_python_packages(Installed& installed) {
 
 }  // namespace
 
-Installed find_software(std::span<const records::Gpu> gpus) {
-  Installed installed;
+InstalledSoftware find_software(std::span<const records::Gpu> gpus) {
+  InstalledSoftware installed;
   add_python_packages(installed);
   std::vector<records::Software>& software = installed.software;
   std::erase_if(software, [](const records::Software& one) { return one.name == "cudnn" && !one.version; });

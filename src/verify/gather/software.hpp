@@ -10,7 +10,7 @@
 
 namespace fullwarp::verify {
 
-struct Installed {
+struct InstalledSoftware {
   std::vector<records::Software> software;
   /// For what is there, but would not answer.
   std::vector<records::Finding> gaps;
@@ -20,7 +20,7 @@ struct Installed {
 
 /// What a user of this shell would get: nvcc, its host compiler, glibc, and the packages of FULLWARP_PYTHON
 /// or else python3. nvcc also builds a small program, for those of `gpus` that it knows.
-[[nodiscard]] Installed find_software(std::span<const records::Gpu> gpus);
+[[nodiscard]] InstalledSoftware find_software(std::span<const records::Gpu> gpus);
 
 /// It prints a `software` record a line, and then each library folder.
 [[nodiscard]] std::string_view python_inspection();

@@ -13,22 +13,24 @@ namespace fullwarp::verify {
 namespace {
 
 /// Empty if the input can be used.
-std::optional<std::string> what_it_lacks(const Input& input) {
-  const char* shape = input.kind == Input::Kind::text ? "VALUE" : "FILE";
+std::optional<std::string> what_it_lacks(const PlaybookInput& input) {
+  const char* shape = input.kind == PlaybookInput::Kind::text ? "VALUE" : "FILE";
   std::string flag =
       fmt::format("--set {}={}{}", input.name, shape, input.help.empty() ? "" : " (" + input.help + ")");
   if (!input.value) return flag;
-  const bool exists = input.kind == Input::Kind::program
-                          ? find_program(*input.value).has_value()
-                          : input.kind == Input::Kind::text || ::access(input.value->c_str(), R_OK) == 0;
+  const bool exists =
+      input.kind == PlaybookInput::Kind::program
+          ? find_program(*input.value).has_value()
+          : input.kind == PlaybookInput::Kind::text || ::access(input.value->c_str(), R_OK) == 0;
   return exists ? std::nullopt
                 : std::optional(fmt::format("{}, as {} was not found", flag, quote(*input.value)));
 }
 
-Outcome try_claim(const Playbook& playbook, const Claim& claim, const Testbed& testbed, const Facts& facts) {
+ExperimentResult try_claim(const Playbook& playbook, const PlaybookClaim& claim,
+                           const ExperimentContext& context, const Facts& facts) {
   Variables inputs;
   std::vector<std::string> lacking;
-  for (const Input& input : playbook.inputs) {
+  for (const PlaybookInput& input : playbook.inputs) {
     const auto names_it = [&](const std::string& text) {
       return compare::fill(text, {{input.name, ""}}) != text;
     };
@@ -36,24 +38,25 @@ Outcome try_claim(const Playbook& playbook, const Claim& claim, const Testbed& t
     if (auto lack = what_it_lacks(input)) lacking.push_back(std::move(*lack));
     inputs.emplace_back(input.name, input.value.value_or(""));
   }
-  std::vector<std::string> obstacles;
+  std::vector<std::string> reasons;
   if (const auto missing = unmet(claim.needs, facts, "needed"); !missing.empty())
-    obstacles.push_back("It needs another machine (" + join(missing, "; ") + ").");
-  if (!lacking.empty()) obstacles.push_back("It needs " + join(lacking, ", and ") + ".");
-  if (!obstacles.empty()) return {.recommendation = join(obstacles, " ")};
+    reasons.push_back("It needs another machine (" + join(missing, "; ") + ").");
+  if (!lacking.empty()) reasons.push_back("It needs " + join(lacking, ", and ") + ".");
+  if (!reasons.empty()) return {.recommendation = join(reasons, " ")};
 
-  Outcome outcome;
-  if (const auto failure = attempt([&] { outcome = run_claims_experiment(claim, inputs, testbed); }))
+  ExperimentResult outcome;
+  if (const auto failure = attempt([&] { outcome = run_claims_experiment(claim, inputs, context); }))
     outcome.recommendation = "It could not be tested: " + failure->reason + ".";
   return outcome;
 }
 
 }  // namespace
 
-records::Claim test_claim(const Playbook& playbook, const Claim& claim, const Testbed& testbed) {
-  testbed.progress("claim " + claim.id);
-  const Facts facts = facts_for_claims(*testbed.machine);
-  const Outcome outcome = try_claim(playbook, claim, testbed, facts);
+records::Claim test_claim(const Playbook& playbook, const PlaybookClaim& claim,
+                          const ExperimentContext& context) {
+  context.progress("claim " + claim.id);
+  const Facts facts = facts_for_claims(*context.machine);
+  const ExperimentResult outcome = try_claim(playbook, claim, context, facts);
   records::Claim record{.playbook = playbook.name,
                         .id = claim.id,
                         .advice = claim.advice,

@@ -5,6 +5,7 @@
 namespace fullwarp::verify {
 
 /// Whatever keeps its experiment from running makes a claim not testable, with the reason.
-[[nodiscard]] records::Claim test_claim(const Playbook& playbook, const Claim& claim, const Testbed& testbed);
+[[nodiscard]] records::Claim test_claim(const Playbook& playbook, const PlaybookClaim& claim,
+                                        const ExperimentContext& context);
 
 }  // namespace fullwarp::verify

@@ -34,8 +34,9 @@ std::string verdict_in_words(const records::Verdict& verdict, bool names_its_met
 }
 
 /// One figure against the advice is enough to refute it; all must bear it out.
-Outcome weigh(const Claim& claim, std::span<const records::Verdict> verdicts) {
-  Outcome outcome{.holds = true, .ratio = verdicts.size() == 1 ? verdicts.front().ratio : std::nullopt};
+ExperimentResult evaluate(const PlaybookClaim& claim, std::span<const records::Verdict> verdicts) {
+  ExperimentResult outcome{.holds = true,
+                           .ratio = verdicts.size() == 1 ? verdicts.front().ratio : std::nullopt};
   std::vector<std::string> parts;
   for (const records::Verdict& verdict : verdicts) {
     parts.push_back(
@@ -52,8 +53,8 @@ Outcome weigh(const Claim& claim, std::span<const records::Verdict> verdicts) {
   return outcome;
 }
 
-Outcome weigh_probes(const Claim& claim, const records::Probe& a, const records::Probe& b,
-                     bool from_two_runs = false) {
+ExperimentResult evaluate_probes(const PlaybookClaim& claim, const records::Probe& a, const records::Probe& b,
+                                 bool from_two_runs = false) {
   for (const records::Probe* probe : {&a, &b}) {
     if (probe->data_ok == false || !(probe->value > 0))
       throw Error(probe->name + " gave wrong data, or no figure");
@@ -83,10 +84,10 @@ Outcome weigh_probes(const Claim& claim, const records::Probe& a, const records:
   verdict.a_median = a.value;
   verdict.b_median = b.value;
   verdict.unit = b.unit;
-  return weigh(claim, {&verdict, 1});
+  return evaluate(claim, {&verdict, 1});
 }
 
-const records::Probe* stored_probe(const Machine& machine, const Request& request) {
+const records::Probe* stored_probe(const Machine& machine, const ProbeRequest& request) {
   const auto found =
       std::ranges::find_if(machine.probes, [&](const records::Probe& probe) { return request.gave(probe); });
   return found == machine.probes.end() ? nullptr : &*found;
@@ -101,50 +102,50 @@ struct SavedRun {
   bool is_incomplete = false;
 };
 
-class Experimenter {
+class ExperimentRunner {
  public:
-  Experimenter(const Claim& claim, const Variables& inputs, const Testbed& testbed)
-      : claim_(&claim), inputs_(&inputs), testbed_(&testbed) {}
+  ExperimentRunner(const PlaybookClaim& claim, const Variables& inputs, const ExperimentContext& context)
+      : claim_(&claim), inputs_(&inputs), context_(&context) {}
 
-  Outcome operator()(const ProbePair& pair) const {
+  ExperimentResult operator()(const ProbePair& pair) const {
     const records::Probe a = probe_for(pair.a);
-    return weigh_probes(*claim_, a, probe_for(pair.b));
+    return evaluate_probes(*claim_, a, probe_for(pair.b));
   }
 
-  Outcome operator()(const CommandPair& pair) const {
-    if (testbed_->is_stored()) throw Unsupported("its commands must run on that machine itself");
+  ExperimentResult operator()(const CommandPair& pair) const {
+    if (context_->is_stored()) throw Unsupported("its commands must run on that machine itself");
     // A value is one word to the shell, whatever it holds.
     Variables quoted = *inputs_;
     for (auto& [name, value] : quoted) value = shell_line({&value, 1});
     compare::Plan plan = pair.plan;
     plan.margin = claim_->margin;
     const compare::CommandComparison comparison(
-        {{claim_->id + " A", compare::fill(pair.a, quoted), testbed_->environment},
-         {claim_->id + " B", compare::fill(pair.b, quoted), testbed_->environment}},
+        {{claim_->id + " A", compare::fill(pair.a, quoted), context_->environment},
+         {claim_->id + " B", compare::fill(pair.b, quoted), context_->environment}},
         pair.metric, plan, pair.timeout);
-    const compare::Conclusion conclusion = comparison.run([](const records::Sample&) {}, testbed_->progress);
+    const compare::Conclusion conclusion = comparison.run([](const records::Sample&) {}, context_->progress);
     stop_if_interrupted();
     for (const records::Variant& side : conclusion.variants) {
       if (side.status != records::status::kError) continue;
       const std::string tail = last_lines(side.stderr_tail.value_or(""), 1);
       const std::string why = fmt::format("{} {}{}", quote(side.command.value_or("")),
                                           side.reason.value_or(""), tail.empty() ? "" : ": " + tail);
-      testbed_->on_failed_command(
+      context_->on_failed_command(
           {.id = "playbook",
            .status = records::status::kError,
            .message = fmt::format("A command of the claim {} failed: {}.", claim_->id, why),
            .remedy = "Make the command run in a terminal, or correct the playbook's inputs."});
       throw Error(why);
     }
-    return weigh(*claim_, conclusion.verdicts);
+    return evaluate(*claim_, conclusion.verdicts);
   }
 
-  Outcome operator()(const SavedPair& pair) const {
+  ExperimentResult operator()(const SavedPair& pair) const {
     const SavedRun a = read_saved(pair.before, pair.probe, pair.before_has);
     const SavedRun b = read_saved(pair.after, pair.probe, pair.after_has);
     if (a.gpu.uuid && b.gpu.uuid && a.gpu.uuid != b.gpu.uuid)
       throw InvalidInput("the two runs are of different cards");
-    Outcome outcome = weigh_probes(*claim_, a.probe, b.probe, /*from_two_runs=*/true);
+    ExperimentResult outcome = evaluate_probes(*claim_, a.probe, b.probe, /*from_two_runs=*/true);
     if (a.gpu.memory_mib && b.gpu.memory_mib)
       outcome.measured += fmt::format("; memory {:.0f} → {:.0f} MiB", *a.gpu.memory_mib, *b.gpu.memory_mib);
     outcome.measured += "; not interleaved";
@@ -155,8 +156,8 @@ class Experimenter {
     return outcome;
   }
 
-  Outcome operator()(const FactTest& test) const {
-    const Facts facts = facts_for_claims(*testbed_->machine);
+  ExperimentResult operator()(const FactTest& test) const {
+    const Facts facts = facts_for_claims(*context_->machine);
     const std::optional<bool> holds = test.holds_when.hold_for(facts);
     if (!holds) throw Unsupported("unknown here: " + join(test.holds_when.unknown_in(facts), ", "));
     std::vector<std::string> parts;
@@ -164,18 +165,18 @@ class Experimenter {
       if (facts.contains(name)) parts.push_back(fmt::format("By rule, for {} {}.", name, facts.at(name)));
     }
     for (const std::string& id : test.findings) {
-      const auto found = std::ranges::find(*testbed_->findings, id, &records::Finding::id);
-      if (found != testbed_->findings->end()) parts.push_back(found->message.value_or(""));
+      const auto found = std::ranges::find(*context_->findings, id, &records::Finding::id);
+      if (found != context_->findings->end()) parts.push_back(found->message.value_or(""));
     }
     return {holds, join(parts, " ")};
   }
 
-  Outcome operator()(const ContextTest& test) const {
+  ExperimentResult operator()(const ContextTest& test) const {
     // What llama.cpp itself leaves on each GPU, for CUDA's context and its working buffers.
     constexpr double kReservedMib = 1024;
     const GgufHeader header = read_gguf_header(compare::fill(test.model, *inputs_));
     double usable = 0;
-    for (const records::Gpu& gpu : testbed_->machine->gpus)
+    for (const records::Gpu& gpu : context_->machine->gpus)
       usable += std::max(0.0, gpu.memory_mib.value_or(0) - kReservedMib) * kMiB;
     const ContextFit fit = fit_context(header, usable);
     const auto gibibytes = [](double bytes) { return format_figure(bytes / kGiB) + " GiB"; };
@@ -184,9 +185,9 @@ class Experimenter {
                     gibibytes(static_cast<double>(header.file_bytes)), fit.is_upper_bound ? "at most " : "",
                     gibibytes(fit.cache_bytes), fit.default_tokens);
     if (usable == 0) return {std::nullopt, needs + "; no GPU's memory is known"};
-    Outcome outcome{fit.fitting_tokens < fit.default_tokens,
-                    fmt::format("{}; {} are usable, and {}{} tokens fit", needs, gibibytes(usable),
-                                fit.is_upper_bound ? "at least " : "", fit.fitting_tokens)};
+    ExperimentResult outcome{fit.fitting_tokens < fit.default_tokens,
+                             fmt::format("{}; {} are usable, and {}{} tokens fit", needs, gibibytes(usable),
+                                         fit.is_upper_bound ? "at least " : "", fit.fitting_tokens)};
     if (outcome.holds == false) return outcome;
     outcome.recommendation =
         fit.fitting_tokens == 0
@@ -197,14 +198,14 @@ class Experimenter {
   }
 
  private:
-  [[nodiscard]] records::Probe probe_for(const Request& request) const {
-    if (const records::Probe* probe = stored_probe(*testbed_->machine, request)) return *probe;
-    if (testbed_->is_stored())
+  [[nodiscard]] records::Probe probe_for(const ProbeRequest& request) const {
+    if (const records::Probe* probe = stored_probe(*context_->machine, request)) return *probe;
+    if (context_->is_stored())
       throw Unsupported(fmt::format("the file has no probe {}", quote(request.text())));
-    return testbed_->run_probe(request);
+    return context_->run_probe(request);
   }
 
-  [[nodiscard]] SavedRun read_saved(const std::string& file, const Request& request,
+  [[nodiscard]] SavedRun read_saved(const std::string& file, const ProbeRequest& request,
                                     const Conditions& must_have) const {
     const std::string path = compare::fill(file, *inputs_);
     const Machine machine = read_machine(path, Rules::load());
@@ -222,18 +223,19 @@ class Experimenter {
     return {*probe, gpu == nullptr ? records::Gpu() : *gpu, must_have.unknown_in(facts), is_incomplete};
   }
 
-  const Claim* claim_;
+  const PlaybookClaim* claim_;
   const Variables* inputs_;
-  const Testbed* testbed_;
+  const ExperimentContext* context_;
 };
 
 }  // namespace
 
-Outcome run_claims_experiment(const Claim& claim, const Variables& inputs, const Testbed& testbed) {
-  return std::visit(Experimenter(claim, inputs, testbed), claim.experiment);
+ExperimentResult run_claims_experiment(const PlaybookClaim& claim, const Variables& inputs,
+                                       const ExperimentContext& context) {
+  return std::visit(ExperimentRunner(claim, inputs, context), claim.experiment);
 }
 
-std::vector<std::string> templates_of(const Claim& claim) {
+std::vector<std::string> templates_of(const PlaybookClaim& claim) {
   if (const auto* commands = std::get_if<CommandPair>(&claim.experiment)) return {commands->a, commands->b};
   if (const auto* saved = std::get_if<SavedPair>(&claim.experiment)) return {saved->before, saved->after};
   if (const auto* test = std::get_if<ContextTest>(&claim.experiment)) return {test->model};

@@ -12,12 +12,12 @@
 namespace fullwarp::verify {
 
 /// Where a playbook is tried.
-struct Testbed {
+struct ExperimentContext {
   const Machine* machine;
   const Findings* findings;
   /// Runs a probe that the machine lacks. Throws an `Error` if it gives no result. Empty for a stored
   /// machine, on which nothing can be run.
-  std::function<records::Probe(const Request&)> run_probe{};
+  std::function<records::Probe(const ProbeRequest&)> run_probe{};
   /// For the commands.
   Variables environment{};
   Progress progress = [](std::string_view) {};
@@ -27,7 +27,7 @@ struct Testbed {
   [[nodiscard]] bool is_stored() const { return !run_probe; }
 };
 
-struct Outcome {
+struct ExperimentResult {
   /// Empty if the experiment did not settle it.
   std::optional<bool> holds;
   std::string measured;
@@ -37,11 +37,11 @@ struct Outcome {
 };
 
 /// `inputs` has every input that the experiment uses. Throws an `Error` if it cannot be made here.
-[[nodiscard]] Outcome run_claims_experiment(const Claim& claim, const Variables& inputs,
-                                            const Testbed& testbed);
+[[nodiscard]] ExperimentResult run_claims_experiment(const PlaybookClaim& claim, const Variables& inputs,
+                                                     const ExperimentContext& context);
 
 /// The texts in which an experiment can name inputs.
-[[nodiscard]] std::vector<std::string> templates_of(const Claim& claim);
+[[nodiscard]] std::vector<std::string> templates_of(const PlaybookClaim& claim);
 
 /// Claims are set against the machine and its first GPU.
 [[nodiscard]] Facts facts_for_claims(const Machine& machine);

@@ -44,12 +44,14 @@ bool flag_at(const Toml& table, std::string_view key) {
   return table.find(key) != nullptr && table.at(key).flag();
 }
 
-Input read_input(const Toml& entry) {
-  static constexpr auto kKinds = std::to_array<Named<Input::Kind>>(
-      {{"text", Input::Kind::text}, {"file", Input::Kind::file}, {"program", Input::Kind::program}});
+PlaybookInput read_input(const Toml& entry) {
+  static constexpr auto kKinds =
+      std::to_array<Named<PlaybookInput::Kind>>({{"text", PlaybookInput::Kind::text},
+                                                 {"file", PlaybookInput::Kind::file},
+                                                 {"program", PlaybookInput::Kind::program}});
   if (!entry.is_table()) return {entry.key(), entry.text()};
   entry.allow_only({"help", "kind", "default"});
-  Input input{
+  PlaybookInput input{
       .name = entry.key(), .help = entry.text_at("help").value_or(""), .value = entry.text_at("default")};
   if (const Toml* kind = entry.find("kind"))
     input.kind = parsed(*kind, [](const std::string& text) { return value_in(kKinds, "kind", text); });
@@ -78,7 +80,7 @@ CommandPair read_commands(const Toml& table) {
   return pair;
 }
 
-decltype(Claim::experiment) read_experiment(const Toml& table) {
+decltype(PlaybookClaim::experiment) read_experiment(const Toml& table) {
   const std::string& kind = table.key();
   if (kind == "commands") return read_commands(table);
   if (kind == "probes") {
@@ -98,21 +100,21 @@ decltype(Claim::experiment) read_experiment(const Toml& table) {
   return ContextTest{table.at("model").text()};
 }
 
-Claim read_claim(const Toml& table, const Toml& root) {
+PlaybookClaim read_claim(const Toml& table, const Toml& root) {
   table.allow_only({"id", "advice", "origin", "source", "published", "context", "needs", "steps", "if_holds",
                     "if_not", "holds_if", "margin", "probes", "commands", "saved", "facts", "context_fit"});
   // A context may name what we cannot look up, such as a cooler.
   const Toml* context = (table.find("context") == nullptr ? root : table).find("context");
-  Claim claim{.id = table.at("id").text(),
-              .advice = table.at("advice").text(),
-              .origin = table.text_at("origin"),
-              .source = (table.find("source") == nullptr ? root : table).text_at("source"),
-              .published = table.text_at("published"),
-              .if_holds = table.text_at("if_holds"),
-              .if_not = table.text_at("if_not"),
-              .context = context == nullptr ? Conditions() : Conditions::read(*context),
-              .needs = conditions_at(table, "needs"),
-              .steps = table.texts_at("steps")};
+  PlaybookClaim claim{.id = table.at("id").text(),
+                      .advice = table.at("advice").text(),
+                      .origin = table.text_at("origin"),
+                      .source = (table.find("source") == nullptr ? root : table).text_at("source"),
+                      .published = table.text_at("published"),
+                      .if_holds = table.text_at("if_holds"),
+                      .if_not = table.text_at("if_not"),
+                      .context = context == nullptr ? Conditions() : Conditions::read(*context),
+                      .needs = conditions_at(table, "needs"),
+                      .steps = table.texts_at("steps")};
   std::vector<const Toml*> experiments;
   for (const char* kind : {"probes", "commands", "saved", "facts", "context_fit"}) {
     if (const Toml* found = table.find(kind)) experiments.push_back(found);
@@ -159,14 +161,15 @@ Playbook Playbook::load(const std::string& name_or_path) {
 }
 
 void Playbook::set(const std::string& input, const std::string& value) {
-  const auto found = std::ranges::find_if(inputs, [&](const Input& one) { return input == one.name; });
+  const auto found =
+      std::ranges::find_if(inputs, [&](const PlaybookInput& one) { return input == one.name; });
   if (found != inputs.end()) {
     found->value = value;
     return;
   }
   std::vector<std::string> known;
   known.reserve(inputs.size());
-  for (const Input& one : inputs) known.push_back(one.name);
+  for (const PlaybookInput& one : inputs) known.push_back(one.name);
   throw InvalidInput(fmt::format("the playbook has no input {}.{} It has: {}", quote(input),
                                  suggestion(input, known), known.empty() ? "none" : join(known, ", ")));
 }

@@ -14,7 +14,7 @@
 // Advice, with the experiments that test it. docs/playbooks.md gives the format.
 namespace fullwarp::verify {
 
-struct Input {
+struct PlaybookInput {
   enum class Kind : std::uint8_t { text, file, program };
 
   std::string name;
@@ -26,7 +26,7 @@ struct Input {
 
 /// B against A, each in its own steady state.
 struct ProbePair {
-  Request a, b;
+  ProbeRequest a, b;
 };
 
 struct CommandPair {
@@ -39,7 +39,7 @@ struct CommandPair {
 /// For a change that we must not make ourselves: the user saves a run before it and one after.
 struct SavedPair {
   std::string before, after;
-  Request probe;
+  ProbeRequest probe;
   Conditions before_has, after_has;
 };
 
@@ -55,7 +55,7 @@ struct ContextTest {
   std::string model;
 };
 
-struct Claim {
+struct PlaybookClaim {
   std::string id, advice;
   records::Text origin, source, published, if_holds, if_not;
   /// Where the published figures were taken.
@@ -70,8 +70,8 @@ struct Claim {
 
 struct Playbook {
   std::string name;
-  std::vector<Input> inputs;
-  std::vector<Claim> claims;
+  std::vector<PlaybookInput> inputs;
+  std::vector<PlaybookClaim> claims;
 
   /// Both throw `InvalidInput`, naming the line.
   [[nodiscard]] static Playbook parse(std::string bytes, const std::string& source);

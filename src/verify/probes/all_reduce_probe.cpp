@@ -9,8 +9,8 @@ namespace fullwarp::verify {
 records::Probe probe_all_reduce(std::span<const int> devices) {
   constexpr std::size_t kBytes = 128 * kMiB;
   const measure::Workbench bench(Device::cuda(devices.front()));
-  std::vector<Buffer> inputs;
-  std::vector<Buffer> outputs;
+  std::vector<PatternBuffer> inputs;
+  std::vector<PatternBuffer> outputs;
   std::vector<gpu::OwnedStream> streams;
   std::vector<gpu::Communicators::Rank> ranks;
   // Rank r holds r + 1 times the pattern, so a rank that is dropped or counted twice shows in the sum.
@@ -19,8 +19,8 @@ records::Probe probe_all_reduce(std::span<const int> devices) {
     const gpu::DeviceScope scope(device);
     const Pattern own{.times = static_cast<std::uint32_t>(ranks.size() + 1)};
     sum.times += own.times;
-    inputs.emplace_back(Buffer::on_gpu(device, kBytes)).fill(own);
-    outputs.emplace_back(Buffer::on_gpu(device, kBytes)).fill({.seed = 0});
+    inputs.emplace_back(PatternBuffer::on_gpu(device, kBytes)).fill(own);
+    outputs.emplace_back(PatternBuffer::on_gpu(device, kBytes)).fill({.seed = 0});
     ranks.push_back(
         {inputs.back().data(), outputs.back().data(), streams.emplace_back(gpu::make_stream()).get()});
   }
@@ -32,8 +32,8 @@ records::Probe probe_all_reduce(std::span<const int> devices) {
 
   // For a pair, each GPU sends and receives the size of the buffer: this is NCCL's bus bandwidth.
   records::Probe probe{.unit = "GB/s", .method = "NCCL, sum of " + format_bytes(kBytes)};
-  time_rate(probe, kBytes / 1e9, reduce, Timer::host, bench, kProbeProtocol);
-  for (const Buffer& output : outputs) note_damage(output.check(sum), probe);
+  time_rate(probe, kBytes / 1e9, reduce, TimedBy::host, bench, kProbeProtocol);
+  for (const PatternBuffer& output : outputs) note_mismatches(output.check(sum), probe);
   probe.transport = transport_in(communicators.log());
   return probe;
 }

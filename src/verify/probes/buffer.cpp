@@ -8,15 +8,15 @@
 
 namespace fullwarp::verify {
 
-Buffer Buffer::on_gpu(int device, std::size_t bytes) {
+PatternBuffer PatternBuffer::on_gpu(int device, std::size_t bytes) {
   return {Device::cuda(device), Allocation(gpu::direct_allocator(device), bytes)};
 }
 
-Buffer Buffer::on_host(std::size_t bytes, bool pinned) {
+PatternBuffer PatternBuffer::on_host(std::size_t bytes, bool pinned) {
   return {Device::cpu(), Allocation(pinned ? gpu::pinned_allocator() : cpu::host_allocator(), bytes)};
 }
 
-void Buffer::fill(const Pattern& pattern) const {
+void PatternBuffer::fill(const Pattern& pattern) const {
   if (device_.is_cuda()) {
     run(fill_kernel(), words(), pattern);
     return;
@@ -26,7 +26,7 @@ void Buffer::fill(const Pattern& pattern) const {
 }
 
 template <class Result, class... Arguments>
-Result Buffer::reduce(const gpu::Kernel& kernel, Result start, const Arguments&... arguments) const {
+Result PatternBuffer::reduce(const gpu::Kernel& kernel, Result start, const Arguments&... arguments) const {
   const gpu::DeviceScope scope(device_.index);
   const Allocation result(gpu::direct_allocator(device_.index), sizeof start);
   gpu::copy_async(result.data(), &start, sizeof start, nullptr);
@@ -35,25 +35,26 @@ Result Buffer::reduce(const gpu::Kernel& kernel, Result start, const Arguments&.
   return start;
 }
 
-Damage Buffer::check(const Pattern& pattern) const {
-  if (device_.is_cuda()) return reduce(check_kernel(), Damage(), pattern);
-  Damage damage;
+Mismatches PatternBuffer::check(const Pattern& pattern) const {
+  if (device_.is_cuda()) return reduce(check_kernel(), Mismatches(), pattern);
+  Mismatches mismatches;
   const auto* word = memory_.data<std::uint32_t>();
   for (std::uint64_t i = 0, count = words(); i < count; ++i) {
     const std::uint32_t difference = word[i] ^ pattern.word(i);
-    if (difference != 0 && damage.words++ == 0) damage.first_byte = first_wrong_byte(i, difference);
+    if (difference != 0 && mismatches.words++ == 0) mismatches.first_byte = first_wrong_byte(i, difference);
   }
-  return damage;
+  return mismatches;
 }
 
-std::uint64_t Buffer::checksum() const { return reduce(checksum_kernel(), 0ULL); }
+std::uint64_t PatternBuffer::checksum() const { return reduce(checksum_kernel(), 0ULL); }
 
-void note_damage(const Damage& damage, records::Probe& probe) {
+void note_mismatches(const Mismatches& mismatches, records::Probe& probe) {
   if (probe.data_ok == false) return;
-  probe.data_ok = damage.words == 0;
-  if (damage.words == 0) return;
-  probe.first_bad_byte = static_cast<std::int64_t>(damage.first_byte);
-  probe.data_error = fmt::format("{} wrong 32-bit word{}", damage.words, damage.words == 1 ? "" : "s");
+  probe.data_ok = mismatches.words == 0;
+  if (mismatches.words == 0) return;
+  probe.first_bad_byte = static_cast<std::int64_t>(mismatches.first_byte);
+  probe.data_error =
+      fmt::format("{} wrong 32-bit word{}", mismatches.words, mismatches.words == 1 ? "" : "s");
 }
 
 void read_back(void* to, const void* from, std::size_t bytes) {

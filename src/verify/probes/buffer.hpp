@@ -13,16 +13,16 @@
 namespace fullwarp::verify {
 
 /// Memory that can be filled with a pattern and checked where it lies. Each call waits for its own work.
-class Buffer {
+class PatternBuffer {
  public:
-  [[nodiscard]] static Buffer on_gpu(int device, std::size_t bytes);
-  [[nodiscard]] static Buffer on_host(std::size_t bytes, bool pinned);
+  [[nodiscard]] static PatternBuffer on_gpu(int device, std::size_t bytes);
+  [[nodiscard]] static PatternBuffer on_host(std::size_t bytes, bool pinned);
 
   [[nodiscard]] void* data() const { return memory_.data(); }
   [[nodiscard]] std::size_t bytes() const { return memory_.bytes(); }
 
   void fill(const Pattern& pattern) const;
-  [[nodiscard]] Damage check(const Pattern& pattern) const;
+  [[nodiscard]] Mismatches check(const Pattern& pattern) const;
   /// On a GPU only.
   [[nodiscard]] std::uint64_t checksum() const;
 
@@ -37,7 +37,7 @@ class Buffer {
   }
 
  private:
-  Buffer(Device device, Allocation memory) : device_(device), memory_(std::move(memory)) {}
+  PatternBuffer(Device device, Allocation memory) : device_(device), memory_(std::move(memory)) {}
 
   [[nodiscard]] std::uint64_t words() const { return bytes() / sizeof(std::uint32_t); }
 
@@ -48,8 +48,8 @@ class Buffer {
   Allocation memory_;
 };
 
-/// Sets the probe's `data_ok`, and where it went wrong. Earlier damage stands.
-void note_damage(const Damage& damage, records::Probe& probe);
+/// Sets the probe's `data_ok`, and where it went wrong. An earlier mismatch is kept.
+void note_mismatches(const Mismatches& mismatches, records::Probe& probe);
 
 /// Waits for the copy. `from` may be on any device.
 void read_back(void* to, const void* from, std::size_t bytes);

@@ -15,16 +15,17 @@ namespace {
 constexpr std::size_t kLinkCopyBytes = 128 * kMiB;
 
 /// Times `copy`, and checks what it left. A second pattern shows that a copy does more than leave old data.
-records::Probe time_copy(const Buffer& from, const Buffer& to, const std::function<void()>& copy,
-                         double passes, Timer timer, const measure::Workbench& bench) {
+records::Probe time_copy(const PatternBuffer& from, const PatternBuffer& to,
+                         const std::function<void()>& copy, double passes, TimedBy timer,
+                         const measure::Workbench& bench) {
   records::Probe probe{.unit = "GB/s", .method = "copy of " + format_bytes(from.bytes())};
   from.fill({.seed = 1});
   time_rate(probe, passes * static_cast<double>(from.bytes()) / 1e9, copy, timer, bench, kProbeProtocol);
-  note_damage(to.check({.seed = 1}), probe);
+  note_mismatches(to.check({.seed = 1}), probe);
   from.fill({.seed = 2});
   copy();
   bench.synchronize();
-  note_damage(to.check({.seed = 2}), probe);
+  note_mismatches(to.check({.seed = 2}), probe);
   return probe;
 }
 
@@ -36,10 +37,10 @@ records::Probe probe_memory_bandwidth(int device) {
   const std::size_t bytes = std::min(kGiB, gpu::free_bytes() / 4 / kMiB * kMiB);
   if (bytes < 4 * properties.l2_bytes)
     throw OutOfMemory("too little memory is free to copy past the L2 cache");
-  const Buffer from = Buffer::on_gpu(device, bytes);
-  const Buffer to = Buffer::on_gpu(device, bytes);
+  const PatternBuffer from = PatternBuffer::on_gpu(device, bytes);
+  const PatternBuffer to = PatternBuffer::on_gpu(device, bytes);
   const auto copy = [&] { gpu::copy_async(to.data(), from.data(), bytes, bench.stream()); };
-  records::Probe probe = time_copy(from, to, copy, 2, Timer::device, bench);
+  records::Probe probe = time_copy(from, to, copy, 2, TimedBy::device, bench);
   probe.method = probe.method.value_or("") + ", read plus written";
   // Two transfers a clock.
   const double peak = 2.0 * properties.memory_clock_mhz * properties.memory_bus_bits / 8 / 1000;
@@ -49,12 +50,12 @@ records::Probe probe_memory_bandwidth(int device) {
 
 records::Probe probe_host_copy(int device, bool to_device, bool pinned) {
   const measure::Workbench bench(Device::cuda(device));
-  const Buffer host = Buffer::on_host(kLinkCopyBytes, pinned);
-  const Buffer card = Buffer::on_gpu(device, kLinkCopyBytes);
-  const Buffer& from = to_device ? host : card;
-  const Buffer& to = to_device ? card : host;
+  const PatternBuffer host = PatternBuffer::on_host(kLinkCopyBytes, pinned);
+  const PatternBuffer card = PatternBuffer::on_gpu(device, kLinkCopyBytes);
+  const PatternBuffer& from = to_device ? host : card;
+  const PatternBuffer& to = to_device ? card : host;
   const auto copy = [&] { gpu::copy_async(to.data(), from.data(), kLinkCopyBytes, bench.stream()); };
-  records::Probe probe = time_copy(from, to, copy, 1, Timer::host, bench);
+  records::Probe probe = time_copy(from, to, copy, 1, TimedBy::host, bench);
   if (!pinned) return probe;
 
   // The link is read while copies are still queued.
@@ -67,18 +68,18 @@ records::Probe probe_host_copy(int device, bool to_device, bool pinned) {
   return probe;
 }
 
-records::Probe probe_peer_copy(int from, int to, bool staged, const Copy& copy) {
+records::Probe probe_peer_copy(int from, int to, bool staged, const CopyFunction& copy) {
   const gpu::PeerAccess there(from, to);
   const gpu::PeerAccess back(to, from);
   const measure::Workbench bench(Device::cuda(from));
-  const Buffer source = Buffer::on_gpu(from, kLinkCopyBytes);
-  const Buffer target = Buffer::on_gpu(to, kLinkCopyBytes);
-  const Buffer host = Buffer::on_host(staged ? kLinkCopyBytes : 0, true);
+  const PatternBuffer source = PatternBuffer::on_gpu(from, kLinkCopyBytes);
+  const PatternBuffer target = PatternBuffer::on_gpu(to, kLinkCopyBytes);
+  const PatternBuffer host = PatternBuffer::on_host(staged ? kLinkCopyBytes : 0, true);
   const auto send = [&] {
     if (staged) copy(host.data(), source.data(), kLinkCopyBytes, bench.stream());
     copy(target.data(), staged ? host.data() : source.data(), kLinkCopyBytes, bench.stream());
   };
-  records::Probe probe = time_copy(source, target, send, 1, Timer::host, bench);
+  records::Probe probe = time_copy(source, target, send, 1, TimedBy::host, bench);
   probe.peer_access = !staged && there.is_granted() && back.is_granted();
   return probe;
 }
@@ -86,7 +87,7 @@ records::Probe probe_peer_copy(int from, int to, bool staged, const Copy& copy) 
 records::Probe probe_memory_pattern(int device) {
   const measure::Workbench bench(Device::cuda(device));
   // The driver needs some room of its own.
-  const Buffer memory = Buffer::on_gpu(device, gpu::free_bytes() / 20 * 19 / kMiB * kMiB);
+  const PatternBuffer memory = PatternBuffer::on_gpu(device, gpu::free_bytes() / 20 * 19 / kMiB * kMiB);
   constexpr std::uint32_t kOnes = ~0U;
   constexpr std::uint32_t kEveryOtherBit = kOnes / 3;
   // Constant words find stuck and coupled bits; words that depend on their place find faulty address lines.
@@ -98,7 +99,7 @@ records::Probe probe_memory_pattern(int device) {
                        .method = fmt::format("{} patterns, written and read back", patterns.size())};
   for (const Pattern& pattern : patterns) {
     memory.fill(pattern);
-    note_damage(memory.check(pattern), probe);
+    note_mismatches(memory.check(pattern), probe);
   }
   return probe;
 }

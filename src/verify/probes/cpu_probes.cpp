@@ -33,7 +33,7 @@ records::Probe probe_cpu_bandwidth(const measure::Workbench& bench, const measur
       std::memcpy(to.floats().data() + index * kFloats, from.floats().data() + index * kFloats, kBlock);
     });
   };
-  time_rate(probe, 2 * static_cast<double>(from.bytes()) / 1e9, copy, Timer::device, bench, protocol);
+  time_rate(probe, 2 * static_cast<double>(from.bytes()) / 1e9, copy, TimedBy::device, bench, protocol);
   return probe;
 }
 
@@ -53,7 +53,7 @@ records::Probe probe_cpu_matrix_rate(const measure::Workbench& bench, const meas
                        .devices = {"cpu"},
                        .unit = "TFLOP/s",
                        .method = fmt::format("in-cache products on {} threads", bench.threads())};
-  time_rate(probe, kCpuProductFlops * static_cast<double>(products) / 1e12, multiply, Timer::device, bench,
+  time_rate(probe, kCpuProductFlops * static_cast<double>(products) / 1e12, multiply, TimedBy::device, bench,
             protocol);
   return probe;
 }

@@ -16,13 +16,13 @@ namespace fullwarp::verify {
 /// A dozen probes must fit in a few seconds.
 inline const measure::Protocol kProbeProtocol{.max_time = Seconds(0.25)};
 
-using Copy = std::function<void(void* to, const void* from, std::size_t bytes, Stream)>;
+using CopyFunction = std::function<void(void* to, const void* from, std::size_t bytes, Stream)>;
 
 [[nodiscard]] records::Probe probe_memory_bandwidth(int device);
 [[nodiscard]] records::Probe probe_host_copy(int device, bool to_device, bool pinned);
 /// `staged` passes the data through pinned host memory, as a copy without peer access does.
 [[nodiscard]] records::Probe probe_peer_copy(int from, int to, bool staged,
-                                             const Copy& copy = gpu::copy_async);
+                                             const CopyFunction& copy = gpu::copy_async);
 [[nodiscard]] records::Probe probe_memory_pattern(int device);
 
 [[nodiscard]] records::Probe probe_launch_latency(int device, bool in_graph);

@@ -22,15 +22,16 @@ __global__ void fill(std::uint32_t* words, std::uint64_t count, Pattern pattern)
   for_each_index(count, [&](std::uint64_t i) { words[i] = pattern.word(i); });
 }
 
-__global__ void check(const std::uint32_t* words, std::uint64_t count, Pattern pattern, Damage* damage) {
-  Damage seen;
+__global__ void check(const std::uint32_t* words, std::uint64_t count, Pattern pattern,
+                      Mismatches* mismatches) {
+  Mismatches seen;
   for_each_index(count, [&](std::uint64_t i) {
     const std::uint32_t difference = words[i] ^ pattern.word(i);
     if (difference != 0 && seen.words++ == 0) seen.first_byte = first_wrong_byte(i, difference);
   });
   if (seen.words == 0) return;
-  atomicMin(&damage->first_byte, seen.first_byte);
-  atomicAdd(&damage->words, seen.words);
+  atomicMin(&mismatches->first_byte, seen.first_byte);
+  atomicAdd(&mismatches->words, seen.words);
 }
 
 __global__ void checksum(const std::uint32_t* words, std::uint64_t count, unsigned long long* sum) {

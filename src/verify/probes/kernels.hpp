@@ -8,7 +8,7 @@ namespace fullwarp::verify {
 /// (void* words, count, Pattern)
 [[nodiscard]] gpu::Kernel fill_kernel();
 
-/// (const void* words, count, Pattern, Damage*)
+/// (const void* words, count, Pattern, Mismatches*)
 [[nodiscard]] gpu::Kernel check_kernel();
 
 /// (const void* words, count, unsigned long long* sum): adds a hash of each word and its position.

@@ -11,7 +11,7 @@ records::Probe probe_launch_latency(int device, bool in_graph) {
   constexpr int kLaunches = 200;
   const measure::Workbench bench(Device::cuda(device));
   std::uint64_t counted = 0;
-  const Buffer counter = Buffer::on_gpu(device, sizeof counted);
+  const PatternBuffer counter = PatternBuffer::on_gpu(device, sizeof counted);
   counter.fill({.seed = 0});
   const auto launch_all = [&] {
     for (int i = 0; i < kLaunches; ++i) gpu::launch(count_kernel(), 1, bench.stream(), counter.data());
@@ -27,7 +27,7 @@ records::Probe probe_launch_latency(int device, bool in_graph) {
   records::Probe probe{.unit = "µs",
                        .method = fmt::format("each of {} one-thread kernels{}", kLaunches,
                                              in_graph ? " in a graph" : " in a row")};
-  time_rate(probe, kLaunches, call, Timer::host, bench, kProbeProtocol);
+  time_rate(probe, kLaunches, call, TimedBy::host, bench, kProbeProtocol);
   if (probe.value) probe.value = 1e6 / *probe.value;
   read_back(&counted, counter.data(), sizeof counted);
   probe.data_ok = counted == launched;

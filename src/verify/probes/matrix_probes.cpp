@@ -25,7 +25,7 @@ class CheckedProduct {
         left_(matrix(gpu::operand_bytes(format))),
         right_(matrix(gpu::operand_bytes(format))),
         result_(matrix(gpu::result_bytes(format))) {
-    for (const Buffer* operand : {&left_, &right_}) {
+    for (const PatternBuffer* operand : {&left_, &right_}) {
       const std::uint32_t seed = operand == &left_ ? 1 : 2;
       on_zeros ? operand->fill({.seed = 0}) : operand->run(random_kernel(), size * size, format, seed);
     }
@@ -67,7 +67,7 @@ class CheckedProduct {
     std::vector<std::byte> left(size_ * gpu::operand_bytes(format_));
     std::vector<std::byte> right(left.size());
     std::vector<std::byte> result(gpu::result_bytes(format_));
-    const auto fetch = [](std::vector<std::byte>& to, const Buffer& from, std::size_t index) {
+    const auto fetch = [](std::vector<std::byte>& to, const PatternBuffer& from, std::size_t index) {
       read_back(to.data(), static_cast<const std::byte*>(from.data()) + index * to.size(), to.size());
     };
     for (std::uint64_t draw = 0; draw < kElements; ++draw) {
@@ -85,15 +85,15 @@ class CheckedProduct {
   }
 
  private:
-  [[nodiscard]] Buffer matrix(std::size_t element_bytes) const {
-    return Buffer::on_gpu(bench_->device().index, size_ * size_ * element_bytes);
+  [[nodiscard]] PatternBuffer matrix(std::size_t element_bytes) const {
+    return PatternBuffer::on_gpu(bench_->device().index, size_ * size_ * element_bytes);
   }
 
   const measure::Workbench* bench_;
   gpu::Format format_;
   std::size_t size_;
   gpu::SquareProduct product_;
-  Buffer left_, right_, result_;
+  PatternBuffer left_, right_, result_;
   std::uint64_t first_checksum_ = 0;
 };
 
@@ -120,7 +120,7 @@ records::Probe probe_matrix_rate(int device, gpu::Format format, bool on_zeros) 
   const measure::Workbench bench(Device::cuda(device));
   const CheckedProduct product(format, product_size(format, bench), on_zeros, bench);
   records::Probe probe = product.blank_probe();
-  time_rate(probe, product.teraflop(), [&] { product.run(); }, Timer::device, bench, kProbeProtocol);
+  time_rate(probe, product.teraflop(), [&] { product.run(); }, TimedBy::device, bench, kProbeProtocol);
   product.check_unchanged(probe);
   product.check_elements(probe);
   return probe;

@@ -28,7 +28,7 @@ struct Pattern {
 };
 
 /// How a buffer differs from its pattern.
-struct Damage {
+struct Mismatches {
   // The types are those of CUDA's atomics.
   unsigned long long first_byte = ~0ULL;
   unsigned long long words = 0;

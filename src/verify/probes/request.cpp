@@ -40,29 +40,29 @@ std::vector<std::string> probe_names() {
 
 }  // namespace
 
-std::string Request::text() const {
+std::string ProbeRequest::text() const {
   std::string text = dtype ? name + " " + *dtype : name;
   for (const int device : devices) text += fmt::format(" {}", device);
   return text;
 }
 
-std::vector<std::string> Request::device_names() const {
+std::vector<std::string> ProbeRequest::device_names() const {
   std::vector<std::string> names;
   names.reserve(devices.size());
   for (const int device : devices) names.push_back(name_of(Device::cuda(device)));
   return names;
 }
 
-bool Request::is_for_a_pair() const { return is_among(kPairProbes, name); }
+bool ProbeRequest::is_for_a_pair() const { return is_among(kPairProbes, name); }
 
-bool Request::gave(const Probe& probe) const {
+bool ProbeRequest::gave(const Probe& probe) const {
   return probe.name == name && (!dtype || probe.dtype == dtype) && probe.devices == device_names();
 }
 
-Request parse_request(std::string_view text) {
+ProbeRequest parse_request(std::string_view text) {
   std::vector<std::string_view> words = split(trim(text), ' ');
   words.erase(std::remove(words.begin() + 1, words.end(), ""), words.end());
-  Request request{std::string(words.front())};
+  ProbeRequest request{std::string(words.front())};
   if (!is_among(probe_names(), request.name)) refuse_name("probe", request.name, probe_names());
   auto word = words.begin() + 1;
   if (is_among(kMatrixProbes, request.name)) {
@@ -96,8 +96,8 @@ bool is_judged_probe(const std::string& name) {
 
 bool is_playbook_probe(const std::string& name) { return is_among(kPlaybookProbes, name); }
 
-std::vector<Request> requests_for(std::span<const int> devices, Level level) {
-  std::vector<Request> requests;
+std::vector<ProbeRequest> requests_for(std::span<const int> devices, Level level) {
+  std::vector<ProbeRequest> requests;
   for (const int device : devices) {
     for (const char* name : kQuickProbes) requests.push_back({name, std::nullopt, {device}});
     for (const auto& format : gpu::kFormats)

@@ -13,7 +13,7 @@ namespace fullwarp::verify {
 enum class Level : std::uint8_t { quick, full };
 
 /// One probe to run.
-struct Request {
+struct ProbeRequest {
   std::string name;
   records::Text dtype{};
   /// CUDA's numbers.
@@ -28,7 +28,7 @@ struct Request {
 };
 
 /// Without devices, it is for the first GPU or the first two. Throws `InvalidInput`.
-[[nodiscard]] Request parse_request(std::string_view text);
+[[nodiscard]] ProbeRequest parse_request(std::string_view text);
 
 /// The id of the finding on a probe: "matrix-rate-bf16".
 [[nodiscard]] std::string finding_id(const std::string& name, const records::Text& dtype);
@@ -40,6 +40,6 @@ struct Request {
 [[nodiscard]] bool is_playbook_probe(const std::string& name);
 
 /// For each of `devices`, and for each pair of them.
-[[nodiscard]] std::vector<Request> requests_for(std::span<const int> devices, Level level);
+[[nodiscard]] std::vector<ProbeRequest> requests_for(std::span<const int> devices, Level level);
 
 }  // namespace fullwarp::verify

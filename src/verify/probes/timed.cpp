@@ -5,7 +5,7 @@
 
 namespace fullwarp::verify {
 
-void time_rate(records::Probe& probe, double amount, const std::function<void()>& call, Timer timer,
+void time_rate(records::Probe& probe, double amount, const std::function<void()>& call, TimedBy timer,
                const measure::Workbench& bench, const measure::Protocol& protocol) {
   const auto call_and_wait = [&] {
     call();
@@ -15,10 +15,11 @@ void time_rate(records::Probe& probe, double amount, const std::function<void()>
   call_and_wait();
   // Not as a graph: a copy in one can run far below the memory's bandwidth.
   const auto stopwatch =
-      timer == Timer::host ? measure::make_stopwatch({call_and_wait}, Device::cpu(), nullptr, protocol.cache)
-                           : measure::make_stopwatch({call}, bench.device(), bench.stream(), protocol.cache);
+      timer == TimedBy::host
+          ? measure::make_stopwatch({call_and_wait}, Device::cpu(), nullptr, protocol.cache)
+          : measure::make_stopwatch({call}, bench.device(), bench.stream(), protocol.cache);
   measure::Stopwatch* only = stopwatch.get();
-  const measure::Outcome outcome =
+  const measure::TimingResult outcome =
       measure::time_in_turns({&only, 1}, measure::make_sensor(bench.device()), protocol).front();
   if (const auto* failure = std::get_if<Failure>(&outcome)) throw DeviceError(failure->reason);
   probe.timing = std::get<records::Timing>(outcome);

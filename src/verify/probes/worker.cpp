@@ -13,7 +13,7 @@
 namespace fullwarp::verify {
 namespace {
 
-records::Probe measure_request(const Request& request) {
+records::Probe measure_request(const ProbeRequest& request) {
   using records::Probe;
   for (const int device : request.devices) static_cast<void>(gpu::properties(device));
   if constexpr (gpu::kBuiltWithCuda) {
@@ -55,7 +55,7 @@ bool cublas_must_serve(const records::Text& format, gpu::Capability capability) 
 
 }  // namespace
 
-std::optional<records::Finding> try_probe(const Request& request, gpu::Capability capability,
+std::optional<records::Finding> try_probe(const ProbeRequest& request, gpu::Capability capability,
                                           const std::function<void()>& probe) {
   records::Finding gap{.id = finding_id(request.name, request.dtype),
                        .status = records::status::kError,
@@ -93,7 +93,7 @@ void serve_probes(std::span<const std::string> requests, Recorder& answers) {
       list_devices(answers);
       continue;
     }
-    const Request request = parse_request(text);
+    const ProbeRequest request = parse_request(text);
     records::Probe probe;
     const std::vector<gpu::Properties>& devices = gpu::inventory().devices;
     const auto first = static_cast<std::size_t>(request.devices.front());

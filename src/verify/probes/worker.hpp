@@ -23,11 +23,12 @@ inline constexpr const char* kRebuildRemedy =
 
 /// Calls `probe`, and gives the finding on why it failed, if it did. That is an error, but for a library that
 /// is not installed and a format that a card of this capability need not have.
-[[nodiscard]] std::optional<records::Finding> try_probe(const Request& request, gpu::Capability capability,
+[[nodiscard]] std::optional<records::Finding> try_probe(const ProbeRequest& request,
+                                                        gpu::Capability capability,
                                                         const std::function<void()>& probe);
 
 /// The child process's side. Each request is answered by one record: a `probe`, or a `finding` on why there
-/// is none. It stops after an error, which may have spoilt the CUDA context.
+/// is none. It stops after an error, which may have corrupted the CUDA context.
 void serve_probes(std::span<const std::string> requests, Recorder& answers);
 
 }  // namespace fullwarp::verify

@@ -85,9 +85,9 @@ CardFeature read_feature(const Toml& table) {
   return {table.at("name").text(), Conditions::read_checked(table.at("needs"))};
 }
 
-Limit read_limit(const Toml& table) {
+ProbeLimit read_limit(const Toml& table) {
   table.allow_only({"probe", "warn", "fail"});
-  Limit limit{table.at("probe").text(), table.at("warn").number()};
+  ProbeLimit limit{table.at("probe").text(), table.at("warn").number()};
   if (const Toml* fail = table.find("fail")) limit.fail = fail->number();
   if (!is_judged_probe(limit.probe))
     table.at("probe").refuse("names no probe that has a limit: " + quote(limit.probe) +
@@ -160,14 +160,14 @@ std::optional<Hardware> Rules::hardware_for(const Facts& facts) const {
   return merged;
 }
 
-Limit Rules::limit_for(const std::string& probe) const {
-  std::optional<Limit> merged;
-  for (const Limit& limit : limits) {
+ProbeLimit Rules::limit_for(const std::string& probe) const {
+  std::optional<ProbeLimit> merged;
+  for (const ProbeLimit& limit : limits) {
     if (limit.probe != probe) continue;
     if (!merged) merged = limit;
     if (!merged->fail) merged->fail = limit.fail;
   }
-  return merged.value_or(Limit{probe});
+  return merged.value_or(ProbeLimit{probe});
 }
 
 std::optional<bool> any_holds(std::span<const Conditions> alternatives, const Facts& facts) {

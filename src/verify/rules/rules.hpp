@@ -53,7 +53,7 @@ struct CardFeature {
 };
 
 /// Shares of a probe's peak, below which it is a warning or a failure; for a time, the µs above which it is.
-struct Limit {
+struct ProbeLimit {
   std::string probe;
   double warn = 0;
   /// Empty if no figure is a failure.
@@ -65,7 +65,7 @@ struct Rules {
   std::vector<CardName> cards;
   std::vector<Hardware> hardware;
   std::vector<CardFeature> features;
-  std::vector<Limit> limits;
+  std::vector<ProbeLimit> limits;
 
   /// The built-in ones, and the user's files over them. Throws `InvalidInput`.
   [[nodiscard]] static Rules load(std::span<const std::string> paths = {});
@@ -77,7 +77,7 @@ struct Rules {
   /// All the entries that apply, merged. Empty if none does.
   [[nodiscard]] std::optional<Hardware> hardware_for(const Facts& facts) const;
   /// The first entry for the probe; its `fail` may come from a later one.
-  [[nodiscard]] Limit limit_for(const std::string& probe) const;
+  [[nodiscard]] ProbeLimit limit_for(const std::string& probe) const;
 };
 
 /// Empty if that turns on a fact that is unknown.

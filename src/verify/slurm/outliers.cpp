@@ -14,7 +14,7 @@ namespace fullwarp::verify {
 namespace {
 
 template <class Value>
-struct Reading {
+struct NodeValue {
   std::string node;
   std::vector<std::string> devices;
   Value value;
@@ -31,7 +31,7 @@ records::Finding warning(const std::string& node, const std::vector<std::string>
           .devices = on_node(node, devices)};
 }
 
-void compare_figures(const Group& group, const std::vector<Reading<const records::Probe*>>& readings,
+void compare_figures(const Group& group, const std::vector<NodeValue<const records::Probe*>>& readings,
                      std::vector<Outlier>& outliers) {
   const records::Probe& first = *readings.front().value;
   const bool is_a_time = first.unit == "µs";
@@ -61,7 +61,7 @@ void compare_figures(const Group& group, const std::vector<Reading<const records
 }
 
 /// Where no value is the commonest, every one is named.
-void compare_settings(const Group& group, const std::vector<Reading<std::string>>& readings,
+void compare_settings(const Group& group, const std::vector<NodeValue<std::string>>& readings,
                       std::vector<Outlier>& outliers) {
   std::map<std::string, int> counts;
   for (const auto& reading : readings) ++counts[reading.value];
@@ -81,7 +81,7 @@ void compare_settings(const Group& group, const std::vector<Reading<std::string>
   }
 }
 
-void note_settings(const NodeFacts& node, std::map<Group, std::vector<Reading<std::string>>>& settings) {
+void note_settings(const NodeFacts& node, std::map<Group, std::vector<NodeValue<std::string>>>& settings) {
   const std::string model = node.gpus.front().name.value_or("");
   settings[{model, "count of GPUs"}].push_back({node.name, {}, std::to_string(node.gpus.size())});
   if (node.driver) settings[{model, "driver"}].push_back({node.name, {}, *node.driver});
@@ -106,8 +106,8 @@ std::vector<std::string> on_node(const std::string& node, const std::vector<std:
 }
 
 std::vector<Outlier> find_outliers(std::span<const NodeFacts> nodes) {
-  std::map<Group, std::vector<Reading<const records::Probe*>>> figures;
-  std::map<Group, std::vector<Reading<std::string>>> settings;
+  std::map<Group, std::vector<NodeValue<const records::Probe*>>> figures;
+  std::map<Group, std::vector<NodeValue<std::string>>> settings;
   for (const NodeFacts& node : nodes) {
     if (node.gpus.empty()) continue;
     note_settings(node, settings);

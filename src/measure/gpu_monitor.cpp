@@ -1,4 +1,4 @@
-#include "measure/gpu_watch.hpp"
+#include "measure/gpu_monitor.hpp"
 
 #include <algorithm>
 #include <condition_variable>
@@ -8,7 +8,7 @@ namespace fullwarp::measure {
 namespace {
 
 /// An idle card has a low clock too, but no reason for it.
-bool is_held_down(const Reading& reading) {
+bool is_throttled_under_load(const Reading& reading) {
   return is_throttled(reading) && reading.throttle_reasons && !reading.throttle_reasons->empty();
 }
 
@@ -40,7 +40,7 @@ GpuUse summarise_use(std::span<const CardTrace> traces, Seconds span) {
     add(use.peak_mib,
         trace.idle_bytes && trace.peak_bytes ? std::optional(to_mib(rise_of(trace))) : std::nullopt);
     add(use.energy_j, trace.mean_power_w ? std::optional(*trace.mean_power_w * span.count()) : std::nullopt);
-    const auto held = std::ranges::count_if(trace.readings, is_held_down);
+    const auto held = std::ranges::count_if(trace.readings, is_throttled_under_load);
     use.throttled = use.throttled || (held > 0 && 10 * held >= std::ssize(trace.readings));
     readings.insert(readings.end(), trace.readings.begin(), trace.readings.end());
   }
@@ -53,14 +53,15 @@ GpuUse summarise_use(std::span<const CardTrace> traces, Seconds span) {
   return use;
 }
 
-GpuWatch::GpuWatch(std::vector<gpu::nvml::Card> cards, std::span<const std::optional<std::size_t>> idle_bytes)
+GpuMonitor::GpuMonitor(std::vector<gpu::nvml::Card> cards,
+                       std::span<const std::optional<std::size_t>> idle_bytes)
     : cards_(std::move(cards)) {
   for (std::size_t i = 0; i < cards_.size(); ++i) traces_.push_back({.idle_bytes = idle_bytes[i]});
   start_ = std::chrono::steady_clock::now();
-  thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+  thread_ = std::jthread([this](const std::stop_token& stop) { poll(stop); });
 }
 
-void GpuWatch::watch(const std::stop_token& stop) {
+void GpuMonitor::poll(const std::stop_token& stop) {
   using Clock = std::chrono::steady_clock;
   struct Start {
     std::optional<double> normal_clock_mhz, energy_j;
@@ -92,7 +93,7 @@ void GpuWatch::watch(const std::stop_token& stop) {
   }
 }
 
-GpuUse GpuWatch::finish() {
+GpuUse GpuMonitor::finish() {
   const Seconds span = std::chrono::steady_clock::now() - start_;
   thread_ = {};
   return summarise_use(traces_, span);

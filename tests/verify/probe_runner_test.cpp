@@ -1,4 +1,4 @@
-#include "verify/probes/prober.hpp"
+#include "verify/probes/probe_runner.hpp"
 
 #include "base/run_records.hpp"
 #include "device/gpu/library_errors.hpp"
@@ -12,46 +12,46 @@ namespace {
 
 /// "name: ok", or the status and message of what stands for it. The script gets the requests as its
 /// arguments.
-std::vector<std::string> answers_of(const Prober& prober, std::size_t count = 3) {
-  std::vector<Request> requests = requests_for(std::vector{0}, Level::quick);
+std::vector<std::string> answers_of(const ProbeRunner& runner, std::size_t count = 3) {
+  std::vector<ProbeRequest> requests = requests_for(std::vector{0}, Level::quick);
   requests.resize(count);
   std::vector<std::string> answers;
-  const auto keep = [&](const Answer& answer) {
+  const auto keep = [&](const ProbeResult& answer) {
     const auto* finding = std::get_if<records::Finding>(&answer);
     answers.push_back(finding == nullptr
                           ? "ok"
                           : finding->id + " " + finding->status + ": " + finding->message.value_or(""));
   };
-  prober.run(requests, keep, [](std::string_view) {});
+  runner.run(requests, keep, [](std::string_view) {});
   return answers;
 }
 
-Prober scripted(const std::string& on_second, Seconds limit = Seconds(30)) {
+ProbeRunner scripted(const std::string& on_second, Seconds limit = Seconds(30)) {
   return {.program = {"sh", "-c",
                       R"(for r; do case $r in host-to-device*) )" + on_second +
                           R"(;; esac; echo noise; echo '{"kind":"probe","name":"x"}'; done)"},
           .limit = limit};
 }
 
-TEST(Prober, AProbeThatCannotStartIsAnError) {
+TEST(ProbeRunner, AProbeThatCannotStartIsAnError) {
   EXPECT_THAT(answers_of({{"/no/such/program"}}, 5),
               testing::AllOf(testing::SizeIs(5), testing::Each(HasSubstr(" error: "))));
-  EXPECT_THAT(message_of<DeviceError>([] { return Prober{{"/no/such/program"}}.devices(); }),
+  EXPECT_THAT(message_of<DeviceError>([] { return ProbeRunner{{"/no/such/program"}}.devices(); }),
               HasSubstr("could not start"));
 }
 
-TEST(Prober, ACrashCostsOnlyItsProbe) {
+TEST(ProbeRunner, ACrashCostsOnlyItsProbe) {
   EXPECT_THAT(
       answers_of(scripted("echo Xid 79 >&2; kill -9 $$")),
       ElementsAre("ok", testing::MatchesRegex("host-to-device-pinned error: .*signal 9.*Xid 79"), "ok"));
 }
 
-TEST(Prober, AHangCostsOnlyItsProbe) {
+TEST(ProbeRunner, AHangCostsOnlyItsProbe) {
   EXPECT_THAT(answers_of(scripted("sleep 600", Seconds(1))),
               ElementsAre("ok", HasSubstr("still running after"), "ok"));
 }
 
-TEST(Prober, AfterAnErrorTheRestGetAFreshProcess) {
+TEST(ProbeRunner, AfterAnErrorTheRestGetAFreshProcess) {
   EXPECT_THAT(answers_of(scripted(R"(echo '{"kind":"finding","id":"a","status":"error"}'; exit)")),
               ElementsAre("ok", "a error: ", "ok"));
 }
@@ -83,7 +83,7 @@ TEST(ProbeFailure, IsASkipWithoutTheLibraryOrTheFormat) {
 
 TEST(Requests, CoverEachPairBothWaysAndSurviveAsText) {
   std::vector<std::string> pairs;
-  for (const Request& request : requests_for(std::vector{0, 1, 2}, Level::full)) {
+  for (const ProbeRequest& request : requests_for(std::vector{0, 1, 2}, Level::full)) {
     EXPECT_EQ(parse_request(request.text()).text(), request.text());
     if (request.is_for_a_pair() && request.devices.front() + request.devices.back() == 3)
       pairs.push_back(request.text());

@@ -11,12 +11,13 @@
 namespace fullwarp::measure {
 
 /// One workload's samples, and the rules for when it has enough. The timer gives it turns.
-class Sampler {
+class TimingSeries {
  public:
-  Sampler(Stopwatch& stopwatch, const Protocol& protocol) : stopwatch_(&stopwatch), protocol_(protocol) {}
+  TimingSeries(Stopwatch& stopwatch, const Protocol& protocol)
+      : stopwatch_(&stopwatch), protocol_(protocol) {}
 
   /// Before a turn that follows a different workload's.
-  void take_over() { stopwatch_->wait_for_quiet(); }
+  void wait_for_quiet() { stopwatch_->wait_for_quiet(); }
 
   /// Finds how many calls fill an interval. A fixed warm-up is run here, whole.
   void calibrate();

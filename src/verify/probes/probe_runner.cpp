@@ -1,4 +1,4 @@
-#include "verify/probes/prober.hpp"
+#include "verify/probes/probe_runner.hpp"
 
 #include "base/record.hpp"
 #include "base/run_records.hpp"
@@ -13,11 +13,11 @@ namespace fullwarp::verify {
 namespace {
 
 /// Gives how the child failed, if it did.
-std::optional<std::string> ask_worker(const Prober& prober, const std::vector<std::string>& requests,
+std::optional<std::string> ask_worker(const ProbeRunner& runner, const std::vector<std::string>& requests,
                                       const std::function<void(const Record&)>& on_record) {
-  Launch launch{.words = prober.program,
-                .environment = prober.environment,
-                .timeout = prober.limit,
+  Launch launch{.words = runner.program,
+                .environment = runner.environment,
+                .timeout = runner.limit,
                 .output_renews_timeout = true};
   launch.words.emplace_back(kWorkerCommand);
   launch.words.insert(launch.words.end(), requests.begin(), requests.end());
@@ -32,11 +32,11 @@ std::optional<std::string> ask_worker(const Prober& prober, const std::vector<st
   };
   const Ending ending = Supervisor().run(launch);
   if (!ending.failure) return std::nullopt;
-  const std::string last_words = last_lines(ending.error_tail, 1);
-  return "the probes' process " + *ending.failure + (last_words.empty() ? "" : ": " + last_words);
+  const std::string last_line = last_lines(ending.error_tail, 1);
+  return "the probes' process " + *ending.failure + (last_line.empty() ? "" : ": " + last_line);
 }
 
-records::Finding probe_error(const Request& request, const std::string& why) {
+records::Finding probe_error(const ProbeRequest& request, const std::string& why) {
   return {.id = finding_id(request.name, request.dtype),
           .status = records::status::kError,
           .message = why,
@@ -46,7 +46,7 @@ records::Finding probe_error(const Request& request, const std::string& why) {
 
 }  // namespace
 
-std::vector<records::Gpu> Prober::devices() const {
+std::vector<records::Gpu> ProbeRunner::devices() const {
   std::vector<records::Gpu> gpus;
   std::string why_none = "the probes' process named no device";
   const auto failure = ask_worker(*this, {kListDevices}, [&](const Record& record) {
@@ -60,11 +60,11 @@ std::vector<records::Gpu> Prober::devices() const {
   return gpus;
 }
 
-void Prober::run(std::span<const Request> requests, const std::function<void(Answer)>& on_answer,
-                 const Progress& progress) const {
+void ProbeRunner::run(std::span<const ProbeRequest> requests,
+                      const std::function<void(ProbeResult)>& on_answer, const Progress& progress) const {
   // A driver that hangs each child would otherwise cost a minute a probe.
   constexpr int kMostLosses = 3;
-  const auto answer = [&](Answer next) {
+  const auto answer = [&](ProbeResult next) {
     requests = requests.subspan(1);
     on_answer(std::move(next));
   };
@@ -75,7 +75,7 @@ void Prober::run(std::span<const Request> requests, const std::function<void(Ans
   };
   for (int losses = 0; !requests.empty() && losses < kMostLosses;) {
     std::vector<std::string> texts;
-    for (const Request& request : requests) texts.push_back(request.text());
+    for (const ProbeRequest& request : requests) texts.push_back(request.text());
     announce();
     bool stopped_by_itself = false;
     const auto failure = ask_worker(*this, texts, [&](const Record& record) {

@@ -1,4 +1,4 @@
-#include "measure/sampler.hpp"
+#include "measure/timing_series.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -39,21 +39,21 @@ double to_ms(double seconds) { return Milliseconds(Seconds(seconds)).count(); }
 
 }  // namespace
 
-void Sampler::fit_repeats(const Interval& interval, int calls) {
+void TimingSeries::fit_repeats(const Interval& interval, int calls) {
   per_call_ = interval.per_call;
   // By the wall, since a call may cost the host far more than the device, or need a flush.
   const double fitting = stopwatch_->pacing().interval / (interval.wall / calls);
   repeats_ = protocol_.repeats.value_or(static_cast<int>(std::clamp(std::round(fitting), 1.0, kMostRepeats)));
 }
 
-Interval Sampler::spend_on_warm_up(int calls) {
+Interval TimingSeries::spend_on_warm_up(int calls) {
   const Interval interval = stopwatch_->device_time(calls);
   warmup_calls_ += calls;
   warmup_time_ += interval.wall;
   return interval;
 }
 
-void Sampler::calibrate() {
+void TimingSeries::calibrate() {
   repeats_ = protocol_.repeats.value_or(1);
   if (protocol_.warmup) {
     for (; warmup_calls_ < *protocol_.warmup; ++warmup_calls_) {
@@ -73,9 +73,9 @@ void Sampler::calibrate() {
   }
 }
 
-void Sampler::warm_up() { warmup_seconds_.push_back(spend_on_warm_up(repeats_).per_call.count()); }
+void TimingSeries::warm_up() { warmup_seconds_.push_back(spend_on_warm_up(repeats_).per_call.count()); }
 
-bool Sampler::is_warm() const {
+bool TimingSeries::is_warm() const {
   if (protocol_.warmup || warmup_time_ >= protocol_.max_time) return true;
   if (warmup_time_ < kShortestWarmUp || warmup_seconds_.size() < kFewestWarmUpIntervals) return false;
   const std::size_t recent = std::max(kFewestWarmUpIntervals, warmup_seconds_.size() / 2);
@@ -83,7 +83,7 @@ bool Sampler::is_warm() const {
 }
 
 /// Untimed calls that undo what the previous workload did to the caches: at least one, if calls are short.
-void Sampler::lead_in() {
+void TimingSeries::lead_in() {
   // A call this much longer than the lead-in refills the caches in a small part of its own time.
   constexpr int kLongCall = 4;
   // Keeps exactly one call from being rounded up to two.
@@ -94,7 +94,7 @@ void Sampler::lead_in() {
   stopwatch_->run_untimed(static_cast<int>(std::ceil(length / pacing.interval * repeats_ - kRounding)));
 }
 
-void Sampler::sample(const Sensor& sensor, bool after_another) {
+void TimingSeries::sample(const Sensor& sensor, bool after_another) {
   // A fixed warm-up leaves no calls to spare: the count of calls is part of the protocol.
   if (after_another && !protocol_.warmup && protocol_.cache == Cache::warm) lead_in();
 
@@ -116,23 +116,23 @@ void Sampler::sample(const Sensor& sensor, bool after_another) {
 }
 
 /// A GPU that is throttled most of the time has no other speed: then all samples count, with a warning.
-const Sampler::Samples& Sampler::kept() const {
+const TimingSeries::Samples& TimingSeries::kept() const {
   const bool mostly_throttled = 2 * unthrottled_.seconds.size() < all_.seconds.size();
   return mostly_throttled || protocol_.intervals ? all_ : unthrottled_;
 }
 
-bool Sampler::is_precise() const {
+bool TimingSeries::is_precise() const {
   const std::vector<double>& seconds = kept().seconds;
   return !protocol_.intervals && sampling_time_ >= kShortestSampling && seconds.size() >= kFewestIntervals &&
          relative_half_width(seconds) <= kWantedPrecision && !drifts(seconds, kSettledWithin);
 }
 
-bool Sampler::is_out_of_time() const {
+bool TimingSeries::is_out_of_time() const {
   if (protocol_.intervals) return std::cmp_greater_equal(all_.seconds.size(), *protocol_.intervals);
   return all_.seconds.size() >= kFewestSlowIntervals && sampling_time_ >= protocol_.max_time;
 }
 
-void Sampler::sample_call_time() {
+void TimingSeries::sample_call_time() {
   const std::optional<Interval> interval = stopwatch_->call_time(repeats_);
   launches_apart_ = interval.has_value();
   if (!interval) return;
@@ -140,14 +140,14 @@ void Sampler::sample_call_time() {
   calling_time_ += interval->wall;
 }
 
-bool Sampler::has_call_time() const {
+bool TimingSeries::has_call_time() const {
   if (!launches_apart_) return true;
   if (protocol_.intervals) return std::cmp_greater_equal(call_seconds_.size(), *protocol_.intervals);
   return call_seconds_.size() >= kCallIntervals ||
          (!call_seconds_.empty() && calling_time_ >= protocol_.max_time / 4);
 }
 
-records::Timing Sampler::result() const {
+records::Timing TimingSeries::result() const {
   const auto& [seconds, readings] = kept();
   records::Timing timing;
   timing.median_ms = to_ms(median(seconds));

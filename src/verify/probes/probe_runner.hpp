@@ -16,10 +16,10 @@
 namespace fullwarp::verify {
 
 /// A probe's result, or the skip or error that stands for it.
-using Answer = std::variant<records::Probe, records::Finding>;
+using ProbeResult = std::variant<records::Probe, records::Finding>;
 
 /// Runs probes in a child process, so that a crash or a hang in the driver costs only one of them.
-struct Prober {
+struct ProbeRunner {
   /// The words that start this program again.
   std::vector<std::string> program;
   Variables environment{};
@@ -30,7 +30,7 @@ struct Prober {
   [[nodiscard]] std::vector<records::Gpu> devices() const;
 
   /// Gives exactly one answer for each request, in order.
-  void run(std::span<const Request> requests, const std::function<void(Answer)>& on_answer,
+  void run(std::span<const ProbeRequest> requests, const std::function<void(ProbeResult)>& on_answer,
            const Progress& progress) const;
 };
 

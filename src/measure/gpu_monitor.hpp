@@ -40,18 +40,18 @@ struct GpuUse {
 
 /// Reads cards from a thread of its own, for as long as it lives. Some readings take milliseconds, which
 /// the caller thus does not wait for.
-class GpuWatch {
+class GpuMonitor {
  public:
   /// NVML refreshes little more often, and each reading costs the driver some time.
   static constexpr std::chrono::milliseconds kPeriod{50};
 
   /// `idle_bytes` has each card's memory use from before the work.
-  GpuWatch(std::vector<gpu::nvml::Card> cards, std::span<const std::optional<std::size_t>> idle_bytes);
+  GpuMonitor(std::vector<gpu::nvml::Card> cards, std::span<const std::optional<std::size_t>> idle_bytes);
 
   [[nodiscard]] GpuUse finish();
 
  private:
-  void watch(const std::stop_token& stop);
+  void poll(const std::stop_token& stop);
 
   std::vector<gpu::nvml::Card> cards_;
   std::vector<CardTrace> traces_;

@@ -1,4 +1,4 @@
-#include "measure/gpu_watch.hpp"
+#include "measure/gpu_monitor.hpp"
 
 #include "support/expect.hpp"
 
