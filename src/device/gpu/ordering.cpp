@@ -24,19 +24,19 @@ bool is_idle(int device, Stream stream) {
   return status == CUDA_SUCCESS;
 }
 
-Mark::Mark(int device) : device_(device) {
+OrderingEvent::OrderingEvent(int device) : device_(device) {
   const ContextScope scope(device_);
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync), "making an event");
   event_.reset(event);
 }
 
-void Mark::place_after(Stream stream) {
+void OrderingEvent::place_after(Stream stream) {
   const ContextScope scope(device_);
   check(cudaEventRecord(event_.get(), stream), "recording an event");
 }
 
-void Mark::place_after_everything() {
+void OrderingEvent::place_after_everything() {
   // cuda.h has it only from CUDA 12.5 on.
   static auto* const record = driver().find<abi::AbiTag, int(void*, void*)>("cuCtxRecordEvent");
   const ContextScope scope(device_);
@@ -49,12 +49,12 @@ void Mark::place_after_everything() {
   check(static_cast<CUresult>(record(context, event_.get())), "recording an event after the device's work");
 }
 
-void Mark::hold_back(Stream stream) const {
+void OrderingEvent::hold_back(Stream stream) const {
   const ContextScope scope(device_);
   check(cudaStreamWaitEvent(stream, event_.get()), "ordering a stream");
 }
 
-void Mark::wait() const {
+void OrderingEvent::wait() const {
   const RelaxedCapture relaxed;
   // Waking from the driver's sleep takes a few hundred microseconds, so a short wait is spun through.
   const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);

@@ -14,9 +14,9 @@ namespace fullwarp::gpu {
 [[nodiscard]] bool is_idle(int device, Stream stream);
 
 /// A point in the work of one device, for the host or a stream to wait for.
-class Mark {
+class OrderingEvent {
  public:
-  explicit Mark(int device);
+  explicit OrderingEvent(int device);
 
   void place_after(Stream stream);
   /// After the work of every stream, also of those that have been destroyed. A driver older than 555 cannot

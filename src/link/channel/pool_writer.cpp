@@ -24,7 +24,7 @@ void order_streams([[maybe_unused]] Device device, Stream earlier, Stream later)
   if constexpr (gpu::kBuiltWithCuda) {
     if (gpu::is_capturing(earlier) || gpu::is_capturing(later))
       throw Unsupported("a tensor cannot be published while a stream that uses it is being captured");
-    gpu::Mark mark(device.index);
+    gpu::OrderingEvent mark(device.index);
     mark.place_after(earlier);
     mark.hold_back(later);
   }

@@ -23,7 +23,7 @@ struct StreamCallbacks::CallbackQueue {
     if constexpr (gpu::kBuiltWithCuda) {
       const bool is_capturing = gpu::is_capturing(stream);
       if (!is_capturing && gpu::is_idle(device, stream)) return;
-      const auto mark = std::make_shared<gpu::Mark>(device);
+      const auto mark = std::make_shared<gpu::OrderingEvent>(device);
       if (!is_capturing) mark->place_after(stream);
       task.waits.emplace_back([mark, stream, is_capturing] {
         // A mark would become part of the graph.

@@ -21,7 +21,7 @@ void BlockOwner::used_on(Stream stream) {
   const std::scoped_lock lock(mutex_);
   if (!device_.is_cuda() || stream == stream_) return;
   if constexpr (gpu::kBuiltWithCuda) {
-    gpu::Mark mark(device_.index);
+    gpu::OrderingEvent mark(device_.index);
     mark.place_after(stream_);
     gpu::is_capturing(stream) ? mark.wait() : mark.hold_back(stream);
   }

@@ -68,7 +68,7 @@ class GpuStreamOrder final : public StreamOrder {
   void wait_for_mark() override { mark_.wait(); }
 
  private:
-  gpu::Mark mark_;
+  gpu::OrderingEvent mark_;
 };
 
 }  // namespace
