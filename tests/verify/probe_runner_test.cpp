@@ -98,7 +98,7 @@ TEST(ProductCheck, TellsRoundingFromAWrongElement) {
   const std::vector<std::byte> left(256, std::byte{0x3c});
   const std::vector<std::byte> right(256, std::byte{0xc0});
   const auto check = [&](std::uint16_t bits) {
-    return check_dot_product(gpu::Format::fp8, left, right, std::as_bytes(std::span(&bits, 1)));
+    return check_dot_product(gpu::MatmulMode::fp8, left, right, std::as_bytes(std::span(&bits, 1)));
   };
   EXPECT_EQ(check(0xc440), std::nullopt);
   EXPECT_EQ(check(0xc441), "an element is -772, and should be -768");

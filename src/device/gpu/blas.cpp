@@ -11,6 +11,7 @@
 #include "device/gpu/check.hpp"
 #include "device/gpu/cublas_abi.hpp"
 #include "device/gpu/cuda_libraries.hpp"
+#include "device/gpu/cuda_type.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::gpu {
@@ -25,7 +26,7 @@ class Cublas {
     call("cublasSetStream_v2", handle, stream);
     call("cublasSetWorkspace_v2", handle, workspace, p.workspace_bytes);
 
-    const cudaDataType type = data_type(p.dtype);
+    const cudaDataType type = cuda_type(p.dtype);
     const auto rows = static_cast<int>(p.rows);
     const auto columns = static_cast<int>(p.columns);
     const auto depth = static_cast<int>(p.depth);
@@ -38,11 +39,6 @@ class Cublas {
   }
 
  private:
-  static cudaDataType data_type(DType dtype) {
-    if (dtype == DType::fp32) return CUDA_R_32F;
-    return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_16BF;
-  }
-
   void* handle_for_current_device() {
     int device = 0;
     check(cudaGetDevice(&device), "reading the current device");

@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "device/gpu/cublas_abi.hpp"
 #include "device/gpu/cuda_libraries.hpp"
+#include "device/gpu/cuda_type.hpp"
 #include "device/gpu/memory.hpp"
 
 namespace fullwarp::gpu {
@@ -38,33 +39,20 @@ std::unique_ptr<void, int (*)(void*)> square_layout(cudaDataType type, std::int6
                            size);
 }
 
-struct ProductTypes {
-  cudaDataType operand, result;
-  int compute;
-};
-
-ProductTypes types_of(Format format) {
-  using cublas::kInFp32, cublas::kInInt32, cublas::kInTf32;
-  switch (format) {
-    case Format::tf32: return {CUDA_R_32F, CUDA_R_32F, kInTf32};
-    case Format::fp16: return {CUDA_R_16F, CUDA_R_16F, kInFp32};
-    case Format::bf16: return {CUDA_R_16BF, CUDA_R_16BF, kInFp32};
-    case Format::int8: return {CUDA_R_8I, CUDA_R_32I, kInInt32};
-    case Format::fp8: return {CUDA_R_8F_E4M3, CUDA_R_16BF, kInFp32};
-    default: return {CUDA_R_32F, CUDA_R_32F, kInFp32};
-  }
+int compute_type(MatmulMode mode) {
+  if (mode == MatmulMode::int8) return cublas::kInInt32;
+  return mode == MatmulMode::tf32 ? cublas::kInTf32 : cublas::kInFp32;
 }
 
 }  // namespace
 
-SquareProduct::SquareProduct(Format format, std::int64_t size, int device)
-    : format_(format),
+SquareProduct::SquareProduct(MatmulMode mode, std::int64_t size, int device)
+    : mode_(mode),
       library_(create_in_blas_lt("cublasLtCreate", "cublasLtDestroy")),
       operation_(create_in_blas_lt("cublasLtMatmulDescCreate", "cublasLtMatmulDescDestroy",
-                                   types_of(format).compute,
-                                   format == Format::int8 ? CUDA_R_32I : CUDA_R_32F)),
-      operand_layout_(square_layout(types_of(format).operand, size)),
-      result_layout_(square_layout(types_of(format).result, size)),
+                                   compute_type(mode), mode == MatmulMode::int8 ? CUDA_R_32I : CUDA_R_32F)),
+      operand_layout_(square_layout(cuda_type(operand_type(mode)), size)),
+      result_layout_(square_layout(cuda_type(result_type(mode)), size)),
       workspace_(direct_allocator(device), 32 * kMiB) {
   call_blas_lt("cublasLtMatmulDescSetAttribute", operation_.get(), cublas::kFirstOperandOperation,
                &cublas::kTransposed, sizeof cublas::kTransposed);
@@ -75,7 +63,7 @@ void SquareProduct::run(const void* left, const void* right, void* result, Strea
   const std::int32_t whole_one = 1;
   // All zero bits, as a float and as an integer.
   const std::int32_t zero = 0;
-  const void* scale = format_ == Format::int8 ? static_cast<const void*>(&whole_one) : &one;
+  const void* scale = mode_ == MatmulMode::int8 ? static_cast<const void*>(&whole_one) : &one;
   const void* best_algorithm = nullptr;
   // cuBLAS is column-major, so `right` comes first.
   call_blas_lt("cublasLtMatmul", library_.get(), operation_.get(), scale, right, operand_layout_.get(), left,

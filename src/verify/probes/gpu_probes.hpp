@@ -4,8 +4,8 @@
 #include <functional>
 #include <span>
 
+#include "device/gpu/matmul_mode.hpp"
 #include "device/gpu/memory.hpp"
-#include "device/gpu/number_format.hpp"
 #include "measure/protocol.hpp"
 #include "verify/results/records.hpp"
 
@@ -27,7 +27,7 @@ using CopyFunction = std::function<void(void* to, const void* from, std::size_t 
 
 [[nodiscard]] records::Probe probe_launch_latency(int device, bool in_graph);
 
-[[nodiscard]] records::Probe probe_matrix_rate(int device, gpu::Format format, bool on_zeros);
+[[nodiscard]] records::Probe probe_matrix_rate(int device, gpu::MatmulMode mode, bool on_zeros);
 [[nodiscard]] records::Probe probe_sustained_load(int device, Seconds duration);
 
 [[nodiscard]] records::Probe probe_all_reduce(std::span<const int> devices);

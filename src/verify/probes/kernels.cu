@@ -2,7 +2,7 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "device/gpu/number_format.hpp"
+#include "device/gpu/matmul_mode.hpp"
 #include "verify/probes/kernels.hpp"
 #include "verify/probes/pattern.hpp"
 
@@ -40,17 +40,19 @@ __global__ void checksum(const std::uint32_t* words, std::uint64_t count, unsign
   atomicAdd(sum, own);
 }
 
-__global__ void draw(void* values, std::uint64_t count, gpu::Format format, std::uint32_t seed) {
+__global__ void draw(void* values, std::uint64_t count, gpu::MatmulMode mode, std::uint32_t seed) {
   for_each_index(count, [&](std::uint64_t i) {
     const std::uint64_t bits = scramble(i + (std::uint64_t{seed} << 40U));
     // Box and Muller, from two 24-bit fractions.
     const float radius = sqrtf(-2 * logf(static_cast<float>((bits >> 40U) + 1) * 0x1p-24F));
     const float normal = radius * cospif(static_cast<float>(bits & 0xffffffU) * 0x1p-23F);
-    switch (format) {
-      case gpu::Format::fp16: static_cast<__half*>(values)[i] = __float2half(normal); break;
-      case gpu::Format::bf16: static_cast<__nv_bfloat16*>(values)[i] = __float2bfloat16(normal); break;
-      case gpu::Format::fp8: static_cast<__nv_fp8_e4m3*>(values)[i] = __nv_fp8_e4m3(normal); break;
-      case gpu::Format::int8: static_cast<std::uint8_t*>(values)[i] = static_cast<std::uint8_t>(bits); break;
+    switch (mode) {
+      case gpu::MatmulMode::fp16: static_cast<__half*>(values)[i] = __float2half(normal); break;
+      case gpu::MatmulMode::bf16: static_cast<__nv_bfloat16*>(values)[i] = __float2bfloat16(normal); break;
+      case gpu::MatmulMode::fp8: static_cast<__nv_fp8_e4m3*>(values)[i] = __nv_fp8_e4m3(normal); break;
+      case gpu::MatmulMode::int8:
+        static_cast<std::uint8_t*>(values)[i] = static_cast<std::uint8_t>(bits);
+        break;
       default: static_cast<float*>(values)[i] = normal;
     }
   });

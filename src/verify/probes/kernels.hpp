@@ -14,7 +14,8 @@ namespace fullwarp::verify {
 /// (const void* words, count, unsigned long long* sum): adds a hash of each word and its position.
 [[nodiscard]] gpu::Kernel checksum_kernel();
 
-/// (void* values, count, gpu::Format, std::uint32_t seed): standard normal values; for int8, uniform ones.
+/// (void* values, count, gpu::MatmulMode, std::uint32_t seed): standard normal values; for int8, uniform
+/// ones.
 [[nodiscard]] gpu::Kernel random_kernel();
 
 /// (unsigned long long* counter): one thread adds one.

@@ -17,17 +17,17 @@ namespace {
 /// A product with its operands, and what its result must be.
 class CheckedProduct {
  public:
-  CheckedProduct(gpu::Format format, std::size_t size, bool on_zeros, const measure::Workbench& bench)
+  CheckedProduct(gpu::MatmulMode mode, std::size_t size, bool on_zeros, const measure::Workbench& bench)
       : bench_(&bench),
-        format_(format),
+        mode_(mode),
         size_(size),
-        product_(format, static_cast<std::int64_t>(size), bench.device().index),
-        left_(matrix(gpu::operand_bytes(format))),
-        right_(matrix(gpu::operand_bytes(format))),
-        result_(matrix(gpu::result_bytes(format))) {
+        product_(mode, static_cast<std::int64_t>(size), bench.device().index),
+        left_(matrix(gpu::operand_type(mode).bytes())),
+        right_(matrix(gpu::operand_type(mode).bytes())),
+        result_(matrix(gpu::result_type(mode).bytes())) {
     for (const PatternBuffer* operand : {&left_, &right_}) {
       const std::uint32_t seed = operand == &left_ ? 1 : 2;
-      on_zeros ? operand->fill({.seed = 0}) : operand->run(random_kernel(), size * size, format, seed);
+      on_zeros ? operand->fill({.seed = 0}) : operand->run(random_kernel(), size * size, mode, seed);
     }
     result_.fill({});
     run();
@@ -49,7 +49,7 @@ class CheckedProduct {
   [[nodiscard]] double teraflop() const { return 2 * static_cast<double>(size_ * size_ * size_) / 1e12; }
 
   [[nodiscard]] records::Probe blank_probe() const {
-    return {.unit = format_ == gpu::Format::int8 ? "TOP/s" : "TFLOP/s",
+    return {.unit = mode_ == gpu::MatmulMode::int8 ? "TOP/s" : "TFLOP/s",
             .method = fmt::format("cuBLAS, {0}×{0}×{0}", size_),
             .data_ok = true};
   }
@@ -64,9 +64,9 @@ class CheckedProduct {
 
   void check_elements(records::Probe& probe) const {
     constexpr std::uint64_t kElements = 64;
-    std::vector<std::byte> left(size_ * gpu::operand_bytes(format_));
+    std::vector<std::byte> left(size_ * gpu::operand_type(mode_).bytes());
     std::vector<std::byte> right(left.size());
-    std::vector<std::byte> result(gpu::result_bytes(format_));
+    std::vector<std::byte> result(gpu::result_type(mode_).bytes());
     const auto fetch = [](std::vector<std::byte>& to, const PatternBuffer& from, std::size_t index) {
       read_back(to.data(), static_cast<const std::byte*>(from.data()) + index * to.size(), to.size());
     };
@@ -75,7 +75,7 @@ class CheckedProduct {
       fetch(left, left_, element / size_);
       fetch(right, right_, element % size_);
       fetch(result, result_, element);
-      if (auto wrong = check_dot_product(format_, left, right, result)) {
+      if (auto wrong = check_dot_product(mode_, left, right, result)) {
         probe.data_ok = false;
         probe.first_bad_byte = static_cast<std::int64_t>(element * result.size());
         probe.data_error = std::move(wrong);
@@ -90,7 +90,7 @@ class CheckedProduct {
   }
 
   const measure::Workbench* bench_;
-  gpu::Format format_;
+  gpu::MatmulMode mode_;
   std::size_t size_;
   gpu::SquareProduct product_;
   PatternBuffer left_, right_, result_;
@@ -98,13 +98,13 @@ class CheckedProduct {
 };
 
 /// As large as fits, up to 8,192, while a call stays short enough to sample many.
-std::size_t product_size(gpu::Format format, const measure::Workbench& bench) {
+std::size_t product_size(gpu::MatmulMode mode, const measure::Workbench& bench) {
   constexpr std::size_t kSmallest = 2048;
   constexpr std::size_t kLargest = 8192;
   constexpr Seconds kLongestCall = Milliseconds(16);
-  const std::size_t element_bytes = 2 * gpu::operand_bytes(format) + gpu::result_bytes(format);
+  const std::size_t element_bytes = 2 * gpu::operand_type(mode).bytes() + gpu::result_type(mode).bytes();
   std::size_t size = kSmallest;
-  Seconds call = CheckedProduct(format, size, false, bench).time_of(4) / 4;
+  Seconds call = CheckedProduct(mode, size, false, bench).time_of(4) / 4;
   // Doubling the size takes eight times as long, and four times the memory.
   while (size < kLargest && 8 * call < kLongestCall &&
          4 * size * size * element_bytes < gpu::free_bytes() / 2) {
@@ -116,9 +116,9 @@ std::size_t product_size(gpu::Format format, const measure::Workbench& bench) {
 
 }  // namespace
 
-records::Probe probe_matrix_rate(int device, gpu::Format format, bool on_zeros) {
+records::Probe probe_matrix_rate(int device, gpu::MatmulMode mode, bool on_zeros) {
   const measure::Workbench bench(Device::cuda(device));
-  const CheckedProduct product(format, product_size(format, bench), on_zeros, bench);
+  const CheckedProduct product(mode, product_size(mode, bench), on_zeros, bench);
   records::Probe probe = product.blank_probe();
   time_rate(probe, product.teraflop(), [&] { product.run(); }, TimedBy::device, bench, kProbeProtocol);
   product.check_unchanged(probe);
@@ -130,9 +130,9 @@ records::Probe probe_sustained_load(int device, Seconds duration) {
   constexpr int kRounds = 120;
   const measure::Workbench bench(Device::cuda(device));
   // Tensor cores, which draw the most power, came with capability 7.0.
-  const gpu::Format format =
-      gpu::properties(device).capability.major >= 7 ? gpu::Format::fp16 : gpu::Format::fp32;
-  const CheckedProduct product(format, product_size(format, bench), false, bench);
+  const gpu::MatmulMode mode =
+      gpu::properties(device).capability.major >= 7 ? gpu::MatmulMode::fp16 : gpu::MatmulMode::fp32;
+  const CheckedProduct product(mode, product_size(mode, bench), false, bench);
   records::Probe probe = product.blank_probe();
   const measure::Sensor sensor = measure::make_sensor(bench.device());
   std::vector<double> rates;
@@ -149,7 +149,7 @@ records::Probe probe_sustained_load(int device, Seconds duration) {
   // The power cap takes hold within the first second or so, which a median of the first sixth leaves out.
   probe.start_value = measure::median(std::span(rates).first(kRounds / 6));
   probe.value = measure::median(std::span(rates).last(kRounds / 6));
-  probe.dtype = name_in(gpu::kFormats, format);
+  probe.dtype = name_in(gpu::kMatmulModes, mode);
   probe.method = fmt::format("{}, at the end of {}", probe.method.value_or(""), format_duration(duration));
   measure::describe_context(std::span(readings).last(kRounds / 2), probe.timing);
   return probe;

@@ -10,7 +10,7 @@
 namespace fullwarp::verify {
 namespace {
 
-using gpu::Format;
+using gpu::MatmulMode;
 
 template <class Value>
 Value stored_at(const std::byte* bytes) {
@@ -26,41 +26,39 @@ double from_e4m3(std::uint8_t bits) {
   return (bits & 0x80) != 0 ? -size : size;
 }
 
-double operand_at(Format format, const std::byte* bytes) {
-  switch (format) {
-    case Format::fp16: return cpu::from_fp16(stored_at<std::uint16_t>(bytes));
-    case Format::bf16: return cpu::from_bf16(stored_at<std::uint16_t>(bytes));
-    case Format::int8: return stored_at<std::int8_t>(bytes);
-    case Format::fp8: return from_e4m3(stored_at<std::uint8_t>(bytes));
-    default: return stored_at<float>(bytes);
-  }
+/// Takes the operand and result types of every mode.
+double element_at(DType dtype, const std::byte* bytes) {
+  if (dtype == DType::fp16) return cpu::from_fp16(stored_at<std::uint16_t>(bytes));
+  if (dtype == DType::bf16) return cpu::from_bf16(stored_at<std::uint16_t>(bytes));
+  if (dtype == DType::int8) return stored_at<std::int8_t>(bytes);
+  if (dtype == DType::int32) return stored_at<std::int32_t>(bytes);
+  if (dtype == DType::fp8_e4m3) return from_e4m3(stored_at<std::uint8_t>(bytes));
+  return stored_at<float>(bytes);
 }
 
-/// In deviations of a result. Each is several times the format's rounding of a result that lies far out.
-double tolerance_of(Format format) {
-  switch (format) {
-    case Format::int8: return 0;
-    case Format::fp32: return 1e-4;
-    case Format::tf32:
-    case Format::fp16: return 1e-2;
+/// In deviations of a result. Each is several times the mode's rounding of a result that lies far out.
+double tolerance_of(MatmulMode mode) {
+  switch (mode) {
+    case MatmulMode::int8: return 0;
+    case MatmulMode::fp32: return 1e-4;
+    case MatmulMode::tf32:
+    case MatmulMode::fp16: return 1e-2;
     default: return 6e-2;
   }
 }
 
 }  // namespace
 
-std::optional<std::string> check_dot_product(Format format, std::span<const std::byte> left,
+std::optional<std::string> check_dot_product(MatmulMode mode, std::span<const std::byte> left,
                                              std::span<const std::byte> right,
                                              std::span<const std::byte> result) {
-  const std::size_t step = gpu::operand_bytes(format);
+  const DType operand = gpu::operand_type(mode);
   double exact = 0;
   double terms = 0;
-  for (std::size_t at = 0; at < left.size(); at += step, ++terms)
-    exact += operand_at(format, &left[at]) * operand_at(format, &right[at]);
-  const double given = format == Format::int8
-                           ? stored_at<std::int32_t>(result.data())
-                           : operand_at(format == Format::fp8 ? Format::bf16 : format, result.data());
-  if (std::abs(given - exact) <= tolerance_of(format) * std::sqrt(terms)) return std::nullopt;
+  for (std::size_t at = 0; at < left.size(); at += operand.bytes(), ++terms)
+    exact += element_at(operand, &left[at]) * element_at(operand, &right[at]);
+  const double given = element_at(gpu::result_type(mode), result.data());
+  if (std::abs(given - exact) <= tolerance_of(mode) * std::sqrt(terms)) return std::nullopt;
   return fmt::format("an element is {:g}, and should be {:g}", given, exact);
 }
 

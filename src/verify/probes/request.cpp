@@ -8,7 +8,7 @@
 #include "base/device_name.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "device/gpu/number_format.hpp"
+#include "device/gpu/matmul_mode.hpp"
 #include "fullwarp/core/error.hpp"
 
 namespace fullwarp::verify {
@@ -68,7 +68,7 @@ ProbeRequest parse_request(std::string_view text) {
   if (is_among(kMatrixProbes, request.name)) {
     if (word == words.end())
       throw InvalidInput(fmt::format("{0} needs a format, as in \"{0} bf16\"", request.name));
-    request.dtype = name_in(gpu::kFormats, value_in(gpu::kFormats, "format", *word++));
+    request.dtype = name_in(gpu::kMatmulModes, value_in(gpu::kMatmulModes, "format", *word++));
   }
   constexpr std::int64_t kMostDevices = 1024;
   for (; word != words.end(); ++word)
@@ -100,7 +100,7 @@ std::vector<ProbeRequest> requests_for(std::span<const int> devices, Level level
   std::vector<ProbeRequest> requests;
   for (const int device : devices) {
     for (const char* name : kQuickProbes) requests.push_back({name, std::nullopt, {device}});
-    for (const auto& format : gpu::kFormats)
+    for (const auto& format : gpu::kMatmulModes)
       requests.push_back({Probe::kMatrixRate, std::string(format.name), {device}});
   }
   // NCCL leaves peer access on, of which a device has only so much: it comes last.

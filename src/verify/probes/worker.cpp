@@ -29,7 +29,7 @@ records::Probe measure_request(const ProbeRequest& request) {
     if (name == Probe::kLaunchLatency || name == Probe::kGraphLatency)
       return probe_launch_latency(device, name == Probe::kGraphLatency);
     if (request.dtype)
-      return probe_matrix_rate(device, value_in(gpu::kFormats, "format", *request.dtype),
+      return probe_matrix_rate(device, value_in(gpu::kMatmulModes, "format", *request.dtype),
                                name == Probe::kMatrixRateOnZeros);
     if (name == Probe::kMemoryPattern) return probe_memory_pattern(device);
     if (name == Probe::kSustainedLoad) return probe_sustained_load(device, kSustainedFor);
