@@ -40,7 +40,7 @@ def joined_results(count: int) -> bytes:
 def one_run_of(kind: str, golden: str) -> Callable[[int], bytes]:
     records = [json.loads(line) for line in (GOLDEN / golden).read_text().splitlines()]
     like = next(record for record in records if record["kind"] == kind)
-    varied = next(field for field in ("name", "id", "N", "second") if field in like)
+    varied = next(field for field in ("name", "id", "N", "second", "block") if field in like)
     return lines(
         lambda i: json.dumps(like | {varied: f"x{i}" if isinstance(like[varied], str) else i + 1}),
         json.dumps(records[0]) + "\n",
@@ -78,8 +78,13 @@ def formats(url: str) -> dict[str, Format]:
     gpu = "<gpu><product_name>Tesla V100</product_name></gpu></nvidia_smi_log>"
     return {
         "runs": Format("f.jsonl", report, 20, joined_results),
-        "jobs' results": Format("f.jsonl", report, 10_000, one_run_of("job", "share-schema-1.jsonl")),
+        "jobs' results": Format("f.jsonl", report, 100_000, one_run_of("job", "share-schema-1.jsonl")),
         "findings": Format("f.jsonl", report, 10_000, one_run_of("finding", "verify-schema-1.jsonl")),
+        "plan": Format("f.jsonl", report, 10_000, one_run_of("planned_job", "share-schema-1.jsonl")),
+        "samples": Format("f.jsonl", report, 10_000, one_run_of("sample", "compare-schema-1.jsonl")),
+        "saved figures": Format(
+            "f.jsonl", "compare --saved f.jsonl", 3_000, one_run_of("probe", "verify-schema-1.jsonl")
+        ),
         "shapes": Format("f.jsonl", report, 3_000, one_run_of("measurement", "results-schema-1.jsonl")),
         "seconds": Format("f.jsonl", report, 10_000, one_run_of("second", "load-schema-1.jsonl")),
         "job list": Format("f.txt", DRY_RUN, 10_000, lines(lambda i: f"true {i}")),

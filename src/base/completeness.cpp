@@ -2,18 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/run_records.hpp"
 
 namespace fullwarp {
 namespace {
 
 constexpr const char* kLacksEnd = "incomplete";
-
-records::Outline outline_of(const Run& run) {
-  return run.records.empty() ? records::Outline() : run.records.front().as<records::Outline>();
-}
 
 std::string cause_of(const Run& run, const std::string& status) {
   if (status == kLacksEnd)
@@ -29,10 +23,12 @@ std::string cause_of(const Run& run, const std::string& status) {
 
 std::string end_status(const Run& run) {
   if (const auto ends = run.all<records::End>(); !ends.empty()) return ends.back().status;
-  if (run.has_cut_line || outline_of(run).expects_end == true) return kLacksEnd;
-  const bool is_marked =
-      std::ranges::count(run.all<records::Finding>(), std::string(records::Finding::kInterrupted),
-                         &records::Finding::id) > 0;
+  const bool expects_end =
+      !run.records.empty() && run.records.front().as<records::ExpectedRecords>().expects_end == true;
+  if (run.has_cut_line || expects_end) return kLacksEnd;
+  bool is_marked = false;
+  run.for_each<records::Finding>(
+      [&](const records::Finding& finding) { is_marked |= finding.id == records::Finding::kInterrupted; });
   return is_marked ? records::End::kInterrupted : "";
 }
 

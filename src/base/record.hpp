@@ -99,6 +99,8 @@ class Record {
   }
 
  private:
+  friend class RecordList;
+
   [[nodiscard]] bool has(const char* key) const;
 
   void write_null(const char* key);

@@ -1,6 +1,5 @@
 #include "base/run.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/output_path.hpp"
@@ -10,11 +9,12 @@
 namespace fullwarp {
 
 bool Run::has_failure() const {
-  return std::ranges::any_of(records, [](const Record& record) {
+  for (std::size_t i = 0; i < records.size(); ++i) {
     records::Text status;
-    record.read("status", status);
-    return status == records::status::kFail || status == records::status::kError;
-  });
+    records[i].read("status", status);
+    if (status == records::status::kFail || status == records::status::kError) return true;
+  }
+  return false;
 }
 
 Recorder::Recorder(const std::vector<std::string>& jsonl_paths, OnLostFile on_lost_file, IsResult is_result)
@@ -32,8 +32,9 @@ Recorder::Recorder(const std::vector<std::string>& jsonl_paths, OnLostFile on_lo
 
 void Recorder::add(Record record) {
   if (record.kind() == records::kEnvironmentKind) record.update(environment_fields_);
-  run_.records.push_back(secrets_.hide(std::move(record)));
-  write(run_.records.back());
+  record = secrets_.hide(std::move(record));
+  run_.records.push_back(record);
+  write(record);
 }
 
 void Recorder::write(const Record& record) {

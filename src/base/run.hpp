@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/files.hpp"
-#include "base/record.hpp"
+#include "base/record_list.hpp"
 #include "base/secret_filter.hpp"
 
 namespace fullwarp {
@@ -17,17 +17,28 @@ namespace fullwarp {
 struct Run {
   /// The file that it was read from, if any.
   std::string source;
-  std::vector<Record> records;
+  RecordList records;
   /// Its file stops in the middle of a record.
   bool has_cut_line = false;
 
+  template <class Struct, class Visit>
+  void for_each(Visit visit) const {
+    for (std::size_t i = 0; i < records.size(); ++i) {
+      if (records.kind_at(i) == Struct::kKind) visit(records[i].template as<Struct>());
+    }
+  }
+
+  /// For a kind that may come in millions, use `for_each`.
   template <class Struct>
   [[nodiscard]] std::vector<Struct> all() const {
     std::vector<Struct> found;
-    for (const Record& record : records) {
-      if (record.kind() == Struct::kKind) found.push_back(record.as<Struct>());
-    }
+    for_each<Struct>([&](Struct value) { found.push_back(std::move(value)); });
     return found;
+  }
+
+  template <class Struct>
+  [[nodiscard]] std::size_t count() const {
+    return records.count(Struct::kKind);
   }
 
   /// Whether any record's status is "fail" or "error".

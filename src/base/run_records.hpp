@@ -10,9 +10,10 @@
 namespace fullwarp::records {
 
 /// The fields of an `environment` record by which a reader knows that something is missing.
-struct Outline {
+struct ExpectedRecords {
   /// Null in files from before the `end` record existed.
   Flag expects_end;
+  /// How many jobs the run was given, if it has any.
   Count jobs;
 
   static void fields(auto& self, auto field) {

@@ -1,25 +1,13 @@
 #include "base/secret_filter.hpp"
 
-#include <algorithm>
-
 #include "base/secrets.hpp"
 #include "base/text.hpp"
 
 namespace fullwarp {
 
-SecretFilter::SecretFilter(const std::vector<Record>& run) {
-  std::vector<Record> variants;
-  std::ranges::copy_if(run, std::back_inserter(variants),
-                       [](const Record& record) { return record.kind() == "variant"; });
-  if (variants.empty()) return;
-  const auto remember = [](std::string_view key, const std::string& text) {
-    if (key == "environment") remember_secrets_in_variable(text);
-    if (key == "command") remember_secrets(text);
-  };
-  Record(run.front()).edit_texts(remember);
-  for (Record& variant : variants) variant.edit_texts(remember);
-  // Their samples come in a random order, which must not decide who gets which name.
-  for (Record& variant : variants) variant = hide(std::move(variant));
+void SecretFilter::add_name(const std::string& name) {
+  if (const std::string shown = hide_secrets(name); shown != name && !shown_names_.contains(name))
+    shown_names_[name] = unique_name(shown, taken_names_);
 }
 
 Record SecretFilter::hide(Record record) {
@@ -29,12 +17,10 @@ Record SecretFilter::hide(Record record) {
     // Paths that we chose, and that a resumed batch opens again.
     if (key == "log" || key == "results") return;
     std::string shown = key == "environment" ? hide_secrets_in_variable(text) : hide_secrets(text);
-    if (shown != text && (key == "name" || key == "variant" || key == "a" || key == "b")) {
-      const auto [entry, is_new] = shown_names_.try_emplace(text);
-      if (is_new) entry->second = unique_name(shown, taken_names_);
-      shown = entry->second;
-    }
-    text = std::move(shown);
+    if (shown == text) return;
+    if (key == "name") add_name(text);
+    const auto name = key == "command" ? shown_names_.end() : shown_names_.find(text);
+    text = name == shown_names_.end() ? std::move(shown) : name->second;
   });
   return record;
 }

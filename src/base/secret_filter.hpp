@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "base/record.hpp"
 
@@ -12,9 +11,8 @@ namespace fullwarp {
 /// Hides the secrets in the records of one run. Names that differ only in a secret stay different.
 class SecretFilter {
  public:
-  SecretFilter() = default;
-  /// For a stored run, whose error output may repeat a secret from any of its commands.
-  explicit SecretFilter(const std::vector<Record>& run);
+  /// Gives a name that holds a secret its shown form, for every field that refers to it from now on.
+  void add_name(const std::string& name);
 
   [[nodiscard]] Record hide(Record record);
 

@@ -5,8 +5,8 @@
 #include "base/output_path.hpp"
 #include "cli/features.hpp"
 #include "command/console.hpp"
-#include "command/output_claim.hpp"
 #include "command/outputs.hpp"
+#include "command/reserved_output.hpp"
 #include "report/formats/formats.hpp"
 
 namespace fullwarp::cli {
@@ -23,26 +23,23 @@ struct ReportFlags {
 int run_report(const report::Catalog& catalog, const ReportFlags& options) {
   check_outputs({options.html, options.csv, options.markdown}, options.files);
   std::vector<Run> runs;
-  std::vector<report::ResultsFile> files;
-  for (const std::string& path : options.files) {
-    report::ResultsFile file = report::read_results_file(path);
-    std::ranges::move(runs_in(catalog, file), std::back_inserter(runs));
-    if (options.csv) files.push_back(std::move(file));
-  }
+  const auto wanted = options.csv ? report::RecordsToRead::all : report::RecordsToRead::those_shown;
+  for (const std::string& path : options.files)
+    std::ranges::move(read_runs(catalog, path, wanted), std::back_inserter(runs));
 
-  const OutputClaim html(options.html, OutputKind::html);
-  const OutputClaim markdown(options.markdown, OutputKind::markdown);
-  const OutputClaim csv(options.csv, OutputKind::csv);
+  const ReservedOutput html(options.html, kHtmlFormat);
+  const ReservedOutput markdown(options.markdown, kMarkdownFormat);
+  const ReservedOutput csv(options.csv, kCsvFormat);
   if (options.html || options.markdown) {
     const report::Document document = report::compose(catalog, runs, report::Detail::everything);
     if (options.html) write_file(*options.html, report::to_html(document));
     if (options.markdown) write_file(*options.markdown, report::to_markdown(document));
   }
   if (options.csv == "-") {
-    report::write_csv(files, [](std::string_view text) { write_file("-", text); });
+    report::write_csv(runs, [](std::string_view text) { write_file("-", text); });
   } else if (options.csv) {
     ReplacedFile table(*options.csv);
-    report::write_csv(files, [&](std::string_view text) { table.write(text); });
+    report::write_csv(runs, [&](std::string_view text) { table.write(text); });
     table.commit();
   }
   if (std::ranges::none_of(given({options.html, options.csv, options.markdown}), is_standard_output))

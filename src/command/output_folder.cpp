@@ -12,7 +12,7 @@
 namespace fullwarp::command {
 namespace {
 
-std::filesystem::path claim_folder_in(const std::string& parent) {
+std::filesystem::path new_folder_in(const std::string& parent) {
   make_folder(parent);
   const std::string base = fmt::format("{}/{:%Y-%m-%d_%H%M%S}", parent, fmt::localtime(std::time(nullptr)));
   for (int copy = 1;; ++copy) {
@@ -27,7 +27,7 @@ std::filesystem::path claim_folder_in(const std::string& parent) {
 }  // namespace
 
 OutputFolder::OutputFolder(const std::string& parent, const std::optional<std::string>& chosen)
-    : path_(chosen ? std::filesystem::path(*chosen) : claim_folder_in(parent)), is_removable_(!chosen) {}
+    : path_(chosen ? std::filesystem::path(*chosen) : new_folder_in(parent)), is_removable_(!chosen) {}
 
 OutputFolder::~OutputFolder() {
   if (is_removable_) ::rmdir(path_.c_str());

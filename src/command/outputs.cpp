@@ -16,7 +16,7 @@
 #include "base/text.hpp"
 #include "command/command.hpp"
 #include "command/console.hpp"
-#include "command/output_claim.hpp"
+#include "command/reserved_output.hpp"
 #include "device/cpu/parallel.hpp"
 #include "fullwarp/core/error.hpp"
 #include "report/formats/formats.hpp"
@@ -32,18 +32,18 @@ std::vector<std::string> output_paths(const std::vector<std::optional<std::strin
   return present;
 }
 
-std::list<OutputClaim> claim_all(const Destinations& destinations) {
-  std::list<OutputClaim> claims;
-  const auto claim = [&](const std::vector<std::string>& paths, OutputKind kind) {
+std::list<ReservedOutput> reserve_all(const Destinations& destinations) {
+  std::list<ReservedOutput> reserved;
+  const auto reserve = [&](const std::vector<std::string>& paths, const report::OutputFormat& format) {
     for (const std::string& path : paths) {
-      claims.emplace_back(path, kind);
+      reserved.emplace_back(path, format);
       if (destinations.is_dry_run) require_no_measurements(path);
     }
   };
-  claim(destinations.jsonl, OutputKind::results);
-  claim(destinations.html, OutputKind::html);
-  claim(destinations.markdown, OutputKind::markdown);
-  return claims;
+  reserve(destinations.jsonl, kResultsFormat);
+  reserve(destinations.html, kHtmlFormat);
+  reserve(destinations.markdown, kMarkdownFormat);
+  return reserved;
 }
 
 struct RunOutcome {
@@ -97,7 +97,7 @@ void require_only_our_records(const std::vector<std::string>& paths, const Run& 
   for (const std::string& path : paths) {
     if (!holds_data(path)) continue;
     std::uint64_t written = 0;
-    for (const Record& record : run.records) written += record.line().size() + 1;
+    for (std::size_t i = 0; i < run.records.size(); ++i) written += run.records[i].line().size() + 1;
     if (File::open(path).size() == written) continue;
     throw InvalidInput(fmt::format(
         "a job or another program also wrote to {}, so it is mixed with fullwarp's records. Give --jsonl a "
@@ -113,29 +113,30 @@ void add_end(Recorder& recorder, const records::End& end) {
 }
 
 /// Runs one step of the writing, whose failure must not cost the others.
-using Delivery = std::function<void(const std::function<void()>&)>;
+using OutputStep = std::function<void(const std::function<void()>&)>;
 
 void write_reports(const report::Catalog& catalog, const Destinations& destinations, const Recorder& recorder,
-                   const Delivery& deliver) {
+                   const OutputStep& try_output) {
   const std::span<const Run> runs(&recorder.run(), 1);
-  const auto write = [&](const std::vector<std::string>& paths, OutputKind kind, const auto& format) {
+  const auto write = [&](const std::vector<std::string>& paths, const report::OutputFormat& format,
+                         const auto& render) {
     for (const std::string& path : paths) {
       if (!recorder.replaces_earlier() && holds_data(path)) continue;
-      deliver([&] {
-        // A job may have made the file since it was claimed.
-        require_replaceable(path, kind);
-        write_file(path, format(report::compose(catalog, runs, report::Detail::everything)));
+      try_output([&] {
+        // A job may have made the file since it was reserved.
+        require_replaceable(path, format);
+        write_file(path, render(report::compose(catalog, runs, report::Detail::everything)));
       });
     }
   };
-  write(destinations.html, OutputKind::html, report::to_html);
-  write(destinations.markdown, OutputKind::markdown, report::to_markdown);
+  write(destinations.html, kHtmlFormat, report::to_html);
+  write(destinations.markdown, kMarkdownFormat, report::to_markdown);
   const auto is_printed = [](const std::vector<std::string>& paths) {
     return std::ranges::count(paths, "-") > 0;
   };
   if (!is_printed(destinations.jsonl) && !is_printed(destinations.html) &&
       !is_printed(destinations.markdown)) {
-    deliver([&] {
+    try_output([&] {
       print_tables(destinations.screen ? report::Document{destinations.screen(catalog, runs.front())}
                                        : report::compose(catalog, runs, report::Detail::figures));
     });
@@ -220,13 +221,14 @@ Destinations OutputFlags::destinations() const {
   return {output_paths({jsonl}), output_paths({html}), output_paths({markdown})};
 }
 
-std::vector<Run> runs_in(const report::Catalog& catalog, const report::ResultsFile& file) {
-  report::Results results = report::parse_results(catalog, file.text, file.source);
+std::vector<Run> read_runs(const report::Catalog& catalog, const std::string& path,
+                           report::RecordsToRead wanted) {
+  report::Results results = report::read_results(catalog, path, wanted);
   for (const std::string& warning : results.warnings) log(warning);
   for (std::size_t number = 1; const Run& run : results.runs) {
     const std::string which = results.runs.size() > 1 ? fmt::format(", run {}", number++) : "";
     if (const auto why = catalog.describe_if_incomplete(run))
-      log(fmt::format("{}{}: {}", file.source, which, *why));
+      log(fmt::format("{}{}: {}", run.source, which, *why));
   }
   return std::move(results.runs);
 }
@@ -241,7 +243,7 @@ int measure_and_show(const report::Catalog& catalog, const Destinations& destina
 
 int judge_and_show(const report::Catalog& catalog, const Destinations& destinations,
                    const std::function<bool(Recorder&)>& work) {
-  const std::list<OutputClaim> claims = claim_all(destinations);
+  const std::list<ReservedOutput> reserved = reserve_all(destinations);
   const std::vector<std::string> earlier_files = files_with_data(destinations);
   bool has_lost_output = false;
   Recorder recorder(
@@ -251,12 +253,12 @@ int judge_and_show(const report::Catalog& catalog, const Destinations& destinati
         has_lost_output = true;
       },
       [&](const Record& record) { return catalog.is_result(record); });
-  recorder.extend_environment(Record::of(records::Outline{true, destinations.jobs}));
+  recorder.extend_environment(Record::of(records::ExpectedRecords{true, destinations.jobs}));
   catch_interrupts();
   const RunOutcome outcome = outcome_of(work, recorder);
   clear_progress();
 
-  const Delivery deliver = [&](const std::function<void()>& write) {
+  const OutputStep try_output = [&](const std::function<void()>& write) {
     if (const std::optional<Failure> failure = attempt(write)) {
       if (failure->reason != outcome.end.reason) log(failure->reason);
       has_lost_output = true;
@@ -266,13 +268,13 @@ int judge_and_show(const report::Catalog& catalog, const Destinations& destinati
     // A pipe that has closed refuses this record too. The reports still get it.
     if (outcome.end.status != records::End::kComplete)
       static_cast<void>(attempt([&] { recorder.add(cut_short_warning(outcome.end)); }));
-    deliver([&] { add_end(recorder, outcome.end); });
+    try_output([&] { add_end(recorder, outcome.end); });
     if (!recorder.replaces_earlier() && is_worth_keeping(recorder.run(), outcome, destinations))
-      deliver([&] { recorder.replace_earlier(); });
-    deliver([&] { recorder.flush(); });
+      try_output([&] { recorder.replace_earlier(); });
+    try_output([&] { recorder.flush(); });
     if (destinations.jobs && recorder.replaces_earlier() && !has_lost_output)
-      deliver([&] { require_only_our_records(destinations.jsonl, recorder.run()); });
-    write_reports(catalog, destinations, recorder, deliver);
+      try_output([&] { require_only_our_records(destinations.jsonl, recorder.run()); });
+    write_reports(catalog, destinations, recorder, try_output);
   }
   for (const std::string& path : earlier_files) {
     if (!recorder.replaces_earlier())

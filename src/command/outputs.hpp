@@ -27,7 +27,7 @@ struct Destinations {
   std::vector<std::string> html;
   std::vector<std::string> markdown{};
   /// What to print in place of the usual tables.
-  std::function<report::Chapter(const report::Catalog&, const Run&)> screen{};
+  std::function<report::RunReport(const report::Catalog&, const Run&)> screen{};
   /// How many jobs a batch has, so that a reader can say how many are missing.
   std::optional<std::int64_t> jobs{};
   bool is_dry_run = false;
@@ -59,10 +59,11 @@ struct MeasureFlags {
 
 /// The runs in a results file, of which there is at least one. Its warnings are logged, as is each run
 /// that is incomplete.
-[[nodiscard]] std::vector<Run> runs_in(const report::Catalog& catalog, const report::ResultsFile& file);
+[[nodiscard]] std::vector<Run> read_runs(const report::Catalog& catalog, const std::string& path,
+                                         report::RecordsToRead wanted = report::RecordsToRead::those_shown);
 
 /// Runs `measure`, then writes the reports and prints the tables, also after Ctrl-C. Gives the exit status.
-/// It claims the files first, and adds the `end` record. A run that fails with nothing measured replaces no
+/// It locks the files first, and adds the `end` record. A run that fails with nothing measured replaces no
 /// file.
 [[nodiscard]] int measure_and_show(const report::Catalog& catalog, const Destinations& destinations,
                                    const std::function<void(Recorder&)>& measure);

@@ -30,7 +30,11 @@ void require_shared_files(const std::vector<std::string>& paths) {
 
 records::Environment describe_submitter(const std::string& command) {
   const records::Environment host = measure::describe_host(command);
-  return {.version = host.version, .command = host.command, .started = host.started, .device = "Slurm"};
+  return {.version = host.version,
+          .command = host.command,
+          .started = host.started,
+          .host = host.host,
+          .device = "Slurm"};
 }
 
 }  // namespace fullwarp::command

@@ -24,7 +24,7 @@ struct SlurmFlags {
 /// Throws `InvalidInput` for a file that each node could not read again, such as a pipe.
 void require_shared_files(const std::vector<std::string>& paths);
 
-/// The submitting host's, with nothing in it that could be taken for a node's.
+/// The submitting host's, with its name and none of its hardware, which could be taken for a node's.
 [[nodiscard]] records::Environment describe_submitter(const std::string& command);
 
 }  // namespace fullwarp::command

@@ -10,7 +10,7 @@
 namespace fullwarp::compare {
 
 CommandComparison::CommandComparison(std::vector<Variant> variants, const MetricChoice& metric,
-                                     const Plan& plan, std::optional<Seconds> timeout)
+                                     const ExperimentOptions& plan, std::optional<Seconds> timeout)
     : variants_(std::move(variants)), plan_(plan), timeout_(timeout) {
   for (const Variant& variant : variants_) {
     refuse_lost_shell_state("--setup", variant.setup);
@@ -31,9 +31,9 @@ CommandComparison::CommandComparison(std::vector<Variant> variants, const Metric
   }
 }
 
-Conclusion CommandComparison::run(const SampleSink& on_sample, const Progress& progress) const {
+ComparisonResult CommandComparison::run(const SampleSink& on_sample, const Progress& progress) const {
   ShellExecutor executor(variants_, reader_.get(), timeout_);
-  return conclude(run_experiment(variants_, plan_, executor, on_sample, progress));
+  return evaluate(run_experiment(variants_, plan_, executor, on_sample, progress));
 }
 
 }  // namespace fullwarp::compare

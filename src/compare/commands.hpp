@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/conclusion.hpp"
+#include "compare/comparison_result.hpp"
 #include "compare/experiment.hpp"
 
 namespace fullwarp::compare {
@@ -20,16 +20,16 @@ struct MetricChoice {
 class CommandComparison {
  public:
   /// Throws `InvalidInput`.
-  CommandComparison(std::vector<Variant> variants, const MetricChoice& metric, const Plan& plan,
+  CommandComparison(std::vector<Variant> variants, const MetricChoice& metric, const ExperimentOptions& plan,
                     std::optional<Seconds> timeout);
 
   /// After Ctrl-C it concludes from what it has; the caller must look for the signal.
-  [[nodiscard]] Conclusion run(const SampleSink& on_sample, const Progress& progress) const;
+  [[nodiscard]] ComparisonResult run(const SampleSink& on_sample, const Progress& progress) const;
 
  private:
   std::vector<Variant> variants_;
   std::unique_ptr<MetricReader> reader_;
-  Plan plan_;
+  ExperimentOptions plan_;
   std::optional<Seconds> timeout_;
 };
 

@@ -8,7 +8,7 @@
 
 #include "base/interrupt.hpp"
 #include "base/text.hpp"
-#include "compare/settling.hpp"
+#include "compare/drift.hpp"
 
 namespace fullwarp::compare {
 namespace {
@@ -19,17 +19,17 @@ constexpr int kDefaultBlocks = 12;
 /// Clocks, caches and lazily started services need about this long, however short a run is.
 constexpr Seconds kShortestWarmUp{0.5};
 /// The first count at which trimming leaves enough to bound a ratio.
-constexpr int kFirstLook = 6;
+constexpr int kFirstCheck = 6;
 /// Wall times from a shorter stretch all share one state of the machine.
 constexpr Seconds kShortestTiming{0.25};
 
-/// Each look sorts all the samples, so later ones are spaced out.
-int look_after(int blocks) { return blocks + 1 + blocks / 32; }
+/// Each check sorts all the samples, so later ones are spaced out.
+int next_check(int blocks) { return blocks + 1 + blocks / 32; }
 
-std::string metrics_of(const Side& side) {
+std::string metrics_of(const VariantData& side) {
   std::vector<std::string> names;
   names.reserve(side.series.size());
-  for (const Series& series : side.series) names.push_back(series.first_figure.metric);
+  for (const MetricSeries& series : side.series) names.push_back(series.first_figure.metric);
   return join(names, ", ");
 }
 
@@ -38,7 +38,7 @@ Fault mixed_units(const Figure& now, const Figure& earlier, std::string_view who
                       now.unit, whose, earlier.value, earlier.unit)};
 }
 
-std::optional<Fault> unit_change(const Trial& trial, const Side& side) {
+std::optional<Fault> unit_change(const Trial& trial, const VariantData& side) {
   const Figure& first = side.series.front().first_figure;
   if (trial.figures.front().unit == first.unit) return std::nullopt;
   return mixed_units(trial.figures.front(), first, "its first run");
@@ -46,20 +46,20 @@ std::optional<Fault> unit_change(const Trial& trial, const Side& side) {
 
 class Experiment {
  public:
-  Experiment(const std::vector<Variant>& variants, const Plan& plan, Executor& executor, SampleSink on_sample,
-             Progress progress)
+  Experiment(const std::vector<Variant>& variants, const ExperimentOptions& plan, Executor& executor,
+             SampleSink on_sample, Progress progress)
       : plan_(plan),
         executor_(&executor),
         on_sample_(std::move(on_sample)),
         progress_(std::move(progress)),
         random_(plan.seed) {
-    for (const Variant& variant : variants) evidence_.sides.push_back({variant});
-    evidence_.criteria = {
+    for (const Variant& variant : variants) data_.sides.push_back({variant});
+    data_.criteria = {
         .margin = plan.margin, .higher_is_better = plan.higher_is_better, .looked_repeatedly = true};
     busy_.resize(variants.size());
   }
 
-  Evidence run() && {
+  ExperimentData run() && {
     std::size_t set_up = 0;
     try {
       while (set_up < sides().size() && !baseline().fault) {
@@ -76,72 +76,72 @@ class Experiment {
       throw;
     }
     clean_up(set_up);
-    return std::move(evidence_);
+    return std::move(data_);
   }
 
  private:
   using Indices = std::vector<std::size_t>;
   enum class Phase : std::uint8_t { warm_up, measuring };
 
-  std::vector<Side>& sides() { return evidence_.sides; }
-  Side& baseline() { return evidence_.sides.front(); }
+  std::vector<VariantData>& sides() { return data_.sides; }
+  VariantData& baseline() { return data_.sides.front(); }
   [[nodiscard]] Seconds spent() const { return executor_->elapsed() - start_; }
 
   /// Those that have not failed; none once there is no baseline, or nothing to set against it.
-  Indices healthy(Indices indices) {
+  Indices working(Indices indices) {
     std::erase_if(indices, [&](std::size_t index) { return sides()[index].fault.has_value(); });
-    const bool any_rival =
-        std::any_of(sides().begin() + 1, sides().end(), [](const Side& side) { return !side.fault; });
-    return baseline().fault || !any_rival ? Indices() : indices;
+    const bool any_other =
+        std::any_of(sides().begin() + 1, sides().end(), [](const VariantData& side) { return !side.fault; });
+    return baseline().fault || !any_other ? Indices() : indices;
   }
 
-  Indices everyone() {
+  Indices all_working() {
     Indices all(sides().size());
     std::iota(all.begin(), all.end(), 0);
-    return healthy(all);
+    return working(all);
   }
 
   void warm_up() {
-    Indices cold = plan_.warmup == 0 ? Indices() : everyone();
-    for (int blocks = 1, look = 1; !cold.empty(); ++blocks) {
+    Indices cold = plan_.warmup == 0 ? Indices() : all_working();
+    for (int blocks = 1, check = 1; !cold.empty(); ++blocks) {
       run_block(cold, blocks, Phase::warm_up);
-      cold = healthy(cold);
+      cold = working(cold);
       if (blocks == plan_.warmup) return;
       if (plan_.warmup) continue;
       if (spent() >= plan_.max_time.value_or(kDefaultTime) / 3) {
-        // One or two long runs cannot show whether the figure moves; `carries_on` judges those later.
+        // One or two long runs cannot show whether the figure moves; `continues_trend` judges those later.
         for (const std::size_t index : cold)
           sides()[index].still_warming = blocks > 2 && !has_settled(sides()[index]);
         return;
       }
-      if (blocks < look) continue;
-      look = look_after(blocks);
+      if (blocks < check) continue;
+      check = next_check(blocks);
       std::erase_if(cold, [&](std::size_t index) {
         return busy_[index] >= kShortestWarmUp && has_settled(sides()[index]);
       });
     }
   }
 
-  static bool has_settled(const Side& side) {
-    return std::ranges::all_of(side.series,
-                               [](const Series& series) { return compare::has_settled(series.warm_up); });
+  static bool has_settled(const VariantData& side) {
+    return std::ranges::all_of(
+        side.series, [](const MetricSeries& series) { return compare::has_settled(series.warm_up); });
   }
 
   void measure() {
     std::ranges::fill(busy_, Seconds::zero());
-    Indices running = everyone();
+    Indices running = all_working();
     bool looked = false;
-    for (int blocks = 1, look = kFirstLook; running.size() > 1; ++blocks) {
+    for (int blocks = 1, check = kFirstCheck; running.size() > 1; ++blocks) {
       run_block(running, blocks, Phase::measuring);
-      running = healthy(running);
+      running = working(running);
       if (blocks == plan_.runs || is_out_of_time(blocks)) break;
-      if (plan_.runs || running.empty() || blocks < look) continue;
+      if (plan_.runs || running.empty() || blocks < check) continue;
       if (baseline().find(records::kWallTime) != nullptr && busy_.front() < kShortestTiming) continue;
-      look = look_after(blocks);
+      check = next_check(blocks);
       looked = true;
       std::erase_if(running, [&](std::size_t index) { return index > 0 && is_firm(sides()[index]); });
     }
-    evidence_.criteria.looked_repeatedly = looked;
+    data_.criteria.looked_repeatedly = looked;
   }
 
   [[nodiscard]] bool is_out_of_time(int blocks) const {
@@ -149,11 +149,11 @@ class Experiment {
     return !plan_.runs && blocks >= kDefaultBlocks && spent() >= kDefaultTime;
   }
 
-  bool is_firm(const Side& side) {
-    return std::ranges::all_of(side.series, [&](const Series& b) {
-      const Series* a = baseline().find(b.first_figure.metric);
+  bool is_firm(const VariantData& side) {
+    return std::ranges::all_of(side.series, [&](const MetricSeries& b) {
+      const MetricSeries* a = baseline().find(b.first_figure.metric);
       return a == nullptr ||
-             measure::judge(measure::paired_ratio(a->values, b.values), evidence_.criteria).is_firm;
+             measure::judge(measure::paired_ratio(a->values, b.values), data_.criteria).is_firm;
     });
   }
 
@@ -161,7 +161,7 @@ class Experiment {
     std::ranges::shuffle(order, random_);
     for (const std::size_t index : order) {
       stop_if_interrupted();
-      if (healthy({index}).empty()) continue;
+      if (working({index}).empty()) continue;
       announce(sides()[index], block, phase);
       Trial trial = executor_->run(index);
       busy_[index] += trial.shell_start + Milliseconds(trial.usage.wall_ms.value_or(0));
@@ -170,7 +170,7 @@ class Experiment {
     if (!matched_) match_metrics();
   }
 
-  void announce(const Side& side, int block, Phase phase) {
+  void announce(const VariantData& side, int block, Phase phase) {
     constexpr Seconds kBetweenMessages{1};
     if (announced_ && spent() - *announced_ < kBetweenMessages) return;
     announced_ = spent();
@@ -178,11 +178,11 @@ class Experiment {
         fmt::format("{} {}: {}", phase == Phase::warm_up ? "warm-up" : "run", block, side.variant.name));
   }
 
-  void take(Trial trial, Side& side, int block, Phase phase) {
+  void take(Trial trial, VariantData& side, int block, Phase phase) {
     if (!trial.fault && side.series.empty()) {
       for (const Figure& figure : trial.figures) side.series.push_back({figure});
     }
-    const auto metric_of = [](const Series& series) -> const std::string& {
+    const auto metric_of = [](const MetricSeries& series) -> const std::string& {
       return series.first_figure.metric;
     };
     if (!trial.fault && !std::ranges::equal(trial.figures, side.series, {}, &Figure::metric, metric_of))
@@ -201,7 +201,7 @@ class Experiment {
     }
     for (std::size_t i = 0; i < trial.figures.size(); ++i) {
       const Figure& figure = trial.figures[i];
-      Series& series = side.series[i];
+      MetricSeries& series = side.series[i];
       (warming ? series.warm_up : series.values).push_back(figure.value);
       series.first_figure.one_of_several = series.first_figure.one_of_several || figure.one_of_several;
       on_sample_({side.variant.name, block, warming, figure.metric, figure.value, trial.usage});
@@ -212,9 +212,9 @@ class Experiment {
   void match_metrics() {
     matched_ = true;
     int verdicts = 0;
-    for (const std::size_t index : everyone()) {
-      Side& side = sides()[index];
-      const auto shared = std::ranges::count_if(side.series, [&](const Series& series) {
+    for (const std::size_t index : all_working()) {
+      VariantData& side = sides()[index];
+      const auto shared = std::ranges::count_if(side.series, [&](const MetricSeries& series) {
         return baseline().find(series.first_figure.metric) != nullptr;
       });
       if (shared == 0)
@@ -225,7 +225,7 @@ class Experiment {
       if (own.unit != theirs.unit) side.fault = mixed_units(own, theirs, "the baseline");
       if (index > 0) verdicts += static_cast<int>(shared);
     }
-    evidence_.criteria.verdicts = std::max(1, verdicts);
+    data_.criteria.verdicts = std::max(1, verdicts);
   }
 
   void clean_up(std::size_t count) {
@@ -238,12 +238,12 @@ class Experiment {
     }
   }
 
-  Plan plan_;
+  ExperimentOptions plan_;
   Executor* executor_;
   SampleSink on_sample_;
   Progress progress_;
   std::mt19937 random_;
-  Evidence evidence_;
+  ExperimentData data_;
   /// How long each side has run in this phase.
   std::vector<Seconds> busy_;
   Seconds start_{};
@@ -253,14 +253,14 @@ class Experiment {
 
 }  // namespace
 
-const Series* Side::find(const std::string& metric) const {
-  const auto found =
-      std::ranges::find_if(series, [&](const Series& one) { return one.first_figure.metric == metric; });
+const MetricSeries* VariantData::find(const std::string& metric) const {
+  const auto found = std::ranges::find_if(
+      series, [&](const MetricSeries& one) { return one.first_figure.metric == metric; });
   return found == series.end() ? nullptr : &*found;
 }
 
-Evidence run_experiment(const std::vector<Variant>& variants, const Plan& plan, Executor& executor,
-                        const SampleSink& on_sample, const Progress& progress) {
+ExperimentData run_experiment(const std::vector<Variant>& variants, const ExperimentOptions& plan,
+                              Executor& executor, const SampleSink& on_sample, const Progress& progress) {
   return Experiment(variants, plan, executor, on_sample, progress).run();
 }
 

@@ -12,7 +12,7 @@
 
 namespace fullwarp::compare {
 
-struct Plan {
+struct ExperimentOptions {
   /// Each count that is set is obeyed exactly, for every variant.
   std::optional<int> warmup{}, runs{};
   /// No block starts after it. The default is a minute, or twelve blocks if they take longer.
@@ -24,7 +24,7 @@ struct Plan {
 };
 
 /// One metric of one variant.
-struct Series {
+struct MetricSeries {
   /// It has the metric's name, unit and settings.
   Figure first_figure;
   std::vector<double> warm_up{};
@@ -32,10 +32,10 @@ struct Series {
   std::vector<double> values{};
 };
 
-struct Side {
+struct VariantData {
   Variant variant;
   std::optional<Fault> fault{}, cleanup_fault{};
-  std::vector<Series> series{};
+  std::vector<MetricSeries> series{};
   /// Of the measured runs.
   std::vector<records::Usage> usage{};
   records::Count other_processes{};
@@ -43,12 +43,12 @@ struct Side {
   bool throttled = false;
   bool still_warming = false;
 
-  [[nodiscard]] const Series* find(const std::string& metric) const;
+  [[nodiscard]] const MetricSeries* find(const std::string& metric) const;
 };
 
 /// What was gathered. The first side is the baseline.
-struct Evidence {
-  std::vector<Side> sides;
+struct ExperimentData {
+  std::vector<VariantData> sides;
   measure::Criteria criteria;
 };
 
@@ -57,8 +57,8 @@ using SampleSink = std::function<void(const records::Sample&)>;
 /// Warms the variants up, then runs them in blocks, each variant once a block in a fresh order, until every
 /// verdict is firm. A variant that fails drops out; if the baseline does, all stop.
 /// After Ctrl-C it still runs the cleanups, and returns what it has.
-[[nodiscard]] Evidence run_experiment(const std::vector<Variant>& variants, const Plan& plan,
-                                      Executor& executor, const SampleSink& on_sample,
-                                      const Progress& progress);
+[[nodiscard]] ExperimentData run_experiment(const std::vector<Variant>& variants,
+                                            const ExperimentOptions& plan, Executor& executor,
+                                            const SampleSink& on_sample, const Progress& progress);
 
 }  // namespace fullwarp::compare

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "base/completeness.hpp"
@@ -30,19 +31,31 @@ std::vector<std::string> differences(Context older, Context newer) {
   return found;
 }
 
-/// Its namesake, or else the failure of all that it came from. Null if there is neither.
-const StoredFigure* counterpart(const StoredFigure& figure, const std::vector<StoredFigure>& others) {
-  auto found = std::ranges::find_if(others, [&](const StoredFigure& other) {
-    const bool alike = other.unit == figure.unit && other.higher_is_better == figure.higher_is_better;
-    return other.name == figure.name && (alike || !other.value);
-  });
-  if (found == others.end()) {
-    found = std::ranges::find_if(others, [&](const StoredFigure& other) {
-      return other.is_whole_origin && other.origin == figure.origin;
-    });
+/// One side's figures, whose names are unique.
+class FigureIndex {
+ public:
+  explicit FigureIndex(const std::vector<StoredFigure>& figures) {
+    for (const StoredFigure& figure : figures) {
+      by_name_.emplace(figure.name, &figure);
+      if (figure.is_whole_origin) failures_.emplace(figure.origin, &figure);
+    }
   }
-  return found == others.end() ? nullptr : &*found;
-}
+
+  /// The figure of the same name, or else the failure of all that it came from. Null if there is neither.
+  [[nodiscard]] const StoredFigure* match(const StoredFigure& figure) const {
+    if (const auto named = by_name_.find(figure.name); named != by_name_.end()) {
+      const StoredFigure& other = *named->second;
+      if (!other.value || (other.unit == figure.unit && other.higher_is_better == figure.higher_is_better))
+        return &other;
+    }
+    const auto failure = failures_.find(figure.origin);
+    return failure == failures_.end() ? nullptr : failure->second;
+  }
+
+ private:
+  std::map<std::string_view, const StoredFigure*> by_name_;
+  std::map<std::optional<std::string>, const StoredFigure*> failures_;
+};
 
 records::Verdict saved_verdict(const StoredFigure& a, const StoredFigure& b, measure::Criteria criteria) {
   const StoredFigure& known = b.value ? b : a;
@@ -105,8 +118,8 @@ void warn_if_not_judged(const records::Verdict& verdict, Warnings& warnings) {
 
 }  // namespace
 
-Conclusion compare_saved(const report::Catalog& catalog, std::span<const Run> older,
-                         std::span<const Run> newer, double margin) {
+ComparisonResult compare_saved(const report::Catalog& catalog, std::span<const Run> older,
+                               std::span<const Run> newer, double margin) {
   std::vector<StoredFigure> before = figures_of(catalog, older);
   std::vector<StoredFigure> after = figures_of(catalog, newer);
   drop_figures_of_too_few_values(before, after);
@@ -115,13 +128,15 @@ Conclusion compare_saved(const report::Catalog& catalog, std::span<const Run> ol
   warn_of_incomplete(newer, warnings);
   std::vector<std::pair<const StoredFigure*, const StoredFigure*>> pairs;
   std::vector<const StoredFigure*> lost;
+  const FigureIndex before_index(before);
+  const FigureIndex after_index(after);
   for (const StoredFigure& a : before) {
-    const StoredFigure* b = a.value ? counterpart(a, after) : nullptr;
+    const StoredFigure* b = a.value ? after_index.match(a) : nullptr;
     if (b != nullptr) pairs.emplace_back(&a, b);
     if (a.value && b == nullptr) warnings.add(warning::kUnmatched, lost.emplace_back(&a)->name);
   }
   for (const StoredFigure& b : after) {
-    const StoredFigure* a = b.value ? counterpart(b, before) : nullptr;
+    const StoredFigure* a = b.value ? before_index.match(b) : nullptr;
     if (a != nullptr && !a->value) pairs.emplace_back(a, &b);
     if (b.value && a == nullptr) warnings.add(warning::kUnmatched, b.name);
   }
@@ -132,23 +147,23 @@ Conclusion compare_saved(const report::Catalog& catalog, std::span<const Run> ol
 
   const measure::Criteria criteria{
       .margin = margin, .verdicts = static_cast<int>(pairs.size()), .looked_repeatedly = false};
-  Conclusion conclusion;
+  ComparisonResult outcome;
   for (const auto& [a, b] : pairs) {
-    const records::Verdict& verdict = conclusion.verdicts.emplace_back(saved_verdict(*a, *b, criteria));
+    const records::Verdict& verdict = outcome.verdicts.emplace_back(saved_verdict(*a, *b, criteria));
     warn_if_not_judged(verdict, warnings);
   }
   for (const StoredFigure* a : lost)
-    conclusion.verdicts.push_back(
+    outcome.verdicts.push_back(
         unmatched_verdict(a->name, {.margin = margin, .higher_is_better = a->higher_is_better}));
-  for (records::Verdict& verdict : conclusion.verdicts) {
+  for (records::Verdict& verdict : outcome.verdicts) {
     verdict.a = older.front().source;
     verdict.b = newer.front().source;
     verdict.interleaved = false;
     verdict.warnings.emplace_back(warning::kNotInterleaved);
   }
   warnings.add(warning::kNotInterleaved, "");
-  conclusion.findings = warnings.findings();
-  return conclusion;
+  outcome.findings = warnings.findings();
+  return outcome;
 }
 
 }  // namespace fullwarp::compare

@@ -3,13 +3,14 @@
 #include <span>
 
 #include "base/run.hpp"
-#include "compare/conclusion.hpp"
+#include "compare/comparison_result.hpp"
 #include "report/catalog.hpp"
 
 namespace fullwarp::compare {
 
-/// Judges each figure of `newer` against its namesake in `older`. Throws `InvalidInput` if they share none.
-[[nodiscard]] Conclusion compare_saved(const report::Catalog& catalog, std::span<const Run> older,
-                                       std::span<const Run> newer, double margin);
+/// Judges each figure of `newer` against the one of the same name in `older`. Throws `InvalidInput` if they
+/// share none.
+[[nodiscard]] ComparisonResult compare_saved(const report::Catalog& catalog, std::span<const Run> older,
+                                             std::span<const Run> newer, double margin);
 
 }  // namespace fullwarp::compare

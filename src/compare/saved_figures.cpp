@@ -25,17 +25,17 @@ void add_facts(const Record& record, const std::string& prefix, std::initializer
 Context context_of(const Run& run) {
   Context context;
   int gpus = 0;
-  for (const Record& record : run.records) {
-    const std::string kind = record.kind();
+  for (std::size_t i = 0; i < run.records.size(); ++i) {
+    const std::string& kind = run.records.kind_at(i);
     if (kind == records::Environment::kKind) {
-      add_facts(record, "",
+      add_facts(run.records[i], "",
                 {"fullwarp", "system", "cpu", "cpu_isa", "threads", "host_memory_MiB", "device", "gpu",
                  "capability", "driver", "cuda_runtime", "torch", "input", "seed"},
                 context);
     } else if (kind == records::Software::kKind) {
-      add_facts(record, record.as<records::Software>().name + " ", {"version"}, context);
+      add_facts(run.records[i], run.records[i].as<records::Software>().name + " ", {"version"}, context);
     } else if (kind == records::Gpu::kKind) {
-      add_facts(record, fmt::format("GPU {} ", gpus++),
+      add_facts(run.records[i], fmt::format("GPU {} ", gpus++),
                 {"name", "uuid", "memory_MiB", "multiprocessors", "max_sm_clock_MHz", "power_limit_W",
                  "mig_instances", "ecc", "pcie_width", "pcie_max_generation"},
                 context);
@@ -64,10 +64,13 @@ std::vector<StoredFigure> figures_in(const report::Catalog& catalog, const Run& 
 std::vector<StoredFigure> figures_of(const report::Catalog& catalog, std::span<const Run> runs) {
   std::vector<StoredFigure> figures;
   std::set<std::string> taken;
+  std::map<std::string, int> copies;
   for (const Run& run : runs) {
     const Context machine = context_of(run);
     for (StoredFigure& figure : figures_in(catalog, run)) {
-      figure.name = unique_name(figure.name, taken);
+      // `unique_name` alone would try every earlier number again.
+      const int copy = ++copies[figure.name];
+      figure.name = unique_name(copy == 1 ? figure.name : fmt::format("{} ({})", figure.name, copy), taken);
       figure.context.insert(machine.begin(), machine.end());
       figures.push_back(std::move(figure));
     }

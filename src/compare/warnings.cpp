@@ -22,17 +22,17 @@ struct Wording {
 };
 
 constexpr auto kWordings = std::to_array<Wording>({
-    {warning::kUnsettled, "Still warming when the warm-up's time ran out",
+    {warning::kUnsettled, "The result was still changing when the warm-up's time ran out",
      "Raise --max-time, or set --warmup."},
-    {warning::kDrifting, "The figure moved during the measured runs, so its median is unsettled",
-     "Interleaving protects the ratio from a drift that all share. Raise --warmup, or quieten the machine."},
+    {warning::kDrifting, "The result changed during the measured runs, so its median is unreliable",
+     "A drift that all variants share does not bias their ratio. Raise --warmup, or use an idle machine."},
     {warning::kThrottled, "The GPU was held under 75% of its clock",
      "Check cooling and the power limit with `fullwarp verify`."},
     {warning::kShared, "Another process was on the GPU, and counts in the memory and energy",
      "Stop it, or choose a free GPU with CUDA_VISIBLE_DEVICES."},
     {warning::kTooShort, "Under 5 ms, so much of the time is the start of a process",
      "Give the command more work, or let it print its own figure for --metric."},
-    {warning::kOutliers, "A few runs lie so far out that the ratio of the means tells another story",
+    {warning::kOutliers, "A few runs were so unusual that the means and the medians disagree",
      "The verdict is on the typical run. If the rare ones matter, see min and max, or the `sample` records."},
     {warning::kBackgroundJobs, "Background jobs were still running at the end of a run, and were ended",
      "If they are part of the work, end the command with `wait`."},
@@ -45,15 +45,16 @@ constexpr auto kWordings = std::to_array<Wording>({
      "Let each setup make a file of its own, or use --prepare, which runs before each run."},
     {warning::kSeveralValues, "The output held several values of the metric, and the last was taken",
      "Narrow the metric if another was meant."},
-    {records::Finding::kInterrupted, "The run was cut short, so its figures may rest on less than it names",
-     "Measure it again."},
+    {records::Finding::kInterrupted,
+     "The run was cut short, so its figures may come from fewer samples than planned", "Measure it again."},
     {warning::kUnmatched, "Only one side has the figure", "Run the same tests on both sides."},
     {warning::kNoFigure, "One side failed where the other gave a figure", "Its record has the reason."},
     {warning::kDisturbed,
      "Other programs were running, or the load's client fell behind, so there is no verdict",
      "Measure again while the machine is idle."},
     {warning::kNotInterleaved,
-     "The runs were not interleaved, so only a change larger than the usual one between two runs gets a "
+     "The two were measured at different times, so only a change beyond the usual run-to-run variation gets "
+     "a "
      "verdict",
      "To be sure of a small difference, run both commands under `fullwarp compare`."},
 });

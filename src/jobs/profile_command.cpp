@@ -1,12 +1,13 @@
 #include <memory>
 
 #include "base/text.hpp"
-#include "command/output_claim.hpp"
+#include "command/reserved_output.hpp"
 #include "fullwarp/core/error.hpp"
 #include "jobs/batch_flags.hpp"
 #include "jobs/feature.hpp"
 #include "jobs/live_table.hpp"
 #include "jobs/queue/job_files.hpp"
+#include "jobs/results/results.hpp"
 
 namespace fullwarp::jobs {
 
@@ -43,7 +44,7 @@ int profile_jobs(const ProfileFlags& flags, const Invocation& invocation) {
   if (logs) options.logs = logs->path();
   BatchExecutor executor(flags.batch.settings, batch_listeners(options.logs.empty()));
   static_cast<void>(executor.prepare(batch));
-  const OutputClaim timeline(flags.timeline, OutputKind::timeline);
+  const ReservedOutput timeline(flags.timeline, kTimelineFormat);
   return run_and_show(
       flags.batch, invocation, executor.topology(), {std::ssize(batch.jobs)},
       [&](Recorder& recorder) { return executor.profile(batch, options, flags.timeline, recorder); });

@@ -24,6 +24,7 @@ records::Environment describe_host(const std::string& command) {
   environment.version = kVersion;
   environment.command = command;
   environment.started = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
+  environment.host = kernel.nodename;
   environment.system =
       fmt::format("{}, kernel {}, {}", host.system_name().value_or("Linux"), kernel.release, kernel.machine);
   environment.cpu = host.model();

@@ -39,7 +39,7 @@ struct Environment {
   static constexpr std::string_view kKind = kEnvironmentKind;
 
   std::int64_t schema = kSchema;
-  Text version, command, started, system, cpu, cpu_isa;
+  Text version, command, started, host, system, cpu, cpu_isa;
   Count threads;
   Number host_memory_mib;
   Text device, gpu, capability, driver, cuda_runtime, no_gpu_reason, torch;
@@ -50,6 +50,7 @@ struct Environment {
     field("fullwarp", self.version);
     field("command", self.command);
     field("started", self.started);
+    field("host", self.host);
     field("system", self.system);
     field("cpu", self.cpu);
     field("cpu_isa", self.cpu_isa);
@@ -91,14 +92,13 @@ struct Software {
 /// One of ours beside its baseline.
 struct Benchmark {
   static constexpr std::string_view kKind = "benchmark";
-  /// The `backend` of those that `link bench` makes. Their times are of all the operations.
-  static constexpr const char* kLink = "link";
 
   std::string name;
   Number median_ms;
   Text peer;
   Number peer_median_ms;
   Text backend;
+  /// Set where the times are of this many operations together.
   Count operations;
   Number operation_ms, min_ms, max_ms;
   /// How many times `min_ms` and `max_ms` are the ends of.

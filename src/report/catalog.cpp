@@ -24,7 +24,7 @@ const RecordKind* Catalog::find(std::string_view kind) const {
 
 void Catalog::check(const Record& record) const {
   const std::string name = record.kind();
-  if (name == records::kEnvironmentKind) static_cast<void>(record.as<records::Outline>());
+  if (name == records::kEnvironmentKind) static_cast<void>(record.as<records::ExpectedRecords>());
   if (const RecordKind* kind = find(name)) kind->check(record);
 }
 

@@ -18,6 +18,8 @@ struct RecordKind {
   /// Whether the record shows that its run has measured something, and so is worth more than earlier results.
   /// A description of the machine does not, nor do the failures that a typing error gives.
   bool (*is_result)(const Record& record);
+  /// Records that come in millions and that no table shows are read only for CSV.
+  bool is_only_for_csv;
 };
 
 template <class... Structs>
@@ -29,7 +31,13 @@ template <class... Structs>
                        } else {
                          return false;
                        }
-                     }}...};
+                     },
+                     requires {Structs::kIsOnlyForCsv;
+}
+}  // namespace fullwarp::report
+...
+}
+;
 }
 
 /// What one feature says about its own records. Any function may be null.
@@ -39,10 +47,15 @@ struct Provider {
   std::vector<Section> (*sections)(const Run& run, Detail detail) = nullptr;
   /// Those that follow the findings.
   std::vector<Section> (*closing_sections)(const Run& run, Detail detail) = nullptr;
+  /// A few plain sentences that open the report: the main result, and what to change. Empty if the run is
+  /// another feature's. Only the first provider that has any is used.
+  std::vector<std::string> (*verdict)(const Run& run) = nullptr;
   /// For `compare --saved`.
   std::vector<measure::StoredFigure> (*figures)(const Run& run) = nullptr;
   /// How much of its work a run that was cut short has done; empty if the run is another feature's.
   std::string (*work_done)(const Run& run) = nullptr;
+  /// Runs before the secrets of a stored run are hidden, for those that one record repeats from another.
+  void (*collect_secrets)(const Run& run, SecretFilter& filter) = nullptr;
 };
 
 /// The providers of all the features, in the order of their sections.
@@ -54,8 +67,7 @@ struct Catalog {
   [[nodiscard]] bool is_result(const Record& record) const;
   /// `why_incomplete`, with how far the run got.
   [[nodiscard]] std::optional<std::string> describe_if_incomplete(const Run& run) const;
-
- private:
+  /// Null for a kind that no provider knows.
   [[nodiscard]] const RecordKind* find(std::string_view kind) const;
 };
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -40,5 +42,26 @@ std::string kernel_cell(std::string_view name) {
   if (name.size() > kLongest) return printable(name.substr(0, kLongest - 1)) + "…";
   return std::string(name);
 }
+
+std::string clock_limits_cell(const std::vector<std::string>& reasons) {
+  std::vector<std::string> words = reasons;
+  std::ranges::replace(words, "power-cap", "the power limit");
+  std::ranges::replace(words, "thermal", "heat");
+  std::ranges::replace(words, "clock-setting", "a clock setting");
+  return join(words, ", ");
+}
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr std::size_t kMostNamed = 4;
+  if (names.size() <= kMostNamed) return join(names, ", ");
+  return fmt::format("{} and {} more", join(std::span(names).first(kMostNamed), ", "),
+                     names.size() - kMostNamed);
+}
+
+std::string with_full_stop(const std::string& text) { return text.ends_with('.') ? text : text + "."; }
 
 }  // namespace fullwarp::report

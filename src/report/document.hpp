@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,7 +15,7 @@ enum class Detail : std::uint8_t {
   summary,
   /// Every figure.
   figures,
-  /// Every figure, and a table of the context of each.
+  /// A summary, every figure, and a table of the context of each.
   everything,
 };
 
@@ -27,12 +28,15 @@ struct Column {
 
 inline constexpr auto kLeft = Column::Align::left;
 
+/// No table shows more, so a section need not make more.
+inline constexpr std::size_t kMostTableRows = 5000;
+
 struct Table {
   std::string caption;
   std::vector<Column> columns;
   std::vector<std::vector<std::string>> rows;
-
-  void drop_empty_columns();
+  /// How many more there would be, had the section made them all.
+  std::size_t rows_left_out = 0;
 };
 
 struct Series {
@@ -61,15 +65,18 @@ struct Section {
   std::vector<Chart> charts;
   std::vector<std::string> notes;
 
+  /// Without its empty columns, and not at all if it has no rows.
+  void add_table(Table table);
   [[nodiscard]] bool empty() const { return facts.empty() && tables.empty() && notes.empty(); }
 };
 
-/// One run.
-struct Chapter {
+struct RunReport {
   std::string title;
+  /// The verdict as its notes, and the main chart. Only `Detail::everything` has it.
+  Section summary{};
   std::vector<Section> sections;
 };
 
-using Document = std::vector<Chapter>;
+using Document = std::vector<RunReport>;
 
 }  // namespace fullwarp::report

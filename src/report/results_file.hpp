@@ -1,7 +1,7 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,14 +24,15 @@ struct Results {
   std::vector<std::string> warnings;
 };
 
-/// The path "-" is standard input.
+/// `those_shown` leaves out the kinds that are only for CSV.
+enum class RecordsToRead : std::uint8_t { those_shown, all };
+
+/// The path "-" is standard input. Secrets are hidden.
+[[nodiscard]] Results read_results(const Catalog& catalog, const std::filesystem::path& path,
+                                   RecordsToRead wanted = RecordsToRead::those_shown);
+
+// The same in two steps, for a file that may hold something else.
 [[nodiscard]] ResultsFile read_results_file(const std::filesystem::path& path);
-
-/// Without the `request` records: a load writes millions, and no table shows them. Secrets are hidden.
 [[nodiscard]] Results parse_results(const Catalog& catalog, std::string_view text, const std::string& source);
-[[nodiscard]] Results read_results(const Catalog& catalog, const std::filesystem::path& path);
-
-/// With them, and one at a time. Secrets are not hidden.
-void for_each_record(const ResultsFile& file, const std::function<void(const Record&)>& take);
 
 }  // namespace fullwarp::report

@@ -8,7 +8,6 @@
 #include <map>
 #include <set>
 
-#include "base/names.hpp"
 #include "base/text.hpp"
 #include "report/cells.hpp"
 
@@ -17,15 +16,24 @@ namespace {
 
 namespace warning = records::warning;
 
-constexpr auto kExplanations = std::to_array<Named<std::string_view>>({
-    {warning::kUnsettled, "the time was still drifting. Let the machine settle"},
-    {warning::kImprecise, "the median is uncertain by more than 2%. Quieten the machine"},
-    {warning::kThrottled,
-     "it includes samples under 75% of the normal clock. Check cooling and the power limit"},
-    {warning::kShared, "other processes were using the device. Stop them for a clean figure"},
-    {warning::kLaunchIncluded,
-     "the work waits for the device inside a call, so its time includes the launches"},
-    {warning::kTimedAlone, "it did not fit in memory beside the others, so it was not timed in turns"},
+struct WarningWords {
+  std::string_view name, cell, cause, remedy;
+};
+
+/// Each cause follows "1 figure" or "6 figures".
+constexpr auto kWarningWords = std::to_array<WarningWords>({
+    {warning::kShared, "other programs ran", "may be too slow, since other programs were using the device",
+     "Stop them, and measure again"},
+    {warning::kThrottled, "clock slowed", "may be too slow, since the GPU ran under 75% of its normal clock",
+     "Check cooling and the power limit"},
+    {warning::kImprecise, "noisy", "may be off by more than 2%, since the times were noisy",
+     "Measure on an idle machine"},
+    {warning::kUnsettled, "still changing", "had not stopped changing when the time ran out",
+     "Let the machine warm up or cool down"},
+    {warning::kLaunchIncluded, "includes launches",
+     "had to include the time to launch kernels, since the work waits for the GPU inside a call", ""},
+    {warning::kTimedAlone, "timed separately",
+     "had to be timed separately from the others, for lack of memory", ""},
 });
 
 std::string span_of(const std::vector<LabelledTiming>& timings, records::Number records::Timing::* field) {
@@ -38,6 +46,35 @@ std::string span_of(const std::vector<LabelledTiming>& timings, records::Number 
                             : fmt::format("{}–{}", *values.begin(), *values.rbegin());
 }
 
+Table context_table(const std::vector<LabelledTiming>& timings) {
+  Table table{.caption = "How each figure was measured",
+              .columns = {{"figure", kLeft},
+                          {"timer", kLeft},
+                          {"warm-up calls"},
+                          {"samples × calls"},
+                          {"samples dropped"},
+                          {"fastest"},
+                          {"slowest"},
+                          {"GPU clock, MHz"},
+                          {"memory clock, MHz"},
+                          {"power, W"},
+                          {"°C"},
+                          {"clock held down by", kLeft},
+                          {"other processes"},
+                          {"other CPU use"}}};
+  for (const auto& [label, timing] : timings) {
+    const records::Timing& t = *timing;
+    table.rows.push_back({label, t.timer.value_or(""), count_cell(t.warmup),
+                          t.intervals ? count_cell(t.intervals) + " × " + count_cell(t.repeats) : "",
+                          count_cell(t.dropped_intervals), time_cell(t.min_ms), time_cell(t.max_ms),
+                          figure_cell(t.sm_clock_mhz), figure_cell(t.memory_clock_mhz),
+                          figure_cell(t.power_w), figure_cell(t.temperature_c),
+                          t.throttle_reasons ? clock_limits_cell(*t.throttle_reasons) : "",
+                          count_cell(t.other_processes), percent_cell(t.other_cpu_percent, 100)});
+  }
+  return table;
+}
+
 std::string context_line(const std::vector<LabelledTiming>& timings) {
   std::set<std::string> caches;
   std::set<std::string> reasons;
@@ -46,13 +83,15 @@ std::string context_line(const std::vector<LabelledTiming>& timings) {
     if (const auto& listed = timing->throttle_reasons) reasons.insert(listed->begin(), listed->end());
   }
   std::vector<std::string> parts;
-  if (!caches.empty()) parts.push_back(fmt::format("{} cache", fmt::join(caches, " and ")));
+  if (!caches.empty()) parts.push_back(fmt::format("with a {} cache", fmt::join(caches, " or ")));
   if (const auto clocks = span_of(timings, &records::Timing::sm_clock_mhz); !clocks.empty())
-    parts.push_back(clocks + " MHz");
+    parts.push_back("at " + clocks + " MHz");
   if (const auto power = span_of(timings, &records::Timing::power_w); !power.empty())
-    parts.push_back(power + " W");
-  if (!reasons.empty()) parts.push_back(fmt::format("clock held by {}", fmt::join(reasons, ", ")));
-  return parts.empty() ? "" : "Context: " + join(parts, "; ") + ".";
+    parts.push_back("drawing " + power + " W");
+  if (parts.empty()) return "";
+  const std::string limits = clock_limits_cell({reasons.begin(), reasons.end()});
+  return fmt::format("Measured {}.{}", join(parts, ", "),
+                     limits.empty() ? "" : " The clock was held down by " + limits + ".");
 }
 
 }  // namespace
@@ -63,65 +102,39 @@ std::string uncertainty_cell(const records::Timing& timing) {
   return fmt::format("±{:.1f}%", 50 * (*timing.median_high_ms - *timing.median_low_ms) / *timing.median_ms);
 }
 
-std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings, Detail detail,
-                                      std::string_view time_flag) {
-  std::vector<std::string> notes;
-  if (std::string line = context_line(timings); !line.empty()) notes.push_back(std::move(line));
+std::string warnings_cell(std::vector<std::string> warnings) {
+  for (const WarningWords& words : kWarningWords) std::ranges::replace(warnings, words.name, words.cell);
+  return join(warnings, ", ");
+}
 
+std::vector<std::string> warning_notes(const std::vector<LabelledTiming>& timings, Detail detail,
+                                       std::string_view time_flag) {
   std::map<std::string, std::vector<std::string>> labels_by_warning;
   for (const auto& [label, timing] : timings) {
     for (const std::string& name : timing->warnings) labels_by_warning[name].push_back(label);
   }
-  if (detail == Detail::summary && !labels_by_warning.empty()) {
-    std::vector<std::string> counts;
-    counts.reserve(labels_by_warning.size());
-    for (const auto& [name, labels] : labels_by_warning)
-      counts.push_back(fmt::format("{} {}", labels.size(), name));
-    notes.push_back(fmt::format("Warnings: {}.", join(counts, ", ")));
-    return {join(notes, " ")};
-  }
+  std::vector<std::string> notes;
   for (const auto& [name, labels] : labels_by_warning) {
     constexpr std::size_t kMostNamed = 2;
-    const auto* known = std::ranges::find(kExplanations, name, &Named<std::string_view>::name);
-    std::string explanation = known == kExplanations.end() ? "" : ": " + std::string(known->value);
+    std::string note = counted(labels.size(), "figure");
+    if (detail != Detail::summary && labels.size() <= kMostNamed) note += " (" + join(labels, "; ") + ")";
+    const auto* words = std::ranges::find(kWarningWords, name, &WarningWords::name);
+    note += " " + (words == kWarningWords.end() ? "had the warning " + name : std::string(words->cause));
+    if (detail != Detail::summary && words != kWarningWords.end() && !words->remedy.empty())
+      note += fmt::format(". {}", words->remedy);
     if (!time_flag.empty() && (name == warning::kUnsettled || name == warning::kImprecise))
-      explanation += fmt::format(", or allow more time ({})", time_flag);
-    notes.push_back(fmt::format(
-        "Warning, {} ({}){}.", name,
-        labels.size() <= kMostNamed ? join(labels, "; ") : fmt::format("{} figures", labels.size()),
-        explanation));
+      note += fmt::format(", or allow more time ({})", time_flag);
+    notes.push_back(note + ".");
   }
   return notes;
 }
 
-Table context_table(const std::vector<LabelledTiming>& timings) {
-  Table table{.caption = "How each figure was taken",
-              .columns = {{"figure", kLeft},
-                          {"timer", kLeft},
-                          {"warm-up calls"},
-                          {"intervals × calls"},
-                          {"dropped"},
-                          {"min"},
-                          {"max"},
-                          {"SM MHz"},
-                          {"memory MHz"},
-                          {"W"},
-                          {"°C"},
-                          {"clock held by", kLeft},
-                          {"other processes"},
-                          {"other CPU use"}}};
-  for (const auto& [label, timing] : timings) {
-    const records::Timing& t = *timing;
-    table.rows.push_back({label, t.timer.value_or(""), count_cell(t.warmup),
-                          t.intervals ? count_cell(t.intervals) + " × " + count_cell(t.repeats) : "",
-                          count_cell(t.dropped_intervals), time_cell(t.min_ms), time_cell(t.max_ms),
-                          figure_cell(t.sm_clock_mhz), figure_cell(t.memory_clock_mhz),
-                          figure_cell(t.power_w), figure_cell(t.temperature_c),
-                          t.throttle_reasons ? join(*t.throttle_reasons, ", ") : "",
-                          count_cell(t.other_processes), percent_cell(t.other_cpu_percent, 100)});
-  }
-  table.drop_empty_columns();
-  return table;
+void add_timing_notes(const std::vector<LabelledTiming>& timings, Detail detail, Section& section,
+                      std::string_view time_flag) {
+  if (std::string line = context_line(timings); !line.empty()) section.notes.push_back(std::move(line));
+  if (detail == Detail::everything) section.add_table(context_table(timings));
+  if (detail != Detail::summary)
+    std::ranges::move(warning_notes(timings, detail, time_flag), std::back_inserter(section.notes));
 }
 
 }  // namespace fullwarp::report

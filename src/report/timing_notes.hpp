@@ -17,11 +17,15 @@ struct LabelledTiming {
 /// "±0.3%": half the width of the median's confidence interval.
 [[nodiscard]] std::string uncertainty_cell(const records::Timing& timing);
 
-/// One line on the cache, clocks and power, and one for each kind of warning, with its remedy.
-/// `time_flag` is what gives these figures more time, if anything does.
-[[nodiscard]] std::vector<std::string> timing_notes(const std::vector<LabelledTiming>& timings, Detail detail,
-                                                    std::string_view time_flag = {});
+/// A few plain words for each of a timing's warnings.
+[[nodiscard]] std::string warnings_cell(std::vector<std::string> warnings);
 
-[[nodiscard]] Table context_table(const std::vector<LabelledTiming>& timings);
+/// A sentence for each kind of warning. `time_flag` is what gives these figures more time, if anything does.
+[[nodiscard]] std::vector<std::string> warning_notes(const std::vector<LabelledTiming>& timings,
+                                                     Detail detail, std::string_view time_flag = {});
+
+/// Adds a note on the cache, clocks and power; and with more detail, the warnings and a table of the context.
+void add_timing_notes(const std::vector<LabelledTiming>& timings, Detail detail, Section& section,
+                      std::string_view time_flag = {});
 
 }  // namespace fullwarp::report

@@ -44,8 +44,9 @@ void add_disturbance(const Run& run, Recommendations& all) {
   for (const Probe& probe : run.all<Probe>()) count(probe.timing);
   for (const records::Measurement& measurement : run.all<records::Measurement>()) count(measurement.timing);
   if (disturbed > 0)
-    all.push_back({"shared", "Stop the other work on this device, and survey again.",
-                   fmt::format("{} of {} figures were taken beside other processes.", disturbed, timed)});
+    all.push_back(
+        {"shared", "Stop the other work on this device, and survey again.",
+         fmt::format("{} of {} figures were measured while other programs ran.", disturbed, timed)});
 }
 
 const Probe* find_probe(const std::vector<Probe>& probes, std::string_view name,
@@ -80,7 +81,7 @@ void add_probed_gains(const std::vector<Probe>& probes, Recommendations& gains) 
   // Before Ampere, bf16 has no tensor cores.
   if (half == nullptr || (fp16 != nullptr && fp16->value > kLeastGain * half->value.value_or(0))) half = fp16;
   if (half != nullptr)
-    add_contrast({"precision", fmt::format("Run matrix products in {}, not fp32, where accuracy allows.",
+    add_contrast({"precision", fmt::format("Multiply matrices in {}, not fp32, where accuracy allows.",
                                            half->dtype.value_or(""))},
                  "for large products alone", find_probe(probes, Probe::kMatrixRate, "fp32"), half, gains);
   add_contrast({"pinned-memory", "Copy to the GPU from pinned memory (pin_memory=True)."},
@@ -91,14 +92,12 @@ void add_probed_gains(const std::vector<Probe>& probes, Recommendations& gains) 
 void add_sharing_gain(const std::vector<records::Batch>& batches, Recommendations& gains) {
   const auto time_of = [&](const char* policy) {
     const auto found = std::ranges::find(batches, policy, &records::Batch::policy);
-    const bool is_whole =
-        found != batches.end() && found->failed.value_or(0) + found->cancelled.value_or(0) == 0;
-    return is_whole ? found->makespan_s.value_or(0) : 0;
+    return found == batches.end() ? 0 : found->comparable_s().value_or(0);
   };
   const double serial_s = time_of("serial");
   const double shared_s = time_of("auto");
   if (serial_s > 0 && shared_s > 0)
-    gains.push_back({"sharing", "Run small jobs together with `fullwarp run`, not in turn.",
+    gains.push_back({"sharing", "Run small jobs together with `fullwarp run`, not one by one.",
                      fmt::format("{} against {}, for the demo's jobs", format_duration(Seconds(shared_s)),
                                  format_duration(Seconds(serial_s))),
                      serial_s / shared_s});

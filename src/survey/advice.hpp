@@ -7,7 +7,7 @@
 
 namespace fullwarp::survey {
 
-/// The mending of faults, the worst first; and then the gains that the run measured, the largest first.
+/// The remedies for faults, the worst first; and then the gains that the run measured, the largest first.
 [[nodiscard]] std::vector<records::Recommendation> recommend(const Run& run);
 
 }  // namespace fullwarp::survey

@@ -7,14 +7,14 @@
 
 namespace fullwarp::records {
 
-/// Something to change. A run's come in order, the first first.
+/// Something to change. A run's come in order of importance.
 struct Recommendation {
   static constexpr std::string_view kKind = "recommendation";
 
   std::string id, action;
   /// What this run measured that calls for it.
   std::string evidence;
-  /// The ratio of the two measured figures. Null for the mending of a fault.
+  /// The ratio of the two measured figures. Null for the remedy for a fault.
   Number gain;
 
   static void fields(auto& self, auto field) {

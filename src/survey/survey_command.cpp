@@ -59,12 +59,13 @@ Action declare_survey(Flags flags) {
 }  // namespace
 
 Feature feature() {
-  return {.commands = {{"survey", "Describe this machine, and measure what it delivers",
-                        "fullwarp survey --out results", declare_survey}},
-          .results = {.kinds = report::kinds_of<records::Recommendation>(),
-                      .sections = [](const Run& run, report::Detail detail) {
-                        return std::vector{advice_section(run, detail)};
-                      }}};
+  return {
+      .commands = {{"survey", "Describe this machine, and measure what it delivers",
+                    "fullwarp survey --out results", declare_survey}},
+      .results = {.kinds = report::kinds_of<records::Recommendation>(),
+                  .sections = [](const Run& run,
+                                 report::Detail detail) { return std::vector{advice_section(run, detail)}; },
+                  .verdict = survey_verdict}};
 }
 
 }  // namespace fullwarp::survey

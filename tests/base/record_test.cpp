@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "attention/results/records.hpp"
+#include "base/record_list.hpp"
 #include "device/gpu/records.hpp"
 #include "measure/records.hpp"
 #include "support/expect.hpp"
@@ -22,6 +23,16 @@ TEST(Record, AStructSurvivesTheRoundTrip) {
   const std::string line = Record::of(gpu).line();
   EXPECT_THAT(line, HasSubstr(R"("mig_instances":[{"name":"1g.10gb","uuid":"MIG-1",)"));
   EXPECT_EQ(Record::of(Record::parse(line).as<records::Gpu>()).line(), line);
+}
+
+TEST(RecordList, GivesEachRecordBackAsItWas) {
+  const std::vector<std::string> lines{
+      R"({"kind":"a","n":18446744073709551615,"x":0.1,"whole":2.0,"o":{"z":[-1,null],"a":"µ"}})",
+      R"({"n":true,"kind":"a"})", R"({"n":"","kind":"b"})"};
+  RecordList list;
+  for (const std::string& line : lines) list.push_back(Record::parse(line));
+  for (std::size_t i = 0; i < lines.size(); ++i) EXPECT_EQ(list[i].line(), lines[i]);
+  EXPECT_EQ(list.count("a"), 2U);
 }
 
 TEST(Record, BytesThatAreNotUtf8DoNotLoseTheRecord) {

@@ -12,7 +12,8 @@ using testing::Contains;
 using testing::DoubleNear;
 using testing::Optional;
 
-records::Verdict noisy_verdict(double a, double b, double noise, Plan plan = {.higher_is_better = true}) {
+records::Verdict noisy_verdict(double a, double b, double noise,
+                               ExperimentOptions plan = {.higher_is_better = true}) {
   std::mt19937 random(1);
   ScriptedExecutor executor([&](std::size_t variant, Seconds) {
     return printed((variant == 0 ? a : b) * (1 + noise * std::normal_distribution()(random)));
@@ -75,7 +76,7 @@ TEST(Experiment, WorkLeftInTheBackgroundCannotWin) {
 TEST(Experiment, FixedCountsAreObeyedInShuffledBlocks) {
   ScriptedExecutor executor(
       [](std::size_t variant, Seconds) { return took(1000.0 * static_cast<double>(variant + 1)); });
-  const Conclusion conclusion = executor.compare({.warmup = 2, .runs = 30}, 3);
+  const ComparisonResult outcome = executor.compare({.warmup = 2, .runs = 30}, 3);
   ASSERT_EQ(executor.order.size(), 3U * 32);
   std::set<std::vector<std::size_t>> orders;
   for (auto block = executor.order.begin(); block != executor.order.end(); block += 3) {
@@ -84,8 +85,8 @@ TEST(Experiment, FixedCountsAreObeyedInShuffledBlocks) {
     orders.insert(order);
   }
   EXPECT_EQ(orders.size(), 6U);
-  EXPECT_EQ(conclusion.variants.at(2).runs, 30);
-  EXPECT_EQ(conclusion.variants.at(2).warmup_runs, 2);
+  EXPECT_EQ(outcome.variants.at(2).runs, 30);
+  EXPECT_EQ(outcome.variants.at(2).warmup_runs, 2);
 }
 
 TEST(Experiment, ASlowStartReadsAsTheSettledFigureOrIsCalledUnsettled) {
@@ -113,9 +114,9 @@ TEST(Experiment, LongRunsWarmUpUntilTheyStopImproving) {
 
 TEST(Experiment, AWarmUpThatNeverEndsIsAWarningWithARemedy) {
   ScriptedExecutor executor([](std::size_t, Seconds now) { return took(100 / (1 + now.count())); });
-  const Conclusion conclusion = executor.compare({.max_time = Seconds(3)});
-  EXPECT_THAT(conclusion.verdicts.at(0).warnings, Contains("unsettled"));
-  EXPECT_THAT(conclusion.findings.at(0).remedy, Optional(HasSubstr("--max-time")));
+  const ComparisonResult outcome = executor.compare({.max_time = Seconds(3)});
+  EXPECT_THAT(outcome.verdicts.at(0).warnings, Contains("unsettled"));
+  EXPECT_THAT(outcome.findings.at(0).remedy, Optional(HasSubstr("--max-time")));
 }
 
 TEST(Experiment, SteadyDriftIsNotADifference) {
@@ -209,13 +210,13 @@ TEST(Experiment, AFailedRunCostsItsVariantTheVerdictAndTheOthersNothing) {
   ScriptedExecutor executor([](std::size_t variant, Seconds now) {
     return variant == 1 && now > Seconds(1) ? Trial{Fault{"exited with status 3", "no memory"}} : printed(5);
   });
-  const Conclusion conclusion = executor.compare({.warmup = 0, .runs = 10}, 3);
-  EXPECT_EQ(conclusion.variants.at(1).status, "error");
-  EXPECT_EQ(conclusion.variants.at(1).median, std::nullopt);
-  EXPECT_EQ(conclusion.variants.at(1).stderr_tail, "no memory");
-  ASSERT_EQ(conclusion.verdicts.size(), 1U);
-  EXPECT_EQ(conclusion.verdicts.at(0).b, "C");
-  EXPECT_EQ(conclusion.verdicts.at(0).runs, 10);
+  const ComparisonResult outcome = executor.compare({.warmup = 0, .runs = 10}, 3);
+  EXPECT_EQ(outcome.variants.at(1).status, "error");
+  EXPECT_EQ(outcome.variants.at(1).median, std::nullopt);
+  EXPECT_EQ(outcome.variants.at(1).stderr_tail, "no memory");
+  ASSERT_EQ(outcome.verdicts.size(), 1U);
+  EXPECT_EQ(outcome.verdicts.at(0).b, "C");
+  EXPECT_EQ(outcome.verdicts.at(0).runs, 10);
 }
 
 TEST(Experiment, AFailedBaselineStopsAllButTheCleanups) {
@@ -235,13 +236,13 @@ TEST(Experiment, EachTestIsJudgedByItselfAndUnchangedSettingsAreAWarning) {
     if (variant == 1) trial.figures.push_back({"tg64", "t/s", 1});
     return trial;
   });
-  const Conclusion conclusion = executor.compare({.higher_is_better = true});
-  ASSERT_EQ(conclusion.verdicts.size(), 2U);
-  EXPECT_EQ(conclusion.verdicts.at(0).result, "better");
-  EXPECT_THAT(conclusion.verdicts.at(0).warnings, IsEmpty());
-  EXPECT_EQ(conclusion.verdicts.at(1).result, "same");
-  EXPECT_THAT(conclusion.verdicts.at(1).warnings, ElementsAre("same-settings"));
-  EXPECT_THAT(conclusion.findings.at(1).message, Optional(HasSubstr("tg64")));
+  const ComparisonResult outcome = executor.compare({.higher_is_better = true});
+  ASSERT_EQ(outcome.verdicts.size(), 2U);
+  EXPECT_EQ(outcome.verdicts.at(0).result, "better");
+  EXPECT_THAT(outcome.verdicts.at(0).warnings, IsEmpty());
+  EXPECT_EQ(outcome.verdicts.at(1).result, "same");
+  EXPECT_THAT(outcome.verdicts.at(1).warnings, ElementsAre("same-settings"));
+  EXPECT_THAT(outcome.findings.at(1).message, Optional(HasSubstr("tg64")));
 }
 
 TEST(Experiment, TheContextOfARunBecomesWarnings) {

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "attention/results/records.hpp"
-#include "compare/gate.hpp"
+#include "compare/fail_if.hpp"
 #include "compare/saved.hpp"
 #include "measure/timing.hpp"
 #include "support/catalog.hpp"
@@ -57,9 +57,9 @@ int failed_gates(const SimulatedMachine& machine, double slowdown) {
   for (std::uint32_t seed = 0; seed < kPairsOfRuns; ++seed) {
     std::mt19937 random(seed);
     const std::vector<Run> older = simulated_run(machine, 1, random);
-    const Conclusion conclusion =
+    const ComparisonResult outcome =
         compare_saved(catalog(), older, simulated_run(machine, slowdown, random), 0.02);
-    const auto findings = apply_gate(conclusion.verdicts, {"worse"});
+    const auto findings = check_fail_if(outcome.verdicts, {"worse"});
     failed += static_cast<int>(!findings.empty() && findings.front().status == "fail");
   }
   fmt::print("{}, {:g}% shared, {:g} times slower: {} of {} gates failed\n", machine.timer,

@@ -51,6 +51,15 @@ TEST(Saved, ATimeShouldFallAndARateRise) {
   EXPECT_THAT(verdicts.at(1).warnings, ElementsAre("not-interleaved"));
 }
 
+TEST(Saved, FiguresOfOneNameAreMatchedInTheirOrder) {
+  std::string records;
+  for (int i = 1; i <= 300; ++i) records += bandwidth(std::to_string(i));
+  const auto verdicts = compare_saved(catalog(), stored("a", records), stored("a", records), 0.02).verdicts;
+  ASSERT_EQ(verdicts.size(), 300U);
+  EXPECT_EQ(verdicts.back().metric, "memory-bandwidth (300)");
+  for (const records::Verdict& verdict : verdicts) ASSERT_EQ(verdict.ratio, 1);
+}
+
 TEST(Saved, ATinyDifferenceIsTheSame) {
   EXPECT_EQ(compare_saved(catalog(), stored("a", bandwidth("823.2")), stored("a", bandwidth("823.5")), 0.02)
                 .verdicts.at(0)
@@ -73,10 +82,10 @@ TEST(Saved, AMeasurementThatNowFailsIsWorse) {
 }
 
 TEST(Saved, WhatOnlyOneRunHasIsSaid) {
-  const Conclusion conclusion =
+  const ComparisonResult outcome =
       compare_saved(catalog(), stored("a", kOneMs + bandwidth("1")), stored("a", kOneMs), 0.02);
-  EXPECT_THAT(conclusion.findings.at(0).message, testing::Optional(HasSubstr("memory-bandwidth")));
-  EXPECT_EQ(conclusion.verdicts.at(1).result, "inconclusive");
+  EXPECT_THAT(outcome.findings.at(0).message, testing::Optional(HasSubstr("memory-bandwidth")));
+  EXPECT_EQ(outcome.verdicts.at(1).result, "inconclusive");
   EXPECT_THAT(message_of([] {
                 return compare_saved(catalog(), stored("a", bandwidth("1")), stored("b", kOneMs), 0.02);
               }),
@@ -158,12 +167,12 @@ TEST(Saved, SecondsWithoutAReplyCountInTheSpreadOfARate) {
 TEST(Saved, AFigureTakenBesideOtherProgramsGetsNoVerdict) {
   const auto shared =
       stored("a", flash(R"("status":"ok","median_ms":3,"min_ms":2.99,"max_ms":3.01,"warnings":["shared"])"));
-  for (const Conclusion& conclusion : {compare_saved(catalog(), stored("a", kOneMs), shared, 0.02),
-                                       compare_saved(catalog(), shared, stored("a", kOneMs), 0.02)}) {
-    const records::Verdict& verdict = conclusion.verdicts.at(0);
+  for (const ComparisonResult& outcome : {compare_saved(catalog(), stored("a", kOneMs), shared, 0.02),
+                                          compare_saved(catalog(), shared, stored("a", kOneMs), 0.02)}) {
+    const records::Verdict& verdict = outcome.verdicts.at(0);
     EXPECT_EQ(verdict.result, "inconclusive");
     EXPECT_EQ(verdict.ratio_low, std::nullopt);
-    EXPECT_EQ(conclusion.findings.at(0).id, "disturbed");
+    EXPECT_EQ(outcome.findings.at(0).id, "disturbed");
   }
 }
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "compare/conclusion.hpp"
+#include "compare/comparison_result.hpp"
 #include "compare/experiment.hpp"
 
 namespace fullwarp::compare {
@@ -31,10 +31,10 @@ class ScriptedExecutor final : public Executor {
 
   [[nodiscard]] Seconds elapsed() const override { return now_; }
 
-  Conclusion compare(const Plan& plan = {}, std::size_t count = 2) {
+  ComparisonResult compare(const ExperimentOptions& plan = {}, std::size_t count = 2) {
     std::vector<Variant> variants(count);
     for (std::size_t i = 0; i < count; ++i) variants[i].name = std::string(1, static_cast<char>('A' + i));
-    return conclude(run_experiment(variants, plan, *this, [](const auto&) {}, [](std::string_view) {}));
+    return evaluate(run_experiment(variants, plan, *this, [](const auto&) {}, [](std::string_view) {}));
   }
 
   std::vector<std::size_t> order;

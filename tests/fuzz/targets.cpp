@@ -98,7 +98,7 @@ void read_job_list(std::string_view input) {
 void read_results(std::string_view input) {
   const report::Results results = report::parse_results(catalog(), input, "");
   static_cast<void>(report::to_html(report::compose(catalog(), results.runs, report::Detail::everything)));
-  report::write_csv(std::array{report::ResultsFile{"", std::string(input)}}, [](std::string_view) {});
+  report::write_csv(results.runs, [](std::string_view) {});
 }
 
 std::vector<std::string> golden_records() {

@@ -145,7 +145,8 @@ def test_a_suite_ends_with_the_ratio_to_the_fastest_peer(run, tmp_path):
     out = run("attention", "--suite", "small", "--warmup", 0, "--intervals", 1, "--jsonl", "r.jsonl").out
     records = [json.loads(line) for line in (tmp_path / "r.jsonl").read_text().splitlines()]
     a, b, c = (r["peer_median_ms"] / r["median_ms"] for r in records if r["kind"] == "benchmark")
-    assert f"flash: {(a * b * c) ** (1 / 3):.2f}× in geometric mean over 3 shapes" in out.splitlines()[-1]
+    assert f"flash runs at {(a * b * c) ** (1 / 3):.2f}× the speed" in out.splitlines()[-1]
+    assert "geometric mean over 3 shapes" in out.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

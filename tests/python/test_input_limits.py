@@ -6,6 +6,7 @@ from conftest import GOLDEN
 MIB = 1 << 20
 FROM = ("verify", "--from", GOLDEN / "verify-schema-1.jsonl")
 DRY = ("--devices", "cpu", "--dry-run")
+ENVIRONMENT = '{"kind":"environment","schema":1}\n'
 SAVED = {
     "a byte order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
@@ -57,7 +58,7 @@ def test_what_pasting_leaves_is_named(run, tmp_path, name, content, cause):
         (("run", *DRY), "a = [" + "1," * 400_000 + "]", "`a` is not a key here"),
         (("run", *DRY), '[[job]]\ncommand = "a"\n' * 100_001, "100000"),
         (("report",), '{"a":' * 400_000, "nested more than 64 deep"),
-        (("report",), "{}\n" * 2_000_001, "more than 2000000 records"),
+        (("report",), ENVIRONMENT + '{"kind":"x"}\n' * 2_000_000, "more than 2000000 records"),
         (("verify", "--from"), "<a>" * 1_000_000 + "</a>" * 1_000_000, "no <nvidia_smi_log>"),
     ],
     ids=lambda value: value[:16] if isinstance(value, str) else value[0],

@@ -2,10 +2,13 @@ import csv
 import io
 import json
 import os
+import socket
+import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
-from conftest import GOLDEN
+from conftest import COMMAND, GOLDEN
 from fullwarp import link
 from markdown_it import MarkdownIt
 from share_machine import FAKE_JOB, cards, with_stand_ins
@@ -77,6 +80,32 @@ def test_today_writes_every_field_of_schema_1(run, measure, fake_gpus, slurm, se
 def test_it_prints_the_tables_that_the_run_printed(run):
     first = run("attention", "--seq", "16,32", "--max-time", "20ms", "--jsonl", "r.jsonl").out
     assert run("report", "r.jsonl").out == first
+
+
+def test_the_records_and_the_report_name_the_host(run, tmp_path):
+    done = run("compare", "true", "true", "--warmup", 0, "--runs", 1, "--jsonl", "-", "--html", "r.html")
+    assert done.records("environment")[0]["host"] == socket.gethostname()
+    assert f"Summary: {socket.gethostname()}" in Page((tmp_path / "r.html").read_text()).texts
+
+
+def test_a_job_takes_under_400_bytes_of_memory(tmp_path):
+    lines = (GOLDEN / "share-schema-1.jsonl").read_text().splitlines(keepends=True)
+    job = next(line for line in lines if line.startswith('{"kind":"job"'))
+
+    def peak_bytes(jobs):
+        # Its memory is read while it waits to write the rest of the CSV, when all else is done.
+        command = [COMMAND, "report", "-", "--html", tmp_path / "r.html", "--csv", "-"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as report:
+            report.stdin.write(lines[0] + job * jobs)
+            report.stdin.close()
+            report.stdout.readline()
+            status = Path(f"/proc/{report.pid}/status").read_text()
+            assert len(report.stdout.readlines()) == jobs + 1
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+    if b"__asan_init" in Path(COMMAND).read_bytes():
+        pytest.skip("AddressSanitizer keeps freed memory")
+    assert peak_bytes(31_000) - peak_bytes(11_000) < 400 * 20_000
 
 
 def test_users_text_stays_text_in_html(run, hostile):

@@ -42,6 +42,19 @@ def test_every_kind_of_result_on_one_offline_page(run, browser, tmp_path, scheme
     assert browser.complaints() == []
 
 
+@pytest.mark.parametrize("golden", GOLDEN, ids=lambda path: path.stem)
+def test_it_opens_with_a_verdict_and_a_chart_and_no_table_scrolls_sideways(run, browser, tmp_path, golden):
+    run("report", golden, "--html", "r.html")
+    browser.open(tmp_path / "r.html")
+    assert browser.value("document.querySelector('section').className") == "summary"
+    summaries = "[...document.querySelectorAll('.summary')]"
+    assert all(browser.value(f"{summaries}.map(s => s.querySelector('p').innerText.endsWith('.'))"))
+    assert browser.value(f"{summaries}[0].querySelector('canvas').getBoundingClientRect().top") < 300
+    browser.value("document.querySelectorAll('details').forEach(d => { d.open = true; })")
+    too_wide = "[...document.querySelectorAll('.scroll')].filter(t => t.scrollWidth > t.clientWidth)"
+    assert browser.value(f"{too_wide}.map(t => t.innerText.slice(0, 80))") == []
+
+
 def test_charts_follow_a_change_of_scheme(run, browser, tmp_path):
     run("report", ROOT / "tests/golden/results-schema-1.jsonl", "--html", "r.html")
     browser.open(tmp_path / "r.html")

@@ -1,5 +1,6 @@
 import json
 import resource
+import socket
 
 
 def records_in(path):
@@ -20,8 +21,9 @@ def test_one_screen_and_two_files_with_pytorchs_back_ends(run, tmp_path, device)
     }
     assert timed >= {"math", "flash", "torch-math", "torch-flash"}
     assert [record["ok"] for record in records if record["kind"] == "summary"] == [400]
-    assert "send lag" in out
-    assert "hand off" in out
+    assert any(record["name"].startswith("hand off") for record in records if record["kind"] == "benchmark")
+    assert "hand off" not in out
+    assert f"Machine: {socket.gethostname()}" in out
 
 
 def test_what_cannot_run_here_is_a_skip(run, tmp_path):
@@ -59,7 +61,7 @@ def test_a_section_that_fails_does_not_cost_the_others(run, tmp_path):
         status=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
     )
-    assert "send lag" in done.out
+    assert [r["ok"] for r in records_in(tmp_path / "results.jsonl") if r["kind"] == "summary"] == [400]
     assert "flash" in done.out
 
 
@@ -71,7 +73,7 @@ def test_a_card_that_cuda_cannot_use_is_judged_and_its_remedy_recommended(run, f
     advice = {r["id"]: r for r in records_in(tmp_path / "results.jsonl") if r["kind"] == "recommendation"}
     assert "nvidia-smi -pl 300" in advice["power-limit"]["action"]
     assert "150 W" in advice["power-limit"]["evidence"]
-    assert "Change first" in out
+    assert "What to change first" in out
     assert len(out.splitlines()) <= 40
 
 

@@ -2,11 +2,14 @@
 #include "report/formats/formats.hpp"
 
 #include "attention/results/records.hpp"
+#include "base/run_records.hpp"
 #include "compare/results/records.hpp"
 #include "jobs/results/records.hpp"
 #include "load/results/records.hpp"
 #include "measure/records.hpp"
 #include "report/compose.hpp"
+#include "report/first_items.hpp"
+#include "report/results_file.hpp"
 #include "support/catalog.hpp"
 #include "support/expect.hpp"
 
@@ -63,10 +66,10 @@ TEST(Tables, ShowEachFigureWithItsUnitAndWhyOthersAreMissing) {
   const records::Measurement math{
       .shape = shape_of(1024), .backend = "math", .status = "oom", .reason = "it needs 4 TiB"};
   EXPECT_THAT(tables(flash, check, math), HasSubstr(R"(Attention, forward: B=1 H=8 D=64 fp16 causal top-left
-  shape   back end     time  within  eager call  TFLOP/s  extra memory  max error
-  N=512   flash     10.2 µs   ±1.0%     27.6 µs     26.3     0.500 MiB    9.2e-04
-  N=1024  math          oom
-  math at N=1024: oom, it needs 4 TiB.
+  shape   back end           time  uncertainty  with launch cost  TFLOP/s  extra memory  max error
+  N=512   flash           10.2 µs        ±1.0%           27.6 µs     26.3     0.500 MiB    9.2e-04
+  N=1024  math      out of memory
+  math at N=1024: out of memory, it needs 4 TiB.
 )"));
 }
 
@@ -75,7 +78,8 @@ TEST(Tables, TheGeometricMeanSaysWhenShapesAreMissingFromIt) {
     return records::Benchmark{"case", ours, "peer", peer, "flash"};
   };
   EXPECT_THAT(tables(row(1, 8), row(2, 1), row(std::nullopt, 1)),
-              HasSubstr("flash: 2.00× in geometric mean over 2 of 3 shapes; the lowest is 0.50×."));
+              HasSubstr("flash runs at 2.00× the speed of the fastest other back end (geometric mean over 2 "
+                        "of 3 shapes; the lowest is 0.50×)."));
 }
 
 TEST(Tables, EveryTableOfASectionKeepsItsCaption) {
@@ -93,11 +97,13 @@ TEST(Tables, UsersTextCannotDriveTheTerminal) {
 
 TEST(Csv, AJobsOwnRunDoesNotHideTheNumberOfTheRun) {
   const auto csv_of = [](const std::string& record) {
-    const ResultsFile file{"r", R"({"kind":"environment","schema":1})"
-                                "\n" +
-                                    record};
+    const Results results = parse_results({},
+                                          R"({"kind":"environment","schema":1})"
+                                          "\n" +
+                                              record,
+                                          "r");
     std::string csv;
-    write_csv({&file, 1}, [&](std::string_view piece) { csv += piece; });
+    write_csv(results.runs, [&](std::string_view piece) { csv += piece; });
     return csv;
   };
   EXPECT_EQ(csv_of(""), "run,run_file,run_hardware,kind,schema\r\n1,r,,environment,1\r\n");
@@ -126,9 +132,67 @@ TEST(Tables, MoreRunsAreNoRemedyForAMissingFigure) {
 }
 
 TEST(Tables, AChartOfOnlySomeProfilesSaysSo) {
-  const fullwarp::Run run{.records = std::vector(41, Record::of(records::Profile{.name = "job"}))};
+  fullwarp::Run run;
+  for (int i = 0; i < 41; ++i) run.records.push_back(Record::of(records::Profile{.name = "job"}));
   EXPECT_THAT(to_markdown(compose(catalog(), {&run, 1}, Detail::everything)),
               HasSubstr("the first 40 of 41 jobs"));
+}
+
+TEST(Tables, ATimingsWarningSaysWhatItMeans) {
+  EXPECT_THAT(
+      tables(records::Measurement{.shape = shape_of(8),
+                                  .backend = "flash",
+                                  .status = "ok",
+                                  .timing = {.warnings = {records::warning::kShared}}}),
+      HasSubstr("1 figure (flash at N=8) may be too slow, since other programs were using the device."));
+}
+
+TEST(FirstItems, AreThoseOfAStableSort) {
+  using Item = std::pair<int, int>;
+  FirstItems<Item> first(3, [](const Item& a, const Item& b) { return a.first < b.first; });
+  for (int i = 0; i < 100; ++i) first.add({i == 90 ? -1 : i % 7, i});
+  EXPECT_THAT(first.sorted(), ElementsAre(Item(-1, 90), Item(0, 0), Item(0, 7)));
+  EXPECT_EQ(first.left_out(), 97U);
+}
+
+template <class... Structs>
+Section summary_for(const Structs&... structs) {
+  const Run run{.records = {Record::of(records::Environment{.host = "gpu-7"}), Record::of(structs)...}};
+  return compose(catalog(), {&run, 1}, Detail::everything).front().summary;
+}
+
+TEST(ReportSummary, NamesTheHostAndSaysWhenNothingIsWrong) {
+  const Section summary = summary_for(records::Finding{.id = "ecc", .status = "pass"});
+  EXPECT_EQ(summary.title, "Summary: gpu-7");
+  EXPECT_THAT(summary.notes, ElementsAre("No check found a problem (1 passed)."));
+  EXPECT_EQ(summary.charts.size(), 1U);
+}
+
+TEST(ReportSummary, HasTheWorstProblemFirstWithItsRemedy) {
+  EXPECT_THAT(summary_for(records::Finding{.id = "clock", .status = "warn", .message = "It is low"},
+                          records::Finding{
+                              .id = "ecc", .status = "fail", .message = "Errors.", .remedy = "Reset it."})
+                  .notes,
+              ElementsAre("Failure (ecc): Errors. Reset it.", "Warning (clock): It is low."));
+}
+
+TEST(ReportSummary, ARunWithAFailedJobIsNotTheFastest) {
+  const auto batch = [](const char* name, double seconds, std::int64_t failed) {
+    return records::Batch{.policy = name, .run = name, .makespan_s = seconds, .failed = failed};
+  };
+  EXPECT_THAT(summary_for(batch("serial", 6, 0), batch("mps", 1, 1), batch("auto", 3, 0)).notes,
+              ElementsAre("The fastest way to run them was auto, in 3.00 s: 2.00× as fast as serial."));
+}
+
+TEST(ReportSummary, CountsTheJobsThatNoTableShows) {
+  fullwarp::Run run{.records = {Record::of(records::Environment{})}};
+  const Record ok = Record::of(records::Job{.placement = {.name = "fine"}, .status = "ok"});
+  for (std::size_t i = 0; i < kMostTableRows + 9; ++i) run.records.push_back(ok);
+  run.records.push_back(Record::of(records::Job{.placement = {.name = "last"}, .status = "failed"}));
+  const std::string text = to_markdown(compose(catalog(), {&run, 1}, Detail::everything));
+  EXPECT_THAT(text, HasSubstr("Of 5010 jobs, 5009 succeeded, 1 failed"));
+  EXPECT_THAT(text, HasSubstr("| last | failed |"));
+  EXPECT_THAT(text, HasSubstr("- 10 more rows are left out"));
 }
 
 }  // namespace

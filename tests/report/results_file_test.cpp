@@ -1,5 +1,6 @@
 #include "report/results_file.hpp"
 
+#include "base/temporary_folder.hpp"
 #include "support/catalog.hpp"
 #include "support/expect.hpp"
 
@@ -31,7 +32,7 @@ TEST(ResultsFile, JoinedFilesAreSeparateRuns) {
 
 TEST(ResultsFile, UnknownKindsAndFieldsAreKept) {
   const std::string later = R"({"kind":"from-the-future","nested":{"a":[1]}})";
-  EXPECT_EQ(parse_results(catalog(), kEnvironment + "\n" + later, "").runs.at(0).records.at(1).line(), later);
+  EXPECT_EQ(parse_results(catalog(), kEnvironment + "\n" + later, "").runs.at(0).records[1].line(), later);
 }
 
 TEST(ResultsFile, ALastLineCutByACrashCostsOnlyItself) {
@@ -50,6 +51,21 @@ TEST(ResultsFile, ACutLineCostsOnlyItselfWhenAnotherFileFollows) {
     ASSERT_EQ(results.runs.size(), 2U);
     EXPECT_TRUE(results.runs.front().has_cut_line);
     EXPECT_FALSE(results.runs.back().has_cut_line);
+  }
+}
+
+TEST(ResultsFile, ReadsAlikeWhereverABlockEnds) {
+  const TemporaryFolder folder;
+  const std::string start = kEnvironment + "\r\n" + kFinding + "\r\n{\"kind\":\"fi\r\n";
+  // The second run starts at each place near the end of the first block, which is a mebibyte.
+  for (std::size_t short_of = 0; short_of < 48; short_of += 3) {
+    std::string text((1 << 20) - start.size() - short_of, ' ');
+    folder.put("r", text.append(start).append(kEnvironment).append("\r\n").append(kFinding));
+    const Results results = read_results(catalog(), folder.path() / "r");
+    ASSERT_EQ(results.runs.size(), 2U);
+    ASSERT_EQ(results.runs.front().records.size(), 2U);
+    ASSERT_EQ(results.runs.back().records.size(), 2U);
+    ASSERT_THAT(results.warnings, ElementsAre(HasSubstr("r:3: the last line is incomplete")));
   }
 }
 

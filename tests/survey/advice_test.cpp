@@ -107,8 +107,22 @@ TEST(Screen, FailuresComeBeforeOtherReasonsAndAreCounted) {
               HasSubstr("2 failures. The first: torch-flash"));
 }
 
+TEST(Screen, FitsATerminalAndLeavesOutTheLibrarysOwnBenchmarks) {
+  const fullwarp::Run run = report::parse_results(catalog(), h100_survey(), "").runs.front();
+  const std::string screen = report::to_terminal({one_screen(catalog(), run)}, false);
+  EXPECT_LE(split(trim(screen), '\n').size(), 40U) << screen;
+  for (const std::string_view line : split(screen, '\n')) EXPECT_LE(display_width(line), 110U) << screen;
+  EXPECT_THAT(screen, HasSubstr("4.  Run small jobs together"));
+  for (const char* word : {"hand off", "allocate", "sent late"})
+    EXPECT_THAT(screen, testing::Not(HasSubstr(word)));
+}
+
 TEST(Screen, ASickMachineWithManyGpusStillFits) {
-  fullwarp::Run run = report::parse_results(catalog(), h100_survey(), "").runs.front();
+  const RecordList stored = report::parse_results(catalog(), h100_survey(), "").runs.front().records;
+  fullwarp::Run run;
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    if (stored.kind_at(i) != records::Recommendation::kKind) run.records.push_back(stored[i]);
+  }
   for (int gpu = 1; gpu < 8; ++gpu) {
     const std::string name = "cuda:" + std::to_string(gpu);
     run.records.push_back(Record::of(records::Gpu{.device = name}));
@@ -118,12 +132,10 @@ TEST(Screen, ASickMachineWithManyGpusStillFits) {
                                                       .remedy = "Replace " + name,
                                                       .devices = {name}}));
   }
-  std::erase_if(run.records,
-                [](const Record& record) { return record.kind() == records::Recommendation::kKind; });
   for (const records::Recommendation& advice : recommend(run)) run.records.push_back(Record::of(advice));
   const std::string screen = report::to_terminal({one_screen(catalog(), run)}, false);
   EXPECT_LE(split(trim(screen), '\n').size(), 40U) << screen;
-  EXPECT_THAT(screen, HasSubstr("Findings: 7 fail"));
+  EXPECT_THAT(screen, HasSubstr("Findings: 7 failed"));
   EXPECT_THAT(screen, HasSubstr("1.  Replace cuda:1"));
 }
 

@@ -7,7 +7,7 @@
 #include "attention/sweep/sweep_runner.hpp"
 #include "base/failure.hpp"
 #include "command/console.hpp"
-#include "command/output_claim.hpp"
+#include "command/reserved_output.hpp"
 #include "measure/environment.hpp"
 #include "measure/records.hpp"
 #include "tensor/safetensors.hpp"
@@ -48,7 +48,7 @@ int run_attention(const AttentionFlags& flags, const Invocation& invocation) {
   if (!flags.measure.device && environment.no_gpu_reason)
     log("measuring the CPU: " + *environment.no_gpu_reason);
 
-  const OutputClaim output(flags.output, OutputKind::attention_output);
+  const ReservedOutput output(flags.output, kOutputFormat);
   return measure_and_show(invocation.catalog, flags.measure.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(environment);
     runner.run(recorder, show_progress);

@@ -9,6 +9,7 @@
 #include "attention/results/records.hpp"
 #include "attention/results/results.hpp"
 #include "base/text.hpp"
+#include "measure/records.hpp"
 #include "report/cells.hpp"
 #include "report/timing_notes.hpp"
 
@@ -23,8 +24,13 @@ namespace status = records::status;
 constexpr std::string_view kPyTorchPrefix = "torch-";
 constexpr const char* kEveryBackend = "All back ends";
 
+std::string status_words(const std::string& name) {
+  return name == status::kOutOfMemory ? "out of memory" : name;
+}
+
 std::string time_or_status(const records::Measurement& measurement) {
-  return measurement.status == status::kOk ? time_cell(measurement.timing.median_ms) : measurement.status;
+  return measurement.status == status::kOk ? time_cell(measurement.timing.median_ms)
+                                           : status_words(measurement.status);
 }
 
 std::string check_cell(const std::optional<records::OutputCheck>& check) {
@@ -38,24 +44,24 @@ Table figures_table(const AttentionResults& results) {
               .columns = {{"shape", kLeft},
                           {"back end", kLeft},
                           {"time"},
-                          {"within"},
-                          {"eager call"},
+                          {"uncertainty"},
+                          {"with launch cost"},
                           {"TFLOP/s"},
                           {"extra memory"},
                           {"max error"},
                           {"warnings", kLeft}}};
   for (const ShapeResult& shape : results.shapes) {
     if (shape.failed_to_start)
-      table.rows.push_back({shape.label, "all", shape.failed_to_start->status, "", "", "", "", "", ""});
+      table.rows.push_back(
+          {shape.label, "all", status_words(shape.failed_to_start->status), "", "", "", "", "", ""});
     for (const auto& [m, check] : shape.backends) {
       // On the CPU nothing is launched, and the two times are one.
       const std::string eager = m.timing.timer == "clock" ? "" : time_cell(m.timing.call_ms);
       table.rows.push_back({shape.label, m.backend, time_or_status(m), uncertainty_cell(m.timing), eager,
                             figure_cell(m.tflops), memory_cell(m.extra_peak_mib), check_cell(check),
-                            join(m.timing.warnings, ", ")});
+                            warnings_cell(m.timing.warnings)});
     }
   }
-  table.drop_empty_columns();
   return table;
 }
 
@@ -74,13 +80,12 @@ std::string fastest_of_pytorch(const ShapeResult& shape) {
 }
 
 /// A row a shape: the times of our back ends and of PyTorch's fastest, and more about `flash`.
-Table summary_table(const AttentionResults& results, const std::map<std::string, double>& matrix_rates) {
+Table summary_table(const AttentionResults& results) {
   Table table{.caption = results.shared_label, .columns = {{"shape", kLeft}}};
   std::vector<std::string> ours = results.backend_names;
   std::erase_if(ours, is_pytorchs);
   for (const std::string& name : ours) table.columns.push_back({name});
-  table.columns.insert(table.columns.end(),
-                       {{"PyTorch's best"}, {"flash TFLOP/s"}, {"of matmul"}, {"max error"}});
+  table.columns.insert(table.columns.end(), {{"PyTorch's best"}, {"flash TFLOP/s"}, {"max error"}});
   for (const ShapeResult& shape : results.shapes) {
     std::vector<std::string>& row = table.rows.emplace_back(1, shape.label);
     for (const std::string& name : ours) {
@@ -89,16 +94,10 @@ Table summary_table(const AttentionResults& results, const std::map<std::string,
     }
     row.push_back(fastest_of_pytorch(shape));
     if (const BackendResult* flash = shape.find("flash")) {
-      const auto ceiling = matrix_rates.find(shape.shape.dtype.value_or(""));
-      // Decoding is bound by memory, so the matrix rate is not its ceiling.
-      const bool comparable = ceiling != matrix_rates.end() && shape.shape.queries > 1;
-      row.insert(row.end(), {figure_cell(flash->measurement.tflops),
-                             comparable ? percent_cell(flash->measurement.tflops, ceiling->second) : "",
-                             check_cell(flash->check)});
+      row.insert(row.end(), {figure_cell(flash->measurement.tflops), check_cell(flash->check)});
     }
     row.resize(table.columns.size());
   }
-  table.drop_empty_columns();
   return table;
 }
 
@@ -128,7 +127,7 @@ std::vector<Reason> reasons(const AttentionResults& results) {
   const auto add = [&](const ShapeResult& shape, const std::string& who, const std::string& outcome,
                        const records::Text& why) {
     if (outcome == status::kOk) return;
-    const std::pair key(who, why ? outcome + ", " + *why : outcome);
+    const std::pair key(who, status_words(outcome) + (why ? ", " + *why : ""));
     if (labels[key].empty()) order.push_back(key);
     labels[key].push_back(shape.label);
   };
@@ -145,7 +144,7 @@ std::vector<Reason> reasons(const AttentionResults& results) {
     const auto& [who, why] = key;
     const std::vector<std::string>& at = labels[key];
     const std::string where = at.size() == 1 ? "at " + at.front() : fmt::format("on {} shapes", at.size());
-    notes.push_back({.text = fmt::format("{} {}: {}{}", who, where, why, why.ends_with('.') ? "" : "."),
+    notes.push_back({.text = fmt::format("{} {}: {}", who, where, with_full_stop(why)),
                      .is_failure = why.starts_with(status::kError) || why.starts_with(status::kFail),
                      .concerns_flash = who == "flash" || who == kEveryBackend});
   }
@@ -153,12 +152,12 @@ std::vector<Reason> reasons(const AttentionResults& results) {
 }
 
 /// The screen has room for one: of what fails the survey, or else of why `flash` has no figure.
-std::vector<std::string> chief_reason(const std::vector<Reason>& all) {
-  auto chief = std::ranges::find_if(all, &Reason::is_failure);
-  if (chief == all.end()) chief = std::ranges::find_if(all, &Reason::concerns_flash);
-  if (chief == all.end()) return {};
+std::vector<std::string> main_reason(const std::vector<Reason>& all) {
+  auto first = std::ranges::find_if(all, &Reason::is_failure);
+  if (first == all.end()) first = std::ranges::find_if(all, &Reason::concerns_flash);
+  if (first == all.end()) return {};
   const auto failures = std::ranges::count_if(all, &Reason::is_failure);
-  return {failures > 1 ? fmt::format("{} failures. The first: {}", failures, chief->text) : chief->text};
+  return {failures > 1 ? fmt::format("{} failures. The first: {}", failures, first->text) : first->text};
 }
 
 std::string legend(const AttentionResults& results) {
@@ -171,50 +170,98 @@ std::string legend(const AttentionResults& results) {
     }
   }
   std::vector<std::string> parts;
-  if (!kernels.empty()) parts.push_back(fmt::format("Kernels: {}.", fmt::join(kernels, ", ")));
+  if (!kernels.empty()) parts.push_back(fmt::format("Kernels used: {}.", fmt::join(kernels, ", ")));
   if (!references.empty())
-    parts.push_back(fmt::format("Errors are against {} in fp32.", fmt::join(references, " or ")));
+    parts.push_back(
+        fmt::format("The error is the difference from {} in fp32.", fmt::join(references, " or ")));
   return join(parts, " ");
 }
 
-Section section_of(const Run& run, Detail detail, const std::map<std::string, double>& matrix_rates) {
-  Section section{.title = "Attention, forward"};
-  const AttentionResults results = gather_attention(run);
-  if (results.shapes.empty()) return section;
-
+std::vector<LabelledTiming> timings_of(const AttentionResults& results) {
   std::vector<LabelledTiming> timings;
   for (const ShapeResult& shape : results.shapes) {
     for (const auto& [m, check] : shape.backends) {
       if (m.status == status::kOk) timings.push_back({m.backend + " at " + shape.label, &m.timing});
     }
   }
-  section.tables.push_back(detail == Detail::summary ? summary_table(results, matrix_rates)
-                                                     : figures_table(results));
-  if (detail == Detail::everything && !timings.empty()) {
-    section.tables.push_back(context_table(timings));
-    section.charts = {
-        chart_of(results, {.title = "Speed", .unit = "TFLOP/s"}, std::mem_fn(&records::Measurement::tflops)),
-        chart_of(results, {.title = "Extra memory", .unit = "MiB", .logarithmic = true},
-                 std::mem_fn(&records::Measurement::extra_peak_mib))};
-  }
-  if (detail == Detail::summary) {
-    section.notes = chief_reason(reasons(results));
-  } else {
-    for (Reason& reason : reasons(results)) section.notes.push_back(std::move(reason.text));
-  }
-  if (std::string line = legend(results); !line.empty() && detail != Detail::summary)
-    section.notes.push_back(line);
-  for (std::string& note : timing_notes(timings, detail, "--max-time of `attention`"))
-    section.notes.push_back(std::move(note));
-  return section;
+  return timings;
+}
+
+/// What the letters in the shapes stand for.
+std::string shape_key(const AttentionResults& results) {
+  const auto any_differs = [&](records::Count records::Shape::* a, records::Count records::Shape::* b) {
+    return std::ranges::any_of(results.shapes,
+                               [&](const ShapeResult& s) { return s.shape.*a && s.shape.*a != s.shape.*b; });
+  };
+  using records::Shape;
+  return fmt::format("B: batch, H: heads, {}{}, D: head size. flash is fused, and math is not.",
+                     any_differs(&Shape::kv_heads, &Shape::heads) ? "Hkv: key heads, " : "",
+                     any_differs(&Shape::keys, &Shape::queries) ? "N: queries, Nk: keys" : "N: tokens");
 }
 
 }  // namespace
 
-Section attention_section(const Run& run, Detail detail) { return section_of(run, detail, {}); }
+std::optional<FastestFlash> fastest_flash(const Run& run) {
+  const AttentionResults results = gather_attention(run);
+  std::optional<FastestFlash> best;
+  for (const ShapeResult& shape : results.shapes) {
+    const BackendResult* flash = shape.find("flash");
+    if (flash == nullptr || (flash->check && flash->check->status == status::kFail)) continue;
+    if (const records::Number& rate = flash->measurement.tflops; rate && (!best || *rate > best->tflops))
+      best = FastestFlash{*rate, shape.shape.dtype};
+  }
+  return best;
+}
 
-Section summary_section(const Run& run, const std::map<std::string, double>& matrix_rates) {
-  return section_of(run, Detail::summary, matrix_rates);
+std::vector<std::string> attention_failures(const Run& run) {
+  return main_reason(reasons(gather_attention(run)));
+}
+
+std::vector<std::string> attention_verdict(const Run& run) {
+  const AttentionResults results = gather_attention(run);
+  std::vector<std::string> sentences = main_reason(reasons(results));
+  const BackendResult* best = nullptr;
+  std::string label;
+  for (const ShapeResult& shape : results.shapes) {
+    for (const BackendResult& result : shape.backends) {
+      if (result.check && result.check->status == status::kFail) continue;
+      if (result.measurement.tflops <= (best == nullptr ? 0 : best->measurement.tflops)) continue;
+      best = &result;
+      label = shape.label;
+    }
+  }
+  if (best != nullptr)
+    sentences.push_back(fmt::format("The fastest attention was {} at {}, with {}.", best->measurement.backend,
+                                    label, figure_cell(best->measurement.tflops, " TFLOP/s")));
+  std::ranges::move(benchmark_section(run).notes, std::back_inserter(sentences));
+  std::ranges::move(warning_notes(timings_of(results), Detail::summary), std::back_inserter(sentences));
+  if (sentences.empty() && !results.shapes.empty()) sentences = {"No speed was measured."};
+  return sentences;
+}
+
+Section attention_section(const Run& run, Detail detail) {
+  Section section{.title = "Attention, forward"};
+  const AttentionResults results = gather_attention(run);
+  if (results.shapes.empty()) return section;
+
+  for (const records::Environment& environment : run.all<records::Environment>()) {
+    if (environment.attention.input) section.facts.emplace_back("Input", *environment.attention.input);
+  }
+  section.add_table(detail == Detail::summary ? summary_table(results) : figures_table(results));
+  section.charts = {chart_of(results, {.title = "Attention speed", .unit = "TFLOP/s"},
+                             std::mem_fn(&records::Measurement::tflops)),
+                    chart_of(results, {.title = "Extra memory", .unit = "MiB", .logarithmic = true},
+                             std::mem_fn(&records::Measurement::extra_peak_mib))};
+  if (detail == Detail::summary) {
+    section.notes = main_reason(reasons(results));
+  } else {
+    for (Reason& reason : reasons(results)) section.notes.push_back(std::move(reason.text));
+  }
+  section.notes.push_back(shape_key(results));
+  if (std::string line = legend(results); !line.empty() && detail != Detail::summary)
+    section.notes.push_back(line);
+  add_timing_notes(timings_of(results), detail, section, "--max-time of `attention`");
+  return section;
 }
 
 }  // namespace fullwarp::attn

@@ -20,26 +20,33 @@ struct Ratios {
 };
 
 std::string summarise(const std::string& backend, const Ratios& ratios) {
-  if (ratios.known.empty()) return fmt::format("{}: no shape has a time for both it and a peer.", backend);
+  if (ratios.known.empty())
+    return fmt::format("{}: no shape has a time for both it and another back end.", backend);
   double log_sum = 0;
   for (const double ratio : ratios.known) log_sum += std::log(ratio);
   const std::size_t count = ratios.known.size();
-  return fmt::format("{}: {:.2f}× in geometric mean over {}{} shapes; the lowest is {:.2f}×.", backend,
-                     std::exp(log_sum / static_cast<double>(count)), count,
+  const std::string speed = fmt::format("{} runs at {:.2f}× the speed of the fastest other back end", backend,
+                                        std::exp(log_sum / static_cast<double>(count)));
+  if (count == 1 && ratios.missing == 0) return speed + ".";
+  return fmt::format("{} (geometric mean over {}{} shapes; the lowest is {:.2f}×).", speed, count,
                      ratios.missing > 0 ? fmt::format(" of {}", count + ratios.missing) : "",
                      std::ranges::min(ratios.known));
 }
 
 }  // namespace
 
-Section benchmark_section(const Run& run, Detail /*detail*/) {
-  Section section{.title = "Against the fastest peer"};
-  Table table{
-      .columns = {
-          {"case", kLeft}, {"ours", kLeft}, {"time"}, {"peer", kLeft}, {"peer's time"}, {"speed-up"}}};
+Section benchmark_section(const Run& run) {
+  Section section{.title = "Against the fastest other back end"};
+  Table table{.columns = {{"shape", kLeft},
+                          {"back end", kLeft},
+                          {"time"},
+                          {"fastest other", kLeft},
+                          {"its time"},
+                          {"speed-up"}}};
   std::map<std::string, Ratios> by_backend;
   for (const records::Benchmark& b : run.all<records::Benchmark>()) {
-    if (b.backend == records::Benchmark::kLink) continue;
+    // Attention times one call; a batch of operations is another feature's.
+    if (b.operations) continue;
     Ratios& ratios = by_backend[b.backend.value_or("fullwarp")];
     std::string speed_up;
     if (b.median_ms && b.peer_median_ms && *b.median_ms > 0 && *b.peer_median_ms > 0) {
@@ -51,8 +58,7 @@ Section benchmark_section(const Run& run, Detail /*detail*/) {
                           time_cell(b.peer_median_ms), speed_up});
   }
   if (table.rows.empty()) return section;
-  table.drop_empty_columns();
-  section.tables.push_back(table);
+  section.add_table(std::move(table));
   for (const auto& [backend, ratios] : by_backend) section.notes.push_back(summarise(backend, ratios));
   return section;
 }

@@ -8,8 +8,6 @@
 
 namespace fullwarp::attn {
 
-using namespace report;
-
 namespace {
 
 /// A word for each part of a shape, always in the same places; empty where it goes without saying.
@@ -83,12 +81,13 @@ const BackendResult* ShapeResult::find(const std::string& backend) const {
 
 AttentionResults gather_attention(const Run& run) {
   AttentionResults results;
-  for (const Record& record : run.records) {
-    const std::string kind = record.kind();
-    if (kind == records::Measurement::kKind) add_measurement(results, record.as<records::Measurement>());
-    if (kind == records::OutputCheck::kKind) add_check(results, record.as<records::OutputCheck>());
+  for (std::size_t i = 0; i < run.records.size(); ++i) {
+    const std::string& kind = run.records.kind_at(i);
+    if (kind == records::Measurement::kKind)
+      add_measurement(results, run.records[i].as<records::Measurement>());
+    if (kind == records::OutputCheck::kKind) add_check(results, run.records[i].as<records::OutputCheck>());
     if (kind == records::Case::kKind) {
-      const auto failed = record.as<records::Case>();
+      const auto failed = run.records[i].as<records::Case>();
       results.shapes.push_back({.shape = failed.shape, .failed_to_start = failed});
     }
   }

@@ -1,14 +1,32 @@
 #include "attention/results/results.hpp"
 
+#include "base/failure.hpp"
+
 namespace fullwarp::attn {
+namespace {
+
+/// A safetensors file with the one tensor `o`. Its JSON header follows eight bytes of length.
+bool is_attention_output(std::string_view head) {
+  constexpr std::size_t kLengthBytes = 8;
+  if (head.size() < kLengthBytes) return false;
+  const std::string_view header = head.substr(kLengthBytes, static_cast<unsigned char>(head.front()));
+  std::vector<Record::Cell> tensors;
+  return !attempt([&] { tensors = Record::parse(header).cells(); }) && tensors.size() == 1 &&
+         tensors.front().key == "o";
+}
+
+}  // namespace
+
+const report::OutputFormat kOutputFormat{"attention's output", is_attention_output};
 
 report::Provider results_provider() {
   using namespace records;
   return {.kinds = report::kinds_of<Measurement, OutputCheck, Case>(),
           .sections =
               [](const Run& run, report::Detail detail) {
-                return std::vector{attention_section(run, detail), benchmark_section(run, detail)};
+                return std::vector{attention_section(run, detail), benchmark_section(run)};
               },
+          .verdict = attention_verdict,
           .figures = stored_figures};
 }
 

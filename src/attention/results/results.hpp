@@ -1,10 +1,11 @@
 #pragma once
 
-#include <map>
+#include <optional>
 #include <string>
 
 #include "attention/results/records.hpp"
 #include "report/catalog.hpp"
+#include "report/output_format.hpp"
 
 namespace fullwarp::attn {
 
@@ -12,11 +13,21 @@ namespace fullwarp::attn {
 
 // Each is empty when the run has none of its records.
 [[nodiscard]] report::Section attention_section(const Run& run, report::Detail detail);
-[[nodiscard]] report::Section benchmark_section(const Run& run, report::Detail detail);
+[[nodiscard]] report::Section benchmark_section(const Run& run);
+[[nodiscard]] std::vector<std::string> attention_verdict(const Run& run);
+/// A sentence on what failed, or else on why `flash` has no figure.
+[[nodiscard]] std::vector<std::string> attention_failures(const Run& run);
 [[nodiscard]] std::vector<measure::StoredFigure> stored_figures(const Run& run);
 
-/// For the survey's screen. `matrix_rates` are the device's own, in TFLOP/s, by the name of their dtype.
-[[nodiscard]] report::Section summary_section(const Run& run,
-                                              const std::map<std::string, double>& matrix_rates);
+struct FastestFlash {
+  double tflops;
+  records::Text dtype;
+};
+
+/// The highest rate at which `flash` gave a right result.
+[[nodiscard]] std::optional<FastestFlash> fastest_flash(const Run& run);
+
+/// For `--output`.
+extern const report::OutputFormat kOutputFormat;
 
 }  // namespace fullwarp::attn

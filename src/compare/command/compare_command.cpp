@@ -11,7 +11,7 @@
 #include "command/console.hpp"
 #include "compare/command/compare_flags.hpp"
 #include "compare/command/feature.hpp"
-#include "compare/gate.hpp"
+#include "compare/fail_if.hpp"
 #include "compare/results/records.hpp"
 #include "compare/results/results.hpp"
 #include "compare/saved.hpp"
@@ -26,9 +26,9 @@ using namespace command;
 
 namespace {
 
-void record_conclusion(const Conclusion& conclusion, const std::vector<std::string>& fail_if,
-                       Recorder& recorder) {
-  for (const records::Variant& variant : conclusion.variants) {
+void record_result(const ComparisonResult& outcome, const std::vector<std::string>& fail_if,
+                   Recorder& recorder) {
+  for (const records::Variant& variant : outcome.variants) {
     recorder.add(variant);
     if (variant.status != records::status::kError) continue;
     const std::string tail = variant.stderr_tail.value_or("");
@@ -39,15 +39,15 @@ void record_conclusion(const Conclusion& conclusion, const std::vector<std::stri
       if (!line.empty()) log(fmt::format("> {}", line));
     }
   }
-  for (const records::Verdict& verdict : conclusion.verdicts) recorder.add(verdict);
-  for (const records::Finding& finding : conclusion.findings) recorder.add(finding);
-  for (const records::Finding& finding : apply_gate(conclusion.verdicts, fail_if)) {
+  for (const records::Verdict& verdict : outcome.verdicts) recorder.add(verdict);
+  for (const records::Finding& finding : outcome.findings) recorder.add(finding);
+  for (const records::Finding& finding : check_fail_if(outcome.verdicts, fail_if)) {
     recorder.add(finding);
     log(finding.message.value_or(""));
   }
 }
 
-/// The figure that would have failed the gate may be among those that are missing.
+/// The figure that --fail-if would have failed on may be among those that are missing.
 void fail_if_incomplete(const report::Catalog& catalog, const std::vector<Run>& runs, Recorder& recorder) {
   for (const Run& run : runs) {
     if (const std::optional<std::string> why = catalog.describe_if_incomplete(run))
@@ -61,17 +61,15 @@ void fail_if_incomplete(const report::Catalog& catalog, const std::vector<Run>& 
 int compare_saved_runs(const CompareFlags& options, const Invocation& invocation) {
   if (options.operands.size() != 2) throw InvalidInput("--saved takes two files: OLD.jsonl NEW.jsonl");
   options.outputs.check(options.operands);
-  const std::vector<Run> older =
-      runs_in(invocation.catalog, report::read_results_file(options.operands.front()));
-  const std::vector<Run> newer =
-      runs_in(invocation.catalog, report::read_results_file(options.operands.back()));
-  const Conclusion conclusion = compare_saved(invocation.catalog, older, newer, options.plan.margin);
+  const std::vector<Run> older = read_runs(invocation.catalog, options.operands.front());
+  const std::vector<Run> newer = read_runs(invocation.catalog, options.operands.back());
+  const ComparisonResult outcome = compare_saved(invocation.catalog, older, newer, options.plan.margin);
   // Nothing is measured here: the context is that of the newer run.
   auto environment = newer.front().records.front().as<records::Environment>();
   environment.command = invocation.command_line();
   return measure_and_show(invocation.catalog, options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(environment);
-    record_conclusion(conclusion, options.fail_if, recorder);
+    record_result(outcome, options.fail_if, recorder);
     if (options.fail_if.empty()) return;
     fail_if_incomplete(invocation.catalog, older, recorder);
     fail_if_incomplete(invocation.catalog, newer, recorder);
@@ -102,7 +100,7 @@ int compare_commands(const CompareFlags& options, const Invocation& invocation) 
   return measure_and_show(invocation.catalog, options.outputs.destinations(), [&](Recorder& recorder) {
     record_machine(invocation, recorder);
     const auto keep_sample = [&](const records::Sample& sample) { recorder.stream(sample); };
-    record_conclusion(comparison.run(keep_sample, show_progress), options.fail_if, recorder);
+    record_result(comparison.run(keep_sample, show_progress), options.fail_if, recorder);
     stop_if_interrupted();
   });
 }

@@ -18,7 +18,7 @@ struct CompareFlags {
   Variables environment;
   std::vector<std::string> names, setups, prepares, cleanups;
   MetricChoice metric;
-  Plan plan;
+  ExperimentOptions plan;
   std::optional<Seconds> timeout;
   std::vector<std::string> fail_if;
   command::OutputFlags outputs;

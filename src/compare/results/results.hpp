@@ -10,6 +10,7 @@ namespace fullwarp::compare {
 // Each is empty when the run has none of its records.
 [[nodiscard]] report::Section variants_section(const Run& run, report::Detail detail);
 [[nodiscard]] report::Section verdicts_section(const Run& run, report::Detail detail);
+[[nodiscard]] std::vector<std::string> comparison_verdict(const Run& run);
 [[nodiscard]] std::vector<measure::StoredFigure> stored_figures(const Run& run);
 
 }  // namespace fullwarp::compare

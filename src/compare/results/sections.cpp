@@ -8,12 +8,14 @@
 #include <map>
 #include <set>
 
+#include "base/names.hpp"
 #include "base/text.hpp"
 #include "compare/results/results.hpp"
 #include "measure/statistics.hpp"
 #include "measure/timing.hpp"
 #include "measure/verdict.hpp"
 #include "report/cells.hpp"
+#include "report/timing_notes.hpp"
 
 namespace fullwarp::compare {
 
@@ -52,6 +54,37 @@ bool is_hidden_by_noise(const records::Verdict& v) {
          std::ranges::find_first_of(v.warnings, kOtherCauses) == v.warnings.end();
 }
 
+std::string verdict_warnings_cell(std::vector<std::string> warnings) {
+  namespace warning = records::warning;
+  constexpr auto kWords = std::to_array<Named<std::string_view>>({
+      {"changed during the runs", warning::kDrifting},
+      {"too short to time", warning::kTooShort},
+      {"left background jobs", warning::kBackgroundJobs},
+      {"includes loading the model", warning::kWholeProcess},
+      {"same settings", warning::kSameSettings},
+      {"same command", warning::kSameCommand},
+      {"printed several values", warning::kSeveralValues},
+      {"only in the baseline", warning::kUnmatched},
+      {"one side failed", warning::kNoFigure},
+      {"not measured cleanly", warning::kDisturbed},
+  });
+  std::erase(warnings, warning::kNotInterleaved);
+  for (const auto& [words, name] : kWords) std::ranges::replace(warnings, name, words);
+  return warnings_cell(std::move(warnings));
+}
+
+std::string describe_verdict(const records::Verdict& v) {
+  const std::string b = quote(v.b.value_or("B"));
+  const std::string a = quote(v.a.value_or("A"));
+  std::string claim = fmt::format("{} is {} than {}", b, v.result, a);
+  if (v.result == "same") claim = fmt::format("{} is the same as {}", b, a);
+  if (v.result == "inconclusive") claim = fmt::format("It is not clear whether {} differs from {}", b, a);
+  if (v.metric && v.metric != "metric") claim += " in " + *v.metric;
+  if (!v.ratio) return claim + ".";
+  return fmt::format("{}: {} against {} ({}).", claim, value_cell(v.b_median, v.unit),
+                     value_cell(v.a_median, v.unit), change_cell(v.ratio));
+}
+
 /// A name that every row would repeat goes into the caption instead.
 template <class Struct>
 std::optional<std::string> shared_by(const std::vector<Struct>& all, records::Text Struct::* field) {
@@ -69,20 +102,19 @@ Table variants_table(const std::vector<records::Variant>& variants) {
                           {"min"},
                           {"max"},
                           {"runs"},
-                          {"host peak"},
-                          {"GPU peak"},
+                          {"peak host memory"},
+                          {"peak GPU memory"},
                           {"GPU energy"},
-                          {"SM MHz"},
-                          {"clock held by", kLeft}}};
+                          {"GPU clock, MHz"},
+                          {"clock held down by", kLeft}}};
   for (const records::Variant& v : variants) {
     const records::Usage& usage = v.usage;
     table.rows.push_back({v.name, metric ? "" : v.metric.value_or(""), value_cell(v.median, v.unit),
                           value_cell(v.min, v.unit), value_cell(v.max, v.unit), count_cell(v.runs),
                           memory_cell(usage.peak_host_mib), memory_cell(usage.peak_gpu_mib),
                           figure_cell(usage.energy_j, " J"), figure_cell(usage.sm_clock_mhz),
-                          usage.throttle_reasons ? join(*usage.throttle_reasons, ", ") : ""});
+                          usage.throttle_reasons ? clock_limits_cell(*usage.throttle_reasons) : ""});
   }
-  table.drop_empty_columns();
   return table;
 }
 
@@ -111,20 +143,21 @@ std::vector<std::string> context_notes(const std::vector<records::Verdict>& verd
   for (const auto& [difference, metrics] : metrics_by_difference) {
     const std::string where =
         metrics.size() == 1 ? metrics.front() : fmt::format("{} figures", metrics.size());
-    notes.push_back(fmt::format("The contexts differ in {}{}", difference,
+    notes.push_back(fmt::format("The two runs differ in {}{}", difference,
                                 metrics.size() == verdicts.size() ? "" : " (" + where + ")"));
   }
   if (notes.empty() && verdicts.front().interleaved == false)
-    notes.emplace_back("The recorded contexts are the same.");
+    notes.emplace_back(
+        "The two runs had the same hardware, software and settings, as far as they were recorded.");
   return notes;
 }
 
 /// All that a comparison leaves when it is killed.
-Section unfinished_section(const std::vector<records::Sample>& samples) {
+Section unfinished_section(const Run& run) {
   std::map<std::pair<std::string, std::string>, std::vector<double>> series;
-  for (const records::Sample& sample : samples) {
+  run.for_each<records::Sample>([&](const records::Sample& sample) {
     if (!sample.warmup) series[{sample.variant, sample.metric}].push_back(sample.value);
-  }
+  });
   std::vector<records::Variant> variants;
   for (const auto& [names, values] : series) {
     records::Variant& variant = variants.emplace_back(records::Variant{.name = names.first});
@@ -136,7 +169,8 @@ Section unfinished_section(const std::vector<records::Sample>& samples) {
     variant.max = std::ranges::max(values);
   }
   Section section{.title = "Variants", .notes = {"The comparison did not end, so there is no verdict."}};
-  if (!variants.empty()) section.tables.push_back(variants_table(variants));
+  section.add_table(variants_table(variants));
+  section.charts = variant_charts(variants);
   return section;
 }
 
@@ -144,10 +178,7 @@ Section unfinished_section(const std::vector<records::Sample>& samples) {
 
 Section variants_section(const Run& run, Detail detail) {
   const std::vector<records::Variant> variants = run.all<records::Variant>();
-  if (variants.empty()) {
-    const std::vector<records::Sample> samples = run.all<records::Sample>();
-    return samples.empty() ? Section() : unfinished_section(samples);
-  }
+  if (variants.empty()) return run.count<records::Sample>() == 0 ? Section() : unfinished_section(run);
   Section section{.title = "Variants"};
   std::vector<records::Variant> measured;
   std::set<std::string> seen;
@@ -164,8 +195,7 @@ Section variants_section(const Run& run, Detail detail) {
       if (!line.empty()) section.notes.push_back(fmt::format("> {}", line));
     }
   }
-  if (measured.empty()) return section;
-  section.tables.push_back(variants_table(measured));
+  section.add_table(variants_table(measured));
   section.charts = variant_charts(measured);
   return section;
 }
@@ -182,26 +212,29 @@ Section verdicts_section(const Run& run, Detail /*detail*/) {
                                      baseline.value_or("A")),
               .columns = {{"variant", kLeft},
                           {"metric", kLeft},
-                          {"from"},
-                          {"to"},
+                          {"baseline"},
+                          {"measured"},
                           {"change"},
                           {"95% interval"},
                           {"verdict", kLeft},
                           {"warnings", kLeft}}};
-  for (records::Verdict v : verdicts) {
-    std::erase(v.warnings, records::warning::kNotInterleaved);
+  Chart chart{.title = "Change from the baseline", .unit = "%", .series = {{"change"}}};
+  for (const records::Verdict& v : verdicts) {
+    chart.labels.push_back(v.metric.value_or(""));
+    chart.series.front().values.push_back(v.ratio ? records::Number(100 * (*v.ratio - 1)) : std::nullopt);
     table.rows.push_back({saved ? "" : v.b.value_or("B"), names_metrics ? v.metric.value_or("") : "",
                           value_cell(v.a_median, v.unit), value_cell(v.b_median, v.unit),
-                          change_cell(v.ratio), interval_cell(v), v.result, join(v.warnings, ", ")});
+                          change_cell(v.ratio), interval_cell(v), v.result,
+                          verdict_warnings_cell(v.warnings)});
   }
-  table.drop_empty_columns();
-  section.tables.push_back(table);
+  section.add_table(std::move(table));
+  if (saved) section.charts.push_back(std::move(chart));
 
   const records::Verdict& first = verdicts.front();
   if (first.margin_percent) {
     const char* direction = first.higher_is_better == true ? "Higher is better. " : "Lower is better. ";
-    section.notes.push_back(
-        fmt::format("{}Within {:g}% counts as the same.", saved ? "" : direction, *first.margin_percent));
+    section.notes.push_back(fmt::format("{}A difference under {:g}% counts as the same.",
+                                        saved ? "" : direction, *first.margin_percent));
   }
   if (std::ranges::any_of(verdicts, is_hidden_by_noise)) {
     section.notes.emplace_back(saved ? "Inconclusive: two runs can differ this much on an unchanged machine."
@@ -209,6 +242,35 @@ Section verdicts_section(const Run& run, Detail /*detail*/) {
   }
   std::ranges::move(context_notes(verdicts), std::back_inserter(section.notes));
   return section;
+}
+
+std::vector<std::string> comparison_verdict(const Run& run) {
+  constexpr std::size_t kMostDescribed = 3;
+  std::vector<std::string> sentences;
+  for (const records::Variant& v : run.all<records::Variant>()) {
+    if (v.status == records::status::kError && sentences.size() < kMostDescribed)
+      sentences.push_back(fmt::format("{} {}.", quote(v.name), v.reason.value_or("failed")));
+  }
+  std::vector<records::Verdict> verdicts = run.all<records::Verdict>();
+  if (verdicts.empty() && run.count<records::Variant>() + run.count<records::Sample>() > 0)
+    sentences.emplace_back("There is no verdict.");
+  if (verdicts.size() > kMostDescribed) {
+    const auto with = [&](const char* result) {
+      return std::ranges::count(verdicts, result, &records::Verdict::result);
+    };
+    sentences.push_back(fmt::format("Of {} comparisons: {} worse, {} better, {} the same, {} inconclusive.",
+                                    verdicts.size(), with("worse"), with("better"), with("same"),
+                                    with("inconclusive")));
+    // The largest changes that are certain.
+    std::erase_if(verdicts,
+                  [](const records::Verdict& v) { return v.result != "worse" && v.result != "better"; });
+    std::ranges::stable_sort(verdicts, std::greater(), [](const records::Verdict& v) {
+      return v.ratio > 0 ? std::abs(std::log(v.ratio.value_or(1))) : HUGE_VAL;
+    });
+    verdicts.resize(std::min(verdicts.size(), kMostDescribed));
+  }
+  std::ranges::transform(verdicts, std::back_inserter(sentences), describe_verdict);
+  return sentences;
 }
 
 }  // namespace fullwarp::compare

@@ -1,13 +1,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <map>
 
+#include "base/names.hpp"
 #include "base/text.hpp"
 #include "jobs/results/records.hpp"
 #include "jobs/results/results.hpp"
 #include "report/cells.hpp"
+#include "report/first_items.hpp"
 
 namespace fullwarp::jobs {
 
@@ -18,6 +21,10 @@ namespace {
 constexpr std::size_t kMostRowsOnScreen = 50;
 constexpr std::size_t kMostBars = 300;
 
+std::size_t row_limit(Detail detail) {
+  return detail == Detail::everything ? kMostTableRows : kMostRowsOnScreen;
+}
+
 std::string place_cell(const records::Placement& placement) {
   std::string text = placement.device.value_or("");
   if (placement.node) text = *placement.node + " " + text;
@@ -26,13 +33,25 @@ std::string place_cell(const records::Placement& placement) {
 }
 
 std::string limits_cell(const records::Placement& placement) {
-  std::string cap = placement.sm_percent ? fmt::format("{}% of SMs", *placement.sm_percent) : "";
+  std::string cap = placement.sm_percent ? fmt::format("{}% of the GPU", *placement.sm_percent) : "";
   if (placement.low_priority != true && placement.latency != true) return cap;
-  return cap + (cap.empty() ? "" : ", ") + (placement.latency == true ? "latency" : "low priority");
+  return cap + (cap.empty() ? "" : ", ") + (placement.latency == true ? "latency first" : "low priority");
 }
 
 std::string policy_cell(const records::Batch& batch) {
-  return batch.steered == true && batch.policy != "kernel" ? batch.policy + ", as kernel" : batch.policy;
+  return batch.steered == true && batch.policy != "kernel" ? batch.policy + ", with kernel steering"
+                                                           : batch.policy;
+}
+
+std::string policy_meaning(const records::Batch& batch) {
+  constexpr auto kMeanings = std::to_array<Named<std::string_view>>({
+      {"one job at a time", "serial"},
+      {"jobs take turns on the GPU", "timeslice"},
+      {"jobs run side by side", "mps"},
+      {"side by side, each kernel placed by fullwarp", "kernel"},
+      {"as fullwarp plans it", "auto"},
+  });
+  return name_in(kMeanings, batch.policy);
 }
 
 std::string clock_cell(const records::Number& seconds) {
@@ -43,46 +62,59 @@ std::string ratio_cell(const records::Number& above, const records::Number& belo
   return above && below && *below > 0 ? fmt::format("{:.2f}×", *above / *below) : "";
 }
 
-template <class Record>
-void add_gantt(const std::vector<Record>& jobs, const records::Text& run, Section& section) {
-  std::vector<const records::Placement*> shown;
-  for (const Record& job : jobs) {
-    if (job.placement.run == run && job.placement.start_s && job.placement.end_s)
-      shown.push_back(&job.placement);
+/// Collects a Gantt chart for each run of a comparison.
+class GanttCharts {
+ public:
+  void add(const records::Placement& job) {
+    if (job.start_s && job.end_s)
+      bars_.try_emplace(job.run, kMostBars, starts_earlier).first->second.add(job);
   }
-  if (shown.empty()) return;
-  std::ranges::stable_sort(shown, {}, &records::Placement::start_s);
-  Chart chart{.title = run ? "When each job runs, as " + *run : "When each job runs", .unit = "s"};
-  if (shown.size() > kMostBars) chart.title += fmt::format(": the first {} of {}", kMostBars, shown.size());
-  shown.resize(std::min(shown.size(), kMostBars));
-  for (const records::Placement* job : shown) {
-    const std::string place = place_cell(*job);
-    auto series = std::ranges::find(chart.series, place, &Series::name);
-    if (series == chart.series.end())
-      series = chart.series.insert(series, {place, std::vector<records::Number>(shown.size())});
-    series->values[chart.labels.size()] = job->end_s;
-    chart.labels.push_back(job->name);
-    chart.starts.push_back(job->start_s.value_or(0));
-  }
-  section.charts.push_back(std::move(chart));
-}
 
-void add_table(Table table, Detail detail, Section& section) {
-  if (detail != Detail::everything && table.rows.size() > kMostRowsOnScreen) {
-    section.notes.push_back(
-        fmt::format("{} more jobs are in --jsonl and --html.", table.rows.size() - kMostRowsOnScreen));
-    table.rows.resize(kMostRowsOnScreen);
+  void add_to(Section& section, const records::Text& run) {
+    const auto found = bars_.find(run);
+    if (found == bars_.end()) return;
+    const std::vector<records::Placement>& shown = found->second.sorted();
+    Chart chart{.title = run ? "When each job runs, as " + *run : "When each job runs", .unit = "s"};
+    if (found->second.left_out() > 0)
+      chart.title += fmt::format(": the first {} of {}", kMostBars, found->second.total());
+    for (const records::Placement& job : shown) {
+      const std::string place = place_cell(job);
+      auto series = std::ranges::find(chart.series, place, &Series::name);
+      if (series == chart.series.end())
+        series = chart.series.insert(series, {place, std::vector<records::Number>(shown.size())});
+      series->values[chart.labels.size()] = job.end_s;
+      chart.labels.push_back(job.name);
+      chart.starts.push_back(job.start_s.value_or(0));
+    }
+    section.charts.push_back(std::move(chart));
   }
-  table.drop_empty_columns();
-  if (!table.rows.empty()) section.tables.push_back(std::move(table));
+
+ private:
+  static bool starts_earlier(const records::Placement& a, const records::Placement& b) {
+    return a.start_s < b.start_s;
+  }
+
+  std::map<records::Text, FirstItems<records::Placement>> bars_;
+};
+
+void add_job_table(Table table, Detail detail, Section& section) {
+  if (detail != Detail::everything && table.rows_left_out > 0)
+    section.notes.push_back(
+        fmt::format("{} more jobs are in --jsonl and --html.", std::exchange(table.rows_left_out, 0)));
+  section.add_table(std::move(table));
 }
 
 /// What went wrong comes first, so that a cut table shows it.
-Table jobs_table(std::vector<records::Job> jobs, bool names_runs) {
-  std::ranges::stable_sort(jobs, {}, [](const records::Job& job) {
-    return std::tuple(job.status == records::job_status::kOk, job.status == records::job_status::kCancelled,
-                      job.placement.run, job.placement.start_s);
-  });
+bool is_listed_before(const records::Job& a, const records::Job& b) {
+  const auto key = [](const records::Job& job) {
+    return std::tuple<bool, bool, const records::Text&, records::Number>(
+        job.status == records::job_status::kOk, job.status == records::job_status::kCancelled,
+        job.placement.run, job.placement.start_s);
+  };
+  return key(a) < key(b);
+}
+
+Table jobs_table(FirstItems<records::Job>& jobs, bool names_runs) {
   Table table{.caption = names_runs ? "Every job" : "",
               .columns = {{"job", kLeft},
                           {"run", kLeft},
@@ -92,9 +124,10 @@ Table jobs_table(std::vector<records::Job> jobs, bool names_runs) {
                           {"start"},
                           {"end"},
                           {"took"},
-                          {"alone"},
-                          {"note", kLeft}}};
-  for (const records::Job& job : jobs) {
+                          {"time alone"},
+                          {"note", kLeft}},
+              .rows_left_out = jobs.left_out()};
+  for (const records::Job& job : jobs.sorted()) {
     const records::Placement& p = job.placement;
     const bool is_ok = job.status == records::job_status::kOk;
     std::vector<std::string> notes;
@@ -105,7 +138,7 @@ Table jobs_table(std::vector<records::Job> jobs, bool names_runs) {
     table.rows.push_back({p.name, p.run.value_or(""),
                           job.exit_code.value_or(0) == 0
                               ? job.status
-                              : fmt::format("{} ({})", job.status, count_cell(job.exit_code)),
+                              : fmt::format("{} (exit {})", job.status, count_cell(job.exit_code)),
                           place_cell(p), limits_cell(p), clock_cell(p.start_s), clock_cell(p.end_s),
                           seconds_cell(job.wall_s), seconds_cell(p.solo_s), join(notes, "; ")});
   }
@@ -121,16 +154,12 @@ std::string outcome_cell(const records::Batch& batch) {
   return join(parts, ", ");
 }
 
-/// A run in which a job failed did less work, so its time is set beside no other.
-records::Number comparable_s(const records::Batch& batch) {
-  return batch.failed.value_or(0) + batch.cancelled.value_or(0) == 0 ? batch.makespan_s : std::nullopt;
-}
-
 Table runs_table(const std::vector<records::Batch>& batches) {
   records::Number slowest;
-  for (const records::Batch& batch : batches) slowest = std::max(slowest, comparable_s(batch));
+  for (const records::Batch& batch : batches) slowest = std::max(slowest, batch.comparable_s());
   Table table{.columns = {{"run", kLeft},
                           {"policy", kLeft},
+                          {"which means", kLeft},
                           {"partitions", kLeft},
                           {"took"},
                           {"predicted"},
@@ -138,16 +167,20 @@ Table runs_table(const std::vector<records::Batch>& batches) {
                           {"jobs", kLeft}}};
   for (const records::Batch& batch : batches) {
     table.rows.push_back({batch.run.value_or(""), batch.run == policy_cell(batch) ? "" : policy_cell(batch),
-                          batch.partitions.value_or(""), seconds_cell(batch.makespan_s),
-                          seconds_cell(batch.predicted_s), ratio_cell(slowest, comparable_s(batch)),
-                          outcome_cell(batch)});
+                          policy_meaning(batch), batch.partitions.value_or(""),
+                          seconds_cell(batch.makespan_s), seconds_cell(batch.predicted_s),
+                          ratio_cell(slowest, batch.comparable_s()), outcome_cell(batch)});
   }
-  table.drop_empty_columns();
   return table;
 }
 
-Table slowdowns_table(const std::vector<records::Job>& jobs, const std::vector<records::Batch>& batches) {
-  Table table{.caption = "Each job's time, and that over its time alone",
+std::string slowdown_cell(const records::Number& wall_s, const records::Number& solo_s) {
+  const std::string ratio = ratio_cell(wall_s, solo_s);
+  return seconds_cell(wall_s) + (ratio.empty() ? "" : " (" + ratio + ")");
+}
+
+Table slowdowns_table(const Run& run, const std::vector<records::Batch>& batches, Detail detail) {
+  Table table{.caption = "Each job's time, and how many times longer that is than alone",
               .columns = {{"job", kLeft}, {"alone"}}};
   std::map<records::Text, std::size_t> column_of;
   for (const records::Batch& batch : batches) {
@@ -155,7 +188,11 @@ Table slowdowns_table(const std::vector<records::Job>& jobs, const std::vector<r
       table.columns.push_back({batch.run.value_or("")});
   }
   std::map<std::string, std::pair<std::size_t, records::Number>> row_and_solo;
-  for (const records::Job& job : jobs) {
+  run.for_each<records::Job>([&](const records::Job& job) {
+    if (table.rows.size() == row_limit(detail) && !row_and_solo.contains(job.placement.name)) {
+      if (job.placement.run == batches.front().run) ++table.rows_left_out;
+      return;
+    }
     const auto [entry, is_new] =
         row_and_solo.try_emplace(job.placement.name, table.rows.size(), std::nullopt);
     if (is_new) table.rows.emplace_back(table.columns.size()).front() = job.placement.name;
@@ -163,48 +200,48 @@ Table slowdowns_table(const std::vector<records::Job>& jobs, const std::vector<r
     const bool is_ok = job.status == records::job_status::kOk;
     if (!solo_s) solo_s = job.placement.run == "serial" && is_ok ? job.wall_s : job.placement.solo_s;
     table.rows[row][1] = seconds_cell(solo_s);
-    const auto column = column_of.find(job.placement.run);
-    if (column == column_of.end()) continue;
-    const std::string ratio = ratio_cell(job.wall_s, solo_s);
-    table.rows[row][column->second] =
-        is_ok ? seconds_cell(job.wall_s) + (ratio.empty() ? "" : " (" + ratio + ")") : job.status;
-  }
+    if (const auto column = column_of.find(job.placement.run); column != column_of.end())
+      table.rows[row][column->second] = is_ok ? slowdown_cell(job.wall_s, solo_s) : job.status;
+  });
   return table;
 }
 
-Section comparison_section(const std::vector<records::Job>& jobs, const std::vector<records::Batch>& batches,
-                           Detail detail) {
-  Section section{.title = "Sharing"};
-  if (detail == Detail::summary) {
-    std::vector<std::string> parts;
-    parts.reserve(batches.size());
-    for (const records::Batch& batch : batches)
-      parts.push_back(fmt::format("{} {}", batch.run.value_or(""),
-                                  comparable_s(batch) ? seconds_cell(batch.makespan_s) : "failed"));
-    section.notes.push_back(
-        fmt::format("a batch of {} jobs: {}", jobs.size() / batches.size(), join(parts, ", ")));
-    return section;
-  }
-  section.tables.push_back(runs_table(batches));
-  add_table(slowdowns_table(jobs, batches), detail, section);
-  std::vector<records::Job> listed = jobs;
-  if (detail != Detail::everything)
-    std::erase_if(listed, [](const records::Job& job) { return job.status == records::job_status::kOk; });
+Section comparison_section(const Run& run, const std::vector<records::Batch>& batches, Detail detail) {
+  Section section{.title = "Ways to share the device"};
+  section.add_table(runs_table(batches));
+  add_job_table(slowdowns_table(run, batches, detail), detail, section);
+  FirstItems<records::Job> listed(row_limit(detail), is_listed_before);
+  GanttCharts charts;
+  run.for_each<records::Job>([&](records::Job job) {
+    charts.add(job.placement);
+    if (detail == Detail::everything || job.status != records::job_status::kOk) listed.add(std::move(job));
+  });
   Table table = jobs_table(listed, true);
   if (detail != Detail::everything) table.caption = "Jobs that did not succeed";
-  add_table(std::move(table), detail, section);
-  for (const records::Batch& batch : batches) add_gantt(jobs, batch.run, section);
+  add_job_table(std::move(table), detail, section);
+  Chart times{.title = "Time for the whole batch", .unit = "s", .series = {{"took"}}};
+  for (const records::Batch& batch : batches) {
+    times.labels.push_back(batch.run.value_or(""));
+    times.series.front().values.push_back(batch.comparable_s());
+  }
+  section.charts.push_back(std::move(times));
+  for (const records::Batch& batch : batches) charts.add_to(section, batch.run);
   return section;
 }
 
 }  // namespace
 
 Section plan_section(const Run& run, Detail detail) {
-  std::vector<records::PlannedJob> jobs = run.all<records::PlannedJob>();
-  if (jobs.empty()) return {};
-  std::ranges::stable_sort(jobs, {}, [](const records::PlannedJob& job) {
-    return std::pair(job.placement.run, job.placement.start_s);
+  using records::PlannedJob;
+  FirstItems<PlannedJob> jobs(row_limit(detail), [](const PlannedJob& a, const PlannedJob& b) {
+    return std::tie(a.placement.run, a.placement.start_s) < std::tie(b.placement.run, b.placement.start_s);
   });
+  GanttCharts charts;
+  run.for_each<PlannedJob>([&](PlannedJob job) {
+    charts.add(job.placement);
+    jobs.add(std::move(job));
+  });
+  if (jobs.total() == 0) return {};
   Section section{.title = "Plan"};
   Table table{.columns = {{"job", kLeft},
                           {"run", kLeft},
@@ -213,36 +250,46 @@ Section plan_section(const Run& run, Detail detail) {
                           {"memory"},
                           {"start"},
                           {"end"},
-                          {"alone"},
-                          {"why", kLeft}}};
-  for (const auto& [p, memory_mib] : jobs) {
+                          {"time alone"},
+                          {"why", kLeft}},
+              .rows_left_out = jobs.left_out()};
+  for (const auto& [p, memory_mib] : jobs.sorted()) {
     table.rows.push_back({p.name, p.run.value_or(""), place_cell(p), limits_cell(p), memory_cell(memory_mib),
                           clock_cell(p.start_s), clock_cell(p.end_s), seconds_cell(p.solo_s),
                           p.reason.value_or("")});
   }
-  add_table(std::move(table), detail, section);
+  add_job_table(std::move(table), detail, section);
   for (const records::Batch& batch : run.all<records::Batch>()) {
     section.facts.emplace_back(
         batch.run == batch.policy || !batch.run ? policy_cell(batch) : batch.run.value_or(""),
         batch.predicted_s ? "predicted to take " + seconds_cell(batch.predicted_s)
-                          : "no prediction until every job has a profile and room: see `fullwarp profile`");
-    add_gantt(jobs, batch.run, section);
+                          : "no prediction until every job has a profile and fits: see `fullwarp profile`");
+    charts.add_to(section, batch.run);
   }
   return section;
 }
 
 Section batch_section(const Run& run, Detail detail) {
-  const std::vector<records::Job> jobs = run.all<records::Job>();
   const std::vector<records::Batch> batches = run.all<records::Batch>();
-  if (jobs.empty()) return {};
-  if (!batches.empty() && batches.front().run) return comparison_section(jobs, batches, detail);
-  const bool all_are_ok =
-      std::ranges::count(jobs, records::job_status::kOk, &records::Job::status) == std::ssize(jobs);
-  if (batches.empty() && all_are_ok && !run.all<records::Profile>().empty() && detail != Detail::everything)
+  if (run.count<records::Job>() == 0) return {};
+  if (!batches.empty() && batches.front().run) return comparison_section(run, batches, detail);
+  FirstItems<records::Job> jobs(row_limit(detail), is_listed_before);
+  GanttCharts charts;
+  records::Text first_run;
+  records::Text last_log;
+  bool was_resumed = false;
+  run.for_each<records::Job>([&](records::Job job) {
+    if (jobs.total() == 0) first_run = job.placement.run;
+    if (job.log) last_log = job.log;
+    was_resumed |= job.resumed == true;
+    charts.add(job.placement);
+    jobs.add(std::move(job));
+  });
+  const bool all_are_ok = jobs.sorted().front().status == records::job_status::kOk;
+  if (batches.empty() && all_are_ok && run.count<records::Profile>() > 0 && detail != Detail::everything)
     return {};
 
   Section section{.title = "Jobs"};
-  const bool was_resumed = std::ranges::count(jobs, records::Flag(true), &records::Job::resumed) > 0;
   for (const records::Batch& batch : batches) {
     section.facts = {
         {"policy", policy_cell(batch) + (batch.partitions ? ", on partitions of " + *batch.partitions : "")},
@@ -251,10 +298,9 @@ Section batch_section(const Run& run, Detail detail) {
          seconds_cell(batch.remainder_s ? batch.remainder_s : batch.makespan_s) +
              (batch.predicted_s ? ", predicted " + seconds_cell(batch.predicted_s) : "")}};
   }
-  if (const records::Text& log = jobs.back().log ? jobs.back().log : jobs.front().log)
-    section.facts.emplace_back("logs", std::filesystem::path(*log).parent_path());
-  add_table(jobs_table(jobs, false), detail, section);
-  add_gantt(jobs, jobs.front().placement.run, section);
+  if (last_log) section.facts.emplace_back("logs", std::filesystem::path(*last_log).parent_path());
+  add_job_table(jobs_table(jobs, false), detail, section);
+  charts.add_to(section, first_run);
   return section;
 }
 

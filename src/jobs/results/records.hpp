@@ -156,6 +156,11 @@ struct Batch {
   /// In place of `makespan_s`, for a run that took over some of its jobs from an earlier one.
   Number remainder_s;
 
+  /// Null if a job failed: that run did less work, so its time compares with no other.
+  [[nodiscard]] Number comparable_s() const {
+    return failed.value_or(0) == 0 && cancelled.value_or(0) == 0 ? makespan_s : std::nullopt;
+  }
+
   static void fields(auto& self, auto field) {
     field("policy", self.policy);
     field("run", self.run);

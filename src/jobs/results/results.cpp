@@ -1,7 +1,6 @@
 #include "jobs/results/results.hpp"
 
 #include <fmt/core.h>
-#include <algorithm>
 
 #include "base/run_records.hpp"
 
@@ -11,15 +10,22 @@ namespace {
 
 std::string jobs_finished(const Run& run) {
   const records::Count jobs =
-      run.records.empty() ? std::nullopt : run.records.front().as<records::Outline>().jobs;
+      run.records.empty() ? std::nullopt : run.records.front().as<records::ExpectedRecords>().jobs;
   if (!jobs) return "";
-  const auto finished = std::ranges::count_if(run.all<records::Job>(), [](const records::Job& job) {
-    return job.status != records::job_status::kCancelled;
-  });
+  std::size_t finished = 0;
+  run.for_each<records::Job>(
+      [&](const records::Job& job) { finished += job.status == records::job_status::kCancelled ? 0 : 1; });
   return fmt::format("Jobs that finished: {} of {}", finished, *jobs);
 }
 
+bool is_timeline(std::string_view head) {
+  return head.starts_with(R"({"displayTimeUnit":"ns","traceEvents":[)"
+                          "\n");
+}
+
 }  // namespace
+
+const report::OutputFormat kTimelineFormat{"a timeline", is_timeline};
 
 report::Provider results_provider() {
   using namespace records;
@@ -29,6 +35,7 @@ report::Provider results_provider() {
                 return std::vector{plan_section(run, detail), batch_section(run, detail),
                                    steering_section(run, detail), profiles_section(run, detail)};
               },
+          .verdict = jobs_verdict,
           .figures = stored_figures,
           .work_done = jobs_finished};
 }

@@ -13,7 +13,7 @@ using namespace report;
 
 namespace {
 
-std::string passed_cell(const records::Steering& job) {
+std::string unmovable_cell(const records::Steering& job) {
   std::vector<std::string> parts;
   for (const auto& [count, kind] : {std::pair(job.graphs, "graph"),
                                     {job.cooperative, "cooperative"},
@@ -27,10 +27,10 @@ std::string passed_cell(const records::Steering& job) {
 /// On a screen, only the kernels that were moved at some time.
 void add_routes(const records::Steering& job, Detail detail, Table& table) {
   for (const records::Route& route : job.routes) {
-    const auto is_moved_twin = [&](const records::Route& other) {
+    const auto is_same_kernel_moved = [&](const records::Route& other) {
       return other.multiprocessors && other.kernel == route.kernel && other.blocks == route.blocks;
     };
-    if (detail != Detail::everything && std::ranges::none_of(job.routes, is_moved_twin)) continue;
+    if (detail != Detail::everything && std::ranges::none_of(job.routes, is_same_kernel_moved)) continue;
     table.rows.push_back({job.name, job.run.value_or(""), kernel_cell(route.kernel),
                           fmt::format("{} × {}", count_cell(route.blocks), count_cell(route.threads)),
                           route.multiprocessors ? count_cell(route.multiprocessors) : "all",
@@ -41,30 +41,29 @@ void add_routes(const records::Steering& job, Detail detail, Table& table) {
 }  // namespace
 
 Section steering_section(const Run& run, Detail detail) {
-  const std::vector<records::Steering> jobs = run.all<records::Steering>();
-  if (jobs.empty() || detail == Detail::summary) return {};
-  Table totals{
-      .columns = {
-          {"job", kLeft}, {"run", kLeft}, {"launches"}, {"moved"}, {"timed"}, {"passed through", kLeft}}};
+  Table totals{.columns = {{"job", kLeft},
+                           {"run", kLeft},
+                           {"launches"},
+                           {"moved to fewer SMs"},
+                           {"timed"},
+                           {"could not be moved", kLeft}}};
   Table routes{
       .caption = "Which kernel ran where",
       .columns = {
           {"job", kLeft}, {"run", kLeft}, {"kernel", kLeft}, {"blocks × threads"}, {"SMs"}, {"launches"}}};
-  for (const records::Steering& job : jobs) {
-    totals.rows.push_back({job.name, job.run.value_or(""), count_cell(job.launches), count_cell(job.moved),
-                           count_cell(job.timed), passed_cell(job)});
-    add_routes(job, detail, routes);
-  }
-  Section section{.title = "Steering"};
   constexpr std::size_t kMostRowsOnScreen = 20;
-  for (Table* table : {&totals, &routes}) {
-    if (detail != Detail::everything && table->rows.size() > kMostRowsOnScreen) {
-      section.notes = {"More rows are in --jsonl, --html and --markdown."};
-      table->rows.resize(kMostRowsOnScreen);
+  const std::size_t most_rows = detail == Detail::everything ? kMostTableRows : kMostRowsOnScreen;
+  run.for_each<records::Steering>([&](const records::Steering& job) {
+    totals.rows.push_back({job.name, job.run.value_or(""), count_cell(job.launches), count_cell(job.moved),
+                           count_cell(job.timed), unmovable_cell(job)});
+    add_routes(job, detail, routes);
+    for (Table* table : {&totals, &routes}) {
+      for (; table->rows.size() > most_rows; table->rows.pop_back()) ++table->rows_left_out;
     }
-    table->drop_empty_columns();
-    if (!table->rows.empty()) section.tables.push_back(std::move(*table));
-  }
+  });
+  Section section{.title = "Kernel steering"};
+  section.add_table(std::move(totals));
+  section.add_table(std::move(routes));
   return section;
 }
 

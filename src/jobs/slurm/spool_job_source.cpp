@@ -49,7 +49,7 @@ void SpoolJobSource::handle(const Record& record, const std::string& author) {
 }
 
 void SpoolJobSource::forward_records() {
-  for (const std::vector<Record>& all = recorder_->run().records; forwarded_ < all.size(); ++forwarded_) {
+  for (const RecordList& all = recorder_->run().records; forwarded_ < all.size(); ++forwarded_) {
     const std::string kind = all[forwarded_].kind();
     if (kind != records::Job::kKind && kind != records::Batch::kKind) spool_->append(all[forwarded_]);
   }

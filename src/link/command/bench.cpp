@@ -5,6 +5,7 @@
 #include "base/interrupt.hpp"
 #include "base/run_part.hpp"
 #include "link/command/bench_rounds.hpp"
+#include "link/command/records.hpp"
 #include "measure/records.hpp"
 
 namespace fullwarp::link {
@@ -31,7 +32,7 @@ void time_against_baselines(const std::string& name, std::int64_t operations, co
                                     .median_ms = median(0),
                                     .peer = baselines[i].name,
                                     .peer_median_ms = median(i + 1),
-                                    .backend = records::Benchmark::kLink,
+                                    .backend = records::kLinkBackend,
                                     .operations = operations,
                                     .operation_ms = median(0) / static_cast<double>(operations),
                                     .min_ms = times[0].front(),

@@ -9,8 +9,7 @@ std::vector<StoredFigure> stored_figures(const Run& run) {
   std::vector<StoredFigure> figures;
   for (const records::Benchmark& b : run.all<records::Benchmark>()) {
     // Attention's only repeat two of its measurements. Link's come once for each baseline.
-    if (b.backend != records::Benchmark::kLink || (!figures.empty() && figures.back().name == b.name))
-      continue;
+    if (b.backend != records::kLinkBackend || (!figures.empty() && figures.back().name == b.name)) continue;
     // A record that does not say gets the survey's count, the lowest usual one. Only one round has no range.
     constexpr std::int64_t kSurveyRounds = 3;
     const std::int64_t rounds = b.rounds.value_or(b.min_ms == b.max_ms ? 1 : kSurveyRounds);

@@ -8,6 +8,9 @@
 
 namespace fullwarp::records {
 
+/// The `backend` of the benchmarks that `link bench` makes.
+inline constexpr const char* kLinkBackend = "link";
+
 struct ChannelReader {
   Count pid, held;
 

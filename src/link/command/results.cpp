@@ -6,9 +6,10 @@ report::Provider results_provider() {
   using namespace records;
   return {.kinds = report::kinds_of<Channel>(),
           .sections =
-              [](const Run& run, report::Detail detail) {
-                return std::vector{link_section(run, detail), channels_section(run, detail)};
+              [](const Run& run, report::Detail /*detail*/) {
+                return std::vector{benchmarks_section(run), channels_section(run)};
               },
+          .verdict = link_verdict,
           .figures = stored_figures};
 }
 

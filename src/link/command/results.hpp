@@ -8,8 +8,9 @@ namespace fullwarp::link {
 [[nodiscard]] report::Provider results_provider();
 
 // Each is empty when the run has none of its records.
-[[nodiscard]] report::Section link_section(const Run& run, report::Detail detail);
-[[nodiscard]] report::Section channels_section(const Run& run, report::Detail detail);
+[[nodiscard]] report::Section benchmarks_section(const Run& run);
+[[nodiscard]] report::Section channels_section(const Run& run);
+[[nodiscard]] std::vector<std::string> link_verdict(const Run& run);
 [[nodiscard]] std::vector<measure::StoredFigure> stored_figures(const Run& run);
 
 }  // namespace fullwarp::link

@@ -13,21 +13,20 @@ namespace fullwarp::link {
 
 using namespace report;
 
-Section link_section(const Run& run, Detail detail) {
-  Section section{.title = "Link"};
+Section benchmarks_section(const Run& run) {
+  Chart chart{
+      .title = "Speed-up over each baseline", .unit = "×", .series = {{"speed-up"}}, .logarithmic = true};
   Table table{.columns = {{"operation", kLeft},
                           {"count"},
                           {"total"},
                           {"each"},
-                          {"baseline", kLeft},
+                          {"compared with", kLeft},
                           {"its total"},
                           {"each"},
                           {"speed-up"}}};
-  std::string allocation;
-  std::string handoff;
   std::string last_name;
   for (const records::Benchmark& b : run.all<records::Benchmark>()) {
-    if (b.backend != records::Benchmark::kLink) continue;
+    if (b.backend != records::kLinkBackend) continue;
     const auto each = [&](const records::Number& total) {
       return total && b.operations > 0 ? time_cell(*total / static_cast<double>(b.operations.value_or(1)))
                                        : "";
@@ -40,28 +39,28 @@ Section link_section(const Run& run, Detail detail) {
                     b.peer.value_or(""), time_cell(b.peer_median_ms), each(b.peer_median_ms), speed_up});
     if (b.name == last_name) std::fill_n(row.begin(), 4, "");
     last_name = b.name;
-    const std::string headline = fmt::format("{}: {}", b.name, each(b.median_ms));
-    if (b.name.starts_with("allocate and free")) allocation = headline;
-    if (b.name.starts_with("hand off")) handoff = headline;
+    if (speed_up.empty()) continue;
+    chart.labels.push_back(fmt::format("{}, against {}", b.name, b.peer.value_or("")));
+    chart.series.front().values.emplace_back(b.peer_median_ms.value_or(0) / b.median_ms.value_or(1));
   }
-  if (detail == Detail::summary && !table.rows.empty())
-    section.notes = {allocation + (allocation.empty() || handoff.empty() ? "" : "; ") + handoff};
-  if (detail != Detail::summary && !table.rows.empty()) section.tables = {table};
+  Section section{.title = "Sharing memory between processes (fullwarp.link)", .charts = {chart}};
+  section.add_table(std::move(table));
   return section;
 }
 
-Section channels_section(const Run& run, Detail /*detail*/) {
+Section channels_section(const Run& run) {
+  Chart chart{.title = "Shared memory of each channel", .unit = "MiB", .series = {{"reserved"}, {"in use"}}};
   Table table{.columns = {{"channel", kLeft},
-                          {"process"},
+                          {"sender's PID"},
                           {"delivery", kLeft},
                           {"device", kLeft},
-                          {"published"},
-                          {"in flight"},
+                          {"messages sent"},
+                          {"still held"},
                           {"abandoned"},
-                          {"in use"},
+                          {"memory in use"},
                           {"reserved"},
-                          {"at most"},
-                          {"readers (messages held)", kLeft}}};
+                          {"limit"},
+                          {"readers' PIDs (messages held)", kLeft}}};
   for (const records::Channel& c : run.all<records::Channel>()) {
     std::vector<std::string> readers;
     for (const records::ChannelReader& reader : c.readers.value_or(std::vector<records::ChannelReader>()))
@@ -71,8 +70,34 @@ Section channels_section(const Run& run, Detail /*detail*/) {
                           count_cell(c.published), count_cell(c.in_flight), count_cell(c.abandoned),
                           memory_cell(c.used_mib), memory_cell(c.reserved_mib), memory_cell(c.max_mib),
                           join(readers, ", ")});
+    chart.labels.push_back(c.name);
+    chart.series[0].values.push_back(c.reserved_mib);
+    chart.series[1].values.push_back(c.used_mib);
   }
-  return table.rows.empty() ? Section{} : Section{.title = "Channels", .tables = {table}};
+  Section section{.title = "Channels", .charts = {chart}};
+  section.add_table(std::move(table));
+  return section;
+}
+
+std::vector<std::string> link_verdict(const Run& run) {
+  std::size_t timed = 0;
+  std::size_t faster = 0;
+  std::string hand_off;
+  for (const records::Benchmark& b : run.all<records::Benchmark>()) {
+    if (b.backend != records::kLinkBackend || !b.median_ms || !b.peer_median_ms) continue;
+    ++timed;
+    if (b.median_ms < b.peer_median_ms) ++faster;
+    if (b.name.starts_with("hand off") && b.operation_ms)
+      hand_off = fmt::format(" It takes {} to {}.", time_cell(b.operation_ms), b.name);
+  }
+  if (timed > 0)
+    return {fmt::format("fullwarp.link is faster than its baseline in {} of {}.{}", faster,
+                        counted(timed, "comparison"), hand_off)};
+  std::vector<std::string> names;
+  for (const records::Channel& channel : run.all<records::Channel>())
+    names.push_back(channel.name + (channel.readers ? "" : " (it does not answer)"));
+  if (names.empty()) return {};
+  return {fmt::format("This machine has {}: {}.", counted(names.size(), "open channel"), first_few(names))};
 }
 
 }  // namespace fullwarp::link

@@ -28,21 +28,20 @@ Section clients_section(const Run& run, Detail /*detail*/) {
                           {"sent"},
                           {"ok"},
                           {"failed"},
-                          {"p99"},
-                          {"send lag p99"},
+                          {"latency p99"},
+                          {"sent late by, p99"},
                           {"clock offset"},
-                          {"limit", kLeft}}};
+                          {"bottleneck", kLeft}}};
   const auto p99_cell = [](const records::Number& time, const records::Count& values) {
     return values >= records::values_needed(0.99) ? time_cell(time) : "";
   };
   for (const records::Client& c : clients) {
     table.rows.push_back({c.node, c.key.load.value_or(""), count_cell(c.key.step), count_cell(c.sent),
                           count_cell(c.ok), count_cell(c.failed), p99_cell(c.latency_p99_ms, c.ok),
-                          p99_cell(c.send_lag_p99_ms, c.sent), offset_cell(c), c.limit.value_or("")});
+                          p99_cell(c.send_lag_p99_ms, c.sent), offset_cell(c), limit_cell(c.limit)});
   }
-  table.drop_empty_columns();
-  section.tables.push_back(std::move(table));
-  section.notes.emplace_back("The common start allows for the offsets, and is as exact as their ±.");
+  section.add_table(std::move(table));
+  section.notes.emplace_back("The nodes started together, corrected for their clock offsets.");
   return section;
 }
 

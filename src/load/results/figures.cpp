@@ -19,31 +19,29 @@ Spread range_of(const std::vector<double>& values) {
 }
 
 /// A load's requests are not independent of each other, so its seconds serve as the samples.
-Spread spread_over(const std::vector<records::Second>& seconds, const records::LoadKey& key,
-                   records::Number records::Second::* member) {
-  std::vector<double> values;
-  for (const records::Second& second : seconds) {
-    const double value = (second.*member).value_or(0);
-    if (second.key == key && second.sent > 0 && value > 0) values.push_back(value);
-  }
-  return range_of(values);
-}
-
-/// A second in which nothing ended is part of the rate, but a ratio cannot have a zero. So the samples are
-/// stretches of seconds, from the first reply to the last send.
-Spread spread_of_rate(const std::vector<records::Second>& seconds, const records::LoadKey& key) {
+struct SecondSamples {
+  std::vector<double> p50_ms, p99_ms;
+  /// From the first reply on.
   std::vector<double> done;
   std::size_t until_last_send = 0;
-  for (const records::Second& second : seconds) {
-    if (second.key != key || (done.empty() && second.done.value_or(0) == 0)) continue;
+
+  void add(const records::Second& second) {
+    if (second.sent > 0 && second.latency_p50_ms > 0) p50_ms.push_back(second.latency_p50_ms.value_or(0));
+    if (second.sent > 0 && second.latency_p99_ms > 0) p99_ms.push_back(second.latency_p99_ms.value_or(0));
+    if (done.empty() && second.done.value_or(0) == 0) return;
     done.push_back(static_cast<double>(second.done.value_or(0)));
     if (second.sent > 0) until_last_send = done.size();
   }
-  std::vector<double> rates(std::min<std::size_t>(until_last_send, kMostInRange));
+};
+
+/// A second in which nothing ended is part of the rate, but a ratio cannot have a zero. So the samples are
+/// stretches of seconds, from the first reply to the last send.
+Spread spread_of_rate(std::span<const double> done) {
+  std::vector<double> rates(std::min<std::size_t>(done.size(), kMostInRange));
   for (std::size_t i = 0; i < rates.size(); ++i) {
-    const std::size_t first = i * until_last_send / rates.size();
-    const std::size_t end = (i + 1) * until_last_send / rates.size();
-    rates[i] = measure::mean_of(std::span(done).subspan(first, end - first));
+    const std::size_t first = i * done.size() / rates.size();
+    const std::size_t end = (i + 1) * done.size() / rates.size();
+    rates[i] = measure::mean_of(done.subspan(first, end - first));
   }
   return range_of(rates);
 }
@@ -59,7 +57,7 @@ bool has_only_allowed_failures(const records::Summary& s) {
                              [&](const auto& result) { return result.met || !bounds_errors(result); });
 }
 
-void add_load_figures(const records::Summary& s, const std::vector<records::Second>& seconds,
+void add_load_figures(const records::Summary& s, const SecondSamples& seconds,
                       std::vector<StoredFigure>& figures) {
   const std::string name = fmt::format("{}, {}", s.key.load.value_or("load"), s.schedule.value_or(""));
   const Context context{{"url", s.url.value_or("")},
@@ -80,12 +78,14 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
     figures.push_back(with_value(std::move(figure), is_sound ? value : std::nullopt, spread));
   };
   const records::Distribution latency = s.latency_ms.value_or(records::Distribution{});
-  add("latency p50", "ms", latency.p50, spread_over(seconds, s.key, &records::Second::latency_p50_ms));
-  add("latency p99", "ms", latency.p99, spread_over(seconds, s.key, &records::Second::latency_p99_ms));
+  add("latency p50", "ms", latency.p50, range_of(seconds.p50_ms));
+  add("latency p99", "ms", latency.p99, range_of(seconds.p99_ms));
   figures.back().between_runs = between_runs::kHostBrief;
   figures.back().has_too_few_values = latency.count && *latency.count < records::values_needed(0.99);
   // In an open loop the rate is what was asked for.
-  if (!s.rate) add("requests", kPerSecond, s.achieved_rate, spread_of_rate(seconds, s.key));
+  if (!s.rate)
+    add("requests", kPerSecond, s.achieved_rate,
+        spread_of_rate(std::span(seconds.done).first(seconds.until_last_send)));
   if (s.ttft_ms)
     add("first token p50", "ms", s.ttft_ms->p50,
         {.low = s.ttft_ms->p50_low, .high = s.ttft_ms->p50_high, .count = s.ttft_ms->count});
@@ -98,9 +98,10 @@ void add_load_figures(const records::Summary& s, const std::vector<records::Seco
 
 std::vector<StoredFigure> stored_figures(const Run& run) {
   std::vector<StoredFigure> figures;
-  const std::vector<records::Second> seconds = run.all<records::Second>();
+  std::map<records::LoadKey, SecondSamples> seconds;
+  run.for_each<records::Second>([&](const records::Second& second) { seconds[second.key].add(second); });
   for (const records::Summary& summary : run.all<records::Summary>())
-    add_load_figures(summary, seconds, figures);
+    add_load_figures(summary, seconds[summary.key], figures);
   return figures;
 }
 

@@ -3,11 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
+#include "base/names.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "load/results/records.hpp"
+#include "load/results/seconds_section.hpp"
 #include "report/cells.hpp"
 
 namespace fullwarp::load {
@@ -58,11 +61,11 @@ std::string describe_client(const Summary& s) {
 }
 
 std::string describe_limit(const Summary& s) {
-  if (!s.limit) return "none seen";
+  if (!s.limit) return "none found";
   return fmt::format(
       "{}{}: {}. {}",
-      s.client_limited == true ? "CLIENT-LIMITED, so these figures are not the server's. " : "", *s.limit,
-      s.limit_reason.value_or(""), s.remedy.value_or(""));
+      s.client_limited == true ? "CLIENT-LIMITED, so these figures are not the server's. " : "",
+      limit_cell(s.limit), s.limit_reason.value_or(""), s.remedy.value_or(""));
 }
 
 std::string describe_result(const records::ObjectiveResult& result) {
@@ -87,16 +90,15 @@ Table times_table(const Summary& s) {
          time_cell(d->max),
          d->p99_low && d->p99_high ? time_cell(d->p99_low) + " – " + time_cell(d->p99_high) : ""});
   };
-  add("latency", s.latency_ms);
-  add("service", s.service_ms);
-  add("queue", s.queue_ms);
-  add("send lag", s.send_lag_ms);
+  add("total latency", s.latency_ms);
+  add("from send to reply", s.service_ms);
+  add("waiting in the client", s.queue_ms);
+  add("sent late by", s.send_lag_ms);
   add("first token", s.ttft_ms);
   if (part_of(s.first_answer_ms, &Distribution::mean) != part_of(s.ttft_ms, &Distribution::mean))
     add("first answer token", s.first_answer_ms);
-  add("time a token", s.tpot_ms);
+  add("time per token", s.tpot_ms);
   add("gap between chunks", s.chunk_gap_ms);
-  table.drop_empty_columns();
   return table;
 }
 
@@ -113,28 +115,28 @@ Section result_section(const Summary& s) {
   if (s.elapsed_s)
     fact("time", fmt::format("{:.3f} s{}", *s.elapsed_s,
                              s.planned_s ? fmt::format(", of {:.3f} planned", *s.planned_s) : ""));
-  fact("a second",
+  fact("per second",
        fmt::format("{} sent, {} ok{}", figure_cell(s.send_rate), figure_cell(s.achieved_rate),
                    s.goodput ? ", " + figure_cell(s.goodput) + " within the objectives (goodput)" : ""));
   if (s.output_tokens)
     fact("tokens",
-         fmt::format("{} out{}{}", *s.output_tokens,
+         fmt::format("{} generated{}{}", *s.output_tokens,
                      s.output_tokens_per_s ? ", " + figure_cell(s.output_tokens_per_s) + " a second" : "",
-                     s.input_tokens ? fmt::format("; {} in", *s.input_tokens) : ""));
+                     s.input_tokens ? fmt::format("; {} in the prompts", *s.input_tokens) : ""));
   fact("client", describe_client(s));
   for (const records::ObjectiveResult& result : s.objectives) fact("objective", describe_result(result));
   for (const records::ErrorCount& error : s.errors)
     fact("failed", fmt::format("{} × {}{}", error.count, error.cause,
                                error.example.value_or("").empty() ? "" : ": " + error.example.value_or("")));
-  fact("limit", describe_limit(s));
+  fact("bottleneck", describe_limit(s));
 
-  if (Table times = times_table(s); !times.rows.empty()) section.tables.push_back(std::move(times));
+  section.add_table(times_table(s));
   if (s.failed > 0 && s.ok > 0)
     section.notes.emplace_back("The times are those of the requests that succeeded.");
   if (s.latency_ms && !part_of(s.latency_ms, &Distribution::p99))
-    section.notes.emplace_back("A p99 takes at least 100 requests, and a p90 at least 10.");
+    section.notes.emplace_back("There are too few requests for a p99, which needs 100. A p90 needs 10.");
   if (s.tpot_unknown && s.ttft_ms)
-    section.notes.push_back(fmt::format("The time a token is not known where {}.", *s.tpot_unknown));
+    section.notes.push_back(fmt::format("The time per token is not known where {}.", *s.tpot_unknown));
   section.notes.insert(section.notes.end(), s.warnings.begin(), s.warnings.end());
   return section;
 }
@@ -151,19 +153,19 @@ const char* objectives_cell(const Summary& s) {
 Section overview_section(const std::vector<Summary>& summaries) {
   Section section{.title = "Load"};
   Table table{.columns = {{"load", kLeft},
-                          {"asked/s"},
+                          {"target/s"},
                           {"ok/s"},
-                          {"goodput"},
+                          {"ok in time/s"},
                           {"failed"},
-                          {"p50"},
+                          {"latency p50"},
                           {"p99"},
                           {"max"},
                           {"first token p50"},
                           {"first token p99"},
                           {"tokens/s"},
-                          {"send lag p99"},
+                          {"sent late by, p99"},
                           {"objectives", kLeft},
-                          {"limit", kLeft}}};
+                          {"bottleneck", kLeft}}};
   Chart chart{.title = "Latency", .unit = "ms", .series = {{"p50"}, {"p99"}}, .logarithmic = true};
   for (const Summary& s : summaries) {
     const bool has_p99 = part_of(s.latency_ms, &Distribution::p99).has_value();
@@ -174,13 +176,12 @@ Section overview_section(const std::vector<Summary>& summaries) {
          has_p99 ? "" : time_cell(part_of(s.latency_ms, &Distribution::max)),
          has_p99 ? "" : time_cell(part_of(s.ttft_ms, &Distribution::p50)),
          time_cell(part_of(s.ttft_ms, &Distribution::p99)), figure_cell(s.output_tokens_per_s),
-         time_cell(part_of(s.send_lag_ms, &Distribution::p99)), objectives_cell(s), s.limit.value_or("")});
+         time_cell(part_of(s.send_lag_ms, &Distribution::p99)), objectives_cell(s), limit_cell(s.limit)});
     chart.labels.push_back(load_label(s));
     chart.series[0].values.push_back(part_of(s.latency_ms, &Distribution::p50));
     chart.series[1].values.push_back(part_of(s.latency_ms, &Distribution::p99));
   }
-  table.drop_empty_columns();
-  section.tables.push_back(std::move(table));
+  section.add_table(std::move(table));
   section.charts.push_back(std::move(chart));
   return section;
 }
@@ -201,18 +202,8 @@ std::string describe_capacity(const records::Capacity& capacity) {
   return fmt::format("The highest rate that meets {} is {:g} a second{}.{}", objective, *capacity.max_rate,
                      capacity.failed_rate ? fmt::format("; {:g} does not", *capacity.failed_rate) : "",
                      capacity.client_limited == true
-                         ? " That step was limited by the client or the link, so the server may take more."
+                         ? " That step was limited by the client or the network, so the server may take more."
                          : "");
-}
-
-/// For the survey's one screen.
-Section brief_section(const Summary& s) {
-  return {
-      .title = "Load client",
-      .notes = {fmt::format(
-          "{}, to a built-in server: {} of {} ok; send lag p50 {}, p99 {}{}", s.schedule.value_or(""),
-          count_cell(s.ok), count_cell(s.scheduled), time_cell(part_of(s.send_lag_ms, &Distribution::p50)),
-          time_cell(part_of(s.send_lag_ms, &Distribution::p99)), s.limit ? "; limited by " + *s.limit : "")}};
 }
 
 /// On a terminal, a step of a sweep that went well is only a row of the overview.
@@ -223,54 +214,87 @@ bool needs_own_section(const Summary& s) {
          });
 }
 
-std::string seconds_title(const Summary* summary) {
-  if (summary == nullptr) return "By the second, of a load that did not end";
-  return load_label(*summary).empty() ? "By the second" : "By the second, " + load_label(*summary);
-}
-
-/// The records of one load, or of one step of it.
-struct Step {
-  records::LoadKey key;
-  const Summary* summary = nullptr;
-  std::vector<records::Second> seconds{};
-};
-
-std::vector<Step> steps_of(const std::vector<Summary>& summaries, std::vector<records::Second> seconds) {
-  std::vector<Step> steps;
-  std::map<std::pair<records::Text, records::Count>, std::size_t> places;
-  const auto step_of = [&](const records::LoadKey& key) -> Step& {
-    const auto [place, is_new] = places.try_emplace({key.load, key.step}, steps.size());
-    return is_new ? steps.emplace_back(Step{key}) : steps[place->second];
-  };
-  for (const Summary& summary : summaries) step_of(summary.key).summary = &summary;
-  // A run that was killed has seconds, and no summary.
-  for (records::Second& second : seconds) step_of(second.key).seconds.push_back(std::move(second));
-  return steps;
+std::vector<std::string> describe_load(const Summary& s) {
+  const std::string name = s.key.load ? *s.key.load + ": " : "";
+  std::string result =
+      fmt::format("{}{} of {} requests succeeded", name, s.ok.value_or(0), s.scheduled.value_or(0));
+  if (s.ok > 0 && s.achieved_rate) result += fmt::format(", at {} a second", figure_cell(s.achieved_rate));
+  if (const records::Number median = part_of(s.latency_ms, &Distribution::p50))
+    result += ". Half took at most " + time_cell(median);
+  if (const records::Number p99 = part_of(s.latency_ms, &Distribution::p99))
+    result += ", and 99% at most " + time_cell(p99);
+  std::vector sentences{result + "."};
+  if (!s.errors.empty()) {
+    const records::ErrorCount& error = *std::ranges::max_element(s.errors, {}, &records::ErrorCount::count);
+    sentences.push_back(
+        fmt::format("The most common failure was {} ({} of them).", error.cause, error.count));
+  }
+  for (const records::ObjectiveResult& objective : s.objectives)
+    sentences.push_back(fmt::format("Objective {}.", describe_result(objective)));
+  if (s.limit) sentences.push_back("Bottleneck: " + describe_limit(s));
+  return sentences;
 }
 
 }  // namespace
 
+std::string limit_cell(const records::Text& limit) {
+  namespace limits = records::limit;
+  constexpr auto kWords = std::to_array<Named<std::string_view>>({
+      {"the server", limits::kServer},
+      {"--max-in-flight", limits::kMaxInFlight},
+      {"the network", limits::kLink},
+      {"this client's CPU", limits::kClientCpu},
+      {"this client's sockets", limits::kClientSockets},
+      {"this client's output", limits::kClientOutput},
+      {"a pause of this client", limits::kClientPaused},
+  });
+  const std::string words = name_in(kWords, limit.value_or(""));
+  return words.empty() ? limit.value_or("") : words;
+}
+
+std::vector<std::string> load_verdict(const Run& run) {
+  constexpr std::size_t kMostDescribed = 3;
+  std::vector<std::string> sentences;
+  for (const records::Capacity& capacity : run.all<records::Capacity>())
+    sentences.push_back(describe_capacity(capacity));
+  if (!sentences.empty()) return sentences;
+  std::vector<Summary> summaries = run.all<Summary>();
+  if (summaries.empty() && run.count<records::Second>() > 0)
+    return {"The load did not end, so it has no totals."};
+  if (summaries.size() > 1 && summaries.back().key.step) {
+    sentences.push_back(fmt::format("The load had {} steps. This is the last one:", summaries.size()));
+    summaries.erase(summaries.begin(), summaries.end() - 1);
+  } else if (summaries.size() > kMostDescribed) {
+    sentences.push_back(fmt::format("These are the first {} of {} loads:", kMostDescribed, summaries.size()));
+    summaries.resize(kMostDescribed);
+  }
+  for (const Summary& summary : summaries)
+    std::ranges::move(describe_load(summary), std::back_inserter(sentences));
+  return sentences;
+}
+
 std::vector<Section> load_sections(const Run& run, Detail detail) {
   std::vector<Summary> summaries = run.all<Summary>();
-  const std::vector<records::Telemetry> telemetry = run.all<records::Telemetry>();
-  if (detail == Detail::summary)
-    return summaries.empty() ? std::vector<Section>() : std::vector{brief_section(summaries.front())};
-
-  std::map<records::Count, std::vector<records::Telemetry>> readings;
-  for (const records::Telemetry& reading : telemetry) readings[reading.step].push_back(reading);
+  const GpuReadings readings = gpu_readings(run);
+  std::map<records::LoadKey, Section> seconds = sections_by_second(run, readings);
   std::vector<Section> sections;
-  for (const auto& [key, summary, seconds] : steps_of(summaries, run.all<records::Second>())) {
-    const bool has_summary = summary != nullptr;
-    Section by_second{.title = seconds_title(summary)};
-    if (!key.step || detail == Detail::everything || !has_summary)
-      add_seconds(seconds, readings[key.step], by_second);
+  for (const Summary& summary : summaries) {
     // On a terminal the result comes last, where it stays in view.
-    if (has_summary && detail == Detail::everything) sections.push_back(result_section(*summary));
-    sections.push_back(std::move(by_second));
-    if (has_summary && detail != Detail::everything && needs_own_section(*summary))
-      sections.push_back(result_section(*summary));
+    if (detail == Detail::everything) sections.push_back(result_section(summary));
+    if (auto own = seconds.extract(summary.key); own && (!summary.key.step || detail == Detail::everything)) {
+      own.mapped().title =
+          load_label(summary).empty() ? "By the second" : "By the second, " + load_label(summary);
+      sections.push_back(std::move(own.mapped()));
+    }
+    if (detail != Detail::everything && needs_own_section(summary))
+      sections.push_back(result_section(summary));
   }
-  sections.push_back(telemetry_section(telemetry));
+  // A run that was killed has seconds, and no summary.
+  for (auto& [key, section] : seconds) {
+    section.title = "By the second, of a load that did not end";
+    sections.push_back(std::move(section));
+  }
+  sections.push_back(telemetry_section(readings));
 
   const std::vector<records::Capacity> capacities = run.all<records::Capacity>();
   if (std::ranges::any_of(summaries, [](const Summary& s) { return s.key != records::LoadKey{}; })) {

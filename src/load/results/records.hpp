@@ -26,7 +26,7 @@ struct LoadKey {
   Text load;
   Count step;
 
-  friend bool operator==(const LoadKey&, const LoadKey&) = default;
+  friend auto operator<=>(const LoadKey&, const LoadKey&) = default;
 
   static void fields(auto& self, auto field) {
     field("load", self.load);
@@ -36,6 +36,7 @@ struct LoadKey {
 
 struct Request {
   static constexpr std::string_view kKind = "request";
+  static constexpr bool kIsOnlyForCsv = true;
 
   LoadKey key;
   Number scheduled_s, sent_s, done_s;

@@ -11,6 +11,7 @@ report::Provider results_provider() {
                 sections.insert(sections.begin(), clients_section(run, detail));
                 return sections;
               },
+          .verdict = load_verdict,
           .figures = stored_figures};
 }
 

@@ -11,11 +11,9 @@ namespace fullwarp::load {
 [[nodiscard]] report::Section clients_section(const Run& run, report::Detail detail);
 [[nodiscard]] std::vector<measure::StoredFigure> stored_figures(const Run& run);
 [[nodiscard]] std::vector<report::Section> load_sections(const Run& run, report::Detail detail);
+[[nodiscard]] std::vector<std::string> load_verdict(const Run& run);
 
-/// The table of seconds and its charts. A long run's seconds are folded into fewer rows.
-void add_seconds(const std::vector<records::Second>& seconds,
-                 const std::vector<records::Telemetry>& telemetry, report::Section& section);
-
-[[nodiscard]] report::Section telemetry_section(const std::vector<records::Telemetry>& telemetry);
+/// A summary's `limit`, in plain words.
+[[nodiscard]] std::string limit_cell(const records::Text& limit);
 
 }  // namespace fullwarp::load

@@ -99,7 +99,7 @@ std::vector<Timestamp> stamps_in_results(std::string_view text, const std::strin
       record.read("kind", kind);
       if (kind == records::Environment::kKind) {
         ++runs;
-        lacks_end = record.as<records::Outline>().expects_end == true;
+        lacks_end = record.as<records::ExpectedRecords>().expects_end == true;
       }
       if (kind == records::End::kKind) lacks_end = false;
       if (kind && kind != records::Request::kKind) return;

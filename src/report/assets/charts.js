@@ -42,15 +42,17 @@ function drawBars(canvas, { unit, labels, series, log }) {
     type: "bar",
     data: {
       labels,
-      datasets: series.map(({ name, values }, i) => ({ label: name, data: values, backgroundColor: colours[i % colours.length] })),
+      datasets: series.map(({ name, values }, i) => ({ label: name, data: values, backgroundColor: colours[series.length > 1 ? i % colours.length : 1] })),
     },
     options: {
+      plugins: { legend: { display: series.length > 1 } },
       indexAxis: "y",
       animation: false,
       maintainAspectRatio: false,
       scales: {
         x: {
           type: log ? "logarithmic" : "linear",
+          suggestedMax: unit.startsWith("% of") ? 100 : undefined,
           title: { display: true, text: log ? `${unit}, logarithmic` : unit },
           ticks: { maxRotation: 0 },
         },

@@ -33,70 +33,56 @@ std::string csv_field(std::string_view raw, bool is_string = true) {
   return fmt::format("\"{}\"", fmt::join(split(text, '"'), "\"\""));
 }
 
-/// What must be known of all the records before the first row is written.
-struct CsvLayout {
-  std::vector<std::string> fields;
-  std::map<std::string, std::size_t> column_of;
-  /// Each with only the records that show how it ended and what its secrets are.
-  std::vector<Run> runs;
+/// The keys of all the records, in the order of their first appearance.
+struct CsvColumns {
+  std::vector<std::string> titles;
+  std::map<std::string, std::size_t> index_of;
 };
 
-CsvLayout layout_of(std::span<const ResultsFile> files) {
+CsvColumns columns_of(std::span<const Run> runs) {
   constexpr std::size_t kMostColumns = 4096;
   constexpr std::size_t kRunColumns = 3;
-  CsvLayout layout;
-  for (const ResultsFile& file : files) {
-    for_each_record(file, [&](const Record& record) {
-      for (const Record::Cell& cell : record.cells()) {
-        if (layout.column_of.try_emplace(cell.key, layout.fields.size()).second)
-          layout.fields.push_back(csv_field(cell.key));
+  CsvColumns columns;
+  for (const Run& run : runs) {
+    for (std::size_t i = 0; i < run.records.size(); ++i) {
+      for (const std::string& key : run.records.keys_at(i)) {
+        if (columns.index_of.try_emplace(key, columns.titles.size()).second)
+          columns.titles.push_back(csv_field(key));
       }
-      if (kRunColumns + layout.fields.size() > kMostColumns)
-        throw InvalidInput(
-            fmt::format("{}: the CSV file would have more than {} columns", file.source, kMostColumns));
-      const std::string kind = record.kind();
-      if (kind == "environment") layout.runs.emplace_back();
-      if (kind == "environment" || kind == "end" || kind == "finding" || kind == "variant")
-        layout.runs.back().records.push_back(record);
-    });
+    }
+    if (kRunColumns + columns.titles.size() > kMostColumns)
+      throw InvalidInput(
+          fmt::format("{}: the CSV file would have more than {} columns", run.source, kMostColumns));
   }
-  return layout;
+  return columns;
 }
 
 }  // namespace
 
-void write_csv(std::span<const ResultsFile> files, const std::function<void(std::string_view)>& write) {
-  const CsvLayout layout = layout_of(files);
+void write_csv(std::span<const Run> runs, const std::function<void(std::string_view)>& write) {
+  const CsvColumns columns = columns_of(runs);
   // Each row names its run and its hardware, so that rows from several machines can be sorted and filtered.
-  // Jobs have a `run` of their own, and a reader would keep only one of two columns with that name.
-  std::vector<std::string> header{layout.column_of.contains("run") ? "run_number" : "run", "run_file",
+  // A record may have a `run` of its own, and a reader would keep only one of two columns with that name.
+  std::vector<std::string> header{columns.index_of.contains("run") ? "run_number" : "run", "run_file",
                                   "run_hardware"};
-  const bool has_status =
-      std::ranges::any_of(layout.runs, [](const Run& run) { return !end_status(run).empty(); });
+  const bool has_status = std::ranges::any_of(runs, [](const Run& run) { return !end_status(run).empty(); });
   if (has_status) header.emplace_back("run_status");
-  header.insert(header.end(), layout.fields.begin(), layout.fields.end());
+  header.insert(header.end(), columns.titles.begin(), columns.titles.end());
 
   std::string text = join(header, ",") + "\r\n";
-  std::vector<std::string> context;
-  SecretFilter secrets;
-  std::size_t runs = 0;
-  for (const ResultsFile& file : files) {
-    for_each_record(file, [&](const Record& record) {
-      if (record.kind() == records::Environment::kKind) {
-        const auto environment = record.as<records::Environment>();
-        const Run& run = layout.runs.at(runs++);
-        secrets = SecretFilter(run.records);
-        context = {std::to_string(runs), csv_field(file.source),
-                   csv_field(environment.gpu.value_or(environment.cpu.value_or("")))};
-        if (has_status) context.push_back(csv_field(end_status(run)));
-      }
+  for (std::size_t number = 1; const Run& run : runs) {
+    const auto environment = run.records.front().as<records::Environment>();
+    std::vector<std::string> context{std::to_string(number++), csv_field(run.source),
+                                     csv_field(environment.gpu.value_or(environment.cpu.value_or("")))};
+    if (has_status) context.push_back(csv_field(end_status(run)));
+    for (std::size_t i = 0; i < run.records.size(); ++i) {
       std::vector<std::string> row = context;
       row.resize(header.size());
-      for (const Record::Cell& cell : secrets.hide(record).cells())
-        row[context.size() + layout.column_of.at(cell.key)] = csv_field(cell.text, cell.is_string);
+      for (const Record::Cell& cell : run.records[i].cells())
+        row[context.size() + columns.index_of.at(cell.key)] = csv_field(cell.text, cell.is_string);
       text.append(join(row, ",")).append("\r\n");
       if (text.size() > kMiB) write(std::exchange(text, {}));
-    });
+    }
   }
   write(text);
 }

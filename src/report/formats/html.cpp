@@ -28,8 +28,8 @@ std::string element(std::string_view tag, std::string_view text, std::string_vie
 
 std::string table_html(const Table& table) {
   const auto cell = [&](std::string_view tag, std::size_t column, const std::string& text) {
-    constexpr std::size_t kLongestOnOneLine = 60;
-    if (text.size() > kLongestOnOneLine) return element(tag, text, " class=\"prose\"");
+    constexpr std::size_t kLongestOnOneLine = 24;
+    if (tag == "td" && display_width(text) > kLongestOnOneLine) return element(tag, text, " class=\"prose\"");
     return element(tag, text, table.columns[column].align == Column::Align::right ? " class=\"number\"" : "");
   };
   std::string html = "<div class=\"scroll\"><table>\n<thead><tr>";
@@ -61,6 +61,22 @@ std::string chart_html(const Chart& chart) {
       element("figcaption", caption), html_text(caption), html_text(dump_json(data)));
 }
 
+std::string charts_html(const std::vector<Chart>& charts) {
+  if (charts.empty()) return "";
+  if (assets::chart_library().empty())
+    return element("p", "There are no charts, since this fullwarp was built without Chart.js.",
+                   " class=\"note\"");
+  std::string html = "<div class=\"charts\">\n";
+  for (const Chart& chart : charts) html += chart_html(chart);
+  return html + "</div>\n";
+}
+
+std::string summary_html(const Section& summary) {
+  std::string html = "<section class=\"summary\">\n" + element("h2", summary.title) + "\n<div>\n";
+  for (const std::string& sentence : summary.notes) html += element("p", sentence) + "\n";
+  return html + "</div>\n" + charts_html(summary.charts) + "</section>\n";
+}
+
 /// The first table and the charts are in view; further tables fold away.
 std::string section_html(const Section& section) {
   std::string html = "<section>\n" + element("h2", section.title) + "\n";
@@ -75,14 +91,7 @@ std::string section_html(const Section& section) {
     html += table_html(tables.front());
   }
   for (const std::string& note : section.notes) html += element("p", note, " class=\"note\"") + "\n";
-  if (!section.charts.empty() && assets::chart_library().empty()) {
-    html += element("p", "There are no charts, since this fullwarp was built without Chart.js.",
-                    " class=\"note\"");
-  } else if (!section.charts.empty()) {
-    html += "<div class=\"charts\">\n";
-    for (const Chart& chart : section.charts) html += chart_html(chart);
-    html += "</div>\n";
-  }
+  html += charts_html(section.charts);
   for (const Table& table : tables.subspan(tables.empty() ? 0 : 1)) {
     html += "<details>" + element("summary", table.caption) + table_html(table) + "</details>\n";
   }
@@ -93,9 +102,10 @@ std::string section_html(const Section& section) {
 
 std::string to_html(const Document& document) {
   std::string body;
-  for (const Chapter& chapter : document) {
-    body += element("h1", chapter.title.empty() ? "fullwarp" : "fullwarp: " + chapter.title) + "\n";
-    for (const Section& section : chapter.sections) body += section_html(section);
+  for (const RunReport& run : document) {
+    body += element("h1", run.title.empty() ? "fullwarp" : "fullwarp: " + run.title) + "\n";
+    body += summary_html(run.summary);
+    for (const Section& section : run.sections) body += section_html(section);
   }
   return fmt::format(R"(<!DOCTYPE html>
 <html lang="en">

@@ -43,24 +43,26 @@ std::string table_text(const Table& table) {
   return text;
 }
 
+void add_section(const Section& section, std::vector<std::string>& blocks) {
+  if (section.empty()) return;
+  blocks.push_back("## " + markdown_text(section.title) + "\n");
+  std::string facts;
+  for (const auto& [name, value] : section.facts) facts += list_item(join(std::vector{name, value}, ": "));
+  blocks.push_back(facts);
+  for (const Table& table : section.tables) blocks.push_back(table_text(table));
+  std::string notes;
+  for (const std::string& note : section.notes) notes += list_item(note);
+  blocks.push_back(notes);
+}
+
 }  // namespace
 
 std::string to_markdown(const Document& document) {
   std::vector<std::string> blocks;
-  for (const Chapter& chapter : document) {
-    blocks.push_back("# fullwarp" + (chapter.title.empty() ? "" : ": " + markdown_text(chapter.title)) +
-                     "\n");
-    for (const Section& section : chapter.sections) {
-      blocks.push_back("## " + markdown_text(section.title) + "\n");
-      std::string facts;
-      for (const auto& [name, value] : section.facts)
-        facts += list_item(join(std::vector{name, value}, ": "));
-      blocks.push_back(facts);
-      for (const Table& table : section.tables) blocks.push_back(table_text(table));
-      std::string notes;
-      for (const std::string& note : section.notes) notes += list_item(note);
-      blocks.push_back(notes);
-    }
+  for (const RunReport& run : document) {
+    blocks.push_back("# fullwarp" + (run.title.empty() ? "" : ": " + markdown_text(run.title)) + "\n");
+    add_section(run.summary, blocks);
+    for (const Section& section : run.sections) add_section(section, blocks);
   }
   std::erase(blocks, "");
   return join(blocks, "\n");

@@ -12,9 +12,9 @@ class Terminal {
  public:
   explicit Terminal(bool colour) : colour_(colour) {}
 
-  void write(const Chapter& chapter, bool titled) {
-    if (titled) heading("== " + printable(chapter.title));
-    for (const Section& section : chapter.sections) write(section);
+  void write(const RunReport& run, bool titled) {
+    if (titled) heading("== " + printable(run.title));
+    for (const Section& section : run.sections) write(section);
   }
 
   [[nodiscard]] const std::string& text() const { return text_; }
@@ -85,7 +85,7 @@ class Terminal {
 
 std::string to_terminal(const Document& document, bool colour) {
   Terminal terminal(colour);
-  for (const Chapter& chapter : document) terminal.write(chapter, document.size() > 1);
+  for (const RunReport& run : document) terminal.write(run, document.size() > 1);
   return terminal.text();
 }
 

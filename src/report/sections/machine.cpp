@@ -1,3 +1,5 @@
+#include "report/sections/machine.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,7 +9,6 @@
 #include "device/gpu/records.hpp"
 #include "measure/records.hpp"
 #include "report/cells.hpp"
-#include "report/sections/sections.hpp"
 
 namespace fullwarp::report {
 namespace {
@@ -25,8 +26,8 @@ std::string around(std::string_view before, const records::Text& value, std::str
 
 std::string describe(const records::Gpu& gpu) {
   const std::size_t instances = gpu.mig_instances ? gpu.mig_instances->size() : 0;
-  return listed({gpu.name.value_or(""), around("capability ", gpu.capability), memory_cell(gpu.memory_mib),
-                 around("", count_cell(gpu.multiprocessors), " SMs"),
+  return listed({gpu.name.value_or(""), around("compute capability ", gpu.capability),
+                 memory_cell(gpu.memory_mib), around("", count_cell(gpu.multiprocessors), " SMs"),
                  figure_cell(gpu.max_sm_clock_mhz, " MHz"), figure_cell(gpu.power_limit_w, " W"),
                  instances > 0 ? fmt::format("{} MIG instances", instances) : ""});
 }
@@ -41,8 +42,13 @@ std::string installed(const Run& run) {
 
 }  // namespace
 
+std::string titled_with_host(const std::string& title, const Run& run) {
+  const std::vector<records::Environment> environments = run.all<records::Environment>();
+  return environments.empty() ? title : title + around(": ", environments.front().host);
+}
+
 Section machine_section(const Run& run, Detail detail) {
-  Section section{.title = "Machine"};
+  Section section{.title = titled_with_host("Machine", run)};
   const auto add = [&](const std::string& name, const std::string& value) {
     if (!value.empty()) section.facts.emplace_back(name, value);
   };
@@ -64,7 +70,6 @@ Section machine_section(const Run& run, Detail detail) {
     add("Software", listed({around("fullwarp ", e.version), around("driver ", e.driver),
                             around("CUDA ", e.cuda_runtime), around("PyTorch ", e.torch)}));
     if (detail != Detail::summary) add("Installed", installed(run));
-    add("Input", e.attention.input.value_or(""));
     if (detail != Detail::everything) continue;
     add("System", e.system.value_or(""));
     add("Command", e.command.value_or(""));

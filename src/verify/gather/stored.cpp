@@ -52,7 +52,8 @@ Machine machine_of(const Run& run) {
     if (is_a_gap(finding)) machine.gaps.push_back(finding);
   }
   // The probes that it lacks may be the ones that would have failed.
-  if (const auto why = why_incomplete(run); why && run.records.front().as<records::Outline>().expects_end)
+  if (const auto why = why_incomplete(run);
+      why && run.records.front().as<records::ExpectedRecords>().expects_end)
     machine.gaps.push_back({.id = "incomplete",
                             .status = records::status::kError,
                             .message = *why + ".",

@@ -117,15 +117,16 @@ class ExperimentRunner {
     // A value is one word to the shell, whatever it holds.
     Variables quoted = *inputs_;
     for (auto& [name, value] : quoted) value = shell_line({&value, 1});
-    compare::Plan plan = pair.plan;
+    compare::ExperimentOptions plan = pair.plan;
     plan.margin = claim_->margin;
     const compare::CommandComparison comparison(
         {{claim_->id + " A", compare::fill(pair.a, quoted), context_->environment},
          {claim_->id + " B", compare::fill(pair.b, quoted), context_->environment}},
         pair.metric, plan, pair.timeout);
-    const compare::Conclusion conclusion = comparison.run([](const records::Sample&) {}, context_->progress);
+    const compare::ComparisonResult compared =
+        comparison.run([](const records::Sample&) {}, context_->progress);
     stop_if_interrupted();
-    for (const records::Variant& side : conclusion.variants) {
+    for (const records::Variant& side : compared.variants) {
       if (side.status != records::status::kError) continue;
       const std::string tail = last_lines(side.stderr_tail.value_or(""), 1);
       const std::string why = fmt::format("{} {}{}", quote(side.command.value_or("")),
@@ -137,7 +138,7 @@ class ExperimentRunner {
            .remedy = "Make the command run in a terminal, or correct the playbook's inputs."});
       throw Error(why);
     }
-    return evaluate(*claim_, conclusion.verdicts);
+    return evaluate(*claim_, compared.verdicts);
   }
 
   ExperimentResult operator()(const SavedPair& pair) const {

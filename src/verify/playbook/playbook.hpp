@@ -32,7 +32,7 @@ struct ProbePair {
 struct CommandPair {
   std::string a, b;
   compare::MetricChoice metric;
-  compare::Plan plan;
+  compare::ExperimentOptions plan;
   std::optional<Seconds> timeout;
 };
 

@@ -31,7 +31,8 @@ Section claims_section(const Run& run, Detail /*detail*/) {
       std::ranges::count(claims, first.source, &records::Claim::source) == std::ssize(claims);
   if (one_source && first.source) section.notes.push_back("Source: " + *first.source);
   if (one_context && !first.context_differences.empty())
-    section.notes.push_back("The contexts differ in " + join(first.context_differences, "; ") + ".");
+    section.notes.push_back("This machine differs from the published one in " +
+                            join(first.context_differences, "; ") + ".");
 
   Table table{.columns = {{"claim", kLeft}, {"result", kLeft}, {"", kLeft}, {"", kLeft}}};
   for (const records::Claim& claim : claims) {
@@ -39,16 +40,16 @@ Section claims_section(const Run& run, Detail /*detail*/) {
     const auto add = [&](const std::string& label, const records::Text& text) {
       if (text && !text->empty()) table.rows.push_back({"", "", label, *text});
     };
-    add("from", claim.origin);
+    add("origin", claim.origin);
     add("published", claim.published);
     if (!one_source) add("source", claim.source);
     if (!one_context) add("differs in", join(claim.context_differences, "; "));
-    add("here", claim.measured);
-    add("so", claim.recommendation);
+    add("measured here", claim.measured);
+    add("what to do", claim.recommendation);
     for (std::size_t step = 0; step < claim.steps.size(); ++step)
       add(fmt::format("step {}", step + 1), claim.steps[step]);
   }
-  section.tables.push_back(table);
+  section.add_table(std::move(table));
   return section;
 }
 

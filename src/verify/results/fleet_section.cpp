@@ -15,18 +15,18 @@ using namespace report;
 
 Section fleet_section(const Run& run, Detail /*detail*/) {
   const std::vector<records::Node> nodes = run.all<records::Node>();
-  Section section{.title = "Fleet"};
+  Section section{.title = "Nodes"};
   if (nodes.empty()) return section;
   Table table{.columns = {{"node", kLeft},
                           {"status", kLeft},
                           {"GPUs", kLeft},
                           {"driver", kLeft},
-                          {"memory"},
-                          {"fp16"},
-                          {"to device"},
-                          {"fail"},
-                          {"warn"},
-                          {"outlier in", kLeft},
+                          {"memory bandwidth"},
+                          {"fp16 multiply"},
+                          {"copy to the GPU"},
+                          {"failures"},
+                          {"warnings"},
+                          {"differs from others in", kLeft},
                           {"note", kLeft}}};
   Chart chart{
       .title = "Memory bandwidth of each node's slowest GPU", .unit = "GB/s", .series = {{"measured"}}};
@@ -41,8 +41,7 @@ Section fleet_section(const Run& run, Detail /*detail*/) {
     chart.labels.push_back(node.name);
     chart.series.front().values.push_back(node.memory_gb_per_s);
   }
-  table.drop_empty_columns();
-  section.tables.push_back(std::move(table));
+  section.add_table(std::move(table));
   if (!chart.labels.empty()) section.charts.push_back(std::move(chart));
   if (const auto stored =
           std::ranges::find_if(nodes, [](const records::Node& node) { return node.results.has_value(); });

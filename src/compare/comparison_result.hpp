@@ -8,9 +8,9 @@
 
 namespace fullwarp::compare {
 
-struct Evidence;
+struct ExperimentData;
 
-struct Conclusion {
+struct ComparisonResult {
   std::vector<records::Variant> variants;
   std::vector<records::Verdict> verdicts;
   /// One for each kind of warning, with its remedy, and one for each cleanup that failed.
@@ -18,7 +18,7 @@ struct Conclusion {
 };
 
 /// A variant that failed gets no verdict, even if some of its runs went well.
-[[nodiscard]] Conclusion conclude(const Evidence& evidence);
+[[nodiscard]] ComparisonResult evaluate(const ExperimentData& data);
 
 /// A record with the result, the ratio and the criteria filled in.
 [[nodiscard]] records::Verdict verdict_record(const measure::LogEstimate& ratio,

@@ -1,4 +1,4 @@
-#include "compare/conclusion.hpp"
+#include "compare/comparison_result.hpp"
 
 #include <fmt/core.h>
 
@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "compare/drift.hpp"
 #include "compare/experiment.hpp"
-#include "compare/settling.hpp"
 #include "compare/warnings.hpp"
 
 namespace fullwarp::compare {
@@ -17,7 +17,7 @@ namespace warning = records::warning;
 using records::Usage;
 
 /// Peaks are the highest of any run; the rest are medians.
-Usage overall_usage(const Side& side) {
+Usage overall_usage(const VariantData& side) {
   const auto known = [&](records::Number Usage::* field) {
     std::vector<double> values;
     for (const Usage& usage : side.usage) {
@@ -42,7 +42,7 @@ Usage overall_usage(const Side& side) {
   return overall;
 }
 
-std::vector<records::Variant> variant_records(const Side& side, bool higher_is_better) {
+std::vector<records::Variant> variant_records(const VariantData& side, bool higher_is_better) {
   records::Variant common{
       .name = side.variant.name, .command = side.variant.command, .status = records::status::kOk};
   for (const auto& [name, value] : side.variant.environment)
@@ -61,7 +61,7 @@ std::vector<records::Variant> variant_records(const Side& side, bool higher_is_b
   common.higher_is_better = higher_is_better;
   common.usage = overall_usage(side);
   std::vector<records::Variant> described;
-  for (const Series& series : side.series) {
+  for (const MetricSeries& series : side.series) {
     records::Variant& record = described.emplace_back(common);
     record.metric = series.first_figure.metric;
     if (!series.first_figure.unit.empty()) record.unit = series.first_figure.unit;
@@ -104,29 +104,29 @@ bool only_setups_differ(const Variant& a, const Variant& b) {
   return differ;
 }
 
-bool usually_leaves_jobs(const Side& side) { return 2 * side.runs_that_left_jobs > side.usage.size(); }
+bool usually_leaves_jobs(const VariantData& side) { return 2 * side.runs_that_left_jobs > side.usage.size(); }
 
 /// Work that one side alone left in the background was ended untimed, so that side can only lose.
-void deny_win_to_untimed_work(const Side& a, const Side& b, records::Verdict& verdict) {
+void withhold_if_work_was_untimed(const VariantData& a, const VariantData& b, records::Verdict& verdict) {
   if (verdict.metric != records::kWallTime || usually_leaves_jobs(a) == usually_leaves_jobs(b)) return;
   if (verdict.result == name_of(usually_leaves_jobs(b) ? measure::Result::worse : measure::Result::better))
     return;
   withhold_result(verdict);
 }
 
-class Judge {
+class VerdictBuilder {
  public:
-  explicit Judge(const Evidence& evidence)
-      : baseline_(&evidence.sides.front()), criteria_(evidence.criteria) {}
+  explicit VerdictBuilder(const ExperimentData& data)
+      : baseline_(&data.sides.front()), criteria_(data.criteria) {}
 
-  void add_verdicts(const Side& side, std::vector<records::Verdict>& verdicts) {
+  void add_verdicts(const VariantData& side, std::vector<records::Verdict>& verdicts) {
     if (side.fault || baseline_->fault || side.usage.empty() || baseline_->usage.empty()) return;
-    for (const Series& b : side.series) {
+    for (const MetricSeries& b : side.series) {
       if (baseline_->find(b.first_figure.metric) == nullptr)
         warnings.add(warning::kUnmatched, b.first_figure.metric);
     }
-    for (const Series& a : baseline_->series) {
-      if (const Series* b = side.find(a.first_figure.metric)) {
+    for (const MetricSeries& a : baseline_->series) {
+      if (const MetricSeries* b = side.find(a.first_figure.metric)) {
         verdicts.push_back(verdict_on(a, side, *b));
       } else {
         warnings.add(warning::kUnmatched, a.first_figure.metric);
@@ -141,7 +141,7 @@ class Judge {
   Warnings warnings;
 
  private:
-  records::Verdict verdict_on(const Series& a, const Side& side, const Series& b) {
+  records::Verdict verdict_on(const MetricSeries& a, const VariantData& side, const MetricSeries& b) {
     // The baseline runs on after a variant's verdict is firm: only the blocks that they shared count.
     const std::size_t blocks = std::min(a.values.size(), b.values.size());
     const auto a_values = std::span(a.values).first(blocks);
@@ -162,7 +162,7 @@ class Judge {
     warn_if(!a.first_figure.settings.empty() && a.first_figure.settings == b.first_figure.settings,
             warning::kSameSettings, side, verdict);
     warn_if(only_setups_differ(baseline_->variant, side.variant), warning::kSameCommand, side, verdict);
-    deny_win_to_untimed_work(*baseline_, side, verdict);
+    withhold_if_work_was_untimed(*baseline_, side, verdict);
     // Both sides may have run on what the last setup left, and would then agree whatever the setups do.
     if (has_warning(verdict.warnings, warning::kSameCommand) &&
         verdict.result == name_of(measure::Result::same))
@@ -170,14 +170,16 @@ class Judge {
     return verdict;
   }
 
-  void warn_of(const Side& side, const Series& series, std::size_t blocks, records::Verdict& verdict) {
+  void warn_of(const VariantData& side, const MetricSeries& series, std::size_t blocks,
+               records::Verdict& verdict) {
     const Figure& figure = series.first_figure;
     const auto values = std::span(series.values).first(blocks);
     // Starting a process takes about a millisecond.
     constexpr Milliseconds kShortestRun{5};
     const bool too_short =
         figure.metric == records::kWallTime && Milliseconds(measure::median(values)) < kShortestRun;
-    warn_if(side.still_warming || carries_on(series.warm_up, values), warning::kUnsettled, side, verdict);
+    warn_if(side.still_warming || continues_trend(series.warm_up, values), warning::kUnsettled, side,
+            verdict);
     warn_if(changes_level(values), warning::kDrifting, side, verdict);
     warn_if(side.throttled, warning::kThrottled, side, verdict);
     warn_if(side.other_processes > 0, warning::kShared, side, verdict);
@@ -189,13 +191,13 @@ class Judge {
     warn_if(figure.one_of_several, warning::kSeveralValues, side, verdict);
   }
 
-  void warn_if(bool applies, const char* id, const Side& side, records::Verdict& verdict) {
+  void warn_if(bool applies, const char* id, const VariantData& side, records::Verdict& verdict) {
     if (!applies) return;
     warnings.add(id, side.variant.name);
     if (std::ranges::find(verdict.warnings, id) == verdict.warnings.end()) verdict.warnings.emplace_back(id);
   }
 
-  const Side* baseline_;
+  const VariantData* baseline_;
   measure::Criteria criteria_;
 };
 
@@ -228,23 +230,23 @@ records::Verdict unmatched_verdict(const std::string& metric, const measure::Cri
           .warnings = {warning::kUnmatched}};
 }
 
-Conclusion conclude(const Evidence& evidence) {
-  Conclusion conclusion;
-  Judge judge(evidence);
-  for (const Side& side : evidence.sides) {
-    std::ranges::move(variant_records(side, evidence.criteria.higher_is_better),
-                      std::back_inserter(conclusion.variants));
-    if (&side != &evidence.sides.front()) judge.add_verdicts(side, conclusion.verdicts);
+ComparisonResult evaluate(const ExperimentData& data) {
+  ComparisonResult outcome;
+  VerdictBuilder builder(data);
+  for (const VariantData& side : data.sides) {
+    std::ranges::move(variant_records(side, data.criteria.higher_is_better),
+                      std::back_inserter(outcome.variants));
+    if (&side != &data.sides.front()) builder.add_verdicts(side, outcome.verdicts);
     if (const std::optional<Fault>& fault = side.cleanup_fault) {
       const std::string tail = fault->error_tail.empty() ? "" : ": " + fault->error_tail;
-      conclusion.findings.push_back(
+      outcome.findings.push_back(
           {.id = "cleanup",
            .status = records::status::kError,
            .message = fmt::format("{} {}{}", quote(side.variant.name), fault->reason, tail)});
     }
   }
-  std::ranges::move(judge.warnings.findings(), std::back_inserter(conclusion.findings));
-  return conclusion;
+  std::ranges::move(builder.warnings.findings(), std::back_inserter(outcome.findings));
+  return outcome;
 }
 
 }  // namespace fullwarp::compare

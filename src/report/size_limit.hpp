@@ -7,10 +7,10 @@
 namespace fullwarp::report {
 
 /// Keeps a report to what a browser and a reader can take, and says wherever it leaves something out.
-class Abridger {
+class SizeLimit {
  public:
-  void shorten(Chapter& chapter);
-  /// No further chapter has room.
+  void shorten(RunReport& run);
+  /// No further run has room.
   [[nodiscard]] bool is_full() const { return sections_left_ == 0; }
 
  private:

@@ -1,4 +1,4 @@
-#include "compare/gate.hpp"
+#include "compare/fail_if.hpp"
 
 #include <fmt/core.h>
 
@@ -13,7 +13,7 @@
 namespace fullwarp::compare {
 namespace {
 
-records::Finding gate_finding(const char* status, std::string message, records::Text remedy = {}) {
+records::Finding fail_if_finding(const char* status, std::string message, records::Text remedy = {}) {
   return {.id = "fail-if", .status = status, .message = std::move(message), .remedy = std::move(remedy)};
 }
 
@@ -32,8 +32,8 @@ bool is_disturbed_but_no_worse(const records::Verdict& verdict) {
 
 }  // namespace
 
-std::vector<records::Finding> apply_gate(const std::vector<records::Verdict>& verdicts,
-                                         const std::vector<std::string>& fail_if) {
+std::vector<records::Finding> check_fail_if(const std::vector<records::Verdict>& verdicts,
+                                            const std::vector<std::string>& fail_if) {
   // Without verdicts, a variant has failed or the run was interrupted, and the exit status says so.
   if (fail_if.empty() || verdicts.empty()) return {};
   const auto fails_on = [&](const std::string& result) { return std::ranges::count(fail_if, result) > 0; };
@@ -43,12 +43,13 @@ std::vector<records::Finding> apply_gate(const std::vector<records::Verdict>& ve
     const std::string side = quote(verdict.b.value_or(""));
     const std::string metric = verdict.metric.value_or("");
     if (fails_on_worse && has_warning(verdict.warnings, records::warning::kUnmatched)) {
-      findings.push_back(gate_finding(records::status::kFail,
-                                      fmt::format("{} lacks {}, which the baseline has.", side, metric),
-                                      "Measure it on both sides, or make a new baseline without it."));
+      findings.push_back(fail_if_finding(records::status::kFail,
+                                         fmt::format("{} lacks {}, which the baseline has.", side, metric),
+                                         "Measure it on both sides, or make a new baseline without it."));
     } else if (fails_on(verdict.result)) {
-      findings.push_back(gate_finding(records::status::kFail, fmt::format("The verdict on {} in {} is: {}.",
-                                                                          side, metric, verdict.result)));
+      findings.push_back(
+          fail_if_finding(records::status::kFail,
+                          fmt::format("The verdict on {} in {} is: {}.", side, metric, verdict.result)));
     }
   }
   const auto undecided = std::ranges::count_if(verdicts, is_inconclusive);
@@ -59,17 +60,18 @@ std::vector<records::Finding> apply_gate(const std::vector<records::Verdict>& ve
           ? "Measure again while the machine is idle, or run both commands under `fullwarp compare`."
           : "Allow more --runs or --max-time, and see the verdicts' warnings.";
   if (std::ranges::any_of(verdicts, was_judged)) {
-    return {gate_finding(records::status::kWarn,
-                         fmt::format("{} of {} verdicts {} inconclusive, and may hide a change.", undecided,
-                                     verdicts.size(), undecided == 1 ? "is" : "are"),
-                         remedy)};
+    return {fail_if_finding(records::status::kWarn,
+                            fmt::format("{} of {} verdicts {} inconclusive, and may hide a change.",
+                                        undecided, verdicts.size(), undecided == 1 ? "is" : "are"),
+                            remedy)};
   }
   if (fails_on_worse && std::ranges::any_of(verdicts, is_disturbed_but_no_worse)) {
-    return {gate_finding(records::status::kWarn,
-                         "No figure could be judged, so the gate has not ruled out a regression.", remedy)};
+    return {fail_if_finding(records::status::kWarn,
+                            "No figure could be judged, so --fail-if has not ruled out a regression.",
+                            remedy)};
   }
-  return {
-      gate_finding(records::status::kFail, "No figure could be judged, so the gate cannot pass.", remedy)};
+  return {fail_if_finding(records::status::kFail, "No figure could be judged, so --fail-if cannot pass.",
+                          remedy)};
 }
 
 }  // namespace fullwarp::compare

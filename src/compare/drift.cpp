@@ -1,4 +1,4 @@
-#include "compare/settling.hpp"
+#include "compare/drift.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -29,7 +29,7 @@ bool has_settled(std::span<const double> warm_up) {
   return turned || std::abs(step) <= kSteadyWithin * warm_up.back();
 }
 
-bool carries_on(std::span<const double> warm_up, std::span<const double> values) {
+bool continues_trend(std::span<const double> warm_up, std::span<const double> values) {
   constexpr double kFarBeyondNoise = 0.1;
   if (warm_up.empty() || values.size() < 3 || values.size() >= kLongSeries) return false;
   std::vector<double> all{warm_up.back()};

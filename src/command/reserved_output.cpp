@@ -1,9 +1,8 @@
-#include "command/output_claim.hpp"
+#include "command/reserved_output.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/failure.hpp"
 #include "base/files.hpp"
@@ -44,13 +43,15 @@ bool is_our_html(std::string_view head) {
          head.substr(0, kBeforeTheStyle).find("<title>fullwarp report</title>") != std::string_view::npos;
 }
 
-/// A page of notes about fullwarp may have the same title, but not the same first section.
+/// A page of notes about fullwarp may have the same title, but not the same sections.
 bool is_our_markdown(std::string_view head) {
   const std::string_view title = trim(head.substr(0, head.find('\n')));
   const std::string_view rest = trim(head.substr(title.size()));
   const std::string_view section = trim(rest.substr(0, rest.find('\n')));
+  const bool has_summary =
+      section.starts_with("## Summary") && rest.find("\n## Machine") != std::string_view::npos;
   return (title == "# fullwarp" || title.starts_with("# fullwarp: ")) &&
-         (section == "## Machine" || section == "## Incomplete");
+         (has_summary || section == "## Machine" || section == "## Incomplete");
 }
 
 bool is_our_csv(std::string_view head) {
@@ -58,57 +59,32 @@ bool is_our_csv(std::string_view head) {
          head.starts_with("run_number,run_file,run_hardware,");
 }
 
-bool is_our_timeline(std::string_view head) {
-  return head.starts_with(R"({"displayTimeUnit":"ns","traceEvents":[)"
-                          "\n");
-}
-
-/// A safetensors file with the one tensor `o`. Its JSON header follows eight bytes of length.
-bool is_our_attention_output(std::string_view head) {
-  constexpr std::size_t kLengthBytes = 8;
-  if (head.size() < kLengthBytes) return false;
-  const std::string_view header = head.substr(kLengthBytes, static_cast<unsigned char>(head.front()));
-  std::vector<Record::Cell> tensors;
-  return !attempt([&] { tensors = Record::parse(header).cells(); }) && tensors.size() == 1 &&
-         tensors.front().key == "o";
-}
-
-/// Every format starts with the command line that made it. A job's own --dry-run comes later.
+/// Every format has the command line that made it near its start. A job's own --dry-run comes later.
 bool is_a_plan(std::string_view head) {
   const std::string_view command = head.substr(std::min(head.find("fullwarp run "), head.size()));
   return command.substr(0, command.find_first_of("\n<")).find(" --dry-run") != std::string_view::npos;
 }
 
-struct KnownKind {
-  OutputKind kind;
-  const char* name;
-  bool (*matches)(std::string_view head);
-};
-
-constexpr auto kKnownKinds = std::to_array<KnownKind>({
-    {OutputKind::results, "results", is_our_results},
-    {OutputKind::html, "an HTML report", is_our_html},
-    {OutputKind::markdown, "a Markdown report", is_our_markdown},
-    {OutputKind::csv, "a CSV report", is_our_csv},
-    {OutputKind::timeline, "a timeline", is_our_timeline},
-    {OutputKind::attention_output, "attention's output", is_our_attention_output},
-});
-
 }  // namespace
 
-void require_replaceable(const std::string& path, OutputKind kind) {
+const report::OutputFormat kResultsFormat{"results", is_our_results};
+const report::OutputFormat kHtmlFormat{"an HTML report", is_our_html};
+const report::OutputFormat kMarkdownFormat{"a Markdown report", is_our_markdown};
+const report::OutputFormat kCsvFormat{"a CSV report", is_our_csv};
+
+void require_replaceable(const std::string& path, const report::OutputFormat& format) {
   if (std::error_code unreadable; std::filesystem::is_block_file(path, unreadable))
     throw InvalidInput(fmt::format("{} is a disk, and would be overwritten. Name a file", quote(path)));
   if (!holds_data(path)) return;
   const std::string head = head_of(path);
-  const auto* const found =
-      std::ranges::find_if(kKnownKinds, [&](const KnownKind& known) { return known.matches(head); });
-  if (found != kKnownKinds.end() && found->kind == kind) return;
+  if (format.matches(head)) return;
+  std::string contents = "holds something else";
+  for (const report::OutputFormat& known : {kResultsFormat, kHtmlFormat, kMarkdownFormat, kCsvFormat}) {
+    if (known.matches(head)) contents = std::string("holds ") + known.name;
+  }
   throw InvalidInput(fmt::format(
       "{} {}, and would be overwritten with {}. Name another file for the output, or delete this one first",
-      quote(path),
-      found == kKnownKinds.end() ? "is not fullwarp's output" : std::string("holds ") + found->name,
-      std::ranges::find(kKnownKinds, kind, &KnownKind::kind)->name));
+      quote(path), contents, format.name));
 }
 
 void require_no_measurements(const std::string& path) {
@@ -118,10 +94,10 @@ void require_no_measurements(const std::string& path) {
       quote(path)));
 }
 
-OutputClaim::OutputClaim(const std::optional<std::string>& path, OutputKind kind) {
+ReservedOutput::ReservedOutput(const std::optional<std::string>& path, const report::OutputFormat& format) {
   if (!path || path == "-") return;
   if (!is_a_stream(*path)) lock_.emplace(*path);
-  require_replaceable(*path, kind);
+  require_replaceable(*path, format);
 }
 
 }  // namespace fullwarp::command

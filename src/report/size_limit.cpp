@@ -1,4 +1,4 @@
-#include "report/abridge.hpp"
+#include "report/size_limit.hpp"
 
 #include <fmt/core.h>
 
@@ -7,12 +7,11 @@
 namespace fullwarp::report {
 namespace {
 
-constexpr std::size_t kMostTableRows = 5000;
 constexpr std::size_t kLeastTableRows = 50;
 constexpr std::size_t kMostLines = 300;
 constexpr std::size_t kMostSeries = 32;
 
-/// Gives how many went.
+/// Returns how many items it removed.
 template <class Item>
 std::size_t cut_to(std::vector<Item>& items, std::size_t most) {
   const std::size_t surplus = items.size() - std::min(items.size(), most);
@@ -40,10 +39,10 @@ Section left_out(std::size_t count, const char* what) {
   return {.title = "And more", .notes = {left_out_note(count, what)}};
 }
 
-void Abridger::shorten(Section& section) {
+void SizeLimit::shorten(Section& section) {
   std::size_t more = cut_to(section.facts, kMostLines) + cut_to(section.notes, kMostLines);
   for (Table& table : section.tables) {
-    more += cut_to(table.rows, std::clamp(rows_left_, kLeastTableRows, kMostTableRows));
+    more += table.rows_left_out + cut_to(table.rows, std::clamp(rows_left_, kLeastTableRows, kMostTableRows));
     rows_left_ -= std::min(rows_left_, table.rows.size());
   }
   if (more > 0) section.notes.push_back(left_out_note(more, "rows"));
@@ -52,14 +51,15 @@ void Abridger::shorten(Section& section) {
   std::ranges::for_each(section.charts, shorten_chart);
 }
 
-void Abridger::shorten(Chapter& chapter) {
-  // The last of a long sweep or a search are its conclusion, and so a chapter keeps both its ends.
+void SizeLimit::shorten(RunReport& run) {
+  // The last of a long sweep or a search are its conclusion, so a run keeps both its ends.
   constexpr std::size_t kAtEachEnd = 100;
-  std::vector<Section>& sections = chapter.sections;
+  std::vector<Section>& sections = run.sections;
   if (sections.size() > 2 * kAtEachEnd + 1) {
     sections[kAtEachEnd] = left_out(sections.size() - 2 * kAtEachEnd, "sections");
     sections.erase(sections.begin() + kAtEachEnd + 1, sections.end() - kAtEachEnd);
   }
+  shorten(run.summary);
   for (Section& section : sections) shorten(section);
   sections_left_ -= std::min(sections_left_, std::max<std::size_t>(1, sections.size()));
 }
