@@ -18,7 +18,7 @@ namespace {
 namespace status = records::status;
 
 /// One back end on one case.
-struct BackendResult {
+struct BackendRun {
   Backend* backend;
   records::Measurement record;
 
@@ -30,25 +30,25 @@ struct BackendResult {
   }
 };
 
-BackendResult measure_memory(Backend& backend, const CaseOnDevice& placed) {
-  BackendResult result{&backend, {.shape = to_record(placed.shape), .backend = backend.name()}};
-  result.record.baseline_mib = to_mib(placed.inputs.bytes());
-  result.set_status(attempt([&] {
+BackendRun measure_memory(Backend& backend, const CaseOnDevice& placed) {
+  BackendRun run{&backend, {.shape = to_record(placed.shape), .backend = backend.name()}};
+  run.record.baseline_mib = to_mib(placed.inputs.bytes());
+  run.set_status(attempt([&] {
     const std::size_t extra = backend.extra_peak_bytes(placed);
-    result.record.extra_peak_mib = to_mib(extra);
-    result.record.peak_allocated_mib = to_mib(placed.inputs.bytes() + extra);
-    result.record.kernel = backend.kernel(placed.bench.device());
+    run.record.extra_peak_mib = to_mib(extra);
+    run.record.peak_allocated_mib = to_mib(placed.inputs.bytes() + extra);
+    run.record.kernel = backend.kernel(placed.bench.device());
   }));
-  return result;
+  return run;
 }
 
-void time_together(const std::vector<BackendResult*>& results, const CaseOnDevice& placed,
+void time_together(const std::vector<BackendRun*>& runs, const CaseOnDevice& placed,
                    const measure::Protocol& protocol) {
-  std::vector<BackendResult*> ready;
+  std::vector<BackendRun*> ready;
   std::vector<measure::Workload> workloads;
-  for (BackendResult* result : results) {
-    result->set_status(attempt([&] { workloads.push_back(result->backend->workload(placed)); }));
-    if (result->ok()) ready.push_back(result);
+  for (BackendRun* run : runs) {
+    run->set_status(attempt([&] { workloads.push_back(run->backend->workload(placed)); }));
+    if (run->ok()) ready.push_back(run);
   }
   const auto outcomes =
       measure::time_in_turns(workloads, placed.bench.device(), placed.bench.stream(), protocol);
@@ -64,18 +64,17 @@ void time_together(const std::vector<BackendResult*>& results, const CaseOnDevic
 }
 
 /// A back end that runs out of memory only beside the others is timed again, alone.
-void time_all(std::vector<BackendResult>& results, const CaseOnDevice& placed,
-              const measure::Protocol& protocol) {
-  std::vector<BackendResult*> runnable;
-  for (BackendResult& result : results) {
-    if (result.ok()) runnable.push_back(&result);
+void time_all(std::vector<BackendRun>& runs, const CaseOnDevice& placed, const measure::Protocol& protocol) {
+  std::vector<BackendRun*> runnable;
+  for (BackendRun& run : runs) {
+    if (run.ok()) runnable.push_back(&run);
   }
   time_together(runnable, placed, protocol);
   if (runnable.size() == 1) return;
-  for (BackendResult* result : runnable) {
-    if (result->record.status != status::kOutOfMemory) continue;
-    time_together({result}, placed, protocol);
-    if (result->ok()) result->record.timing.warnings.emplace_back(records::warning::kTimedAlone);
+  for (BackendRun* run : runnable) {
+    if (run->record.status != status::kOutOfMemory) continue;
+    time_together({run}, placed, protocol);
+    if (run->ok()) run->record.timing.warnings.emplace_back(records::warning::kTimedAlone);
   }
 }
 
@@ -84,20 +83,20 @@ class OutputChecker {
   OutputChecker(const CaseOnDevice& placed, const Inputs& on_host)
       : placed_(placed), bound_(rounding_bound(placed.shape, on_host)) {}
 
-  records::OutputCheck check(const BackendResult& result, Backend& reference) {
+  records::OutputCheck check(const BackendRun& run, Backend& reference) {
     records::OutputCheck check{.status = status::kSkip, .reason = "the back end gave no output"};
-    if (result.ok()) {
+    if (run.ok()) {
       const std::optional<Failure> failure = attempt([&] {
         if (!exact_.contains(reference.name()))
           exact_.emplace(reference.name(), reference.exact_output(placed_));
-        check = check_output(result.backend->output(placed_).floats(), exact_.at(reference.name()).floats(),
-                             bound_);
+        check =
+            check_output(run.backend->output(placed_).floats(), exact_.at(reference.name()).floats(), bound_);
       });
       if (failure) check.reason = "the check could not run: " + failure->reason;
       if (failure && failure->status == status::kError) check.status = status::kError;
     }
-    check.shape = result.record.shape;
-    check.backend = result.record.backend;
+    check.shape = run.record.shape;
+    check.backend = run.record.backend;
     check.reference = reference.name();
     return check;
   }
@@ -108,15 +107,14 @@ class OutputChecker {
   std::map<std::string, Tensor> exact_;
 };
 
-void rank_against_peers(const std::vector<BackendResult>& results, const Case& shape,
-                        const OnRecord& on_record) {
-  const BackendResult* fastest = nullptr;
-  for (const BackendResult& peer : results) {
+void rank_against_peers(const std::vector<BackendRun>& runs, const Case& shape, const OnRecord& on_record) {
+  const BackendRun* fastest = nullptr;
+  for (const BackendRun& peer : runs) {
     if (!peer.ok() || is_fused_and_ours(peer.record.backend)) continue;
     if (fastest == nullptr || peer.record.timing.median_ms < fastest->record.timing.median_ms)
       fastest = &peer;
   }
-  for (const BackendResult& ours : results) {
+  for (const BackendRun& ours : runs) {
     if (!is_fused_and_ours(ours.record.backend)) continue;
     records::Benchmark record{
         .name = describe(shape), .median_ms = ours.record.timing.median_ms, .backend = ours.record.backend};
@@ -144,21 +142,21 @@ void run_case(const Sweep& sweep, const Case& shape, const Backends& backends,
   }
 
   const CaseOnDevice placed{shape, on_device, bench};
-  std::vector<BackendResult> results;
+  std::vector<BackendRun> runs;
   for (const auto& backend : backends) {
     stop_if_interrupted();
-    results.push_back(measure_memory(*backend, placed));
+    runs.push_back(measure_memory(*backend, placed));
   }
-  time_all(results, placed, sweep.options.protocol);
-  for (const BackendResult& result : results) on_record(Record::of(result.record));
+  time_all(runs, placed, sweep.options.protocol);
+  for (const BackendRun& run : runs) on_record(Record::of(run.record));
 
   OutputChecker checker(placed, on_host);
-  for (const BackendResult& result : results) {
+  for (const BackendRun& run : runs) {
     stop_if_interrupted();
-    if (const auto reference = result.backend->reference())
-      on_record(Record::of(checker.check(result, *reference)));
+    if (const auto reference = run.backend->reference())
+      on_record(Record::of(checker.check(run, *reference)));
   }
-  if (sweep.options.rank) rank_against_peers(results, shape, on_record);
+  if (sweep.options.rank) rank_against_peers(runs, shape, on_record);
 }
 
 }  // namespace
