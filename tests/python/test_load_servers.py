@@ -107,12 +107,14 @@ def test_tls_checks_the_authority_and_the_name(load, nginx):
     assert "does not speak TLS" in load(f"https://127.0.0.1:{plain}", *BRIEFLY, status=2).err
 
 
-def test_grpc_over_tls_loses_no_call_when_the_proxy_ends_connections(load, nginx, tf_serving):
+@pytest.mark.parametrize("burst", [10, 60])
+def test_grpc_over_tls_loses_no_call_when_the_proxy_ends_connections(load, nginx, tf_serving, burst):
     _, _, port, folder = nginx
     log = tf_serving[1]
     log.write_text("")
     model = ("--api=tfserving", "--model=pair", "--input-shape=ids=4,20000", "--ca-file", folder / "cert.pem")
-    summary = load(f"grpcs://localhost:{port}", *model, "--rate=100", "--requests=60", "--burst=10").summary
+    schedule = ("--rate=100", "--requests=60", "--burst", burst)
+    summary = load(f"grpcs://localhost:{port}", *model, *schedule).summary
     assert summary["ok"] == len(log.read_text().splitlines()) == 60
 
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <memory>
 
 #include "base/interrupt.hpp"
@@ -12,15 +11,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The kernel has tried twice by then.
+/// By then the kernel has sent the SYN twice.
 constexpr Nanos kLongestConnect = 2500ms;
 /// Until a server has said how many streams it allows: the least that HTTP/2 recommends.
 constexpr std::int64_t kUsualStreams = 100;
-/// Connects in one go. Once the clock runs they are few, since each is several system calls between two
-/// sends.
+/// The most connects to start at once. During the run they are few, since their system calls delay sends.
 constexpr int kConnectsInWarmUp = 64, kConnectsForWaiting = 4, kConnectsForSpares = 2;
 
-bool is_our_shortage(int error) {
+bool is_local_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM || error == ENOSPC ||
          error == EADDRNOTAVAIL || error == EAGAIN;
 }
@@ -41,12 +39,12 @@ ConnectionPool::~ConnectionPool() {
 }
 
 std::optional<RequestError> ConnectionPool::warm_up(Nanos limit) {
-  const auto wait = [&](Nanos patience) {
-    for (Instant end = Clock::now() + patience; !opening_.empty() && Clock::now() < end;) {
+  const auto wait = [&](Nanos max_wait) {
+    for (Instant end = Clock::now() + max_wait; !opening_.empty() && Clock::now() < end;) {
       stop_if_interrupted();
       const std::int64_t before = opened_;
       loop_.step(std::min(end, Clock::now() + 100ms));
-      if (opened_ > before) end = Clock::now() + patience;
+      if (opened_ > before) end = Clock::now() + max_wait;
     }
   };
   // A name such as localhost has several addresses, and the server may listen on one alone.
@@ -65,13 +63,13 @@ std::optional<RequestError> ConnectionPool::warm_up(Nanos limit) {
         ipv4 == server_.addresses.end() ? 0 : static_cast<std::size_t>(ipv4 - server_.addresses.begin());
     return last_failure_;
   }
-  // Those that a short backlog drops are not waited for.
-  const Nanos patience = 100ms + 4 * (Clock::now() - start);
+  // The wait is short, since a server with a small listen backlog drops some connects.
+  const Nanos max_wait = 100ms + 4 * (Clock::now() - start);
   const std::int64_t wanted = std::min(sizing_.warm, sizing_.most_in_flight);
   for (std::int64_t had = 0; room() < wanted && room() > had && opening_.empty();) {
     had = room();
     open_for(wanted, kConnectsInWarmUp);
-    wait(patience);
+    wait(max_wait);
   }
   traffic_ = {};
   return std::nullopt;
@@ -109,7 +107,7 @@ void ConnectionPool::open_one() {
   }
   // Without one good connection, "no address" means that this kind of address cannot be used here.
   const int error = errno;
-  if (is_our_shortage(error) && opened_ > 0) {
+  if (is_local_shortage(error) && opened_ > 0) {
     is_out_of_sockets_ = true;
     if (!waiting_.empty()) socket_shortage_ = error;
   } else {
@@ -119,7 +117,7 @@ void ConnectionPool::open_one() {
 
 void ConnectionPool::fail_to_open(const RequestError& failure) {
   last_failure_ = failure;
-  // Each request gets one try; a spare that fails costs none.
+  // A failed connect fails one waiting request, unless it was for a spare connection.
   if (std::ssize(waiting_) <= room() + room_of_new_ * std::ssize(opening_)) return;
   Exchange& exchange = *waiting_.front();
   waiting_.pop_front();
@@ -231,7 +229,7 @@ void ConnectionPool::on_closed(Connection& connection, const RequestError& failu
   auto& list = connection.has_opened() ? open_ : opening_;
   closed_.splice(closed_.end(), list, list.iterator_to(connection));
   is_out_of_sockets_ = false;
-  // One that we gave up on has no cause.
+  // A connect that the pool itself gave up has no cause, and fails no request.
   if (!connection.has_opened() && !failure.cause.empty()) fail_to_open(failure);
 }
 
@@ -241,11 +239,6 @@ void ConnectionPool::on_done(Exchange& exchange, Instant now, std::optional<Requ
 }
 
 void ConnectionPool::on_unread(Exchange& exchange) {
-  constexpr int kMostRefusals = 3;
-  if (++exchange.refusals > kMostRefusals) {
-    on_done(exchange, Clock::now(), RequestError{RequestError::kRefused, "the server refused the stream"});
-    return;
-  }
   --in_flight_;
   exchange.connection = nullptr;
   waiting_.push_front(&exchange);

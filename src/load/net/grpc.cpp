@@ -59,7 +59,7 @@ class GrpcConnection final : public Connection {
     const std::int32_t stream = call->first;
     calls_.erase(call);
     nghttp2_submit_rst_stream(session_.get(), NGHTTP2_FLAG_NONE, stream, NGHTTP2_CANCEL);
-    settle();
+    flush_and_update();
   }
 
  private:
@@ -135,11 +135,12 @@ class GrpcConnection final : public Connection {
 
   static int take_frame(nghttp2_session* session, const nghttp2_frame* frame, void* user) {
     if (frame->hd.type == NGHTTP2_SETTINGS) self(user).knows_settings_ = true;
+    if (frame->hd.type == NGHTTP2_GOAWAY) self(user).ends_after_serving_ = frame->goaway.last_stream_id > 0;
     const std::int32_t stream = frame->hd.stream_id;
     const bool ends = (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
                       (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
     if (!ends) return 0;
-    // It has answered before the request was all sent.
+    // The server has answered before the whole request was sent.
     if (nghttp2_session_get_stream_local_close(session, stream) == 0)
       nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, stream, NGHTTP2_NO_ERROR);
     if (auto call = self(user).calls_.extract(stream)) {
@@ -153,14 +154,18 @@ class GrpcConnection final : public Connection {
     const auto call = self(user).calls_.extract(stream);
     if (!call) return 0;
     Exchange& exchange = call.mapped().reply.exchange();
-    if (error == NGHTTP2_REFUSED_STREAM) {
+    const bool is_refused = error == NGHTTP2_REFUSED_STREAM;
+    // A proxy that ends each connection after a few calls may hand a backlog back many times. It makes
+    // progress, so those refusals do not count.
+    constexpr int kMostRefusals = 3;
+    if (is_refused && (self(user).ends_after_serving_ || ++exchange.refusals <= kMostRefusals)) {
       self(user).listener().on_unread(exchange);
-    } else {
-      self(user).listener().on_done(
-          exchange, Clock::now(),
-          RequestError{RequestError::kReset,
-                       fmt::format("the stream ended with {}", nghttp2_http2_strerror(error))});
+      return 0;
     }
+    self(user).listener().on_done(
+        exchange, Clock::now(),
+        RequestError{is_refused ? RequestError::kRefused : RequestError::kReset,
+                     fmt::format("the stream ended with {}", nghttp2_http2_strerror(error))});
     return 0;
   }
 
@@ -205,10 +210,10 @@ class GrpcConnection final : public Connection {
       close({RequestError::kGarbage, nghttp2_strerror(static_cast<int>(result))});
       return;
     }
-    settle();
+    flush_and_update();
   }
 
-  void settle() {
+  void flush_and_update() {
     flush();
     if (is_closed()) return;
     if (nghttp2_session_want_read(session_.get()) == 0 && nghttp2_session_want_write(session_.get()) == 0) {
@@ -241,6 +246,8 @@ class GrpcConnection final : public Connection {
   std::vector<nghttp2_nv> fields_;
   Instant read_at_;
   bool knows_settings_ = false;
+  /// The server has sent GOAWAY, and had accepted at least one call before.
+  bool ends_after_serving_ = false;
 };
 
 }  // namespace
