@@ -50,12 +50,13 @@ std::optional<Real> parse_number(std::string_view text, char decimal_mark) {
   // Neither "0,594" nor "1,200E+03" has thousands.
   if (plain[plain.find_first_not_of("+-")] == '0' || plain.find_first_of("eE") != std::string::npos)
     return std::nullopt;
-  // The second is India's, as in 12,34,567.
-  for (const char* grouping : {"\3", "\3\2"}) {
-    const std::locale locale(std::locale::classic(), new Notation(decimal_mark, plain[group], grouping));
-    if (const std::optional<Real> value = parse_in<Real>(locale, plain)) return value;
-  }
-  return std::nullopt;
+  const auto parse_grouped = [&](const char* grouping) {
+    return parse_in<Real>({std::locale::classic(), new Notation(decimal_mark, plain[group], grouping)},
+                          plain);
+  };
+  const std::optional<Real> value = parse_grouped("\3");
+  // India groups as in 12,34,567, but only with commas: 1.22.333 is a version.
+  return value || plain[group] != ',' ? value : parse_grouped("\3\2");
 }
 
 template std::optional<double> parse_number(std::string_view, char);

@@ -50,8 +50,8 @@ TEST(PrintedNumber, IsReadAsItWasMeant) {
 TEST(PrintedNumber, IsRefusedWhenAmbiguousOrMalformed) {
   EXPECT_THAT(message_of([] { return read_number("1,594"); }),
               HasSubstr("ambiguous: it may be 1594 or 1.594"));
-  for (const std::string text :
-       {"", ".", "nan", "inf", "12ms", "0x10", "1.2.3", "1,2,3", "1e", "1e999", "1-2", "12 34", "e5", "--1"})
+  for (const std::string text : {"", ".", "nan", "inf", "12ms", "0x10", "1.2.3", "1,2,3", "1e", "1e999",
+                                 "1-2", "12 34", "e5", "--1", "1.22.333", "10 20 300"})
     EXPECT_THAT(message_of([&] { return read_number(text); }), HasSubstr("not a number")) << text;
 }
 
