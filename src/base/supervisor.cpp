@@ -58,16 +58,6 @@ std::size_t discard_some(Descriptor& pipe, std::vector<char>& buffer) {
   return count > 0 ? static_cast<std::size_t>(count) : read_some(pipe, buffer).size();
 }
 
-/// Not getrusage's figure, which includes our own parent's peak.
-std::size_t own_peak_bytes() {
-  const std::string status = read_system_file("/proc/self/status").value_or("");
-  for (const std::string_view key : {"VmHWM:", "VmRSS:"}) {
-    if (const std::size_t at = status.find(key); at != std::string::npos)
-      return std::strtoull(&status[at + key.size()], nullptr, 10) * kKiB;
-  }
-  return 0;
-}
-
 /// A child starts in our memory, and Linux carries that peak over into its own.
 std::optional<std::size_t> peak_above_ours(std::size_t peak_bytes) {
   // The kernel's counters lag by some pages on each core.
@@ -243,6 +233,15 @@ void Supervisor::wait_for(RunningProgram& child, const Launch& launch) {
     // A cleanup that starts after Ctrl-C must be let finish.
     if (earlier_signal == 0) stop_if_interrupted();
   }
+}
+
+std::size_t own_peak_bytes() {
+  const std::string status = read_system_file("/proc/self/status").value_or("");
+  for (const std::string_view key : {"VmHWM:", "VmRSS:"}) {
+    if (const std::size_t at = status.find(key); at != std::string::npos)
+      return std::strtoull(&status[at + key.size()], nullptr, 10) * kKiB;
+  }
+  return 0;
 }
 
 }  // namespace fullwarp

@@ -75,4 +75,7 @@ class Supervisor {
   Subreaper subreaper_;
 };
 
+/// This process's peak memory, or 0 if it is unknown. getrusage's figure would include the parent's peak.
+[[nodiscard]] std::size_t own_peak_bytes();
+
 }  // namespace fullwarp

@@ -73,10 +73,10 @@ class DemoService final : private Loop::Handler {
       const Instant now = Clock::now();
       while (!due_.empty() && due_.begin()->first <= now) {
         const auto [id, bytes] = std::move(due_.extract(due_.begin()).mapped());
-        if (const auto client = clients_.find(id); client != clients_.end()) client->second->say(bytes);
+        if (const auto client = clients_.find(id); client != clients_.end()) client->second->send(bytes);
       }
       loop_.step(due_.empty() ? now + 5 * kDemoDelay : due_.begin()->first);
-      clients_.erase(std::exchange(gone_, 0));
+      clients_.erase(std::exchange(hung_up_, 0));
     }
   }
 
@@ -86,7 +86,7 @@ class DemoService final : private Loop::Handler {
     Client(DemoService& service, std::uint64_t id, Descriptor descriptor)
         : service_(service), id_(id), socket_(std::move(descriptor), nullptr) {}
 
-    void say(std::string_view bytes) {
+    void send(std::string_view bytes) {
       socket_.queue_copy(bytes);
       // A reply is far smaller than the socket's buffer, and a failure shows on the next read.
       static_cast<void>(socket_.flush(Loop::kSlice));
@@ -96,7 +96,7 @@ class DemoService final : private Loop::Handler {
       const std::span<char> buffer = service_.loop_.buffer();
       const Transfer transfer = socket_.read(buffer);
       if (!parser_) parser_.emplace();
-      if (transfer.failure || parser_->feed({buffer.data(), transfer.bytes}, held_)) service_.gone_ = id_;
+      if (transfer.failure || parser_->feed({buffer.data(), transfer.bytes}, held_)) service_.hung_up_ = id_;
       if (!parser_->is_done()) return;
       Instant when = Clock::now();
       for (std::string& piece : demo_reply(parser_->path, parser_->method == boost::beast::http::verb::get)) {
@@ -130,7 +130,7 @@ class DemoService final : private Loop::Handler {
   std::multimap<Instant, std::pair<std::uint64_t, std::string>> due_;
   std::uint64_t last_id_ = 0;
   /// The client that has just hung up, or 0.
-  std::uint64_t gone_ = 0;
+  std::uint64_t hung_up_ = 0;
 };
 
 }  // namespace

@@ -8,7 +8,6 @@
 
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
-#include "load/run/search.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -29,6 +28,32 @@ void allow_many_sockets() {
 }
 
 bool has_passed(const records::Summary& summary) { return summary.passed.value_or(false); }
+
+struct StepOutcome {
+  bool meets_objectives = false, held = false;
+  /// Set if an objective lacks nothing but more requests.
+  records::Count requests_needed{};
+  records::Text reason{};
+};
+
+StepOutcome judge_step(const records::Summary& summary, const Spec& spec, bool allows_few_requests) {
+  const bool allows_errors = std::ranges::count(spec.objectives, Metric::errors, &Objective::metric) > 0;
+  StepOutcome outcome{.meets_objectives = summary.failed == 0 || allows_errors};
+  for (const records::ObjectiveResult& result : summary.objectives) {
+    if (result.requests_needed && allows_few_requests) {
+      outcome.requests_needed = std::max(outcome.requests_needed, result.requests_needed);
+    } else if (!result.met) {
+      outcome.meets_objectives = false;
+      if (result.reason) outcome.reason = fmt::format("{}: {}", result.objective, *result.reason);
+    }
+  }
+  // A server that falls behind still meets any bound for a while, so that fails the step too. A queue behind
+  // --max-in-flight does not, as long as the rate is served.
+  const bool keeps_up = summary.achieved_rate >= kLeastServedShare * summary.send_rate.value_or(0);
+  const bool is_behind = summary.limit && (summary.client_limited == true || !keeps_up);
+  outcome.held = outcome.meets_objectives && !is_behind;
+  return outcome;
+}
 
 }  // namespace
 
@@ -70,41 +95,30 @@ records::Summary LoadRunner::run_step_of(Schedule schedule, Recorder& recorder) 
   return run_step(loads_, schedules_, next_step_++, recorder, hooks_).front();
 }
 
-struct LoadRunner::RateTrial {
-  bool held = false;
-  /// Set if it held only as far as too few requests can show.
-  records::Count requests_needed{};
-  records::Flag client_limited{}, fell_behind{};
-  records::Text reason{};
-};
-
-LoadRunner::RateTrial LoadRunner::try_rate(double rate, records::Count requests, Recorder& recorder) {
+records::Count LoadRunner::run_search(RateSearch& search, records::Count requests,
+                                      records::Capacity& capacity, Recorder& recorder) {
   Spec spec = loads_.front().spec;
   if (requests) {
     spec.schedule.requests = requests;
     spec.schedule.duration.reset();
   }
-  const records::Summary summary = run_step_of(make_schedule(spec, rate), recorder);
-  const bool allows_errors = std::ranges::count(spec.objectives, Metric::errors, &Objective::metric) > 0;
-  bool is_within = summary.failed == 0 || allows_errors;
-  RateTrial trial{.client_limited = summary.client_limited};
-  for (const records::ObjectiveResult& result : summary.objectives) {
-    if (result.requests_needed && !requests) {
-      trial.requests_needed = std::max(trial.requests_needed, result.requests_needed);
-    } else if (!result.met) {
-      is_within = false;
-      if (result.reason) trial.reason = fmt::format("{}: {}", result.objective, *result.reason);
+  records::Count needed;
+  while (const std::optional<double> rate = search.next()) {
+    const records::Summary summary = run_step_of(make_schedule(spec, rate), recorder);
+    const StepOutcome outcome = judge_step(summary, spec, !requests);
+    const char* holds =
+        outcome.requests_needed ? "may hold, though its requests are too few to show it" : "holds";
+    hooks_.notice(fmt::format("{:g} a second {}", *rate, outcome.held ? holds : "does not hold"));
+    if (outcome.held) {
+      needed = outcome.requests_needed;
+    } else {
+      capacity.client_limited = summary.client_limited;
+      capacity.fell_behind = outcome.meets_objectives && summary.client_limited != true;
+      capacity.reason = outcome.reason;
     }
+    search.report(outcome.held);
   }
-  // A server that falls behind meets any bound for a while. A queue behind the cap is judged by the bound.
-  const bool keeps_up = summary.achieved_rate >= kLeastServedShare * summary.send_rate.value_or(0);
-  const bool is_behind = summary.limit && (summary.client_limited == true || !keeps_up);
-  trial.held = is_within && !is_behind;
-  trial.fell_behind = is_within && summary.client_limited != true;
-  const char* holds =
-      trial.requests_needed ? "may hold, though its requests are too few to show it" : "holds";
-  hooks_.notice(fmt::format("{:g} a second {}", rate, trial.held ? holds : "does not hold"));
-  return trial;
+  return needed;
 }
 
 bool LoadRunner::search(Recorder& recorder) {
@@ -114,31 +128,15 @@ bool LoadRunner::search(Recorder& recorder) {
   const double duration_s = to_seconds(schedules_.front().duration.value_or(Nanos(1)));
   const double lowest = kFewestArrivals * static_cast<double>(schedules_.front().burst) / duration_s;
   records::Capacity capacity{spec.url.shown(), spec.model};
-  // Gives the requests that it would take to show the highest rate that held, if that step had too few.
-  const auto run_search = [&](RateSearch& search, records::Count requests) {
-    records::Count needed;
-    while (const std::optional<double> rate = search.next()) {
-      const RateTrial trial = try_rate(*rate, requests, recorder);
-      if (trial.held) {
-        needed = trial.requests_needed;
-      } else {
-        capacity.client_limited = trial.client_limited;
-        capacity.fell_behind = trial.fell_behind;
-        capacity.reason = trial.reason;
-      }
-      search.report(trial.held);
-    }
-    return needed;
-  };
   RateSearch search(spec.schedule.rates.front(), lowest);
-  // Only the answer needs that many requests, so the steps on the way to it stay short.
-  if (const records::Count needed = run_search(search, std::nullopt)) {
+  // Only the final rate needs enough requests to show the objectives, so the first steps stay short.
+  if (const records::Count needed = run_search(search, std::nullopt, capacity, recorder)) {
     search.retry_highest();
     // Answers of one token have no time per token, so some may not count.
     const bool times_tokens = std::ranges::count(spec.objectives, Metric::tpot, &Objective::metric) > 0;
     const auto usual = static_cast<std::int64_t>(search.next().value_or(0) * duration_s);
     const std::int64_t least = std::max(*needed, usual);
-    static_cast<void>(run_search(search, least + (times_tokens ? least / 4 : 0)));
+    static_cast<void>(run_search(search, least + (times_tokens ? least / 4 : 0), capacity, recorder));
   }
   std::vector<std::string> objectives;
   objectives.reserve(spec.objectives.size());

@@ -4,6 +4,7 @@
 
 #include "base/run.hpp"
 #include "load/plan/spec.hpp"
+#include "load/run/search.hpp"
 #include "load/run/step.hpp"
 
 namespace fullwarp::load {
@@ -19,9 +20,10 @@ class LoadRunner {
 
  private:
   [[nodiscard]] records::Summary run_step_of(Schedule schedule, Recorder& recorder);
-  struct RateTrial;
-  /// One step of a search. With `requests`, it sends so many in place of lasting the duration.
-  [[nodiscard]] RateTrial try_rate(double rate, records::Count requests, Recorder& recorder);
+  /// Runs steps until `search` is over. With `requests`, each step sends so many in place of lasting the
+  /// duration. If the best step had too few requests to show an objective, returns how many it needs.
+  [[nodiscard]] records::Count run_search(RateSearch& search, records::Count requests,
+                                          records::Capacity& capacity, Recorder& recorder);
   [[nodiscard]] bool search(Recorder& recorder);
 
   bool find_max_;

@@ -3,7 +3,6 @@
 #include "base/temporary_folder.hpp"
 #include "base/text.hpp"
 #include "load/plan/redaction.hpp"
-#include "load/plan/scenario.hpp"
 #include "support/expect.hpp"
 
 namespace fullwarp::load {
@@ -28,8 +27,14 @@ TEST(Url, IsSplitAndShownWithoutItsKeys) {
   EXPECT_EQ(Url::parse("http://h:80").authority(), "h");
   for (const char* bad :
        {"localhost:80", "ftp://h", "http://", "http://h:0", "http://h:65536", "http://h:8x", "http://[::1",
-        "grpc://h", "http://a b", "http", "http://h:", "http://h:65616", "http://u:p/w@h"})
+        "grpc://h", "http://a b", "http", "http://h:", "http://h:?a", "http://h:65616", "http://u:p/w@h"})
     EXPECT_THAT(message_of([&] { return Url::parse(bad); }), HasSubstr("URL")) << bad;
+}
+
+TEST(Url, APasswordMayHoldRawAtSignsBracketsAndPercents) {
+  const Url url = Url::parse("http://me:p@s[s]100%@h:81/a@b");
+  EXPECT_EQ(url.credentials, "me:p@s[s]100%");
+  EXPECT_EQ(url.shown(), "http://h:81/a@b");
 }
 
 TEST(Url, AnAtSignAfterTheHostIsNoCredential) {

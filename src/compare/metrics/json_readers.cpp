@@ -38,8 +38,8 @@ class DocumentReader : public MetricReader {
   }
 
  protected:
-  /// Documents start a line, or follow one another. Throws if the last is broken, or the one before it
-  /// would pass for the result.
+  /// Documents start a line, or follow one another. Throws if the last is broken, since an earlier one
+  /// would then be taken for the result.
   void for_each_document(const std::function<void(const Json&)>& visit) {
     const std::string text = decode_text(text_);
     std::istringstream stream(text);
@@ -49,11 +49,11 @@ class DocumentReader : public MetricReader {
       if (is_document || text[at] == '[') {
         stream.clear();
         stream.seekg(static_cast<std::streamoff>(at));
-        const std::optional<std::string> fault = read_document(stream, visit);
+        const std::optional<std::string> problem = read_document(stream, visit);
         stream.clear();
         at = std::max(at + 1, static_cast<std::size_t>(stream.tellg()));
-        if (is_document) broken = fault;
-        if (!fault) continue;
+        if (is_document) broken = problem;
+        if (!problem) continue;
         at = is_document ? skip_indented(text, at - 1) : at - 1;
       }
       at = text.find('\n', at);
@@ -61,7 +61,7 @@ class DocumentReader : public MetricReader {
     if (broken) throw InvalidInput("printed broken JSON: " + *broken);
   }
 
-  [[nodiscard]] std::string where_sought() const {
+  [[nodiscard]] std::string searched_part() const {
     return was_cut_ ? " in its last " + format_bytes(kKept) : "";
   }
 
@@ -128,7 +128,7 @@ class PointerReader final : public DocumentReader {
       found = {{.metric = text_, .value = value, .one_of_several = several}};
     });
     if (found.empty())
-      throw InvalidInput(fmt::format("printed no JSON with a value at {}{}", quote(text_), where_sought()));
+      throw InvalidInput(fmt::format("printed no JSON with a value at {}{}", quote(text_), searched_part()));
     return found;
   }
 
@@ -162,7 +162,7 @@ Figure llama_figure(const Json& row) {
 }
 
 /// llama-bench can sweep by itself: rows of one test are told apart by the settings in which they differ.
-void name_apart(std::vector<Figure>& figures) {
+void disambiguate_names(std::vector<Figure>& figures) {
   std::map<std::string, std::map<std::string, std::set<std::string>>> values_by_test;
   for (const Figure& figure : figures) {
     for (const auto& [key, value] : figure.settings) values_by_test[figure.metric][key].insert(value);
@@ -192,8 +192,8 @@ class LlamaBenchReader final : public DocumentReader {
       for (const Json& row : document) take(row);
     });
     if (figures.empty())
-      throw InvalidInput(fmt::format("printed no results of llama-bench -o json{}", where_sought()));
-    name_apart(figures);
+      throw InvalidInput(fmt::format("printed no results of llama-bench -o json{}", searched_part()));
+    disambiguate_names(figures);
     return figures;
   }
 };

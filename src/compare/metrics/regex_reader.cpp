@@ -147,7 +147,7 @@ class RegexReader final : public MetricReader {
 
  private:
   /// Whether the pattern itself asks for the character at `at`: without it, the capture would differ.
-  [[nodiscard]] bool spells_out(const Search::Match& match, std::size_t at) const {
+  [[nodiscard]] bool pattern_requires(const Search::Match& match, std::size_t at) const {
     std::string changed = match.surroundings;
     changed[at] = '#';
     const char* text = changed.data();
@@ -161,12 +161,11 @@ class RegexReader final : public MetricReader {
   [[nodiscard]] Figure figure_of(const Search::Match& match, bool one_of_several) const {
     const std::size_t end = match.offset + match.captured.size();
     const auto longer = number_around(match.surroundings, match.offset, end,
-                                      [&](std::size_t at) { return spells_out(match, at); });
+                                      [&](std::size_t at) { return pattern_requires(match, at); });
     if (longer) {
       throw InvalidInput(
           fmt::format("printed {}, of which the pattern takes only {}. Let the group take the whole number; "
-                      "or, if these are "
-                      "two, write what parts them into the pattern",
+                      "or, if these are two, write what separates them into the pattern",
                       quote(*longer), quote(match.captured)));
     }
     if (const std::optional<std::string> time = time_in_parts_around(match)) {

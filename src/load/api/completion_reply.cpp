@@ -157,7 +157,7 @@ class CompletionReply final : public ReplyReader {
     // Not every server labels its streams, so the first byte decides.
     form_ = Form::unknown;
     release();
-    fault_.reset();
+    failure_.reset();
     tokens_ = {};
     reasoning_tokens_ = 0;
     has_events_ = has_ended_ = has_text_ = has_reasoning_ = after_return_ = is_error_event_ = false;
@@ -173,26 +173,28 @@ class CompletionReply final : public ReplyReader {
     memory_->used -= std::exchange(held_, 0);
   }
 
-  /// A reply that holds little always has room, so that endless ones fail alone.
-  void claim_memory() {
+  /// A small reply never fails here, so that endless replies do not take the others with them.
+  void account_for_memory() {
     constexpr std::size_t kAlwaysAllowed = 256 * kKiB;
     const std::size_t held = line_.size() + event_.size() +
                              chunk_count_ * sizeof(StreamedChoice::TokenChunk) +
                              stream_.choices.size() * 2 * sizeof(StreamedChoice);
     memory_->used = memory_->used - std::exchange(held_, held) + held;
     if (held <= kAlwaysAllowed || memory_->used <= memory_->most) return;
-    fault_ = {RequestError::kTooLarge,
-              "the replies in flight held over " + format_bytes(memory_->most) +
-                  " and had not ended. If they are that large, raise --max-reply-size"};
+    failure_ = {RequestError::kTooLarge,
+                "the replies in flight held over " + format_bytes(memory_->most) +
+                    " and had not ended. If they are that large, raise --max-reply-size"};
     release();
   }
 
-  [[nodiscard]] bool is_full() const override { return fault_ && fault_->cause == RequestError::kTooLarge; }
+  [[nodiscard]] bool is_full() const override {
+    return failure_ && failure_->cause == RequestError::kTooLarge;
+  }
 
   void feed(std::string_view bytes, Instant now) override {
     if (form_ == Form::unknown && !trim(bytes).empty())
       form_ = trim(bytes).starts_with('{') ? Form::whole : Form::stream;
-    while (form_ == Form::stream && !bytes.empty() && !fault_) {
+    while (form_ == Form::stream && !bytes.empty() && !failure_) {
       // A line ends at a return, a newline, or the two together.
       if (std::exchange(after_return_, false) && bytes.front() == '\n') bytes.remove_prefix(1);
       const auto end = static_cast<std::size_t>(
@@ -204,22 +206,22 @@ class CompletionReply final : public ReplyReader {
       after_return_ = bytes[end] == '\r';
       bytes.remove_prefix(end + 1);
     }
-    if (fault_) return;
+    if (failure_) return;
     line_ += bytes;
-    claim_memory();
+    account_for_memory();
   }
 
   void take_line(std::string_view line, Instant now) {
     if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
     if (line.starts_with("data:")) event_.append(line.substr(5)).append(1, '\n');
     if (line.starts_with("event:")) is_error_event_ = trim(line.substr(6)) == "error";
-    // Some releases of llama.cpp report an error so.
+    // Some releases of llama.cpp report an error in this form.
     if (line.starts_with("error:"))
-      fault_ = {RequestError::kErrorInReply, std::string(trim(line.substr(6, 4096)))};
+      failure_ = {RequestError::kErrorInReply, std::string(trim(line.substr(6, 4096)))};
     if (!line.empty()) return;
     const std::string_view data = trim(event_);
     if (std::exchange(is_error_event_, false)) {
-      fault_ = {RequestError::kErrorInReply, std::string(data.substr(0, 4096))};
+      failure_ = {RequestError::kErrorInReply, std::string(data.substr(0, 4096))};
     } else if (data == "[DONE]") {
       has_ended_ = true;
     } else if (!data.empty()) {
@@ -231,10 +233,10 @@ class CompletionReply final : public ReplyReader {
   void take_chunk(std::string_view json, Instant now) {
     const ChunkScanner::ScannedChunk* found = scanner_.scan(json);
     if (found == nullptr) {
-      fault_ = {RequestError::kGarbage, "it is not JSON: " + std::string(json.substr(0, 256))};
+      failure_ = {RequestError::kGarbage, "it is not JSON: " + std::string(json.substr(0, 256))};
       return;
     }
-    if (found->error) fault_ = {RequestError::kErrorInReply, std::string(json.substr(0, 4096))};
+    if (found->error) failure_ = {RequestError::kErrorInReply, std::string(json.substr(0, 4096))};
     has_events_ = has_events_ || (form_ == Form::whole && found->has_choices);
     if (found->input_tokens) tokens_.input = found->input_tokens;
     if (found->output_tokens) tokens_.output = found->output_tokens;
@@ -245,7 +247,7 @@ class CompletionReply final : public ReplyReader {
     }
     if (found->output_tokens && last_ended_ != nullptr)
       std::exchange(last_ended_, nullptr)->usage_at_end = found->output_tokens;
-    // llama.cpp, which alone adds timings, counts only the first choice of a whole reply.
+    // Only llama.cpp adds timings, and its usage covers just the first choice of a whole reply.
     if (form_ == Form::whole && found->has_timings && found->choices.size() > 1) tokens_.output.reset();
   }
 
@@ -280,15 +282,15 @@ class CompletionReply final : public ReplyReader {
   }
 
   std::optional<RequestError> finish(Instant now) override {
-    if (!fault_ && form_ == Form::whole) take_chunk(trim(line_), now);
-    if (!fault_ && form_ == Form::stream) {
+    if (!failure_ && form_ == Form::whole) take_chunk(trim(line_), now);
+    if (!failure_ && form_ == Form::stream) {
       // The last event may lack its blank line.
       take_line(line_, now);
       take_line("", now);
       // Half an event after whole ones is a stream that was cut, which is judged below.
-      if (fault_ && fault_->cause == RequestError::kGarbage && has_events_) fault_.reset();
+      if (failure_ && failure_->cause == RequestError::kGarbage && has_events_) failure_.reset();
     }
-    if (fault_) return fault_;
+    if (failure_) return failure_;
     if (!has_events_) return RequestError{RequestError::kGarbage, "the reply holds no completion"};
     // Some gateways fill in zeros where they have no count.
     if (has_text_ && tokens_.output == 0) tokens_.input = tokens_.output = std::nullopt;
@@ -311,14 +313,14 @@ class CompletionReply final : public ReplyReader {
   Form form_ = Form::unknown;
   /// For a whole reply, `line_` holds it all.
   std::string line_, event_;
-  std::optional<RequestError> fault_;
+  std::optional<RequestError> failure_;
   Tokens tokens_;
   StreamedReply stream_;
-  /// Null once a usage has followed its end.
+  /// The choice that ended last. Null once a usage has come for it.
   StreamedChoice* last_ended_ = nullptr;
   std::int64_t reasoning_tokens_ = 0;
   std::shared_ptr<ReplyMemory> memory_;
-  /// `held_` is its part of the memory that is used.
+  /// `held_` is this reply's part of `memory_->used`.
   std::size_t chunk_count_ = 0, held_ = 0;
   bool has_events_ = false, has_ended_ = false, has_text_ = false, has_reasoning_ = false;
   bool after_return_ = false, is_error_event_ = false;

@@ -3,8 +3,6 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "base/text.hpp"
-#include "fullwarp/core/error.hpp"
 #include "load/api/tensor_api.hpp"
 
 namespace fullwarp::load {
@@ -44,7 +42,7 @@ std::string_view one_in(std::string_view message, Field field) {
   return values.empty() ? "" : values.back();
 }
 
-/// Packed or not.
+/// Every integer in that field, whether packed or not.
 Dims numbers_in(std::string_view message, Field field) {
   Dims numbers;
   for (protozero::pbf_reader reader(message.data(), message.size()); reader.next(field);) {
@@ -204,7 +202,7 @@ class KServeGrpc final : public TensorApi {
   }
 
  private:
-  /// Both calls start so.
+  /// The model's name and version, which both calls start with.
   [[nodiscard]] std::string names() const {
     return encoded_message([&](pbf_writer& call) {
       call.add_string(infer_call::kName, model_.name);

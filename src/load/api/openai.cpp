@@ -51,7 +51,7 @@ Body own_fields(const Prompt& prompt, Endpoint endpoint) {
   return fields;
 }
 
-/// What the flags say. Null takes a field out.
+/// The fields that the flags set. A null value removes the field from the request.
 Body flag_fields(const std::optional<std::string>& model, const OpenAiOptions& options, const Body& own) {
   Body fields = Body::object();
   if (model) fields["model"] = *model;

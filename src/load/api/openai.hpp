@@ -32,7 +32,7 @@ struct OpenAiOptions {
 /// Throws `InvalidInput` for a value of `--param` that was probably meant as JSON, and would be sent as text.
 void check_parameter_value(std::string_view text);
 
-/// Words requests for an OpenAI-compatible server.
+/// Builds requests for an OpenAI-compatible server.
 class OpenAi {
  public:
   /// `url_path` is the server's root, its `/v1`, or an endpoint. Throws `InvalidInput`.
@@ -49,9 +49,9 @@ class OpenAi {
   void use_endpoint_of(const Prompt& prompt);
 
   [[nodiscard]] HttpRequest empty_request() const;
-  /// `model` and the options count above the prompt's own fields. Throws `InvalidInput`.
+  /// `model` and the options override the prompt's own fields. Throws `InvalidInput`.
   [[nodiscard]] HttpRequest request(const std::optional<std::string>& model, const Prompt& prompt);
-  /// The fields of prompts that requests so far have had another value for.
+  /// The fields of prompts that the options have overridden so far.
   [[nodiscard]] const std::set<std::string>& replaced_fields() const { return replaced_; }
 
  private:

@@ -37,7 +37,7 @@ std::string token_limit_in(const std::string& key, const PromptLine& value) {
   return std::to_string(static_cast<std::int64_t>(count));
 }
 
-/// Gives the key that holds it.
+/// Reads the prompt's text or messages, and returns the key that held them.
 std::string take_text(const PromptLine& request, Prompt& prompt) {
   const auto* key = std::ranges::find_if(
       kPromptKeys, [&](const char* name) { return request.contains(name) && !request[name].is_null(); });
@@ -177,11 +177,9 @@ void parse_prompts(std::string bytes, const std::string& source, bool is_plain,
 Prompt random_prompt(std::int64_t words, std::mt19937_64& random) {
   static const std::vector<std::string_view> vocabulary = split(
       "time year people way day man thing world life hand part child eye place work week case point number "
-      "group "
-      "problem fact house water room mother area money story month book job word side kind head friend power "
-      "hour game "
-      "line end law car city name team idea body back face level office door health art war party result "
-      "change morning reason road",
+      "group problem fact house water room mother area money story month book job word side kind head friend "
+      "power hour game line end law car city name team idea body back face level office door health art war "
+      "party result change morning reason road",
       ' ');
   Prompt prompt;
   for (std::int64_t i = 0; i < words; ++i) {

@@ -7,12 +7,6 @@
 namespace fullwarp::load {
 namespace {
 
-class AnyReply final : public ReplyReader {
-  void begin() override {}
-  void feed(std::string_view /*bytes*/, Instant /*now*/) override {}
-  std::optional<RequestError> finish(Instant /*now*/) override { return std::nullopt; }
-};
-
 /// What follows the key's colon; empty without the key.
 std::string_view value_after(std::string_view json, std::string_view quoted_key) {
   const std::size_t key = json.find(quoted_key);
@@ -48,13 +42,13 @@ class JsonReply final : public ReplyReader {
         (start_.size() == kKept || start.find("binary_data_size") != std::string_view::npos);
     if (!has_tensors && !trim(end_).ends_with('}'))
       return RequestError{RequestError::kGarbage, "the reply's JSON does not end"};
-    // An error's reply is short, or else starts with it.
+    // A short reply is parsed whole. A long one counts as an error only if that is its first key.
     const bool starts_as_error = trim(start.substr(1)).starts_with("\"error\"") &&
                                  !value_after(start, "\"error\"").starts_with("null");
     if (start.find("\"error\"") != std::string_view::npos &&
         (start_.size() < kKept ? reports_error(start) : starts_as_error))
       return RequestError{RequestError::kErrorInReply, start_};
-    // An embedding's usage is at one end or the other.
+    // An embedding's usage is at the start or the end of the reply.
     for (const std::string_view part : {std::string_view(end_), start}) {
       const std::string_view digits = value_after(part, "\"prompt_tokens\"");
       std::int32_t count = 0;
@@ -74,7 +68,7 @@ class JsonReply final : public ReplyReader {
 }  // namespace
 
 std::unique_ptr<ReplyReader> make_reader(ReplyKind kind, std::shared_ptr<ReplyMemory> memory) {
-  if (kind == ReplyKind::anything) return std::make_unique<AnyReply>();
+  if (kind == ReplyKind::anything) return std::make_unique<ReplyReader>();
   if (kind == ReplyKind::completion) return make_completion_reader(std::move(memory));
   return std::make_unique<JsonReply>(kind == ReplyKind::json_and_tensors);
 }

@@ -10,7 +10,7 @@
 namespace fullwarp::load {
 
 enum class ReplyKind : std::uint8_t {
-  /// The status says it all.
+  /// Only the status is checked.
   anything,
   /// A JSON object of any size. Only its two ends are looked at, so that reading it costs next to nothing.
   json,

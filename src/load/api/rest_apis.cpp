@@ -1,8 +1,6 @@
 // TF Serving and KServe v2, over REST.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/json.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/api/tensor_api.hpp"

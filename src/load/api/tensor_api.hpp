@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "load/net/exchange.hpp"
 #include "load/net/message.hpp"
 #include "load/payload/array.hpp"
 
@@ -16,7 +15,7 @@ struct ModelName {
   std::string name;
   /// TF Serving also takes a label here.
   std::optional<std::string> version{};
-  /// TF Serving's alone.
+  /// Only TF Serving has one.
   std::optional<std::string> signature{};
 };
 
@@ -28,7 +27,7 @@ class TensorApi {
   [[nodiscard]] virtual HttpRequest metadata_request() const = 0;
   /// Empty if the reply is not such metadata. Throws `InvalidInput` if it lacks the signature.
   [[nodiscard]] virtual std::vector<InputInfo> read_metadata(std::string_view reply) const = 0;
-  /// With no body, for the user's own.
+  /// A request with no body, for `--body`.
   [[nodiscard]] virtual HttpRequest empty_request() const = 0;
   /// Throws `InvalidInput`.
   [[nodiscard]] virtual HttpRequest request(const std::vector<Array>& inputs) const = 0;
@@ -49,7 +48,7 @@ class TensorApi {
 inline constexpr const char* kDefaultSignature = "serving_default";
 [[nodiscard]] bool is_version_number(std::string_view version);
 [[noreturn]] void refuse_signature(const std::string& wanted, const std::vector<std::string>& known);
-/// Throws `InvalidInput` for one that has no name.
+/// Throws `InvalidInput` for an input that has no name.
 void require_names(const std::vector<Array>& inputs);
 /// KServe's raw form, in which each string follows its length.
 [[nodiscard]] std::string raw_contents(const Array& array);

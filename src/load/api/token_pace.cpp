@@ -5,11 +5,11 @@
 namespace fullwarp::load {
 namespace {
 
-/// How far apart the least and the most that the pace can be may lie, for it to count as known.
+/// A time per token counts as known only if its upper bound is within this factor of its lower bound.
 constexpr double kWidestPaceRange = 1.1;
 
 /// A count, in all and in what came after each choice's first delivery.
-struct SeenCount {
+struct SplitCount {
   double all = 0, later = 0;
 
   void add(double count, bool is_later) {
@@ -19,16 +19,16 @@ struct SeenCount {
 };
 
 /// Sums over the choices. Times are in seconds.
-struct SeenStream {
+struct StreamTotals {
   double choices = 0, end_tokens = 0, text_bytes = 0;
   /// From the send to the first delivery; from there to the last chunk of text; from the send to the end.
   double wait = 0, span = 0, whole = 0;
   double longest_gap = 0;
-  SeenCount chunks, words, running;
+  SplitCount chunks, words, running;
   bool has_running_counts = true;
 };
 
-/// The last chunk of those that came together with the first. All their tokens were made before we looked.
+/// The last of the chunks that arrived together with the first. Their tokens cannot be timed.
 std::size_t end_of_first_delivery(const std::vector<StreamedChoice::TokenChunk>& chunks) {
   const Nanos mean_gap = (chunks.back().time - chunks.front().time) / std::ssize(chunks);
   const Nanos together = std::min<Nanos>(mean_gap / 4, std::chrono::milliseconds(2));
@@ -37,51 +37,52 @@ std::size_t end_of_first_delivery(const std::vector<StreamedChoice::TokenChunk>&
   return last;
 }
 
-void add_choice(const StreamedChoice& choice, Instant sent, SeenStream& seen) {
+void add_choice(const StreamedChoice& choice, Instant sent, StreamTotals& totals) {
   const std::vector<StreamedChoice::TokenChunk>& chunks = choice.chunks;
-  seen.end_tokens += choice.hit_limit ? 0 : 1;
-  seen.whole += to_seconds(choice.end - sent);
+  totals.end_tokens += choice.hit_limit ? 0 : 1;
+  totals.whole += to_seconds(choice.end - sent);
   if (chunks.empty()) return;
   const std::size_t first = end_of_first_delivery(chunks);
-  ++seen.choices;
-  seen.text_bytes += static_cast<double>(choice.text_bytes);
-  seen.wait += to_seconds(chunks[first].time - sent);
-  seen.span += to_seconds(chunks.back().time - chunks[first].time);
+  ++totals.choices;
+  totals.text_bytes += static_cast<double>(choice.text_bytes);
+  totals.wait += to_seconds(chunks[first].time - sent);
+  totals.span += to_seconds(chunks.back().time - chunks[first].time);
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     const std::uint32_t count_before = i == 0 ? 0 : chunks[i - 1].running_count;
-    seen.has_running_counts =
-        seen.has_running_counts && chunks[i].running_count >= std::max(count_before, 1U);
-    seen.chunks.add(1, i > first);
-    seen.words.add(chunks[i].words, i > first);
-    seen.running.add(static_cast<double>(chunks[i].running_count) - count_before, i > first);
-    if (i > 0) seen.longest_gap = std::max(seen.longest_gap, to_seconds(chunks[i].time - chunks[i - 1].time));
+    totals.has_running_counts =
+        totals.has_running_counts && chunks[i].running_count >= std::max(count_before, 1U);
+    totals.chunks.add(1, i > first);
+    totals.words.add(chunks[i].words, i > first);
+    totals.running.add(static_cast<double>(chunks[i].running_count) - count_before, i > first);
+    if (i > 0)
+      totals.longest_gap = std::max(totals.longest_gap, to_seconds(chunks[i].time - chunks[i - 1].time));
   }
 }
 
 /// Hidden reasoning comes before the answer, unless a pause inside the answer is the likelier place for it.
-double tokens_to_explain(const SeenStream& seen, double tokens, double hidden) {
-  const bool may_be_inside =
-      seen.longest_gap > seen.wait / seen.choices && seen.longest_gap > hidden * seen.span / tokens / 2;
-  return may_be_inside || tokens - hidden < seen.chunks.all ? tokens : tokens - hidden;
+double tokens_to_explain(const StreamTotals& totals, double tokens, double hidden) {
+  const bool may_be_inside = totals.longest_gap > totals.wait / totals.choices &&
+                             totals.longest_gap > hidden * totals.span / tokens / 2;
+  return may_be_inside || tokens - hidden < totals.chunks.all ? tokens : tokens - hidden;
 }
 
 TokenPace known_pace(double seconds) { return {.time = to_nanos(Seconds(seconds))}; }
 
 /// The usage does not say how many of its tokens came before the first delivery, so this bounds the pace.
-TokenPace pace_from_usage(const SeenStream& seen, double all_tokens, double tokens) {
-  const SeenCount& least = seen.words.all <= tokens ? seen.words : seen.chunks;
+TokenPace pace_from_usage(const StreamTotals& totals, double all_tokens, double tokens) {
+  const SplitCount& least = totals.words.all <= tokens ? totals.words : totals.chunks;
   if (least.all > tokens) {
     // A tool call's heading is a chunk, and may be no token.
-    if (least.all > kWidestPaceRange * tokens + seen.choices) return {.unknown = UnknownPace::unmatched};
-    return known_pace(seen.span / (least.later * tokens / least.all));
+    if (least.all > kWidestPaceRange * tokens + totals.choices) return {.unknown = UnknownPace::unmatched};
+    return known_pace(totals.span / (least.later * tokens / least.all));
   }
-  double slowest = seen.span / least.later;
-  if (tokens - least.all <= seen.end_tokens) return known_pace(slowest);
+  double slowest = totals.span / least.later;
+  if (tokens - least.all <= totals.end_tokens) return known_pace(slowest);
 
-  const double fastest = seen.span / (tokens - (least.all - least.later));
+  const double fastest = totals.span / (tokens - (least.all - least.later));
   // Every token was made between the send and the end. But with too little text for its tokens, the usage may
   // count some that were made beside the answer, as rejected drafts are.
-  if (seen.text_bytes >= 2 * tokens) slowest = std::clamp(seen.whole / all_tokens, fastest, slowest);
+  if (totals.text_bytes >= 2 * tokens) slowest = std::clamp(totals.whole / all_tokens, fastest, slowest);
   return slowest <= kWidestPaceRange * fastest ? known_pace(slowest)
                                                : TokenPace{.unknown = UnknownPace::unmatched};
 }
@@ -107,18 +108,18 @@ std::optional<std::int64_t> total_tokens(const StreamedReply& reply) {
 
 TokenPace pace_of(const StreamedReply& reply) {
   if (!reply.tokens) return {.unknown = UnknownPace::no_usage};
-  SeenStream seen;
-  for (const auto& [index, choice] : reply.choices) add_choice(choice, reply.sent, seen);
+  StreamTotals totals;
+  for (const auto& [index, choice] : reply.choices) add_choice(choice, reply.sent, totals);
   const auto tokens = static_cast<double>(*reply.tokens);
-  if (seen.chunks.all == seen.choices && tokens <= seen.choices + seen.end_tokens) return {};
+  if (totals.chunks.all == totals.choices && tokens <= totals.choices + totals.end_tokens) return {};
 
   // A proxy that holds a stream back lets it go far faster than it was made.
-  const bool was_held_back = seen.span < 1e-3 * seen.chunks.all && 20 * seen.span < seen.wait;
-  if (seen.span == 0 || was_held_back) return {.unknown = UnknownPace::at_once};
-  const bool counts_each_choice = seen.running.all <= tokens && seen.running.later > 0;
-  if (seen.has_running_counts && counts_each_choice) return known_pace(seen.span / seen.running.later);
-  return pace_from_usage(seen, tokens,
-                         tokens_to_explain(seen, tokens, static_cast<double>(reply.hidden_tokens)));
+  const bool was_held_back = totals.span < 1e-3 * totals.chunks.all && 20 * totals.span < totals.wait;
+  if (totals.span == 0 || was_held_back) return {.unknown = UnknownPace::at_once};
+  const bool counts_each_choice = totals.running.all <= tokens && totals.running.later > 0;
+  if (totals.has_running_counts && counts_each_choice) return known_pace(totals.span / totals.running.later);
+  return pace_from_usage(totals, tokens,
+                         tokens_to_explain(totals, tokens, static_cast<double>(reply.hidden_tokens)));
 }
 
 }  // namespace fullwarp::load

@@ -12,7 +12,6 @@
 #include "load/demo_server.hpp"
 #include "load/load_runner.hpp"
 #include "load/plan/redaction.hpp"
-#include "load/plan/scenario.hpp"
 #include "load/results/results.hpp"
 #include "load/slurm/slurm_load.hpp"
 #include "measure/environment.hpp"
@@ -31,7 +30,7 @@ struct LoadFlags {
   SlurmFlags slurm;
 };
 
-/// Each only where the user has said nothing to the contrary.
+/// Adds each default only if no flag of the user's conflicts with it.
 void add_demo_defaults(std::vector<Setting>& settings) {
   const auto has_any = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::any_of(settings, [&](const Setting& setting) {
@@ -63,13 +62,18 @@ std::string safe_command_line(const Invocation& invocation) {
 int load_from_slurm(const LoadFlags& options, const LoadArguments& arguments, const Invocation& invocation) {
   if (!options.slurm.nodes) throw InvalidInput("--slurm needs --nodes, the number of clients");
   require_shared_files(given({options.scenario}));
-  const std::vector<std::string> inputs = inputs_of(options, arguments.specs({}));
+  const int nodes = *options.slurm.nodes;
+  const std::vector<Spec> specs = arguments.specs({0, nodes});
+  const std::vector<std::string> inputs = inputs_of(options, specs);
   require_shared_files(inputs);
   options.outputs.check(inputs);
-  SlurmLoad group(arguments, *options.slurm.nodes, slurm::SbatchOptions(invocation.after_dashes()));
+  const slurm::Slurm slurm(slurm::Slurm::new_name(), slurm::SbatchOptions(invocation.after_dashes()));
+  // A load that cannot be split over the nodes is refused before anything is submitted.
+  for (const Spec& spec : specs) static_cast<void>(make_schedule(spec));
   return judge_and_show(invocation.catalog, options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(describe_submitter(safe_command_line(invocation)));
-    return group.run(OutputFolder(kLogsParent).path(), invocation.executable, recorder, {show_progress, log});
+    return run_on_nodes(arguments, nodes, slurm, OutputFolder(kLogsParent).path(), invocation.executable,
+                        recorder);
   });
 }
 
@@ -88,11 +92,11 @@ int run_load(const LoadFlags& options, const Invocation& invocation) {
                                              : std::vector{make_spec(settings, options.find_max)};
   options.outputs.check(inputs_of(options, specs));
 
-  LoadRunner session(std::move(specs), options.find_max, {show_progress, log});
+  LoadRunner runner(std::move(specs), options.find_max, {show_progress, log});
   return judge_and_show(invocation.catalog, options.outputs.destinations(), [&](Recorder& recorder) {
     recorder.add(measure::describe_host(safe_command_line(invocation)));
     for (const records::Gpu& gpu : measure::describe_visible_cards()) recorder.add(gpu);
-    return session.run(recorder);
+    return runner.run(recorder);
   });
 }
 
@@ -126,14 +130,6 @@ Action declare_load(Flags flags) {
   return [options](const Invocation& invocation) { return run_load(*options, invocation); };
 }
 
-void run_leader(const std::vector<std::string>& words, const std::string& fullwarp) {
-  lead_load(words.at(0), fullwarp);
-}
-
-void run_client(const std::vector<std::string>& words, const std::string& /*fullwarp*/) {
-  send_shard(words.at(0), log);
-}
-
 }  // namespace
 
 Feature feature() {
@@ -141,8 +137,8 @@ Feature feature() {
                         "fullwarp load grpc://edge:8500 --api tfserving --model yolo --input cat.jpg --rate "
                         "50 --duration 10s",
                         declare_load},
-                       helper_command<run_leader>(kLoadLeaderCommand),
-                       helper_command<run_client>(kLoadClientCommand)},
+                       helper_command<lead_load>(kLoadLeaderCommand),
+                       helper_command<send_shard>(kLoadClientCommand)},
           .results = results_provider()};
 }
 

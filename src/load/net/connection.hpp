@@ -58,7 +58,7 @@ class Connection : public Loop::Handler {
 
   [[nodiscard]] bool has_opened() const { return has_opened_; }
   [[nodiscard]] bool is_connecting() const { return state_ == State::connecting; }
-  /// Whether a connect has succeeded or failed, though the loop has not come to it yet.
+  /// Whether the connect has succeeded or failed, even if the loop has not handled that event yet.
   [[nodiscard]] bool has_answer() const;
   [[nodiscard]] Instant created() const { return created_; }
   /// Whether bytes are waiting for the network, and not for a server that has stopped reading. It

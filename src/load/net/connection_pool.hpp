@@ -15,9 +15,9 @@ namespace fullwarp::load {
 class ConnectionPool final : private Connection::Listener {
  public:
   struct Sizing {
-    /// Requests that it should be able to take at once when the clock starts.
+    /// How many requests the connections should have room for when the clock starts.
     std::int64_t warm = 1;
-    /// And at any time after that, on top of those in flight.
+    /// The room to keep free during the run.
     std::int64_t spare = 0;
     std::int64_t most_in_flight = INT64_MAX;
   };
@@ -33,11 +33,11 @@ class ConnectionPool final : private Connection::Listener {
   void submit(Exchange& exchange);
   /// The listener gets no further call for it.
   void cancel(Exchange& exchange);
-  /// Starts what waits. Call it after each step of the loop.
+  /// Starts waiting requests. Call it after each step of the loop.
   void dispatch();
   /// Gives up on connections that do not open. Call it a few times a second.
   void expire_connects(Instant now, Nanos timeout);
-  /// For when no more will be submitted: a server that serves one connection at a time waits for them to end.
+  /// Call it after the last submit. A server that serves one connection at a time is blocked by idle ones.
   void close_idle();
 
   [[nodiscard]] bool has_room() const { return !with_room_.empty(); }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -51,16 +50,17 @@ struct Tokens {
 };
 
 /// Reads the body of a reply whose status is good, as it comes. It is used again for later requests.
+/// This base class accepts any body.
 class ReplyReader {
  public:
   virtual ~ReplyReader() = default;
   /// Forgets the last reply, and frees what it held of it.
-  virtual void begin() = 0;
-  /// Comes before the reply does.
+  virtual void begin() {}
+  /// Is called when the request is sent.
   virtual void note_send(Instant /*now*/) {}
-  virtual void feed(std::string_view bytes, Instant now) = 0;
-  [[nodiscard]] virtual std::optional<RequestError> finish(Instant now) = 0;
-  /// It can hold no more, so the reply is to be ended now. `finish` then says so.
+  virtual void feed(std::string_view /*bytes*/, Instant /*now*/) {}
+  [[nodiscard]] virtual std::optional<RequestError> finish(Instant /*now*/) { return std::nullopt; }
+  /// The reply has used up its memory, and must be cancelled. `finish` then gives the error.
   [[nodiscard]] virtual bool is_full() const { return false; }
   [[nodiscard]] virtual const Tokens* tokens() const { return nullptr; }
 };
@@ -80,9 +80,9 @@ struct Exchange {
   std::optional<Instant> sent{};
   /// HTTP's; 0 until it has come.
   int status = 0;
-  /// Null while it waits for one.
+  /// Null while the request waits for a connection.
   Connection* connection = nullptr;
-  /// How often a server has handed it back unread.
+  /// How often a server has refused its HTTP/2 stream unread.
   int refusals = 0;
 
   [[nodiscard]] RequestError too_large() const {

@@ -4,7 +4,6 @@
 #include <string>
 #include <utility>
 
-#include "base/text.hpp"
 #include "load/net/connection.hpp"
 #include "load/net/http1_parser.hpp"
 
@@ -21,15 +20,15 @@ class ReplyParser final : public Http1Parser<false> {
   /// meanwhile.
   [[nodiscard]] bool keeps_connection() const { return keep_alive() && !(is_llama_cpp_ && chunked()); }
 
-  [[nodiscard]] std::optional<RequestError> verdict() {
+  [[nodiscard]] std::optional<RequestError> finish_reply() {
     if (is_good()) return exchange_.reader->finish(now);
     return RequestError{fmt::format("http {}", status_), std::move(error_text_)};
   }
 
-  /// For a reply that is given up before its end.
-  [[nodiscard]] RequestError excess() {
-    const bool has_own_fault = status_ >= 300 || exchange_.reader->is_full();
-    return has_own_fault ? verdict().value_or(exchange_.too_large()) : exchange_.too_large();
+  /// The error for a reply that is too large to read to its end.
+  [[nodiscard]] RequestError size_error() {
+    const bool has_other_cause = status_ >= 300 || exchange_.reader->is_full();
+    return has_other_cause ? finish_reply().value_or(exchange_.too_large()) : exchange_.too_large();
   }
 
   Instant now;
@@ -102,7 +101,7 @@ class Http1Connection final : public Connection {
   void on_bytes(std::string_view bytes, Instant now) override {
     // Some servers say 408 before they drop an idle connection.
     if (exchange_ == nullptr || !parser_) {
-      close({RequestError::kGarbage, "the server spoke unasked"});
+      close({RequestError::kGarbage, "the server sent bytes with no request open"});
       return;
     }
     reply_bytes_ += bytes.size();
@@ -114,7 +113,7 @@ class Http1Connection final : public Connection {
         return;
       }
       if (reply_bytes_ > exchange_->max_reply_bytes || exchange_->reader->is_full()) {
-        close(parser_->excess());
+        close(parser_->size_error());
         return;
       }
       if (!parser_->is_done()) return;
@@ -122,7 +121,7 @@ class Http1Connection final : public Connection {
       parser_.emplace(*exchange_);
     }
     const bool reusable = parser_->keeps_connection() && held_.empty() && socket().queued() == 0;
-    listener().on_done(*std::exchange(exchange_, nullptr), now, parser_->verdict());
+    listener().on_done(*std::exchange(exchange_, nullptr), now, parser_->finish_reply());
     reusable ? listener().on_room(*this, false) : close({RequestError::kClosed});
   }
 
@@ -133,7 +132,7 @@ class Http1Connection final : public Connection {
     if (failure.cause == RequestError::kClosed && parser_->is_header_done()) {
       // Without a length, the end of the connection is the end of the reply.
       result = parser_->need_eof()
-                   ? parser_->verdict()
+                   ? parser_->finish_reply()
                    : RequestError{RequestError::kTruncated, "the server closed the connection in mid-reply"};
     } else if (failure.cause == RequestError::kClosed && !held_.empty() && !held_.starts_with("HTTP/")) {
       result = {RequestError::kGarbage, "it is not HTTP/1.1: " + held_.substr(0, 256)};

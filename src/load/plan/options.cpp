@@ -1,14 +1,16 @@
+// The options of a load, and how each one's value is read as people type it.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 #include <cstdlib>
 
 #include "base/names.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/plan/settings.hpp"
-#include "load/plan/values.hpp"
 
 namespace fullwarp::load {
 namespace {
@@ -39,6 +41,163 @@ constexpr unsigned bit(Api api) { return 1U << static_cast<unsigned>(api); }
 constexpr unsigned kForTensors = bit(Api::tfserving) | bit(Api::kserve);
 constexpr unsigned kForOpenAi = bit(Api::openai);
 constexpr std::int64_t kMostAtOnce = 1'000'000;
+
+bool is_digits(std::string_view text, std::size_t fewest, std::size_t most) {
+  return text.size() >= fewest && text.size() <= most &&
+         text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+/// Nobody ends a fraction in a zero, so in 1.500 the point may group thousands.
+void refuse_grouping_point(std::string_view text) {
+  const std::vector<std::string_view> parts = split(text, '.');
+  if (parts.size() == 2 && is_digits(parts[0], 1, 3) && !text.starts_with('0') && is_digits(parts[1], 3, 3) &&
+      text.ends_with('0'))
+    throw InvalidInput(fmt::format("{} may have thousands or decimals. Write {}{} or {:g}", quote(text),
+                                   parts[0], parts[1], std::stod(std::string(text))));
+}
+
+/// Empty unless it is a number of zero or more.
+std::optional<double> decimal_in(std::string_view text) {
+  text = trim(text);
+  refuse_grouping_point(text);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const std::string_view suffix = trim(text.substr(static_cast<std::size_t>(end - text.data())));
+  if (error != std::errc() || !std::isfinite(value) || value < 0) return std::nullopt;
+  if (suffix == "k" || suffix == "K") return value * 1e3;
+  if (suffix == "M") return value * 1e6;
+  return suffix.empty() ? std::optional(value) : std::nullopt;
+}
+
+bool is_rising(const std::vector<std::string_view>& parts) {
+  double last = 0;
+  return std::ranges::all_of(parts, [&](std::string_view part) {
+    const double before = std::exchange(last, decimal_in(part).value_or(0));
+    return last > before;
+  });
+}
+
+/// Throws where the commas of a sweep may as well be those of one number. `period` is as in "/min", or empty.
+void refuse_number_with_commas(std::string_view text, std::string_view period) {
+  const std::vector<std::string_view> parts = split(trim(text), ',');
+  if (parts.size() < 2) return;
+  const std::vector<std::string> steps(parts.begin(), parts.end());
+  const auto refuse = [&](std::string_view mark) {
+    const std::string sweep = fmt::format("'{}{}'", join(steps, ", "), period);
+    if (parts.size() > 2)
+      throw InvalidInput(
+          fmt::format("{} may be one rate or a sweep, with commas inside its numbers. Leave those out, as in "
+                      "500,1500; or if each comma starts a step, write {}",
+                      quote(text), sweep));
+    const bool may_be_sweep = parts[0] != "0" && !parts[1].starts_with('0');
+    throw InvalidInput(fmt::format("{} may be one rate or a sweep. For one rate, write {}{}{}", quote(text),
+                                   join(steps, mark), period,
+                                   may_be_sweep ? "; for a sweep, write " + sweep : ""));
+  };
+  const bool is_long_sweep = parts.size() > 2 && is_rising(parts);
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    const std::string_view group = parts[i].substr(0, parts[i].find('.'));
+    if (!is_digits(parts[i - 1], 1, 3) || !is_digits(group, 3, 3)) continue;
+    // These look like thousands: nobody writes a step as 050, and few sweeps start with a tenfold jump.
+    const bool leaps = std::stoi(std::string(group)) > 10 * std::stoi(steps[i - 1]);
+    const bool starts_low = i == 1 || !is_rising({parts[i - 2], parts[i - 1]});
+    if (!parts[0].starts_with('0') && (group.starts_with('0') || (leaps && starts_low && !is_long_sweep)))
+      refuse("");
+  }
+  const std::string_view fraction = parts[1].substr(0, parts[1].find_first_of("kKM"));
+  if (parts.size() != 2 || !is_digits(parts[0], 1, 9) || !is_digits(fraction, 1, 9)) return;
+  const bool falls = fraction.size() == 1 && fraction == parts[1] &&
+                     std::stoi(std::string(fraction)) < std::stoi(std::string(parts[0]));
+  if (parts[0] == "0" || fraction.starts_with('0') || fraction == "5" || falls) refuse(".");
+}
+
+Seconds read_time(std::string_view text) {
+  const Seconds time = parse_duration(text);
+  if (time < std::chrono::microseconds(1) || time > kLongestTime)
+    throw InvalidInput("it must be above zero, and under a year");
+  return time;
+}
+
+/// What follows a rate's slash: a unit alone, as "min", or a whole time, as "10s".
+Seconds read_period(std::string_view text) {
+  text = trim(text);
+  const bool has_number = text.find_first_of("0123456789") != std::string_view::npos;
+  return read_time((has_number ? "" : "1") + std::string(text));
+}
+
+/// "50", "20k", "600/min", "100/10s"; "10..100" for a ramp; "10,20,50" for a sweep.
+void read_rate(std::string_view text, ScheduleOptions& schedule) {
+  const std::size_t slash = text.find('/');
+  const double seconds = slash == std::string_view::npos ? 1 : read_period(text.substr(slash + 1)).count();
+  const auto rate_in = [&](std::string_view part) {
+    const std::optional<double> count = decimal_in(part);
+    if (!count)
+      throw InvalidInput(
+          fmt::format("{} is not a rate. Write it like 50, 20k, 600/min, 10..100 or 10,20,50", quote(text)));
+    if (*count / seconds > kHighestRate)
+      throw InvalidInput(fmt::format("a rate cannot be over {:.0f} a second", kHighestRate));
+    return *count / seconds;
+  };
+  const std::string_view numbers = text.substr(0, slash);
+  schedule.rates.clear();
+  schedule.ramp_to.reset();
+  if (const std::size_t dots = numbers.find(".."); dots != std::string_view::npos) {
+    schedule.rates = {rate_in(numbers.substr(0, dots))};
+    schedule.ramp_to = rate_in(numbers.substr(dots + 2));
+    return;
+  }
+  refuse_number_with_commas(numbers, text.substr(numbers.size()));
+  for (const std::string_view part : split(numbers, ',')) {
+    if (schedule.rates.emplace_back(rate_in(part)) == 0) throw InvalidInput("it must be above zero");
+  }
+}
+
+/// From 1 to `most`. As in a rate, "10k" is ten thousand.
+std::int64_t read_amount(std::string_view text, std::int64_t most) {
+  const double value = decimal_in(text).value_or(0);
+  if (value < 1 || value > static_cast<double>(most) || std::abs(value - std::round(value)) > 1e-6)
+    throw InvalidInput(fmt::format("{} is not a whole number from 1 to {}", quote(text), most));
+  return std::llround(value);
+}
+
+/// A count of tokens or of elements. It takes no "k", which there may mean 1,024 as well as 1,000.
+std::int64_t read_size(std::string_view text) {
+  const std::int64_t size = read_amount(text, INT32_MAX);
+  if (text.find_first_of("kKM") != std::string_view::npos)
+    throw InvalidInput(fmt::format("{} may count in 1,000s or in 1,024s. Write the number out", quote(text)));
+  return size;
+}
+
+/// "1,3,640,640" or "1x3x640x640"
+Dims read_dims(std::string_view text) {
+  std::string plain(text);
+  std::erase_if(plain,
+                [](char letter) { return std::string_view("[]()").find(letter) != std::string_view::npos; });
+  for (std::size_t at = plain.find("×"); at != std::string::npos; at = plain.find("×"))
+    plain.replace(at, 2, ",");
+  std::ranges::replace(plain, 'x', ',');
+  std::ranges::replace(plain, 'X', ',');
+  Dims dims;
+  for (const std::string_view size : split(plain, ','))
+    dims.push_back(trim(size) == "-1" ? -1 : read_size(size));
+  return dims;
+}
+
+/// "640x480", the width first, or "640" for a square.
+ImageSize read_image_size(std::string_view text) {
+  const Dims sides = read_dims(text);
+  if (sides.size() > 2 || std::ranges::min(sides) < 1 || std::ranges::max(sides) > kLongestImageSide)
+    throw InvalidInput(
+        fmt::format("{} is not an image's size. Write it like 640x480, or give --input-shape", quote(text)));
+  return {static_cast<int>(sides.front()), static_cast<int>(sides.back())};
+}
+
+/// "NAME=VALUE", or "VALUE" with an empty name.
+std::pair<std::string, std::string_view> split_name(std::string_view text) {
+  const std::size_t sign = text.rfind('=');
+  if (sign == std::string_view::npos) return {"", text};
+  return {std::string(trim(text.substr(0, sign))), text.substr(sign + 1)};
+}
 
 void use_key(Spec& spec, std::string_view key) {
   if (trim(key).empty()) throw InvalidInput("the key is empty");
@@ -87,7 +246,7 @@ std::size_t read_reply_size(Text text) {
   return bytes;
 }
 
-std::string filled(Text text) {
+std::string non_empty(Text text) {
   if (text.empty()) throw InvalidInput("it is empty");
   return text;
 }
@@ -101,11 +260,11 @@ constexpr auto kOptions = std::to_array<Option>({
     {"api", "tfserving|kserve|openai|http", kServer, "Its protocol (default: http)",
      [](Spec& s, Text v) { s.api = value_in(kApis, "API", v); }},
     {"model", "NAME", kServer, "The model to ask",
-     [](Spec& s, Text v) { s.model = filled(v); }, single, kForTensors | kForOpenAi},
+     [](Spec& s, Text v) { s.model = non_empty(v); }, single, kForTensors | kForOpenAi},
     {"model-version", "V", kServer, "Its version, or TF Serving's label",
-     [](Spec& s, Text v) { s.model_version = filled(v); }, single, kForTensors},
+     [](Spec& s, Text v) { s.model_version = non_empty(v); }, single, kForTensors},
     {"signature", "NAME", kServer, "TF Serving's signature (default: serving_default)",
-     [](Spec& s, Text v) { s.signature = filled(v); }, single, bit(Api::tfserving)},
+     [](Spec& s, Text v) { s.signature = non_empty(v); }, single, bit(Api::tfserving)},
     {"encoding", "json|binary", kServer, "For KServe's REST (default: binary if the server offers it)",
      [](Spec& s, Text v) { s.binary = value_in(kEncodings, "encoding", v); }, single, bit(Api::kserve)},
     {"method", "M", kServer, "For plain HTTP (default: GET, or POST with a body)",
@@ -118,7 +277,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"ca-file", "FILE", kServer, "Trust these authorities in place of the system's",
      [](Spec& s, Text v) { s.tls.ca_file = v; }, path},
     {"insecure", "", kServer, "Do not verify the server's certificate",
-     [](Spec& s, Text v) { s.tls.insecure = v == "true"; }, toggle},
+     [](Spec& s, Text) { s.tls.insecure = true; }, toggle},
 
     {"rate", "R", kWhen, "Requests a second; 10..100 is a ramp, and 10,20,50 a sweep",
      [](Spec& s, Text v) { read_rate(v, s.schedule); }},
@@ -157,7 +316,7 @@ constexpr auto kOptions = std::to_array<Option>({
      [](Spec& s, Text v) { s.memory_budget = parse_bytes(v); }},
 
     {"input-name", "NAME", kTensors, "The model's input that --input feeds",
-     [](Spec& s, Text v) { s.tensors.name = filled(v); }, single, kForTensors},
+     [](Spec& s, Text v) { s.tensors.name = non_empty(v); }, single, kForTensors},
     {"input-size", "WxH", kTensors, "An image's size, where the model's is open",
      [](Spec& s, Text v) { s.tensors.size = read_image_size(v); }, single, kForTensors},
     {"input-shape", "[NAME=]DIMS", kTensors, "A tensor's shape, as 1,128",
@@ -176,20 +335,20 @@ constexpr auto kOptions = std::to_array<Option>({
      [](Spec& s, Text v) { s.tensors.normalisation = value_in(kNormalisations, "normalisation", v); },
      single, kForTensors},
     {"bgr", "", kTensors, "Put blue first",
-     [](Spec& s, Text v) { s.tensors.bgr = v == "true"; }, toggle, kForTensors},
+     [](Spec& s, Text) { s.tensors.bgr = true; }, toggle, kForTensors},
 
     {"prompt", "TEXT", kLanguage, "The one prompt to send",
      [](Spec& s, Text v) { s.prompt = v; }, single, kForOpenAi},
     {"prompt-words", "N", kLanguage, "Make up prompts of so many words (the default, with 64)",
      [](Spec& s, Text v) { s.prompt_words = read_amount(v, 10'000'000); }, single, kForOpenAi},
     {"unique-prompts", "", kLanguage, "Start each prompt with a new word, so that no cache has it",
-     [](Spec& s, Text v) { s.unique_prompts = v == "true"; }, toggle, kForOpenAi},
+     [](Spec& s, Text) { s.unique_prompts = true; }, toggle, kForOpenAi},
     {"endpoint", "chat|completions|embeddings", kLanguage, "What to ask for (default: the URL's, or chat)",
      [](Spec& s, Text v) { s.openai.endpoint = value_in(kEndpoints, "endpoint", v); }, single, kForOpenAi},
     {"max-tokens", "N", kLanguage, "The longest answer (default: the prompt's own, or the server's)",
      [](Spec& s, Text v) { s.openai.max_tokens = read_size(v); }, single, kForOpenAi},
     {"no-stream", "", kLanguage, "Ask for whole replies",
-     [](Spec& s, Text v) { s.openai.no_stream = v == "true"; }, toggle, kForOpenAi},
+     [](Spec& s, Text) { s.openai.no_stream = true; }, toggle, kForOpenAi},
     {"param", "KEY=JSON", kLanguage, "Another field for each request, as ignore_eos=true",
      add_parameter, repeated, kForOpenAi},
 });

@@ -10,6 +10,7 @@
 #include "device/cpu/host.hpp"
 #include "device/cpu/memory.hpp"
 #include "fullwarp/core/error.hpp"
+#include "load/net/connection_pool.hpp"
 #include "load/plan/server_errors.hpp"
 
 namespace fullwarp::load {
@@ -19,6 +20,38 @@ std::string content_type_of(std::string_view body) {
   if (trim(body).starts_with('{') || trim(body).starts_with('[')) return "application/json";
   if (is_image(body)) return body[1] == 'P' ? "image/png" : "image/jpeg";
   return "application/octet-stream";
+}
+
+struct ReplyCollector final : ReplyReader, ExchangeListener {
+  Fetched fetched;
+  bool is_done = false;
+
+  void feed(std::string_view bytes, Instant /*now*/) override { fetched.body += bytes; }
+  void on_sent(Exchange& /*exchange*/, Instant /*now*/) override {}
+
+  void on_done(Exchange& /*exchange*/, Instant /*now*/, std::optional<RequestError> failure) override {
+    // Its detail points to --max-reply-size, which does not apply to metadata.
+    if (failure && failure->cause == RequestError::kTooLarge) failure->detail.clear();
+    fetched.failure = std::move(failure);
+    is_done = true;
+  }
+};
+
+Fetched fetch(const Server& server, const Payload& payload, Nanos timeout) {
+  const Instant end = Clock::now() + timeout;
+  Loop loop;
+  ReplyCollector collector;
+  Exchange exchange{.payload = &payload, .reader = &collector, .max_reply_bytes = 16 * kMiB};
+  ConnectionPool pool(loop, server, {}, collector);
+  if (std::optional<RequestError> failure = pool.warm_up(timeout)) return {.failure = std::move(failure)};
+  pool.submit(exchange);
+  while (!collector.is_done) {
+    stop_if_interrupted();
+    if (Clock::now() >= end) return {.failure = RequestError{RequestError::kTimeout, "no reply came"}};
+    loop.step(std::min(end, Clock::now() + std::chrono::milliseconds(100)));
+    pool.dispatch();
+  }
+  return std::move(collector.fetched);
 }
 
 }  // namespace
@@ -115,18 +148,6 @@ Fetched PayloadBuilder::ask(HttpRequest message) const {
       fetch(prepared_.server, payload, to_nanos(std::min(kLongestWait, prepared_.spec.timeout)));
   if (fetched.failure) fetched.failure = checked_for_display(*fetched.failure, prepared_.spec);
   return fetched;
-}
-
-void prepare_http(PayloadBuilder& builder) {
-  PreparedLoad& prepared = builder.prepared();
-  const Spec& spec = prepared.spec;
-  const HttpRequest message{spec.method.value_or(spec.body ? "POST" : "GET"), spec.url.path};
-  if (spec.body) {
-    builder.add_bodies(*spec.body, message);
-    return;
-  }
-  builder.add(message);
-  prepared.description = message.method + " with no body";
 }
 
 }  // namespace fullwarp::load

@@ -6,10 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "load/net/fetch.hpp"
 #include "load/plan/prepared_load.hpp"
 
 namespace fullwarp::load {
+
+struct Fetched {
+  std::string body;
+  std::optional<RequestError> failure;
+};
 
 /// Fills a prepared load with payloads, within the memory budget.
 class PayloadBuilder {
@@ -19,19 +23,19 @@ class PayloadBuilder {
   [[nodiscard]] PreparedLoad& prepared() { return prepared_; }
   [[nodiscard]] std::size_t budget() const { return budget_; }
 
-  /// False if the budget has no room for it, or for any after it. Throws if it is the first.
+  /// Returns false once the budget is used up. Throws if not even the first payload fits.
   bool add(HttpRequest message);
   /// Calls `make` for one after another while there is room, and warns of those left out.
   void add_each(std::size_t count, const std::function<HttpRequest(std::size_t)>& make);
   void warn_of_budget(std::size_t wanted);
-  /// The files of `--body`, each as the body of such a message, before any that it has.
+  /// Adds a copy of `empty` for each file of `--body`, with the file's bytes in front of its own body.
   void add_bodies(const std::string& path, const HttpRequest& empty);
 
-  /// The file, or the folder's files in order. With `extensions`, only those files of a folder that have one.
+  /// The file, or the folder's files in order. `extensions`, if given, filters a folder's files.
   [[nodiscard]] std::vector<std::filesystem::path> files_at(const std::string& path,
                                                             const std::vector<std::string>& extensions = {});
 
-  /// Sends one request for metadata. The detail of a failure has no secrets.
+  /// Sends one request for metadata, on a connection of its own. The detail of a failure has no secrets.
   [[nodiscard]] Fetched ask(HttpRequest message) const;
 
  private:
@@ -41,7 +45,6 @@ class PayloadBuilder {
   bool is_full_ = false;
 };
 
-void prepare_http(PayloadBuilder& builder);
 void prepare_prompts(PayloadBuilder& builder);
 void prepare_tensors(PayloadBuilder& builder);
 

@@ -23,8 +23,7 @@ void choose_model(PayloadBuilder& builder, const OpenAi& api) {
   } else if (fetched.failure) {
     prepared.warnings.push_back(
         fmt::format("the server has no list of models at {} ({}), so the requests name none. Check the URL's "
-                    "path and --api, "
-                    "or give --model",
+                    "path and --api, or give --model",
                     api.models_request().path, describe(*fetched.failure)));
   } else if (models.empty()) {
     prepared.warnings.emplace_back(

@@ -74,7 +74,7 @@ void prepare_tensors(PayloadBuilder& builder) {
   const Spec& spec = prepared.spec;
   const std::unique_ptr<TensorApi> api = choose_api(builder);
   if (spec.body) {
-    // In protobuf a later field replaces an earlier one, so the flags' model counts above the file's.
+    // In protobuf a later field replaces an earlier one, so the flags' model overrides the file's.
     builder.add_bodies(*spec.body, spec.url.grpc && spec.model ? api->request({}) : api->empty_request());
     return;
   }

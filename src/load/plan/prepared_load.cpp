@@ -21,6 +21,18 @@ Tag tag_for(std::uint64_t number) {
   return tag;
 }
 
+void prepare_http(PayloadBuilder& builder) {
+  PreparedLoad& prepared = builder.prepared();
+  const Spec& spec = prepared.spec;
+  const HttpRequest message{spec.method.value_or(spec.body ? "POST" : "GET"), spec.url.path};
+  if (spec.body) {
+    builder.add_bodies(*spec.body, message);
+    return;
+  }
+  builder.add(message);
+  prepared.description = message.method + " with no body";
+}
+
 }  // namespace
 
 void PreparedLoad::assign_payload(Exchange& exchange) {

@@ -1,5 +1,7 @@
 #include "load/plan/redaction.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -29,8 +31,7 @@ std::string hidden_value(std::string_view flag, std::string value) {
 }
 
 std::string replaced(std::string_view text, char letter, std::string_view spelling) {
-  const std::vector<std::string_view> parts = split(text, letter);
-  return join(std::vector<std::string>(parts.begin(), parts.end()), spelling);
+  return fmt::format("{}", fmt::join(split(text, letter), spelling));
 }
 
 std::vector<std::string> secrets_of(const Spec& spec) {

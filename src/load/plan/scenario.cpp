@@ -1,5 +1,3 @@
-#include "load/plan/scenario.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include "base/names.hpp"
 #include "base/text.hpp"
 #include "base/toml.hpp"
+#include "load/plan/settings.hpp"
 
 namespace fullwarp::load {
 namespace {

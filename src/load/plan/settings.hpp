@@ -45,4 +45,8 @@ struct Setting {
 /// would have no effect.
 [[nodiscard]] Spec make_spec(std::span<const Setting> settings, bool is_search = false);
 
+/// The loads of a scenario file, with `flags` on top of each. Throws `InvalidInput`, naming the line.
+[[nodiscard]] std::vector<Spec> read_scenario(const std::filesystem::path& path,
+                                              std::span<const Setting> flags);
+
 }  // namespace fullwarp::load

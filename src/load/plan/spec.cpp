@@ -21,7 +21,7 @@ std::string describe_length(const Schedule& schedule) {
 
 void read_trace(const std::string& path, Schedule& schedule) {
   schedule.trace = parse_trace(read_file(path, 2 * kGiB), printable(path));
-  // It ends one usual gap after its last request.
+  // The schedule ends one mean gap after the last request.
   const Nanos last = schedule.trace.back();
   schedule.duration =
       last > Nanos::zero() ? last + last / (std::ssize(schedule.trace) - 1) : std::chrono::seconds(1);

@@ -13,30 +13,31 @@ namespace limit = records::limit;
 
 /// Latency that grows by this much a second means that 3% less is served than is sent.
 constexpr double kLeastGrowth = 0.03;
-/// Of a core. A loop that waits for a free slot is never late, so only its use of the core can show that it
-/// sets the pace.
+/// A share of a core. A loop that waits for free slots is never late, so only its CPU use can show that the
+/// client sets the pace.
 constexpr double kPaceSettingCpu = 0.9;
-/// Of the run. With the core full for so long, replies lay unread, even if every send was on time.
+/// A share of the run. With the core full for so long, replies lay unread, even if every send was on time.
 constexpr double kLongSaturation = 0.25;
-/// Of a core, while requests were late. With less, the thread was kept from running.
+/// A share of a core, while requests were late. With less, the thread was kept from running.
 constexpr double kBusyWhileLate = 0.75;
-/// Of an interface's speed. Headers and acknowledgements take the rest.
+/// A share of an interface's speed. Headers and acknowledgements take the rest.
 constexpr double kUsableLink = 0.85;
-/// Of the run. Any large upload makes bytes wait for a moment.
+/// A share of the run. Any large upload makes bytes wait for a moment.
 constexpr double kLongLinkWait = 0.5;
 
-/// Enough to reach the 99th percentile. One alone may be anything.
+/// Whether so many requests affect the 99th percentile. A single one may be chance.
 bool are_many(std::int64_t count, const RunSignals& signals) {
   return count >= 2 && 100 * count > signals.requests;
 }
 
-/// Seconds of latency a second, or 0.
+/// The seconds by which latency grows each second, or 0.
 double growth_of(const RunSignals& signals) {
   if (signals.is_closed_loop) return 0;
-  // Where all requests share the server or the link, the last are fast again, as the others leave.
-  const bool piles_up = signals.late_backlog.clear_rise(2 * kLeastGrowth) > 0;
-  return std::max(signals.latency.clear_rise(kLeastGrowth),
-                  piles_up ? signals.early_latency.clear_rise(kLeastGrowth, 3) : 0);
+  // If requests share the server or the link evenly, the last ones speed up again as the others end. Then
+  // the growth shows only in the first half, and in the backlog.
+  const bool piles_up = signals.late_backlog.significant_slope(2 * kLeastGrowth) > 0;
+  return std::max(signals.latency.significant_slope(kLeastGrowth),
+                  piles_up ? signals.early_latency.significant_slope(kLeastGrowth, 3) : 0);
 }
 
 std::optional<Bottleneck> client_bottleneck(const RunSignals& signals) {
@@ -113,7 +114,7 @@ std::optional<Bottleneck> diagnose(const RunSignals& signals) {
 
   constexpr const char* kLessLoad = "Lower the rate; --find-max searches for the highest that holds.";
   const bool cap_held = are_many(signals.queued, signals);
-  if (growth > 0 && (!cap_held || signals.service.clear_rise(kLeastGrowth) > growth / 2)) {
+  if (growth > 0 && (!cap_held || signals.service.significant_slope(kLeastGrowth) > growth / 2)) {
     return Bottleneck{
         limit::kServer, false,
         fmt::format("the server fell behind: it answered {} a second, and latency grew by {} each second",

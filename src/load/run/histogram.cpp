@@ -78,10 +78,11 @@ std::optional<double> Histogram::at_rank(std::int64_t rank) const {
   return std::nullopt;
 }
 
-std::optional<double> Histogram::quantile(double shard, std::int64_t missing) const {
-  // 0.07 × 100 is a little over 7.
+std::optional<double> Histogram::quantile(double fraction, std::int64_t missing) const {
+  // The factor allows for rounding: 0.07 × 100 is a little over 7.
   return at_rank(std::max<std::int64_t>(
-      1, static_cast<std::int64_t>(std::ceil(shard * static_cast<double>(count_ + missing) * (1 - 1e-14)))));
+      1,
+      static_cast<std::int64_t>(std::ceil(fraction * static_cast<double>(count_ + missing) * (1 - 1e-14)))));
 }
 
 std::optional<double> Histogram::mean() const {
@@ -91,9 +92,9 @@ std::optional<double> Histogram::mean() const {
 std::optional<records::Distribution> Histogram::describe() const {
   if (count_ == 0) return std::nullopt;
   // The count of values below a true quantile is binomial, here taken as normal.
-  const auto bound = [&](double shard, double deviations) {
+  const auto bound = [&](double fraction, double deviations) {
     const auto count = static_cast<double>(count_);
-    const double rank = count * shard + deviations * std::sqrt(count * shard * (1 - shard));
+    const double rank = count * fraction + deviations * std::sqrt(count * fraction * (1 - fraction));
     return at_rank(static_cast<std::int64_t>(deviations < 0 ? std::floor(rank) : std::ceil(rank) + 1));
   };
   constexpr double kZ95 = 1.96;

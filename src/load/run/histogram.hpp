@@ -17,21 +17,22 @@ class Histogram {
   void add(Nanos time);
   void clear();
 
-  /// All that it holds, on one line; and the adding of such a line, which throws `InvalidInput`.
+  /// Serialises it as one line.
   [[nodiscard]] std::string text() const;
+  /// Adds another histogram's `text`. Throws `InvalidInput`.
   void merge(const std::string& text);
 
   [[nodiscard]] std::int64_t count() const { return count_; }
   /// In milliseconds; empty without values. It is the nearest rank: never a blend of two values.
   /// `missing` more values count as larger than all, and it is empty if it falls on one of them.
-  [[nodiscard]] std::optional<double> quantile(double shard, std::int64_t missing = 0) const;
+  [[nodiscard]] std::optional<double> quantile(double fraction, std::int64_t missing = 0) const;
   [[nodiscard]] std::optional<double> mean() const;
   [[nodiscard]] std::optional<records::Distribution> describe() const;
 
  private:
   static constexpr int kBucketBits = 10;
 
-  /// The first is 1.
+  /// Ranks count from 1.
   [[nodiscard]] std::optional<double> at_rank(std::int64_t rank) const;
 
   /// One for each doubling, made when it is first needed.

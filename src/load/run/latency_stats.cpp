@@ -64,7 +64,7 @@ MissingValues missing_values(Metric metric, const LatencyStats& times, const rec
   return missing;
 }
 
-/// For a figure that is within its bound.
+/// A figure that is within its bound meets the objective only if it rests on enough requests.
 void require_requests(std::int64_t count, std::int64_t needed, records::ObjectiveResult& result) {
   result.met = count >= needed;
   if (result.met) return;

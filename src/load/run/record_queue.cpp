@@ -29,7 +29,7 @@ bool needs_escapes(const records::Text& text) {
 }  // namespace
 
 void RecordQueue::put(records::Request request) {
-  // Some 20 MB.
+  // These take about 20 MB.
   constexpr std::size_t kMostHeld = 1 << 17;
   std::unique_lock lock(mutex_);
   while (batch_.requests.size() >= kMostHeld && !is_abandoned_) {

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "load/clock.hpp"
 #include "load/results/records.hpp"
 
 namespace fullwarp::load {
@@ -29,7 +28,7 @@ class RecordQueue {
 
   /// Replaces `batch` with all that has come since the last call.
   void take(Contents& batch);
-  /// Nobody will take any more.
+  /// After this, `put` never waits for room.
   void abandon();
 
  private:

@@ -20,10 +20,6 @@ bool says_too_busy(const RequestError& failure) {
   return std::ranges::count(causes, failure.cause) > 0 && !says_too_large(failure);
 }
 
-void add_to(std::optional<std::int64_t>& sum, std::optional<std::int64_t> more) {
-  if (more) sum = sum.value_or(0) + *more;
-}
-
 }  // namespace
 
 void RequestStats::count_scheduled() {

@@ -19,16 +19,17 @@ std::int64_t cap_of(const Spec& spec, const Schedule& schedule) {
 
 ConnectionPool::Sizing size_pool(const Spec& spec, const Schedule& schedule) {
   const std::int64_t cap = cap_of(spec, schedule);
-  const std::optional<std::int64_t> warm =
-      spec.warm_connections ? std::optional(schedule.shard.of(*spec.warm_connections)) : std::nullopt;
-  if (schedule.concurrency) return {warm.value_or(cap), 0, cap};
+  const auto warm_or = [&](std::int64_t usual) {
+    return spec.warm_connections ? schedule.shard.of(*spec.warm_connections) : usual;
+  };
+  if (schedule.concurrency) return {warm_or(cap), 0, cap};
   const auto due_within = [&](double seconds) {
     return static_cast<std::int64_t>(
         std::ceil(schedule.peak_rate().value_or(0) * seconds / static_cast<double>(schedule.shard.count)));
   };
   // Enough to go on while a connection opens, and few enough not to fill a small server's threads.
   const std::int64_t spare = std::clamp<std::int64_t>(due_within(0.02), 2, 64) + 2 * (schedule.burst - 1);
-  return {warm.value_or(std::max(spare, std::min<std::int64_t>(due_within(0.1), 128))), spare, cap};
+  return {warm_or(std::max(spare, std::min<std::int64_t>(due_within(0.1), 128))), spare, cap};
 }
 
 }  // namespace

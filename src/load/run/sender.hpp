@@ -10,7 +10,6 @@
 
 #include "load/net/connection_pool.hpp"
 #include "load/plan/prepared_load.hpp"
-#include "load/run/client_histograms.hpp"
 #include "load/run/record_queue.hpp"
 #include "load/run/request_stats.hpp"
 
@@ -33,7 +32,7 @@ class Sender final : private ExchangeListener {
   [[nodiscard]] Instant advance(Instant now);
   /// Call it about ten times a second, with the time since the last call and the CPU time used in it.
   void tick(Instant now, Nanos span, Nanos busy);
-  /// The sending thread has come back so much later than it meant to.
+  /// The sending thread woke up so much later than planned.
   void note_stall(Nanos time);
   [[nodiscard]] bool is_finished() const { return finished_at_.has_value(); }
   /// What is in flight or waiting is counted as unfinished.
@@ -53,7 +52,7 @@ class Sender final : private ExchangeListener {
   void on_sent(Exchange& exchange, Instant now) override;
   void on_done(Exchange& exchange, Instant now, std::optional<RequestError> failure) override;
 
-  /// Empty once all have been taken up.
+  /// The next request's scheduled time. Empty after the last.
   [[nodiscard]] std::optional<Instant> next_scheduled() const;
   [[nodiscard]] bool has_taken_all() const {
     return schedule_.requests && taken_ >= schedule_.shard.of(*schedule_.requests);
@@ -84,7 +83,7 @@ class Sender final : private ExchangeListener {
   Arrivals to_count_, to_send_;
   /// In the order of their scheduled times, and so of their time-outs.
   std::list<ActiveRequest> active_;
-  /// Those that have ended, kept so that a send allocates nothing.
+  /// Requests that have ended, kept so that a send allocates nothing.
   std::list<ActiveRequest> idle_;
   /// For a closed loop: when each slot that is not in use may send again, the earliest on top.
   std::priority_queue<Instant, std::vector<Instant>, std::greater<>> free_slots_;

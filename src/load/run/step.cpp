@@ -2,29 +2,24 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
+#include <algorithm>
+#include <ctime>
 #include <future>
 #include <list>
 #include <thread>
 
-#include "base/files.hpp"
+#include "base/device_name.hpp"
 #include "base/interrupt.hpp"
+#include "base/supervisor.hpp"
+#include "device/gpu/nvml.hpp"
+#include "device/gpu/visible_cards.hpp"
 #include "load/plan/server_errors.hpp"
-#include "load/run/send_loop.hpp"
-#include "load/run/telemetry.hpp"
+#include "load/run/sender.hpp"
 
 namespace fullwarp::load {
 namespace {
 
 std::string prefix_of(const records::Text& load) { return load ? *load + ": " : ""; }
-
-/// Not getrusage's figure, which starts at that of the parent process.
-std::optional<double> own_peak_mib() {
-  const std::string status = read_system_file("/proc/self/status").value_or("");
-  const std::size_t line = status.find("VmHWM:");
-  return line == std::string::npos ? std::nullopt
-                                   : std::optional(std::strtod(&status[line + 6], nullptr) / 1024);
-}
 
 void announce(const Sender& sender, const Schedule& schedule, const Progress& notice) {
   const PreparedLoad& prepared = sender.prepared();
@@ -48,13 +43,57 @@ void connect(Sender& sender, const Progress& notice) {
          ". Each request will try to connect again");
 }
 
-/// Writes what the sending thread has handed over.
+Nanos thread_cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + Nanos(time.tv_nsec);
+}
+
+/// Starts the clock, now or at a time that several clients have agreed on, and runs the senders on the
+/// calling thread until they finish, a signal comes, or a stop is asked for.
+void run_send_loop(Loop& loop, std::list<Sender>& senders, std::optional<Instant> synced_start,
+                   const std::stop_token& stop) {
+  // Not a round number, so that at round rates the ticks fall on every phase of a request.
+  constexpr Nanos kTick = std::chrono::microseconds(97'331);
+  constexpr std::chrono::milliseconds kLead(1);
+  const Instant start = synced_start.value_or(Clock::now() + kLead);
+  while (Clock::now() < start - kLead) loop.step(start - kLead);
+  for (Sender& sender : senders) sender.start(start);
+  Instant last_tick = start;
+  Nanos cpu_at_tick = thread_cpu_time();
+  const auto tick = [&](Instant now) {
+    const Nanos before = std::exchange(cpu_at_tick, thread_cpu_time());
+    for (Sender& sender : senders) sender.tick(now, now - last_tick, cpu_at_tick - before);
+    last_tick = now;
+  };
+
+  for (Instant expected = start; interrupting_signal() == 0 && !stop.stop_requested();) {
+    const Instant now = Clock::now();
+    for (Sender& sender : senders) {
+      if (now - expected > kStall) sender.note_stall(now - expected);
+    }
+    Instant wake = last_tick + kTick;
+    for (Sender& sender : senders) wake = std::min(wake, sender.advance(now));
+    if (std::ranges::all_of(senders, &Sender::is_finished)) break;
+    if (now >= last_tick + kTick) tick(now);
+    expected = std::max(now, wake);
+    loop.step(wake);
+  }
+  const Instant end = Clock::now();
+  tick(end);
+  for (Sender& sender : senders) sender.interrupt(end);
+}
+
+/// Writes the sending thread's records, and a reading of this machine's GPUs for each second.
 class QueueWriter {
  public:
   QueueWriter(RecordQueue& queue, Recorder& recorder, const Progress& progress)
-      : records_(queue), recorder_(recorder), progress_(progress) {}
-  QueueWriter(const QueueWriter&) = delete;
-  QueueWriter& operator=(const QueueWriter&) = delete;
+      : records_(queue), recorder_(recorder), progress_(progress) {
+    const std::vector<gpu::nvml::Card> cards = gpu::nvml::list_cards().cards;
+    for (const auto& [index, ordinal] : gpu::visible_cards(cards))
+      cards_.emplace_back(ordinal ? name_of(Device::cuda(*ordinal)) : cards[index].uuid().value_or("GPU"),
+                          cards[index]);
+  }
 
   void write() {
     records_.take(batch_);
@@ -76,14 +115,20 @@ class QueueWriter {
     // One reading, though several seconds may have come at once.
     if (batch_.seconds.empty() || batch_.seconds.back().second <= last_read_) return;
     last_read_ = batch_.seconds.back().second;
-    telemetry_.record(batch_.seconds.back(), recorder_);
+    for (const auto& [name, card] : cards_) {
+      const std::optional<gpu::nvml::Memory> memory = card.memory();
+      recorder_.add(records::Telemetry{
+          batch_.seconds.back().key.step, last_read_, name, card.utilization_percent(),
+          memory ? std::optional(to_mib(memory->used_bytes)) : std::nullopt, card.power_w(),
+          card.sm_clock_mhz(), card.temperature_c(), card.throttle_reasons()});
+    }
   }
 
  private:
   RecordQueue& records_;
   Recorder& recorder_;
   const Progress& progress_;
-  GpuTelemetry telemetry_;
+  std::vector<std::pair<std::string, gpu::nvml::Card>> cards_;
   RecordQueue::Contents batch_;
   std::string lines_;
   std::int64_t last_read_ = -1;
@@ -98,7 +143,7 @@ std::vector<records::Summary> run_step(std::span<PreparedLoad> loads, std::span<
   RecordQueue queue(group != nullptr ? group->wants_requests : recorder.has_files());
   QueueWriter writer(queue, recorder, hooks.progress);
   std::list<Sender> senders;
-  // No connection is to sit idle while another client still prepares.
+  // Connections would otherwise sit idle while another client prepares its payloads.
   if (group != nullptr) group->wait_at_barrier();
   for (std::size_t i = 0; i < loads.size(); ++i) {
     Sender& sender =
@@ -123,16 +168,16 @@ std::vector<records::Summary> run_step(std::span<PreparedLoad> loads, std::span<
       throw;
     }
   }
-  // Its queue is about to be filled from this thread, which cannot also wait for room in it.
+  // From here on this thread fills the queue itself, so it must never wait for room.
   queue.abandon();
-  // Should the sending thread have failed, what it had counted is still summed up.
+  // If the sending thread failed, its counts so far still get a summary.
   for (Sender& sender : senders) sender.interrupt(Clock::now());
   writer.write();
 
   std::vector<records::Summary> summaries;
   for (const Sender& sender : senders) {
     records::Summary& summary = summaries.emplace_back(sender.summarise());
-    summary.client_peak_mib = own_peak_mib();
+    if (const std::size_t peak = own_peak_bytes(); peak > 0) summary.client_peak_mib = to_mib(peak);
     if (group != nullptr) recorder.stream(sender.histograms());
     recorder.add(summary);
   }

@@ -8,11 +8,10 @@
 #include <vector>
 
 #include "load/clock.hpp"
-#include "load/schedule/shard.hpp"
 
 namespace fullwarp::load {
 
-/// One thread could not even count more.
+/// One thread could not even generate the times of more requests a second.
 inline constexpr double kHighestRate = 1e7;
 
 enum class Arrival : std::uint8_t { uniform, poisson, bursty };
@@ -20,6 +19,18 @@ enum class Arrival : std::uint8_t { uniform, poisson, bursty };
 /// A span of time over which the rate moves in a straight line.
 struct RateSegment {
   double seconds = 0, from_rate = 0, to_rate = 0;
+};
+
+/// One client's shard of a load that several clients send: every `count`th request, from the one at `index`.
+struct Shard {
+  std::int64_t index = 0, count = 1;
+
+  /// How many of the first `whole` are this client's.
+  template <class Integer>
+  [[nodiscard]] Integer of(Integer whole) const {
+    const auto clients = static_cast<Integer>(count);
+    return whole / clients + (static_cast<Integer>(index) < whole % clients ? 1 : 0);
+  }
 };
 
 /// When requests are due: by `segments` and `arrival`, at the times of `trace`, or in a closed loop.
@@ -37,7 +48,7 @@ struct Schedule {
   std::optional<Nanos> duration{};
   std::optional<std::int64_t> requests{};
   std::string description{};
-  /// The other fields describe the whole load.
+  /// This client's part. The other fields describe the whole load.
   Shard shard{};
 
   /// Each is empty for a closed loop.

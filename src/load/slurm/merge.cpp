@@ -4,18 +4,11 @@
 
 #include <algorithm>
 
-#include "load/run/latency_stats.hpp"
-
 namespace fullwarp::load {
 namespace {
 
 using records::Second;
 using records::Summary;
-
-template <class Value>
-void add_to(std::optional<Value>& sum, const std::optional<Value>& more) {
-  if (more) sum = sum.value_or(0) + *more;
-}
 
 void add_second(Second& whole, const Second& part) {
   for (const auto count : {&Second::scheduled, &Second::sent, &Second::done, &Second::failed,
@@ -25,7 +18,7 @@ void add_second(Second& whole, const Second& part) {
     whole.*time = std::max(whole.*time, part.*time);
 }
 
-/// The time that its rates are over.
+/// The time span that a client's rates were computed over.
 double window_s(const Summary& s) {
   return s.ok > 0 && s.achieved_rate > 0 ? static_cast<double>(s.ok.value_or(0)) / s.achieved_rate.value_or(1)
                                          : s.elapsed_s.value_or(0);
@@ -74,7 +67,7 @@ void add_counts(Summary& whole, const Summary& part) {
 
 /// Warnings and limits concern one client, so they name its node. A client's limit takes priority over the
 /// server's.
-void add_remarks(Summary& whole, const Summary& part, const std::string& node) {
+void add_warnings_and_limit(Summary& whole, const Summary& part, const std::string& node) {
   for (const std::string& warning : part.warnings)
     whole.warnings.push_back(fmt::format("on {}, {}", node, warning));
   if (!part.limit || (whole.limit && part.client_limited <= whole.client_limited)) return;
@@ -123,7 +116,7 @@ Summary merge_summaries(std::span<const ClientResults> clients, std::span<const 
   whole.limit.reset();
   for (std::size_t index = 0; index < parts.size(); ++index) {
     if (index > 0) add_counts(whole, parts[index]);
-    add_remarks(whole, parts[index], clients[index].client.node);
+    add_warnings_and_limit(whole, parts[index], clients[index].client.node);
   }
   std::ranges::stable_sort(whole.errors, std::greater(), &records::ErrorCount::count);
   merge_rates(parts, whole);

@@ -5,7 +5,7 @@
 
 #include "load/plan/objective.hpp"
 #include "load/results/records.hpp"
-#include "load/run/client_histograms.hpp"
+#include "load/run/latency_stats.hpp"
 
 namespace fullwarp::load {
 

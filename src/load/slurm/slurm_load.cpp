@@ -6,9 +6,9 @@
 
 #include "base/interrupt.hpp"
 #include "base/line_reader.hpp"
+#include "command/console.hpp"
 #include "device/cpu/host.hpp"
 #include "fullwarp/core/error.hpp"
-#include "load/plan/scenario.hpp"
 #include "load/slurm/merge.hpp"
 #include "load/slurm/start_barrier.hpp"
 #include "slurm/submit_and_wait.hpp"
@@ -28,7 +28,7 @@ fs::path status_file_of(const fs::path& folder, std::int64_t rank) {
   return folder / fmt::format("client-{}.ending", rank);
 }
 
-/// Not on the command line, where other users would see its keys.
+/// The arguments go through a file, since other users could see API keys on a command line.
 void write_arguments(const fs::path& folder, const LoadArguments& arguments, bool wants_requests) {
   std::vector<std::string> words{wants_requests ? "1" : "", arguments.scenario.value_or("")};
   for (const Setting& setting : arguments.settings)
@@ -37,6 +37,11 @@ void write_arguments(const fs::path& folder, const LoadArguments& arguments, boo
   std::error_code not_ours;
   fs::permissions(folder, fs::perms::owner_all, not_ours);
   write_file(folder / "order", join(words, std::string_view("\0", 1)));
+}
+
+void remove_arguments(const fs::path& folder) {
+  std::error_code ignored;
+  fs::remove(folder / "order", ignored);
 }
 
 LoadArguments read_arguments(const fs::path& folder, bool& wants_requests) {
@@ -50,7 +55,7 @@ LoadArguments read_arguments(const fs::path& folder, bool& wants_requests) {
   return arguments;
 }
 
-/// Passes its requests on, and adds the rest to `all`.
+/// Copies a client's `request` records to the recorder, and adds its other records to `all`.
 void read_client(const fs::path& folder, std::size_t rank, std::size_t nodes, ResultsByLoad& all,
                  Recorder& recorder) {
   records::Client client;
@@ -94,60 +99,17 @@ records::Client with_figures(records::Client client, const records::Summary& sum
 /// A client's status file holds this once it has sent its whole shard, and otherwise its error.
 constexpr std::string_view kWhole = "whole";
 
-}  // namespace
-
-std::vector<Spec> LoadArguments::specs(Shard shard) const {
-  std::vector<Spec> all = scenario ? read_scenario(*scenario, settings) : std::vector{make_spec(settings)};
-  for (Spec& spec : all) spec.shard = shard;
-  return all;
-}
-
-SlurmLoad::SlurmLoad(LoadArguments arguments, int nodes, const slurm::SbatchOptions& options)
-    : arguments_(std::move(arguments)),
-      nodes_(nodes),
-      specs_(arguments_.specs({0, nodes})),
-      slurm_(slurm::Slurm::new_name(), options) {
-  for (const Spec& spec : specs_) static_cast<void>(make_schedule(spec));
-}
-
-bool SlurmLoad::run(const fs::path& folder, const std::string& fullwarp, Recorder& recorder,
-                    const RunHooks& hooks) {
-  write_arguments(folder, arguments_, recorder.has_files());
-  std::string id;
-  const auto submit = [&] {
-    // One thread sends, and another writes.
-    id = slurm_.submit({{fullwarp, kLoadLeaderCommand, "--", fs::absolute(folder)}, folder / "slurm-"},
-                       slurm_.options().asks_for_cores() ? std::vector<std::string>()
-                                                         : std::vector<std::string>{"--cpus-per-task=2"},
-                       {fmt::format("--nodes={}", nodes_), "--ntasks-per-node=1"});
-    hooks.notice(fmt::format("submitted Slurm job {}; its log is in {}", id, folder.native()));
-  };
-  std::error_code ignored;
-  try {
-    slurm::submit_and_wait(slurm_, submit, hooks.progress);
-  } catch (const Error&) {
-    fs::remove(folder / "order", ignored);
-    throw;
-  }
-  fs::remove(folder / "order", ignored);
-  const bool passed = gather(folder, id, recorder);
-  for (int rank = 0; rank < nodes_; ++rank) {
-    fs::remove(records_of(folder, rank), ignored);
-    fs::remove(status_file_of(folder, rank), ignored);
-  }
-  return passed;
-}
-
-bool SlurmLoad::gather(const fs::path& folder, const std::string& id, Recorder& recorder) const {
+bool gather_results(const fs::path& folder, const std::string& id, const std::vector<Spec>& specs, int nodes,
+                    Recorder& recorder) {
   ResultsByLoad all;
   std::optional<std::string> error;
   bool is_whole = true;
-  for (int rank = 0; rank < nodes_; ++rank) {
-    const std::optional<std::string> said = read_system_file(status_file_of(folder, rank));
-    is_whole = is_whole && said == kWhole;
-    if (said && said != kWhole && !error) error = said;
+  for (int rank = 0; rank < nodes; ++rank) {
+    const std::optional<std::string> status = read_system_file(status_file_of(folder, rank));
+    is_whole = is_whole && status == kWhole;
+    if (status && status != kWhole && !error) error = status;
     if (std::error_code unreadable; fs::exists(records_of(folder, rank), unreadable))
-      read_client(folder, static_cast<std::size_t>(rank), static_cast<std::size_t>(nodes_), all, recorder);
+      read_client(folder, static_cast<std::size_t>(rank), static_cast<std::size_t>(nodes), all, recorder);
   }
   bool passed = true;
   for (const std::vector<ClientResults>& load : all) {
@@ -156,7 +118,7 @@ bool SlurmLoad::gather(const fs::path& folder, const std::string& id, Recorder& 
       continue;
     for (const ClientResults& one : load)
       recorder.add(with_figures(one.client, one.summary.value_or(records::Summary())));
-    const Spec& spec = *std::ranges::find(specs_, load.front().client.key.load, &Spec::name);
+    const Spec& spec = *std::ranges::find(specs, load.front().client.key.load, &Spec::name);
     records::Summary summary = merge_summaries(load, spec.objectives);
     if (!is_whole && load.front().client.key.step == all.back().front().client.key.step)
       summary.passed = false;
@@ -170,17 +132,51 @@ bool SlurmLoad::gather(const fs::path& folder, const std::string& id, Recorder& 
   return passed;
 }
 
-void lead_load(const fs::path& folder, const std::string& fullwarp) {
-  // Every client has read it by then, and the submitter may have been killed.
-  const auto remove_arguments = [&] {
-    std::error_code ignored;
-    fs::remove(folder / "order", ignored);
-  };
-  lead_clients({fullwarp, kLoadClientCommand, "--", folder}, remove_arguments);
-  remove_arguments();
+}  // namespace
+
+std::vector<Spec> LoadArguments::specs(Shard shard) const {
+  std::vector<Spec> all = scenario ? read_scenario(*scenario, settings) : std::vector{make_spec(settings)};
+  for (Spec& spec : all) spec.shard = shard;
+  return all;
 }
 
-void send_shard(const fs::path& folder, const Progress& notice) {
+bool run_on_nodes(const LoadArguments& arguments, int nodes, const slurm::Slurm& slurm,
+                  const fs::path& folder, const std::string& fullwarp, Recorder& recorder) {
+  const std::vector<Spec> specs = arguments.specs({0, nodes});
+  write_arguments(folder, arguments, recorder.has_files());
+  std::string id;
+  const auto submit = [&] {
+    // One thread sends, and another writes.
+    id = slurm.submit({{fullwarp, kLoadLeaderCommand, "--", fs::absolute(folder)}, folder / "slurm-"},
+                      slurm.options().asks_for_cores() ? std::vector<std::string>()
+                                                       : std::vector<std::string>{"--cpus-per-task=2"},
+                      {fmt::format("--nodes={}", nodes), "--ntasks-per-node=1"});
+    command::log(fmt::format("submitted Slurm job {}; its log is in {}", id, folder.native()));
+  };
+  try {
+    slurm::submit_and_wait(slurm, submit, command::show_progress);
+  } catch (const Error&) {
+    remove_arguments(folder);
+    throw;
+  }
+  remove_arguments(folder);
+  const bool passed = gather_results(folder, id, specs, nodes, recorder);
+  std::error_code ignored;
+  for (int rank = 0; rank < nodes; ++rank) {
+    fs::remove(records_of(folder, rank), ignored);
+    fs::remove(status_file_of(folder, rank), ignored);
+  }
+  return passed;
+}
+
+void lead_load(const std::vector<std::string>& words, const std::string& fullwarp) {
+  // Every client has read the arguments by the first barrier, and the submitter may be killed later.
+  lead_clients({fullwarp, kLoadClientCommand, "--", words.at(0)}, [&] { remove_arguments(words[0]); });
+  remove_arguments(words[0]);
+}
+
+void send_shard(const std::vector<std::string>& words, const std::string& /*fullwarp*/) {
+  const fs::path folder = words.at(0);
   const Shard shard{slurm_number("SLURM_PROCID"), slurm_number("SLURM_NTASKS")};
   const std::string node = cpu::host_name();
   catch_interrupts();
@@ -192,7 +188,9 @@ void send_shard(const fs::path& folder, const Progress& notice) {
       return synced.start;
     }};
     const LoadArguments arguments = read_arguments(folder, group.wants_requests);
-    const Progress with_node = [&](std::string_view text) { notice(fmt::format("{}: {}", node, text)); };
+    const Progress with_node = [&](std::string_view text) {
+      command::log(fmt::format("{}: {}", node, text));
+    };
     static_cast<void>(LoadRunner(arguments.specs(shard), false, {[](std::string_view) {}, with_node, &group})
                           .run(recorder));
   } catch (const Error& error) {

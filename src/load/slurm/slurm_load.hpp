@@ -23,27 +23,13 @@ struct LoadArguments {
   [[nodiscard]] std::vector<Spec> specs(Shard shard) const;
 };
 
-/// `load --slurm`.
-class SlurmLoad {
- public:
-  /// It submits nothing. Throws `InvalidInput` for a load that cannot be split so.
-  SlurmLoad(LoadArguments arguments, int nodes, const slurm::SbatchOptions& options);
+/// `load --slurm`. The nodes must all see `folder`. True if every load passed.
+[[nodiscard]] bool run_on_nodes(const LoadArguments& arguments, int nodes, const slurm::Slurm& slurm,
+                                const std::filesystem::path& folder, const std::string& fullwarp,
+                                Recorder& recorder);
 
-  /// The nodes must all see `folder`. True if every load passed.
-  [[nodiscard]] bool run(const std::filesystem::path& folder, const std::string& fullwarp, Recorder& recorder,
-                         const RunHooks& hooks);
-
- private:
-  [[nodiscard]] bool gather(const std::filesystem::path& folder, const std::string& id,
-                            Recorder& recorder) const;
-
-  LoadArguments arguments_;
-  int nodes_;
-  std::vector<Spec> specs_;
-  slurm::Slurm slurm_;
-};
-
-void lead_load(const std::filesystem::path& folder, const std::string& fullwarp);
-void send_shard(const std::filesystem::path& folder, const Progress& notice);
+/// The one word of each hidden command is that folder.
+void lead_load(const std::vector<std::string>& words, const std::string& fullwarp);
+void send_shard(const std::vector<std::string>& words, const std::string& fullwarp);
 
 }  // namespace fullwarp::load

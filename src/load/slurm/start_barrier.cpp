@@ -11,7 +11,6 @@
 #include <sstream>
 
 #include "base/child_process.hpp"
-#include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "base/interrupt.hpp"
@@ -72,13 +71,13 @@ class Leader {
     }
     constexpr std::int64_t kLeastNoticeNs = 100'000'000;
     const std::int64_t start_ns = monotonic_ns() + kLeastNoticeNs + 2 * slowest_ns;
-    std::string orders;
+    std::string start_times;
     for (std::size_t rank = 0; const ClockSample& sample : best) {
-      orders +=
+      start_times +=
           fmt::format("go {} {} {} {}\n", rank++, start_ns + sample.lead_ns(),
                       sample.lead_ns() + sample.client_epoch_ns - epoch_ns(), sample.round_trip_ns() / 2);
     }
-    write_to_all(orders);
+    write_to_all(start_times);
     return true;
   }
 
