@@ -137,7 +137,7 @@ Action declare_run(Flags flags) {
   flags.toggle("--restart", "Run every job again, though the last run is unfinished", options->run.restart);
   options->batch.declare(flags);
   flags.group("Comparing");
-  flags.toggle("--compare-policies", "Run the batch under each policy in round", options->compare_policies);
+  flags.toggle("--compare-policies", "Run the batch under each policy in turn", options->compare_policies);
   flags.paths("--compare-plans", "PLAN...", "Run it as each of these TOML files places it", options->plans);
   flags.toggle("--demo", "Compare the policies on a short built-in batch", options->demo);
   flags.excludes("--compare-policies", {"--compare-plans", "--policy", "--resume", "--retry-failed"});

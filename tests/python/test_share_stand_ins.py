@@ -153,6 +153,8 @@ def test_a_profile_without_gpu_use_gives_way_to_one_with_and_not_the_reverse(
 
 def test_memory_that_another_process_frees_lets_a_job_in(run_jobs, machine):
     env = machine(1, {"0.GetMemoryInfo": f"{16 << 30} {6 << 30} {10 << 30}"})
+    plan = run_jobs(env, {"command": "true", "memory": "10GiB"}, flags=["--dry-run"])
+    assert "memory that other processes hold" in plan.records("planned_job")[0]["reason"]
     frees = f"sleep 0.5; echo 0.GetMemoryInfo {16 << 30} {16 << 30} 0 >> nvml.txt"
     frees += f"; {until_there('big')}; [ -e big ]"
     jobs = by_name(run_jobs(env, SMALL | {"command": frees}, {"command": "touch big", "memory": "10GiB"}))

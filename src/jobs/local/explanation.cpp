@@ -48,7 +48,7 @@ void add_choices(const Job& job, const PlanningTask& task, const PlannedTask& pl
   if (planned_task.place) {
     reasons.push_back(planned_task.start_s == 0 ? "starts at once" : describe(planned_task.wait_reason));
   } else {
-    reasons.emplace_back(task.after.empty() ? "waits for GPU memory that other processes reason"
+    reasons.emplace_back(task.after.empty() ? "waits for GPU memory that other processes hold"
                                             : describe(WaitReason::dependency));
   }
 }
