@@ -1,5 +1,7 @@
 #include "jobs/batch_flags.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
@@ -9,6 +11,8 @@
 #include "base/files.hpp"
 #include "base/output_path.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
+#include "command/console.hpp"
 #include "device/gpu/records.hpp"
 #include "jobs/results/records.hpp"
 #include "measure/environment.hpp"
@@ -33,16 +37,34 @@ bool has_the_same_jobs(const report::Catalog& catalog, const std::string& path, 
          !why_incomplete(earlier) && job_times(earlier) == job_times(run);
 }
 
+void show_batch(const LiveView& view) {
+  std::size_t name_width = 0;
+  std::size_t place_width = 0;
+  for (const LiveView::Row& row : view.running) {
+    name_width = std::max(name_width, display_width(row.name));
+    place_width = std::max(place_width, row.place.size());
+  }
+  std::vector<std::string> lines{fmt::format("{} of {} ended, {} running, {:.0f} s", view.ended, view.total,
+                                             view.running.size(), view.elapsed_s)};
+  for (const LiveView::Row& row : view.running) {
+    lines.push_back(fmt::format("  {:{}}  {:{}}  {:6.0f} s{:12}{:>10}  {}", row.name, name_width, row.place,
+                                place_width, row.elapsed_s,
+                                row.expected_s ? fmt::format(" of ~{:.0f} s", *row.expected_s) : "",
+                                row.memory_bytes ? format_bytes(*row.memory_bytes) : "", row.state));
+  }
+  show_progress_lines(lines);
+}
+
 }  // namespace
 
-Destinations BatchFlags::destinations(const report::Catalog& catalog, const BatchOutline& outline) const {
+Destinations BatchFlags::destinations(const report::Catalog& catalog,
+                                      std::optional<std::int64_t> jobs) const {
   Destinations chosen = outputs.destinations();
-  chosen.jobs = outline.jobs;
-  chosen.is_dry_run = outline.is_dry_run;
+  chosen.jobs = jobs;
   chosen.is_worth_keeping = [&catalog, paths = chosen.jsonl](const Run& run, bool passed) {
     if (std::ranges::count(run.all<records::Job>(), records::Flag(true), &records::Job::resumed) == 0)
       return passed;
-    // Resuming a finished batch would trade its times for a bare list of its jobs.
+    // Resuming a finished batch must not replace its results by ones without start and end times.
     return std::ranges::none_of(
         paths, [&](const std::string& path) { return has_the_same_jobs(catalog, path, run); });
   };
@@ -73,20 +95,25 @@ std::unique_ptr<OutputFolder> BatchFlags::log_folder() const {
   });
 }
 
-int run_and_show(const BatchFlags& flags, const Invocation& invocation, const Topology& topology,
-                 const BatchOutline& outline, const std::function<bool(Recorder&)>& work) {
-  return judge_and_show(
-      invocation.catalog, flags.destinations(invocation.catalog, outline), [&](Recorder& recorder) {
-        records::Environment environment = measure::describe_host(invocation.command_line());
-        std::vector<std::string> names;
-        for (const Device& device : topology.devices) {
-          if (device.is_gpu() == topology.has_gpu()) names.push_back(device.name);
-        }
-        environment.device = join(names, ", ");
-        recorder.add(environment);
-        for (const records::Gpu& gpu : measure::describe_visible_cards()) recorder.add(gpu);
-        return work(recorder);
-      });
+int run_and_show(const Invocation& invocation, const Destinations& destinations, const Topology& topology,
+                 const std::function<bool(Recorder&)>& work) {
+  return judge_and_show(invocation.catalog, destinations, [&](Recorder& recorder) {
+    records::Environment environment = measure::describe_host(invocation.command_line());
+    std::vector<std::string> names;
+    for (const Device& device : topology.devices) {
+      if (device.is_gpu() == topology.has_gpu()) names.push_back(device.name);
+    }
+    environment.device = join(names, ", ");
+    recorder.add(environment);
+    for (const records::Gpu& gpu : measure::describe_visible_cards()) recorder.add(gpu);
+    return work(recorder);
+  });
+}
+
+Listeners batch_listeners(bool jobs_print) {
+  if (shows_live_progress() && !jobs_print) return {[](std::string_view) {}, log, show_batch};
+  return {[=](std::string_view event) { jobs_print ? log(event) : show_progress(event); }, log,
+          [](const LiveView&) {}};
 }
 
 }  // namespace fullwarp::jobs

@@ -1,6 +1,6 @@
 #include "jobs/feature.hpp"
 
-#include "jobs/live_table.hpp"
+#include "jobs/batch_flags.hpp"
 #include "jobs/local/demo.hpp"
 #include "jobs/local/job_monitor.hpp"
 #include "jobs/machine/mps_daemon.hpp"

@@ -5,7 +5,6 @@
 #include "fullwarp/core/error.hpp"
 #include "jobs/batch_flags.hpp"
 #include "jobs/feature.hpp"
-#include "jobs/live_table.hpp"
 #include "jobs/queue/job_files.hpp"
 #include "jobs/results/results.hpp"
 
@@ -46,7 +45,7 @@ int profile_jobs(const ProfileFlags& flags, const Invocation& invocation) {
   static_cast<void>(executor.prepare(batch));
   const ReservedOutput timeline(flags.timeline, kTimelineFormat);
   return run_and_show(
-      flags.batch, invocation, executor.topology(), {std::ssize(batch.jobs)},
+      invocation, flags.batch.destinations(invocation.catalog, std::ssize(batch.jobs)), executor.topology(),
       [&](Recorder& recorder) { return executor.profile(batch, options, flags.timeline, recorder); });
 }
 

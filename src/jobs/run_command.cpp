@@ -2,11 +2,11 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "command/console.hpp"
 #include "command/slurm_flags.hpp"
 #include "fullwarp/core/error.hpp"
 #include "jobs/batch_flags.hpp"
 #include "jobs/feature.hpp"
-#include "jobs/live_table.hpp"
 #include "jobs/local/demo.hpp"
 #include "jobs/local/earlier_run.hpp"
 #include "jobs/queue/job_files.hpp"
@@ -46,33 +46,31 @@ std::string commands_of(const Batch& batch) {
 std::unique_ptr<Journal> open_journal(const std::string& path, const Batch& batch,
                                       const RunOptions& options) {
   const std::filesystem::path folder = Journal::folder_for(path, commands_of(batch));
-  SlurmBatch::clear_for_local_run(folder, path, options, batch_listeners().on_note);
+  SlurmBatch::clear_for_local_run(folder, path, options, log);
   if (options.resume) return open_to_resume(folder);
-  return options.is_dry ? nullptr : open_to_start_anew(folder, options.restart, batch_listeners().on_note);
+  return options.is_dry ? nullptr : open_to_start_anew(folder, options.restart, log);
 }
 
-int run_on_slurm(const RunFlags& flags, const std::string& path, const Invocation& invocation) {
+int run_on_slurm(const RunFlags& flags, RunOptions options, const std::string& path,
+                 const Invocation& invocation) {
   constexpr int kUsualAllocations = 4;
-  const slurm::SbatchOptions options(invocation.after_dashes());
+  const slurm::SbatchOptions sbatch_options(invocation.after_dashes());
   const BatchFile file = read_batch_file(path);
   const Batch jobs = parse_batch(file);
   const auto logs = flags.batch.log_folder();
+  options.launch.logs = logs->path();
   SlurmBatch batch(
       {.file = file,
        .batch = jobs,
        .journal = Journal::folder_for(path, commands_of(jobs)),
        .settings = flags.batch.settings,
        .most_allocations = static_cast<std::size_t>(flags.slurm.nodes.value_or(kUsualAllocations)),
-       .resume = flags.run.resume || flags.run.retry_failed,
-       .retry_failed = flags.run.retry_failed,
-       .restart = flags.run.restart,
-       .logs = logs->path(),
-       .logs_were_chosen = flags.batch.logs.has_value(),
-       .fullwarp = invocation.executable},
-      options, batch_listeners().on_note);
+       .run = options,
+       .logs_were_chosen = flags.batch.logs.has_value()},
+      sbatch_options, log);
   if (!batch.keeps_earlier_logs()) logs->keep();
   return judge_and_show(invocation.catalog,
-                        flags.batch.destinations(invocation.catalog, {std::ssize(jobs.jobs)}),
+                        flags.batch.destinations(invocation.catalog, std::ssize(jobs.jobs)),
                         [&](Recorder& recorder) {
                           recorder.add(describe_submitter(invocation.command_line()));
                           return batch.run(recorder, batch_listeners());
@@ -87,7 +85,10 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   std::vector<std::string> inputs = flags.plans;
   inputs.push_back(flags.jobs.value_or("-"));
   flags.batch.outputs.check(inputs);
-  if (flags.slurm.is_given) return run_on_slurm(flags, inputs.back(), invocation);
+  RunOptions options = flags.run;
+  options.resume = options.resume || options.retry_failed;
+  options.launch.fullwarp = invocation.executable;
+  if (flags.slurm.is_given) return run_on_slurm(flags, options, inputs.back(), invocation);
   std::optional<Batch> jobs;
   if (flags.jobs) jobs = read_batch(*flags.jobs);
   if (flags.demo) jobs = demo_batch(invocation.executable);
@@ -100,9 +101,6 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   for (const NamedBatch& plan : plans) static_cast<void>(executor.prepare(plan.batch));
   const std::unique_ptr<ResourceModel> prepared = plans.empty() ? executor.prepare(batch) : nullptr;
 
-  RunOptions options = flags.run;
-  options.resume = options.resume || options.retry_failed;
-  options.launch.fullwarp = invocation.executable;
   const bool keeps_logs = !options.is_dry && (!flags.demo || flags.batch.logs);
   const auto logs = keeps_logs ? flags.batch.log_folder() : nullptr;
   if (logs) options.launch.logs = logs->path();
@@ -110,9 +108,11 @@ int run_batch(const RunFlags& flags, const Invocation& invocation) {
   const std::unique_ptr<Journal> journal =
       is_a_comparison ? nullptr : open_journal(inputs.back(), batch, options);
   options.journal = journal.get();
-  BatchOutline outline{.is_dry_run = options.is_dry};
-  if (!is_a_comparison && !options.is_dry) outline.jobs = std::ssize(batch.jobs);
-  return run_and_show(flags.batch, invocation, executor.topology(), outline, [&](Recorder& recorder) {
+  const bool runs_each_job_once = !is_a_comparison && !options.is_dry;
+  Destinations destinations = flags.batch.destinations(
+      invocation.catalog, runs_each_job_once ? std::optional(std::ssize(batch.jobs)) : std::nullopt);
+  destinations.is_dry_run = options.is_dry;
+  return run_and_show(invocation, destinations, executor.topology(), [&](Recorder& recorder) {
     if (!plans.empty()) return executor.compare_plans(plans, options, recorder);
     if (is_a_comparison) return executor.compare_policies(batch, options, recorder);
     return executor.run(*prepared, options, recorder);

@@ -44,14 +44,14 @@ struct OneJobOnTwoCards : testing::Test {
   ResourceModel resources_of(const Job& job) { return {{{job}}, topology, cache, std::nullopt}; }
 
   Topology topology = make_topology({card_of(0, 5 * kGiB), card_of(1, 10 * kGiB)}, std::nullopt, {}, kGiB);
-  ProfileCache cache{ProfileCache::kInMemory, [](std::string_view warning) { FAIL() << warning; }};
+  ProfileCache cache{false, [](std::string_view warning) { FAIL() << warning; }};
 };
 
 TEST_F(OneJobOnTwoCards, ItsNeighboursAreToldTheTimeThatItHasLeft) {
   const ResourceModel resources = resources_of(shell_job("train"));
   Recorder recorder;
   Reporter reporter(recorder, {});
-  SteeringSlots steering_slots(resources, cache, reporter);
+  SteeringSlots steering_slots(resources, reporter);
   const std::string slot = steering_slots.assign(kFirstJob, 0, {});
   PlanningProblem problem = machine_of(1);
   add_task(problem, std::make_shared<Demand>(make_demand({}, 10, 132))).running = RunningTask{0, 0.75};
@@ -131,7 +131,7 @@ TEST_F(TracedAttempt, SaysWhyAnEarlierProfileIsKept) {
       profile_of({.folder = folder.path() / "empty", .is_traced = true, .device_bytes_before = 0});
   EXPECT_EQ(idle.peak_mib, 0);
   EXPECT_EQ(idle.cached, false);
-  EXPECT_EQ(idle.reason, "it left the GPU alone, which an earlier run did not");
+  EXPECT_EQ(idle.reason, "it did not use the GPU, but an earlier run did");
 }
 
 }  // namespace

@@ -147,7 +147,7 @@ def test_a_profile_without_gpu_use_gives_way_to_one_with_and_not_the_reverse(
     run_jobs(machine(), job)
     assert kept() == with_context
     (tmp_path / "done").touch()
-    assert "is not cached: it left the GPU alone" in run("profile", batch(job), env=machine()).out
+    assert "is not cached: it did not use the GPU" in run("profile", batch(job), env=machine()).out
     assert kept() == with_context
 
 

@@ -157,7 +157,7 @@ def test_a_job_that_cannot_be_steered_runs_and_is_named(steer, tmp_path, step, v
 
 def test_it_says_where_it_cannot_steer(run, steer, batch, env, tmp_path):
     jobs = (job("server", "tiny=1", priority="latency"), job("batch", "wide=1"))
-    assert "keeps no room" in steer(*jobs, policy="mps").err
+    assert "keeps no multiprocessors free" in steer(*jobs, policy="mps").err
     assert (
         "no fixed partitions"
         in run("run", batch(*jobs), "--policy", "kernel", "--partitions", "2x16", env=env, status=2).err

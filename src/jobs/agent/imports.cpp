@@ -16,7 +16,7 @@ struct LoadedObject {
   std::uintptr_t base = 0;
   const Elf64_Dyn* dynamic = nullptr;
   /// The pages that the loader made read-only once it had filled them in.
-  std::uintptr_t sealed_from = 0, sealed_to = 0;
+  std::uintptr_t read_only_from = 0, read_only_to = 0;
 
   [[nodiscard]] std::uintptr_t value(Elf64_Sxword tag) const {
     for (const Elf64_Dyn* entry = dynamic; entry->d_tag != DT_NULL; ++entry) {
@@ -38,11 +38,11 @@ std::uintptr_t page_of(std::uintptr_t address) {
 }
 
 void overwrite(const LoadedObject& object, std::uintptr_t slot, void* target) {
-  const bool sealed = slot >= object.sealed_from && slot < object.sealed_to;
+  const bool is_read_only = slot >= object.read_only_from && slot < object.read_only_to;
   void* page = reinterpret_cast<void*>(page_of(slot));
-  if (sealed && ::mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) return;
+  if (is_read_only && ::mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) return;
   *reinterpret_cast<void**>(slot) = target;
-  if (sealed) ::mprotect(page, 1, PROT_READ);
+  if (is_read_only) ::mprotect(page, 1, PROT_READ);
 }
 
 int redirect_in(dl_phdr_info* info, std::size_t /*size*/, void* argument) {
@@ -52,8 +52,8 @@ int redirect_in(dl_phdr_info* info, std::size_t /*size*/, void* argument) {
     const std::uintptr_t start = object.base + segment.p_vaddr;
     if (segment.p_type == PT_DYNAMIC) object.dynamic = reinterpret_cast<const Elf64_Dyn*>(start);
     if (segment.p_type == PT_GNU_RELRO) {
-      object.sealed_from = page_of(start);
-      object.sealed_to = page_of(start + segment.p_memsz);
+      object.read_only_from = page_of(start);
+      object.read_only_to = page_of(start + segment.p_memsz);
     }
   }
   if (object.dynamic == nullptr || object.value(DT_PLTREL) != DT_RELA) return 0;

@@ -5,7 +5,7 @@
 
 #include "device/gpu/shared_library.hpp"
 #include "device/gpu/tool_abi.hpp"
-#include "jobs/agent/shared/occupancy.hpp"
+#include "jobs/agent/shared/launch_cost.hpp"
 #include "jobs/agent/shared/protocol.hpp"
 
 // The agent's view of the driver and of CUPTI, inside someone else's process.

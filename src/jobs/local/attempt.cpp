@@ -94,7 +94,7 @@ bool Attempt::has_settled() const {
 }
 
 double Attempt::progress_at(double now_s) const {
-  // One that is overdue is taken to be nearly done.
+  // A job that is overdue is taken to be nearly done.
   constexpr double kNearlyDone = 0.97;
   if (planned_end_s <= planned_at_s) return progress;
   return std::min(kNearlyDone,
@@ -102,7 +102,7 @@ double Attempt::progress_at(double now_s) const {
 }
 
 AttemptOutcome judge_attempt(const Attempt& attempt, const std::optional<MonitorReport>& report) {
-  // What cut an earlier runner's job short most likely ended that runner too, as a reboot does.
+  // If an adopted job was cut short, the cause was most likely what ended its runner, such as a reboot.
   const Rerun if_cut_short = attempt.is_adopted ? Rerun::free : Rerun::by_its_retries;
   if (!report || !report->end_s)
     return {job_status::kFailed, "its monitor process was killed, so its exit status is lost", if_cut_short};

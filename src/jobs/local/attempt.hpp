@@ -6,7 +6,7 @@
 #include <string>
 
 #include "jobs/local/job_monitor.hpp"
-#include "jobs/machine/mps_control.hpp"
+#include "jobs/machine/mps_daemon.hpp"
 #include "jobs/machine/topology.hpp"
 #include "jobs/plan/problem.hpp"
 #include "jobs/profile/observation.hpp"
@@ -35,15 +35,14 @@ struct Attempt {
   double fault_s = 0;
 
   Observation seen{};
-  /// The most that NVML has counted for its processes, and for the device beyond what it held before.
+  /// NVML's peak figures: for its processes, and for the device's use above `device_bytes_before`.
   std::size_t counted_bytes = 0, device_growth_bytes = 0;
   std::optional<std::size_t> device_bytes_before{};
 
-  /// From 0 to 1 as of `planned_at_s`, and when the plan of that time had it end: 0 if that predicted
-  /// nothing.
+  /// At the time of the last plan: its progress from 0 to 1, and its predicted end, or 0 without one.
   double progress = 0, planned_at_s = 0, planned_end_s = 0;
 
-  /// Takes in the latest figures of its agents and of NVML.
+  /// Reads the latest figures of its agents and of NVML.
   void observe(const std::map<int, std::size_t>& bytes_by_process, std::optional<std::size_t> device_bytes);
   /// The most GPU memory that it has held, contexts included. Empty if nothing is known.
   [[nodiscard]] std::optional<std::size_t> held_bytes(const Device& device) const;

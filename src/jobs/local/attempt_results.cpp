@@ -3,16 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <tuple>
 
 #include "base/text.hpp"
 #include "jobs/local/placement.hpp"
-#include "jobs/local/steering_record.hpp"
 #include "jobs/profile/trace_summary.hpp"
 
 namespace fullwarp::jobs {
 namespace {
 
-/// The agent has only the digits.
+/// The agent reports a UUID without its "GPU-" or "MIG-".
 const Device* device_with(const std::string& digits, const std::vector<Device>& devices) {
   const auto found = std::ranges::find_if(devices, [&](const Device& device) {
     return device.is_gpu() && to_lower(device.uuid).ends_with(digits);
@@ -20,7 +23,7 @@ const Device* device_with(const std::string& digits, const std::vector<Device>& 
   return found == devices.end() ? nullptr : &*found;
 }
 
-/// By the agent's word; or, without one, by the job's own variable. Empty if there is neither.
+/// As the agent reports them, or else as the job's own CUDA_VISIBLE_DEVICES names them. It may be empty.
 std::vector<std::string> devices_used(const Job& job, const Attempt& attempt, const Topology& topology) {
   std::vector<std::string> digits;
   for (const agent::UsedDevice& used : attempt.seen.devices()) digits.push_back(used.uuid);
@@ -58,7 +61,7 @@ std::optional<std::string> why_not_typical(const Attempt& attempt, const Monitor
   if (attempt.chose_other_device ||
       (!used.empty() && !to_lower(resources.device_at(attempt.place).uuid).ends_with(used.front().uuid)))
     return "it ran on another device than it was given";
-  // The runner looks at the device's memory once in so long, and so cannot vouch for a shorter job.
+  // The runner reads the device's memory only this often, so it could miss a shorter job's use of it.
   constexpr double kTooShortToTellSeconds = 0.25;
   if (resources.device_at(attempt.place).is_gpu() && attempt.seen.processes.empty() &&
       report.end_s < report.start_s + kTooShortToTellSeconds)
@@ -80,6 +83,56 @@ void describe_what_was_traced(const Attempt& attempt, const TraceSummary& summar
   record.host_s.reset();
   record.gpu_share_percent.reset();
   record.bound.reset();
+}
+
+constexpr std::size_t kMostRoutes = 40;
+
+/// The routes with the most time come first.
+std::vector<agent::RoutedLaunches> merged_routes(std::span<const agent::SteeringReport> processes) {
+  std::map<std::tuple<std::string, std::int64_t, std::int64_t, std::optional<std::int64_t>>,
+           agent::RoutedLaunches>
+      by_key;
+  for (const agent::SteeringReport& process : processes) {
+    for (const agent::RoutedLaunches& route : process.routes) {
+      const auto [entry, is_new] =
+          by_key.try_emplace({route.name, route.blocks, route.threads, route.multiprocessors}, route);
+      if (!is_new) entry->second.launches += route.launches;
+    }
+  }
+  std::vector<agent::RoutedLaunches> routes;
+  routes.reserve(by_key.size());
+  for (auto& [key, route] : by_key) routes.push_back(std::move(route));
+  std::ranges::stable_sort(routes, std::greater(), [](const agent::RoutedLaunches& route) {
+    return std::pair(route.each_s * static_cast<double>(route.launches), route.launches);
+  });
+  return routes;
+}
+
+/// What a job's processes reported, as one record that lacks only its names.
+records::Steering steering_record(std::span<const agent::SteeringReport> processes) {
+  using agent::SteeringReport;
+  const auto sum = [&](std::int64_t SteeringReport::* count) {
+    return std::transform_reduce(processes.begin(), processes.end(), std::int64_t{0}, std::plus(),
+                                 std::mem_fn(count));
+  };
+  records::Steering record{.launches = sum(&SteeringReport::launches),
+                           .timed = sum(&SteeringReport::timed_launches),
+                           .graphs = sum(&SteeringReport::graphs),
+                           .cooperative = sum(&SteeringReport::cooperative),
+                           .clusters = sum(&SteeringReport::clusters),
+                           .others = sum(&SteeringReport::others)};
+  for (const SteeringReport& process : processes) {
+    if (process.why_not) record.reason = process.why_not;
+  }
+  std::int64_t moved = 0;
+  for (const agent::RoutedLaunches& route : merged_routes(processes)) {
+    if (route.multiprocessors) moved += route.launches;
+    if (record.routes.size() < kMostRoutes)
+      record.routes.push_back(
+          {readable_name(route.name), route.blocks, route.threads, route.multiprocessors, route.launches});
+  }
+  record.moved = moved;
+  return record;
 }
 
 }  // namespace
@@ -144,16 +197,16 @@ void check_memory_use(JobId job, const Attempt& attempt, ResourceModel& resource
   const Device& device = resources.device_at(attempt.place);
   const std::size_t held = attempt.held_bytes(device).value_or(0);
   if (resources.memory_bytes(job)) resources.expect_memory(job, held);
-  const Profile* cached = resources.profile(job, device);
+  const JobProfile* cached = resources.profile(job, device);
   if (cached == nullptr || attempt.is_traced) return;
-  // As one that was not made alone, it is taken again in the job's next run.
-  Profile grown = *cached;
+  // Marking the profile as shared has the job profiled again in its next run.
+  JobProfile grown = *cached;
   grown.alone = false;
   grown.held_bytes = static_cast<std::int64_t>(held);
   if (grown.held_bytes > cached->held_bytes) resources.learn(job, grown, {});
 }
 
-void record_steering(JobId job, const Attempt& attempt, const ResourceModel& resources, ProfileCache& cache,
+void record_steering(JobId job, const Attempt& attempt, const ResourceModel& resources,
                      const records::Text& run, Reporter& reporter) {
   const std::vector<agent::SteeringReport> reports = read_steering_reports(attempt.folder);
   if (reports.empty() && attempt.seen.processes.empty()) return;
@@ -174,7 +227,7 @@ void record_steering(JobId job, const Attempt& attempt, const ResourceModel& res
   if (attempt.chose_other_device) return;
   const Device& device = resources.device_at(attempt.place);
   for (ProcessTrace& process : read_traces(attempt.folder))
-    cache.add_kernels(device.model, device.multiprocessors, std::move(process.trace.kernels));
+    resources.cache().add_kernels(device.model, device.multiprocessors, std::move(process.trace.kernels));
 }
 
 records::Profile take_profile(JobId job, const Attempt& attempt, const MonitorReport& report,
@@ -202,12 +255,12 @@ records::Profile take_profile(JobId job, const Attempt& attempt, const MonitorRe
   }
   if (!record.reason) record.reason = why_not_typical(attempt, report, resources);
   if (!record.reason) {
-    const Profile profile{device.model,
-                          !attempt.was_shared,
-                          report.cpu_s,
-                          report.host_bytes,
-                          static_cast<std::int64_t>(attempt.held_bytes(device).value_or(0)),
-                          make_demand(summary.slices, summary.wall_s, device.multiprocessors)};
+    const JobProfile profile{device.model,
+                             !attempt.was_shared,
+                             report.cpu_s,
+                             report.host_bytes,
+                             static_cast<std::int64_t>(attempt.held_bytes(device).value_or(0)),
+                             make_demand(summary.slices, summary.wall_s, device.multiprocessors)};
     record.reason = resources.learn(job, profile, std::move(summary.kernels));
     record.cached = !record.reason;
   }

@@ -6,7 +6,7 @@
 #include "jobs/profile/timeline_file.hpp"
 #include "jobs/results/records.hpp"
 
-// Where attempts really ran, and what they showed of their jobs.
+// What is learnt from an attempt: where it really ran, its profile, and how it was steered.
 namespace fullwarp::jobs {
 
 /// The place that the job was seen to use, if that is on another of the batch's devices than it was given.
@@ -24,7 +24,7 @@ void confirm_placement(const Job& job, const Attempt& attempt, const ResourceMod
 void check_memory_use(JobId job, const Attempt& attempt, ResourceModel& resources);
 
 /// Records where the job's kernels ran, and caches the profiles of new kernels.
-void record_steering(JobId job, const Attempt& attempt, const ResourceModel& resources, ProfileCache& cache,
+void record_steering(JobId job, const Attempt& attempt, const ResourceModel& resources,
                      const records::Text& run, Reporter& reporter);
 
 /// Returns the record of the job's profile, and has `resources` learn the profile if it is complete.

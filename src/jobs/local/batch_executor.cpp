@@ -20,11 +20,8 @@ Batch one_at_a_time(Batch batch) {
   return batch;
 }
 
-RunOptions labelled(RunOptions options, const std::string& label) {
-  options.label = label;
-  if (!options.launch.logs.empty())
-    options.launch.logs /= std::filesystem::path(label).relative_path().lexically_normal().filename();
-  return options;
+bool all_succeeded(const records::Batch& summary) {
+  return summary.failed.value_or(0) + summary.cancelled.value_or(0) == 0;
 }
 
 std::optional<std::string> why_mps_is_left_out(const Topology& topology) {
@@ -47,8 +44,7 @@ BatchExecutor::BatchExecutor(BatchSettings settings, Listeners listeners, bool k
     : settings_(std::move(settings)),
       listeners_(std::move(listeners)),
       topology_(discover_topology(settings_.devices)),
-      cache_(keeps_profiles ? ProfileCache(listeners_.on_note)
-                            : ProfileCache(ProfileCache::kInMemory, listeners_.on_note)) {}
+      cache_(keeps_profiles, listeners_.on_note) {}
 
 Batch BatchExecutor::with_settings(Batch batch) const {
   if (settings_.policy) batch.policy = settings_.policy;
@@ -65,26 +61,25 @@ std::unique_ptr<ResourceModel> BatchExecutor::prepare(const Batch& batch) {
   return std::make_unique<ResourceModel>(with_settings(batch), topology_, cache_, settings_.slots);
 }
 
-bool BatchExecutor::execute(ResourceModel& resources, const RunOptions& options, Reporter& reporter) {
-  Runner runner(resources, cache_, reporter, options);
-  const records::Batch summary = options.is_dry ? runner.dry_run() : runner.run();
-  // Only `profile` traces every job, and it has no record of a batch.
-  if (options.launch.tracing == Tracing::where_unknown) reporter.recorder().add(summary);
-  return summary.failed.value_or(0) + summary.cancelled.value_or(0) == 0;
-}
-
 bool BatchExecutor::run(ResourceModel& prepared, const RunOptions& options, Recorder& recorder) {
   Reporter reporter(recorder, listeners_);
-  const bool passed = execute(prepared, options, reporter);
+  const records::Batch summary = run_queue(prepared, reporter, options);
+  recorder.add(summary);
   if (options.source == nullptr) stop_if_interrupted();
-  return passed;
+  return all_succeeded(summary);
 }
 
-bool BatchExecutor::run_once(const Batch& batch, std::optional<int> slots, const RunOptions& options,
-                             Reporter& reporter) {
+bool BatchExecutor::run_as(const std::string& label, const Batch& batch, std::optional<int> slots,
+                           RunOptions options, Reporter& reporter) {
   ResourceModel resources(batch, topology_, cache_, slots);
-  if (options.label && !options.is_dry) listeners_.on_note("running the batch as " + *options.label);
-  return execute(resources, options, reporter);
+  options.label = label;
+  if (!options.launch.logs.empty())
+    options.launch.logs /= std::filesystem::path(label).relative_path().lexically_normal().filename();
+  if (!options.is_dry) listeners_.on_note("running the batch as " + label);
+  const records::Batch summary = run_queue(resources, reporter, options);
+  reporter.recorder().add(summary);
+  stop_if_interrupted();
+  return all_succeeded(summary);
 }
 
 bool BatchExecutor::profile(Batch batch, LaunchOptions options,
@@ -93,13 +88,13 @@ bool BatchExecutor::profile(Batch batch, LaunchOptions options,
   std::optional<TimelineFile> timeline;
   if (timeline_path) timeline.emplace(*timeline_path);
   options.tracing = timeline ? Tracing::timeline : Tracing::totals;
-  const bool passed =
-      run_once(one_at_a_time(with_settings(std::move(batch))), 1,
-               {.launch = std::move(options), .timeline = timeline ? &*timeline : nullptr}, reporter);
+  ResourceModel resources(one_at_a_time(with_settings(std::move(batch))), topology_, cache_, 1);
+  const records::Batch summary = run_queue(
+      resources, reporter, {.launch = std::move(options), .timeline = timeline ? &*timeline : nullptr});
   if (timeline && (recorder.replaces_earlier() || !holds_data(timeline_path.value_or(""))))
     timeline->commit();
   stop_if_interrupted();
-  return passed;
+  return all_succeeded(summary);
 }
 
 bool BatchExecutor::compare_policies(const Batch& batch, const RunOptions& options, Recorder& recorder) {
@@ -118,8 +113,7 @@ bool BatchExecutor::compare_policies(const Batch& batch, const RunOptions& optio
     }
     Batch variant = policy == Policy::serial ? one_at_a_time(with_settings(batch)) : with_settings(batch);
     variant.policy = policy;
-    passed = run_once(variant, settings_.slots, labelled(options, name_of(policy)), reporter) && passed;
-    stop_if_interrupted();
+    passed = run_as(name_of(policy), variant, settings_.slots, options, reporter) && passed;
   }
   return passed;
 }
@@ -130,15 +124,13 @@ bool BatchExecutor::compare_plans(const std::vector<NamedBatch>& plans, const Ru
   bool passed = true;
   const Batch solo = one_at_a_time(with_settings(plans.front().batch));
   if (!options.is_dry && !has_solo_times(ResourceModel(solo, topology_, cache_, 1)))
-    passed = run_once(solo, 1, labelled(options, "serial"), reporter);
+    passed = run_as("serial", solo, 1, options, reporter);
   for (const auto& [name, batch] : plans) {
-    stop_if_interrupted();
     Batch plan = with_settings(batch);
     plan.policy = plan.policy.value_or(
         std::ranges::any_of(topology_.devices, &Device::is_before_volta) ? Policy::timeslice : Policy::mps);
-    passed = run_once(plan, settings_.slots, labelled(options, name), reporter) && passed;
+    passed = run_as(name, plan, settings_.slots, options, reporter) && passed;
   }
-  stop_if_interrupted();
   return passed;
 }
 

@@ -5,11 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "jobs/local/reporter.hpp"
 #include "jobs/local/runner.hpp"
-#include "jobs/machine/topology.hpp"
-#include "jobs/profile/profile_cache.hpp"
-#include "jobs/queue/job.hpp"
 
 namespace fullwarp::jobs {
 
@@ -52,9 +48,9 @@ class BatchExecutor {
 
  private:
   [[nodiscard]] Batch with_settings(Batch batch) const;
-  /// A run that is not to be resumed.
-  bool run_once(const Batch& batch, std::optional<int> slots, const RunOptions& options, Reporter& reporter);
-  bool execute(ResourceModel& resources, const RunOptions& options, Reporter& reporter);
+  /// One run of a comparison.
+  bool run_as(const std::string& label, const Batch& batch, std::optional<int> slots, RunOptions options,
+              Reporter& reporter);
 
   BatchSettings settings_;
   Listeners listeners_;

@@ -110,7 +110,12 @@ void JobLifecycle::end_attempt(JobId job, const AttemptOutcome& outcome) {
     records::Job record = queue_->final_record(job);
     record.status = runs_again ? records::job_status::kCancelled : outcome.status;
     record.placement.reason = outcome.reason;
-    end(job, std::move(record));
+    if (options_->source != nullptr) {
+      options_->source->end(job, record, origin_s_);
+    } else {
+      publish(job, record);
+    }
+    if (record.placement.end_s) reporter_->listeners().on_event(queue_->describe_end(record));
     return;
   }
   save(job);
@@ -132,18 +137,6 @@ void JobLifecycle::end_attempt(JobId job, const AttemptOutcome& outcome) {
 FreeRetries JobLifecycle::free_retries(JobId job) const {
   const auto found = free_retries_.find(job);
   return found == free_retries_.end() ? FreeRetries() : found->second;
-}
-
-void JobLifecycle::end(JobId job, records::Job record) {
-  if (options_->source != nullptr) {
-    options_->source->end(job, record, origin_s_);
-  } else {
-    publish(job, record);
-  }
-  if (!record.placement.end_s) return;
-  reporter_->listeners().on_event(
-      fmt::format("{}: {} after {} ({} of {})", record.placement.name, record.status,
-                  format_duration(Seconds(record.wall_s.value_or(0))), queue_->finished(), queue_->size()));
 }
 
 void JobLifecycle::publish(JobId job, records::Job record) {

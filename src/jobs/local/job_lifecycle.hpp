@@ -7,7 +7,7 @@
 
 #include "jobs/local/attempt.hpp"
 #include "jobs/local/reporter.hpp"
-#include "jobs/local/run_options.hpp"
+#include "jobs/local/runner.hpp"
 
 namespace fullwarp::jobs {
 
@@ -44,7 +44,6 @@ class JobLifecycle {
  private:
   void load_journal();
   void save(JobId job);
-  void end(JobId job, records::Job record);
   /// Stores and records the end of the job, and of the jobs that are skipped as a result.
   void publish(JobId job, records::Job record);
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/child_process.hpp"
-#include "jobs/machine/mps_control.hpp"
+#include "jobs/machine/mps_daemon.hpp"
 
 // Each job runs under a monitor: a small process of ours that waits for all of the job's processes, enforces
 // its time limit, and records how it ended. Monitors outlive the runner, so that a batch can resume.

@@ -1,21 +1,31 @@
 #include "jobs/local/launcher.hpp"
 
 #include <fmt/core.h>
+#include <glob.h>
 #include <poll.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <map>
 
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/cuda_libraries.hpp"
 #include "fullwarp/core/error.hpp"
-#include "jobs/local/injection.hpp"
+#include "jobs/agent/shared/protocol.hpp"
 #include "jobs/local/placement.hpp"
+#include "jobs/store/paths.hpp"
 
 namespace fullwarp::jobs {
+
+/// The agent's shared library, which is built into the command so that no installation can lack it.
+std::string_view agent_library();
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -29,6 +39,55 @@ std::string new_log_name(const Job& job, std::map<std::string, int>& copies) {
   std::string name = stem;
   while (!copies.emplace(name, 1).second) name = fmt::format("{}_{}", stem, ++copies[stem]);
   return name;
+}
+
+constexpr const char* kInjectionVariable = "CUDA_INJECTION64_PATH";
+
+fs::path unpack_into(const fs::path& folder) {
+  make_folder(folder);
+  if (struct statvfs mount{}; ::statvfs(folder.c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) != 0)
+    throw Unsupported(fmt::format("{} is mounted noexec. Set XDG_CACHE_HOME to a folder that is not",
+                                  quote(folder.native())));
+  fs::path path = folder / fmt::format("agent-{}.so", digest(agent_library()));
+  if (read_system_file(path) != agent_library()) write_file(path, agent_library());
+  return path;
+}
+
+/// It searches the toolkits, and the wheels of the Python on PATH and of the one that this command is
+/// installed in.
+std::vector<std::string> cupti_folders() {
+  std::vector<std::string> patterns;
+  if constexpr (gpu::kBuiltWithCuda) patterns = gpu::cuda_library_folders();
+  for (const std::string& folder : std::vector(patterns))
+    patterns.push_back(folder + "/../extras/CUPTI/lib64");
+  patterns.insert(patterns.end(), {"/usr/local/cuda*/lib64", "/usr/local/cuda*/extras/CUPTI/lib64"});
+  std::error_code unreadable;
+  for (const fs::path& program :
+       {fs::path(find_program("python3").value_or("")), fs::read_symlink("/proc/self/exe", unreadable)}) {
+    const fs::path prefix = program.parent_path().parent_path();
+    if (!prefix.empty())
+      patterns.insert(patterns.end(), {prefix / "lib/python3*/site-packages/nvidia/*/lib", prefix / "lib"});
+  }
+  std::vector<std::string> folders;
+  for (const std::string& pattern : patterns) {
+    glob_t matches{};
+    ::glob((pattern + "/libcupti.so.1?").c_str(), 0, nullptr, &matches);
+    for (std::size_t i = 0; i < matches.gl_pathc; ++i)
+      folders.push_back(fs::path(matches.gl_pathv[i]).parent_path());
+    ::globfree(&matches);
+  }
+  return folders;
+}
+
+/// The variables that have the driver load the agent. It is unpacked into the cache, or else into
+/// `spare_folder`. Throws `Unsupported`, saying why it cannot be used.
+Variables injection_variables(const fs::path& spare_folder) {
+  const char* taken = std::getenv(kInjectionVariable);
+  if (taken != nullptr && *taken != '\0' && std::getenv(agent::kFolderVariable) == nullptr)
+    throw Unsupported(fmt::format("{} already names another tool", kInjectionVariable));
+  fs::path path;
+  if (attempt([&] { path = unpack_into(cache_folder()); })) path = unpack_into(spare_folder);
+  return {{kInjectionVariable, path}, {agent::kLibrariesVariable, join(cupti_folders(), ":")}};
 }
 
 }  // namespace
@@ -73,7 +132,7 @@ void Launcher::add_agent(JobId job, Attempt& attempt, Variables& variables) {
   }
   if (!injection_ || injection_->empty()) return;
   const DeviceOrPartition& place = resources_->places()[attempt.place];
-  const Profile* profile = resources_->profile(job, resources_->device_at(attempt.place));
+  const JobProfile* profile = resources_->profile(job, resources_->device_at(attempt.place));
   attempt.is_traced = options_.tracing != Tracing::where_unknown || profile == nullptr || !profile->alone ||
                       profile->held_bytes == 0;
   const char* tracing = options_.tracing == Tracing::timeline ? agent::kTimeline : agent::kTotals;

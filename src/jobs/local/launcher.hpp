@@ -11,6 +11,7 @@
 
 namespace fullwarp::jobs {
 
+/// `where_unknown` traces only the jobs that have no good profile yet.
 enum class Tracing : std::uint8_t { where_unknown, totals, timeline };
 
 struct LaunchOptions {
@@ -46,7 +47,7 @@ class Launcher {
   LaunchOptions options_;
   std::filesystem::path own_folder_;
   Reporter* reporter_;
-  /// Made at the first need; empty inside if the agent cannot be used.
+  /// Set when the first job on a GPU starts. It holds no variables if the agent cannot be used.
   std::optional<Variables> injection_;
   std::map<JobId, std::string> log_names_;
   std::map<std::string, int> copies_by_log_name_;

@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <set>
 
 #include "base/text.hpp"
 #include "device/cpu/host.hpp"
@@ -19,20 +17,10 @@ namespace {
 // What even a shell and a small program take, for a job whose need is unknown.
 constexpr std::size_t kLeastHostBytes = 16 * kMiB;
 
-void require_directories(const std::vector<Job>& jobs) {
-  std::set<std::string> found;
-  for (const Job& job : jobs) {
-    // An earlier job may make it.
-    if (!job.dependencies.empty() || !found.insert(job.directory).second) continue;
-    std::error_code unreadable;
-    if (!std::filesystem::is_directory(job.directory, unreadable))
-      job.refuse(fmt::format("runs in {}, which is not a folder", quote(job.directory)));
-  }
-}
-
-const Profile* profile_for(const std::vector<Profile>& profiles, const Device& device) {
-  const auto found = std::ranges::find_if(
-      profiles, [&](const Profile& profile) { return profile.is_for(device.model, device.multiprocessors); });
+const JobProfile* profile_for(const std::vector<JobProfile>& profiles, const Device& device) {
+  const auto found = std::ranges::find_if(profiles, [&](const JobProfile& profile) {
+    return profile.is_for(device.model, device.multiprocessors);
+  });
   return found == profiles.end() ? nullptr : &*found;
 }
 
@@ -56,7 +44,8 @@ ResourceModel::ResourceModel(Batch batch, const Topology& topology, ProfileCache
 }
 
 std::vector<JobId> ResourceModel::add(std::vector<Job> batch) {
-  require_directories(batch);
+  if (const Job* job = find_missing_directory(batch))
+    job->refuse(fmt::format("runs in {}, which is not a folder", quote(job->directory)));
   ProfileKeys keys;
   std::vector<JobNeeds> needs;
   for (Job& job : batch) {
@@ -77,18 +66,18 @@ ResourceModel::KnownUse& ResourceModel::known_use(const std::string& key, bool i
   if (!is_new) return known;
   known.profiles = cache_->find(key);
   std::erase_if(known.profiles,
-                [&](const Profile& profile) { return (profile.model == kHostDevice) != is_on_host; });
+                [&](const JobProfile& profile) { return (profile.model == kHostDevice) != is_on_host; });
   update_demands(known);
   return known;
 }
 
 void ResourceModel::update_demands(KnownUse& known) const {
   if (known.profiles.empty()) return;
-  std::map<const Profile*, std::shared_ptr<const Demand>> shared;
+  std::map<const JobProfile*, std::shared_ptr<const Demand>> shared;
   known.demands.clear();
   for (const Device& device : topology_->devices) {
-    // One from another model serves until there is a better, scaled by its count of multiprocessors.
-    const Profile& best = *std::ranges::max_element(known.profiles, {}, [&](const Profile& profile) {
+    // Without a profile for this model of device, the one from the largest other model is scaled.
+    const JobProfile& best = *std::ranges::max_element(known.profiles, {}, [&](const JobProfile& profile) {
       return std::pair(profile.is_for(device.model, device.multiprocessors), profile.demand.multiprocessors);
     });
     std::shared_ptr<const Demand>& demand = shared[&best];
@@ -113,7 +102,7 @@ void ResourceModel::narrow_by_memory(const Job& job, JobNeeds& needs) const {
   }
   const std::size_t needed = job.memory_bytes.value_or(needs.known->held_bytes.value_or(0));
   const Device& largest = largest_device(needs.places);
-  // Some programs take a share of whatever they find, so a run on this model outweighs one on a larger.
+  // Some programs take a share of whatever memory they find, so a job that has run on a model fits there.
   std::erase_if(needs.places, [&](std::size_t place) {
     const Device& device = device_at(place);
     return device.memory_bytes > 0 && needed > device.memory_bytes &&
@@ -127,12 +116,12 @@ void ResourceModel::narrow_by_memory(const Job& job, JobNeeds& needs) const {
                          largest.is_instance() ? ", or make a larger MIG instance" : ""));
 }
 
-const Profile* ResourceModel::profile(JobId job, const Device& device) const {
+const JobProfile* ResourceModel::profile(JobId job, const Device& device) const {
   return profile_for(needs_.at(job).known->profiles, device);
 }
 
 std::optional<double> ResourceModel::solo_s(JobId job, const Device& device) const {
-  const Profile* found = profile(job, device);
+  const JobProfile* found = profile(job, device);
   return found != nullptr && found->alone ? std::optional(found->wall_s()) : std::nullopt;
 }
 
@@ -154,7 +143,7 @@ PlanningTask ResourceModel::task(JobId id) const {
                     .places = places_of(id),
                     .limits = job.limits};
   if (!known.profiles.empty()) {
-    const Profile& any = known.profiles.front();
+    const JobProfile& any = known.profiles.front();
     task.host_bytes = std::max<std::size_t>(task.host_bytes, any.host_bytes.value_or(0));
     task.cores = std::min(cores_, any.cpu_s / any.wall_s());
   }
@@ -191,15 +180,15 @@ void ResourceModel::set_order(const std::vector<JobId>& jobs) {
   }
 }
 
-std::optional<std::string> ResourceModel::learn(JobId job, const Profile& profile,
+std::optional<std::string> ResourceModel::learn(JobId job, const JobProfile& profile,
                                                 std::vector<KernelTotal> kernels) {
   KnownUse& known = *needs_.at(job).known;
-  const auto older = std::ranges::find_if(known.profiles, [&](const Profile& other) {
+  const auto older = std::ranges::find_if(known.profiles, [&](const JobProfile& other) {
     return other.is_for(profile.model, profile.demand.multiprocessors);
   });
   if (older != known.profiles.end() && !profile.replaces(*older)) {
     return profile.held_bytes == 0 && older->held_bytes > 0
-               ? "it left the GPU alone, which an earlier run did not"
+               ? "it did not use the GPU, but an earlier run did"
                : "it ran beside other jobs, and an earlier run was disturbed less";
   }
   (older == known.profiles.end() ? known.profiles.emplace_back() : *older) = profile;

@@ -31,9 +31,11 @@ class ResourceModel {
   [[nodiscard]] const Topology& topology() const { return *topology_; }
   [[nodiscard]] const std::vector<DeviceOrPartition>& places() const { return places_; }
   [[nodiscard]] const std::vector<std::size_t>& places_of(JobId job) const { return needs_.at(job).places; }
+  [[nodiscard]] std::size_t device_index(std::size_t place) const { return places_[place].device; }
   [[nodiscard]] const Device& device_at(std::size_t place) const {
-    return topology_->devices[places_[place].device];
+    return topology_->devices[device_index(place)];
   }
+  [[nodiscard]] ProfileCache& cache() const { return *cache_; }
   [[nodiscard]] std::optional<int> slots() const { return slots_; }
   [[nodiscard]] int cores() const { return static_cast<int>(cores_); }
 
@@ -42,14 +44,14 @@ class ResourceModel {
                                         std::vector<DeviceState> devices) const;
 
   /// Null if the job has never been profiled on that model of device.
-  [[nodiscard]] const Profile* profile(JobId job, const Device& device) const;
+  [[nodiscard]] const JobProfile* profile(JobId job, const Device& device) const;
   [[nodiscard]] std::optional<double> solo_s(JobId job, const Device& device) const;
   /// The GPU memory to reserve for the job. Empty if unknown.
   [[nodiscard]] std::optional<std::size_t> memory_bytes(JobId job) const;
 
   /// These also hold for every job with the same command. `learn` gives the reason if the profile is not
   /// cached.
-  std::optional<std::string> learn(JobId job, const Profile& profile, std::vector<KernelTotal> kernels);
+  std::optional<std::string> learn(JobId job, const JobProfile& profile, std::vector<KernelTotal> kernels);
   void expect_memory(JobId job, std::size_t bytes);
 
  private:
@@ -57,7 +59,7 @@ class ResourceModel {
   struct KnownUse {
     std::string key;
     bool is_on_host = false;
-    std::vector<Profile> profiles{};
+    std::vector<JobProfile> profiles{};
     std::vector<std::shared_ptr<const Demand>> demands{};
     std::optional<std::size_t> held_bytes{};
   };
@@ -70,7 +72,7 @@ class ResourceModel {
 
   [[nodiscard]] KnownUse& known_use(const std::string& key, bool is_on_host);
   void update_demands(KnownUse& known) const;
-  /// By memory.
+  /// The one with the most memory.
   [[nodiscard]] const Device& largest_device(const std::vector<std::size_t>& places) const;
   void narrow_by_memory(const Job& job, JobNeeds& needs) const;
   void set_order(const std::vector<JobId>& jobs);

@@ -55,14 +55,14 @@ bool RunningAttempts::observe() {
     for (auto& [job, attempt] : attempts_) {
       if (device_of(attempt) != index) continue;
       attempt.observe(by_process, used);
-      has_changed |= follow_up(job, attempt);
+      has_changed |= update_place_and_memory(job, attempt);
     }
   }
   return has_changed;
 }
 
-bool RunningAttempts::follow_up(JobId job, Attempt& attempt) {
-  // What is kept for a job that is running for the first time, over what it has taken so far.
+bool RunningAttempts::update_place_and_memory(JobId job, Attempt& attempt) {
+  // The reservation of a job of unknown need, as a multiple of what it has taken so far.
   constexpr double kRoomToGrow = 1.25;
   const std::optional<std::size_t> place = place_chosen_by_job(attempt, *resources_);
   if (place) {
@@ -111,7 +111,7 @@ std::vector<LiveView::Row> RunningAttempts::live_rows() const {
     row.state = "waits for " + join(report->leftovers, ", ");
     if (row.elapsed_s > kLongEnoughToMention)
       reporter_->warn("stragglers",
-                      fmt::format("the command of {} has ended, and it waits for what that left running",
+                      fmt::format("the command of {} has ended, but its background processes still run",
                                   quote(row.name)));
   }
   return rows;

@@ -33,9 +33,10 @@ class RunningAttempts {
 
  private:
   [[nodiscard]] std::size_t device_of(const Attempt& attempt) const {
-    return resources_->places()[attempt.place].device;
+    return resources_->device_index(attempt.place);
   }
-  [[nodiscard]] bool follow_up(JobId job, Attempt& attempt);
+  /// Whether that may change the plan.
+  [[nodiscard]] bool update_place_and_memory(JobId job, Attempt& attempt);
 
   ResourceModel* resources_;
   const Sharing* sharing_;

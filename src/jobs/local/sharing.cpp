@@ -74,7 +74,7 @@ void Sharing::choose_for(std::size_t index) {
   if ((is_unsafe || resources_->policy() == Policy::timeslice) && !device.is_exclusive) daemon.reset();
   has_mps_[index] = daemon || (gains_from_mps(*resources_) && !is_unsafe);
   if (is_unsafe && gains_from_mps(*resources_)) {
-    reporter_->warn("mps", fmt::format("jobs on {} take turns: {}", device.name, kOneAddressSpace),
+    reporter_->warn("mps", fmt::format("jobs on {} are time-sliced: {}", device.name, kOneAddressSpace),
                     "If you trust them, ask for MPS with --policy mps");
   }
   if (!daemon) return;
@@ -102,7 +102,7 @@ bool Sharing::prepare(std::size_t index, const std::filesystem::path& lease_fold
                       const std::string& fullwarp) {
   if (!has_mps_[index] || daemons_[index]) return true;
   const Device& device = resources_->topology().devices[index];
-  // It does nothing to a job that runs alone without MPS, and would cap every job under ours.
+  // The variable does nothing to a job that runs alone without MPS, and would cap every job under ours.
   if (std::getenv(kMpsCapVariable) != nullptr) {
     ::unsetenv(kMpsCapVariable);
     reporter_->warn(

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "jobs/agent/shared/steering_table.hpp"
 #include "jobs/local/reporter.hpp"
@@ -15,10 +13,10 @@ namespace fullwarp::jobs {
 /// The runner's side of steering: a table for each device, and a slot in it for each job.
 class SteeringSlots {
  public:
-  SteeringSlots(const ResourceModel& resources, ProfileCache& cache, Reporter& reporter)
-      : resources_(&resources), cache_(&cache), reporter_(&reporter) {}
+  SteeringSlots(const ResourceModel& resources, Reporter& reporter)
+      : resources_(&resources), reporter_(&reporter) {}
 
-  /// Gives the value of `agent::kSteeringVariable`; or, with a warning, nothing.
+  /// Returns the value of `agent::kSteeringVariable`. If the job cannot be steered, it warns and returns "".
   [[nodiscard]] std::string assign(JobId job, std::size_t place, const Limits& limits);
   void release(JobId job);
 
@@ -29,21 +27,17 @@ class SteeringSlots {
   void renew(bool has_other_jobs);
 
  private:
-  struct DeviceTable {
-    std::unique_ptr<SteeringTable> table;
-    std::vector<bool> taken = std::vector<bool>(SteeringTable::kSlots);
-  };
-
   struct AssignedSlot {
-    DeviceTable* device_table = nullptr;
+    SteeringTable* table = nullptr;
     int number = 0;
+
+    friend bool operator==(const AssignedSlot&, const AssignedSlot&) = default;
   };
 
   const ResourceModel* resources_;
-  ProfileCache* cache_;
   Reporter* reporter_;
   /// By device.
-  std::map<std::size_t, DeviceTable> tables_;
+  std::map<std::size_t, SteeringTable> tables_;
   std::map<JobId, AssignedSlot> slots_;
 };
 

@@ -14,7 +14,6 @@
 #include "base/file_lock.hpp"
 #include "base/files.hpp"
 #include "base/pipe.hpp"
-#include "base/process_tree.hpp"
 #include "base/temporary_folder.hpp"
 #include "base/text.hpp"
 
@@ -52,7 +51,7 @@ bool becomes_true(Condition condition, Seconds limit) {
   return true;
 }
 
-/// Gives what went wrong.
+/// Returns the cause if the daemon does not start.
 std::optional<std::string> start_daemon(const MpsControl& control, const std::string& uuid) {
   const fs::path output = fs::path(control.pipe_folder) / "start.log";
   const Descriptor file(::open(output.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
@@ -65,6 +64,32 @@ std::optional<std::string> start_daemon(const MpsControl& control, const std::st
   if (status && status->code == 0 && becomes_true([&] { return control.answers(); }, 3s)) return std::nullopt;
   const std::string said = last_lines(read_system_file(output).value_or(""), 2);
   return said.empty() ? "its daemon does not answer" : "its daemon does not start: " + said;
+}
+
+std::vector<pid_t> ids_in(const std::optional<std::string>& answer) {
+  std::vector<pid_t> ids;
+  if (!answer) return ids;
+  for (const std::string_view line : split(*answer, '\n')) {
+    if (const pid_t id = std::atoi(std::string(line).c_str()); id > 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+/// The first fault in a part of an MPS server's log. Drivers word it differently, as in "Client {PID: 4567,
+/// Context ID: 1} encountered a fatal GPU error".
+std::optional<MpsFault> find_fault(std::string_view log) {
+  std::optional<MpsFault> fault;
+  for (const std::string_view whole : split(log, '\n')) {
+    // Each line starts with the time and the server's own id, in brackets.
+    const std::string line = to_lower(whole.substr(whole.starts_with('[') ? whole.find(']') + 1 : 0));
+    const auto has = [&](std::string_view words) { return line.find(words) != std::string::npos; };
+    if (!has("fatal") && !has(" fault")) continue;
+    fault.emplace();
+    const std::size_t digits = line.find_first_of("123456789", line.find("client"));
+    if (digits != std::string::npos && (has("encountered") || has("trigg") || has("caused")))
+      return MpsFault{std::atoi(&line[digits])};
+  }
+  return fault;
 }
 
 }  // namespace
@@ -160,6 +185,21 @@ void monitor_mps_daemon(const std::string& program, const std::string& uuid, con
   });
   if (!start_error && !failure) last_holder = lock_exclusive(lease);
   static_cast<void>(attempt([&] { static_cast<void>(control.ask("quit")); }));
+}
+
+std::optional<std::string> MpsControl::ask(const std::string& command) const {
+  const CapturedOutput answer =
+      run_uninterrupted({program}, {{kMpsPipeVariable, pipe_folder}}, command + "\n", Seconds(15));
+  return answer.succeeded ? std::optional(answer.output) : std::nullopt;
+}
+
+void MpsControl::terminate_clients(const Pids& processes) const {
+  for (const pid_t server : ids_in(ask("get_server_list"))) {
+    for (const pid_t client : ids_in(ask(fmt::format("get_client_list {}", server)))) {
+      if (processes.contains(client))
+        static_cast<void>(ask(fmt::format("terminate_client {} {}", server, client)));
+    }
+  }
 }
 
 }  // namespace fullwarp::jobs

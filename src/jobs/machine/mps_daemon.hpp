@@ -1,16 +1,44 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/child_process.hpp"
 #include "base/descriptor.hpp"
-#include "jobs/machine/mps_control.hpp"
+#include "base/process_tree.hpp"
 #include "jobs/machine/topology.hpp"
 
 namespace fullwarp::jobs {
+
+inline constexpr const char* kMpsProgram = "nvidia-cuda-mps-control";
+inline constexpr const char* kMpsPipeVariable = "CUDA_MPS_PIPE_DIRECTORY";
+inline constexpr const char* kMpsLogVariable = "CUDA_MPS_LOG_DIRECTORY";
+inline constexpr const char* kMpsCapVariable = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
+
+/// Talks to one daemon, through NVIDIA's control program.
+struct MpsControl {
+  std::string program, pipe_folder;
+
+  /// Empty if the daemon does not answer in time.
+  [[nodiscard]] std::optional<std::string> ask(const std::string& command) const;
+  [[nodiscard]] bool answers() const { return ask("get_server_list").has_value(); }
+
+  /// Takes the work of the MPS clients among `processes` off the GPU, so that they can be signalled without
+  /// harm to other clients.
+  void terminate_clients(const Pids& processes) const;
+};
+
+/// A fatal GPU fault, which reaches every client of the device.
+struct MpsFault {
+  /// Empty if the log names no process.
+  std::optional<pid_t> faulting_pid;
+};
 
 /// The hidden command that runs `monitor_mps_daemon`.
 inline constexpr const char* kMpsMonitorCommand = "keep-mps";

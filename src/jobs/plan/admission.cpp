@@ -9,9 +9,9 @@ namespace {
 
 // JAX takes three quarters of a GPU as it starts.
 constexpr double kFreeShareForUnknown = 0.8;
-// In less, a context would leave a job next to nothing.
+// With less free memory, a context would leave next to nothing for the job.
 constexpr double kLeastFreeBytesForUnknown = 1.0 * kGiB;
-// What a need, which has an allowance for its context, may be overstated by.
+// A job's need includes an estimate for its context, which may be too high by this much.
 constexpr double kAllowanceBytes = 512.0 * kMiB;
 
 double left_by_others(const DeviceState& state) {
@@ -54,7 +54,7 @@ WaitReason Admission::check_memory(const PlanningTask& task, std::size_t device)
                : WaitReason::memory;
   if (is_idle || free >= kFreeShareForUnknown * static_cast<double>(state.memory_bytes))
     return WaitReason::none;
-  // Other processes hold much of it. That will do only where they leave no more of any other.
+  // Other processes hold much of the device. The job may start only if none of its others has far more free.
   const auto has_no_more = [&](std::size_t place) {
     return kFreeShareForUnknown * left_by_others(problem_->devices[problem_->places[place].device]) <= free;
   };

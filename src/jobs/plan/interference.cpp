@@ -200,8 +200,6 @@ double host_slowdown(double weight, double others, double cores) {
   return 1 + kOnAFullHost * std::min(1.0, weight) * std::min(1.0, others / cores);
 }
 
-double blocking_share(const DemandPhase& phase) { return phase.rate.wide_s; }
-
 // Each job's speed depends on what the others hold, which depends on their speeds: this iterates to the
 // fixed point, as approximate mean value analysis does.
 void estimate_speeds(std::span<ColocatedJob> jobs, bool under_mps) {

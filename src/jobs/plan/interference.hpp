@@ -39,7 +39,4 @@ void estimate_speeds(std::span<ColocatedJob> jobs, bool under_mps);
   return 2 * rate.movable_s > rate.wide_s + rate.narrow_s;
 }
 
-/// The share of the phase in which its kernels leave no room for anyone else's.
-[[nodiscard]] double blocking_share(const DemandPhase& phase);
-
 }  // namespace fullwarp::jobs

@@ -1,9 +1,7 @@
 #include "jobs/plan/planner.hpp"
 
 #include <algorithm>
-#include <limits>
 
-#include "jobs/plan/interference.hpp"
 #include "jobs/plan/simulation.hpp"
 
 namespace fullwarp::jobs {
@@ -19,8 +17,7 @@ constexpr double kMostEffort = 300'000;
 
 bool blocks_others(const PlanningProblem& problem, const TaskGraph& graph, const PlanningTask& task) {
   const Demand& demand = graph.demand(task, problem.places[task.places.front()].device);
-  return std::ranges::any_of(demand.phases,
-                             [](const DemandPhase& phase) { return blocking_share(phase) > 0.2; });
+  return std::ranges::any_of(demand.phases, [](const DemandPhase& phase) { return phase.rate.wide_s > 0.2; });
 }
 
 /// Hill climbing over heuristics. A simulation scores each change.

@@ -51,7 +51,7 @@ struct PlanningTask {
   std::vector<std::size_t> after{};
   /// Where it may go, in ascending order.
   std::vector<std::size_t> places{};
-  /// The user's, or those that it runs under.
+  /// For a waiting task, what the user set; for a running one, what it was started with.
   Limits limits{};
   bool needs_device_alone = false;
   std::optional<RunningTask> running{};

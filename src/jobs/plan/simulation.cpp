@@ -50,7 +50,7 @@ class Simulation {
       }
     }
     std::vector<SimulatedTask> ended;
-    for (fill(); !devices_.empty(); fill()) {
+    for (start_ready_tasks(); !devices_.empty(); start_ready_tasks()) {
       const double host_speed = std::min(1.0, problem_.cores / std::max(admission_.cores_in_use(), 1e-9));
       while (ended.empty()) now_s_ += devices_.advance(host_speed, ended);
       for (const SimulatedTask& simulated : ended) end(simulated);
@@ -69,7 +69,7 @@ class Simulation {
   struct Candidate {
     ReadyTask ready;
     ReadyTasks* queue;
-    double clash = 0;
+    double contention = 0;
   };
 
   [[nodiscard]] std::size_t device_of(std::size_t place) const { return problem_.places[place].device; }
@@ -129,8 +129,8 @@ class Simulation {
     }
   }
 
-  /// Offers each start to the place with the most to spare.
-  void fill() {
+  /// The place with the least load gets each next task.
+  void start_ready_tasks() {
     std::vector<std::size_t> open;
     for (std::size_t place = 0; place < problem_.places.size(); ++place) {
       if (!gains_nothing_[place]) open.push_back(place);
@@ -163,16 +163,16 @@ class Simulation {
     return candidates;
   }
 
-  /// Puts first those that want what the place's tasks leave, unless they are far less urgent.
+  /// Prefers candidates that use what the place's tasks leave idle, unless they are far less urgent.
   void sort_by_fit(std::vector<Candidate>& candidates, std::size_t place) const {
     const PlaceLoad& load = devices_.load(place);
     const double most_urgent = std::max(-candidates.front().ready.first, 1e-9);
     for (Candidate& candidate : candidates) {
       const Slice& rate = simulated_task(candidate.ready.second, place).demand->mean.rate;
-      candidate.clash = std::min(1.0, load.compute) * (rate.wide_s + rate.narrow_work_s) +
-                        std::min(1.0, load.copy) * rate.copy_s + candidate.ready.first / most_urgent;
+      candidate.contention = std::min(1.0, load.compute) * (rate.wide_s + rate.narrow_work_s) +
+                             std::min(1.0, load.copy) * rate.copy_s + candidate.ready.first / most_urgent;
     }
-    std::ranges::stable_sort(candidates, {}, &Candidate::clash);
+    std::ranges::stable_sort(candidates, {}, &Candidate::contention);
   }
 
   bool start_one_at(std::size_t place) {

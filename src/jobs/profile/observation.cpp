@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include "base/failure.hpp"
 #include "base/files.hpp"
@@ -14,17 +15,21 @@ namespace {
 namespace fs = std::filesystem;
 
 template <class Struct>
-std::vector<std::pair<fs::path, Struct>> read_each(const fs::path& folder, std::string_view suffix) {
-  std::vector<std::pair<fs::path, Struct>> found;
+std::map<fs::path, Struct> read_each(const fs::path& folder, std::string_view suffix) {
+  std::map<fs::path, Struct> found;
   std::error_code unreadable;
   for (fs::directory_iterator entry(folder, unreadable), end; entry != end; entry.increment(unreadable)) {
     if (entry->path().extension() != suffix) continue;
     static_cast<void>(attempt([&] {
-      found.emplace_back(entry->path(), Record::parse(read_file(entry->path(), 256 * kMiB)).as<Struct>());
+      found.emplace(entry->path(), Record::parse(read_file(entry->path(), 256 * kMiB)).as<Struct>());
     }));
   }
-  std::ranges::sort(found, {}, &std::pair<fs::path, Struct>::first);
   return found;
+}
+
+/// A process that only counted the devices has no context, and no trace to lose.
+bool has_used_gpu(const agent::ProcessStatus& process) {
+  return !process.devices.empty() || process.has_launched || process.peak_bytes > 0;
 }
 
 }  // namespace
@@ -44,8 +49,7 @@ std::optional<std::int64_t> Observation::peak_bytes(std::int64_t per_context) co
     for (const agent::ProcessStatus& other : processes) {
       const bool is_there =
           other.start_s <= newest.start_s && other.end_s.value_or(newest.start_s) >= newest.start_s;
-      const bool has_context = !other.devices.empty() || other.has_launched || other.peak_bytes > 0;
-      if (is_there && has_context) together += other.peak_bytes.value_or(0) + per_context;
+      if (is_there && has_used_gpu(other)) together += other.peak_bytes.value_or(0) + per_context;
     }
     most = std::max(most.value_or(0), together);
   }
@@ -75,9 +79,8 @@ std::optional<bool> Observation::under_mps() const {
 std::optional<std::string> Observation::why_partial() const {
   for (const agent::ProcessStatus& process : processes) {
     if (process.why_not_traced) return process.why_not_traced;
-    // One that only counted the devices has nothing to lose.
-    const bool has_used_gpu = !process.devices.empty() || process.has_launched || process.peak_bytes > 0;
-    if (!process.end_s && has_used_gpu) return "one of its processes ended without running its exit handlers";
+    if (!process.end_s && has_used_gpu(process))
+      return "one of its processes ended without running its exit handlers";
   }
   if (devices().size() > 1) return "it used several GPUs";
   return std::nullopt;

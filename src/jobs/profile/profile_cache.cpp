@@ -9,8 +9,7 @@
 #include "base/failure.hpp"
 #include "base/files.hpp"
 #include "jobs/agent/shared/launch_cost.hpp"
-#include "jobs/store/folders.hpp"
-#include "jobs/store/host_files.hpp"
+#include "jobs/store/paths.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -82,7 +81,7 @@ std::optional<Demand> demand_from(std::string_view bytes, std::string_view movab
 constexpr std::string_view kProfileRows =
     "SELECT model, multiprocessors, alone, cpu_s, host_bytes, held_bytes, phases, movable, job FROM profiles";
 
-void add_profile(const Statement& row, std::vector<Profile>& profiles) {
+void add_profile(const Statement& row, std::vector<JobProfile>& profiles) {
   if (std::optional<Demand> demand =
           demand_from(row.bytes(6), row.bytes(7), static_cast<int>(row.integer(1).value_or(0)))) {
     profiles.push_back({std::string(row.bytes(0)), row.integer(2) == 1, row.real(3), row.integer(4),
@@ -92,36 +91,30 @@ void add_profile(const Statement& row, std::vector<Profile>& profiles) {
 
 }  // namespace
 
-ProfileCache::ProfileCache(Progress warn) : warn_(std::move(warn)) {
+ProfileCache::ProfileCache(bool is_stored, Progress warn) : warn_(std::move(warn)) {
   or_disable([&] {
-    make_folder(cache_folder());
-    read_other_hosts(cache_folder());
-    open(own_database(cache_folder(), "profiles"));
+    if (is_stored) {
+      make_folder(cache_folder());
+      read_other_hosts(cache_folder());
+    }
+    database_.emplace(is_stored ? own_database(cache_folder(), "profiles") : ":memory:", "", kCacheSteps);
+    find_ = database_->prepare(std::string(kProfileRows) + " WHERE job = ?");
   });
 }
 
-/// In one go, since each query takes a lock across the network.
+/// It reads all their profiles at once, since each query takes a lock across the network.
 void ProfileCache::read_other_hosts(const std::filesystem::path& folder) {
   constexpr std::size_t kMostHosts = 16;
   std::vector<std::filesystem::path> paths = other_databases(folder, "profiles");
   paths.resize(std::min(paths.size(), kMostHosts));
   for (const std::filesystem::path& path : paths) {
-    // Its own host says so if it is damaged.
+    // A damaged file is skipped: the host that owns it will warn.
     static_cast<void>(attempt([&] {
       const Database database(path);
       for (Statement row = database.prepare(kProfileRows); row.step();)
         add_profile(row, from_other_hosts_[std::string(row.bytes(8))]);
     }));
   }
-}
-
-ProfileCache::ProfileCache(const std::filesystem::path& path, Progress warn) : warn_(std::move(warn)) {
-  or_disable([&] { open(path); });
-}
-
-void ProfileCache::open(const std::filesystem::path& path) {
-  if (path.has_parent_path()) make_folder(path.parent_path());
-  find_ = database_.emplace(path, "", kCacheSteps).prepare(std::string(kProfileRows) + " WHERE job = ?");
 }
 
 void ProfileCache::or_disable(const std::function<void()>& work) {
@@ -132,16 +125,16 @@ void ProfileCache::or_disable(const std::function<void()>& work) {
   warn_("going on without the profile cache: " + failure->reason);
 }
 
-std::vector<Profile> ProfileCache::find(const std::string& key) {
-  std::vector<Profile> profiles;
+std::vector<JobProfile> ProfileCache::find(const std::string& key) {
+  std::vector<JobProfile> profiles;
   or_disable([&] {
     if (!find_) return;
     for (Statement& row = find_->with(key); row.step();) add_profile(row, profiles);
   });
   const auto others = from_other_hosts_.find(key);
   if (others == from_other_hosts_.end()) return profiles;
-  for (const Profile& other : others->second) {
-    const auto known = std::ranges::find_if(profiles, [&](const Profile& profile) {
+  for (const JobProfile& other : others->second) {
+    const auto known = std::ranges::find_if(profiles, [&](const JobProfile& profile) {
       return profile.is_for(other.model, other.demand.multiprocessors);
     });
     if (known == profiles.end()) {
@@ -158,7 +151,7 @@ std::vector<KernelProfile> ProfileCache::kernel_profiles(const std::string& mode
   std::vector<KernelProfile> profiles;
   or_disable([&] {
     if (!database_) return;
-    // The latest, since every steered process maps them all.
+    // Only the latest, since every steered process maps them all.
     Statement rows = database_->prepare(
         "SELECT name, blocks, threads, total_s / launches, waves FROM kernels "
         "WHERE model = ? AND multiprocessors = ? AND launches > 0 AND total_s > 0 ORDER BY rowid DESC LIMIT "
@@ -171,7 +164,7 @@ std::vector<KernelProfile> ProfileCache::kernel_profiles(const std::string& mode
   return profiles;
 }
 
-bool ProfileCache::put(const std::string& key, const Profile& profile, std::vector<KernelTotal> kernels) {
+bool ProfileCache::put(const std::string& key, const JobProfile& profile, std::vector<KernelTotal> kernels) {
   if (!database_) return false;
   pending_profiles_.emplace_back(key, profile);
   pending_kernels_.push_back(

@@ -34,7 +34,7 @@ void add_slices(const Trace& trace, double start_s, TraceSummary& summary) {
   }
 }
 
-/// Streams and processes overlap, and no stretch of time holds more than its length of anything.
+/// Streams and processes overlap, so their summed times are cut down to the slice's length.
 void fit_into(double seconds, Slice& slice) {
   for (double* time : {&slice.kernel_s, &slice.copy_s, &slice.busy_s}) *time = std::min(*time, seconds);
   slice.sm_s = std::min(slice.sm_s, slice.kernel_s);

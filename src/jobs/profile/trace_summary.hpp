@@ -23,10 +23,10 @@ struct TraceSummary {
 /// The job ran between those times, on CLOCK_MONOTONIC.
 [[nodiscard]] TraceSummary summarize(std::span<const ProcessTrace> traces, double start_s, double end_s);
 
-/// Fills in the fields that tell of the GPU.
+/// Fills in the record's GPU fields.
 void describe_gpu_use(const TraceSummary& summary, records::Profile& record);
 
-/// As the source has it, if it is a mangled C++ name.
+/// Demangles a C++ name.
 [[nodiscard]] std::string readable_name(const std::string& kernel);
 
 }  // namespace fullwarp::jobs

@@ -23,7 +23,7 @@ constexpr auto kPolicies = std::to_array<Named<Policy>>({{"auto", Policy::automa
                                                          {"mps", Policy::mps},
                                                          {"kernel", Policy::kernel}});
 
-/// The script, for an interpreter; else the program.
+/// The name of the script if the command starts an interpreter, and otherwise of its program.
 std::string program_of(std::string_view command) {
   std::string program;
   for (std::string_view word : split(command.substr(0, command.find('\n')), ' ')) {
@@ -98,6 +98,17 @@ void name_jobs(std::vector<Job>& jobs) {
     for (std::size_t i = 0; i < alike.size(); ++i)
       alike[i]->name = unique_name(alike.size() == 1 ? program : fmt::format("{}-{}", program, i + 1), taken);
   }
+}
+
+const Job* find_missing_directory(const std::vector<Job>& jobs) {
+  std::set<std::string> checked;
+  for (const Job& job : jobs) {
+    std::error_code unreadable;
+    if (job.dependencies.empty() && checked.insert(job.directory).second &&
+        !std::filesystem::is_directory(job.directory, unreadable))
+      return &job;
+  }
+  return nullptr;
 }
 
 }  // namespace fullwarp::jobs

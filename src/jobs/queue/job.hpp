@@ -71,4 +71,8 @@ struct Batch {
 /// Names each job that has no name after its program, with a number where several would have the same.
 void name_jobs(std::vector<Job>& jobs);
 
+/// The first job whose directory is missing, or null. One with dependencies does not count, since they may
+/// make its directory.
+[[nodiscard]] const Job* find_missing_directory(const std::vector<Job>& jobs);
+
 }  // namespace fullwarp::jobs

@@ -8,7 +8,6 @@
 #include "base/text_file.hpp"
 #include "fullwarp/core/error.hpp"
 #include "jobs/queue/job_files.hpp"
-#include "jobs/queue/shell_state.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -58,7 +57,7 @@ std::optional<std::string> objection_to(const ShellLine& line, const ShellSyntax
   return fmt::format("the command is unfinished. {}", kRemedy);
 }
 
-/// As "last & wait" does. After "server & client; wait", nothing says that other lines are meant.
+/// True for "last & wait". In "server & client; wait", the `wait` may be meant for that line's server alone.
 bool ends_with_barrier(std::string_view bare) {
   constexpr std::string_view kWait = "wait";
   if (bare.ends_with(';')) bare = trim(bare.substr(0, bare.size() - 1));

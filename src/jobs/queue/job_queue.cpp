@@ -154,6 +154,13 @@ records::Job JobQueue::final_record(JobId job) const {
   return record;
 }
 
+std::string JobQueue::describe_end(const records::Job& record) const {
+  const records::Placement& placement = record.placement;
+  return fmt::format("{}: {}{} after {} ({} of {})", placement.name, record.status,
+                     placement.node ? " on " + *placement.node : "",
+                     format_duration(Seconds(record.wall_s.value_or(0))), finished(), size());
+}
+
 void JobQueue::count_outcomes(records::Batch& summary) const {
   const std::int64_t ok = std::ranges::count_if(entries_, &QueueEntry::has_succeeded);
   const std::int64_t cancelled = std::ranges::count_if(entries_, [](const QueueEntry& entry) {

@@ -27,7 +27,7 @@ struct Dependency {
   bool needs_success = true;
 };
 
-/// What a job's attempts have come to. The journal stores it.
+/// The result of a job's attempts so far. The journal stores it.
 struct JobHistory {
   std::int64_t attempts = 0, failures = 0;
   /// Of the latest attempt. The record's status is empty until the job has ended.
@@ -86,6 +86,8 @@ class JobQueue {
 
   /// A job that has not ended is given as cancelled, with the reason.
   [[nodiscard]] records::Job final_record(JobId job) const;
+  /// "train: ok after 3 s (2 of 9)"
+  [[nodiscard]] std::string describe_end(const records::Job& record) const;
   /// Sets `ok`, `failed` and `cancelled`, as `final_record` would have them.
   void count_outcomes(records::Batch& summary) const;
 

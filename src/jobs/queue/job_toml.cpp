@@ -11,7 +11,6 @@
 #include "base/text.hpp"
 #include "base/toml.hpp"
 #include "jobs/queue/job_files.hpp"
-#include "jobs/queue/shell_state.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -94,7 +93,7 @@ void require_no_nul(const Job& job) {
   if (all.find('\0') != std::string::npos) job.refuse("holds a NUL character, which no program can be given");
 }
 
-/// Each job on it, with how many of its links have been followed.
+/// The stack of a depth-first search: each job, and how many of its dependencies have been followed.
 using SearchPath = std::vector<std::pair<std::size_t, std::size_t>>;
 
 [[noreturn]] void refuse_cycle(const std::vector<Job>& jobs, const SearchPath& path, std::size_t first) {
@@ -136,11 +135,10 @@ std::map<std::string, std::size_t> index_by_name(const std::vector<Job>& jobs) {
   return indices;
 }
 
-std::vector<std::string> names_of(const std::vector<Job>& jobs) {
-  std::vector<std::string> names;
-  names.reserve(jobs.size());
-  for (const Job& job : jobs) names.push_back(job.name);
-  return names;
+[[noreturn]] void refuse_dependency(const Job& job, const std::string& name, const std::vector<Job>& jobs) {
+  std::vector<std::string> names(jobs.size());
+  std::ranges::transform(jobs, names.begin(), &Job::name);
+  job.refuse(fmt::format("depends on {}, but no job has that name.{}", quote(name), suggestion(name, names)));
 }
 
 }  // namespace
@@ -181,9 +179,7 @@ Batch parse_job_toml(const std::string& text, const std::string& source, const B
     require_no_nul(job);
     for (const std::string& name : tables[i].texts_at("dependencies")) {
       const auto found = indices.find(std::string(trim(name)));
-      if (found == indices.end())
-        job.refuse(fmt::format("depends on {}, but no job has that name.{}", quote(name),
-                               suggestion(name, names_of(batch.jobs))));
+      if (found == indices.end()) refuse_dependency(job, name, batch.jobs);
       job.dependencies.push_back(found->second);
     }
     std::ranges::sort(job.dependencies);

@@ -8,35 +8,33 @@
 #include "base/secret_filter.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
-#include "jobs/store/folders.hpp"
-#include "jobs/store/host_files.hpp"
+#include "jobs/store/paths.hpp"
 
 namespace fullwarp::jobs {
 namespace {
 
 namespace fs = std::filesystem;
 
-// With one owner, the log needs no shared memory, and so also works on a network file system.
+// With exclusive locking, the write-ahead log needs no shared memory, and so also works on a network file
+// system.
 constexpr const char* kJournalSettings =
     "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
 constexpr std::array kJournalSteps{
     "CREATE TABLE jobs (key TEXT PRIMARY KEY, status TEXT, attempts INTEGER, failures INTEGER, device_uuid "
     "TEXT, record TEXT)"};
 
+/// A batch may be resumed on another host. "journal.last" names the file of the host that ran it last.
 fs::path copy_latest_to_own_file(const fs::path& folder) {
   fs::path own = own_database(folder, "journal");
   const fs::path last = folder / read_system_file(folder / "journal.last").value_or("journal.sqlite");
-  std::error_code unreadable;
-  if (last == own || !fs::is_regular_file(last, unreadable)) {
-    if (last != own) write_file(folder / "journal.last", own.filename().native());
-    return own;
-  }
-  for (const char* ending : {"", "-wal"}) {
-    std::error_code error;
-    fs::remove(own.string() + ending, error);
-    if (fs::exists(last.string() + ending, error))
-      fs::copy_file(last.string() + ending, own.string() + ending, error);
-    if (error) throw Error("cannot copy the journal " + quote(last.native()) + ": " + error.message());
+  if (last == own) return own;
+  if (std::error_code error; fs::is_regular_file(last, error)) {
+    for (const char* ending : {"", "-wal"}) {
+      fs::remove(own.string() + ending, error);
+      if (fs::exists(last.string() + ending, error))
+        fs::copy_file(last.string() + ending, own.string() + ending, error);
+      if (error) throw Error("cannot copy the journal " + quote(last.native()) + ": " + error.message());
+    }
   }
   write_file(folder / "journal.last", own.filename().native());
   return own;

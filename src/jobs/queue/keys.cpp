@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "jobs/store/folders.hpp"
+#include "jobs/store/paths.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 std::string identity_of(const Job& job) {
   std::string text = job.directory;
-  // The stored keys of a line hold these words, whatever starts it now.
+  // Stored keys were made from these words, though a line is now started in another way.
   const std::vector<std::string> line{job.has_bash_shebang ? "bash" : "/bin/sh", "-c", job.command};
   for (const std::string& word : job.words.empty() ? line : job.words) text.append(1, '\0').append(word);
   Variables sorted = job.environment;

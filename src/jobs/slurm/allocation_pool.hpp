@@ -59,7 +59,7 @@ class AllocationPool {
   Reporter* reporter_;
   std::map<std::string, AllocationState> all_;
   double start_s_, next_poll_s_ = 0, next_submission_s_ = 0;
-  /// How often in a row the replacement of a lost one was lost too; and when and why the last was.
+  /// The losses of allocations since a job last ended, and the time and cause of the last loss.
   int failures_ = 0;
   double last_failure_s_ = 0;
   std::string last_failure_;

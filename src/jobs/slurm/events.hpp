@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,7 +10,7 @@
 #include "base/units.hpp"
 #include "jobs/results/records.hpp"
 
-// The events in a spool's logs, which also hold ordinary records. They are a stored format: only add fields.
+// A spool's head, and the events in its logs, beside ordinary records. A stored format: only add fields.
 namespace fullwarp::jobs {
 
 [[nodiscard]] inline double unix_seconds() {
@@ -60,6 +61,23 @@ struct AllocationEvent {
     field("error", self.error);
     field("refused", self.refused);
     field("unfit", self.has_unusable_gpu);
+  }
+};
+
+/// head.json, which names a batch's current spool.
+struct SpoolHead {
+  std::int64_t version = 1;
+  std::string name, logs, jobs_digest;
+
+  static void fields(auto& self, auto field) {
+    field("version", self.version);
+    field("name", self.name);
+    field("logs", self.logs);
+    field("jobs_digest", self.jobs_digest);
+  }
+
+  [[nodiscard]] std::filesystem::path jobs_copy(const std::filesystem::path& folder) const {
+    return folder / name / ("jobs-" + jobs_digest);
   }
 };
 

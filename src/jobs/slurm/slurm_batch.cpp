@@ -4,13 +4,15 @@
 
 #include <algorithm>
 
+#include "base/error_context.hpp"
+#include "base/failure.hpp"
 #include "base/interrupt.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
 #include "jobs/local/earlier_run.hpp"
-#include "jobs/queue/journal.hpp"
-#include "jobs/slurm/submitter.hpp"
-#include "jobs/store/folders.hpp"
+#include "jobs/slurm/spool.hpp"
+#include "jobs/slurm/spool_state.hpp"
+#include "jobs/store/paths.hpp"
 
 namespace fullwarp::jobs {
 namespace {
@@ -22,23 +24,109 @@ void forget_local_run(const BatchRequest& request, const Progress& on_note) {
   std::error_code unreadable;
   if (!fs::exists(folder / "journal.sqlite", unreadable) && !fs::exists(folder / "journal.last", unreadable))
     return;
-  if (!request.resume) {
-    open_to_start_anew(folder, request.restart, on_note)->clear();
+  if (!request.run.resume) {
+    open_to_start_anew(folder, request.run.restart, on_note)->clear();
   } else if (!open_to_resume(folder)->histories().empty()) {
     throw InvalidInput("the earlier run of this batch was not on Slurm. Leave out --slurm to pick it up");
   }
 }
 
-/// It may be on the nodes alone, so this is no refusal.
-void mention_missing_directory(const Batch& batch, Reporter& reporter) {
-  const auto missing = std::ranges::find_if(batch.jobs, [](const Job& job) {
-    std::error_code unreadable;
-    return job.dependencies.empty() && !fs::is_directory(job.directory, unreadable);
-  });
-  if (missing != batch.jobs.end())
-    reporter.mention(
-        fmt::format("{}: {} is not a folder on this host. The batch will be refused if a node lacks it too",
-                    missing->where, quote(missing->directory)));
+struct EarlierSpool {
+  std::optional<SpoolHead> head;
+  std::vector<JobEvent> events;
+  std::optional<std::string> damage;
+};
+
+EarlierSpool read_earlier_spool(const fs::path& folder) {
+  const fs::path path = folder / "head.json";
+  const std::optional<std::string> line = read_system_file(path);
+  EarlierSpool spool;
+  if (!line) return spool;
+  std::int64_t version = SpoolHead().version;
+  try {
+    with_context(path.string(), [&] {
+      const Record record = Record::parse(*line);
+      record.read("version", version);
+      if (version == SpoolHead().version) spool.head = record.as<SpoolHead>();
+    });
+    if (spool.head) {
+      Spool::read_whole(folder / spool.head->name, [&](const Record& record, const std::string& /*author*/) {
+        if (record.kind() == JobEvent::kKind) spool.events.push_back(record.as<JobEvent>());
+      });
+    }
+  } catch (const InvalidInput& error) {
+    spool.damage = error.what();
+  }
+  if (version != SpoolHead().version) {
+    throw InvalidInput(
+        fmt::format("{}: it has version {} of its format, and this fullwarp reads version {}. Use a newer "
+                    "one, or --restart",
+                    path.string(), version, SpoolHead().version));
+  }
+  return spool;
+}
+
+/// `jobs` are those of the earlier run, since the file may have been edited.
+std::size_t count_unfinished(const std::vector<Job>& jobs, const std::vector<JobEvent>& events) {
+  JobQueue queue;
+  queue.add(jobs);
+  SpoolState state(queue);
+  for (const JobEvent& event : events) state.apply(event, "");
+  return static_cast<std::size_t>(std::ranges::count_if(
+      queue.entries(), [&](const QueueEntry& entry) { return is_unfinished(queue.final_record(entry.id)); }));
+}
+
+/// The name of the last run's Slurm jobs, if any is still queued or running.
+std::optional<std::string> live_allocations(const fs::path& folder) {
+  if (!find_program("squeue")) return std::nullopt;
+  // The spool's folder has that name, also where the head is damaged.
+  std::error_code unreadable;
+  for (const fs::directory_entry& spool : fs::directory_iterator(folder, unreadable)) {
+    if (!spool.is_directory(unreadable)) continue;
+    std::string name = spool.path().filename();
+    if (std::ranges::any_of(slurm::Slurm::queue_of(name),
+                            [](const auto& job) { return !job.second.is_ending(); }))
+      return name;
+  }
+  return std::nullopt;
+}
+
+/// Throws `InvalidInput` while the last run has allocations, or if it is unfinished and `restart` is not
+/// given. Damaged files are set aside. `source` names the file of jobs.
+void require_replaceable_spool(const fs::path& folder, const std::string& source, bool restart,
+                               const Progress& on_note) {
+  if (const std::optional<std::string> name = live_allocations(folder)) {
+    throw InvalidInput(
+        fmt::format("an earlier run of this batch still has allocations. Pick it up with --slurm --resume, "
+                    "or end them with `scancel --name {}`",
+                    *name));
+  }
+  if (restart) return;
+  const EarlierSpool spool = read_earlier_spool(folder);
+  if (spool.damage) {
+    const std::string aside = folder.string() + ".damaged";
+    std::error_code error;
+    fs::remove_all(aside, error);
+    fs::rename(folder, aside, error);
+    if (error)
+      throw Error(fmt::format("cannot rename {}: {}. Delete it", quote(folder.native()), error.message()));
+    on_note(fmt::format(
+        "the record of this batch's last run is damaged ({}). It is kept as {}, and every job runs",
+        *spool.damage, quote(aside)));
+    return;
+  }
+  if (!spool.head || spool.events.empty()) return;
+  constexpr std::string_view kRemedy =
+      "Go on from there with --slurm --resume, or run every job again with --restart";
+  const fs::path copy = spool.head->jobs_copy(folder);
+  std::vector<Job> jobs;
+  if (attempt([&] { jobs = parse_batch({source, read_file(copy, kGiB)}).jobs; }))
+    throw InvalidInput(fmt::format("the last run of this batch, on Slurm, may be unfinished. {}", kRemedy));
+  if (const std::size_t unfinished = count_unfinished(jobs, spool.events); unfinished > 0) {
+    throw InvalidInput(
+        fmt::format("the last run of this batch, on Slurm, stopped with {} of {} jobs finished. {}",
+                    jobs.size() - unfinished, jobs.size(), kRemedy));
+  }
 }
 
 }  // namespace
@@ -48,11 +136,18 @@ SlurmBatch::SlurmBatch(BatchRequest request, slurm::SbatchOptions options, const
   slurm::Slurm::require_commands();
   forget_local_run(request_, on_note);
   lock_ = Journal::lock_folder(request_.journal);
-  if (!request_.resume) {
-    require_replaceable_spool(folder_, request_.file.source, request_.restart, on_note);
+  if (!request_.run.resume) {
+    require_replaceable_spool(folder_, request_.file.source, request_.run.restart, on_note);
     return;
   }
-  earlier_ = head_to_resume(folder_);
+  const EarlierSpool spool = read_earlier_spool(folder_);
+  if (spool.damage) {
+    throw InvalidInput(fmt::format(
+        "the record of the batch's last run is damaged ({}), so it cannot tell which jobs have run. "
+        "Run every job again with --restart",
+        *spool.damage));
+  }
+  earlier_ = spool.head;
   has_live_allocations_ = live_allocations(folder_).has_value();
   if (earlier_ && has_live_allocations_ && earlier_->jobs_digest != digest(request_.file.text)) {
     throw InvalidInput(fmt::format(
@@ -78,13 +173,13 @@ void SlurmBatch::clear_for_local_run(const fs::path& journal, const std::string&
 bool SlurmBatch::run(Recorder& recorder, const Listeners& listeners) {
   Reporter reporter(recorder, listeners);
   SpoolHead head{.name = slurm::Slurm::new_name(),
-                 .logs = fs::absolute(request_.logs),
+                 .logs = fs::absolute(request_.run.launch.logs),
                  .jobs_digest = digest(request_.file.text)};
-  if (request_.resume && earlier_) {
+  if (earlier_) {
     head.name = earlier_->name;
     if (keeps_earlier_logs()) head.logs = earlier_->logs;
   } else {
-    if (request_.resume)
+    if (request_.run.resume)
       reporter.warn("resume",
                     "no earlier run of this batch on Slurm from this folder is on record, so it starts anew");
     std::error_code ignored;
@@ -100,11 +195,13 @@ bool SlurmBatch::run(Recorder& recorder, const Listeners& listeners) {
   write_file(worker.jobs_copy, request_.file.text);
   write_file(folder_ / "head.json", Record::of(head).line() + '\n');
 
-  mention_missing_directory(request_.batch, reporter);
+  // The directory may exist on the nodes only, so this is not an error.
+  if (const Job* job = find_missing_directory(request_.batch.jobs))
+    reporter.mention(
+        fmt::format("{}: {} is not a folder on this host. The batch will be refused if a node lacks it too",
+                    job->where, quote(job->directory)));
   const slurm::Slurm slurm(head.name, options_);
-  Submitter submitter(request_.batch, slurm, worker, request_.fullwarp, reporter);
-  submitter.load_spool(request_.retry_failed, has_live_allocations_);
-  const records::Batch summary = submitter.run(request_.most_allocations);
+  const records::Batch summary = submit_batch(request_, slurm, worker, has_live_allocations_, reporter);
   recorder.add(summary);
   stop_if_interrupted();
   return summary.ok == std::ssize(request_.batch.jobs);

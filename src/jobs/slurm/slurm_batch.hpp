@@ -5,26 +5,10 @@
 #include <string>
 
 #include "base/descriptor.hpp"
-#include "jobs/queue/job_files.hpp"
-#include "jobs/slurm/earlier_spool.hpp"
-#include "jobs/slurm/worker.hpp"
-#include "slurm/slurm.hpp"
+#include "jobs/slurm/events.hpp"
+#include "jobs/slurm/submitter.hpp"
 
 namespace fullwarp::jobs {
-
-struct BatchRequest {
-  BatchFile file;
-  Batch batch;
-  /// The folder that its local journal would have.
-  std::filesystem::path journal;
-  BatchSettings settings;
-  std::size_t most_allocations = 1;
-  bool resume = false, retry_failed = false, restart = false;
-  /// A resumed batch keeps its earlier folder, unless this one was chosen.
-  std::filesystem::path logs;
-  bool logs_were_chosen = false;
-  std::string fullwarp;
-};
 
 /// `run --slurm`.
 class SlurmBatch {
@@ -37,9 +21,7 @@ class SlurmBatch {
   [[nodiscard]] bool run(Recorder& recorder, const Listeners& listeners);
 
   /// A resumed batch's logs go where they went before, unless a folder was chosen.
-  [[nodiscard]] bool keeps_earlier_logs() const {
-    return request_.resume && earlier_ && !request_.logs_were_chosen;
-  }
+  [[nodiscard]] bool keeps_earlier_logs() const { return earlier_ && !request_.logs_were_chosen; }
 
   /// Before a batch runs here, and not on Slurm. Throws `InvalidInput` if that would repeat an earlier run's
   /// jobs unasked; and otherwise forgets that run, unless this one is dry.
@@ -51,6 +33,7 @@ class SlurmBatch {
   slurm::SbatchOptions options_;
   std::filesystem::path folder_;
   Descriptor lock_;
+  /// Of the run that is resumed, if there is one.
   std::optional<SpoolHead> earlier_;
   bool has_live_allocations_ = false;
 };

@@ -26,8 +26,7 @@ fs::path claim_path(const fs::path& folder, const std::string& key, std::int64_t
 }
 
 void read_logs(const fs::path& folder, const std::string& own_author,
-               std::map<std::string, LineReader>& readers,
-               const std::function<void(const Record&, const std::string&)>& take) {
+               std::map<std::string, LineReader>& readers, const Spool::OnRecord& take) {
   std::error_code error;
   for (fs::directory_iterator entry(folder / "events", error), end; entry != end; entry.increment(error)) {
     if (entry->path().extension() == ".jsonl" && entry->path().stem() != own_author)
@@ -58,12 +57,9 @@ void Spool::flush() {
   log_.flush_to_disk();
 }
 
-void Spool::read(const std::function<void(const Record&, const std::string&)>& take) {
-  read_logs(folder_, author_, readers_, take);
-}
+void Spool::read(const OnRecord& take) { read_logs(folder_, author_, readers_, take); }
 
-void Spool::read_whole(const fs::path& folder,
-                       const std::function<void(const Record&, const std::string&)>& take) {
+void Spool::read_whole(const fs::path& folder, const OnRecord& take) {
   std::map<std::string, LineReader> readers;
   std::error_code unreadable;
   if (fs::exists(folder / "events", unreadable)) read_logs(folder, "", readers, take);

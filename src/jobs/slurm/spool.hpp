@@ -16,6 +16,8 @@ namespace fullwarp::jobs {
 /// each log has one writer, and a job is claimed by making a link. Every failure throws an `Error`.
 class Spool {
  public:
+  using OnRecord = std::function<void(const Record&, const std::string& author)>;
+
   /// `author` is new to this spool: an allocation's id, or a submitter's name.
   Spool(std::filesystem::path folder, std::string author);
 
@@ -31,12 +33,11 @@ class Spool {
   void append(const Record& record) { unwritten_ += SecretFilter().hide(record).line() + '\n'; }
   void flush();
 
-  /// Calls `take` with each new line of the others' logs, and its author.
-  void read(const std::function<void(const Record&, const std::string&)>& take);
+  /// Calls `take` with each new line of the other authors' logs.
+  void read(const OnRecord& take);
 
   /// The same for every line of a spool, without starting a log there.
-  static void read_whole(const std::filesystem::path& folder,
-                         const std::function<void(const Record&, const std::string&)>& take);
+  static void read_whole(const std::filesystem::path& folder, const OnRecord& take);
 
   /// True for exactly one of the authors who try.
   [[nodiscard]] bool claim(const std::string& key, std::int64_t round) const;

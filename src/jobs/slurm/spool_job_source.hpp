@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/run.hpp"
-#include "jobs/local/job_source.hpp"
+#include "jobs/local/runner.hpp"
 #include "jobs/slurm/spool.hpp"
 #include "jobs/slurm/spool_state.hpp"
 

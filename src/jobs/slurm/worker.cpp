@@ -18,8 +18,8 @@
 namespace fullwarp::jobs {
 namespace {
 
-/// Jobs would fail at once there, and so the node would take most of the batch. A cluster that has no driver
-/// at all only pretends to have GPUs.
+/// On a node whose GPUs do not work, jobs would fail at once, and so it would take most of the batch. A node
+/// without any driver does not count: its jobs run without a GPU, with a warning.
 std::optional<std::string> why_its_gpus_fail() {
   const Topology topology = discover_topology({});
   const bool was_given_some = !slurm_grant().value_or(SlurmGrant()).gpus.empty();
@@ -89,7 +89,7 @@ void run_worker(const WorkerOptions& options, const std::string& fullwarp, const
   if (id == nullptr || !std::filesystem::exists(options.jobs_copy, unreadable))
     throw Error(fmt::format("this node cannot see {}. Set XDG_STATE_HOME to a folder that all nodes share",
                             quote(options.spool.native())));
-  // It was requeued by hand. The submitter replaces it once it has gone.
+  // Someone has requeued this Slurm job. The submitter replaces it once it has exited.
   if (Spool::has_author(options.spool, id)) return;
   catch_interrupts();
   Spool spool(options.spool, id);

@@ -27,7 +27,7 @@ class Statement {
  public:
   Statement(sqlite3* database, std::string_view sql);
 
-  /// Starts it anew with these values.
+  /// Resets the statement, and binds these values to its parameters.
   template <class... Values>
   Statement& with(const Values&... values) {
     reset();
@@ -36,12 +36,12 @@ class Statement {
     return *this;
   }
 
-  /// Runs it to its next row. False at the end.
+  /// Moves to the next row. False at the end.
   bool step();
 
   [[nodiscard]] std::optional<std::int64_t> integer(int column) const;
   [[nodiscard]] double real(int column) const;
-  /// Of a text or a blob, until the next step.
+  /// A text or a blob. It is valid until the next step.
   [[nodiscard]] std::string_view bytes(int column) const;
 
  private:
@@ -62,7 +62,7 @@ class Database {
   /// later version is refused, and left as it is.
   Database(const std::filesystem::path& path, const char* settings, std::span<const char* const> steps);
 
-  /// One that is there, only to read it.
+  /// Opens an existing file, read-only.
   explicit Database(const std::filesystem::path& path);
 
   void execute(const std::string& sql);

@@ -1,5 +1,6 @@
 // The library that the driver loads into a job through CUDA_INJECTION64_PATH. Nothing that goes wrong here
 // may harm the job: it becomes a reason in the status file.
+#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/record.hpp"
 #include "base/units.hpp"
@@ -21,7 +23,6 @@
 #include "jobs/agent/confinement.hpp"
 #include "jobs/agent/imports.hpp"
 #include "jobs/agent/launch_hook.hpp"
-#include "jobs/agent/mps_client.hpp"
 #include "jobs/agent/tracer.hpp"
 
 namespace fullwarp::jobs::agent {
@@ -46,6 +47,42 @@ void watch_calls_that_queue_work(const Library& cupti, void* subscription) {
     if (name != nullptr && !may_queue_work(name))
       cupti.call("cuptiEnableCallback", 0U, subscription, abi::Domain::driver, id);
   }
+}
+
+/// Our daemon serves one device and hides the others. A program that has chosen another by itself would find
+/// no GPU, and might quietly compute on the CPU. This must come before the driver connects to the daemon.
+void leave_mps_for_own_device(const std::string& served, const std::string& chosen) {
+  if (!served.empty() && !chosen.empty() && chosen != served && chosen != "0")
+    ::setenv("CUDA_MPS_PIPE_DIRECTORY", kNoDaemonFolder, 1);
+}
+
+/// The calls that make a context or load code. A launch may load code too.
+std::span<const abi::DriverCall> calls_that_mps_may_refuse() {
+  using enum abi::DriverCall;
+  static constexpr std::array kCalls{retain_primary_context,
+                                     create_context_v2,
+                                     create_context_v3,
+                                     create_context_v4,
+                                     load_module,
+                                     load_module_data,
+                                     load_module_data_with_options,
+                                     load_fat_binary,
+                                     module_function,
+                                     load_library_data,
+                                     load_library_file,
+                                     library_module,
+                                     kernel_function};
+  return kCalls;
+}
+
+/// Tells the runner, through the attempt's folder, if that is what a call's result means.
+void note_if_refused_by_mps(int result, const std::string& folder) {
+  // No connection, a failed request, a server that is not ready, too many clients, too many connections, and
+  // dynamic parallelism.
+  constexpr std::array kRefusals{805, 806, 807, 808, 809, 811};
+  if (std::ranges::count(kRefusals, result) == 0) return;
+  const Descriptor mark(
+      ::open((folder + "/" + kRefusedByMpsFile).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
 class Agent {

@@ -1,9 +1,31 @@
 #pragma once
 
-#include "jobs/agent/shared/occupancy.hpp"
+#include <cstdint>
+
 #include "jobs/agent/shared/trace.hpp"
 
 namespace fullwarp::jobs {
+
+/// What one multiprocessor can hold, and how many the device has.
+struct SmLimits {
+  std::int64_t multiprocessors = 0;
+  std::int64_t threads = 0, blocks = 0, registers = 0, shared_bytes = 0, reserved_shared_bytes = 0;
+};
+
+struct LaunchShape {
+  std::int64_t blocks = 0, threads = 0, registers = 0, shared_bytes = 0;
+  /// It is launched by a graph or in clusters, and so steering cannot move it.
+  bool is_unmovable = false;
+
+  friend bool operator==(const LaunchShape&, const LaunchShape&) = default;
+};
+
+/// The blocks of that shape that one multiprocessor holds at once; at least 1.
+[[nodiscard]] std::int64_t resident_blocks(const LaunchShape& shape, const SmLimits& limits);
+
+/// The grid's blocks divided by those that the device holds at once: below 1 it leaves room, and above 1 its
+/// blocks queue.
+[[nodiscard]] double waves(const LaunchShape& shape, const SmLimits& limits);
 
 /// What any kernel or copy takes, however little it does. More multiprocessors do not shorten it.
 inline constexpr double kFixedPartSeconds = 1.5e-6;

@@ -51,7 +51,7 @@ SteeringTable::SteeringTable(std::vector<KernelProfile> profiles)
   if (::ftruncate(file_.get(), static_cast<off_t>(bytes)) != 0 ||
       ::fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     refuse_table("make");
-  map(bytes);
+  map(file_, bytes);
   std::random_device entropy;
   memory_->nonce = std::uniform_int_distribution<std::uint64_t>()(entropy);
   std::ranges::stable_sort(profiles, {}, &KernelProfile::key);
@@ -68,13 +68,11 @@ SteeringTable::SteeringTable(const std::string& address) {
   if (::pread(file.get(), &nonce, sizeof nonce, 0) != sizeof nonce ||
       address != fmt::format("{} {}", path, nonce))
     throw Error("the runner has ended, or this process cannot see it in /proc");
-  file_ = Descriptor(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
-  map(static_cast<std::size_t>(status.st_size));
-  file_ = {};
+  map(file, static_cast<std::size_t>(status.st_size));
 }
 
-void SteeringTable::map(std::size_t bytes) {
-  void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+void SteeringTable::map(const Descriptor& file, std::size_t bytes) {
+  void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) refuse_table("map");
   memory_ = static_cast<TableMemory*>(memory);
   bytes_ = bytes;

@@ -49,7 +49,7 @@ class SteeringTable {
  private:
   struct TableMemory;
 
-  void map(std::size_t bytes);
+  void map(const Descriptor& file, std::size_t bytes);
 
   Descriptor file_;
   TableMemory* memory_ = nullptr;

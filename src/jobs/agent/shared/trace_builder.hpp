@@ -5,7 +5,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "jobs/agent/shared/occupancy.hpp"
+#include "jobs/agent/shared/launch_cost.hpp"
 #include "jobs/agent/shared/trace.hpp"
 
 namespace fullwarp::jobs {

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Where things are stored, and under which names. Changing either orphans what users have stored.
+namespace fullwarp::jobs {
+
+/// A hash, as 32 hexadecimal digits.
+[[nodiscard]] std::string digest(std::string_view bytes);
+
+/// fullwarp's folder under XDG_CACHE_HOME or XDG_STATE_HOME. Throws `InvalidInput` if there is no home.
+[[nodiscard]] std::filesystem::path cache_folder();
+[[nodiscard]] std::filesystem::path state_folder();
+
+/// SQLite's locks cannot be trusted on a network file system, so each host writes a file of its own:
+/// "STEM.sqlite" for the first host to ask in that folder, and "STEM-HOST.sqlite" for the others.
+[[nodiscard]] std::filesystem::path own_database(const std::filesystem::path& folder,
+                                                 const std::string& stem);
+
+/// The other hosts' files, the most recently written first.
+[[nodiscard]] std::vector<std::filesystem::path> other_databases(const std::filesystem::path& folder,
+                                                                 const std::string& stem);
+
+}  // namespace fullwarp::jobs
