@@ -21,6 +21,7 @@ class TestResume:
         (tmp_path / "jobs.txt").write_text(self.LINES)
         runner = start(tmp_path, "run", "jobs.txt", *CPU, "--slots", "1")
         wait_until(lambda: (tmp_path / "ran").exists() and "b" in (tmp_path / "ran").read_text())
+        wait_until(lambda: any(tmp_path.rglob("report.json")))
         yield runner
         (tmp_path / "go").touch()
         runner.kill()
