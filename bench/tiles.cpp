@@ -32,8 +32,8 @@ void time_tiles(const Case& shape, KernelFamily family, const measure::Workbench
   std::vector<measure::Workload> workloads;
   for (std::size_t index = 0; index < kTileTable.size(); ++index) {
     if (kTileTable[index].family != family || kTileTable[index].dim != shape.dim) continue;
-    const auto call = [&, plan = make_plan(problem, kTileTable[index], limits), index] {
-      launch_flash(problem, plan, flash_kernel(index, shape.dtype), bench.stream(), memory);
+    const auto call = [&, plan = make_plan(problem, index, limits)] {
+      launch_flash(problem, plan, bench.stream(), memory);
     };
     call();
     entries.push_back(index);

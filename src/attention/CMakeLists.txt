@@ -1,6 +1,6 @@
 fullwarp_compile_with("${FULLWARP_VECTOR_OPTIONS}" cpu/kernels.cpp)
-fullwarp_compile_with("${FULLWARP_HOPPER_ARCHITECTURES}" cuda/hopper/fp16.cu cuda/hopper/bf16.cu)
-fullwarp_compile_with("${FULLWARP_MMA_ARCHITECTURES}" cuda/mma/fp16.cu cuda/mma/bf16.cu)
+fullwarp_compile_with("${FULLWARP_HOPPER_ARCHITECTURES}" cuda/hopper/kernel.cu)
+fullwarp_compile_with("${FULLWARP_MMA_ARCHITECTURES}" cuda/mma/kernel.cu)
 fullwarp_folder(USES kernels OPTIMIZE -O2 CUDA_ONLY cuda/flash.cpp cuda/math.cpp)
 
 add_subdirectory(results)

@@ -37,7 +37,7 @@ void run_on_gpu(const Problem& problem, const AttentionOptions& options) {
     Allocator& allocator = options.allocator != nullptr ? *options.allocator
                                                         : gpu::stream_ordered_allocator(problem.device.index);
     if (problem.keys == 0) {
-      attend_to_nothing_on_gpu(problem, options.stream);
+      write_empty_rows_on_gpu(problem, options.stream);
     } else if (options.backend == AttentionBackend::math) {
       math_on_gpu(problem, options.stream, allocator);
     } else {

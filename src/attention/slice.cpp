@@ -2,28 +2,31 @@
 
 namespace fullwarp::attn {
 
-Output packed_output(const Problem& problem, void* data, std::int64_t columns) {
+OutputOperand packed_output(const Problem& problem, void* data, std::int64_t columns) {
   const std::int64_t head_stride = problem.queries * columns;
   return {data, problem.heads * head_stride, head_stride, columns, 1};
 }
 
-Problem slice_keys(Problem problem, int first, int end) {
-  problem.k = advanced(problem.k, problem.dtype, 0, 0, first);
-  problem.v = advanced(problem.v, problem.dtype, 0, 0, first);
-  problem.keys = end - first;
-  problem.diagonal -= first;
+Problem slice_keys(Problem problem, IndexRange keys) {
+  problem.k = starting_at(problem.k, problem.dtype, {.row = keys.first});
+  problem.v = starting_at(problem.v, problem.dtype, {.row = keys.first});
+  problem.keys = keys.size();
+  problem.mask = problem.mask.starting_at(0, keys.first);
   return problem;
 }
 
 Problem slice_queries(Problem problem, int batch, int head, int first, int end) {
-  problem.q = advanced(problem.q, problem.dtype, batch, head, first);
-  problem.out = advanced(problem.out, problem.out_dtype, batch, head, first);
-  problem.log_sum_exp = advanced(problem.log_sum_exp, DType::fp32, batch, head, first);
-  problem.k = advanced(problem.k, problem.dtype, batch, head / problem.group(), 0);
-  problem.v = advanced(problem.v, problem.dtype, batch, head / problem.group(), 0);
+  const Sequence sequence = problem.sequence(batch);
+  const RowIndex first_query = sequence.query_row(head, first);
+  const RowIndex first_key = sequence.key_row(head / problem.group(), 0);
+  problem.q = starting_at(problem.q, problem.dtype, first_query);
+  problem.out = starting_at(problem.out, problem.out_dtype, first_query);
+  problem.log_sum_exp = starting_at(problem.log_sum_exp, DType::fp32, first_query);
+  problem.k = starting_at(problem.k, problem.dtype, first_key);
+  problem.v = starting_at(problem.v, problem.dtype, first_key);
   problem.batch = problem.heads = problem.kv_heads = 1;
   problem.queries = end - first;
-  problem.diagonal += first;
+  problem.mask = problem.mask.starting_at(first, 0);
   return problem;
 }
 
@@ -37,8 +40,8 @@ Problem fold_single_query(Problem problem) {
   fold(problem.q);
   fold(problem.out);
   fold(problem.log_sum_exp);
-  problem.keys = problem.visible_keys(0);
-  problem.diagonal = problem.keys;
+  problem = slice_keys(problem, problem.visible_keys());
+  problem.mask = Mask::none(problem.keys);
   problem.queries = group;
   problem.heads = problem.kv_heads;
   return problem;

@@ -12,21 +12,20 @@ namespace fullwarp::attn {
 
 /// The same tensor, starting further in.
 template <class Void>
-[[nodiscard]] Operand<Void> advanced(Operand<Void> tensor, DType dtype, std::int64_t batch, std::int64_t head,
-                                     std::int64_t row) {
+[[nodiscard]] Operand<Void> starting_at(Operand<Void> tensor, DType dtype, RowIndex first) {
   using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
   if (tensor.data == nullptr) return tensor;
   const std::int64_t offset =
-      batch * tensor.batch_stride + head * tensor.head_stride + row * tensor.row_stride;
+      first.batch * tensor.batch_stride + first.head * tensor.head_stride + first.row * tensor.row_stride;
   tensor.data = static_cast<Byte*>(tensor.data) + offset * size_of(dtype);
   return tensor;
 }
 
 /// A packed tensor with `columns` for each of the problem's queries.
-[[nodiscard]] Output packed_output(const Problem& problem, void* data, std::int64_t columns);
+[[nodiscard]] OutputOperand packed_output(const Problem& problem, void* data, std::int64_t columns);
 
-/// Attention to keys `first` up to `end` alone.
-[[nodiscard]] Problem slice_keys(Problem problem, int first, int end);
+/// Attention to these keys alone.
+[[nodiscard]] Problem slice_keys(Problem problem, IndexRange keys);
 
 /// Queries `first` up to `end` of one head.
 [[nodiscard]] Problem slice_queries(Problem problem, int batch, int head, int first, int end);

@@ -14,42 +14,43 @@ namespace fullwarp::attn {
 namespace {
 
 template <class... Arguments>
-[[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+[[noreturn]] void throw_invalid(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
   throw InvalidInput(fmt::format(format, std::forward<Arguments>(arguments)...));
 }
 
 void check_extents(std::string_view name, const Extents& shape) {
   if (shape.size() != 4)
-    refuse("{} has the shape {}, but must have four axes: B,H,N,D", name, to_text(shape));
+    throw_invalid("{} has the shape {}, but must have four axes: B,H,N,D", name, to_text(shape));
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0 || size > kLargestExtent; })) {
-    refuse("{} has the shape {}, but each size must be between 0 and {}", name, to_text(shape),
-           kLargestExtent);
+    throw_invalid("{} has the shape {}, but each size must be between 0 and {}", name, to_text(shape),
+                  kLargestExtent);
   }
 }
 
 void check_memory(std::string_view name, const ConstTensorView& tensor, DType dtype, Device device) {
-  if (tensor.dtype != dtype) refuse("{} is {}, but must be {}", name, name_of(tensor.dtype), name_of(dtype));
+  if (tensor.dtype != dtype)
+    throw_invalid("{} is {}, but must be {}", name, name_of(tensor.dtype), name_of(dtype));
   if (tensor.device != device)
-    refuse("{} is on {}, but q is on {}", name, name_of(tensor.device), name_of(device));
+    throw_invalid("{} is on {}, but q is on {}", name, name_of(tensor.device), name_of(device));
   if (tensor.strides.size() != tensor.shape.size()) {
-    refuse("{} has {} axes but {} strides", name, tensor.shape.size(), tensor.strides.size());
+    throw_invalid("{} has {} axes but {} strides", name, tensor.shape.size(), tensor.strides.size());
   }
   if (is_empty(tensor.shape)) return;
-  if (tensor.data == nullptr) refuse("{} has no data", name);
+  if (tensor.data == nullptr) throw_invalid("{} has no data", name);
   if (reinterpret_cast<std::uintptr_t>(tensor.data) % static_cast<std::uintptr_t>(size_of(dtype)) != 0) {
-    refuse("{} is not aligned to its {}-byte elements", name, size_of(dtype));
+    throw_invalid("{} is not aligned to its {}-byte elements", name, size_of(dtype));
   }
 }
 
 void check_result(std::string_view name, const TensorView& result, const Extents& shape, DType dtype,
                   Device device) {
   if (result.shape != shape)
-    refuse("{} has the shape {}, but must have {}", name, to_text(result.shape), to_text(shape));
+    throw_invalid("{} has the shape {}, but must have {}", name, to_text(result.shape), to_text(shape));
   check_memory(name, result, dtype, device);
   if (is_empty(shape)) return;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && result.strides[axis] == 0)
-      refuse("{} has a stride of 0, so its elements overlap", name);
+      throw_invalid("{} has a stride of 0, so its elements overlap", name);
   }
 }
 
@@ -62,9 +63,9 @@ Operand<Void> operand_of(const BasicTensorView<Void>& tensor) {
   return {tensor.data, stride(0, 0), stride(1, 0), stride(2, 0), stride(3, 1)};
 }
 
-int diagonal_of(Causal causal, int queries, int keys) {
-  if (causal == Causal::none) return keys;
-  return causal == Causal::top_left ? 0 : keys - queries;
+Mask mask_of(Causal causal, int queries, int keys) {
+  if (causal == Causal::none) return Mask::none(keys);
+  return {.diagonal = causal == Causal::top_left ? 0 : keys - queries};
 }
 
 /// Both kernels move 16 bytes at a time, and TMA takes neither negative nor 40-bit strides.
@@ -88,21 +89,21 @@ void check_shapes(const Extents& q, const Extents& k, const Extents& v) {
   check_extents("q", q);
   check_extents("k", k);
   check_extents("v", v);
-  if (k != v) refuse("k has the shape {} and v has {}, but they must match", to_text(k), to_text(v));
-  if (q[0] != k[0]) refuse("q has a batch of {}, but k and v have {}", q[0], k[0]);
-  if (q[3] != k[3]) refuse("q has a head size of {}, but k and v have {}", q[3], k[3]);
+  if (k != v) throw_invalid("k has the shape {} and v has {}, but they must match", to_text(k), to_text(v));
+  if (q[0] != k[0]) throw_invalid("q has a batch of {}, but k and v have {}", q[0], k[0]);
+  if (q[3] != k[3]) throw_invalid("q has a head size of {}, but k and v have {}", q[3], k[3]);
   if (k[1] == 0 ? q[1] != 0 : q[1] % k[1] != 0) {
-    refuse("the {} key/value heads do not divide the {} query heads", k[1], q[1]);
+    throw_invalid("the {} key/value heads do not divide the {} query heads", k[1], q[1]);
   }
   if (q[0] * q[1] > kLargestExtent)
-    refuse("batch times heads is {}; the most is {}", q[0] * q[1], kLargestExtent);
-  if (q[3] == 0) refuse("the head size is 0");
+    throw_invalid("batch times heads is {}; the most is {}", q[0] * q[1], kLargestExtent);
+  if (q[3] == 0) throw_invalid("the head size is 0");
 }
 
 void check_scale(float scale) {
   // Leaves fp32 some room, for the scale's products with a score and with log2(e).
   if (std::isnan(scale) || std::abs(scale) >= 1e30F)
-    refuse("the scale is {}, but must be finite and below 1e30", scale);
+    throw_invalid("the scale is {}, but must be finite and below 1e30", scale);
 }
 
 Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const ConstTensorView& v,
@@ -115,7 +116,7 @@ Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const C
   check_result("out", out, q.shape, q.dtype, q.device);
   if (!is_empty(out.shape) &&
       (out.data == q.data || (!is_empty(k.shape) && (out.data == k.data || out.data == v.data)))) {
-    refuse("out is one of the inputs, but attention cannot run in place");
+    throw_invalid("out is one of the inputs, but attention cannot run in place");
   }
   if (options.log_sum_exp) {
     check_result("log_sum_exp", *options.log_sum_exp, {q.shape[0], q.shape[1], q.shape[2]}, DType::fp32,
@@ -126,6 +127,7 @@ Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const C
   const auto size = [](const ConstTensorView& tensor, std::size_t axis) {
     return static_cast<int>(tensor.shape[axis]);
   };
+  const auto default_scale = static_cast<float>(1 / std::sqrt(static_cast<double>(size(q, 3))));
   return {.dtype = q.dtype,
           .out_dtype = q.dtype,
           .device = q.device,
@@ -135,13 +137,13 @@ Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const C
           .queries = size(q, 2),
           .keys = size(k, 2),
           .dim = size(q, 3),
-          .diagonal = diagonal_of(options.causal, size(q, 2), size(k, 2)),
-          .scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(static_cast<double>(size(q, 3))))),
+          .mask = mask_of(options.causal, size(q, 2), size(k, 2)),
+          .transform = ScoreTransform::scaled_by(options.scale.value_or(default_scale)),
           .q = operand_of(q),
           .k = operand_of(k),
           .v = operand_of(v),
           .out = operand_of(out),
-          .log_sum_exp = options.log_sum_exp ? operand_of(*options.log_sum_exp) : Output{}};
+          .log_sum_exp = options.log_sum_exp ? operand_of(*options.log_sum_exp) : OutputOperand{}};
 }
 
 void check_flash_takes(const Problem& problem) {

@@ -33,8 +33,8 @@ void check_every_schedule(std::size_t entry, const Case& shape, const measure::W
       const Problem problem =
           make_problem(placed.inputs.q.view(), placed.inputs.k.view(), placed.inputs.v.view(),
                        placed.out.view(), placed.options(AttentionBackend::flash));
-      launch_flash(problem, make_plan(problem, tile, kSmallGpu, order, splits),
-                   flash_kernel(entry, shape.dtype), bench.stream(), gpu::stream_ordered_allocator(0));
+      launch_flash(problem, make_plan(problem, entry, kSmallGpu, order, splits), bench.stream(),
+                   gpu::stream_ordered_allocator(0));
       expect_matches(placed.result(), reference);
     }
   }

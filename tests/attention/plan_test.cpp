@@ -18,34 +18,25 @@ namespace {
 constexpr DeviceLimits kH100{.multiprocessors = 132, .l2_bytes = 50 * kMiB};
 
 Problem problem_of(int batch, int heads, int queries, int keys, int dim, int diagonal) {
-  return {.batch = batch,
+  return {.dtype = DType::bf16,
+          .batch = batch,
           .heads = heads,
           .kv_heads = heads,
           .queries = queries,
           .keys = keys,
           .dim = dim,
-          .diagonal = diagonal};
+          .mask = {diagonal}};
 }
 
-Plan chosen_plan(const Problem& problem, KernelFamily family = KernelFamily::hopper) {
-  return make_plan(problem, kTileTable.at(choose_tile(problem, family, kH100)), kH100);
+FlashPlan chosen_plan(const Problem& problem, KernelFamily family = KernelFamily::hopper) {
+  return make_plan(problem, choose_tile(problem, family, kH100), kH100);
 }
 
-std::vector<Tile> tiles_of(const Problem& problem, const Plan& plan, int worker) {
+std::vector<Tile> tiles_of(const Problem& problem, const FlashPlan& plan, int worker) {
   std::vector<Tile> tiles;
   TileCursor cursor(problem, plan.schedule, worker);
   for (Tile tile; cursor.next(tile);) tiles.push_back(tile);
   return tiles;
-}
-
-TEST(Divisor, AgreesWithDivision) {
-  EXPECT_TRUE(rc::check([] {
-    const int divisor = *rc::gen::inRange(1, 1 << *rc::gen::inRange(1, 31));
-    for (const int dividend : {*rc::gen::nonNegative<int>(), divisor - 1, divisor, INT32_MAX}) {
-      RC_ASSERT(Divisor(divisor).quotient(dividend) == dividend / divisor);
-      RC_ASSERT(Divisor(divisor).remainder(dividend) == dividend % divisor);
-    }
-  }));
 }
 
 TEST(Schedule, CoversEveryVisibleBlockExactlyOnce) {
@@ -53,14 +44,15 @@ TEST(Schedule, CoversEveryVisibleBlockExactlyOnce) {
     const auto pick = [](int least, int most) {
       return *rc::gen::resize(100, rc::gen::inRange(least, most + 1));
     };
-    const TileShape& shape = kTileTable.at(pick(0, kTileTable.size() - 1));
+    const std::size_t entry = pick(0, kTileTable.size() - 1);
+    const TileShape& shape = kTileTable.at(entry);
     const int queries = pick(1, 1500);
     const int keys = pick(1, 1500);
     Problem problem = problem_of(pick(1, 3), pick(1, 3), queries, keys, shape.dim,
                                  *rc::gen::element(0, keys - queries, keys));
     problem.heads *= pick(1, 3);
-    const Plan plan =
-        make_plan(problem, shape, {pick(1, 20), 0}, static_cast<TileOrder>(pick(0, 2)), pick(1, 5));
+    const FlashPlan plan =
+        make_plan(problem, entry, {pick(1, 20), 0}, static_cast<TileOrder>(pick(0, 2)), pick(1, 5));
 
     std::map<std::tuple<int, int, int>, std::map<int, int>> visits;
     for (int worker = 0; worker < plan.schedule.workers; ++worker) {
@@ -77,7 +69,8 @@ TEST(Schedule, CoversEveryVisibleBlockExactlyOnce) {
     const int rows = plan.schedule.tile_rows;
     RC_ASSERT(std::ssize(visits) == std::int64_t{problem.batch} * problem.heads * ceil_div(queries, rows));
     for (auto& [tile, blocks] : visits) {
-      const int visible = problem.visible_keys(std::min(queries, std::get<2>(tile) + rows) - 1);
+      const int visible =
+          std::clamp(std::min(queries, std::get<2>(tile) + rows) + problem.mask.diagonal, 0, keys);
       for (int block = 0; block < ceil_div(visible, shape.keys); ++block) RC_ASSERT(blocks[block] == 1);
     }
   }));
@@ -87,7 +80,7 @@ TEST(Schedule, CausalWorkIsSpreadEvenly) {
   for (const Problem& problem :
        {problem_of(1, 16, 16384, 16384, 128, 0), problem_of(16, 32, 1000, 1000, 64, 0),
         problem_of(1, 8, 8192, 8192, 64, 0)}) {
-    const Plan plan = chosen_plan(problem);
+    const FlashPlan plan = chosen_plan(problem);
     std::vector<double> blocks(plan.schedule.workers);
     for (int worker = 0; worker < plan.schedule.workers; ++worker) {
       for (const Tile& tile : tiles_of(problem, plan, worker))
@@ -102,7 +95,7 @@ TEST(Plan, EveryHeadSizeGetsTheNarrowestTileThatHoldsIt) {
   for (const KernelFamily family : {KernelFamily::hopper, KernelFamily::mma}) {
     for (int dim = 8; dim <= 256; dim += 8) {
       for (const int length : {1, 200, 5000}) {
-        const TileShape tile = chosen_plan(problem_of(2, 8, length, length, dim, 0), family).tile;
+        const TileShape tile = chosen_plan(problem_of(2, 8, length, length, dim, 0), family).tile();
         EXPECT_EQ(tile.family, family);
         EXPECT_EQ(tile.dim, std::max(64U, std::bit_ceil(static_cast<unsigned>(dim))))
             << dim << " at " << length;
@@ -112,8 +105,8 @@ TEST(Plan, EveryHeadSizeGetsTheNarrowestTileThatHoldsIt) {
 }
 
 TEST(Plan, SmallProblemsGetShortTilesAndLargeOnesTall) {
-  EXPECT_EQ(chosen_plan(problem_of(1, 8, 512, 512, 64, 0)).tile.rows, 64);
-  EXPECT_GE(chosen_plan(problem_of(4, 32, 4096, 4096, 64, 4096)).tile.rows, 128);
+  EXPECT_EQ(chosen_plan(problem_of(1, 8, 512, 512, 64, 0)).tile().rows, 64);
+  EXPECT_GE(chosen_plan(problem_of(4, 32, 4096, 4096, 64, 4096)).tile().rows, 128);
 }
 
 TEST(Plan, KeysAreSplitOnlyWhenMultiprocessorsWouldIdle) {

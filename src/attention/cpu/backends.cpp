@@ -28,9 +28,10 @@ constexpr int kFewestKeysForThread = 1024;
 constexpr int kSplitTotals = 2;
 
 /// Cuts a problem into row ranges, and gives each thread its scratch.
-class Tasks {
+class CpuTaskList {
  public:
-  Tasks(const Problem& problem, const CpuResources& resources, const CpuKernels& kernels, int splits = 1)
+  CpuTaskList(const Problem& problem, const CpuResources& resources, const CpuKernels& kernels,
+              int splits = 1)
       : problem_(problem),
         rows_(choose_rows(problem, resources.threads)),
         threads_(static_cast<int>(std::min<std::int64_t>(resources.threads, count() * splits))),
@@ -79,21 +80,19 @@ class Tasks {
 
 /// Splits the keys only to give idle threads work, as in decoding.
 int choose_splits(const Problem& problem, int threads) {
-  const std::int64_t room = threads / Tasks::count(problem, kFewestTaskRows);
-  const int worthwhile = problem.visible_keys(problem.queries - 1) / kFewestKeysForThread;
+  const std::int64_t room = threads / CpuTaskList::count(problem, kFewestTaskRows);
+  const int worthwhile = problem.visible_keys().size() / kFewestKeysForThread;
   return static_cast<int>(std::max<std::int64_t>(1, std::min<std::int64_t>(room, worthwhile)));
 }
 
 /// A row's output is the mean of its parts' outputs, each weighted by its share of the softmax's sum.
-void merge_row(const Problem& problem, const std::vector<Problem>& parts, int batch, int head, int row) {
-  const auto maximum_of = [&](const Problem& part) {
-    return part.log_sum_exp.row<float>(batch, head, row)[0];
-  };
-  const auto sum_of = [&](const Problem& part) { return part.log_sum_exp.row<float>(batch, head, row)[1]; };
+void merge_row(const Problem& problem, const std::vector<Problem>& parts, RowIndex row) {
+  const auto maximum_of = [&](const Problem& part) { return part.log_sum_exp.row<float>(row)[0]; };
+  const auto sum_of = [&](const Problem& part) { return part.log_sum_exp.row<float>(row)[1]; };
   float top = std::numeric_limits<float>::lowest();
   for (const Problem& part : parts) top = std::max(top, maximum_of(part));
   const auto share = [&](const Problem& part) {
-    return sum_of(part) * std::exp((maximum_of(part) - top) * problem.scale_magnitude());
+    return sum_of(part) * std::exp((maximum_of(part) - top) * problem.transform.magnitude);
   };
   float sum = 0;
   for (const Problem& part : parts) sum += share(part);
@@ -101,20 +100,20 @@ void merge_row(const Problem& problem, const std::vector<Problem>& parts, int ba
   std::array<float, kWidestFlashHead> merged{};
   for (const Problem& part : parts) {
     const float weight = sum == 0 ? 0 : share(part) / sum;
-    const float* partial = part.out.row<float>(batch, head, row);
+    const float* partial = part.out.row<float>(row);
     for (int column = 0; column < problem.dim; ++column) merged[column] += weight * partial[column];
   }
-  cpu::narrow(merged.data(), advanced(problem.out, problem.out_dtype, batch, head, row).data,
+  cpu::narrow(merged.data(), starting_at(problem.out, problem.out_dtype, row).data,
               {problem.out_dtype, 1, problem.dim, 0, problem.out.column_stride});
   if (problem.log_sum_exp.data != nullptr)
-    *problem.log_sum_exp.row<float>(batch, head, row) =
-        sum == 0 ? -INFINITY : top * problem.scale_magnitude() + std::log(sum);
+    *problem.log_sum_exp.row<float>(row) =
+        sum == 0 ? -INFINITY : top * problem.transform.magnitude + std::log(sum);
 }
 
 void run_flash(const std::vector<Problem>& parts, const CpuResources& resources) {
   const auto splits = static_cast<int>(parts.size());
   const CpuKernels kernels = cpu_kernels(resources.isa, parts.front().queries);
-  const Tasks tasks(parts.front(), resources, kernels, splits);
+  const CpuTaskList tasks(parts.front(), resources, kernels, splits);
   cpu::parallel_for(tasks.count() * splits, tasks.threads(), [&](std::int64_t index, int worker) {
     kernels.flash(parts[index % splits], tasks.range(index / splits), tasks.scratch(worker));
   });
@@ -132,11 +131,13 @@ void flash_on_cpu(const Problem& problem, const CpuResources& resources) {
   const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
   const Allocation partials(resources.allocator,
                             checked_bytes({splits, rows, problem.dim + kSplitTotals, sizeof(float)}));
-  const std::int64_t keys = problem.visible_keys(problem.queries - 1);
+  const IndexRange keys = problem.visible_keys();
+  const auto first_key = [&](std::int64_t split) {
+    return keys.first + static_cast<int>(keys.size() * split / splits);
+  };
   std::vector<Problem> parts;
   for (int split = 0; split < splits; ++split) {
-    Problem& part = parts.emplace_back(slice_keys(problem, static_cast<int>(keys * split / splits),
-                                                  static_cast<int>(keys * (split + 1) / splits)));
+    Problem& part = parts.emplace_back(slice_keys(problem, {first_key(split), first_key(split + 1)}));
     float* memory = partials.data<float>() + split * rows * (problem.dim + kSplitTotals);
     part.out_dtype = DType::fp32;
     part.out = packed_output(problem, memory, problem.dim);
@@ -144,13 +145,13 @@ void flash_on_cpu(const Problem& problem, const CpuResources& resources) {
     part.is_key_split = true;
   }
   run_flash(parts, resources);
-  cpu::parallel_for(std::int64_t{problem.batch} * problem.heads, resources.threads,
-                    [&](std::int64_t index, int) {
-                      for (int row = 0; row < problem.queries; ++row) {
-                        merge_row(problem, parts, static_cast<int>(index / problem.heads),
-                                  static_cast<int>(index % problem.heads), row);
-                      }
-                    });
+  cpu::parallel_for(
+      std::int64_t{problem.batch} * problem.heads, resources.threads, [&](std::int64_t index, int) {
+        const Sequence sequence = problem.sequence(static_cast<int>(index / problem.heads));
+        for (int row = 0; row < sequence.queries; ++row) {
+          merge_row(problem, parts, sequence.query_row(static_cast<int>(index % problem.heads), row));
+        }
+      });
 }
 
 void math_on_cpu(const Problem& problem, const CpuResources& resources) {
@@ -158,7 +159,7 @@ void math_on_cpu(const Problem& problem, const CpuResources& resources) {
   const std::int64_t padded_rows = round_up(problem.queries, kernels.strip_rows);
   const Allocation scores(resources.allocator, checked_bytes({problem.batch, problem.heads, padded_rows,
                                                               problem.keys, sizeof(float)}));
-  const Tasks tasks(problem, resources, kernels);
+  const CpuTaskList tasks(problem, resources, kernels);
   for (const auto pass : {kernels.math_scores, kernels.math_softmax, kernels.math_output}) {
     cpu::parallel_for(tasks.count(), tasks.threads(), [&](std::int64_t index, int worker) {
       const RowRange rows = tasks.range(index);

@@ -18,7 +18,7 @@ constexpr int kBlockKeys = 96;
 
 /// One task: its strips, and the scratch that they share.
 template <Index kVectors>
-class Task {
+class CpuTask {
  public:
   static constexpr Index kWidth = Strip<kVectors>::kWidth;
   static_assert(kWidth <= kBlockKeys, "a strip's rows are staged where a block's are");
@@ -28,7 +28,7 @@ class Task {
                                     ceil_div<Index>(rows, kWidth) * Strip<kVectors>::floats(dim));
   }
 
-  Task(const Problem& problem, const RowRange& rows, float* scratch)
+  CpuTask(const Problem& problem, const RowRange& rows, float* scratch)
       : problem_(problem),
         rows_(rows),
         strips_(ceil_div(rows.count, int{kWidth})),
@@ -42,17 +42,18 @@ class Task {
       strip(i).reset();
       strip(i).load_queries(key_staging_);
     }
-    const int end = strip(strips_ - 1).visible_keys();
-    for (int first = 0; first < end; first += kBlockKeys) {
-      KeyBlock keys = block(problem_.k, first, end, key_staging_);
-      KeyBlock values = block(problem_.v, first, end, value_staging_);
+    const IndexRange visible =
+        problem_.mask.keys_seen_by_any(problem_.sequence(rows_.batch), rows_.queries());
+    for (int first = visible.first; first < visible.end; first += kBlockKeys) {
+      KeyBlock keys = block(problem_.key_source(), first, visible.end, key_staging_);
+      KeyBlock values = block(problem_.value_source(), first, visible.end, value_staging_);
       for (int i = 0; i < strips_; ++i) {
         Strip<kVectors> queries = strip(i);
-        keys.count = values.count = std::min(kBlockKeys, queries.visible_keys() - first);
+        keys.count = values.count = std::min(kBlockKeys, queries.visible_keys().end - first);
         if (keys.count <= 0) continue;
         queries.score(keys, block_scores_);
-        queries.mask(first, keys.count, block_scores_);
-        queries.weigh(keys.count, block_scores_);
+        queries.modify({first, first + keys.count}, block_scores_);
+        queries.softmax_step(keys.count, block_scores_);
         queries.accumulate(values, block_scores_);
       }
     }
@@ -66,7 +67,7 @@ class Task {
   void math_scores(float* scores) {
     for (int i = 0; i < strips_; ++i) strip(i).load_queries(key_staging_);
     for (int first = 0; first < problem_.keys; first += kBlockKeys) {
-      const KeyBlock keys = block(problem_.k, first, problem_.keys, key_staging_);
+      const KeyBlock keys = block(problem_.key_source(), first, problem_.keys, key_staging_);
       for (int i = 0; i < strips_; ++i) strip(i).score(keys, scores + offset(i, first));
     }
   }
@@ -75,8 +76,8 @@ class Task {
     for (int i = 0; i < strips_; ++i) {
       Strip<kVectors> queries = strip(i);
       queries.reset();
-      queries.mask(0, problem_.keys, scores + offset(i, 0));
-      queries.weigh(problem_.keys, scores + offset(i, 0));
+      queries.modify({0, problem_.keys}, scores + offset(i, 0));
+      queries.softmax_step(problem_.keys, scores + offset(i, 0));
       queries.normalise(problem_.keys, scores + offset(i, 0));
       queries.store_log_sum_exp();
     }
@@ -85,7 +86,7 @@ class Task {
   void math_output(const float* weights) {
     for (int i = 0; i < strips_; ++i) strip(i).reset();
     for (int first = 0; first < problem_.keys; first += kBlockKeys) {
-      const KeyBlock values = block(problem_.v, first, problem_.keys, value_staging_);
+      const KeyBlock values = block(problem_.value_source(), first, problem_.keys, value_staging_);
       for (int i = 0; i < strips_; ++i) strip(i).accumulate(values, weights + offset(i, first));
     }
     for (int i = 0; i < strips_; ++i) strip(i).store_output(key_staging_);
@@ -97,8 +98,8 @@ class Task {
     return (Index{strip_index} * problem_.keys + key) * kWidth;
   }
 
-  [[nodiscard]] KeyBlock block(const Input& tensor, int first, int end, float* staging) const {
-    return load_block(problem_, tensor, rows_, first, std::min(kBlockKeys, end - first), staging);
+  [[nodiscard]] KeyBlock block(const KeyValueSource& source, int first, int end, float* staging) const {
+    return load_block(problem_, source, rows_, {first, std::min(first + kBlockKeys, end)}, staging);
   }
 
   const Problem& problem_;
@@ -112,17 +113,17 @@ class Task {
 
 template <Index kVectors>
 void run_flash(const Problem& problem, const RowRange& rows, float* scratch) {
-  Task<kVectors>(problem, rows, scratch).flash();
+  CpuTask<kVectors>(problem, rows, scratch).flash();
 }
 
 template <Index kVectors, auto kPass>
 void run_math_pass(const Problem& problem, const RowRange& rows, float* scores, float* scratch) {
-  (Task<kVectors>(problem, rows, scratch).*kPass)(scores);
+  (CpuTask<kVectors>(problem, rows, scratch).*kPass)(scores);
 }
 
 template <Index kVectors>
 CpuKernels kernels_of_width() {
-  using T = Task<kVectors>;
+  using T = CpuTask<kVectors>;
   return {.strip_rows = T::kWidth,
           .scratch_floats = &T::scratch_floats,
           .flash = &run_flash<kVectors>,

@@ -14,6 +14,8 @@ struct RowRange {
   int head = 0;
   int first = 0;
   int count = 0;
+
+  [[nodiscard]] IndexRange queries() const { return {first, first + count}; }
 };
 
 /// The CPU kernels for one instruction set and one strip width. A strip is as many queries as a product

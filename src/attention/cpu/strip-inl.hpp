@@ -33,13 +33,17 @@ struct KeyBlock {
 };
 
 /// Uses the caller's memory where it is packed fp32 already, and else converts into `staging`.
-inline KeyBlock load_block(const Problem& problem, const Input& tensor, const RowRange& rows, int first,
-                           int count, float* staging) {
-  const void* from = advanced(tensor, problem.dtype, rows.batch, rows.head / problem.group(), first).data;
-  if (problem.dtype == DType::fp32 && tensor.column_stride == 1 && tensor.row_stride == problem.dim) {
+inline KeyBlock load_block(const Problem& problem, const KeyValueSource& source, const RowRange& queries,
+                           IndexRange keys, float* staging) {
+  const KeyValueSource::Rows rows =
+      source.rows_from(problem.sequence(queries.batch), queries.head / problem.group(), keys.first);
+  const InputOperand& tensor = rows.tensor;
+  const void* from = starting_at(tensor, source.dtype, rows.first).data;
+  const int count = keys.size();
+  if (source.dtype == DType::fp32 && tensor.column_stride == 1 && tensor.row_stride == problem.dim) {
     return {static_cast<const float*>(from), count};
   }
-  cpu::widen(from, {problem.dtype, count, problem.dim, tensor.row_stride, tensor.column_stride}, staging);
+  cpu::widen(from, {source.dtype, count, problem.dim, tensor.row_stride, tensor.column_stride}, staging);
   return {staging, count};
 }
 
@@ -56,6 +60,7 @@ class Strip {
   /// Strip number `index` of `range`. Its state lives in `memory`, so this is only a view.
   Strip(const Problem& problem, const RowRange& range, int index, float* memory)
       : problem_(problem),
+        sequence_(problem.sequence(range.batch)),
         rows_{range.batch, range.head, range.first + index * int{kWidth},
               std::min(int{kWidth}, range.count - index * int{kWidth})},
         queries_(memory + index * floats(problem.dim)),
@@ -64,7 +69,9 @@ class Strip {
         sum_(maximum_ + kWidth),
         correction_(sum_ + kWidth) {}
 
-  [[nodiscard]] int visible_keys() const { return problem_.visible_keys(rows_.first + rows_.count - 1); }
+  [[nodiscard]] IndexRange visible_keys() const {
+    return problem_.mask.keys_seen_by_any(sequence_, rows_.queries());
+  }
 
   void reset() {
     std::fill_n(output_, problem_.dim * kWidth, 0.0F);
@@ -74,18 +81,13 @@ class Strip {
     std::fill_n(correction_, kWidth, 1.0F);
   }
 
-  /// The queries take the scale's sign. Its magnitude waits until the maximum is subtracted, where it rounds
-  /// least.
   void load_queries(float* staging) {
-    const Input& q = problem_.q;
+    const InputOperand& q = problem_.q;
     const Index dim = problem_.dim;
-    cpu::widen(advanced(q, problem_.dtype, rows_.batch, rows_.head, rows_.first).data,
+    cpu::widen(starting_at(q, problem_.dtype, row_index(0)).data,
                {problem_.dtype, rows_.count, dim, q.row_stride, q.column_stride}, staging);
     std::fill(staging + rows_.count * dim, staging + kWidth * dim, 0.0F);
     ops::transpose(staging, kWidth, dim, queries_);
-    if (problem_.scale > 0) return;
-    const Vector sign = hn::Set(kFloats, problem_.scale < 0 ? -1.0F : 0.0F);
-    for (Index i = 0; i < dim * kWidth; i += kLanes) store(hn::Mul(load(queries_ + i), sign), queries_ + i);
   }
 
   HWY_NOINLINE void score(const KeyBlock& keys, float* scores) const {
@@ -94,16 +96,25 @@ class Strip {
                                 HWY_ATTR { store(sum, scores + key * kWidth + column); });
   }
 
-  void mask(int first_key, int count, float* scores) const {
-    for (int key = std::max(first_key, problem_.visible_keys(rows_.first)); key < first_key + count; ++key) {
-      const Index blind_rows = std::min(Index{key} - problem_.diagonal - rows_.first, kWidth);
-      std::fill_n(scores + (key - first_key) * kWidth, blind_rows, -std::numeric_limits<float>::infinity());
+  /// Applies the score transform and the mask.
+  void modify(IndexRange keys, float* scores) const {
+    if (!problem_.transform.is_identity())
+      std::transform(scores, scores + keys.size() * kWidth, scores, problem_.transform);
+
+    const IndexRange unmasked = problem_.mask.keys_seen_by_all(sequence_, rows_.queries());
+    if (unmasked.contains(keys)) return;
+    const auto lane_of = [&](int query) { return std::clamp<Index>(query - rows_.first, 0, kWidth); };
+    for (int key = keys.first; key < keys.end; ++key, scores += kWidth) {
+      if (unmasked.contains(key)) continue;
+      const IndexRange queries = problem_.mask.queries_that_see(sequence_, key);
+      std::fill(scores, scores + lane_of(queries.first), -INFINITY);
+      std::fill(scores + lane_of(queries.end), scores + kWidth, -INFINITY);
     }
   }
 
   /// Turns scores into weights relative to the running maximum, and notes the factor that earlier ones need.
-  HWY_NOINLINE void weigh(int count, float* scores) {
-    const Vector to_log2 = hn::Set(kFloats, scale_magnitude() * std::numbers::log2e_v<float>);
+  HWY_NOINLINE void softmax_step(int count, float* scores) {
+    const Vector to_log2 = hn::Set(kFloats, problem_.transform.magnitude * std::numbers::log2e_v<float>);
     std::array<Vector, kVectors> top;
     for (Index v = 0; v < kVectors; ++v) top[v] = load(maximum_ + v * kLanes);
     for (Index key = 0; key < count; ++key) {
@@ -159,29 +170,32 @@ class Strip {
   void normalise_output() { normalise(problem_.dim, output_); }
 
   void store_output(float* staging) const {
-    const Output& out = problem_.out;
+    const OutputOperand& out = problem_.out;
     ops::transpose(output_, problem_.dim, kWidth, staging);
-    cpu::narrow(staging, advanced(out, problem_.out_dtype, rows_.batch, rows_.head, rows_.first).data,
+    cpu::narrow(staging, starting_at(out, problem_.out_dtype, row_index(0)).data,
                 {problem_.out_dtype, rows_.count, problem_.dim, out.row_stride, out.column_stride});
   }
 
   void store_log_sum_exp() const {
     if (problem_.log_sum_exp.data == nullptr) return;
     for (int row = 0; row < rows_.count; ++row) {
-      auto* totals = problem_.log_sum_exp.row<float>(rows_.batch, rows_.head, rows_.first + row);
-      totals[0] =
-          problem_.is_key_split ? maximum_[row] : maximum_[row] * scale_magnitude() + std::log(sum_[row]);
+      auto* totals = problem_.log_sum_exp.row<float>(row_index(row));
+      totals[0] = problem_.is_key_split ? maximum_[row]
+                                        : maximum_[row] * problem_.transform.magnitude + std::log(sum_[row]);
       if (problem_.is_key_split) totals[1] = sum_[row];
     }
   }
 
  private:
-  [[nodiscard]] float scale_magnitude() const { return problem_.scale_magnitude(); }
+  [[nodiscard]] RowIndex row_index(int lane) const {
+    return sequence_.query_row(rows_.head, rows_.first + lane);
+  }
 
   static HWY_INLINE Vector load(const float* from) { return hn::Load(kFloats, from); }
   static HWY_INLINE void store(Vector value, float* to) { hn::Store(value, kFloats, to); }
 
   const Problem& problem_;
+  Sequence sequence_;
   RowRange rows_;
   float* queries_;
   float* output_;

@@ -1,23 +1,24 @@
 #pragma once
 
-#include <utility>
-
-#include "attention/cuda/element_type.cuh"
 #include "attention/cuda/kernels.hpp"
 #include "attention/cuda/tile_table.hpp"
+#include "kernels/element_type.cuh"
 
 namespace fullwarp::attn {
 
-/// Compiles `describe` for each of a family's entries in the tile table, and calls it for the one asked for.
+/// Compiles `describe(element, choice)` for fp16, bf16 and each of a family's entries in the tile table, and
+/// calls the one asked for.
 template <KernelFamily kFamily, std::size_t kIndex = 0, class Describe>
-gpu::Kernel describe_entry(std::size_t index, Describe describe) {
+gpu::Kernel instantiate(std::size_t index, DType dtype, Describe describe) {
   if constexpr (kIndex == kTileTable.size()) {
     return {};
   } else {
-    if constexpr (TileChoice<kIndex>::kTile.family == kFamily) {
-      if (index == kIndex) return describe(TileChoice<kIndex>{});
+    using Choice = TileChoice<kIndex>;
+    if constexpr (Choice::kTile.family == kFamily) {
+      if (index == kIndex)
+        return dtype == DType::fp16 ? describe(__half{}, Choice{}) : describe(__nv_bfloat16{}, Choice{});
     }
-    return describe_entry<kFamily, kIndex + 1>(index, describe);
+    return instantiate<kFamily, kIndex + 1>(index, dtype, describe);
   }
 }
 

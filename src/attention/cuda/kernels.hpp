@@ -14,12 +14,10 @@ struct TensorMaps {
 };
 
 /// (KernelArguments, TensorMaps), for that entry of the tile table.
-template <DType kDType>
-[[nodiscard]] gpu::Kernel hopper_kernel(std::size_t tile_index);
+[[nodiscard]] gpu::Kernel hopper_kernel(std::size_t tile_index, DType dtype);
 
 /// (KernelArguments)
-template <DType kDType>
-[[nodiscard]] gpu::Kernel mma_kernel(std::size_t tile_index);
+[[nodiscard]] gpu::Kernel mma_kernel(std::size_t tile_index, DType dtype);
 
 /// (Problem, Partials, int splits, float scale_log2); a block a row. With no splits it writes the rows that
 /// see no key.
@@ -32,10 +30,10 @@ struct PackedShape {
   int columns = 0;
 };
 
-/// (Input, float* packed, PackedShape)
+/// (InputOperand, float* packed, PackedShape)
 [[nodiscard]] gpu::Kernel widen_kernel(DType dtype);
 
-/// (const float* packed, Output, PackedShape)
+/// (const float* packed, OutputOperand, PackedShape)
 [[nodiscard]] gpu::Kernel narrow_kernel(DType dtype);
 
 /// (Problem, float* scores); a warp a row. It masks, and normalises in place.

@@ -33,7 +33,7 @@ void math_on_gpu(const Problem& problem, Stream stream, Allocator& allocator) {
   const Allocation scores = allocate_packed(score_shape, stream, allocator);
   const Allocation by_query = allocate_packed(query_shape, stream, allocator);
   const Allocation by_key = allocate_packed(key_shape, stream, allocator);
-  const auto widen = [&](const Input& from, const Allocation& to, const PackedShape& shape) {
+  const auto widen = [&](const InputOperand& from, const Allocation& to, const PackedShape& shape) {
     launch_on_rows(widen_kernel(problem.dtype), shape, stream, from, to.data<float>(), shape);
   };
   // The query heads of a group lie one after another, so they are the rows of one product.
@@ -52,7 +52,7 @@ void math_on_gpu(const Problem& problem, Stream stream, Allocator& allocator) {
             .left = by_query.data(),
             .result = scores.data(),
             .right_transposed = true,
-            .scale = problem.scale});
+            .scale = problem.transform.scale()});
   launch_on_rows(softmax_kernel(), score_shape, stream, problem, scores.data<float>());
   widen(problem.v, by_key, key_shape);
   multiply({.columns = problem.dim, .depth = problem.keys, .left = scores.data(), .result = by_query.data()});

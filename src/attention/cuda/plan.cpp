@@ -4,9 +4,9 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 #include "base/arithmetic.hpp"
+#include "tensor/dtype.hpp"
 
 namespace fullwarp::attn {
 namespace {
@@ -26,14 +26,14 @@ std::int64_t count_tiles(const Problem& problem, const TileShape& tile) {
   return std::int64_t{problem.batch} * problem.heads * ceil_div(problem.queries, tile.rows);
 }
 
-int longest_row(const Problem& problem) { return std::max(1, problem.visible_keys(problem.queries - 1)); }
+int keys_to_read(const Problem& problem) { return std::max(1, problem.visible_keys().size()); }
 
 /// Splits the keys only to give idle multiprocessors work.
 int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
   if (!tile.may_split) return 1;
   const int workers = concurrent_workers(tile, limits);
   const std::int64_t tiles = count_tiles(problem, tile);
-  const int most = std::max(1, longest_row(problem) / kFewestKeysInSplit);
+  const int most = std::max(1, keys_to_read(problem) / kFewestKeysInSplit);
   const int filling = static_cast<int>(std::clamp<std::int64_t>(workers / tiles, 1, most));
   if (problem.queries > tile.rows) return filling;
 
@@ -42,7 +42,7 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
   const auto time_with = [&](int splits) {
     const double waves = static_cast<double>(tiles) * splits / workers;
     const double last = waves - std::floor(waves);
-    const double keys = static_cast<double>(longest_row(problem)) / splits + kTileOverheadKeys;
+    const double keys = static_cast<double>(keys_to_read(problem)) / splits + kTileOverheadKeys;
     return (std::floor(waves) + (last > 0 ? std::max(last, kShareThatFillsMemory) : 0)) * keys;
   };
   // More splits must save at least this much, since the estimate leaves out the merge.
@@ -55,9 +55,11 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
 }
 
 TileOrder choose_order(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
-  if (!problem.masked() || problem.queries <= tile.rows) return TileOrder::by_head;
-  // Two tensors, of two bytes an element.
-  const double key_value_bytes = 4.0 * problem.batch * problem.kv_heads * longest_row(problem) * problem.dim;
+  const int unmasked = problem.mask.keys_seen_by_all(problem.longest_sequence(), {0, problem.queries}).size();
+  if (unmasked == problem.keys || problem.queries <= tile.rows) return TileOrder::by_head;
+  const auto element_bytes = size_of(problem.key_source().dtype) + size_of(problem.value_source().dtype);
+  const double key_value_bytes = static_cast<double>(element_bytes) * problem.batch * problem.kv_heads *
+                                 keys_to_read(problem) * problem.dim;
   const bool fits_in_l2 = key_value_bytes <= static_cast<double>(limits.l2_bytes) / 2;
   const bool pairs_leave_workers_idle =
       count_tiles(problem, tile) < std::int64_t{2} * concurrent_workers(tile, limits);
@@ -67,9 +69,10 @@ TileOrder choose_order(const Problem& problem, const TileShape& tile, const Devi
 /// The busiest worker's padded work over its share of the tile's rate, in no particular unit.
 double estimate_time(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
   const int splits = choose_splits(problem, tile, limits);
+  const Sequence sequence = problem.longest_sequence();
   const auto cost = [&](int row_tile) {
-    const int last_row = std::min(problem.queries, (row_tile + 1) * tile.rows) - 1;
-    const int blocks = std::max(1, ceil_div(problem.visible_keys(last_row), tile.keys));
+    const IndexRange rows = sequence.queries_from(row_tile * tile.rows, tile.rows);
+    const int blocks = std::max(1, ceil_div(problem.mask.keys_seen_by_any(sequence, rows).size(), tile.keys));
     return ceil_div(blocks, splits) * tile.keys + kTileOverheadKeys;
   };
   const int row_tiles = ceil_div(problem.queries, tile.rows);
@@ -103,18 +106,21 @@ std::size_t choose_tile(const Problem& problem, KernelFamily family, const Devic
   return best;
 }
 
-Plan make_plan(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
-  return make_plan(problem, tile, limits, choose_order(problem, tile, limits),
+FlashPlan make_plan(const Problem& problem, std::size_t tile_index, const DeviceLimits& limits) {
+  const TileShape& tile = kTileTable.at(tile_index);
+  return make_plan(problem, tile_index, limits, choose_order(problem, tile, limits),
                    choose_splits(problem, tile, limits));
 }
 
-Plan make_plan(const Problem& problem, const TileShape& tile, const DeviceLimits& limits, TileOrder order,
-               int splits) {
-  Schedule schedule;
+FlashPlan make_plan(const Problem& problem, std::size_t tile_index, const DeviceLimits& limits,
+                    TileOrder order, int splits) {
+  using kernels::Divisor;
+  const TileShape& tile = kTileTable.at(tile_index);
+  TileSchedule schedule;
   schedule.order = order;
   schedule.tile_rows = tile.rows;
   schedule.row_tiles = ceil_div(problem.queries, schedule.tile_rows);
-  const int blocks = ceil_div(longest_row(problem), tile.keys);
+  const int blocks = ceil_div(keys_to_read(problem), tile.keys);
   schedule.blocks_per_split = ceil_div(blocks, splits);
   schedule.splits = Divisor(ceil_div(blocks, schedule.blocks_per_split));
   schedule.block_keys = Divisor(tile.keys);
@@ -130,25 +136,11 @@ Plan make_plan(const Problem& problem, const TileShape& tile, const DeviceLimits
   if (units > std::numeric_limits<int>::max() / 3)
     throw Unsupported("the problem has too many tiles for one launch");
   schedule.units = static_cast<int>(units);
-  // Only Hopper's blocks are persistent; the others are dealt out by the hardware.
+  // Only Hopper's blocks are persistent; the hardware schedules the others.
   schedule.workers = tile.family == KernelFamily::hopper
                          ? std::min(schedule.units, concurrent_workers(tile, limits))
                          : schedule.units;
-  return {tile, schedule};
-}
-
-ScoreScale score_scale(float scale) {
-  // A weight may reach 2^8, well inside fp16.
-  constexpr float kHeadroomLog2 = 8;
-  // Up to here, rounding the scaled reference moves a weight by less than 1e-4.
-  constexpr float kFusedLimitLog2 = 2048;
-  // Below this every weight is 1, and the limits would overflow.
-  const bool vanishes = std::abs(scale) < 1e-30F;
-  const float log2 = vanishes ? 1 : std::abs(scale) * std::numbers::log2e_v<float>;
-  return {.log2 = log2,
-          .sign = vanishes ? 0 : std::copysign(1.0F, scale),
-          .headroom = kHeadroomLog2 / log2,
-          .fused_limit = kFusedLimitLog2 / log2};
+  return {tile_index, schedule};
 }
 
 }  // namespace fullwarp::attn

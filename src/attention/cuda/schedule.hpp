@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "attention/cuda/divisor.hpp"
 #include "attention/problem.hpp"
+#include "kernels/divisor.hpp"
 
 namespace fullwarp::attn {
 
@@ -14,12 +14,12 @@ enum class TileOrder : std::uint8_t {
   by_head,
   /// Head after head, a long causal tile together with a short one, so that all pairs cost the same.
   paired,
-  /// The longest causal tiles of all heads first, dealt back and forth. It balances best, but reads
-  /// every head's keys at once.
+  /// The longest causal tiles of all heads first, assigned in alternating directions. It balances best,
+  /// but reads every head's keys at once.
   longest_first,
 };
 
-/// Some query rows of one head against a range of key blocks. The range is never empty.
+/// Some query rows of one head against the key blocks that they see, or one split of those: at least one.
 struct Tile {
   int batch = 0;
   int head = 0;
@@ -30,36 +30,41 @@ struct Tile {
   int last_block = 0;
 };
 
-struct Schedule {
+struct TileSchedule {
   TileOrder order = TileOrder::by_head;
   int workers = 0;
-  /// What is dealt out: tiles, or pairs of them.
+  /// What workers are assigned: tiles, or pairs of them.
   int units = 0;
   int tile_rows = 0;
   int row_tiles = 0;
   int blocks_per_split = 0;
-  Divisor block_keys;
-  Divisor splits;
-  Divisor units_per_head;
-  Divisor heads;
-  Divisor batch_heads;
-  Divisor group;
+  kernels::Divisor block_keys;
+  kernels::Divisor splits;
+  kernels::Divisor units_per_head;
+  kernels::Divisor heads;
+  kernels::Divisor batch_heads;
+  kernels::Divisor group;
 };
 
-/// Walks the tiles of one worker.
+/// The blocks that hold any of these keys.
+[[nodiscard]] FULLWARP_HOST_DEVICE IndexRange blocks_of(IndexRange keys, const kernels::Divisor& block_keys) {
+  return {block_keys.quotient(keys.first), block_keys.quotient(keys.end + block_keys.value() - 1)};
+}
+
+/// Iterates over the tiles of one worker.
 class TileCursor {
  public:
-  FULLWARP_HOST_DEVICE TileCursor(const Problem& problem, const Schedule& schedule, int worker)
+  FULLWARP_HOST_DEVICE TileCursor(const Problem& problem, const TileSchedule& schedule, int worker)
       : problem_(problem), schedule_(schedule), worker_(worker) {}
 
   /// False once the worker is done. Every worker has at least one tile.
   FULLWARP_HOST_DEVICE bool next(Tile& tile) {
-    const Schedule& s = schedule_;
+    const TileSchedule& s = schedule_;
     while (true) {
       const bool odd = (step_ & 1) != 0;
       const int round = s.order == TileOrder::paired ? step_ >> 1 : step_;
-      const int seat = s.order == TileOrder::longest_first && odd ? s.workers - 1 - worker_ : worker_;
-      const int unit = round * s.workers + seat;
+      const int position = s.order == TileOrder::longest_first && odd ? s.workers - 1 - worker_ : worker_;
+      const int unit = round * s.workers + position;
       if (unit >= s.units) return false;
       ++step_;
 
@@ -80,27 +85,28 @@ class TileCursor {
 
  private:
   [[nodiscard]] FULLWARP_HOST_DEVICE Tile locate(int batch_head, int row_tile, int split) const {
-    const Schedule& s = schedule_;
+    const TileSchedule& s = schedule_;
     Tile tile;
     tile.batch = s.heads.quotient(batch_head);
     tile.head = s.heads.remainder(batch_head);
     tile.kv_head = s.group.quotient(tile.head);
     tile.first_row = row_tile * s.tile_rows;
     tile.split = split;
-    tile.first_block = split * s.blocks_per_split;
+    const int split_offset = split * s.blocks_per_split;
 
-    const int end_row = tile.first_row + s.tile_rows;
-    const int keys = problem_.visible_keys((end_row < problem_.queries ? end_row : problem_.queries) - 1);
-    const int visible_blocks = s.block_keys.quotient(keys + s.block_keys.value() - 1);
+    const Sequence sequence = problem_.sequence(tile.batch);
+    const IndexRange rows = sequence.queries_from(tile.first_row, s.tile_rows);
+    const IndexRange visible = blocks_of(problem_.mask.keys_seen_by_any(sequence, rows), s.block_keys);
+    tile.first_block = visible.first + split_offset;
     const int split_end = tile.first_block + s.blocks_per_split;
-    const int end_block = visible_blocks < split_end ? visible_blocks : split_end;
+    const int end_block = visible.end < split_end ? visible.end : split_end;
     // A tile that sees nothing runs one block, all masked: that writes its zeros with no special case.
     tile.last_block = end_block > tile.first_block ? end_block - 1 : tile.first_block;
     return tile;
   }
 
   const Problem& problem_;
-  const Schedule& schedule_;
+  const TileSchedule& schedule_;
   int worker_;
   int step_ = 0;
 };

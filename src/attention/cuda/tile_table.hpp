@@ -23,8 +23,8 @@ struct TileShape {
 
   /// Hopper: blocks of keys, and of values, in flight.
   int stages = 2;
-  /// Hopper: whether the warpgroups start their products in a forced order.
-  bool takes_turns = false;
+  /// Hopper: whether the warpgroups start their products in a fixed rotation.
+  bool ping_pong = false;
   /// Its speed on long unmasked sequences, in TFLOP/s on an H100. Only ratios between entries matter.
   int rate = 1;
 };
@@ -32,7 +32,7 @@ struct TileShape {
 // bench/tiles.cpp measures the entries against each other.
 // clang-format off
 inline constexpr auto kTileTable = std::to_array<TileShape>({
-    // family               dim  rows keys resident split  stages turns  rate
+    // family               dim  rows keys resident split  stages ping   rate
     {KernelFamily::hopper,  64,  64,  64, 3,       false, 3,     false, 413},
     {KernelFamily::hopper,  64,  64, 128, 2,       true,  2,     false, 405},
     {KernelFamily::hopper,  64, 192, 128, 1,       false, 2,     true,  520},
@@ -48,7 +48,7 @@ inline constexpr auto kTileTable = std::to_array<TileShape>({
 });
 // clang-format on
 
-/// Hands an entry to a kernel template.
+/// Passes an entry to a kernel template.
 template <std::size_t kIndex>
 struct TileChoice {
   static constexpr TileShape kTile = kTileTable[kIndex];

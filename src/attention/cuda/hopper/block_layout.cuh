@@ -1,33 +1,38 @@
 #pragma once
 
-#include "attention/cuda/hopper/ring.cuh"
-#include "attention/cuda/hopper/wgmma.cuh"
 #include "attention/cuda/tile_table.hpp"
+#include "kernels/hopper/ring.cuh"
+#include "kernels/hopper/warpgroup.cuh"
+#include "kernels/hopper/wgmma.cuh"
 
 namespace fullwarp::attn::hopper {
 
-/// How a block spends its threads, registers and shared memory on `Choice::kTile`.
-template <class Choice>
-struct BlockLayout {
+using namespace kernels;
+
+/// How a block uses its threads, registers and shared memory for `Choice::kTile`.
+template <class T, class Choice>
+struct HopperLayout {
   static constexpr int kDim = Choice::kTile.dim;
   static constexpr int kKeys = Choice::kTile.keys;
   static constexpr int kRows = Choice::kTile.rows;
   static constexpr int kConsumers = kRows / kWarpgroupRows;
   static constexpr int kResidentBlocks = Choice::kTile.resident_blocks;
   static constexpr bool kMaySplit = Choice::kTile.may_split;
-  static constexpr int kConsumersInTurns = Choice::kTile.takes_turns ? kConsumers : 1;
+  static constexpr int kPingPongConsumers = Choice::kTile.ping_pong ? kConsumers : 1;
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
 
-  // A block starts with an even share of the 64K registers; the loaders then hand theirs over.
+  // A block starts with an even share of the 64K registers; the producers then pass theirs to the consumers.
   // A thread's count is a multiple of 8.
   static constexpr int kStartRegisters = 65536 / (kResidentBlocks * kThreads) / 8 * 8;
   static constexpr bool kMovesRegisters = kStartRegisters < 240;
-  static constexpr int kLoaderRegisters = kConsumers == 3 ? 32 : 24;
+  static constexpr int kProducerRegisters = kConsumers == 3 ? 32 : 24;
   static constexpr int kConsumerRegisters =
-      (kStartRegisters * (1 + kConsumers) - kLoaderRegisters) / kConsumers / 8 * 8;
+      (kStartRegisters * (1 + kConsumers) - kProducerRegisters) / kConsumers / 8 * 8;
 
-  using QueryRing = Ring<SharedTile<kWarpgroupRows, kDim>, 1>;
-  using KeyRing = Ring<SharedTile<kKeys, kDim>, Choice::kTile.stages>;
+  using QueryTile = SharedTile<T, kWarpgroupRows, kDim>;
+  using KeyTile = SharedTile<T, kKeys, kDim>;
+  using QueryRing = Ring<QueryTile, 1>;
+  using KeyRing = Ring<KeyTile, Choice::kTile.stages>;
 
   static constexpr int kTileBytes = 2 * KeyRing::kTileBytes + kConsumers * QueryRing::kTileBytes;
   static constexpr int kSharedBytes =

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/cuda/hopper/block_layout.cuh"
-#include "attention/cuda/softmax.cuh"
+#include "attention/cuda/score_modifier.cuh"
 #include "attention/cuda/store_output.cuh"
 
 namespace fullwarp::attn::hopper {
@@ -18,7 +18,7 @@ class Consumer {
       : arguments_(arguments),
         row_in_tile_(warp * kFragmentRows),
         queries_(Layout::queries(warp / kWarpgroupWarps)),
-        turns_(warp / kWarpgroupWarps) {}
+        ping_pong_(warp / kWarpgroupWarps) {}
 
   __device__ __forceinline__ void run() {
     TileCursor cursor(arguments_.problem, arguments_.schedule, static_cast<int>(blockIdx.x));
@@ -26,37 +26,37 @@ class Consumer {
     cursor.next(tile);
     output_.clear();
 
-    open(tile);
+    begin_tile(tile);
     start_scores();
-    turns_.pass();
+    ping_pong_.signal_next();
     await<0>(scores_);
-    weigh(tile, tile.last_block);
-    narrow<T>(weights_, scores_);
+    softmax_step(tile, tile.last_block);
+    narrow(weights_, scores_);
 
     while (true) {
       for (int block = tile.last_block - 1; block >= tile.first_block; --block) {
         start_scores();
         start_output();
-        turns_.pass();
+        ping_pong_.signal_next();
         await<1>(scores_);
-        const Rescale rescale = weigh(tile, block);
+        const Rescale rescale = softmax_step(tile, block);
         finish_output();
         rescale.apply(output_);
-        narrow<T>(weights_, scores_);
+        narrow(weights_, scores_);
       }
 
       const Tile finished = tile;
       if (!cursor.next(tile)) break;
-      open(tile);
+      begin_tile(tile);
       start_scores();
       start_output();
-      turns_.pass();
+      ping_pong_.signal_next();
       const RowTotals totals = softmax_.totals(arguments_.scale);
       softmax_ = {};
       await<1>(scores_);
-      weigh(tile, tile.last_block);
+      softmax_step(tile, tile.last_block);
       finish_output();
-      narrow<T>(weights_, scores_);
+      narrow(weights_, scores_);
       store(finished, totals);
       output_.clear();
     }
@@ -68,33 +68,34 @@ class Consumer {
   }
 
  private:
-  __device__ __forceinline__ void open(const Tile& tile) {
-    mask_ = Mask(arguments_, tile.first_row + row_in_tile_);
+  __device__ __forceinline__ void begin_tile(const Tile& tile) {
+    modifier_ = ScoreModifier(arguments_.problem, tile.batch, tile.first_row + row_in_tile_);
     queries_.wait();
   }
 
   __device__ __forceinline__ void start_scores() {
     keys_.wait();
-    turns_.wait();
-    multiply_async<T>(scores_, queries_.slot(), keys_.slot());
+    ping_pong_.wait();
+    multiply_async(scores_, queries_.slot(), keys_.slot());
   }
 
-  __device__ __forceinline__ Rescale weigh(const Tile& tile, int block) {
+  __device__ __forceinline__ Rescale softmax_step(const Tile& tile, int block) {
     keys_.release();
     if (block == tile.first_block) queries_.release();
-    mask_.apply(scores_, arguments_, block);
+    modifier_.apply(scores_, arguments_.problem, tile.batch, block);
     const Rescale rescale = softmax_.update(scores_, arguments_.scale);
-    pin(scores_);
+    fence_registers(scores_);
     return rescale;
   }
 
   __device__ __forceinline__ void start_output() {
     values_.wait();
-    accumulate_async<T>(output_, weights_, values_.slot());
+    accumulate_async(output_, weights_, values_.slot());
   }
 
   __device__ __forceinline__ void finish_output() {
-    // This wait is long over. Its branch stops ptxas from lifting the next one above the softmax.
+    // The values are already here. The branch in this wait keeps ptxas from moving `await`
+    // above the softmax.
     values_.wait();
     await<0>(output_);
     values_.release();
@@ -109,11 +110,11 @@ class Consumer {
   typename Layout::QueryRing queries_;
   typename Layout::KeyRing keys_ = Layout::keys();
   typename Layout::KeyRing values_ = Layout::values();
-  Turns<Layout::kConsumersInTurns> turns_;
-  Mask mask_;
+  PingPong<Layout::kPingPongConsumers> ping_pong_;
+  ScoreModifier modifier_;
   OnlineSoftmax softmax_;
   Accumulator<Layout::kKeys> scores_;
-  LeftOperand<Layout::kKeys> weights_;
+  LeftOperand<T, Layout::kKeys> weights_;
   Accumulator<Layout::kDim> output_;
 };
 

@@ -1,25 +1,19 @@
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <cstdint>
 #include <type_traits>
 
-namespace fullwarp::attn {
+#include "kernels/element_type.cuh"
+#include "kernels/warp.cuh"
 
-constexpr int kWarpThreads = 32;
-constexpr unsigned kWholeWarp = 0xffffffffU;
+// Matrices in registers.
+namespace fullwarp::kernels {
+
 constexpr int kFragmentRows = 16;
-/// The depth of one tensor-core instruction.
-constexpr int kStepDepth = 16;
-
-__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x) % kWarpThreads; }
-
-/// The shuffle tells the compiler that the value is the same across the warp.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / kWarpThreads, 0);
-}
+/// How much of a row one tensor-core instruction takes: a step of a product.
+constexpr int kStepBytes = 32;
+template <class T>
+constexpr int kStepDepth = kStepBytes / sizeof(T);
 
 /// A warp's 16 rows of an fp32 matrix, as both mma.sync and wgmma lay them out: a quad of lanes
 /// shares rows `lane / 4` and 8 below it, and each lane has two neighbours of every eight columns.
@@ -47,10 +41,10 @@ struct Accumulator {
 __device__ __forceinline__ int lane_row(int half) { return lane_index() / 4 + half * 8; }
 __device__ __forceinline__ int first_lane_column() { return (lane_index() % 4) * 2; }
 
-/// A warp's 16 rows of a 16-bit matrix, as the left operand of a product: four registers a step.
-template <int kColumns>
+/// A warp's 16 rows of a matrix, as the left operand of a product: four registers a step.
+template <class T, int kColumns>
 struct LeftOperand {
-  static constexpr int kSteps = kColumns / kStepDepth;
+  static constexpr int kSteps = kColumns / kStepDepth<T>;
   std::uint32_t steps[kSteps][4];
 };
 
@@ -60,6 +54,7 @@ __device__ __forceinline__ std::uint32_t pack_pair(float low, float high) {
   if constexpr (std::is_same_v<T, __half>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
   } else {
+    static_assert(std::is_same_v<T, __nv_bfloat16>);
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
   }
   return packed;
@@ -67,37 +62,36 @@ __device__ __forceinline__ std::uint32_t pack_pair(float low, float high) {
 
 /// The two layouts match, so one product's result feeds the next without leaving its registers.
 template <class T, int kColumns>
-__device__ __forceinline__ void narrow(LeftOperand<kColumns>& to, const Accumulator<kColumns>& from) {
+__device__ __forceinline__ void narrow(LeftOperand<T, kColumns>& to, const Accumulator<kColumns>& from) {
 #pragma unroll
   for (int i = 0; i < kColumns / 4; ++i) {
     to.steps[i / 4][i % 4] = pack_pair<T>(from.values[2 * i], from.values[2 * i + 1]);
   }
 }
 
-__device__ __forceinline__ float quad_max(float value) {
-  value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, 1));
-  return fmaxf(value, __shfl_xor_sync(kWholeWarp, value, 2));
-}
-
-__device__ __forceinline__ float quad_sum(float value) {
-  value += __shfl_xor_sync(kWholeWarp, value, 1);
-  return value + __shfl_xor_sync(kWholeWarp, value, 2);
-}
-
-/// Transposes the 4x4 words that a quad holds.
-__device__ __forceinline__ void quad_transpose(std::uint32_t (&words)[4]) {
+/// Writes the first `columns` of the lane's upper or lower row, times `factor`, if that row exists.
+/// The whole warp must call it. A quad swaps words first, so that each lane stores 16 bytes without going
+/// through shared memory.
+template <class T, int kColumns>
+__device__ __forceinline__ void store_row(T* row, bool exists, int columns, const Accumulator<kColumns>& from,
+                                          int half, float factor) {
+  constexpr int kQuadColumns = 32;
+  const int lane_column = (lane_index() % 4) * 8;
+  const int columns_left = exists ? columns - lane_column : 0;
+  T* destination = row + lane_column;
 #pragma unroll
-  for (int distance = 1; distance <= 2; distance *= 2) {
-    const bool upper = (lane_index() & distance) != 0;
+  for (int column = 0; column < kColumns; column += kQuadColumns) {
+    std::uint32_t words[4];
 #pragma unroll
-    for (int low = 0; low < 4; ++low) {
-      if ((low & distance) != 0) continue;
-      const int high = low + distance;
-      const std::uint32_t received = __shfl_xor_sync(kWholeWarp, upper ? words[low] : words[high], distance);
-      words[low] = upper ? received : words[low];
-      words[high] = upper ? words[high] : received;
+    for (int word = 0; word < 4; ++word) {
+      const int i = column / 2 + 4 * word + 2 * half;
+      words[word] = pack_pair<T>(from.values[i] * factor, from.values[i + 1] * factor);
+    }
+    quad_transpose(words);
+    if (column < columns_left) {
+      *reinterpret_cast<uint4*>(destination + column) = make_uint4(words[0], words[1], words[2], words[3]);
     }
   }
 }
 
-}  // namespace fullwarp::attn
+}  // namespace fullwarp::kernels

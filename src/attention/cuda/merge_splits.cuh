@@ -1,41 +1,42 @@
+#pragma once
+
 #include <cfloat>
 #include <cmath>
 
-#include "attention/cuda/element_type.cuh"
-#include "attention/cuda/kernels.hpp"
+#include "attention/cuda/kernel_arguments.hpp"
 
 namespace fullwarp::attn {
-namespace {
 
-constexpr int kThreads = 128;
+constexpr int kMergeThreads = 128;
 /// Splits whose loads are in flight together.
-constexpr int kBatch = 16;
+constexpr int kMergeBatch = 16;
 
 /// A row's output is the mean of its partial outputs, each weighted by its share of the softmax's sum.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kMergeThreads)
     merge(const Problem problem, const Partials partials, const int splits, const float scale_log2) {
   const int row = static_cast<int>(blockIdx.x) % problem.queries;
   const int head = static_cast<int>(blockIdx.x) / problem.queries % problem.heads;
   const int batch = static_cast<int>(blockIdx.x) / problem.queries / problem.heads;
+  const RowIndex index = problem.sequence(batch).query_row(head, row);
   const std::int64_t first_slot = std::int64_t{blockIdx.x} * splits;
-  const Partials::Share* __restrict__ shares = partials.shares + first_slot;
+  const Partials::WeightSum* __restrict__ sums = partials.sums + first_slot;
   const float* __restrict__ outputs = partials.out + first_slot * problem.dim;
   const auto weight_of = [=](float score, float top) { return exp2f((score - top) * scale_log2); };
 
-  for (int column = static_cast<int>(threadIdx.x); column < problem.dim; column += kThreads) {
+  for (int column = static_cast<int>(threadIdx.x); column < problem.dim; column += kMergeThreads) {
     // One pass, so that no load waits for another. Finite, so that empty splits never give inf - inf.
     float reference = -FLT_MAX;
     float sum = 0;
     float value = 0;
-    for (int first = 0; first < splits; first += kBatch) {
-      Partials::Share own[kBatch];
-      float parts[kBatch];
+    for (int first = 0; first < splits; first += kMergeBatch) {
+      Partials::WeightSum own[kMergeBatch];
+      float parts[kMergeBatch];
       float top = reference;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
+      for (int i = 0; i < kMergeBatch; ++i) {
         const bool present = first + i < splits;
-        own[i] = present ? shares[first + i] : Partials::Share{-FLT_MAX, 0};
+        own[i] = present ? sums[first + i] : Partials::WeightSum{-FLT_MAX, 0};
         parts[i] = present ? outputs[(first + i) * problem.dim + column] : 0;
         top = fmaxf(top, own[i].reference);
       }
@@ -43,28 +44,19 @@ __global__ void __launch_bounds__(kThreads)
       value *= weight_of(reference, top);
       reference = top;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
+      for (int i = 0; i < kMergeBatch; ++i) {
         const float weight = own[i].sum * weight_of(own[i].reference, top);
         sum += weight;
         value += weight * parts[i];
       }
     }
-    problem.out.row<T>(batch, head, row)[column * problem.out.column_stride] =
+    problem.out.row<T>(index)[column * problem.out.column_stride] =
         static_cast<T>(sum == 0 ? 0 : value / sum);
     if (column == 0 && problem.log_sum_exp.data != nullptr) {
-      *problem.log_sum_exp.row<float>(batch, head, row) =
+      *problem.log_sum_exp.row<float>(index) =
           sum == 0 ? -INFINITY : fmaf(reference, scale_log2, log2f(sum)) * static_cast<float>(M_LN2);
     }
   }
-}
-
-}  // namespace
-
-gpu::Kernel merge_kernel(DType dtype) {
-  return with_element_type(dtype, [](auto element) {
-    return gpu::Kernel{.function = reinterpret_cast<const void*>(&merge<decltype(element)>),
-                       .threads = kThreads};
-  });
 }
 
 }  // namespace fullwarp::attn

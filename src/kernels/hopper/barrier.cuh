@@ -2,12 +2,9 @@
 
 #include <cstdint>
 
-#include "attention/cuda/shared_tile.cuh"
+#include "kernels/shared_tile.cuh"
 
-namespace fullwarp::attn::hopper {
-
-constexpr int kWarpgroupWarps = 4;
-constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpThreads;
+namespace fullwarp::kernels {
 
 /// An mbarrier: it completes a phase when its arrivals, and the bytes that they announced, are in.
 struct Barrier {
@@ -28,7 +25,7 @@ struct Barrier {
                  : "memory");
   }
 
-  /// For the tensor-core warps. They need no limit of their own: if they stall, so do the loaders.
+  /// For consumers. They need no time limit of their own: if they stall, so do the producers.
   __device__ __forceinline__ void wait(std::uint32_t parity) const {
     while (!try_wait(parity)) {
     }
@@ -66,52 +63,9 @@ struct Barrier {
 };
 
 /// Makes initialised barriers visible to the whole block and to the copy engine.
-__device__ __forceinline__ void publish_barriers() {
+__device__ __forceinline__ void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
 }
 
-/// Passes the tensor cores round the warpgroups, so that one's softmax hides under another's products.
-template <int kWarpgroups>
-class Turns {
- public:
-  __device__ __forceinline__ explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
-    if (warpgroup == kWarpgroups - 1) pass();
-  }
-
-  __device__ __forceinline__ void wait() const {
-    if constexpr (kWarpgroups > 1) {
-      asm volatile("bar.sync %0, %1;" ::"r"(kFirstId + warpgroup_), "n"(2 * kWarpgroupThreads) : "memory");
-    }
-  }
-
-  __device__ __forceinline__ void pass() const {
-    if constexpr (kWarpgroups > 1) {
-      const int next = warpgroup_ == kWarpgroups - 1 ? 0 : warpgroup_ + 1;
-      asm volatile("bar.arrive %0, %1;" ::"r"(kFirstId + next), "n"(2 * kWarpgroupThreads) : "memory");
-    }
-  }
-
- private:
-  static constexpr int kFirstId = 1;  // __syncthreads has 0
-  int warpgroup_;
-};
-
-/// True in one lane of the warp.
-__device__ __forceinline__ bool elect_one() {
-  std::uint32_t elected;
-  asm volatile("{ .reg .pred one;\nelect.sync _|one, 0xffffffff;\nselp.b32 %0, 1, 0, one; }" : "=r"(elected));
-  return elected != 0;
-}
-
-template <int kRegisters>
-__device__ __forceinline__ void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-template <int kRegisters>
-__device__ __forceinline__ void claim_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-}  // namespace fullwarp::attn::hopper
+}  // namespace fullwarp::kernels

@@ -7,12 +7,12 @@
 #include <boost/preprocessor/stringize.hpp>
 #include <cstdint>
 
-#include "attention/cuda/fragment.cuh"
+#include "kernels/fragment.cuh"
 
-namespace fullwarp::attn::hopper {
+namespace fullwarp::kernels {
 
 /// One 64 x kColumns x 16 product, with the left operand in shared memory or in registers.
-/// The second form transposes its right operand, as the values need.
+/// The second form transposes its right operand.
 /// Inline PTX has to name each accumulator register, so macros write the specialisations.
 template <class T, int kColumns>
 struct Wgmma;
@@ -65,4 +65,4 @@ FULLWARP_WGMMA(256, 128)
 #undef FULLWARP_ACCUMULATOR
 #undef FULLWARP_PLACEHOLDER
 
-}  // namespace fullwarp::attn::hopper
+}  // namespace fullwarp::kernels

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 
-#include "attention/cuda/hopper/barrier.cuh"
+#include "kernels/hopper/barrier.cuh"
+#include "kernels/warp.cuh"
 
-namespace fullwarp::attn::hopper {
+namespace fullwarp::kernels {
 
-/// A queue of shared tiles from one loading thread to the warps that read them. Each side has its own
+/// A queue of shared tiles from one producer thread to the consumer warps. Each side has its own
 /// copy, and so its own position.
 template <class Slot, int kStages>
 class Ring {
@@ -17,16 +18,16 @@ class Ring {
   __device__ __forceinline__ Ring(SharedAddress tiles, SharedAddress barriers)
       : tiles_(tiles), barriers_(barriers) {}
 
-  __device__ __forceinline__ void initialise(int reading_warps) const {
+  __device__ __forceinline__ void initialise(int consumer_warps) const {
     for (int stage = 0; stage < kStages; ++stage) {
-      filled(stage).initialise(1);
-      emptied(stage).initialise(reading_warps);
+      full(stage).initialise(1);
+      empty(stage).initialise(consumer_warps);
     }
   }
 
   [[nodiscard]] __device__ __forceinline__ Slot slot() const { return {tiles_ + stage_ * Slot::kBytes}; }
 
-  /// The ring as it stands after `fills` slots, for a loader that serves several and keeps none.
+  /// The ring as it stands after `fills` slots, for a producer that fills several rings and stores none.
   [[nodiscard]] __device__ __forceinline__ Ring after(int fills) const {
     Ring later = *this;
     later.stage_ = fills % kStages;
@@ -34,37 +35,35 @@ class Ring {
     return later;
   }
 
-  /// Loader: waits for a free slot, and calls `load(slot, barrier)` to start the copies into it.
+  /// Producer: waits for a free slot, and calls `load(slot, barrier)` to start the copies into it.
   template <class Load>
   __device__ __forceinline__ void fill(Load load) {
-    emptied(stage_).wait_or_abort(parity_ ^ 1);
-    filled(stage_).arrive_expecting(Slot::kBytes);
-    load(slot(), filled(stage_));
+    empty(stage_).wait_or_abort(parity_ ^ 1);
+    full(stage_).arrive_expecting(Slot::kBytes);
+    load(slot(), full(stage_));
     advance();
   }
 
-  /// Loader: outlives the readers, so that its time limit covers their waits too.
+  /// Producer: outlives the consumers, so that its time limit covers their waits too.
   __device__ __forceinline__ void drain() {
     for (int i = 0; i < kStages; ++i) {
-      emptied(stage_).wait_or_abort(parity_ ^ 1);
+      empty(stage_).wait_or_abort(parity_ ^ 1);
       advance();
     }
   }
 
-  __device__ __forceinline__ void wait() const { filled(stage_).wait(parity_); }
+  __device__ __forceinline__ void wait() const { full(stage_).wait(parity_); }
 
   __device__ __forceinline__ void release() {
-    if (lane_index() == 0) emptied(stage_).arrive();
+    if (lane_index() == 0) empty(stage_).arrive();
     advance();
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ Barrier filled(int stage) const {
+  [[nodiscard]] __device__ __forceinline__ Barrier full(int stage) const {
     return {barriers_ + stage * Barrier::kBytes};
   }
-  [[nodiscard]] __device__ __forceinline__ Barrier emptied(int stage) const {
-    return filled(kStages + stage);
-  }
+  [[nodiscard]] __device__ __forceinline__ Barrier empty(int stage) const { return full(kStages + stage); }
 
   __device__ __forceinline__ void advance() {
     if (kStages == 1 || ++stage_ == kStages) {
@@ -79,4 +78,4 @@ class Ring {
   std::uint32_t parity_ = 0;
 };
 
-}  // namespace fullwarp::attn::hopper
+}  // namespace fullwarp::kernels

@@ -3,46 +3,16 @@
 #include <cfloat>
 #include <cmath>
 
-#include "attention/cuda/fragment.cuh"
-#include "attention/cuda/kernel_arguments.hpp"
+#include "kernels/fragment.cuh"
+#include "kernels/softmax_scale.hpp"
 
-namespace fullwarp::attn {
+namespace fullwarp::kernels {
 
 __device__ __forceinline__ float exp2_approximate(float x) {
   float y;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
-
-/// Hides the keys that a warp's rows must not see, and the padding past the last key.
-class Mask {
- public:
-  Mask() = default;
-  __device__ __forceinline__ Mask(const KernelArguments& arguments, int first_row)
-      : first_row_(first_row),
-        plain_keys_(arguments.scale.sign == 1 ? arguments.problem.visible_keys(first_row) : 0) {}
-
-  template <int kKeys>
-  __device__ __forceinline__ void apply(Accumulator<kKeys>& scores, const KernelArguments& arguments,
-                                        int block) const {
-    if ((block + 1) * kKeys <= plain_keys_) return;
-    // Sharing this branch keeps the rare sign off the common path.
-    if (arguments.scale.sign != 1) scores.scale_rows({arguments.scale.sign, arguments.scale.sign});
-
-    const int first_key = block * kKeys + first_lane_column();
-    const int visible[2] = {arguments.problem.visible_keys(first_row_ + lane_row(0)) - first_key,
-                            arguments.problem.visible_keys(first_row_ + lane_row(1)) - first_key};
-#pragma unroll
-    for (int i = 0; i < scores.kSize; ++i) {
-      if (scores.column_of(i) >= visible[scores.half_of(i)]) scores.values[i] = -INFINITY;
-    }
-  }
-
- private:
-  int first_row_;
-  /// Blocks that end within this many keys need no change.
-  int plain_keys_;
-};
 
 /// What the output so far must be multiplied by, after a row's reference has moved.
 struct Rescale {
@@ -58,7 +28,7 @@ struct Rescale {
 struct RowTotals {
   float inverse_sum[2];
   float log_sum_exp[2];
-  /// What the logarithm is made of. Beside a huge reference it would lose the sum.
+  /// The two terms of `log_sum_exp`, which rounds the sum away when the reference is huge.
   float reference[2], sum[2];
 };
 
@@ -67,8 +37,8 @@ struct RowTotals {
 class OnlineSoftmax {
  public:
   /// Turns a block of scores into weights.
-  template <int kKeys>
-  __device__ __forceinline__ Rescale update(Accumulator<kKeys>& scores, const ScoreScale& scale) {
+  template <int kColumns>
+  __device__ __forceinline__ Rescale update(Accumulator<kColumns>& scores, const SoftmaxScale& scale) {
     float top[2];
     lane_maxima(top, scores);
     const bool moved = top[0] > reference_[0] + scale.headroom || top[1] > reference_[1] + scale.headroom;
@@ -99,7 +69,7 @@ class OnlineSoftmax {
     return rescale;
   }
 
-  [[nodiscard]] __device__ __forceinline__ RowTotals totals(const ScoreScale& scale) const {
+  [[nodiscard]] __device__ __forceinline__ RowTotals totals(const SoftmaxScale& scale) const {
     constexpr float kLn2 = 0.693147180559945F;
     RowTotals result;
 #pragma unroll
@@ -116,8 +86,8 @@ class OnlineSoftmax {
 
  private:
   /// Four chains, since one would wait on its own latency.
-  template <int kKeys>
-  static __device__ __forceinline__ void lane_maxima(float (&top)[2], const Accumulator<kKeys>& scores) {
+  template <int kColumns>
+  static __device__ __forceinline__ void lane_maxima(float (&top)[2], const Accumulator<kColumns>& scores) {
     float chains[4] = {scores.values[0], scores.values[1], scores.values[2], scores.values[3]};
 #pragma unroll
     for (int i = 4; i < scores.kSize; ++i) chains[i % 4] = fmaxf(chains[i % 4], scores.values[i]);
@@ -125,14 +95,14 @@ class OnlineSoftmax {
     top[1] = fmaxf(chains[2], chains[3]);
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool beyond_fused_limit(const ScoreScale& scale) const {
+  [[nodiscard]] __device__ __forceinline__ bool beyond_fused_limit(const SoftmaxScale& scale) const {
     return fmaxf(fabsf(reference_[0]), fabsf(reference_[1])) > scale.fused_limit;
   }
 
-  // Finite, so that a row with every key masked computes exp2(-inf) and never inf - inf.
+  // Finite, so that a row with every score masked computes exp2(-inf) and never inf - inf.
   float reference_[2] = {-FLT_MAX, -FLT_MAX};
   /// This lane's share only.
   float sum_[2] = {0, 0};
 };
 
-}  // namespace fullwarp::attn
+}  // namespace fullwarp::kernels

@@ -4,10 +4,10 @@
 
 #include "base/host_device.hpp"
 
-namespace fullwarp::attn {
+namespace fullwarp::kernels {
 
-/// Divides by multiplying (Granlund and Montgomery, 1994): a GPU has no integer divider, and the
-/// schedule divides while the tensor cores wait. Exact for any non-negative `int`.
+/// Divides by multiplying (Granlund and Montgomery, 1994): a GPU has no integer divider.
+/// Exact for any non-negative `int`.
 class Divisor {
  public:
   Divisor() = default;
@@ -35,4 +35,4 @@ class Divisor {
   std::uint32_t shift_ = 0;
 };
 
-}  // namespace fullwarp::attn
+}  // namespace fullwarp::kernels

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/hopper/wgmma_instructions.cuh"
+#include "kernels/shared_tile.cuh"
+
+namespace fullwarp::kernels {
+
+constexpr int kWarpgroupRows = 64;
+
+/// Tells wgmma where a `SharedTile` lies. Its fields count 16-byte units.
+class MatrixDescriptor {
+ public:
+  template <class T, int kRows, int kColumns>
+  __device__ __forceinline__ explicit MatrixDescriptor(SharedTile<T, kRows, kColumns> tile)
+      : low_(((tile.address & kAddressMask) >> 4) | ((tile.kPanelBytes >> 4) << 16)) {}
+
+  [[nodiscard]] __device__ __forceinline__ std::uint64_t at(int byte_offset) const {
+    constexpr std::uint64_t kHigh = kSwizzle128 | (kSwizzleBytes >> 4);
+    return (kHigh << 32) | (low_ + (byte_offset >> 4));
+  }
+
+ private:
+  static constexpr std::uint32_t kAddressMask = 0x3ffff;
+  static constexpr std::uint32_t kSwizzle128 = 1U << 30;
+  std::uint32_t low_;
+};
+
+/// Where step `step` of a product starts, when its depth runs along the tile's rows.
+template <int kRows>
+__device__ __forceinline__ constexpr int column_step_offset(int step) {
+  constexpr int kPanelSteps = kPanelRowBytes / kStepBytes;
+  return (step / kPanelSteps) * kRows * kPanelRowBytes + (step % kPanelSteps) * kStepBytes;
+}
+
+/// Keeps the compiler from moving work on these registers across the start or end of a product.
+template <int kColumns>
+__device__ __forceinline__ void fence_registers(Accumulator<kColumns>& accumulator) {
+#pragma unroll
+  for (int i = 0; i < accumulator.kSize; ++i) asm volatile("" : "+f"(accumulator.values[i])::"memory");
+}
+
+template <class T, int kColumns>
+__device__ __forceinline__ void fence_registers(LeftOperand<T, kColumns>& operand) {
+#pragma unroll
+  for (int i = 0; i < 4 * operand.kSteps; ++i) asm volatile("" : "+r"(operand.steps[i / 4][i % 4])::"memory");
+}
+
+__device__ __forceinline__ void begin_product() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void commit_product() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Waits until only the newest `kStillRunning` products are left, which must complete `result`.
+template <int kStillRunning, int kColumns>
+__device__ __forceinline__ void await(Accumulator<kColumns>& result) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillRunning) : "memory");
+  fence_registers(result);
+}
+
+/// Starts result = left right^T.
+template <class T, int kColumns, int kDepth>
+__device__ __forceinline__ void multiply_async(Accumulator<kColumns>& result,
+                                               SharedTile<T, kWarpgroupRows, kDepth> left,
+                                               SharedTile<T, kColumns, kDepth> right) {
+  const MatrixDescriptor a(left);
+  const MatrixDescriptor b(right);
+  begin_product();
+#pragma unroll
+  for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
+    Wgmma<T, kColumns>::from_shared(result, a.at(column_step_offset<kWarpgroupRows>(step)),
+                                    b.at(column_step_offset<kColumns>(step)), step > 0);
+  }
+  commit_product();
+}
+
+/// Starts sum += left right.
+template <class T, int kDepth, int kColumns>
+__device__ __forceinline__ void accumulate_async(Accumulator<kColumns>& sum, LeftOperand<T, kDepth>& left,
+                                                 SharedTile<T, kDepth, kColumns> right) {
+  const MatrixDescriptor b(right);
+  fence_registers(sum);
+  fence_registers(left);
+  begin_product();
+#pragma unroll
+  for (int step = 0; step < left.kSteps; ++step) {
+    Wgmma<T, kColumns>::from_registers(sum, left.steps[step], b.at(step * kStepDepth<T> * kPanelRowBytes),
+                                       true);
+  }
+  commit_product();
+}
+
+}  // namespace fullwarp::kernels

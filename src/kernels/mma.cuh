@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/fragment.cuh"
+#include "kernels/shared_tile.cuh"
+
+// A warp's matrix products by mma.sync, for capability 8.0 and later.
+namespace fullwarp::kernels {
+
+/// Loads four 8x8 matrices of 16-bit values. Each lane names one row of one of them.
+__device__ __forceinline__ void load_matrices(std::uint32_t (&to)[4], SharedAddress row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row)
+               : "memory");
+}
+
+__device__ __forceinline__ void load_matrices_transposed(std::uint32_t (&to)[4], SharedAddress row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row)
+               : "memory");
+}
+
+/// Adds a 16x16 by 16x8 product to the eight columns of `sum` that start at `column`.
+template <class T, int kColumns>
+__device__ __forceinline__ void multiply_add(Accumulator<kColumns>& sum, int column,
+                                             const std::uint32_t (&left)[4], std::uint32_t right_low,
+                                             std::uint32_t right_high) {
+  float* part = sum.values + column / 2;
+  if constexpr (std::is_same_v<T, __half>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+        " {%0, %1, %2, %3};"
+        : "+f"(part[0]), "+f"(part[1]), "+f"(part[2]), "+f"(part[3])
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high));
+  } else {
+    static_assert(std::is_same_v<T, __nv_bfloat16>);
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+        " {%0, %1, %2, %3};"
+        : "+f"(part[0]), "+f"(part[1]), "+f"(part[2]), "+f"(part[3])
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high));
+  }
+}
+
+/// result = left right^T, for the rows of `left` from `first_row`.
+template <class T, int kFragments, int kRows, int kColumns, int kDepth>
+__device__ __forceinline__ void multiply(Accumulator<kColumns> (&result)[kFragments],
+                                         SharedTile<T, kRows, kDepth> left, int first_row,
+                                         SharedTile<T, kColumns, kDepth> right) {
+  const int lane = lane_index();
+#pragma unroll
+  for (auto& fragment : result) fragment.clear();
+#pragma unroll
+  for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
+    std::uint32_t a[kFragments][4];
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f)
+      load_matrices(a[f], left.chunk(first_row + f * kFragmentRows + lane % 16, 2 * step + lane / 16));
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 16) {
+      std::uint32_t b[4];
+      load_matrices(
+          b, right.chunk(lane % 8 + (lane / 16) * 8, 2 * step + (lane / 8) % 2) + column * kPanelRowBytes);
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        multiply_add<T>(result[f], column, a[f], b[0], b[1]);
+        multiply_add<T>(result[f], column + 8, a[f], b[2], b[3]);
+      }
+    }
+  }
+}
+
+/// sum += left right
+template <class T, int kFragments, int kDepth, int kColumns>
+__device__ __forceinline__ void accumulate(Accumulator<kColumns> (&sum)[kFragments],
+                                           const LeftOperand<T, kDepth> (&left)[kFragments],
+                                           SharedTile<T, kDepth, kColumns> right) {
+  const int lane = lane_index();
+#pragma unroll
+  for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 16) {
+      std::uint32_t b[4];
+      load_matrices_transposed(b, right.chunk(lane % 16, column / right.kChunkColumns + lane / 16) +
+                                      step * kStepDepth<T> * kPanelRowBytes);
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        multiply_add<T>(sum[f], column, left[f].steps[step], b[0], b[1]);
+        multiply_add<T>(sum[f], column + 8, left[f].steps[step], b[2], b[3]);
+      }
+    }
+  }
+}
+
+}  // namespace fullwarp::kernels

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <numbers>
+
+namespace fullwarp::kernels {
+
+/// What a softmax multiplies its scores by, in the form that `OnlineSoftmax` uses.
+struct SoftmaxScale {
+  /// Below this scale, the limits would overflow.
+  static constexpr float kSmallest = 1e-30F;
+
+  /// How far a raw score may pass its row's reference before the row is rescaled.
+  float headroom = 0;
+  /// The largest reference whose product with `log2` is still precise enough to subtract.
+  float fused_limit = 0;
+  /// The scale times log2(e).
+  float log2 = 1;
+
+  /// A row's maximum is taken before scaling, so `scale` must be positive.
+  [[nodiscard]] static constexpr SoftmaxScale of(float scale) {
+    // A weight may reach 2^8, well inside fp16.
+    constexpr float kHeadroomLog2 = 8;
+    // Up to here, rounding the scaled reference moves a weight by less than 1e-4.
+    constexpr float kFusedLimitLog2 = 2048;
+    const float factor = scale * std::numbers::log2e_v<float>;
+    return {.headroom = kHeadroomLog2 / factor, .fused_limit = kFusedLimitLog2 / factor, .log2 = factor};
+  }
+};
+
+}  // namespace fullwarp::kernels
