@@ -45,7 +45,7 @@ set(FULLWARP_LOAD_LIBRARIES ${FULLWARP_SSL} ${FULLWARP_CRYPTO} ${FULLWARP_NGHTTP
 
 if(missing)
   list(JOIN missing ", " missing)
-  message(FATAL_ERROR "Not found: ${missing}.\nOn Debian or Ubuntu, `make deps` installs them. docs/building.md lists them.")
+  message(FATAL_ERROR "Not found: ${missing}.\nOn Debian or Ubuntu, `make deps` installs them. docs/installing.md lists them.")
 endif()
 
 target_include_directories(fullwarp_settings SYSTEM INTERFACE ${FULLWARP_DEPENDENCY_INCLUDES})

@@ -11,7 +11,7 @@ if [[ -n ${CONDA_PREFIX:-} && -e $CONDA_PREFIX/share/cmake/CLI11 && " $* " =~ ^(
 fi
 
 if ! command -v apt-get >/dev/null; then
-  echo "fullwarp: this is not Debian or Ubuntu; install what docs/building.md lists yourself." >&2
+  echo "fullwarp: this is not Debian or Ubuntu; install what docs/installing.md lists yourself." >&2
   exit 0
 fi
 

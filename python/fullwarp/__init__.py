@@ -1,4 +1,4 @@
-"""Tells you what your GPUs really deliver, and gets you the rest. See docs/python.md."""
+"""Tells you what your GPUs really deliver, and gets you the rest. See docs/attention.md."""
 
 from fullwarp._attention import attention
 from fullwarp._core import version as _version

@@ -15,7 +15,7 @@ inline constexpr std::string_view kAwaitingShell = "awaiting-jobs";
 
 /// The program and arguments that run a user's command line in bash. The line also fails where bash would
 /// hide a failure: of a pipeline's stage, of a background job, or of a command that cannot be run at all.
-/// docs/jobs.md has the rules. Show users their line, and never these words.
+/// docs/run.md has the rules. Show users their line, and never these words.
 [[nodiscard]] std::vector<std::string> shell_words(const std::string& line,
                                                    BackgroundJobs background = BackgroundJobs::left);
 

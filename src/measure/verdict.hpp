@@ -8,7 +8,7 @@
 
 #include "measure/statistics.hpp"
 
-// Whether B differs from A. docs/compare.md gives the method and its error rates.
+// Whether B differs from A. docs/compare.md gives the method.
 namespace fullwarp::measure {
 
 enum class Result : std::uint8_t { better, worse, same, inconclusive };

@@ -1,4 +1,4 @@
-// The error rates that docs/compare.md gives. Each test prints its own.
+// The error rates that docs/performance.md gives. Each test prints its own.
 #include <fmt/core.h>
 
 #include <cmath>

@@ -7,7 +7,7 @@
 #include "fullwarp/link/error.hpp"
 #include "fullwarp/link/tensor.hpp"
 
-// docs/link-wire.md has the format. What reads a frame throws `FrameError`; what writes one throws
+// docs/formats.md has the format. What reads a frame throws `FrameError`; what writes one throws
 // `InvalidInput` if `out` is too small.
 namespace fullwarp::link {
 

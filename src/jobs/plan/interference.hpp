@@ -4,8 +4,8 @@
 
 #include "jobs/plan/demand.hpp"
 
-// How jobs on one device slow one another. docs/planner.md explains the model, and says where its constants
-// were measured.
+// How jobs on one device slow one another. The constants were fitted on one H100 with driver 580, to
+// the example jobs and PyTorch, alone and in pairs. docs/scheduling.md says what the model leaves out.
 namespace fullwarp::jobs {
 
 /// What making a context takes, without MPS.

@@ -5,7 +5,7 @@
 
 #include "load/schedule/schedule.hpp"
 
-// docs/load-schedules.md has the formats. Each reader throws `InvalidInput`, naming `source` and the line.
+// docs/load.md has the formats. Each reader throws `InvalidInput`, naming `source` and the line.
 namespace fullwarp::load {
 
 [[nodiscard]] std::vector<RateSegment> parse_rates(std::string bytes, const std::string& source);

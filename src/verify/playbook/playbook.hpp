@@ -11,7 +11,7 @@
 #include "verify/probes/request.hpp"
 #include "verify/rules/conditions.hpp"
 
-// Advice, with the experiments that test it. docs/playbooks.md gives the format.
+// Advice, with the experiments that test it. docs/verify.md gives the format.
 namespace fullwarp::verify {
 
 struct PlaybookInput {

@@ -8,7 +8,7 @@
 
 namespace fullwarp::verify {
 
-/// Those of the machine, and of `gpu` unless that is null. docs/rules.md lists them.
+/// Those of the machine, and of `gpu` unless that is null. docs/verify.md lists them.
 [[nodiscard]] Facts facts_of(const Machine& machine, const records::Gpu* gpu);
 
 /// Replaces each `{name}` by that fact.

@@ -10,7 +10,7 @@
 #include "base/record_fields.hpp"
 #include "verify/rules/conditions.hpp"
 
-// What is known of GPUs and their software, as data. docs/rules.md gives the format.
+// What is known of GPUs and their software, as data. docs/verify.md gives the format.
 namespace fullwarp::verify {
 
 /// Something that is wrong when any of `when` holds.

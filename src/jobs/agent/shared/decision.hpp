@@ -6,7 +6,7 @@
 #include "jobs/agent/shared/trace.hpp"
 
 // The policy of `--policy kernel`, free of clocks and drivers. The agent follows it at each launch, and the
-// planner's model for each phase. docs/steering.md gives the reasons.
+// planner's model for each phase. docs/scheduling.md gives the reasons.
 namespace fullwarp::jobs {
 
 /// What a job has lately been launching: short kernels, which suffer behind long ones, or long and wide ones.
