@@ -6,6 +6,7 @@ set(FULLWARP_CUDA AUTO CACHE STRING "AUTO: with CUDA if a trial compile works; O
 option(FULLWARP_TESTS "Build the tests, benchmarks and examples" OFF)
 option(FULLWARP_PYTHON "Build the Python package" OFF)
 option(FULLWARP_ALLOW_MISSING "Build even without protozero, stb or Chart.js, and so without gRPC, images or charts" OFF)
+option(FULLWARP_SMALL_UNITS "Compile each subfolder by itself: a slower first build, and quicker ones after an edit" OFF)
 option(FULLWARP_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -23,6 +24,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Folders.cmake)
 
 add_subdirectory(src)

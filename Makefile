@@ -23,7 +23,8 @@ run-tests:
 	$(CONFIGURE) --preset test
 	cmake --build --preset test
 	ctest --preset test --parallel 2
-	$(VENV)/bin/python -m pytest
+	$(VENV)/bin/python -m pytest --numprocesses 3 --dist worksteal -m 'not alone'
+	$(VENV)/bin/python -m pytest -m alone
 
 install: build
 	cmake --install build --strip $(if $(PREFIX),--prefix $(PREFIX))

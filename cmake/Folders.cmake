@@ -28,19 +28,23 @@ endfunction()
 # Compiles these files one by one, with further options. It must come before they are added to a target.
 function(fullwarp_compile_with options)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${options})
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
-# Adds files to a target, and compiles those of each subfolder as one unit: most of a small file's time goes to
-# its headers. CMake's own unity builds write absolute paths, which keep two checkouts from sharing ccache.
+# Adds files to a target, and compiles them as one unit: most of a small file's time goes to its headers and
+# their templates. CMake's own unity builds write absolute paths, which keep two checkouts from sharing ccache.
 function(fullwarp_add_sources target)
-  foreach(source ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg BY_SUBFOLDER "" "")
+  foreach(source ${arg_UNPARSED_ARGUMENTS})
     get_source_file_property(options ${source} COMPILE_OPTIONS)
     get_source_file_property(unit ${source} UNITY_GROUP)
     if(options)
       target_sources(${target} PRIVATE ${source})
       continue()
     endif()
-    if(NOT unit)
+    if(NOT unit AND NOT arg_BY_SUBFOLDER AND NOT FULLWARP_SMALL_UNITS)
+      set(unit "")
+    elseif(NOT unit)
       cmake_path(GET source PARENT_PATH unit)
     endif()
     string(MAKE_C_IDENTIFIER ${target}/${unit} unit)
@@ -116,6 +120,10 @@ function(fullwarp_folder)
 
   add_library(${target} ${type})
   fullwarp_add_sources(${target} ${sources})
+  # GCC accepts headers that were precompiled with another -O, and then crashes.
+  if(optimize STREQUAL -O1)
+    fullwarp_use_precompiled(${target} fullwarp_standard_headers)
+  endif()
   target_compile_options(${target} PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:${optimize}>)
   target_link_libraries(${target} PUBLIC fullwarp_settings PRIVATE ${arg_LINKS})
   foreach(used ${arg_USES})

@@ -12,5 +12,6 @@ tracked '*.sh' .ci/run | xargs -0 shellcheck
 "$python" -m mypy
 
 builds=(build)
-if [[ -e build-no-cuda/compile_commands.json ]]; then builds+=(build-no-cuda); fi
+# It has the few files that only a build without CUDA compiles.
+if [[ -e build-asan/compile_commands.json ]]; then builds+=(build-asan); fi
 "$python" scripts/tidy.py "${builds[@]}"

@@ -1,8 +1,8 @@
 """Usage: tidy.py BUILD_FOLDER...  Runs clang-tidy on each of our C++ files that those builds compile.
 
-clang-tidy spends twenty seconds on the system's headers for any file, so the files of a target are checked
-as one unit. File-local names must therefore differ within a target and a namespace. A unit is skipped if
-it passed before, with the same files, flags, checks and clang-tidy.
+clang-tidy spends twenty seconds on the system's headers for any file, so the files of each folder in src/ are
+checked as one unit. File-local names must therefore differ within a namespace. A unit is skipped if it
+passed before, with the same files, flags, checks and clang-tidy.
 """
 
 import hashlib
@@ -37,27 +37,37 @@ def inputs_by_source(build: Path) -> dict[Path, list[Path]]:
     return {files[0]: files for files in lists if files}
 
 
+def is_ours(source: Path, build: Path) -> bool:
+    return source.is_relative_to(ROOT) and not {build.name, ".toolchain"} & {*source.relative_to(ROOT).parts}
+
+
+def group_of(source: Path) -> str:
+    text = source.read_text()
+    # Highway's files include themselves, once for each instruction set. Programs and libraries that stand
+    # alone define the same names as others.
+    if "foreach_target.h" in text or re.search(r'^(int main|extern "C")', text, re.MULTILINE):
+        return str(source)
+    parts = source.relative_to(ROOT).parts
+    return parts[1] if parts[0] == "src" else parts[0]
+
+
 def gather_units(builds: list[Path]) -> list[Unit]:
     units: dict[tuple[Path, str], Unit] = {}
     seen: set[Path] = set()
     for build in builds:
         inputs = inputs_by_source(build)
         for entry in json.loads((build / "compile_commands.json").read_text()):
-            source, command = Path(entry["file"]), entry["command"]
-            ours = source.is_relative_to(ROOT) and not {build.name, ".toolchain"} & set(
-                source.relative_to(ROOT).parts
-            )
+            command = entry["command"]
             # A target that is built only on request has no inputs on record.
-            if not ours or source.suffix != ".cpp" or source in seen or source not in inputs:
-                continue
-            seen.add(source)
-            # Highway's files include themselves, once for each instruction set.
-            alone = "foreach_target.h" in source.read_text()
-            target = re.findall(r"CMakeFiles/(\S+)\.dir", command)[0]
-            unit = units.setdefault((build, str(source) if alone else target), Unit())
-            unit.sources.append(source)
-            unit.flags.update(dict.fromkeys(PREPROCESSOR_FLAG.findall(command.replace('\\"', '"'))))
-            unit.inputs.update(inputs[source])
+            files = inputs.get(Path(entry["file"]), [])
+            for source in files:
+                if source.suffix != ".cpp" or source in seen or not is_ours(source, build):
+                    continue
+                seen.add(source)
+                unit = units.setdefault((build, group_of(source)), Unit())
+                unit.sources.append(source)
+                unit.flags.update(dict.fromkeys(PREPROCESSOR_FLAG.findall(command.replace('\\"', '"'))))
+                unit.inputs.update(path for path in files if not path.name.startswith("cmake_pch"))
     return sorted(units.values(), key=lambda unit: -len(unit.sources))
 
 

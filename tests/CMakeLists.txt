@@ -15,7 +15,7 @@ file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.
 if(NOT FULLWARP_WITH_CUDA)
   list(FILTER tests EXCLUDE REGEX "/gpu_(stopwatch_|probes_)?test.cpp$")
 endif()
-add_executable(fullwarp_tests support/attention_fixture.cpp support/reference_attention.cpp)
+add_executable(fullwarp_tests support/reference_attention.cpp)
 if(FULLWARP_WITH_CUDA)
   target_include_directories(fullwarp_tests SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 endif()
@@ -24,13 +24,16 @@ target_link_libraries(fullwarp_tests PRIVATE fullwarp_cli fullwarp_jobs_agent GT
 fullwarp_link_self_contained(fullwarp_tests)
 fullwarp_embed(fullwarp_tests fullwarp::verify::two_v100_results verify/made-up-two-v100.jsonl)
 fullwarp_embed(fullwarp_tests fullwarp::survey::h100_survey golden/survey-schema-1.jsonl)
-fullwarp_add_sources(fullwarp_tests ${tests})
+fullwarp_add_sources(fullwarp_tests BY_SUBFOLDER ${tests} support/attention_fixture.cpp)
+fullwarp_precompile(fullwarp_test_headers -O0 gmock/gmock.h rapidcheck.h)
+fullwarp_use_precompiled(fullwarp_tests fullwarp_test_headers)
 # Only the reference is worth optimising.
 target_compile_options(fullwarp_tests PRIVATE -O0)
-set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 # Every build compiles these, so that they keep up with the code; only the `asan` preset can link them.
-add_library(fullwarp_fuzz_targets OBJECT fuzz/main.cpp fuzz/targets.cpp fuzz/wire.cpp)
+add_library(fullwarp_fuzz_targets OBJECT)
+fullwarp_add_sources(fullwarp_fuzz_targets fuzz/main.cpp fuzz/targets.cpp fuzz/wire.cpp)
 target_include_directories(fullwarp_fuzz_targets PRIVATE .)
 target_link_libraries(fullwarp_fuzz_targets PRIVATE fullwarp_settings)
 target_compile_options(fullwarp_fuzz_targets PRIVATE -O0)
@@ -69,13 +72,14 @@ if(FULLWARP_WITH_CUDA)
   fullwarp_add_cuda_program(threaded_job support/threaded_job.cu)
 endif()
 
+set(limit TIMEOUT 300)
 set(seeded ENVIRONMENT RC_PARAMS=seed=1234)
-gtest_discover_tests(fullwarp_tests TEST_FILTER -Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES ${seeded})
-gtest_discover_tests(fullwarp_tests TEST_FILTER Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES LABELS gpu)
+gtest_discover_tests(fullwarp_tests TEST_FILTER -Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES ${limit} ${seeded})
+gtest_discover_tests(fullwarp_tests TEST_FILTER Gpu* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES ${limit} LABELS gpu)
 
 # The tests above use the widest instructions that the CPU has.
 foreach(isa baseline avx2)
   add_test(NAME Cpu/Attention.On_${isa} COMMAND fullwarp_tests --gtest_filter=Cpu/*)
-  set_tests_properties(Cpu/Attention.On_${isa} PROPERTIES
+  set_tests_properties(Cpu/Attention.On_${isa} PROPERTIES ${limit}
     ENVIRONMENT FULLWARP_CPU_ISA=${isa} SKIP_REGULAR_EXPRESSION "which this CPU lacks")
 endforeach()
