@@ -237,7 +237,7 @@ ComparisonResult evaluate(const ExperimentData& data) {
     std::ranges::move(variant_records(side, data.criteria.higher_is_better),
                       std::back_inserter(outcome.variants));
     if (&side != &data.sides.front()) builder.add_verdicts(side, outcome.verdicts);
-    if (const std::optional<Fault>& fault = side.cleanup_fault) {
+    if (const std::optional<ExecutionError>& fault = side.cleanup_fault) {
       const std::string tail = fault->error_tail.empty() ? "" : ": " + fault->error_tail;
       outcome.findings.push_back(
           {.id = "cleanup",

@@ -11,15 +11,15 @@
 
 namespace fullwarp::compare {
 
-struct Fault {
+struct ExecutionError {
   /// It follows the variant's name: "exited with status 3".
   std::string reason;
   std::string error_tail{};
 };
 
 /// One run of one variant.
-struct Trial {
-  std::optional<Fault> fault{};
+struct Execution {
+  std::optional<ExecutionError> fault{};
   std::vector<Figure> figures{};
   records::Usage usage{};
   /// Not part of the wall time.
@@ -36,9 +36,11 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   virtual ~Executor() = default;
 
-  [[nodiscard]] virtual std::optional<Fault> set_up(std::size_t /*variant*/) { return std::nullopt; }
-  [[nodiscard]] virtual Trial run(std::size_t variant) = 0;
-  [[nodiscard]] virtual std::optional<Fault> clean_up(std::size_t /*variant*/) { return std::nullopt; }
+  [[nodiscard]] virtual std::optional<ExecutionError> set_up(std::size_t /*variant*/) { return std::nullopt; }
+  [[nodiscard]] virtual Execution run(std::size_t variant) = 0;
+  [[nodiscard]] virtual std::optional<ExecutionError> clean_up(std::size_t /*variant*/) {
+    return std::nullopt;
+  }
   /// Since it was made.
   [[nodiscard]] virtual Seconds elapsed() const = 0;
 };

@@ -33,12 +33,12 @@ std::string metrics_of(const VariantData& side) {
   return join(names, ", ");
 }
 
-Fault mixed_units(const Figure& now, const Figure& earlier, std::string_view whose) {
+ExecutionError mixed_units(const Figure& now, const Figure& earlier, std::string_view whose) {
   return {fmt::format("printed {:g} {}, where {} printed {:g} {}. Make it print in one unit", now.value,
                       now.unit, whose, earlier.value, earlier.unit)};
 }
 
-std::optional<Fault> unit_change(const Trial& trial, const VariantData& side) {
+std::optional<ExecutionError> unit_change(const Execution& trial, const VariantData& side) {
   const Figure& first = side.series.front().first_figure;
   if (trial.figures.front().unit == first.unit) return std::nullopt;
   return mixed_units(trial.figures.front(), first, "its first run");
@@ -163,7 +163,7 @@ class Experiment {
       stop_if_interrupted();
       if (working({index}).empty()) continue;
       announce(sides()[index], block, phase);
-      Trial trial = executor_->run(index);
+      Execution trial = executor_->run(index);
       busy_[index] += trial.shell_start + Milliseconds(trial.usage.wall_ms.value_or(0));
       take(std::move(trial), sides()[index], block, phase);
     }
@@ -178,7 +178,7 @@ class Experiment {
         fmt::format("{} {}: {}", phase == Phase::warm_up ? "warm-up" : "run", block, side.variant.name));
   }
 
-  void take(Trial trial, VariantData& side, int block, Phase phase) {
+  void take(Execution trial, VariantData& side, int block, Phase phase) {
     if (!trial.fault && side.series.empty()) {
       for (const Figure& figure : trial.figures) side.series.push_back({figure});
     }
@@ -186,7 +186,7 @@ class Experiment {
       return series.first_figure.metric;
     };
     if (!trial.fault && !std::ranges::equal(trial.figures, side.series, {}, &Figure::metric, metric_of))
-      trial.fault = Fault{"gave other tests than in its first run, which had " + metrics_of(side)};
+      trial.fault = ExecutionError{"gave other tests than in its first run, which had " + metrics_of(side)};
     if (!trial.fault) trial.fault = unit_change(trial, side);
     if (trial.fault) {
       side.fault = std::move(trial.fault);
@@ -218,8 +218,8 @@ class Experiment {
         return baseline().find(series.first_figure.metric) != nullptr;
       });
       if (shared == 0)
-        side.fault =
-            Fault{fmt::format("gave {}, but the baseline gave {}", metrics_of(side), metrics_of(baseline()))};
+        side.fault = ExecutionError{
+            fmt::format("gave {}, but the baseline gave {}", metrics_of(side), metrics_of(baseline()))};
       const Figure& own = side.series.front().first_figure;
       const Figure& theirs = baseline().series.front().first_figure;
       if (own.unit != theirs.unit) side.fault = mixed_units(own, theirs, "the baseline");
@@ -233,7 +233,7 @@ class Experiment {
       try {
         sides()[index].cleanup_fault = executor_->clean_up(index);
       } catch (const Interrupted&) {
-        sides()[index].cleanup_fault = Fault{"had a cleanup command that was interrupted"};
+        sides()[index].cleanup_fault = ExecutionError{"had a cleanup command that was interrupted"};
       }
     }
   }

@@ -34,7 +34,7 @@ struct MetricSeries {
 
 struct VariantData {
   Variant variant;
-  std::optional<Fault> fault{}, cleanup_fault{};
+  std::optional<ExecutionError> fault{}, cleanup_fault{};
   std::vector<MetricSeries> series{};
   /// Of the measured runs.
   std::vector<records::Usage> usage{};

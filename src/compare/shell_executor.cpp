@@ -21,7 +21,7 @@ std::optional<int> processes_on(const std::vector<gpu::nvml::Card>& cards) {
   return sum;
 }
 
-void add_gpu_use(const measure::GpuUse& use, int own_processes, Trial& trial) {
+void add_gpu_use(const measure::GpuUse& use, int own_processes, Execution& trial) {
   if (use.earlier_processes)
     trial.usage.other_processes = std::max(0, *use.earlier_processes - own_processes);
   trial.usage.peak_gpu_mib = use.peak_mib;
@@ -52,8 +52,8 @@ Launch ShellExecutor::launch_of(const std::string& command, const Variant& varia
   return {.words = shell_words(command), .environment = variant.environment, .timeout = timeout_};
 }
 
-std::optional<Fault> ShellExecutor::run_helper(const char* role, const std::string& command,
-                                               const Variant& variant) {
+std::optional<ExecutionError> ShellExecutor::run_helper(const char* role, const std::string& command,
+                                                        const Variant& variant) {
   if (command.empty()) return std::nullopt;
   std::vector<int> before;
   before.reserve(targets_.size());
@@ -66,23 +66,23 @@ std::optional<Fault> ShellExecutor::run_helper(const char* role, const std::stri
     own = std::max(0, own + processes_on(targets_[i].cards).value_or(0) - before[i]);
   }
   if (!ending.failure) return std::nullopt;
-  return Fault{fmt::format("had a {} command that {}", role, *ending.failure), ending.error_tail};
+  return ExecutionError{fmt::format("had a {} command that {}", role, *ending.failure), ending.error_tail};
 }
 
-std::optional<Fault> ShellExecutor::set_up(std::size_t variant) {
+std::optional<ExecutionError> ShellExecutor::set_up(std::size_t variant) {
   const Variant& chosen = targets_.at(variant).variant;
   const auto [setup, is_new] = setups_.try_emplace({chosen.setup, chosen.environment});
   if (is_new) setup->second = run_helper("setup", chosen.setup, chosen);
   return setup->second;
 }
 
-std::optional<Fault> ShellExecutor::clean_up(std::size_t variant) {
+std::optional<ExecutionError> ShellExecutor::clean_up(std::size_t variant) {
   const Variant& chosen = targets_.at(variant).variant;
   const bool is_new = cleanups_.emplace(chosen.cleanup, chosen.environment).second;
   return is_new ? run_helper("cleanup", chosen.cleanup, chosen) : std::nullopt;
 }
 
-Trial ShellExecutor::run(std::size_t variant) {
+Execution ShellExecutor::run(std::size_t variant) {
   Target& target = targets_.at(variant);
   if (auto fault = run_helper("prepare", target.variant.prepare, target.variant)) return {std::move(fault)};
 
@@ -94,14 +94,14 @@ Trial ShellExecutor::run(std::size_t variant) {
     launch.on_output = [&](std::string_view bytes) { reader_->feed(MetricReader::Source::output, bytes); };
     launch.on_errors = [&](std::string_view bytes) { reader_->feed(MetricReader::Source::errors, bytes); };
   }
-  Trial trial;
+  Execution trial;
   std::optional<measure::GpuMonitor> watch;
   if (target.worth_watching && !target.cards.empty()) watch.emplace(target.cards, target.idle_bytes);
   const Ending ending = supervisor_.run(launch);
   if (watch) add_gpu_use(watch->finish(), target.own_processes, trial);
   // A shorter run would get no reading, and only pay for the watch.
   target.worth_watching = ending.wall >= measure::GpuMonitor::kPeriod;
-  if (ending.failure) return {Fault{*ending.failure, ending.error_tail}};
+  if (ending.failure) return {ExecutionError{*ending.failure, ending.error_tail}};
 
   trial.shell_start = shell_start.duration(ending);
   const double wall_ms = Milliseconds(ending.wall - trial.shell_start).count();
@@ -116,7 +116,7 @@ Trial ShellExecutor::run(std::size_t variant) {
         throw InvalidInput(fmt::format("printed {}, but a ratio needs figures above zero", figure.value));
     }
   } catch (const InvalidInput& error) {
-    return {Fault{error.what(), ending.error_tail}};
+    return {ExecutionError{error.what(), ending.error_tail}};
   }
   return trial;
 }

@@ -16,9 +16,9 @@ class ShellExecutor final : public Executor {
   /// Without a `reader`, the metric is wall time. `timeout` bounds each command, setups too.
   ShellExecutor(const std::vector<Variant>& variants, MetricReader* reader, std::optional<Seconds> timeout);
 
-  [[nodiscard]] std::optional<Fault> set_up(std::size_t variant) override;
-  [[nodiscard]] Trial run(std::size_t variant) override;
-  [[nodiscard]] std::optional<Fault> clean_up(std::size_t variant) override;
+  [[nodiscard]] std::optional<ExecutionError> set_up(std::size_t variant) override;
+  [[nodiscard]] Execution run(std::size_t variant) override;
+  [[nodiscard]] std::optional<ExecutionError> clean_up(std::size_t variant) override;
   [[nodiscard]] Seconds elapsed() const override { return std::chrono::steady_clock::now() - start_; }
 
  private:
@@ -34,14 +34,14 @@ class ShellExecutor final : public Executor {
   using Step = std::pair<std::string, Variables>;
 
   [[nodiscard]] Launch launch_of(const std::string& command, const Variant& variant) const;
-  [[nodiscard]] std::optional<Fault> run_helper(const char* role, const std::string& command,
-                                                const Variant& variant);
+  [[nodiscard]] std::optional<ExecutionError> run_helper(const char* role, const std::string& command,
+                                                         const Variant& variant);
 
   std::vector<Target> targets_;
   MetricReader* reader_;
   std::optional<Seconds> timeout_;
   /// Variants that share a setup or a cleanup share one run of it.
-  std::map<Step, std::optional<Fault>> setups_;
+  std::map<Step, std::optional<ExecutionError>> setups_;
   std::set<Step> cleanups_;
   Supervisor supervisor_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

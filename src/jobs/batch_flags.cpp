@@ -100,7 +100,7 @@ int run_and_show(const Invocation& invocation, const Destinations& destinations,
   return judge_and_show(invocation.catalog, destinations, [&](Recorder& recorder) {
     records::Environment environment = measure::describe_host(invocation.command_line());
     std::vector<std::string> names;
-    for (const Device& device : topology.devices) {
+    for (const DeviceInfo& device : topology.devices) {
       if (device.is_gpu() == topology.has_gpu()) names.push_back(device.name);
     }
     environment.device = join(names, ", ");

@@ -60,7 +60,7 @@ TEST(Experiment, ALargeDifferenceRunsOnUntilItsSizeIsKnown) {
 TEST(Experiment, WorkLeftInTheBackgroundCannotWin) {
   const auto result = [](std::size_t leaves_jobs, double its_time) {
     ScriptedExecutor executor([&](std::size_t variant, Seconds) {
-      Trial trial = took(variant == leaves_jobs ? its_time : 100);
+      Execution trial = took(variant == leaves_jobs ? its_time : 100);
       trial.left_jobs = variant == leaves_jobs;
       return trial;
     });
@@ -180,7 +180,7 @@ TEST(Experiment, AWarmUpThatGoesOnIntoAFewLongRunsIsAWarning) {
 TEST(Experiment, UnitsAreNeverMixed) {
   for (const Seconds from : {Seconds(0), Seconds(1)}) {
     ScriptedExecutor executor([&](std::size_t variant, Seconds now) {
-      Trial trial = printed(950);
+      Execution trial = printed(950);
       trial.figures.front().unit = variant == 1 && now >= from ? "s" : "ms";
       return trial;
     });
@@ -208,7 +208,8 @@ TEST(Experiment, ADecidedVariantStopsRunning) {
 
 TEST(Experiment, AFailedRunCostsItsVariantTheVerdictAndTheOthersNothing) {
   ScriptedExecutor executor([](std::size_t variant, Seconds now) {
-    return variant == 1 && now > Seconds(1) ? Trial{Fault{"exited with status 3", "no memory"}} : printed(5);
+    return variant == 1 && now > Seconds(1) ? Execution{ExecutionError{"exited with status 3", "no memory"}}
+                                            : printed(5);
   });
   const ComparisonResult outcome = executor.compare({.warmup = 0, .runs = 10}, 3);
   EXPECT_EQ(outcome.variants.at(1).status, "error");
@@ -220,8 +221,9 @@ TEST(Experiment, AFailedRunCostsItsVariantTheVerdictAndTheOthersNothing) {
 }
 
 TEST(Experiment, AFailedBaselineStopsAllButTheCleanups) {
-  ScriptedExecutor executor(
-      [](std::size_t variant, Seconds) { return variant == 0 ? Trial{Fault{"failed"}} : printed(5); });
+  ScriptedExecutor executor([](std::size_t variant, Seconds) {
+    return variant == 0 ? Execution{ExecutionError{"failed"}} : printed(5);
+  });
   EXPECT_THAT(executor.compare({}, 3).verdicts, IsEmpty());
   EXPECT_EQ(executor.order.back(), 0U);
   EXPECT_EQ(executor.cleanups, 3);
@@ -229,7 +231,7 @@ TEST(Experiment, AFailedBaselineStopsAllButTheCleanups) {
 
 TEST(Experiment, EachTestIsJudgedByItselfAndUnchangedSettingsAreAWarning) {
   ScriptedExecutor executor([](std::size_t variant, Seconds) {
-    Trial trial = printed(1);
+    Execution trial = printed(1);
     trial.figures = {
         {"pp512", "t/s", variant == 0 ? 912.0 : 1594.0, {{"split_mode", variant == 0 ? "layer" : "tensor"}}},
         {"tg128", "t/s", 34.7, {{"split_mode", "layer"}}}};
@@ -247,7 +249,7 @@ TEST(Experiment, EachTestIsJudgedByItselfAndUnchangedSettingsAreAWarning) {
 
 TEST(Experiment, TheContextOfARunBecomesWarnings) {
   ScriptedExecutor executor([](std::size_t variant, Seconds) {
-    Trial trial = took(2);
+    Execution trial = took(2);
     trial.throttled = variant == 1;
     trial.usage.other_processes = 1;
     return trial;

@@ -13,18 +13,18 @@ namespace fullwarp::compare {
 /// Runs nothing: a script gives each trial, and the trials' wall times make up the clock.
 class ScriptedExecutor final : public Executor {
  public:
-  using Script = std::function<Trial(std::size_t variant, Seconds now)>;
+  using Script = std::function<Execution(std::size_t variant, Seconds now)>;
 
   explicit ScriptedExecutor(Script script) : script_(std::move(script)) {}
 
-  Trial run(std::size_t variant) override {
+  Execution run(std::size_t variant) override {
     order.push_back(variant);
-    Trial trial = script_(variant, now_);
+    Execution trial = script_(variant, now_);
     now_ += Milliseconds(trial.usage.wall_ms.value_or(0));
     return trial;
   }
 
-  std::optional<Fault> clean_up(std::size_t /*variant*/) override {
+  std::optional<ExecutionError> clean_up(std::size_t /*variant*/) override {
     ++cleanups;
     return std::nullopt;
   }
@@ -45,10 +45,12 @@ class ScriptedExecutor final : public Executor {
   Seconds now_{};
 };
 
-inline Trial took(double milliseconds) {
+inline Execution took(double milliseconds) {
   return {.figures = {{records::kWallTime, "ms", milliseconds}}, .usage = {.wall_ms = milliseconds}};
 }
 
-inline Trial printed(double value) { return {.figures = {{"metric", "", value}}, .usage = {.wall_ms = 100}}; }
+inline Execution printed(double value) {
+  return {.figures = {{"metric", "", value}}, .usage = {.wall_ms = 100}};
+}
 
 }  // namespace fullwarp::compare

@@ -10,7 +10,7 @@ namespace {
 
 constexpr JobId kFirstJob{1};
 
-Device card_of(int number, std::size_t memory_bytes) {
+DeviceInfo card_of(int number, std::size_t memory_bytes) {
   const std::string uuid = "GPU-" + std::to_string(number);
   return {.name = uuid,
           .model = "H100",

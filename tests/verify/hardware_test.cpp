@@ -142,7 +142,7 @@ TEST_F(TwoV100, TheLinksGenerationCountsOnlyUnderLoad) {
 
 TEST_F(TwoV100, ANarrowLinkIsAWarningWithBothWidths) {
   probe("host-to-device-pinned").pcie_width = 8;
-  EXPECT_EQ(said("pcie-width"), "warn: The link runs at x8 of x16.");
+  EXPECT_EQ(said("pcie-width"), "warn: The PCIe link runs at x8 of x16.");
   EXPECT_EQ(finding("pcie-width").measured, records::NumberOrText(8.0));
   EXPECT_EQ(finding("pcie-width").expected, records::NumberOrText(16.0));
 }

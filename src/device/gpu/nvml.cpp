@@ -12,7 +12,7 @@
 namespace fullwarp::gpu::nvml {
 namespace {
 
-struct Loaded {
+struct LoadedNvml {
   std::optional<SharedLibrary> library;
   std::string why_not;
   bool is_installed = true;
@@ -24,7 +24,7 @@ std::string error_text(const SharedLibrary& nvml, int status) {
   return describe == nullptr ? fmt::format("error {}", status) : describe(status);
 }
 
-Loaded load() {
+LoadedNvml load() {
   try {
     const SharedLibrary nvml("libnvidia-ml.so.1");
     const int status = nvml.require<AbiTag, int()>("nvmlInit_v2")();
@@ -35,8 +35,8 @@ Loaded load() {
   }
 }
 
-const Loaded& loaded() {
-  static const Loaded once = load();
+const LoadedNvml& loaded() {
+  static const LoadedNvml once = load();
   return once;
 }
 

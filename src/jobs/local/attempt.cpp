@@ -74,7 +74,7 @@ void Attempt::observe(const std::map<int, std::size_t>& bytes_by_process,
     device_growth_bytes = std::max(device_growth_bytes, *device_bytes - *device_bytes_before);
 }
 
-std::optional<std::size_t> Attempt::held_bytes(const Device& device) const {
+std::optional<std::size_t> Attempt::held_bytes(const DeviceInfo& device) const {
   // A context grows with the device, and libraries load their code into it: 520 MiB and more on an H100.
   const std::int64_t per_context =
       (200 + std::int64_t{4} * device.multiprocessors) * static_cast<std::int64_t>(kMiB);

@@ -45,7 +45,7 @@ struct Attempt {
   /// Reads the latest figures of its agents and of NVML.
   void observe(const std::map<int, std::size_t>& bytes_by_process, std::optional<std::size_t> device_bytes);
   /// The most GPU memory that it has held, contexts included. Empty if nothing is known.
-  [[nodiscard]] std::optional<std::size_t> held_bytes(const Device& device) const;
+  [[nodiscard]] std::optional<std::size_t> held_bytes(const DeviceInfo& device) const;
   /// Its need of memory has stopped growing.
   [[nodiscard]] bool has_settled() const;
   [[nodiscard]] double progress_at(double now_s) const;

@@ -16,8 +16,8 @@ namespace fullwarp::jobs {
 namespace {
 
 /// The agent reports a UUID without its "GPU-" or "MIG-".
-const Device* device_with(const std::string& digits, const std::vector<Device>& devices) {
-  const auto found = std::ranges::find_if(devices, [&](const Device& device) {
+const DeviceInfo* device_with(const std::string& digits, const std::vector<DeviceInfo>& devices) {
+  const auto found = std::ranges::find_if(devices, [&](const DeviceInfo& device) {
     return device.is_gpu() && to_lower(device.uuid).ends_with(digits);
   });
   return found == devices.end() ? nullptr : &*found;
@@ -28,12 +28,12 @@ std::vector<std::string> devices_used(const Job& job, const Attempt& attempt, co
   std::vector<std::string> digits;
   for (const agent::UsedDevice& used : attempt.seen.devices()) digits.push_back(used.uuid);
   if (digits.empty()) {
-    const std::vector<Device> named = own_devices(job, topology).devices;
+    const std::vector<DeviceInfo> named = own_devices(job, topology).devices;
     if (!named.empty()) digits.push_back(to_lower(named.front().uuid));
   }
   std::vector<std::string> names;
   for (const std::string& uuid : digits) {
-    const Device* device = device_with(uuid, topology.devices);
+    const DeviceInfo* device = device_with(uuid, topology.devices);
     if (device == nullptr) device = device_with(uuid, topology.installed);
     names.push_back(device != nullptr ? device->name : "GPU-" + uuid);
   }
@@ -139,7 +139,7 @@ records::Steering steering_record(std::span<const agent::SteeringReport> process
 
 std::optional<std::size_t> place_chosen_by_job(const Attempt& attempt, const ResourceModel& resources) {
   const std::vector<agent::UsedDevice> used = attempt.seen.devices();
-  const Device* device =
+  const DeviceInfo* device =
       used.size() == 1 ? device_with(used.front().uuid, resources.topology().devices) : nullptr;
   if (device == nullptr || device == &resources.device_at(attempt.place)) return std::nullopt;
   std::size_t place = 0;
@@ -152,8 +152,8 @@ void warn_of_devices_outside(const ResourceModel& resources, Reporter& reporter)
   for (const QueueEntry& entry : resources.queue().entries()) {
     const VisibleDevices own = own_devices(entry.job, topology);
     if (own.problem) reporter.warn("device", "a job's " + *own.problem);
-    for (const Device& device : own.devices) {
-      if (std::ranges::count(topology.devices, device.uuid, &Device::uuid) > 0) continue;
+    for (const DeviceInfo& device : own.devices) {
+      if (std::ranges::count(topology.devices, device.uuid, &DeviceInfo::uuid) > 0) continue;
       reporter.warn("device", fmt::format("a job sets CUDA_VISIBLE_DEVICES to GPU {}, which is not among the "
                                           "batch's devices, so nothing is kept for it there",
                                           device.card));
@@ -194,7 +194,7 @@ void confirm_placement(const Job& job, const Attempt& attempt, const ResourceMod
 }
 
 void check_memory_use(JobId job, const Attempt& attempt, ResourceModel& resources) {
-  const Device& device = resources.device_at(attempt.place);
+  const DeviceInfo& device = resources.device_at(attempt.place);
   const std::size_t held = attempt.held_bytes(device).value_or(0);
   if (resources.memory_bytes(job)) resources.expect_memory(job, held);
   const JobProfile* cached = resources.profile(job, device);
@@ -225,14 +225,14 @@ void record_steering(JobId job, const Attempt& attempt, const ResourceModel& res
   }
   reporter.recorder().add(record);
   if (attempt.chose_other_device) return;
-  const Device& device = resources.device_at(attempt.place);
+  const DeviceInfo& device = resources.device_at(attempt.place);
   for (ProcessTrace& process : read_traces(attempt.folder))
     resources.cache().add_kernels(device.model, device.multiprocessors, std::move(process.trace.kernels));
 }
 
 records::Profile take_profile(JobId job, const Attempt& attempt, const MonitorReport& report,
                               ResourceModel& resources, TimelineFile* timeline) {
-  const Device& device = resources.device_at(attempt.place);
+  const DeviceInfo& device = resources.device_at(attempt.place);
   const std::string& name = resources.job(job).name;
   const double end_s = report.end_s.value_or(report.start_s);
   const std::vector<ProcessTrace> traces =

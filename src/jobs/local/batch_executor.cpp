@@ -25,7 +25,7 @@ bool all_succeeded(const records::Batch& summary) {
 }
 
 std::optional<std::string> why_mps_is_left_out(const Topology& topology) {
-  if (std::ranges::any_of(topology.devices, &Device::is_before_volta)) return kOneAddressSpace;
+  if (std::ranges::any_of(topology.devices, &DeviceInfo::is_before_volta)) return kOneAddressSpace;
   if (topology.has_gpu() && !find_program(kMpsProgram)) return std::string(kMpsProgram) + " is not on PATH";
   return std::nullopt;
 }
@@ -127,8 +127,9 @@ bool BatchExecutor::compare_plans(const std::vector<NamedBatch>& plans, const Ru
     passed = run_as("serial", solo, 1, options, reporter);
   for (const auto& [name, batch] : plans) {
     Batch plan = with_settings(batch);
-    plan.policy = plan.policy.value_or(
-        std::ranges::any_of(topology_.devices, &Device::is_before_volta) ? Policy::timeslice : Policy::mps);
+    plan.policy = plan.policy.value_or(std::ranges::any_of(topology_.devices, &DeviceInfo::is_before_volta)
+                                           ? Policy::timeslice
+                                           : Policy::mps);
     passed = run_as(name, plan, settings_.slots, options, reporter) && passed;
   }
   return passed;

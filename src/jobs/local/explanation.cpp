@@ -27,7 +27,7 @@ std::string describe(WaitReason reason) {
   return "";
 }
 
-std::string describe_demand(const PlanningTask& task, const Device& device, std::size_t device_index,
+std::string describe_demand(const PlanningTask& task, const DeviceInfo& device, std::size_t device_index,
                             const JobProfile* profile) {
   if (task.demands.empty()) return device.is_gpu() ? "no profile yet, so this run makes one" : "";
   if (!device.is_gpu()) return "";
@@ -78,8 +78,8 @@ int memory_eighths_of(int slices) {
 /// The problem with the card's instances left unused, and those of `layout` added.
 std::optional<PlanningProblem> with_layout(PlanningProblem problem, const ResourceModel& resources,
                                            std::size_t sample, const std::vector<InstanceSize>& layout) {
-  const std::vector<Device>& devices = resources.topology().devices;
-  const Device& like = devices[sample];
+  const std::vector<DeviceInfo>& devices = resources.topology().devices;
+  const DeviceInfo& like = devices[sample];
   const std::size_t eighth = like.memory_bytes / static_cast<std::size_t>(memory_eighths_of(like.slices));
   const std::size_t first_new = problem.places.size();
   for (const InstanceSize& size : layout) {
@@ -109,7 +109,7 @@ std::optional<PlanningProblem> with_layout(PlanningProblem problem, const Resour
 
 records::Placement placement_of(JobId job, std::size_t place, const Limits& limits,
                                 const ResourceModel& resources) {
-  const Device& device = resources.device_at(place);
+  const DeviceInfo& device = resources.device_at(place);
   return {.name = resources.job(job).name,
           .command = resources.job(job).command,
           .device = device.name,
@@ -133,7 +133,7 @@ std::vector<records::PlannedJob> explain(const JobPlan& plan, const PlanningProb
     const PlanningTask& task = problem.tasks[index];
     const Job& job = resources.job(jobs[index]);
     const std::size_t place = planned_task.place.value_or(task.places.front());
-    const Device& device = resources.device_at(place);
+    const DeviceInfo& device = resources.device_at(place);
     records::PlannedJob& record =
         planned.emplace_back(placement_of(jobs[index], place, planned_task.limits, resources));
     if (task.memory_bytes && device.is_gpu()) record.memory_mib = to_mib(*task.memory_bytes);
@@ -186,13 +186,13 @@ std::optional<records::Finding> advise_on_mig(const ResourceModel& resources, co
     return std::nullopt;
 
   const Topology& topology = resources.topology();
-  const auto instances_on = [](int card, const std::vector<Device>& devices) {
+  const auto instances_on = [](int card, const std::vector<DeviceInfo>& devices) {
     return std::ranges::count_if(
-        devices, [&](const Device& device) { return device.is_instance() && device.card == card; });
+        devices, [&](const DeviceInfo& device) { return device.is_instance() && device.card == card; });
   };
   std::map<int, std::size_t> sample_of_card;
   for (std::size_t index = 0; index < topology.host(); ++index) {
-    const Device& device = topology.devices[index];
+    const DeviceInfo& device = topology.devices[index];
     // Instances that the batch may not use are someone else's.
     if (device.card_slices == kCardSlices && device.slices > 0 &&
         instances_on(device.card, topology.devices) == instances_on(device.card, topology.installed))

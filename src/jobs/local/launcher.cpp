@@ -110,7 +110,7 @@ std::string Launcher::log_of(JobId job) {
 }
 
 /// A daemon numbers its one device 0, so a command that names another by number would find none.
-const MpsDaemon* Launcher::usable_daemon(const Job& job, const Device& device, const MpsDaemon* daemon) {
+const MpsDaemon* Launcher::usable_daemon(const Job& job, const DeviceInfo& device, const MpsDaemon* daemon) {
   const std::optional<std::string> own = own_device_variable(job);
   if (!own || daemon == nullptr || !daemon->is_ours() || own == device.uuid) return daemon;
   const bool names_only_this = own == std::to_string(device.card) && !device.is_instance();
@@ -150,7 +150,7 @@ void Launcher::add_agent(JobId job, Attempt& attempt, Variables& variables) {
 
 void Launcher::start(JobId id, const std::string& log, const MpsDaemon* daemon, Attempt& attempt) {
   const Job& job = resources_->job(id);
-  const Device& device = resources_->device_at(attempt.place);
+  const DeviceInfo& device = resources_->device_at(attempt.place);
   daemon = usable_daemon(job, device, daemon);
   if (daemon == nullptr) attempt.steering.clear();
   MonitorOptions monitor{.folder = attempt.folder,

@@ -41,7 +41,8 @@ class Launcher {
 
  private:
   void add_agent(JobId job, Attempt& attempt, Variables& variables);
-  [[nodiscard]] const MpsDaemon* usable_daemon(const Job& job, const Device& device, const MpsDaemon* daemon);
+  [[nodiscard]] const MpsDaemon* usable_daemon(const Job& job, const DeviceInfo& device,
+                                               const MpsDaemon* daemon);
 
   const ResourceModel* resources_;
   LaunchOptions options_;

@@ -10,7 +10,7 @@
 namespace fullwarp::jobs {
 namespace {
 
-void require_divisible(const Device& device, const Partitions& partitions) {
+void require_divisible(const DeviceInfo& device, const Partitions& partitions) {
   const int step = device.capability >= gpu::Capability{9, 0} ? 8 : 2;
   const std::string asked =
       fmt::format("{} partitions of {} multiprocessors", partitions.count, partitions.multiprocessors);
@@ -47,9 +47,9 @@ std::vector<std::size_t> pinned_devices(const Job& job, const Topology& topology
                              topology.listing()));
     return named;
   }
-  const std::vector<Device> chosen = own_devices(job, topology).devices;
+  const std::vector<DeviceInfo> chosen = own_devices(job, topology).devices;
   if (chosen.empty()) return {};
-  const auto found = std::ranges::find(topology.devices, chosen.front().uuid, &Device::uuid);
+  const auto found = std::ranges::find(topology.devices, chosen.front().uuid, &DeviceInfo::uuid);
   if (found == topology.devices.end()) return {};
   return {static_cast<std::size_t>(found - topology.devices.begin())};
 }
@@ -62,7 +62,7 @@ std::vector<DeviceOrPartition> make_places(const Topology& topology,
     throw InvalidInput("partitions need a GPU, and there is none: " + topology.why_no_gpu);
   std::vector<DeviceOrPartition> places;
   for (std::size_t index = 0; index < topology.devices.size(); ++index) {
-    const Device& device = topology.devices[index];
+    const DeviceInfo& device = topology.devices[index];
     if (!partitions || !device.is_gpu()) {
       places.push_back({index, std::nullopt, device.multiprocessors});
       continue;

@@ -17,7 +17,7 @@ namespace {
 // What even a shell and a small program take, for a job whose need is unknown.
 constexpr std::size_t kLeastHostBytes = 16 * kMiB;
 
-const JobProfile* profile_for(const std::vector<JobProfile>& profiles, const Device& device) {
+const JobProfile* profile_for(const std::vector<JobProfile>& profiles, const DeviceInfo& device) {
   const auto found = std::ranges::find_if(profiles, [&](const JobProfile& profile) {
     return profile.is_for(device.model, device.multiprocessors);
   });
@@ -75,7 +75,7 @@ void ResourceModel::update_demands(KnownUse& known) const {
   if (known.profiles.empty()) return;
   std::map<const JobProfile*, std::shared_ptr<const Demand>> shared;
   known.demands.clear();
-  for (const Device& device : topology_->devices) {
+  for (const DeviceInfo& device : topology_->devices) {
     // Without a profile for this model of device, the one from the largest other model is scaled.
     const JobProfile& best = *std::ranges::max_element(known.profiles, {}, [&](const JobProfile& profile) {
       return std::pair(profile.is_for(device.model, device.multiprocessors), profile.demand.multiprocessors);
@@ -89,7 +89,7 @@ void ResourceModel::update_demands(KnownUse& known) const {
   known.held_bytes = most;
 }
 
-const Device& ResourceModel::largest_device(const std::vector<std::size_t>& places) const {
+const DeviceInfo& ResourceModel::largest_device(const std::vector<std::size_t>& places) const {
   return device_at(
       std::ranges::max(places, {}, [&](std::size_t place) { return device_at(place).memory_bytes; }));
 }
@@ -101,10 +101,10 @@ void ResourceModel::narrow_by_memory(const Job& job, JobNeeds& needs) const {
                            format_bytes(job.host_bytes.value_or(0)), format_bytes(host_total)));
   }
   const std::size_t needed = job.memory_bytes.value_or(needs.known->held_bytes.value_or(0));
-  const Device& largest = largest_device(needs.places);
+  const DeviceInfo& largest = largest_device(needs.places);
   // Some programs take a share of whatever memory they find, so a job that has run on a model fits there.
   std::erase_if(needs.places, [&](std::size_t place) {
-    const Device& device = device_at(place);
+    const DeviceInfo& device = device_at(place);
     return device.memory_bytes > 0 && needed > device.memory_bytes &&
            (job.memory_bytes || profile_for(needs.known->profiles, device) == nullptr);
   });
@@ -116,11 +116,11 @@ void ResourceModel::narrow_by_memory(const Job& job, JobNeeds& needs) const {
                          largest.is_instance() ? ", or make a larger MIG instance" : ""));
 }
 
-const JobProfile* ResourceModel::profile(JobId job, const Device& device) const {
+const JobProfile* ResourceModel::profile(JobId job, const DeviceInfo& device) const {
   return profile_for(needs_.at(job).known->profiles, device);
 }
 
-std::optional<double> ResourceModel::solo_s(JobId job, const Device& device) const {
+std::optional<double> ResourceModel::solo_s(JobId job, const DeviceInfo& device) const {
   const JobProfile* found = profile(job, device);
   return found != nullptr && found->alone ? std::optional(found->wall_s()) : std::nullopt;
 }

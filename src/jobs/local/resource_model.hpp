@@ -32,7 +32,7 @@ class ResourceModel {
   [[nodiscard]] const std::vector<DeviceOrPartition>& places() const { return places_; }
   [[nodiscard]] const std::vector<std::size_t>& places_of(JobId job) const { return needs_.at(job).places; }
   [[nodiscard]] std::size_t device_index(std::size_t place) const { return places_[place].device; }
-  [[nodiscard]] const Device& device_at(std::size_t place) const {
+  [[nodiscard]] const DeviceInfo& device_at(std::size_t place) const {
     return topology_->devices[device_index(place)];
   }
   [[nodiscard]] ProfileCache& cache() const { return *cache_; }
@@ -44,8 +44,8 @@ class ResourceModel {
                                         std::vector<DeviceState> devices) const;
 
   /// Null if the job has never been profiled on that model of device.
-  [[nodiscard]] const JobProfile* profile(JobId job, const Device& device) const;
-  [[nodiscard]] std::optional<double> solo_s(JobId job, const Device& device) const;
+  [[nodiscard]] const JobProfile* profile(JobId job, const DeviceInfo& device) const;
+  [[nodiscard]] std::optional<double> solo_s(JobId job, const DeviceInfo& device) const;
   /// The GPU memory to reserve for the job. Empty if unknown.
   [[nodiscard]] std::optional<std::size_t> memory_bytes(JobId job) const;
 
@@ -73,7 +73,7 @@ class ResourceModel {
   [[nodiscard]] KnownUse& known_use(const std::string& key, bool is_on_host);
   void update_demands(KnownUse& known) const;
   /// The one with the most memory.
-  [[nodiscard]] const Device& largest_device(const std::vector<std::size_t>& places) const;
+  [[nodiscard]] const DeviceInfo& largest_device(const std::vector<std::size_t>& places) const;
   void narrow_by_memory(const Job& job, JobNeeds& needs) const;
   void set_order(const std::vector<JobId>& jobs);
   [[nodiscard]] PlanningTask task(JobId id) const;

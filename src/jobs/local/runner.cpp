@@ -52,7 +52,7 @@ class Runner {
         running_(resources, sharing_, reporter),
         steering_slots_(resources, reporter),
         summary_{.policy = name_of(resources.policy()), .run = options_.label} {
-    for (const Device& device : resources.topology().devices)
+    for (const DeviceInfo& device : resources.topology().devices)
       idle_bytes_.push_back(used_bytes(device).value_or(0));
     if (const auto& parts = resources.partitions()) summary_.partitions = name_of(*parts);
     warn_of_devices_outside(resources, reporter);
@@ -274,7 +274,7 @@ class Runner {
   }
 
   void start(JobId job, std::size_t place, const Limits& limits, double planned_end_s) {
-    const Device& device = resources_.device_at(place);
+    const DeviceInfo& device = resources_.device_at(place);
     const std::size_t index = resources_.device_index(place);
     Attempt attempt{.folder = lifecycle_.attempt_folder(job),
                     .place = place,

@@ -47,7 +47,7 @@ bool RunningAttempts::observe() {
   look_for_faults();
   bool has_changed = false;
   for (std::size_t index = 0; index < resources_->topology().host(); ++index) {
-    const Device& device = resources_->topology().devices[index];
+    const DeviceInfo& device = resources_->topology().devices[index];
     const std::map<int, std::size_t> by_process = gpu::nvml::Card(device.handle).bytes_by_process();
     const std::optional<std::size_t> used = used_bytes(device);
     // Memory that someone gave back may let a job in.
@@ -97,7 +97,7 @@ std::vector<LiveView::Row> RunningAttempts::live_rows() const {
   constexpr double kLongEnoughToMention = 10;
   std::vector<LiveView::Row> rows;
   for (const auto& [job, attempt] : attempts_) {
-    const Device& device = resources_->device_at(attempt.place);
+    const DeviceInfo& device = resources_->device_at(attempt.place);
     LiveView::Row& row = rows.emplace_back(LiveView::Row{resources_->job(job).name, device.name,
                                                          attempt.is_traced ? "profiling" : "running",
                                                          monotonic_seconds() - attempt.start_s});

@@ -20,11 +20,11 @@ bool gains_from_mps(const ResourceModel& resources) {
          std::ranges::any_of(resources.queue().entries(), has_limits);
 }
 
-bool is_unsafe_for_mps(const Device& device, const ResourceModel& resources) {
+bool is_unsafe_for_mps(const DeviceInfo& device, const ResourceModel& resources) {
   return device.is_before_volta() && resources.policy() != Policy::mps;
 }
 
-int most_jobs_on(const Device& device, bool has_mps, const ResourceModel& resources) {
+int most_jobs_on(const DeviceInfo& device, bool has_mps, const ResourceModel& resources) {
   constexpr int kMpsClients = 48;
   if (resources.policy() == Policy::serial || (device.is_exclusive && !has_mps)) return 1;
   constexpr int kMpsClientsBeforeVolta = 16;
@@ -36,7 +36,7 @@ int most_jobs_on(const Device& device, bool has_mps, const ResourceModel& resour
 
 }  // namespace
 
-std::optional<std::size_t> used_bytes(const Device& device) {
+std::optional<std::size_t> used_bytes(const DeviceInfo& device) {
   const std::optional<gpu::nvml::Memory> memory = gpu::nvml::Card(device.handle).memory();
   return memory ? std::optional(memory->used_bytes) : std::nullopt;
 }
@@ -66,7 +66,7 @@ Sharing::Sharing(const ResourceModel& resources, Reporter& reporter)
 }
 
 void Sharing::choose_for(std::size_t index) {
-  const Device& device = resources_->topology().devices[index];
+  const DeviceInfo& device = resources_->topology().devices[index];
   std::unique_ptr<MpsDaemon>& daemon = daemons_[index];
   const bool is_unsafe = is_unsafe_for_mps(device, *resources_);
   daemon = MpsDaemon::find_users(program_, device, resources_->topology().installed);
@@ -90,7 +90,7 @@ void Sharing::go_without_mps(const std::string& why) {
 
 std::vector<DeviceState> Sharing::states() const {
   std::vector<DeviceState> states;
-  for (const Device& device : resources_->topology().devices) {
+  for (const DeviceInfo& device : resources_->topology().devices) {
     const bool has_mps = has_mps_[states.size()];
     states.push_back({device.is_gpu(), device.memory_bytes, used_bytes(device).value_or(0), has_mps,
                       most_jobs_on(device, has_mps, *resources_)});
@@ -101,7 +101,7 @@ std::vector<DeviceState> Sharing::states() const {
 bool Sharing::prepare(std::size_t index, const std::filesystem::path& lease_folder,
                       const std::string& fullwarp) {
   if (!has_mps_[index] || daemons_[index]) return true;
-  const Device& device = resources_->topology().devices[index];
+  const DeviceInfo& device = resources_->topology().devices[index];
   // The variable does nothing to a job that runs alone without MPS, and would cap every job under ours.
   if (std::getenv(kMpsCapVariable) != nullptr) {
     ::unsetenv(kMpsCapVariable);

@@ -41,6 +41,6 @@ class Sharing {
 };
 
 /// What all processes hold of the device's memory. Empty if the driver does not say.
-[[nodiscard]] std::optional<std::size_t> used_bytes(const Device& device);
+[[nodiscard]] std::optional<std::size_t> used_bytes(const DeviceInfo& device);
 
 }  // namespace fullwarp::jobs

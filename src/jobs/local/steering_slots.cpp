@@ -11,7 +11,7 @@
 namespace fullwarp::jobs {
 
 std::string SteeringSlots::assign(JobId job, std::size_t place, const Limits& limits) {
-  const Device& device = resources_->device_at(place);
+  const DeviceInfo& device = resources_->device_at(place);
   const std::size_t index = resources_->device_index(place);
   AssignedSlot slot;
   const auto is_taken = [&](const auto& entry) { return entry.second == slot; };

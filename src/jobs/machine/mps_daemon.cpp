@@ -110,21 +110,21 @@ MpsDaemon::~MpsDaemon() {
   becomes_true(has_stopped, 30s);
 }
 
-std::unique_ptr<MpsDaemon> MpsDaemon::find_users(const std::string& program, const Device& device,
-                                                 const std::vector<Device>& installed) {
+std::unique_ptr<MpsDaemon> MpsDaemon::find_users(const std::string& program, const DeviceInfo& device,
+                                                 const std::vector<DeviceInfo>& installed) {
   const MpsControl control{program, variable_or(kMpsPipeVariable, "/tmp/nvidia-mps")};
   std::error_code unreadable;
   if (!fs::exists(control.pipe_folder, unreadable) || !control.answers()) return nullptr;
   const VisibleDevices served =
       visible_among(installed, {daemons_variable(control.pipe_folder, gpu::kVisibleDevicesVariable),
                                 daemons_variable(control.pipe_folder, gpu::kDeviceOrderVariable)});
-  if (std::ranges::count(served.devices, device.uuid, &Device::uuid) == 0) return nullptr;
+  if (std::ranges::count(served.devices, device.uuid, &DeviceInfo::uuid) == 0) return nullptr;
   return std::make_unique<MpsDaemon>(control,
                                      daemons_variable(control.pipe_folder, kMpsLogVariable)
                                          .value_or(variable_or(kMpsLogVariable, "/var/log/nvidia-mps")));
 }
 
-std::unique_ptr<MpsDaemon> MpsDaemon::start(const std::string& program, const Device& device,
+std::unique_ptr<MpsDaemon> MpsDaemon::start(const std::string& program, const DeviceInfo& device,
                                             const fs::path& lease, const std::string& fullwarp) {
   Descriptor held = lock_shared(lease);
   const auto leased = [&] { return MpsControl{program, read_system_file(lease).value_or("")}; };

@@ -48,10 +48,11 @@ inline constexpr const char* kMpsMonitorCommand = "keep-mps";
 class MpsDaemon {
  public:
   /// The daemon that the user started, if it answers and serves the device. It is never stopped.
-  [[nodiscard]] static std::unique_ptr<MpsDaemon> find_users(const std::string& program, const Device& device,
-                                                             const std::vector<Device>& installed);
+  [[nodiscard]] static std::unique_ptr<MpsDaemon> find_users(const std::string& program,
+                                                             const DeviceInfo& device,
+                                                             const std::vector<DeviceInfo>& installed);
   /// Starts one, or joins the one that still holds that lease. Throws `Unsupported`, saying why not.
-  [[nodiscard]] static std::unique_ptr<MpsDaemon> start(const std::string& program, const Device& device,
+  [[nodiscard]] static std::unique_ptr<MpsDaemon> start(const std::string& program, const DeviceInfo& device,
                                                         const std::filesystem::path& lease,
                                                         const std::string& fullwarp);
 

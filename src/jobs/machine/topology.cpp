@@ -16,7 +16,7 @@ namespace fullwarp::jobs {
 namespace {
 
 /// A UUID may be cut short, as long as it names one card or one instance.
-std::vector<std::size_t> with_uuid(const std::vector<Device>& devices, const std::string& lower) {
+std::vector<std::size_t> with_uuid(const std::vector<DeviceInfo>& devices, const std::string& lower) {
   std::vector<std::size_t> found;
   std::set<std::string> meanings;
   for (std::size_t index = 0; index < devices.size(); ++index) {
@@ -28,24 +28,24 @@ std::vector<std::size_t> with_uuid(const std::vector<Device>& devices, const std
   return meanings.size() == 1 ? found : std::vector<std::size_t>();
 }
 
-void add_card(const gpu::nvml::Card& card, int index, std::vector<Device>& installed) {
+void add_card(const gpu::nvml::Card& card, int index, std::vector<DeviceInfo>& installed) {
   const auto describe = [&](const gpu::nvml::Card& part) {
     const std::string uuid = part.uuid().value_or("");
-    return Device{.name = uuid,
-                  .model = part.name().value_or("GPU"),
-                  .uuid = uuid,
-                  .card_uuid = card.uuid().value_or(""),
-                  .card_model = card.name().value_or(""),
-                  .card = index,
-                  .multiprocessors = part.multiprocessors().value_or(0),
-                  .memory_bytes = part.memory().value_or(gpu::nvml::Memory()).total_bytes,
-                  .capability = card.capability(),
-                  .is_exclusive = part.is_exclusive(),
-                  .handle = part.handle()};
+    return DeviceInfo{.name = uuid,
+                      .model = part.name().value_or("GPU"),
+                      .uuid = uuid,
+                      .card_uuid = card.uuid().value_or(""),
+                      .card_model = card.name().value_or(""),
+                      .card = index,
+                      .multiprocessors = part.multiprocessors().value_or(0),
+                      .memory_bytes = part.memory().value_or(gpu::nvml::Memory()).total_bytes,
+                      .capability = card.capability(),
+                      .is_exclusive = part.is_exclusive(),
+                      .handle = part.handle()};
   };
   const auto instances = card.mig_instances().value_or(std::vector<gpu::nvml::Card>());
   for (const gpu::nvml::Card& instance : instances) {
-    Device& device = installed.emplace_back(describe(instance));
+    DeviceInfo& device = installed.emplace_back(describe(instance));
     // As in "NVIDIA A100-SXM4-40GB MIG 2g.10gb".
     device.slices = std::atoi(device.model.substr(device.model.rfind(' ') + 1).c_str());
     device.mig_ids = instance.mig_ids().value_or("");
@@ -54,9 +54,9 @@ void add_card(const gpu::nvml::Card& card, int index, std::vector<Device>& insta
   if (instances.empty() && !card.is_in_mig_mode()) installed.push_back(describe(card));
 }
 
-std::vector<gpu::CardIdentity> cards_of(const std::vector<Device>& installed) {
+std::vector<gpu::CardIdentity> cards_of(const std::vector<DeviceInfo>& installed) {
   std::vector<gpu::CardIdentity> cards;
-  for (const Device& device : installed) {
+  for (const DeviceInfo& device : installed) {
     // A card in MIG mode that has no instance is no device, but it keeps its number.
     cards.resize(static_cast<std::size_t>(device.card) + 1, {device.card_model, ""});
     cards.back().uuid = device.card_uuid;
@@ -66,7 +66,7 @@ std::vector<gpu::CardIdentity> cards_of(const std::vector<Device>& installed) {
 }
 
 /// This process's CUDA_VISIBLE_DEVICES. Where only CUDA knows what its numbers mean, CUDA is asked.
-std::optional<std::string> inherited_devices(const std::vector<Device>& installed) {
+std::optional<std::string> inherited_devices(const std::vector<DeviceInfo>& installed) {
   const gpu::DeviceVariables variables = gpu::device_variables();
   const std::optional<std::string> problem = visible_among(installed, variables).problem;
   if (!problem) return variables.visible;
@@ -97,14 +97,15 @@ std::vector<std::size_t> Topology::named(std::string_view name) const {
 std::string Topology::listing() const {
   std::vector<std::string> names;
   names.reserve(devices.size());
-  for (const Device& device : devices) names.push_back(device.name);
+  for (const DeviceInfo& device : devices) names.push_back(device.name);
   return join(names, ", ");
 }
 
-VisibleDevices visible_among(const std::vector<Device>& installed, const gpu::DeviceVariables& variables) {
-  std::vector<Device> devices;
+VisibleDevices visible_among(const std::vector<DeviceInfo>& installed,
+                             const gpu::DeviceVariables& variables) {
+  std::vector<DeviceInfo> devices;
   if (!variables.visible) {
-    for (const Device& device : installed) devices.emplace_back(device).number = device.card;
+    for (const DeviceInfo& device : installed) devices.emplace_back(device).number = device.card;
     return {devices};
   }
   const std::vector<gpu::CardIdentity> cards = cards_of(installed);
@@ -119,10 +120,10 @@ VisibleDevices visible_among(const std::vector<Device>& installed, const gpu::De
   int number = 0;
   for (const gpu::SelectedDevice& selected : selection.devices) {
     const gpu::CardIdentity& card = cards[selected.card];
-    for (const Device& device : installed) {
+    for (const DeviceInfo& device : installed) {
       const bool is_named = selected.instance ? device.uuid == card.instances[*selected.instance].uuid
                                               : device.card_uuid == card.uuid;
-      if (is_named && std::ranges::count(devices, device.uuid, &Device::uuid) == 0)
+      if (is_named && std::ranges::count(devices, device.uuid, &DeviceInfo::uuid) == 0)
         devices.emplace_back(device).number = number;
     }
     ++number;
@@ -130,12 +131,12 @@ VisibleDevices visible_among(const std::vector<Device>& installed, const gpu::De
   return {devices};
 }
 
-Topology make_topology(const std::vector<Device>& installed, const std::optional<std::string>& visible,
+Topology make_topology(const std::vector<DeviceInfo>& installed, const std::optional<std::string>& visible,
                        const std::vector<std::string>& chosen, std::size_t host_bytes) {
   const VisibleDevices selected = visible_among(installed, {visible, gpu::kBusOrder});
   if (selected.problem) throw InvalidInput(*selected.problem);
   Topology topology{selected.devices, installed};
-  for (Device& device : topology.devices) {
+  for (DeviceInfo& device : topology.devices) {
     if (!device.is_instance()) device.name = fmt::format("cuda:{}", device.number.value_or(0));
   }
   if (visible && topology.devices.empty())
@@ -158,10 +159,10 @@ Topology make_topology(const std::vector<Device>& installed, const std::optional
 
 Topology discover_topology(const std::vector<std::string>& chosen) {
   const gpu::nvml::Listing listing = gpu::nvml::list_cards();
-  std::vector<Device> installed;
+  std::vector<DeviceInfo> installed;
   for (std::size_t index = 0; index < listing.cards.size(); ++index)
     add_card(listing.cards[index], static_cast<int>(index), installed);
-  std::erase_if(installed, [](const Device& device) { return !device.is_gpu(); });
+  std::erase_if(installed, [](const DeviceInfo& device) { return !device.is_gpu(); });
   const std::optional<SlurmGrant> grant = slurm_grant();
   std::optional<std::string> visible = inherited_devices(installed);
   const SlurmGrant limits = grant.value_or(SlurmGrant());

@@ -18,7 +18,7 @@ inline constexpr const char* kHostDevice = "cpu";
 [[nodiscard]] bool names_host(std::string_view name);
 
 /// A whole GPU, a MIG instance, or the host.
-struct Device {
+struct DeviceInfo {
   /// "cuda:0", "MIG-…" or "cpu"
   std::string name;
   std::string model;
@@ -48,9 +48,9 @@ struct Device {
 
 struct Topology {
   /// Those that the batch may use. The host is the last.
-  std::vector<Device> devices;
+  std::vector<DeviceInfo> devices;
   /// Every GPU and instance of the machine, visible or not.
-  std::vector<Device> installed{};
+  std::vector<DeviceInfo> installed{};
   std::string why_no_gpu{};
   /// Of the host, inside a Slurm job.
   std::optional<int> granted_cores{};
@@ -67,19 +67,19 @@ struct Topology {
 
 struct VisibleDevices {
   /// In the variable's order. A card stands for all its instances.
-  std::vector<Device> devices{};
+  std::vector<DeviceInfo> devices{};
   /// Why there are none, if the value is at fault. It is a whole message.
   std::optional<std::string> problem{};
 };
 
 /// `gpu::select_devices`, for the devices of a topology. If the variable is not set, they keep nvidia-smi's
 /// numbers.
-[[nodiscard]] VisibleDevices visible_among(const std::vector<Device>& installed,
+[[nodiscard]] VisibleDevices visible_among(const std::vector<DeviceInfo>& installed,
                                            const gpu::DeviceVariables& variables);
 
 /// `visible` is CUDA_VISIBLE_DEVICES, if set, with nvidia-smi's numbers; `chosen` is --devices. Throws
 /// `InvalidInput`.
-[[nodiscard]] Topology make_topology(const std::vector<Device>& installed,
+[[nodiscard]] Topology make_topology(const std::vector<DeviceInfo>& installed,
                                      const std::optional<std::string>& visible,
                                      const std::vector<std::string>& chosen, std::size_t host_bytes);
 

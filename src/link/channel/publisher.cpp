@@ -15,7 +15,7 @@ namespace fullwarp::link {
 namespace {
 
 /// What readers get after the last message: the end, or `PeerLost`.
-enum class Ending : std::uint8_t { clean, aborted };
+enum class CloseReason : std::uint8_t { clean, aborted };
 
 void require_distinct_names(std::span<const NamedTensor> tensors) {
   if (tensors.size() < 2) return;
@@ -73,7 +73,7 @@ class Publisher::State {
                                  const std::exception_ptr& error) { announce(slot, error); });
   }
 
-  void close(Ending ending) {
+  void close(CloseReason reason) {
     if (!channel.fork_guard.is_same_process()) return;
     std::unique_lock lock(channel.mutex);
     if (std::exchange(channel.is_closed, true)) return;
@@ -81,7 +81,7 @@ class Publisher::State {
     all_announced_.wait(lock, [&] { return unannounced_ == 0; });
     ControlBlock::Signals& signals = channel.control.signals();
     // After a GPU error, readers must not take the end for a clean one.
-    if (ending == Ending::clean && !channel.gpu_error) signals.is_closed = 1;
+    if (reason == CloseReason::clean && !channel.gpu_error) signals.is_closed = 1;
     signals.to_readers.notify();
     signals.to_publisher.notify();
     std::unique_ptr<ConnectionServer> server = std::move(server_);
@@ -119,7 +119,7 @@ Publisher::~Publisher() {
   if (state_ && !state_->channel.fork_guard.is_same_process()) leak(state_);
   if (!state_) return;
   const bool is_unwinding = std::uncaught_exceptions() > state_->exceptions_at_construction;
-  state_->close(is_unwinding ? Ending::aborted : Ending::clean);
+  state_->close(is_unwinding ? CloseReason::aborted : CloseReason::clean);
 }
 
 void Publisher::wait_for_readers(std::size_t count, Timeout timeout) {
@@ -157,8 +157,8 @@ void Publisher::flush(Timeout timeout) {
              [&](Effort) { return state_->channel.leases.in_flight() == 0; });
 }
 
-void Publisher::close() { state_->close(Ending::clean); }
-void Publisher::abort() { state_->close(Ending::aborted); }
+void Publisher::close() { state_->close(CloseReason::clean); }
+void Publisher::abort() { state_->close(CloseReason::aborted); }
 
 ChannelStatus Publisher::status() const {
   state_->channel.fork_guard.require_same_process("a publisher");

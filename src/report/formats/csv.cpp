@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <utility>
 
 #include "base/completeness.hpp"
 #include "base/text.hpp"
@@ -81,7 +80,9 @@ void write_csv(std::span<const Run> runs, const std::function<void(std::string_v
       for (const Record::Cell& cell : run.records[i].cells())
         row[context.size() + columns.index_of.at(cell.key)] = csv_field(cell.text, cell.is_string);
       text.append(join(row, ",")).append("\r\n");
-      if (text.size() > kMiB) write(std::exchange(text, {}));
+      if (text.size() <= kMiB) continue;
+      write(text);
+      text.clear();
     }
   }
   write(text);

@@ -74,8 +74,8 @@ Finding check_tensor_cores(const Rules& rules, const Facts& facts) {
 Finding check_pcie_width(const Health& card, const UnderLoad& load) {
   const records::Count width = load.pcie_width ? load.pcie_width : card.pcie_width;
   if (!width || !card.pcie_max_width || card.pcie_max_width == 0)
-    return skipped("The driver does not report the link's width.");
-  const std::string runs = fmt::format("The link runs at x{} of x{}.", *width, *card.pcie_max_width);
+    return skipped("The driver does not report the PCIe link's width.");
+  const std::string runs = fmt::format("The PCIe link runs at x{} of x{}.", *width, *card.pcie_max_width);
   return with_counts(*width >= *card.pcie_max_width
                          ? passed(runs)
                          : warned(runs, "Move the card to a full-width slot, or check the riser."),
@@ -85,9 +85,10 @@ Finding check_pcie_width(const Health& card, const UnderLoad& load) {
 // An idle link drops to a lower generation to save power, so a low one counts only under load.
 Finding check_pcie_generation(const Health& card, const UnderLoad& load) {
   const records::Count now = load.pcie_generation ? load.pcie_generation : card.pcie_generation;
-  if (!now || !card.pcie_max_generation) return skipped("The driver does not report the link's generation.");
+  if (!now || !card.pcie_max_generation)
+    return skipped("The driver does not report the PCIe link's generation.");
   const std::int64_t best = std::max(*card.pcie_max_generation, card.pcie_card_generation.value_or(0));
-  const std::string runs = fmt::format("The link runs at generation {} of {}", *now, best);
+  const std::string runs = fmt::format("The PCIe link runs at generation {} of {}", *now, best);
   if (*now >= best) return with_counts(passed(runs + "."), *now, best, "generation");
   if (!load.pcie_generation && *now < *card.pcie_max_generation)
     return skipped(

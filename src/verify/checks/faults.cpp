@@ -158,7 +158,7 @@ Finding check_pcie_replays(const Health& card) {
   constexpr std::int64_t kManyReplays = 100;
   if (!card.pcie_replays && !card.pcie_replay_rollovers) return skipped("The driver does not count replays.");
   const std::int64_t replays = card.pcie_replays.value_or(0);
-  std::string message = fmt::format("Packets that the link had to send again: {}.", replays);
+  std::string message = fmt::format("Packets that the PCIe link had to send again: {}.", replays);
   const bool was_retrained = card.pcie_replay_rollovers > 0;
   if (was_retrained)
     message += fmt::format(" Times that this retrained it: {}.", card.pcie_replay_rollovers.value_or(0));

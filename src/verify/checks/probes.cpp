@@ -139,10 +139,11 @@ class ProbeJudge {
     if (name == Probe::kSustainedLoad)
       return check_share(probe, probe.start_value, "its rate at the start", limit_of(probe),
                          "The card slows as it heats: check its cooling.");
-    return check_share(probe, probe.peak, "the peak", limit_of(probe),
-                       name == Probe::kMemoryBandwidth
-                           ? "Check the memory's clock under load, and other processes."
-                           : "Check the link's width and generation, and run on the GPU's own NUMA node.");
+    return check_share(
+        probe, probe.peak, "the peak", limit_of(probe),
+        name == Probe::kMemoryBandwidth
+            ? "Check the memory's clock under load, and other processes."
+            : "Check the PCIe link's width and generation, and run on the GPU's own NUMA node.");
   }
 
  private:
