@@ -19,29 +19,29 @@
 namespace fullwarp::attn {
 namespace {
 
-void time_tiles(const Case& shape, KernelFamily family, const measure::Workbench& bench) {
-  const Inputs in = place_inputs(random_inputs(shape, 0), shape, bench);
-  const Tensor out(shape.dtype, shape.query_shape(), bench.device());
+void time_tiles(const Case& shape, KernelFamily family, const measure::ActiveDevice& active) {
+  const Inputs in = place_inputs(random_inputs(shape, 0), shape, active);
+  const OwnedTensor out(shape.dtype, shape.query_shape(), active.device());
   const Problem problem = fold_single_query(
       make_problem(in.q.view(), in.k.view(), in.v.view(), out.view(), {.causal = shape.causal}));
-  const gpu::Properties& device = gpu::properties(bench.device().index);
+  const gpu::Properties& device = gpu::properties(active.device().index);
   const DeviceLimits limits{device.multiprocessors, device.l2_bytes};
-  measure::CachingAllocator memory(allocator_for(bench.device()));
+  measure::CachingAllocator memory(allocator_for(active.device()));
 
   std::vector<std::size_t> entries;
   std::vector<measure::Workload> workloads;
   for (std::size_t index = 0; index < kTileTable.size(); ++index) {
     if (kTileTable[index].family != family || kTileTable[index].dim != shape.dim) continue;
     const auto call = [&, plan = make_plan(problem, index, limits)] {
-      launch_flash(problem, plan, bench.stream(), memory);
+      launch_flash(problem, plan, active.stream(), memory);
     };
     call();
     entries.push_back(index);
-    workloads.push_back(measure::capturable(call, bench.device(), bench.stream()));
+    workloads.push_back(measure::capturable(call, active.device(), active.stream()));
   }
 
   const auto outcomes =
-      measure::time_in_turns(workloads, bench.device(), bench.stream(), {.max_time = Seconds(0.15)});
+      measure::time_in_turns(workloads, active.device(), active.stream(), {.max_time = Seconds(0.15)});
   std::string line = fmt::format("{:48}", describe(shape));
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (const auto* failure = std::get_if<Failure>(&outcomes[i])) throw Error(failure->reason);
@@ -59,9 +59,9 @@ void time_tiles(const Case& shape, KernelFamily family, const measure::Workbench
 int main(int argc, char** argv) try {
   using namespace fullwarp;
   const bool mma = argc > 2 && std::string_view(argv[2]) == "mma";
-  const measure::Workbench bench(Device::cuda());
+  const measure::ActiveDevice active(Device::cuda());
   for (const attn::Case& shape : attn::suite_cases(argc > 1 ? argv[1] : "")) {
-    attn::time_tiles(shape, mma ? attn::KernelFamily::mma : attn::KernelFamily::hopper, bench);
+    attn::time_tiles(shape, mma ? attn::KernelFamily::mma : attn::KernelFamily::hopper, active);
   }
 } catch (const std::exception& error) {
   std::puts(error.what());

@@ -9,7 +9,7 @@
 #include "device/cpu/host.hpp"
 #include "device/cpu/memory.hpp"
 #include "tensor/dtype.hpp"
-#include "tensor/tensor.hpp"
+#include "tensor/owned_tensor.hpp"
 
 namespace fullwarp::python {
 namespace {
@@ -33,9 +33,11 @@ ExportedArray empty_like(const Array& model, bool one_for_each_row) {
   const ConstTensorView like = view_of(model, "query");
   const Extents shape(
       {like.shape.begin(), like.shape.size() - (one_for_each_row && like.shape.size() > 0 ? 1 : 0)});
-  auto tensor = std::make_unique<Tensor>(one_for_each_row ? DType::fp32 : like.dtype, shape, like.device);
+  auto tensor =
+      std::make_unique<OwnedTensor>(one_for_each_row ? DType::fp32 : like.dtype, shape, like.device);
   const TensorView view = tensor->view();
-  const nb::capsule owner(tensor.release(), [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
+  const nb::capsule owner(tensor.release(),
+                          [](void* owned) noexcept { delete static_cast<OwnedTensor*>(owned); });
   return export_view(view, owner);
 }
 

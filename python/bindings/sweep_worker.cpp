@@ -46,8 +46,8 @@ class PythonBackend final : public attn::Backend {
     return translating_errors([&] { return workload_from(call("workload", placed), guard); });
   }
 
-  fullwarp::Tensor output(const attn::CaseOnDevice& placed) override { return fetch("output", placed); }
-  fullwarp::Tensor exact_output(const attn::CaseOnDevice& placed) override {
+  fullwarp::OwnedTensor output(const attn::CaseOnDevice& placed) override { return fetch("output", placed); }
+  fullwarp::OwnedTensor exact_output(const attn::CaseOnDevice& placed) override {
     return fetch("exact_output", placed);
   }
 
@@ -74,23 +74,23 @@ class PythonBackend final : public attn::Backend {
   };
 
   nb::object call(const char* method, const attn::CaseOnDevice& placed) const {
-    const auto share = [](const fullwarp::Tensor& tensor) {
+    const auto share = [](const fullwarp::OwnedTensor& tensor) {
       return nb::cast(export_view(tensor.view(), nb::handle()), nb::rv_policy::reference);
     };
     const nb::object problem =
         backend_.attr("problem")(share(placed.inputs.q), share(placed.inputs.k), share(placed.inputs.v),
                                  attn::name_of(placed.shape.causal), placed.shape.effective_scale(),
-                                 reinterpret_cast<std::uintptr_t>(placed.bench.stream()));
+                                 reinterpret_cast<std::uintptr_t>(placed.active.stream()));
     return backend_.attr(method)(problem);
   }
 
-  fullwarp::Tensor fetch(const char* method, const attn::CaseOnDevice& placed) const {
+  fullwarp::OwnedTensor fetch(const char* method, const attn::CaseOnDevice& placed) const {
     const CacheRelease release(backend_);
     return translating_errors([&] {
       const auto array = nb::cast<Array>(call(method, placed), false);
       const ConstTensorView view = view_of(array, "the output");
       if (view.shape != placed.shape.query_shape()) throw Error("the output has the wrong shape");
-      return to_host(view, DType::fp32, placed.bench.stream());
+      return to_host(view, DType::fp32, placed.active.stream());
     });
   }
 

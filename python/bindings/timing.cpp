@@ -9,11 +9,11 @@
 #include "device/gpu/build_info.hpp"
 #include "device/gpu/device.hpp"
 #include "fullwarp/core/error.hpp"
+#include "measure/active_device.hpp"
 #include "measure/environment.hpp"
 #include "measure/gpu_stopwatch.hpp"
 #include "measure/timer.hpp"
 #include "measure/verdict.hpp"
-#include "measure/workbench.hpp"
 
 namespace fullwarp::python {
 namespace {
@@ -35,14 +35,14 @@ std::vector<Timed> time_workloads(const std::vector<nb::object>& sources, const 
                                   const std::string& cache, double max_seconds) {
   const measure::Protocol protocol{warmup, repeats, intervals, measure::parse_cache(cache),
                                    Seconds(max_seconds)};
-  const measure::Workbench bench(parse_device(device_name));
+  const measure::ActiveDevice active(parse_device(device_name));
   std::vector<measure::Workload> workloads;
   workloads.reserve(sources.size());
   for (const nb::object& source : sources) workloads.push_back(interruptible(source));
 
   std::vector<Timed> timings;
   for (const auto& outcome :
-       measure::time_in_turns(workloads, bench.device(), stream_from(stream), protocol)) {
+       measure::time_in_turns(workloads, active.device(), stream_from(stream), protocol)) {
     if (const auto* failure = std::get_if<Failure>(&outcome)) throw Error(failure->reason);
     const auto& timing = std::get<records::Timing>(outcome);
     timings.emplace_back(Record::of(timing).line(), timing.rounds_s);
@@ -61,7 +61,7 @@ nb::tuple judge(const std::vector<double>& a, const std::vector<double>& b, int 
 
 bool uses_stream([[maybe_unused]] const nb::object& source, const std::string& device_name,
                  [[maybe_unused]] std::uintptr_t stream) {
-  const measure::Workbench bench(parse_device(device_name));
+  const measure::ActiveDevice active(parse_device(device_name));
   if constexpr (gpu::kBuiltWithCuda) return measure::uses_stream(interruptible(source), stream_from(stream));
   return false;
 }

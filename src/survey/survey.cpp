@@ -35,7 +35,7 @@ void survey_cpu(int threads, Recorder& recorder, const Progress& progress) {
   const auto run = [&](const std::string& id, auto probe) {
     run_part(id, recorder, [&] {
       progress(id);
-      recorder.add(probe(measure::Workbench(Device::cpu(), threads), kProtocol));
+      recorder.add(probe(measure::ActiveDevice(Device::cpu(), threads), kProtocol));
     });
   };
   run(records::Probe::kMemoryBandwidth, verify::probe_cpu_bandwidth);

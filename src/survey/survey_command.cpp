@@ -6,7 +6,7 @@
 #include "command/console.hpp"
 #include "command/output_folder.hpp"
 #include "command/outputs.hpp"
-#include "measure/workbench.hpp"
+#include "measure/active_device.hpp"
 #include "survey/feature.hpp"
 #include "survey/screen.hpp"
 #include "survey/survey.hpp"

@@ -33,9 +33,9 @@ void normal_pair(std::uint64_t bits, float* pair) {
 
 }  // namespace
 
-Tensor random_normal(DType dtype, const Extents& shape, std::uint64_t seed, std::uint64_t sequence) {
+OwnedTensor random_normal(DType dtype, const Extents& shape, std::uint64_t seed, std::uint64_t sequence) {
   constexpr std::int64_t kChunk = 4096;
-  Tensor tensor(dtype, shape);
+  OwnedTensor tensor(dtype, shape);
   const auto count = static_cast<std::int64_t>(element_count(shape));
   const std::uint64_t state = split_mix(split_mix(seed, 0), sequence);
   const cpu::Isa isa = cpu::chosen_isa();

@@ -205,14 +205,14 @@ TensorView Reader::describe(const std::string& name) const {
   });
 }
 
-Tensor Reader::read(const std::string& name) const {
+OwnedTensor Reader::read(const std::string& name) const {
   const TensorEntry& entry = entry_of(name);
   if (const std::optional<DType> dtype = from_safetensors_name(entry.dtype);
       !dtype || !is_compute_type(*dtype))
     throw InvalidInput(fmt::format("{}: tensor {}: its dtype is {}. Save it as F16, BF16 or F32", name_,
                                    quote(name), quote(entry.dtype)));
   const TensorView described = describe(name);
-  Tensor tensor(described.dtype, described.shape);
+  OwnedTensor tensor(described.dtype, described.shape);
   read_into(entry, tensor.view().data);
   return tensor;
 }

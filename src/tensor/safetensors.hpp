@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/files.hpp"
-#include "tensor/tensor.hpp"
+#include "tensor/owned_tensor.hpp"
 
 namespace fullwarp::safetensors {
 
@@ -47,7 +47,7 @@ class Reader {
   /// A tensor's dtype and shape, as a view with no data.
   [[nodiscard]] TensorView describe(const std::string& name) const;
   /// For a tensor of a compute type.
-  [[nodiscard]] Tensor read(const std::string& name) const;
+  [[nodiscard]] OwnedTensor read(const std::string& name) const;
   /// These two take any dtype.
   [[nodiscard]] std::string read_bytes(const TensorEntry& entry) const;
   void read_into(const TensorEntry& entry, void* to) const;

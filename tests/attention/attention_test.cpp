@@ -32,7 +32,7 @@ class Attention : public ::testing::TestWithParam<Target> {
         GTEST_SKIP() << "flash needs capability 8.0";
       }
     }
-    bench_ = std::make_unique<measure::Workbench>(GetParam().device);
+    active_ = std::make_unique<measure::ActiveDevice>(GetParam().device);
   }
 
   static DType dtype() { return GetParam().dtype; }
@@ -40,10 +40,10 @@ class Attention : public ::testing::TestWithParam<Target> {
     shape.dtype = dtype();
     return shape;
   }
-  [[nodiscard]] const measure::Workbench& bench() const { return *bench_; }
+  [[nodiscard]] const measure::ActiveDevice& active() const { return *active_; }
 
   [[nodiscard]] Result run(const Case& shape, const Inputs& inputs, int threads = 0) const {
-    const PlacedCase placed(shape, inputs, bench());
+    const PlacedCase placed(shape, inputs, active());
     AttentionOptions options = placed.options(GetParam().backend);
     options.threads = threads;
     placed.call(options);
@@ -70,7 +70,7 @@ class Attention : public ::testing::TestWithParam<Target> {
   }
 
  private:
-  std::unique_ptr<measure::Workbench> bench_;
+  std::unique_ptr<measure::ActiveDevice> active_;
 };
 
 TEST_P(Attention, OneQuerySeesTheWholeCacheOnlyWhenAlignedBottomRight) {
@@ -204,12 +204,12 @@ TEST_P(Attention, ARerunGivesTheSameBits) {
 TEST_P(Attention, AStrideOfZeroSharesOneBatchOfKeys) {
   const Case shape = with_dtype({.batch = 3, .heads = 2, .kv_heads = 2, .queries = 40, .keys = 140});
   Inputs inputs = random_inputs(shape, 5);
-  const auto first_batch_only = [](const Tensor& tensor) {
+  const auto first_batch_only = [](const OwnedTensor& tensor) {
     ConstTensorView view = tensor.view();
     view.strides[0] = 0;
     return view;
   };
-  const PlacedCase placed(shape, inputs, bench());
+  const PlacedCase placed(shape, inputs, active());
   attention(placed.inputs.q.view(), first_batch_only(placed.inputs.k), first_batch_only(placed.inputs.v),
             placed.out.view(), placed.options(GetParam().backend));
   inputs.k = to_host(first_batch_only(inputs.k), dtype());
@@ -265,13 +265,13 @@ TEST_P(Attention, OffsetsPastTwoToThe31GiveTheSameBitsAsPackedTensors) {
       return TensorView(block.data<std::byte>() + which * kDim * size_of(dtype()), dtype(), device,
                         shape.query_shape(), strides);
     };
-    copy_row_by_row(inputs.q.view(), view(0), bench().stream());
-    copy_row_by_row(inputs.k.view(), view(1), bench().stream());
-    copy_row_by_row(inputs.v.view(), view(2), bench().stream());
+    copy_row_by_row(inputs.q.view(), view(0), active().stream());
+    copy_row_by_row(inputs.k.view(), view(1), active().stream());
+    copy_row_by_row(inputs.v.view(), view(2), active().stream());
     attention(view(0), view(1), view(2), view(3),
-              {.causal = shape.causal, .backend = GetParam().backend, .stream = bench().stream()});
-    const Tensor out(DType::fp32, shape.query_shape());
-    copy_row_by_row(view(3), out.view(), bench().stream());
+              {.causal = shape.causal, .backend = GetParam().backend, .stream = active().stream()});
+    const OwnedTensor out(DType::fp32, shape.query_shape());
+    copy_row_by_row(view(3), out.view(), active().stream());
     EXPECT_TRUE(std::ranges::equal(out.floats(), packed.out));
   }
 }

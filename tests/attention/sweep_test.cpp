@@ -26,7 +26,7 @@ class FaultyBackend final : public Backend {
     return flash_->extra_peak_bytes(placed);
   }
   std::shared_ptr<Backend> reference() override { return flash_->reference(); }
-  Tensor exact_output(const CaseOnDevice& placed) override { return flash_->exact_output(placed); }
+  OwnedTensor exact_output(const CaseOnDevice& placed) override { return flash_->exact_output(placed); }
 
   measure::Workload workload(const CaseOnDevice& placed) override {
     if (fault_ == Fault::breaks_while_timed) return {[] { throw DeviceError("it fell off the bus"); }};
@@ -35,8 +35,8 @@ class FaultyBackend final : public Backend {
     return flash_->workload(placed);
   }
 
-  Tensor output(const CaseOnDevice& placed) override {
-    Tensor out = flash_->output(placed);
+  OwnedTensor output(const CaseOnDevice& placed) override {
+    OwnedTensor out = flash_->output(placed);
     if (fault_ == Fault::wrong_answer) out.floats()[100] += 0.01F;
     return out;
   }
@@ -112,9 +112,9 @@ TEST(Sweep, TheReferenceInSlicesIsTheWholeAnswer) {
   // Enough scores that each head takes two slices.
   const Case shape{
       .heads = 2, .kv_heads = 1, .queries = 40, .keys = 1 << 20, .dim = 1, .causal = Causal::top_left};
-  const measure::Workbench bench(Device::cpu());
+  const measure::ActiveDevice active(Device::cpu());
   const Inputs inputs = random_inputs(shape, 0);
-  const Tensor exact = own_backend(AttentionBackend::math)->exact_output({shape, inputs, bench});
+  const OwnedTensor exact = own_backend(AttentionBackend::math)->exact_output({shape, inputs, active});
   const Reference reference = reference_attention(shape, inputs);
   for (std::size_t i = 0; i < reference.out.size(); ++i)
     EXPECT_NEAR(exact.floats()[i], reference.out[i], 1e-6);

@@ -6,15 +6,15 @@
 
 namespace fullwarp::attn {
 
-PlacedCase::PlacedCase(const Case& shape, const Inputs& on_host, const measure::Workbench& bench)
-    : inputs(place_inputs(on_host, shape, bench)),
-      out(shape.dtype, shape.query_shape(), strides_for(shape.query_shape(), shape.layout), bench.device(),
-          allocator_for(bench.device())),
-      log_sum_exp(DType::fp32, {shape.batch, shape.heads, shape.queries}, bench.device()),
+PlacedCase::PlacedCase(const Case& shape, const Inputs& on_host, const measure::ActiveDevice& active)
+    : inputs(place_inputs(on_host, shape, active)),
+      out(shape.dtype, shape.query_shape(), strides_for(shape.query_shape(), shape.layout), active.device(),
+          allocator_for(active.device())),
+      log_sum_exp(DType::fp32, {shape.batch, shape.heads, shape.queries}, active.device()),
       shape_(shape),
-      bench_(bench) {
-  fill_tensor(out.view(), NAN, bench.stream());
-  fill_tensor(log_sum_exp.view(), NAN, bench.stream());
+      active_(active) {
+  fill_tensor(out.view(), NAN, active.stream());
+  fill_tensor(log_sum_exp.view(), NAN, active.stream());
 }
 
 AttentionOptions PlacedCase::options(AttentionBackend backend) const {
@@ -22,7 +22,7 @@ AttentionOptions PlacedCase::options(AttentionBackend backend) const {
           .scale = shape_.scale,
           .backend = backend,
           .log_sum_exp = log_sum_exp.view(),
-          .stream = bench_.stream()};
+          .stream = active_.stream()};
 }
 
 void PlacedCase::call(const AttentionOptions& options) const {
@@ -30,16 +30,16 @@ void PlacedCase::call(const AttentionOptions& options) const {
 }
 
 Result PlacedCase::result() const {
-  const auto fetch = [&](const Tensor& tensor) {
-    const Tensor copy = to_host(tensor.view(), DType::fp32, bench_.stream());
+  const auto fetch = [&](const OwnedTensor& tensor) {
+    const OwnedTensor copy = to_host(tensor.view(), DType::fp32, active_.stream());
     return std::vector(copy.floats().begin(), copy.floats().end());
   };
   return {fetch(out), fetch(log_sum_exp)};
 }
 
-Tensor tensor_of(DType dtype, const Extents& shape,
-                 const std::function<float(std::int64_t, std::int64_t)>& value) {
-  const Tensor wide(DType::fp32, shape);
+OwnedTensor tensor_of(DType dtype, const Extents& shape,
+                      const std::function<float(std::int64_t, std::int64_t)>& value) {
+  const OwnedTensor wide(DType::fp32, shape);
   std::int64_t index = 0;
   for (float& element : wide.floats()) {
     element = value(index / shape[3] % shape[2], index % shape[3]);

@@ -16,24 +16,24 @@ struct Result {
 /// A case's tensors on a device. The results start as NaN, so that an element that is never written shows.
 class PlacedCase {
  public:
-  PlacedCase(const Case& shape, const Inputs& on_host, const measure::Workbench& bench);
+  PlacedCase(const Case& shape, const Inputs& on_host, const measure::ActiveDevice& active);
 
   [[nodiscard]] AttentionOptions options(AttentionBackend backend) const;
   void call(const AttentionOptions& options) const;
   [[nodiscard]] Result result() const;
 
   Inputs inputs;
-  Tensor out;
-  Tensor log_sum_exp;
+  OwnedTensor out;
+  OwnedTensor log_sum_exp;
 
  private:
   Case shape_;
-  const measure::Workbench& bench_;
+  const measure::ActiveDevice& active_;
 };
 
 /// Each element is `value(row, column)`, in every head.
-[[nodiscard]] Tensor tensor_of(DType dtype, const Extents& shape,
-                               const std::function<float(std::int64_t, std::int64_t)>& value);
+[[nodiscard]] OwnedTensor tensor_of(DType dtype, const Extents& shape,
+                                    const std::function<float(std::int64_t, std::int64_t)>& value);
 
 void expect_matches(const Result& result, const Reference& reference);
 

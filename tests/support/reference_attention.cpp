@@ -49,9 +49,9 @@ Real attend(const float* query, const float* keys, const float* values, std::int
 }  // namespace
 
 Reference reference_attention(const Case& shape, const Inputs& on_host) {
-  const Tensor q = to_host(on_host.q.view(), DType::fp32);
-  const Tensor k = to_host(on_host.k.view(), DType::fp32);
-  const Tensor v = to_host(on_host.v.view(), DType::fp32);
+  const OwnedTensor q = to_host(on_host.q.view(), DType::fp32);
+  const OwnedTensor k = to_host(on_host.k.view(), DType::fp32);
+  const OwnedTensor v = to_host(on_host.v.view(), DType::fp32);
   const std::int64_t rows = shape.batch * shape.heads * shape.queries;
   Reference reference{std::vector<double>(rows * shape.dim), std::vector<double>(rows)};
   std::vector<float> plain(reference.out.size());

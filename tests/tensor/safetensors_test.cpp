@@ -53,18 +53,18 @@ class SavedFile : public ::testing::Test {
 
   [[nodiscard]] std::filesystem::path path() const { return folder_.path() / "t.safetensors"; }
   void overwrite(std::string_view bytes) const { folder_.put("t.safetensors", bytes); }
-  [[nodiscard]] const Tensor& matrix() const { return matrix_; }
+  [[nodiscard]] const OwnedTensor& matrix() const { return matrix_; }
 
  private:
   TemporaryFolder folder_;
-  Tensor matrix_ = random_normal(DType::bf16, {3, 5}, 0);
-  Tensor scalar_ = random_normal(DType::fp32, {}, 0);
-  Tensor empty_{DType::fp16, {4, 0}};
+  OwnedTensor matrix_ = random_normal(DType::bf16, {3, 5}, 0);
+  OwnedTensor scalar_ = random_normal(DType::fp32, {}, 0);
+  OwnedTensor empty_{DType::fp16, {4, 0}};
 };
 
 TEST_F(SavedFile, ReadsBackWithScalarsAndEmptyTensors) {
   const Reader reader(path());
-  const Tensor read = reader.read("matrix");
+  const OwnedTensor read = reader.read("matrix");
   EXPECT_EQ(read.view().dtype, DType::bf16);
   EXPECT_TRUE(read.view().shape == matrix().view().shape);
   EXPECT_EQ(std::memcmp(read.view().data, matrix().view().data, matrix().bytes()), 0);

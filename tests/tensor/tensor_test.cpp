@@ -1,4 +1,4 @@
-#include "tensor/tensor.hpp"
+#include "tensor/owned_tensor.hpp"
 
 #include <array>
 #include <cmath>
@@ -9,20 +9,21 @@
 namespace fullwarp {
 namespace {
 
-TEST(Tensor, ACopyFollowsTheStridesAndConvertsTheDtype) {
+TEST(OwnedTensor, ACopyFollowsTheStridesAndConvertsTheDtype) {
   const std::array<float, 6> rows{1, 2, 3, 4, 5, 6};
-  const Tensor transposed = to_host({rows.data(), DType::fp32, Device::cpu(), {3, 2}, {1, 3}}, DType::bf16);
+  const OwnedTensor transposed =
+      to_host({rows.data(), DType::fp32, Device::cpu(), {3, 2}, {1, 3}}, DType::bf16);
   EXPECT_EQ(transposed.bytes(), 12U);
-  const Tensor wide = to_host(transposed.view(), DType::fp32);
+  const OwnedTensor wide = to_host(transposed.view(), DType::fp32);
   EXPECT_THAT(std::vector(wide.floats().begin(), wide.floats().end()), ElementsAre(1, 4, 2, 5, 3, 6));
 }
 
-TEST(Tensor, ASizeThatOverflowsIsOutOfMemory) {
-  EXPECT_THROW(Tensor(DType::fp32, {1LL << 31, 1LL << 31, 1LL << 31}), OutOfMemory);
+TEST(OwnedTensor, ASizeThatOverflowsIsOutOfMemory) {
+  EXPECT_THROW(OwnedTensor(DType::fp32, {1LL << 31, 1LL << 31, 1LL << 31}), OutOfMemory);
 }
 
 TEST(RandomNormal, HasTheMomentsOfAStandardNormal) {
-  const Tensor values = random_normal(DType::fp32, {200'001}, 1);
+  const OwnedTensor values = random_normal(DType::fp32, {200'001}, 1);
   const auto moment = [&](int power) {
     double sum = 0;
     for (const float value : values.floats()) sum += std::pow(value, power);

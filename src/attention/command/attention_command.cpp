@@ -24,11 +24,11 @@ void write_flash_output(const std::string& path, const Sweep& sweep, const Input
   const auto fused = std::ranges::find_if(sweep.backends, is_fused_and_ours);
   const auto backend =
       own_backend(fused != sweep.backends.end() ? parse_own_backend(*fused) : AttentionBackend::flash);
-  Tensor output;
+  OwnedTensor output;
   const auto failure = attempt([&] {
-    const measure::Workbench bench(sweep.options.device, sweep.options.threads);
-    const Inputs on_device = place_inputs(inputs, shape, bench);
-    output = to_host(backend->output({shape, on_device, bench}).view(), shape.dtype);
+    const measure::ActiveDevice active(sweep.options.device, sweep.options.threads);
+    const Inputs on_device = place_inputs(inputs, shape, active);
+    output = to_host(backend->output({shape, on_device, active}).view(), shape.dtype);
   });
   if (failure) throw Error("--output was not written: " + failure->reason);
   safetensors::write(path, {{"o", output.view()}});

@@ -17,7 +17,7 @@ namespace fullwarp::attn {
 struct CaseOnDevice {
   const Case& shape;
   const Inputs& inputs;
-  const measure::Workbench& bench;
+  const measure::ActiveDevice& active;
 };
 
 /// An implementation to measure: one of ours, or a peer. Each call stands alone, and holds no memory
@@ -36,13 +36,13 @@ class Backend {
   [[nodiscard]] virtual std::size_t extra_peak_bytes(const CaseOnDevice& placed) = 0;
   [[nodiscard]] virtual measure::Workload workload(const CaseOnDevice& placed) = 0;
   /// One call's output: packed B,H,N,D, in fp32 on the host.
-  [[nodiscard]] virtual Tensor output(const CaseOnDevice& placed) = 0;
+  [[nodiscard]] virtual OwnedTensor output(const CaseOnDevice& placed) = 0;
 
   /// The back end that this one is checked against; none for `math`, which is not checked.
   [[nodiscard]] virtual std::shared_ptr<Backend> reference() = 0;
   /// For a reference: its output before rounding, computed in slices so that it fits where it could not be
   /// timed.
-  [[nodiscard]] virtual Tensor exact_output(const CaseOnDevice& placed) = 0;
+  [[nodiscard]] virtual OwnedTensor exact_output(const CaseOnDevice& placed) = 0;
 };
 
 using Backends = std::vector<std::shared_ptr<Backend>>;

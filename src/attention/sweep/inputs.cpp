@@ -22,9 +22,9 @@ Inputs random_inputs(const Case& shape, std::uint64_t seed) {
 Inputs read_inputs(const std::filesystem::path& path, std::optional<DType> dtype) {
   const safetensors::Reader file(path);
   const auto read = [&](const char* name) {
-    Tensor tensor = file.read(name);
+    OwnedTensor tensor = file.read(name);
     if (!dtype || dtype == tensor.view().dtype) return tensor;
-    Tensor converted = to_host(tensor.view(), *dtype);
+    OwnedTensor converted = to_host(tensor.view(), *dtype);
     if (!is_finite(converted) && is_finite(tensor)) {
       throw InvalidInput(fmt::format("{}: {} has values too large for {}. Choose a wider --dtype",
                                      printable(path.native()), name, fullwarp::name_of(*dtype)));
@@ -61,12 +61,12 @@ Case case_of(const Inputs& inputs, Case like) {
   return like;
 }
 
-Inputs place_inputs(const Inputs& on_host, const Case& shape, const measure::Workbench& bench) {
-  const auto place = [&](const Tensor& from) {
+Inputs place_inputs(const Inputs& on_host, const Case& shape, const measure::ActiveDevice& active) {
+  const auto place = [&](const OwnedTensor& from) {
     const Extents& sizes = from.view().shape;
-    Tensor placed(shape.dtype, sizes, strides_for(sizes, shape.layout), bench.device(),
-                  allocator_for(bench.device()));
-    copy_tensor(from.view(), placed.view(), bench.stream());
+    OwnedTensor placed(shape.dtype, sizes, strides_for(sizes, shape.layout), active.device(),
+                       allocator_for(active.device()));
+    copy_tensor(from.view(), placed.view(), active.stream());
     return placed;
   };
   return {place(on_host.q), place(on_host.k), place(on_host.v)};

@@ -5,13 +5,13 @@
 #include <optional>
 
 #include "attention/sweep/case.hpp"
-#include "measure/workbench.hpp"
-#include "tensor/tensor.hpp"
+#include "measure/active_device.hpp"
+#include "tensor/owned_tensor.hpp"
 
 namespace fullwarp::attn {
 
 struct Inputs {
-  Tensor q, k, v;
+  OwnedTensor q, k, v;
 
   [[nodiscard]] std::size_t bytes() const { return q.bytes() + k.bytes() + v.bytes(); }
 };
@@ -27,6 +27,7 @@ struct Inputs {
 [[nodiscard]] Case case_of(const Inputs& inputs, Case like);
 
 /// A copy on the device, in the case's layout.
-[[nodiscard]] Inputs place_inputs(const Inputs& on_host, const Case& shape, const measure::Workbench& bench);
+[[nodiscard]] Inputs place_inputs(const Inputs& on_host, const Case& shape,
+                                  const measure::ActiveDevice& active);
 
 }  // namespace fullwarp::attn

@@ -44,7 +44,7 @@ Magnitudes reduce_in_parallel(std::size_t count, std::size_t part_size, ReduceRa
 }
 
 /// The Euclidean lengths of a packed tensor's runs of `run` elements.
-Magnitudes lengths(const Tensor& tensor, std::size_t run) {
+Magnitudes lengths(const OwnedTensor& tensor, std::size_t run) {
   constexpr std::size_t kPiece = 1024;
   const DType dtype = tensor.view().dtype;
   const auto* bytes = static_cast<const std::byte*>(tensor.view().data);
@@ -71,7 +71,7 @@ Magnitudes lengths(const Tensor& tensor, std::size_t run) {
 
 }  // namespace
 
-bool is_finite(const Tensor& tensor) { return lengths(tensor, 1).finite(); }
+bool is_finite(const OwnedTensor& tensor) { return lengths(tensor, 1).finite(); }
 
 std::optional<double> rounding_bound(const Case& shape, const Inputs& on_host) {
   const Magnitudes queries = lengths(on_host.q, static_cast<std::size_t>(shape.dim));

@@ -13,7 +13,7 @@ namespace fullwarp::attn {
 [[nodiscard]] std::optional<double> rounding_bound(const Case& shape, const Inputs& on_host);
 
 /// `tensor` must be packed, on the host.
-[[nodiscard]] bool is_finite(const Tensor& tensor);
+[[nodiscard]] bool is_finite(const OwnedTensor& tensor);
 
 /// Fills in all but the shape and the names.
 [[nodiscard]] records::OutputCheck check_output(std::span<const float> output,

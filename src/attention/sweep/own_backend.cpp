@@ -22,41 +22,42 @@ class OwnBackend final : public Backend {
   }
 
   std::size_t extra_peak_bytes(const CaseOnDevice& placed) override {
-    measure::CountingAllocator counter(allocator_for(placed.bench.device()));
-    const Tensor out = make_output(placed, counter);
+    measure::CountingAllocator counter(allocator_for(placed.active.device()));
+    const OwnedTensor out = make_output(placed, counter);
     call(placed, out, counter);
-    placed.bench.synchronize();
+    placed.active.synchronize();
     return counter.peak_bytes();
   }
 
   measure::Workload workload(const CaseOnDevice& placed) override {
-    const auto memory = std::make_shared<measure::CachingAllocator>(allocator_for(placed.bench.device()));
-    const auto out = std::make_shared<Tensor>(make_output(placed, allocator_for(placed.bench.device())));
+    const auto memory = std::make_shared<measure::CachingAllocator>(allocator_for(placed.active.device()));
+    const auto out =
+        std::make_shared<OwnedTensor>(make_output(placed, allocator_for(placed.active.device())));
     const auto once = [this, placed, memory, out] { call(placed, *out, *memory); };
     // Fills the cache, so that no timed or captured call allocates.
     once();
-    return measure::capturable(once, placed.bench.device(), placed.bench.stream());
+    return measure::capturable(once, placed.active.device(), placed.active.stream());
   }
 
-  Tensor output(const CaseOnDevice& placed) override {
-    Allocator& allocator = allocator_for(placed.bench.device());
-    const Tensor out = make_output(placed, allocator);
+  OwnedTensor output(const CaseOnDevice& placed) override {
+    Allocator& allocator = allocator_for(placed.active.device());
+    const OwnedTensor out = make_output(placed, allocator);
     // Reused memory may hold an earlier call's right answer, which would hide a row that was never written.
-    fill_tensor(out.view(), std::numeric_limits<float>::quiet_NaN(), placed.bench.stream());
+    fill_tensor(out.view(), std::numeric_limits<float>::quiet_NaN(), placed.active.stream());
     call(placed, out, allocator);
-    return to_host(out.view(), DType::fp32, placed.bench.stream());
+    return to_host(out.view(), DType::fp32, placed.active.stream());
   }
 
   std::shared_ptr<Backend> reference() override {
     return backend_ == AttentionBackend::math ? nullptr : own_backend(AttentionBackend::math);
   }
 
-  Tensor exact_output(const CaseOnDevice& placed) override {
+  OwnedTensor exact_output(const CaseOnDevice& placed) override {
     // 128 MiB of fp32, which fits where all the scores do not.
     constexpr int kScoresInSlice = 1 << 25;
     const Inputs& in = placed.inputs;
-    const Tensor out(DType::fp32, placed.shape.query_shape(), placed.bench.device());
-    measure::CachingAllocator memory(allocator_for(placed.bench.device()));
+    const OwnedTensor out(DType::fp32, placed.shape.query_shape(), placed.active.device());
+    measure::CachingAllocator memory(allocator_for(placed.active.device()));
     const AttentionOptions options = options_for(placed, memory);
     // `make_problem` takes only an output of the inputs' dtype; strides count elements, so they still hold.
     TensorView as_input_dtype = out.view();
@@ -73,13 +74,13 @@ class OwnBackend final : public Backend {
                  options);
       }
     }
-    return to_host(out.view(), DType::fp32, placed.bench.stream());
+    return to_host(out.view(), DType::fp32, placed.active.stream());
   }
 
  private:
-  static Tensor make_output(const CaseOnDevice& placed, Allocator& allocator) {
+  static OwnedTensor make_output(const CaseOnDevice& placed, Allocator& allocator) {
     const Extents shape = placed.shape.query_shape();
-    return {placed.shape.dtype, shape, strides_for(shape, placed.shape.layout), placed.bench.device(),
+    return {placed.shape.dtype, shape, strides_for(shape, placed.shape.layout), placed.active.device(),
             allocator};
   }
 
@@ -87,12 +88,12 @@ class OwnBackend final : public Backend {
     return {.causal = placed.shape.causal,
             .scale = placed.shape.scale,
             .backend = backend_,
-            .stream = placed.bench.stream(),
+            .stream = placed.active.stream(),
             .allocator = &allocator,
-            .threads = placed.bench.threads()};
+            .threads = placed.active.threads()};
   }
 
-  void call(const CaseOnDevice& placed, const Tensor& out, Allocator& allocator) const {
+  void call(const CaseOnDevice& placed, const OwnedTensor& out, Allocator& allocator) const {
     const Inputs& in = placed.inputs;
     attention(in.q.view(), in.k.view(), in.v.view(), out.view(), options_for(placed, allocator));
   }

@@ -37,7 +37,7 @@ BackendRun measure_memory(Backend& backend, const CaseOnDevice& placed) {
     const std::size_t extra = backend.extra_peak_bytes(placed);
     run.record.extra_peak_mib = to_mib(extra);
     run.record.peak_allocated_mib = to_mib(placed.inputs.bytes() + extra);
-    run.record.kernel = backend.kernel(placed.bench.device());
+    run.record.kernel = backend.kernel(placed.active.device());
   }));
   return run;
 }
@@ -51,7 +51,7 @@ void time_together(const std::vector<BackendRun*>& runs, const CaseOnDevice& pla
     if (run->ok()) ready.push_back(run);
   }
   const auto outcomes =
-      measure::time_in_turns(workloads, placed.bench.device(), placed.bench.stream(), protocol);
+      measure::time_in_turns(workloads, placed.active.device(), placed.active.stream(), protocol);
   for (std::size_t i = 0; i < ready.size(); ++i) {
     records::Measurement& record = ready[i]->record;
     if (const auto* timing = std::get_if<records::Timing>(&outcomes[i])) {
@@ -104,7 +104,7 @@ class OutputChecker {
  private:
   const CaseOnDevice& placed_;
   std::optional<double> bound_;
-  std::map<std::string, Tensor> exact_;
+  std::map<std::string, OwnedTensor> exact_;
 };
 
 void rank_against_peers(const std::vector<BackendRun>& runs, const Case& shape, const OnRecord& on_record) {
@@ -127,13 +127,13 @@ void rank_against_peers(const std::vector<BackendRun>& runs, const Case& shape, 
 }
 
 void run_case(const Sweep& sweep, const Case& shape, const Backends& backends,
-              const measure::Workbench& bench, const OnRecord& on_record) {
+              const measure::ActiveDevice& active, const OnRecord& on_record) {
   Inputs drawn;
   Inputs on_device;
   const Inputs& on_host = sweep.inputs ? *sweep.inputs : drawn;
   const std::optional<Failure> failure = attempt([&] {
     if (!sweep.inputs) drawn = random_inputs(shape, sweep.options.seed);
-    on_device = place_inputs(on_host, shape, bench);
+    on_device = place_inputs(on_host, shape, active);
   });
   if (failure) {
     on_record(Record::of(records::Case{to_record(shape), failure->status,
@@ -141,7 +141,7 @@ void run_case(const Sweep& sweep, const Case& shape, const Backends& backends,
     return;
   }
 
-  const CaseOnDevice placed{shape, on_device, bench};
+  const CaseOnDevice placed{shape, on_device, active};
   std::vector<BackendRun> runs;
   for (const auto& backend : backends) {
     stop_if_interrupted();
@@ -163,13 +163,13 @@ void run_case(const Sweep& sweep, const Case& shape, const Backends& backends,
 
 void run_sweep(const Sweep& sweep, const Backends& peers, const OnRecord& on_record,
                const Progress& progress) {
-  const measure::Workbench bench(sweep.options.device, sweep.options.threads);
+  const measure::ActiveDevice active(sweep.options.device, sweep.options.threads);
   Backends backends;
   for (const std::string& name : sweep.backends) backends.push_back(find_backend(name, peers));
   for (std::size_t i = 0; i < sweep.cases.size(); ++i) {
     stop_if_interrupted();
     progress(fmt::format("attention {}/{}: {}", i + 1, sweep.cases.size(), describe(sweep.cases[i])));
-    run_case(sweep, sweep.cases[i], backends, bench, on_record);
+    run_case(sweep, sweep.cases[i], backends, active, on_record);
   }
 }
 

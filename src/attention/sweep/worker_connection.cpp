@@ -76,7 +76,7 @@ void WorkerConnection::send_sweep(const Sweep& sweep) {
   for (const std::string& name : sweep.backends) send_text(socket_, name);
   send_value(socket_, sweep.inputs.has_value());
   if (!sweep.inputs) return;
-  for (const Tensor* tensor : {&sweep.inputs->q, &sweep.inputs->k, &sweep.inputs->v})
+  for (const OwnedTensor* tensor : {&sweep.inputs->q, &sweep.inputs->k, &sweep.inputs->v})
     send_bytes(socket_, tensor->view().data, tensor->bytes());
 }
 
@@ -90,7 +90,7 @@ Sweep WorkerConnection::receive_sweep() {
 
   const Case& shape = sweep.cases.front();
   const auto receive_tensor = [&](const Extents& sizes) {
-    Tensor tensor(shape.dtype, sizes);
+    OwnedTensor tensor(shape.dtype, sizes);
     receive_bytes(socket_, tensor.view().data, tensor.bytes());
     return tensor;
   };

@@ -7,8 +7,8 @@
 #include "fullwarp/core/error.hpp"
 #include "link/command/bench.hpp"
 #include "link/command/feature.hpp"
+#include "measure/active_device.hpp"
 #include "measure/environment.hpp"
-#include "measure/workbench.hpp"
 
 namespace fullwarp::link {
 

@@ -12,8 +12,8 @@
 #include "link/command/records.hpp"
 #include "link/command/results.hpp"
 #include "link/command/transfer.hpp"
+#include "measure/active_device.hpp"
 #include "measure/environment.hpp"
-#include "measure/workbench.hpp"
 
 namespace fullwarp::link {
 

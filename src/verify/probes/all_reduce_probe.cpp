@@ -8,7 +8,7 @@ namespace fullwarp::verify {
 
 records::Probe probe_all_reduce(std::span<const int> devices) {
   constexpr std::size_t kBytes = 128 * kMiB;
-  const measure::Workbench bench(Device::cuda(devices.front()));
+  const measure::ActiveDevice active(Device::cuda(devices.front()));
   std::vector<PatternBuffer> inputs;
   std::vector<PatternBuffer> outputs;
   std::vector<gpu::OwnedStream> streams;
@@ -32,7 +32,7 @@ records::Probe probe_all_reduce(std::span<const int> devices) {
 
   // For a pair, each GPU sends and receives the size of the buffer: this is NCCL's bus bandwidth.
   records::Probe probe{.unit = "GB/s", .method = "NCCL, sum of " + format_bytes(kBytes)};
-  time_rate(probe, kBytes / 1e9, reduce, TimedBy::host, bench, kProbeProtocol);
+  time_rate(probe, kBytes / 1e9, reduce, TimedBy::host, active, kProbeProtocol);
   for (const PatternBuffer& output : outputs) note_mismatches(output.check(sum), probe);
   probe.transport = transport_in(communicators.log());
   return probe;

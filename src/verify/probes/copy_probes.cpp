@@ -17,14 +17,14 @@ constexpr std::size_t kLinkCopyBytes = 128 * kMiB;
 /// Times `copy`, and checks what it left. A second pattern shows that a copy does more than leave old data.
 records::Probe time_copy(const PatternBuffer& from, const PatternBuffer& to,
                          const std::function<void()>& copy, double passes, TimedBy timer,
-                         const measure::Workbench& bench) {
+                         const measure::ActiveDevice& active) {
   records::Probe probe{.unit = "GB/s", .method = "copy of " + format_bytes(from.bytes())};
   from.fill({.seed = 1});
-  time_rate(probe, passes * static_cast<double>(from.bytes()) / 1e9, copy, timer, bench, kProbeProtocol);
+  time_rate(probe, passes * static_cast<double>(from.bytes()) / 1e9, copy, timer, active, kProbeProtocol);
   note_mismatches(to.check({.seed = 1}), probe);
   from.fill({.seed = 2});
   copy();
-  bench.synchronize();
+  active.synchronize();
   note_mismatches(to.check({.seed = 2}), probe);
   return probe;
 }
@@ -32,15 +32,15 @@ records::Probe time_copy(const PatternBuffer& from, const PatternBuffer& to,
 }  // namespace
 
 records::Probe probe_memory_bandwidth(int device) {
-  const measure::Workbench bench(Device::cuda(device));
+  const measure::ActiveDevice active(Device::cuda(device));
   const gpu::Properties& properties = gpu::properties(device);
   const std::size_t bytes = std::min(kGiB, gpu::free_bytes() / 4 / kMiB * kMiB);
   if (bytes < 4 * properties.l2_bytes)
     throw OutOfMemory("too little memory is free to copy past the L2 cache");
   const PatternBuffer from = PatternBuffer::on_gpu(device, bytes);
   const PatternBuffer to = PatternBuffer::on_gpu(device, bytes);
-  const auto copy = [&] { gpu::copy_async(to.data(), from.data(), bytes, bench.stream()); };
-  records::Probe probe = time_copy(from, to, copy, 2, TimedBy::device, bench);
+  const auto copy = [&] { gpu::copy_async(to.data(), from.data(), bytes, active.stream()); };
+  records::Probe probe = time_copy(from, to, copy, 2, TimedBy::device, active);
   probe.method = probe.method.value_or("") + ", read plus written";
   // Two transfers a clock.
   const double peak = 2.0 * properties.memory_clock_mhz * properties.memory_bus_bits / 8 / 1000;
@@ -49,13 +49,13 @@ records::Probe probe_memory_bandwidth(int device) {
 }
 
 records::Probe probe_host_copy(int device, bool to_device, bool pinned) {
-  const measure::Workbench bench(Device::cuda(device));
+  const measure::ActiveDevice active(Device::cuda(device));
   const PatternBuffer host = PatternBuffer::on_host(kLinkCopyBytes, pinned);
   const PatternBuffer card = PatternBuffer::on_gpu(device, kLinkCopyBytes);
   const PatternBuffer& from = to_device ? host : card;
   const PatternBuffer& to = to_device ? card : host;
-  const auto copy = [&] { gpu::copy_async(to.data(), from.data(), kLinkCopyBytes, bench.stream()); };
-  records::Probe probe = time_copy(from, to, copy, 1, TimedBy::host, bench);
+  const auto copy = [&] { gpu::copy_async(to.data(), from.data(), kLinkCopyBytes, active.stream()); };
+  records::Probe probe = time_copy(from, to, copy, 1, TimedBy::host, active);
   if (!pinned) return probe;
 
   // The link is read while copies are still queued.
@@ -64,28 +64,28 @@ records::Probe probe_host_copy(int device, bool to_device, bool pinned) {
   for (int i = 0; i < kQueuedCopies; ++i) copy();
   probe.pcie_generation = gpu::nvml::pcie_generation(nvml);
   probe.pcie_width = gpu::nvml::pcie_width(nvml);
-  bench.synchronize();
+  active.synchronize();
   return probe;
 }
 
 records::Probe probe_peer_copy(int from, int to, bool staged, const CopyFunction& copy) {
   const gpu::PeerAccess there(from, to);
   const gpu::PeerAccess back(to, from);
-  const measure::Workbench bench(Device::cuda(from));
+  const measure::ActiveDevice active(Device::cuda(from));
   const PatternBuffer source = PatternBuffer::on_gpu(from, kLinkCopyBytes);
   const PatternBuffer target = PatternBuffer::on_gpu(to, kLinkCopyBytes);
   const PatternBuffer host = PatternBuffer::on_host(staged ? kLinkCopyBytes : 0, true);
   const auto send = [&] {
-    if (staged) copy(host.data(), source.data(), kLinkCopyBytes, bench.stream());
-    copy(target.data(), staged ? host.data() : source.data(), kLinkCopyBytes, bench.stream());
+    if (staged) copy(host.data(), source.data(), kLinkCopyBytes, active.stream());
+    copy(target.data(), staged ? host.data() : source.data(), kLinkCopyBytes, active.stream());
   };
-  records::Probe probe = time_copy(source, target, send, 1, TimedBy::host, bench);
+  records::Probe probe = time_copy(source, target, send, 1, TimedBy::host, active);
   probe.peer_access = !staged && there.is_granted() && back.is_granted();
   return probe;
 }
 
 records::Probe probe_memory_pattern(int device) {
-  const measure::Workbench bench(Device::cuda(device));
+  const measure::ActiveDevice active(Device::cuda(device));
   // The driver needs some room of its own.
   const PatternBuffer memory = PatternBuffer::on_gpu(device, gpu::free_bytes() / 20 * 19 / kMiB * kMiB);
   constexpr std::uint32_t kOnes = ~0U;

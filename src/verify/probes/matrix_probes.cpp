@@ -17,11 +17,11 @@ namespace {
 /// A product with its operands, and what its result must be.
 class CheckedProduct {
  public:
-  CheckedProduct(gpu::MatmulMode mode, std::size_t size, bool on_zeros, const measure::Workbench& bench)
-      : bench_(&bench),
+  CheckedProduct(gpu::MatmulMode mode, std::size_t size, bool on_zeros, const measure::ActiveDevice& active)
+      : active_(&active),
         mode_(mode),
         size_(size),
-        product_(mode, static_cast<std::int64_t>(size), bench.device().index),
+        product_(mode, static_cast<std::int64_t>(size), active.device().index),
         left_(matrix(gpu::operand_type(mode).bytes())),
         right_(matrix(gpu::operand_type(mode).bytes())),
         result_(matrix(gpu::result_type(mode).bytes())) {
@@ -31,18 +31,18 @@ class CheckedProduct {
     }
     result_.fill({});
     run();
-    bench.synchronize();
+    active.synchronize();
     first_checksum_ = result_.checksum();
   }
 
-  void run() const { product_.run(left_.data(), right_.data(), result_.data(), bench_->stream()); }
+  void run() const { product_.run(left_.data(), right_.data(), result_.data(), active_->stream()); }
 
   [[nodiscard]] Seconds time_of(int calls) const {
     gpu::Event start;
     gpu::Event stop;
-    start.record(bench_->stream());
+    start.record(active_->stream());
     for (int i = 0; i < calls; ++i) run();
-    stop.record(bench_->stream());
+    stop.record(active_->stream());
     return stop.time_since(start);
   }
 
@@ -56,7 +56,7 @@ class CheckedProduct {
 
   /// cuBLAS gives the same bits each time, so any change in any element is a fault.
   void check_unchanged(records::Probe& probe) const {
-    bench_->synchronize();
+    active_->synchronize();
     if (result_.checksum() == first_checksum_) return;
     probe.data_ok = false;
     probe.data_error = "the same product gave two results";
@@ -86,10 +86,10 @@ class CheckedProduct {
 
  private:
   [[nodiscard]] PatternBuffer matrix(std::size_t element_bytes) const {
-    return PatternBuffer::on_gpu(bench_->device().index, size_ * size_ * element_bytes);
+    return PatternBuffer::on_gpu(active_->device().index, size_ * size_ * element_bytes);
   }
 
-  const measure::Workbench* bench_;
+  const measure::ActiveDevice* active_;
   gpu::MatmulMode mode_;
   std::size_t size_;
   gpu::SquareProduct product_;
@@ -98,13 +98,13 @@ class CheckedProduct {
 };
 
 /// As large as fits, up to 8,192, while a call stays short enough to sample many.
-std::size_t product_size(gpu::MatmulMode mode, const measure::Workbench& bench) {
+std::size_t product_size(gpu::MatmulMode mode, const measure::ActiveDevice& active) {
   constexpr std::size_t kSmallest = 2048;
   constexpr std::size_t kLargest = 8192;
   constexpr Seconds kLongestCall = Milliseconds(16);
   const std::size_t element_bytes = 2 * gpu::operand_type(mode).bytes() + gpu::result_type(mode).bytes();
   std::size_t size = kSmallest;
-  Seconds call = CheckedProduct(mode, size, false, bench).time_of(4) / 4;
+  Seconds call = CheckedProduct(mode, size, false, active).time_of(4) / 4;
   // Doubling the size takes eight times as long, and four times the memory.
   while (size < kLargest && 8 * call < kLongestCall &&
          4 * size * size * element_bytes < gpu::free_bytes() / 2) {
@@ -117,10 +117,10 @@ std::size_t product_size(gpu::MatmulMode mode, const measure::Workbench& bench) 
 }  // namespace
 
 records::Probe probe_matrix_rate(int device, gpu::MatmulMode mode, bool on_zeros) {
-  const measure::Workbench bench(Device::cuda(device));
-  const CheckedProduct product(mode, product_size(mode, bench), on_zeros, bench);
+  const measure::ActiveDevice active(Device::cuda(device));
+  const CheckedProduct product(mode, product_size(mode, active), on_zeros, active);
   records::Probe probe = product.blank_probe();
-  time_rate(probe, product.teraflop(), [&] { product.run(); }, TimedBy::device, bench, kProbeProtocol);
+  time_rate(probe, product.teraflop(), [&] { product.run(); }, TimedBy::device, active, kProbeProtocol);
   product.check_unchanged(probe);
   product.check_elements(probe);
   return probe;
@@ -128,13 +128,13 @@ records::Probe probe_matrix_rate(int device, gpu::MatmulMode mode, bool on_zeros
 
 records::Probe probe_sustained_load(int device, Seconds duration) {
   constexpr int kRounds = 120;
-  const measure::Workbench bench(Device::cuda(device));
+  const measure::ActiveDevice active(Device::cuda(device));
   // Tensor cores, which draw the most power, came with capability 7.0.
   const gpu::MatmulMode mode =
       gpu::properties(device).capability.major >= 7 ? gpu::MatmulMode::fp16 : gpu::MatmulMode::fp32;
-  const CheckedProduct product(mode, product_size(mode, bench), false, bench);
+  const CheckedProduct product(mode, product_size(mode, active), false, active);
   records::Probe probe = product.blank_probe();
-  const measure::Sensor sensor = measure::make_sensor(bench.device());
+  const measure::Sensor sensor = measure::make_sensor(active.device());
   std::vector<double> rates;
   std::vector<measure::Reading> readings;
   Seconds call = product.time_of(1);

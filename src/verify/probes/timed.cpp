@@ -6,10 +6,10 @@
 namespace fullwarp::verify {
 
 void time_rate(records::Probe& probe, double amount, const std::function<void()>& call, TimedBy timer,
-               const measure::Workbench& bench, const measure::Protocol& protocol) {
+               const measure::ActiveDevice& active, const measure::Protocol& protocol) {
   const auto call_and_wait = [&] {
     call();
-    bench.synchronize();
+    active.synchronize();
   };
   // Outside the timer, an error keeps its type.
   call_and_wait();
@@ -17,10 +17,10 @@ void time_rate(records::Probe& probe, double amount, const std::function<void()>
   const auto stopwatch =
       timer == TimedBy::host
           ? measure::make_stopwatch({call_and_wait}, Device::cpu(), nullptr, protocol.cache)
-          : measure::make_stopwatch({call}, bench.device(), bench.stream(), protocol.cache);
+          : measure::make_stopwatch({call}, active.device(), active.stream(), protocol.cache);
   measure::Stopwatch* only = stopwatch.get();
   const measure::TimingResult outcome =
-      measure::time_in_turns({&only, 1}, measure::make_sensor(bench.device()), protocol).front();
+      measure::time_in_turns({&only, 1}, measure::make_sensor(active.device()), protocol).front();
   if (const auto* failure = std::get_if<Failure>(&outcome)) throw DeviceError(failure->reason);
   probe.timing = std::get<records::Timing>(outcome);
   // A probe is meant to reach the power cap, and the clock that it then gets has a check of its own.

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "measure/active_device.hpp"
 #include "measure/protocol.hpp"
-#include "measure/workbench.hpp"
 #include "verify/results/records.hpp"
 
 namespace fullwarp::verify {
@@ -18,6 +18,6 @@ enum class TimedBy : std::uint8_t {
 
 /// Fills in the probe's timing, and as its value the rate at which `call` does `amount`.
 void time_rate(records::Probe& probe, double amount, const std::function<void()>& call, TimedBy timer,
-               const measure::Workbench& bench, const measure::Protocol& protocol);
+               const measure::ActiveDevice& active, const measure::Protocol& protocol);
 
 }  // namespace fullwarp::verify

@@ -1,4 +1,4 @@
-#include "measure/workbench.hpp"
+#include "measure/active_device.hpp"
 
 #include "device/cpu/host.hpp"
 #include "device/gpu/build_info.hpp"
@@ -13,7 +13,7 @@ Device choose_device(std::optional<Device> asked) {
   return *asked;
 }
 
-Workbench::Workbench(Device device, int threads)
+ActiveDevice::ActiveDevice(Device device, int threads)
     : device_(choose_device(device)), threads_(threads > 0 ? threads : cpu::usable_cores()) {
 #if FULLWARP_WITH_CUDA
   struct GpuState {
@@ -29,7 +29,7 @@ Workbench::Workbench(Device device, int threads)
 #endif
 }
 
-void Workbench::synchronize() const {
+void ActiveDevice::synchronize() const {
   if constexpr (gpu::kBuiltWithCuda) {
     if (device_.is_cuda()) gpu::synchronize(stream_);
   }

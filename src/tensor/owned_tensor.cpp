@@ -1,4 +1,4 @@
-#include "tensor/tensor.hpp"
+#include "tensor/owned_tensor.hpp"
 
 #include <algorithm>
 #include <array>
@@ -71,10 +71,11 @@ Allocator& allocator_for(Device device) {
   __builtin_unreachable();  // without CUDA, `properties` throws
 }
 
-Tensor::Tensor(DType dtype, const Extents& shape, Device device)
-    : Tensor(dtype, shape, packed_strides(shape), device, allocator_for(device)) {}
+OwnedTensor::OwnedTensor(DType dtype, const Extents& shape, Device device)
+    : OwnedTensor(dtype, shape, packed_strides(shape), device, allocator_for(device)) {}
 
-Tensor::Tensor(DType dtype, const Extents& shape, const Extents& strides, Device device, Allocator& allocator)
+OwnedTensor::OwnedTensor(DType dtype, const Extents& shape, const Extents& strides, Device device,
+                         Allocator& allocator)
     : memory_(allocator, checked_bytes({static_cast<std::int64_t>(element_count(shape)), size_of(dtype)})),
       view_(memory_.data(), dtype, device, shape, strides) {}
 
@@ -104,8 +105,8 @@ void fill_tensor(const TensorView& to, float value, Stream stream) {
   copy_tensor({&value, DType::fp32, Device::cpu(), to.shape, no_strides}, to, stream);
 }
 
-Tensor to_host(const ConstTensorView& from, DType dtype, Stream stream) {
-  Tensor copy(dtype, from.shape);
+OwnedTensor to_host(const ConstTensorView& from, DType dtype, Stream stream) {
+  OwnedTensor copy(dtype, from.shape);
   copy_tensor(from, copy.view(), stream);
   return copy;
 }

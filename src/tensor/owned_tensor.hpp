@@ -12,12 +12,12 @@ namespace fullwarp {
 [[nodiscard]] Allocator& allocator_for(Device device);
 
 /// A tensor that owns its memory, with no gaps in it. It starts uninitialised.
-class Tensor {
+class OwnedTensor {
  public:
-  Tensor() = default;
-  Tensor(DType dtype, const Extents& shape, Device device = Device::cpu());
+  OwnedTensor() = default;
+  OwnedTensor(DType dtype, const Extents& shape, Device device = Device::cpu());
   /// `strides` may order the axes in any way that leaves no gap.
-  Tensor(DType dtype, const Extents& shape, const Extents& strides, Device device, Allocator& allocator);
+  OwnedTensor(DType dtype, const Extents& shape, const Extents& strides, Device device, Allocator& allocator);
 
   [[nodiscard]] const TensorView& view() const { return view_; }
   [[nodiscard]] std::size_t bytes() const { return memory_.bytes(); }
@@ -37,6 +37,6 @@ void copy_tensor(const ConstTensorView& from, const TensorView& to, Stream strea
 void fill_tensor(const TensorView& to, float value, Stream stream = nullptr);
 
 /// A packed copy on the host.
-[[nodiscard]] Tensor to_host(const ConstTensorView& from, DType dtype, Stream stream = nullptr);
+[[nodiscard]] OwnedTensor to_host(const ConstTensorView& from, DType dtype, Stream stream = nullptr);
 
 }  // namespace fullwarp

@@ -11,10 +11,10 @@ namespace fullwarp::measure {
 [[nodiscard]] Device choose_device(std::optional<Device> asked);
 
 /// A device to measure on. On a GPU it stays current, with a stream of its own, while this lives.
-class Workbench {
+class ActiveDevice {
  public:
   /// `threads` is for the CPU; 0 takes every usable core.
-  explicit Workbench(Device device, int threads = 0);
+  explicit ActiveDevice(Device device, int threads = 0);
 
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] Stream stream() const { return stream_; }
