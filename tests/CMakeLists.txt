@@ -27,6 +27,9 @@ fullwarp_embed(fullwarp_tests fullwarp::survey::h100_survey golden/survey-schema
 fullwarp_add_sources(fullwarp_tests BY_SUBFOLDER ${tests} support/attention_fixture.cpp)
 fullwarp_precompile(fullwarp_test_headers -O0 gmock/gmock.h rapidcheck.h)
 fullwarp_use_precompiled(fullwarp_tests fullwarp_test_headers)
+# The headers were compiled with -fPIC, and CMake would give a program -fPIE.
+set_target_properties(fullwarp_tests PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_compile_options(fullwarp_tests PRIVATE -fPIC)
 # Only the reference is worth optimising.
 target_compile_options(fullwarp_tests PRIVATE -O0)
 set_source_files_properties(support/reference_attention.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
