@@ -26,6 +26,9 @@ fullwarp_embed(fullwarp_tests fullwarp::verify::two_v100_results verify/made-up-
 fullwarp_embed(fullwarp_tests fullwarp::survey::h100_survey golden/survey-schema-1.jsonl)
 fullwarp_add_sources(fullwarp_tests BY_SUBFOLDER ${tests} support/attention_fixture.cpp)
 fullwarp_precompile(fullwarp_test_headers -O0 gmock/gmock.h rapidcheck.h)
+if(TARGET fullwarp_test_headers)
+  target_link_libraries(fullwarp_test_headers PRIVATE GTest::gmock)
+endif()
 fullwarp_use_precompiled(fullwarp_tests fullwarp_test_headers)
 # The headers were compiled with -fPIC, and CMake would give a program -fPIE.
 set_target_properties(fullwarp_tests PROPERTIES POSITION_INDEPENDENT_CODE OFF)
