@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "measure/records.hpp"
+#include "report/cells.hpp"
 #include "report/sections/findings.hpp"
 #include "report/sections/machine.hpp"
 #include "report/size_limit.hpp"
@@ -20,6 +22,12 @@ bool has_no_values(const Chart& chart) {
 Section summary_of(const Catalog& catalog, const Run& run, const FindingList& findings,
                    std::vector<Section>& sections) {
   Section summary{.title = titled_with_host("Summary", run), .notes = findings.verdict()};
+  // Otherwise a check of the host alone would read as a healthy GPU.
+  for (const records::Environment& environment : run.all<records::Environment>()) {
+    if (environment.no_gpu_reason)
+      summary.notes.insert(summary.notes.begin(),
+                           "No GPU was checked or measured: " + with_full_stop(*environment.no_gpu_reason));
+  }
   if (const std::optional<std::string> why = catalog.describe_if_incomplete(run))
     summary.notes.insert(summary.notes.begin(), *why + ".");
   for (const Provider& provider : catalog.providers) {

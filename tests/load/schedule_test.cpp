@@ -139,7 +139,8 @@ TEST(RatesFile, WhatCannotBeReadIsNamedByItsLine) {
 TEST(Trace, TimesAreSortedAndCountFromTheFirst) {
   for (const char* text :
        {"1700000001.5\n1700000000.25\n1700000000.250001\n", "id,time_ms\na,250\nb,1500\nc,250.001\n",
-        "TIMESTAMP\n2024-05-10 23:59:59.25+00:00\n2024-05-11T01:59:59.250001+02:00\n2024-05-11T00:00:00.5Z\n",
+        "TIMESTAMP\n2024-05-10\u00a023:59:59.25+00:00\n2024-05-11 "
+        "01:59:59.250001+02:00\n2024-05-11T00:00:00.5Z\n",
         "{\"kind\":\"environment\"}\n{\"kind\":\"request\",\"scheduled_s\":0}\n{\"scheduled_s\":1.25}\n{"
         "\"scheduled_s\":1e-6}\n"}) {
     EXPECT_THAT(parse_trace(text, "t"), ElementsAre(0us, 1us, 1250ms)) << text;
@@ -183,7 +184,10 @@ TEST(RatesFile, WhatReadsTwoWaysIsRefused) {
        {"second\trate\n0\t2,5\n1\t1.500\n", "thousands or decimals"},
        {"rate\n800\n1.200\n", "thousands or decimals"},
        {"second,rate\n0,800\n1,1.200\n", "thousands or decimals"},
-       {"rate\n1.200\n1.500\n",
+       {"second;rate\n0;2,5\n1;1.500\n", "thousands or decimals"},
+       {"duration;rate;version\n1;1,500;2.1\n", "thousands or decimals"},
+       {"duration;rate;gpus\n1;1.500;0,1\n", "thousands or decimals"},
+       {"second;rate\n0;1.200\n1;1.500\n",
         R"(s.csv:2: "1.200" may have thousands or decimals. Write 1200 for thousands, or 1.2000 for decimals)"}})
     EXPECT_THAT(message_of([input = text] { return rates_in(input); }), HasSubstr(cause)) << text;
   EXPECT_THAT(rates_in("time,rate\n0,5\n3600,6\n"), ElementsAre(std::pair(3600, 5), std::pair(3600, 6)));
@@ -193,7 +197,9 @@ TEST(RatesFile, WhatReadsTwoWaysIsRefused) {
 
 TEST(RatesFile, OneUnambiguousNumberShowsTheDecimalMark) {
   EXPECT_THAT(rates_in("rate\n1.2000\n1.500\n"), ElementsAre(std::pair(1, 1.2), std::pair(1, 1.5)));
-  EXPECT_THAT(rates_in("second;rate\n0;2,5\n1;1.500\n"), ElementsAre(std::pair(1, 2.5), std::pair(1, 1500)));
+  EXPECT_THAT(rates_in("second\trate\n0\t12.500\n1\t13.250\n"),
+              ElementsAre(std::pair(1, 12.5), std::pair(1, 13.25)));
+  EXPECT_THAT(rates_in("duration,rate\n1,5\n1,2.500\n"), ElementsAre(std::pair(1, 5), std::pair(1, 2.5)));
   EXPECT_THAT(rates_in("second;rate\n0;1,200E+03\n"), ElementsAre(std::pair(1, 1200)));
 }
 

@@ -12,6 +12,7 @@
 #include "report/results_file.hpp"
 #include "support/catalog.hpp"
 #include "support/expect.hpp"
+#include "verify/results/records.hpp"
 
 namespace fullwarp::report {
 namespace {
@@ -182,6 +183,35 @@ TEST(ReportSummary, ARunWithAFailedJobIsNotTheFastest) {
   };
   EXPECT_THAT(summary_for(batch("serial", 6, 0), batch("mps", 1, 1), batch("auto", 3, 0)).notes,
               ElementsAre("The fastest way to run them was auto, in 3.00 s: 2.00× as fast as serial."));
+}
+
+TEST(ReportSummary, SaysFirstThatThereWasNoGpu) {
+  const fullwarp::Run run{.records = {Record::of(records::Environment{.no_gpu_reason = "no driver"}),
+                                      Record::of(records::Finding{.id = "glibc", .status = "pass"})}};
+  EXPECT_THAT(to_markdown(compose(catalog(), {&run, 1}, Detail::everything)),
+              testing::ContainsRegex("No GPU was checked or measured: no driver.*No check found a problem"));
+}
+
+TEST(ReportSummary, AStepThatFailedIsNotHiddenByALaterOne) {
+  const auto step = [](std::int64_t number, std::int64_t ok) {
+    records::Summary summary;
+    summary.key.step = number;
+    summary.scheduled = 10;
+    summary.ok = ok;
+    summary.passed = ok == 10;
+    return summary;
+  };
+  EXPECT_THAT(summary_for(step(1, 4), step(2, 10)).notes,
+              ElementsAre(HasSubstr("1 of 2 steps had failed requests"), "4 of 10 requests succeeded."));
+}
+
+TEST(ReportSummary, DoesNotSpeakForAGpuWhoseDataWasWrong) {
+  const auto probe = [](double value, bool is_right) {
+    return records::Probe{
+        .name = records::Probe::kMemoryBandwidth, .value = value, .unit = "GB/s", .data_ok = is_right};
+  };
+  EXPECT_THAT(summary_for(probe(3000, true), probe(400, false)).notes,
+              ElementsAre("The GPUs whose tests worked deliver at least 3000 GB/s of memory bandwidth."));
 }
 
 TEST(ReportSummary, CountsTheJobsThatNoTableShows) {

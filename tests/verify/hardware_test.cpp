@@ -37,7 +37,7 @@ TEST_F(TwoV100, HalfTheBandwidthIsNoPass) {
 }
 
 TEST_F(TwoV100, AnNvLinkPairAtPcieSpeedHasLostPeerAccess) {
-  EXPECT_THAT(said("peer-bandwidth"), StartsWith("pass: 145 GB/s, 97% of the link's peak (150)"));
+  EXPECT_THAT(said("peer-bandwidth"), StartsWith("pass: 145 GB/s, 97% of NVLink's peak (150 GB/s)"));
   probe("peer-bandwidth").value = 12;
   for (const records::Flag granted : {records::Flag(), records::Flag(false), records::Flag(true)}) {
     probe("peer-bandwidth").peer_access = granted;

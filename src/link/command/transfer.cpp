@@ -8,10 +8,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/interrupt.hpp"
-#include "base/new_file.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "link/aligned_bytes.hpp"
+#include "link/command/new_file.hpp"
 #include "tensor/safetensors.hpp"
 
 namespace fullwarp::link {

@@ -61,7 +61,7 @@ std::string describe_client(const Summary& s) {
 }
 
 std::string describe_limit(const Summary& s) {
-  if (!s.limit) return "none found";
+  if (!s.limit) return s.ok > 0 ? "none found" : "unknown, since no request succeeded";
   return fmt::format(
       "{}{}: {}. {}",
       s.client_limited == true ? "CLIENT-LIMITED, so these figures are not the server's. " : "",
@@ -261,11 +261,20 @@ std::vector<std::string> load_verdict(const Run& run) {
   std::vector<Summary> summaries = run.all<Summary>();
   if (summaries.empty() && run.count<records::Second>() > 0)
     return {"The load did not end, so it has no totals."};
-  if (summaries.size() > 1 && summaries.back().key.step) {
+  const auto has_failed = [](const Summary& summary) { return summary.passed == false; };
+  const auto failed = std::ranges::count_if(summaries, has_failed);
+  const bool has_steps = summaries.size() > 1 && summaries.back().key.step;
+  if (has_steps && failed == 0) {
     sentences.push_back(fmt::format("The load had {} steps. This is the last one:", summaries.size()));
     summaries.erase(summaries.begin(), summaries.end() - 1);
+  } else if (summaries.size() > 1 && failed > 0) {
+    sentences.push_back(
+        fmt::format("{} of {} {} had failed requests or missed an objective. This is the first:", failed,
+                    summaries.size(), has_steps ? "steps" : "loads"));
+    summaries = {*std::ranges::find_if(summaries, has_failed)};
   } else if (summaries.size() > kMostDescribed) {
-    sentences.push_back(fmt::format("These are the first {} of {} loads:", kMostDescribed, summaries.size()));
+    sentences.push_back(
+        fmt::format("All {} loads passed. These are the first {}:", summaries.size(), kMostDescribed));
     summaries.resize(kMostDescribed);
   }
   for (const Summary& summary : summaries)

@@ -100,7 +100,7 @@ CsvTable::CsvTable(std::string bytes, std::string source) : source_(std::move(so
   rows_.erase(rows_.begin(), first);
   if (rows_.empty()) throw InvalidInput(source_ + ": it has no rows of numbers");
   width_ = has_header() ? header_.size() : rows_.front().cells.size();
-  has_integers_.resize(width_);
+  has_hundreds_.resize(width_);
   for (const Row& row : rows_) {
     if (row.cells.size() > width_)
       refuse(row.line, fmt::format("it has {} cells, and the first row has {}", row.cells.size(), width_));
@@ -114,23 +114,24 @@ void CsvTable::note_decimal_marks(const Row& row) {
     if (cell.find_first_not_of("0123456789,.") != std::string::npos) continue;
     const std::size_t mark = cell.find_last_of(",.");
     if (mark == std::string::npos) {
-      has_integers_[column] = true;
+      if (cell.size() >= 3) has_hundreds_[column] = true;
     } else if (bool& is_shown = cell[mark] == ',' ? has_decimal_commas_ : has_decimal_points_; !is_shown) {
       is_shown = cell.find(cell[mark]) == mark && !has_two_readings(cell);
     }
   }
 }
 
-std::optional<char> CsvTable::decimal_mark_for(std::string_view cell, std::size_t column,
-                                               bool is_seconds) const {
-  if (has_decimal_commas_)
-    return separator_ == ';' && !has_decimal_points_ ? std::optional(',') : std::nullopt;
-  if (has_decimal_points_) return '.';
-  if (cell.find(',') != std::string_view::npos) return separator_ == ',' ? std::optional('.') : std::nullopt;
-  const bool expects_points = separator_ == ',' || (is_seconds && separator_ != ';');
+std::optional<char> CsvTable::decimal_mark_for(std::string_view cell, std::size_t column) const {
+  const auto unless = [](bool is_open, char mark) { return is_open ? std::nullopt : std::optional(mark); };
+  const bool has_comma = cell.find(',') != std::string_view::npos;
+  // A file with semicolons may have either mark, so it must show this cell's own, and not the other.
+  if (separator_ == ';')
+    return unless(has_decimal_commas_ != has_comma || has_decimal_points_ == has_comma,
+                  has_comma ? ',' : '.');
+  if (has_comma) return unless(has_decimal_commas_ || separator_ != ',', '.');
   // A program that writes 800 without decimals does not write 1.2 as 1.200.
-  const bool may_be_grouped = has_integers_[column] && cell.ends_with('0');
-  return expects_points && !may_be_grouped ? std::optional('.') : std::nullopt;
+  const bool may_be_grouped = has_hundreds_[column] && cell.ends_with('0') && !has_decimal_points_;
+  return unless(has_decimal_commas_ || may_be_grouped, '.');
 }
 
 void CsvTable::read_rows(std::string_view text, std::size_t first_line) {
@@ -179,9 +180,9 @@ const std::string& CsvTable::text(const Row& row, std::size_t column) const {
   return row.cells[column];
 }
 
-long double CsvTable::number(const Row& row, std::size_t column, bool is_seconds) const {
+long double CsvTable::number(const Row& row, std::size_t column) const {
   const std::string& cell = text(row, column);
-  const std::optional<char> mark = has_two_readings(cell) ? decimal_mark_for(cell, column, is_seconds) : '.';
+  const std::optional<char> mark = has_two_readings(cell) ? decimal_mark_for(cell, column) : '.';
   if (!mark) {
     const std::size_t whole = cell.find_first_of(".,");
     refuse(row.line,

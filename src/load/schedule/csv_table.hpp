@@ -34,10 +34,9 @@ class CsvTable {
   [[nodiscard]] char separator() const { return separator_; }
 
   [[nodiscard]] const std::string& text(const Row& row, std::size_t column) const;
-  /// Finite, and not negative. A number such as 1,500 or 1.500 is refused unless other numbers show the
-  /// decimal mark, or commas separate the cells. In a column that `is_seconds`, a point is decimal by default
-  /// too.
-  [[nodiscard]] long double number(const Row& row, std::size_t column, bool is_seconds = false) const;
+  /// Finite, and not negative. A number such as 1,500 or 1.500 is refused if the file leaves its meaning
+  /// open.
+  [[nodiscard]] long double number(const Row& row, std::size_t column) const;
 
   [[noreturn]] void refuse(std::size_t line, std::string_view why) const;
   [[nodiscard]] std::size_t header_line() const { return header_line_; }
@@ -46,15 +45,14 @@ class CsvTable {
   void read_rows(std::string_view text, std::size_t first_line);
   void note_decimal_marks(const Row& row);
   /// For a cell such as 1,500 or 1.500. Empty if the file leaves it open.
-  [[nodiscard]] std::optional<char> decimal_mark_for(std::string_view cell, std::size_t column,
-                                                     bool is_seconds) const;
+  [[nodiscard]] std::optional<char> decimal_mark_for(std::string_view cell, std::size_t column) const;
 
   std::string source_;
   char separator_ = ',';
   /// What the cells that can be read only one way show.
   bool has_decimal_commas_ = false, has_decimal_points_ = false;
-  /// For each column.
-  std::vector<bool> has_integers_;
+  /// For each column, whether it has a whole number of three digits or more.
+  std::vector<bool> has_hundreds_;
   std::vector<std::string> header_;
   std::size_t header_line_ = 1, width_ = 0;
   std::vector<Row> rows_;

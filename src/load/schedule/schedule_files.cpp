@@ -25,7 +25,7 @@ std::optional<std::size_t> find_rate_column(const CsvTable& table) {
 void require_times_beside_rates(const CsvTable& table) {
   const CsvTable::Row& first = table.rows().front();
   if (table.text(first, 0).find(':') != std::string::npos) return;
-  const Timestamp start = table.number(first, 0, true);
+  const Timestamp start = table.number(first, 0);
   if (start == 0 || start >= 1e9L) return;
   const auto all_have = [&](std::size_t digits) {
     return std::ranges::all_of(table.rows(),
@@ -142,7 +142,7 @@ std::vector<RateSegment> parse_rates(std::string bytes, const std::string& sourc
     const auto rate = static_cast<double>(table.number(row, columns.rate));
     double seconds = 1;
     if (columns.duration) {
-      seconds = static_cast<double>(table.number(row, *columns.duration, true));
+      seconds = static_cast<double>(table.number(row, *columns.duration));
       const Timestamp start = columns.time ? starts[segments.size()] : before;
       if (!segments.empty() && std::abs(start - before) > 1e-6L)
         table.refuse(row.line, "it does not start when the row before it ends");

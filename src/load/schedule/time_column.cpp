@@ -19,6 +19,10 @@ struct ClockTime {
 
 /// "2024-05-10T09:30:01.25Z", or "09:30:01.25" alone.
 std::optional<ClockTime> parse_clock(std::string text) {
+  // Web pages and some locales put a no-break space between the date and the time.
+  for (const std::string_view space : {"\u00a0", "\u202f"}) {
+    if (const std::size_t at = text.find(space); at != std::string::npos) text.replace(at, space.size(), " ");
+  }
   if (text.find('/') == 4) std::ranges::replace(text, '/', '-');
   std::tm parts{.tm_mday = 1, .tm_year = 70};
   const char* rest = text.c_str();
@@ -188,7 +192,7 @@ std::vector<Timestamp> read_times(const CsvTable& table, const TimeColumn& colum
   stamps.reserve(table.rows().size());
   const Timestamp seconds_per_unit = column.seconds_per_unit.value_or(1);
   for (const CsvTable::Row& row : table.rows())
-    stamps.push_back(table.number(row, column.index, seconds_per_unit == 1) * seconds_per_unit);
+    stamps.push_back(table.number(row, column.index) * seconds_per_unit);
   if (kind == TimesOf::requests && column.may_be_duration && table.width() > 1 && stamps.front() < 1e9L &&
       are_in_no_order(stamps)) {
     table.refuse(table.header_line(),

@@ -242,16 +242,17 @@ Finding check_throttling(const records::Gpu& gpu, const UnderLoad& load) {
   std::set<std::string> reasons = load.throttle_reasons;
   const auto& at_rest = gpu.health.throttle_reasons;
   if (!at_rest && !load.lowest_clock_mhz && reasons.empty())
-    return skipped("The driver does not report what holds the clock.");
+    return skipped("The driver does not report throttling.");
   if (at_rest) reasons.insert(at_rest->begin(), at_rest->end());
   const std::string listed =
       reasons.empty() ? "nothing" : join(std::vector(reasons.begin(), reasons.end()), ", ");
   const bool was_worked = load.lowest_clock_mhz && gpu.max_sm_clock_mhz;
   const double share = was_worked ? *load.lowest_clock_mhz / *gpu.max_sm_clock_mhz : 1;
   const std::string held =
-      (reasons.empty() ? "The driver names nothing that holds the clock."
-                       : "The clock is held down by " + listed + ".") +
-      (was_worked ? fmt::format(" Under load it fell to {:.0f}% of its most.", 100 * share) : "");
+      (reasons.empty() ? "The driver reports no throttling." : "The clock is held down by " + listed + ".") +
+      (was_worked ? fmt::format(" While the GPU was busy, its clock was as low as {:.0f}% of the maximum.",
+                                100 * share)
+                  : "");
   return with_values(judge_held_clock(held, share, reasons), listed, "nothing, or power-cap");
 }
 

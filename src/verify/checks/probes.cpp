@@ -56,7 +56,7 @@ Finding check_share(const Probe& probe, records::Number whole, std::string_view 
                        std::nullopt, probe.unit);
   const double share = value / *whole;
   const std::string message = fmt::format("{}, {:.0f}% of {} ({}).", amount(value, probe), 100 * share,
-                                          of_what, format_figure(*whole));
+                                          of_what, amount(*whole, probe));
   Finding finding = share < limit.warn ? warned(message, remedy) : passed(message);
   // A peak is an estimate, which a figure may pass a little. This much means that it describes another card.
   constexpr double kBeyondBelief = 1.5;
@@ -105,7 +105,7 @@ Finding check_nvlink_copy(const Probe& probe, const ProbeLimit& limit) {
                   kPeerAccessRemedy);
   if (is_as_slow_as_pcie || probe.peer_access == false)
     return failed(peer_access_is_off(probe) + ", in spite of NVLink.", kPeerAccessRemedy);
-  return check_share(probe, probe.peak, "the link's peak", limit, kPeerAccessRemedy);
+  return check_share(probe, probe.peak, "NVLink's peak", limit, kPeerAccessRemedy);
 }
 
 /// The board's layout decides much of a PCIe pair's speed, so what would fail on NVLink is a warning.
@@ -113,8 +113,7 @@ Finding check_pcie_copy(const Probe& probe, const ProbeLimit& limit) {
   if (probe.peer_access == false)
     return warned(peer_access_is_off(probe) + ".",
                   std::string("GeForce cards have none. On others: ") + kPeerAccessRemedy);
-  return check_share(probe, probe.peak, "the link's peak", {.warn = limit.fail.value_or(0)},
-                     kPeerAccessRemedy);
+  return check_share(probe, probe.peak, "PCIe's peak", {.warn = limit.fail.value_or(0)}, kPeerAccessRemedy);
 }
 
 class ProbeJudge {
@@ -234,7 +233,7 @@ class ProbeJudge {
     // Through the host each byte crosses PCIe twice, so far less is expected.
     constexpr double kSlowerByHost = 5;
     Finding finding = check_share(
-        probe, probe.peak, "the link's peak",
+        probe, probe.peak, "the connection's peak",
         by_host ? ProbeLimit{.warn = limit_of(probe).warn / kSlowerByHost} : limit_of(probe), remedy);
     if (!probe.transport && finding.status == records::status::kPass) finding.status = records::status::kSkip;
     finding.message = fmt::format("By {}: {}", transport, finding.message.value_or(""));

@@ -150,12 +150,13 @@ Finding check_group(const RuleGroup& group, const Machine& machine, const Facts&
   }
   if (worst) return *worst;
   if (!unknown.empty())
-    return skipped("Unknown here: " + join(std::vector(unknown.begin(), unknown.end()), ", ") + ".");
+    return skipped("These versions are unknown: " + join(std::vector(unknown.begin(), unknown.end()), ", ") +
+                   ".");
   const std::string known = facts_in_words(group, facts);
   if (silenced)
     return with_values(passed("The rules object to " + known + ", but the trial compile works."), known,
                        std::nullopt);
-  return with_values(passed("No rule objects to " + known + "."), known, std::nullopt);
+  return with_values(passed("No problem is known with " + known + "."), known, std::nullopt);
 }
 
 Finding check_trial_compile(const records::Software* toolkit) {

@@ -150,13 +150,13 @@ LocalMachine inspect(records::Environment environment, std::vector<std::string> 
                      const Progress& progress) {
   LocalMachine local{{std::move(environment)}, {std::move(program)}};
   Machine& machine = local.machine;
-  progress("the GPUs");
+  progress("reading the GPUs' state");
   find_gpus(local);
   if (!machine.environment.gpu && !machine.gpus.empty()) {
     machine.environment.gpu = machine.gpus.front().name;
     machine.environment.capability = machine.gpus.front().capability;
   }
-  progress("the software");
+  progress("looking for installed software");
   InstalledSoftware installed = find_software(machine.gpus);
   machine.software = std::move(installed.software);
   std::ranges::move(installed.gaps, std::back_inserter(machine.gaps));

@@ -92,8 +92,13 @@ std::vector<std::string> probes_verdict(const Run& run) {
     parts.push_back(fmt::format("{} in {} matrix multiplies", value_of(*matrix), matrix->dtype.value_or("")));
   if (parts.empty()) return {};
   const bool has_several = std::ranges::count(probes, Probe::kMemoryBandwidth, &Probe::name) > 1;
-  return {fmt::format("{} {}.", has_several ? "Each GPU delivers at least" : "The device delivers",
-                      join(parts, ", and "))};
+  const bool all_have_values = std::ranges::all_of(probes, [](const Probe& probe) {
+    return (probe.name != Probe::kMemoryBandwidth && probe.name != Probe::kMatrixRate) ||
+           (probe.value && probe.data_ok != false);
+  });
+  const char* several =
+      all_have_values ? "Each GPU delivers at least" : "The GPUs whose tests worked deliver at least";
+  return {fmt::format("{} {}.", has_several ? several : "The device delivers", join(parts, ", and "))};
 }
 
 }  // namespace fullwarp::verify

@@ -1,4 +1,4 @@
-#include "base/new_file.hpp"
+#include "link/command/new_file.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
