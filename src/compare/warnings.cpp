@@ -54,8 +54,7 @@ constexpr auto kWordings = std::to_array<Wording>({
      "Measure again while the machine is idle."},
     {warning::kNotInterleaved,
      "The two were measured at different times, so only a change beyond the usual run-to-run variation gets "
-     "a "
-     "verdict",
+     "a verdict",
      "To be sure of a small difference, run both commands under `fullwarp compare`."},
 });
 

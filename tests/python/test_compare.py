@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from conftest import COMMAND, ROOT
 
+pytestmark = pytest.mark.alone
+
 QUICK = ("--warmup", 0, "--runs", 3)
 SPEED = ("--metric", r"speed: (\S+)")
 # A daemon in a session of its own, a child that ignores SIGTERM, and a plain one.
@@ -216,7 +218,7 @@ def test_saved_runs_of_any_command(run, compare, tmp_path):
     assert [v["ratio"] for v in verdicts if v["result"] in ("better", "worse")] == [pytest.approx(2)]
     out = run("compare", "--saved", "old.jsonl", "new.jsonl").out
     assert "→ 999.1" in out
-    assert "not interleaved" in out
+    assert "measured at different times" in out
 
     for name, speed in (("a.jsonl", 10), ("b.jsonl", 20)):
         run(

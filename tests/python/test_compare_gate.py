@@ -5,6 +5,8 @@ import json
 import pytest
 from conftest import GOLDEN, ROOT
 
+pytestmark = pytest.mark.alone
+
 GATE = ("--fail-if", "worse", "--jsonl", "-")
 H100 = GOLDEN / "survey-schema-1.jsonl"
 

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.alone
+
 TWICE = ("--api", "openai", "--model", "m", "--rate", 5, "--requests", 2)
 
 

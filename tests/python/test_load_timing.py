@@ -16,6 +16,8 @@ import pytest
 from conftest import COMMAND, ROOT
 from servers.scripted import taking
 
+pytestmark = pytest.mark.alone
+
 
 @contextlib.contextmanager
 def serving(server):

@@ -102,7 +102,7 @@ def test_a_full_disk(begin, run, tmp_path):
         prepare=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)),
     )
     assert any("File too large" in line or "journal.sqlite: disk" in line for line in process.stderr)
-    if "jobs.txt" not in process.args:
+    if "run" not in process.args:
         process.send_signal(signal.SIGINT)
     out, _ = process.communicate(timeout=120)
     assert process.returncode == 2

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+pytestmark = pytest.mark.alone
+
 QUICK = {"warmup": 1, "repeats": 2, "intervals": 6}
 
 
