@@ -1,6 +1,6 @@
 """Usage: against_torch_multiprocessing.py [DEVICE]  A tensor sent to another process, and acknowledged.
 
-Each side of each tool ends with a torch.OwnedTensor. With kernels, the sender fills the tensor, and the receiver
+Each side of each tool ends with a torch.Tensor. With kernels, the sender fills the tensor, and the receiver
 reads one element before it acknowledges. The tools take turns, and the figure is the median round trip.
 torch.multiprocessing shares writes between the holders of a tensor, so link is timed with and without that.
 """
@@ -58,13 +58,13 @@ def contest(device: str, kernels: bool, shared_writes: bool) -> None:
             borrowed = publisher.borrow(size // 4)
             ours, theirs = torch.from_dlpack(borrowed), torch.empty(size // 4, device=device).share_memory_()
 
-            def by_link(sent: Any = borrowed, tensor: torch.OwnedTensor = ours) -> None:
+            def by_link(sent: Any = borrowed, tensor: torch.Tensor = ours) -> None:
                 if kernels:
                     tensor.fill_(1)
                 publisher.publish({"x": sent})
                 publisher.flush()
 
-            def by_torch(tensor: torch.OwnedTensor = theirs) -> None:
+            def by_torch(tensor: torch.Tensor = theirs) -> None:
                 if kernels:
                     tensor.fill_(1)
                 pipe.send(tensor)

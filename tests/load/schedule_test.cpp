@@ -203,9 +203,11 @@ TEST(RatesFile, OneUnambiguousNumberShowsTheDecimalMark) {
   EXPECT_THAT(rates_in("second;rate\n0;1,200E+03\n"), ElementsAre(std::pair(1, 1200)));
 }
 
-TEST(Trace, SecondsWithThreeDecimalsNeedNoOtherSignOfTheMark) {
+TEST(Trace, ThreeDecimalsAreAmbiguousOnlyBetweenSemicolons) {
   EXPECT_THAT(parse_trace("1.250\n2.500\n", "t"), ElementsAre(0s, 1250ms));
-  EXPECT_THAT(message_of([] { return parse_trace("time_ms\n1.250\n2.500\n", "t"); }), HasSubstr("thousands"));
+  EXPECT_THAT(parse_trace("time_ms\n12.345\n115.678\n", "t"), ElementsAre(0s, 103'333us));
+  EXPECT_THAT(message_of([] { return parse_trace("time_ms;gpus\n1.250;0,1\n2.500;0,1\n", "t"); }),
+              HasSubstr("thousands"));
 }
 
 TEST(Trace, AMicroSignInWindows1252IsRead) {

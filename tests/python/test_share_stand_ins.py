@@ -245,7 +245,9 @@ def test_a_jobs_own_number_among_different_models_needs_bus_order(run_jobs, mach
     ordered = run_jobs(env, {"command": "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1 true"})
     assert ordered.records("job")[0]["device"] == "cuda:1"
     assert "whose order only CUDA knows" not in messages(ordered)
-    assert "whose order only CUDA knows" in messages(run_jobs(env, {"command": "CUDA_VISIBLE_DEVICES=1 true"}))
+    assert "whose order only CUDA knows" in messages(
+        run_jobs(env, {"command": "CUDA_VISIBLE_DEVICES=1 true"})
+    )
 
 
 def test_a_job_goes_to_an_instance_that_holds_it_or_is_refused(run_jobs, machine):

@@ -11,7 +11,7 @@ namespace {
 
 TEST_F(TwoV100, Bf16IsCalledOutAsEmulated) {
   EXPECT_THAT(said("matrix-rate-bf16"), StartsWith("warn: bf16 is emulated, 9.6× slower than fp16"));
-  EXPECT_THAT(said("matrix-rate-fp16"), StartsWith("pass: 97.7 TFLOP/s, 78% of the peak (125)"));
+  EXPECT_THAT(said("matrix-rate-fp16"), StartsWith("pass: 97.7 TFLOP/s, 78% of the peak (125 TFLOP/s)"));
   machine.gpus.front().capability.reset();
   EXPECT_THAT(said("matrix-rate-bf16"), HasSubstr("emulated"));
 }
@@ -33,7 +33,7 @@ TEST_F(TwoV100, HalfTheBandwidthIsNoPass) {
   probe("memory-bandwidth").value = 400;
   probe("host-to-device-pinned").value = 6.1;
   EXPECT_EQ(finding("memory-bandwidth").status, "fail");
-  EXPECT_THAT(said("host-to-device-pinned"), StartsWith("warn: 6.10 GB/s, 39% of the peak (15.8)"));
+  EXPECT_THAT(said("host-to-device-pinned"), StartsWith("warn: 6.10 GB/s, 39% of the peak (15.8 GB/s)"));
 }
 
 TEST_F(TwoV100, AnNvLinkPairAtPcieSpeedHasLostPeerAccess) {
@@ -105,7 +105,7 @@ TEST_F(TwoV100, LinksThroughASwitchCountToo) {
   for (records::Gpu& gpu : machine.gpus)
     gpu.health.nvlinks = std::vector<records::NvLink>(6, {true, "switch"});
   machine.gpus.back().health.nvlinks = {{{true, "switch"}, {true, "switch"}, {false, std::nullopt}}};
-  EXPECT_THAT(said("peer-bandwidth"), HasSubstr("(50.0)"));
+  EXPECT_THAT(said("peer-bandwidth"), HasSubstr("(50.0 GB/s)"));
 }
 
 TEST_F(TwoV100, OneFlippedByteFailsWithThePairAndTheOffset) {
