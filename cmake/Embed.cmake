@@ -12,22 +12,27 @@ endfunction()
 function(fullwarp_embed_after target function file dependency)
   string(MAKE_C_IDENTIFIER ${function} name)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name}.cpp)
-  add_custom_command(OUTPUT ${source} DEPENDS ${dependency} COMMAND ${CMAKE_COMMAND}
+  add_custom_command(OUTPUT ${source} DEPENDS ${dependency} ${CMAKE_CURRENT_FUNCTION_LIST_FILE} VERBATIM COMMAND ${CMAKE_COMMAND}
     -Dfunction=${function} -Dfile=${file} -Dsource=${source} -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
   target_sources(${target} PRIVATE ${source})
 endfunction()
 
 if(CMAKE_SCRIPT_MODE_FILE)
-  file(READ ${file} bytes HEX)
-  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(MAKE_C_IDENTIFIER ${function} name)
   string(REGEX MATCH "(.*)::(.*)" ignored ${function})
-  file(WRITE ${source} "#include <string_view>
-#pragma GCC diagnostic ignored \"-Woverlength-strings\"
-namespace ${CMAKE_MATCH_1} {
-std::string_view ${CMAKE_MATCH_2}() {
-  static constexpr char kBytes[] = \"${bytes}\";
-  return {kBytes, sizeof kBytes - 1};
+  set(space ${CMAKE_MATCH_1})
+  set(getter ${CMAKE_MATCH_2})
+  file(SIZE ${file} size)
+  string(CONFIGURE [[
+#include <string_view>
+asm(".pushsection .rodata\n.globl embedded_@name@\n.hidden embedded_@name@\n"
+    "embedded_@name@: .incbin \"@file@\"\n.byte 0\n.popsection");
+extern "C" const char embedded_@name@[];
+namespace @space@ {
+std::string_view @getter@() { return {embedded_@name@, @size@}; }
 }
-}
-")
+]] text @ONLY)
+  # ccache does not see what .incbin reads.
+  file(SHA256 ${file} hash)
+  file(WRITE ${source} "${text}static_assert(true, \"${hash}\");\n")
 endif()

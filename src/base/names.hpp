@@ -29,7 +29,7 @@ struct Named {
 [[nodiscard]] bool same_name(std::string_view typed, std::string_view name);
 
 template <class Table, class Value>
-[[nodiscard]] std::string name_in(const Table& table, Value value) {
+[[nodiscard]] std::string name_in(const Table& table, const Value& value) {
   for (const auto& entry : table) {
     if (entry.value == value) return std::string(entry.name);
   }

@@ -1,6 +1,7 @@
 fullwarp_folder(USES measure)
 
-set(chart_library /dev/null)
+set(chart_library ${CMAKE_CURRENT_BINARY_DIR}/no-charts.js)
+file(CONFIGURE OUTPUT ${chart_library} CONTENT "")
 if(FULLWARP_CHART_JS)
   set(chart_library ${FULLWARP_CHART_JS})
 endif()

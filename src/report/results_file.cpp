@@ -158,8 +158,10 @@ Results read_results(const Catalog& catalog, const std::filesystem::path& path, 
   const std::size_t limit = largest_file();
   std::string unparsed;
   std::string chunk(kMiB, '\0');
-  for (std::uint64_t total = 0; const std::size_t count = file.read(chunk.data(), chunk.size());) {
-    if (std::max(total += count, file.size().value_or(0)) > limit)
+  for (std::uint64_t total = 0;;) {
+    const std::size_t count = file.read(chunk.data(), chunk.size());
+    total += count;
+    if (std::max(total, file.size().value_or(0)) > limit)
       throw InvalidInput(fmt::format("{}: it is larger than the limit of {}", source, format_bytes(limit)));
     unparsed.append(chunk, 0, count);
     if (count < chunk.size()) break;

@@ -12,6 +12,7 @@
 #include <type_traits>
 
 namespace fullwarp::gpu::abi_check {
+namespace {
 
 template <class... Each>
 struct Types {};
@@ -89,6 +90,7 @@ static_assert(!is_compatible<int (*)(void*, float*), decltype(&nvmlDeviceGetFanS
 static_assert(!is_compatible<void (*)(void*, unsigned*), decltype(&nvmlDeviceGetFanSpeed)>());
 static_assert(!is_compatible<int (*)(void*, std::uint64_t*), decltype(&nvmlDeviceGetUtilizationRates)>());
 
+}  // namespace
 }  // namespace fullwarp::gpu::abi_check
 
 // NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming)

@@ -1,5 +1,6 @@
 #include "jobs/queue/job_queue.hpp"
 
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include <algorithm>

@@ -16,7 +16,7 @@ using ::testing::Not;
 
 /// The message of the `Thrown` that `work` throws. Any other outcome gives text that no test expects.
 template <class Thrown = InvalidInput, class Work>
-std::string message_of(Work work) {
+std::string message_of(const Work& work) {
   try {
     static_cast<void>(work());
   } catch (const Thrown& error) {

@@ -20,8 +20,7 @@ bool is_attention_output(std::string_view head) {
 const report::OutputFormat kOutputFormat{"attention's output", is_attention_output};
 
 report::Provider results_provider() {
-  using namespace records;
-  return {.kinds = report::kinds_of<Measurement, OutputCheck, Case>(),
+  return {.kinds = report::kinds_of<records::Measurement, records::OutputCheck, records::Case>(),
           .sections =
               [](const Run& run, report::Detail detail) {
                 return std::vector{attention_section(run, detail), benchmark_section(run)};

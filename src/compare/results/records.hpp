@@ -57,7 +57,7 @@ struct Sample {
   Usage usage;
 
   /// Only the second block shows that every command of a comparison works.
-  [[nodiscard]] bool is_result() const { return warmup == false && block > 1; }
+  [[nodiscard]] bool is_result() const { return !warmup && block > 1; }
 
   static void fields(auto& self, auto field) {
     field("variant", self.variant);

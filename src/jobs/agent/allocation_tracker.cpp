@@ -54,6 +54,7 @@ std::uint64_t bytes_asked_for(MemoryEffect effect, const abi::ApiCall& call) {
 
 std::vector<abi::DriverCall> AllocationTracker::watched_calls() {
   std::vector<abi::DriverCall> calls;
+  calls.reserve(std::size(kMemoryCalls));
   for (const auto& [call, effect] : kMemoryCalls) calls.push_back(call);
   return calls;
 }

@@ -23,9 +23,6 @@
 
 namespace fullwarp::jobs {
 
-/// The agent's shared library, which is built into the command so that no installation can lack it.
-std::string_view agent_library();
-
 namespace {
 
 namespace fs = std::filesystem;
@@ -194,7 +191,7 @@ void Launcher::start(JobId id, const std::string& log, const MpsDaemon* daemon, 
                                   daemon != nullptr ? daemon->lease() : -1);
 }
 
-std::vector<pid_t> Launcher::wait(Seconds limit) {
+std::vector<pid_t> Launcher::wait(Seconds limit) const {
   pollfd readable{exits_.reader.get(), POLLIN, 0};
   ::poll(&readable, 1, static_cast<int>(Milliseconds(limit).count()) + 1);
   std::vector<pid_t> ended(256);

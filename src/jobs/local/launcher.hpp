@@ -11,6 +11,9 @@
 
 namespace fullwarp::jobs {
 
+/// The agent's shared library, which is built into the command so that no installation can lack it.
+[[nodiscard]] std::string_view agent_library();
+
 /// `where_unknown` traces only the jobs that have no good profile yet.
 enum class Tracing : std::uint8_t { where_unknown, totals, timeline };
 
@@ -37,7 +40,7 @@ class Launcher {
   void start(JobId id, const std::string& log, const MpsDaemon* daemon, Attempt& attempt);
 
   /// Waits up to `limit` for monitors to end, and gives their ids.
-  [[nodiscard]] std::vector<pid_t> wait(Seconds limit);
+  [[nodiscard]] std::vector<pid_t> wait(Seconds limit) const;
 
  private:
   void add_agent(JobId job, Attempt& attempt, Variables& variables);

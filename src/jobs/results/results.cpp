@@ -28,8 +28,8 @@ bool is_timeline(std::string_view head) {
 const report::OutputFormat kTimelineFormat{"a timeline", is_timeline};
 
 report::Provider results_provider() {
-  using namespace records;
-  return {.kinds = report::kinds_of<Profile, PlannedJob, Job, Batch, Steering>(),
+  return {.kinds = report::kinds_of<records::Profile, records::PlannedJob, records::Job, records::Batch,
+                                    records::Steering>(),
           .sections =
               [](const Run& run, report::Detail detail) {
                 return std::vector{plan_section(run, detail), batch_section(run, detail),

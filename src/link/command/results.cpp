@@ -3,8 +3,7 @@
 namespace fullwarp::link {
 
 report::Provider results_provider() {
-  using namespace records;
-  return {.kinds = report::kinds_of<Channel>(),
+  return {.kinds = report::kinds_of<records::Channel>(),
           .sections =
               [](const Run& run, report::Detail /*detail*/) {
                 return std::vector{benchmarks_section(run), channels_section(run)};

@@ -3,8 +3,8 @@
 namespace fullwarp::load {
 
 report::Provider results_provider() {
-  using namespace records;
-  return {.kinds = report::kinds_of<Request, Second, Telemetry, Summary, Capacity, Client>(),
+  return {.kinds = report::kinds_of<records::Request, records::Second, records::Telemetry, records::Summary,
+                                    records::Capacity, records::Client>(),
           .sections =
               [](const Run& run, report::Detail detail) {
                 std::vector sections = load_sections(run, detail);

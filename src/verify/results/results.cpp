@@ -35,8 +35,7 @@ std::vector<std::string> verify_verdict(const Run& run) {
 }  // namespace
 
 report::Provider results_provider() {
-  using namespace records;
-  return {.kinds = report::kinds_of<Probe, Claim, Node>(),
+  return {.kinds = report::kinds_of<records::Probe, records::Claim, records::Node>(),
           .sections =
               [](const Run& run, report::Detail detail) {
                 return std::vector{probes_section(run, detail), fleet_section(run, detail)};
