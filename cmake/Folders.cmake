@@ -83,7 +83,9 @@ function(fullwarp_check_includes target folder uses files)
   add_custom_command(OUTPUT includes.checked DEPENDS ${files} ${script} COMMENT "Checking the includes of ${folder}" VERBATIM
     COMMAND ${CMAKE_COMMAND} -Dsrc=${PROJECT_SOURCE_DIR}/src -Dfolder=${folder} "-Dreach=${reach}" "-Dfiles=${files}" -P ${script}
     COMMAND ${CMAKE_COMMAND} -E touch includes.checked)
-  target_sources(${target} PRIVATE includes.checked)
+  # As a source of the target, the check would make it wait until all that it uses is compiled and linked.
+  add_custom_target(${target}_includes DEPENDS includes.checked)
+  add_dependencies(${target} ${target}_includes)
 endfunction()
 
 # Makes the current folder a target, and names it in the variable `target`.
