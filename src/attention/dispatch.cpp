@@ -15,14 +15,19 @@
 namespace fullwarp::attn {
 namespace {
 
-void run_on_cpu(const Problem& problem, const AttentionOptions& options) {
+CpuResources cpu_resources(const Problem& problem, const AttentionOptions& options) {
   if (options.backend == AttentionBackend::flash_mma) throw Unsupported("flash-mma runs only on a GPU");
   if (options.threads < 0 || options.threads > cpu::kMaxThreads) {
     throw InvalidInput(
         fmt::format("threads is {}, but must be from 0 to {}", options.threads, cpu::kMaxThreads));
   }
-  const CpuResources resources{options.allocator != nullptr ? *options.allocator : cpu::host_allocator(),
-                               options.threads > 0 ? options.threads : cpu::usable_cores()};
+  check_bounds_on_host(problem);
+  return {options.allocator != nullptr ? *options.allocator : cpu::host_allocator(),
+          options.threads > 0 ? options.threads : cpu::usable_cores()};
+}
+
+void run_on_cpu(const Problem& problem, const AttentionOptions& options) {
+  const CpuResources resources = cpu_resources(problem, options);
   if (options.backend == AttentionBackend::math) {
     math_on_cpu(problem, resources);
   } else {
@@ -30,32 +35,53 @@ void run_on_cpu(const Problem& problem, const AttentionOptions& options) {
   }
 }
 
-void run_on_gpu(const Problem& problem, const AttentionOptions& options) {
-  [[maybe_unused]] const gpu::Capability capability = gpu::properties(problem.device.index).capability;
+/// Calls `queue(capability, allocator)` with the device current.
+template <class Queue>
+void on_gpu(Device device, const AttentionOptions& options, [[maybe_unused]] Queue queue) {
+  [[maybe_unused]] const gpu::Capability capability = gpu::properties(device.index).capability;
   if constexpr (gpu::kBuiltWithCuda) {
-    const gpu::DeviceScope scope(problem.device.index);
-    Allocator& allocator = options.allocator != nullptr ? *options.allocator
-                                                        : gpu::stream_ordered_allocator(problem.device.index);
-    if (problem.keys == 0) {
-      write_empty_rows_on_gpu(problem, options.stream);
-    } else if (options.backend == AttentionBackend::math) {
+    const gpu::DeviceScope scope(device.index);
+    queue(capability,
+          options.allocator != nullptr ? *options.allocator : gpu::stream_ordered_allocator(device.index));
+  }
+}
+
+void run_on_gpu(const Problem& problem, const AttentionOptions& options) {
+  on_gpu(problem.device, options, [&](auto capability, auto& allocator) {
+    if (options.backend == AttentionBackend::math) {
       math_on_gpu(problem, options.stream, allocator);
     } else {
       flash_on_gpu(problem, flash_family(options.backend, capability), options.stream, allocator);
     }
-  }
+  });
 }
 
 }  // namespace
 
 void dispatch(const Problem& problem, const AttentionOptions& options) {
   if (problem.batch == 0 || problem.heads == 0 || problem.queries == 0) return;
-  if (options.backend != AttentionBackend::math) check_flash_takes(problem);
+  if (options.backend != AttentionBackend::math) {
+    check_flash_takes(problem);
+  } else if (problem.bounds.is_packed()) {
+    throw Unsupported("math takes no packed sequences. Use flash");
+  }
   if (problem.device.is_cuda()) {
     run_on_gpu(fold_single_query(problem), options);
   } else {
     run_on_cpu(fold_single_query(problem), options);
   }
+}
+
+void dispatch(const BackwardProblem& problem, const AttentionOptions& options) {
+  if (options.backend == AttentionBackend::math) throw Unsupported("math has no backward pass. Use flash");
+  check_flash_takes(problem);
+  if (!problem.forward.device.is_cuda()) {
+    backward_on_cpu(problem, cpu_resources(problem.forward, options));
+    return;
+  }
+  on_gpu(problem.forward.device, options, [&](auto capability, auto& allocator) {
+    backward_on_gpu(problem, flash_family(options.backend, capability), options.stream, allocator);
+  });
 }
 
 KernelFamily flash_family(AttentionBackend backend, gpu::Capability capability) {
@@ -80,4 +106,10 @@ std::string kernel_name(AttentionBackend backend, Device device) {
 void fullwarp::attention(const ConstTensorView& q, const ConstTensorView& k, const ConstTensorView& v,
                          const TensorView& out, const AttentionOptions& options) {
   attn::dispatch(attn::make_problem(q, k, v, out, options), options);
+}
+
+void fullwarp::attention_backward(const ConstTensorView& q, const ConstTensorView& k,
+                                  const ConstTensorView& v, const ConstTensorView& out,
+                                  const AttentionGradients& gradients, const AttentionOptions& options) {
+  attn::dispatch(attn::make_backward_problem(q, k, v, out, gradients, options), options);
 }

@@ -11,6 +11,7 @@ namespace fullwarp::attn {
 
 /// Runs a checked problem. Of `options` it reads the back end, the stream, the allocator and the threads.
 void dispatch(const Problem& problem, const AttentionOptions& options);
+void dispatch(const BackwardProblem& problem, const AttentionOptions& options);
 
 /// Throws `Unsupported` below capability 8.0.
 [[nodiscard]] KernelFamily flash_family(AttentionBackend backend, gpu::Capability capability);

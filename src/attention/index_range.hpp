@@ -20,6 +20,13 @@ struct IndexRange {
     return index < end && !starts_after(index);
   }
 
+  [[nodiscard]] FULLWARP_HOST_DEVICE bool is_empty() const { return end <= first; }
+
+  /// For a range that a caller gave.
+  [[nodiscard]] FULLWARP_HOST_DEVICE bool lies_within(int count) const {
+    return first >= 0 && first <= end && end <= count;
+  }
+
   /// Unsigned, so that the compiler drops the comparison where `first` is always 0.
   [[nodiscard]] FULLWARP_HOST_DEVICE bool starts_after(int index) const {
     return static_cast<unsigned>(index) < static_cast<unsigned>(first);

@@ -21,10 +21,12 @@ struct Problem {
   int batch = 0;
   int heads = 0;
   int kv_heads = 0;
-  /// The lengths of the longest sequence. Kernels ask `sequence` for those of their own.
+  /// The lengths of the tensors. Kernels ask `sequence` for those of a sequence.
   int queries = 0;
   int keys = 0;
   int dim = 0;
+  int value_dim = 0;
+  SequenceBounds bounds;
   Mask mask;
   ScoreTransform transform;
   InputOperand q, k, v;
@@ -36,18 +38,35 @@ struct Problem {
   bool is_key_split = false;
 
   [[nodiscard]] FULLWARP_HOST_DEVICE int group() const { return heads / kv_heads; }
-  [[nodiscard]] FULLWARP_HOST_DEVICE Sequence sequence(int batch_index) const {
-    return {batch_index, queries, keys};
+  [[nodiscard]] FULLWARP_HOST_DEVICE int sequences() const {
+    return bounds.is_packed() ? bounds.packed_count : batch;
+  }
+  /// Reads the bounds, so it must run on their device, and after they were checked.
+  [[nodiscard]] FULLWARP_HOST_DEVICE Sequence sequence(int index) const {
+    return bounds.sequence(index, queries, keys);
+  }
+  /// All the rows of one batch entry.
+  [[nodiscard]] FULLWARP_HOST_DEVICE Sequence dense_sequence(int index = 0) const {
+    return {index, queries, keys};
   }
   [[nodiscard]] FULLWARP_HOST_DEVICE KeyValueSource key_source() const { return {k, dtype}; }
   [[nodiscard]] FULLWARP_HOST_DEVICE KeyValueSource value_source() const { return {v, dtype}; }
 
-  /// What a plan is made for.
-  [[nodiscard]] Sequence longest_sequence() const { return sequence(0); }
-  /// The keys that some query sees.
+  /// The keys that some query sees. Unless the batch is dense, any may be.
   [[nodiscard]] IndexRange visible_keys() const {
-    return mask.keys_seen_by_any(longest_sequence(), {0, queries});
+    return bounds.is_dense() ? mask.keys_seen_by_any(dense_sequence(), {0, queries}) : IndexRange{0, keys};
   }
+};
+
+/// A checked call of the backward pass. It only reads `forward.out` and `forward.log_sum_exp`.
+struct BackwardProblem {
+  Problem forward;
+  InputOperand d_out;
+  /// Null unless given.
+  InputOperand d_log_sum_exp;
+  OutputOperand d_q, d_k, d_v;
+  /// Null unless asked for.
+  float* d_sinks = nullptr;
 };
 
 }  // namespace fullwarp::attn

@@ -24,14 +24,14 @@ template <class Void>
 /// A packed tensor with `columns` for each of the problem's queries.
 [[nodiscard]] OutputOperand packed_output(const Problem& problem, void* data, std::int64_t columns);
 
-/// Attention to these keys alone.
+/// Attention to these keys alone, in a dense batch.
 [[nodiscard]] Problem slice_keys(Problem problem, IndexRange keys);
 
-/// Queries `first` up to `end` of one head.
+/// Queries `first` up to `end` of one head, in a dense batch.
 [[nodiscard]] Problem slice_queries(Problem problem, int batch, int head, int first, int end);
 
 /// With one query, the heads of a group become the rows of one head, so its keys are read once for all
-/// of them. Any other problem is returned as it is.
+/// of them. A problem that cannot be folded is returned as it is.
 [[nodiscard]] Problem fold_single_query(Problem problem);
 
 }  // namespace fullwarp::attn

@@ -42,11 +42,16 @@ void check_memory(std::string_view name, const ConstTensorView& tensor, DType dt
   }
 }
 
+void check_tensor(std::string_view name, const ConstTensorView& tensor, const Extents& shape, DType dtype,
+                  Device device) {
+  if (tensor.shape != shape)
+    throw_invalid("{} has the shape {}, but must have {}", name, to_text(tensor.shape), to_text(shape));
+  check_memory(name, tensor, dtype, device);
+}
+
 void check_result(std::string_view name, const TensorView& result, const Extents& shape, DType dtype,
                   Device device) {
-  if (result.shape != shape)
-    throw_invalid("{} has the shape {}, but must have {}", name, to_text(result.shape), to_text(shape));
-  check_memory(name, result, dtype, device);
+  check_tensor(name, result, shape, dtype, device);
   if (is_empty(shape)) return;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && result.strides[axis] == 0)
@@ -63,9 +68,79 @@ Operand<Void> operand_of(const BasicTensorView<Void>& tensor) {
   return {tensor.data, stride(0, 0), stride(1, 0), stride(2, 0), stride(3, 1)};
 }
 
-Mask mask_of(Causal causal, int queries, int keys) {
-  if (causal == Causal::none) return Mask::none(keys);
-  return {.diagonal = causal == Causal::top_left ? 0 : keys - queries};
+/// A vector that kernels index with no stride.
+template <class T>
+const T* vector_of(std::string_view name, const std::optional<ConstTensorView>& tensor, std::int64_t size,
+                   DType dtype, Device device) {
+  if (!tensor) return nullptr;
+  if (tensor->shape != Extents{size})
+    throw_invalid("{} has the shape {}, but must have {}", name, to_text(tensor->shape), to_text({size}));
+  check_memory(name, *tensor, dtype, device);
+  if (size > 1 && tensor->strides[0] != 1) throw_invalid("{} must be contiguous", name);
+  return static_cast<const T*>(tensor->data);
+}
+
+SequenceBounds bounds_of(const AttentionOptions& options, const ConstTensorView& q) {
+  const auto indexes = [&](std::string_view name, const std::optional<ConstTensorView>& tensor,
+                           std::int64_t size) {
+    return vector_of<int>(name, tensor, size, DType::int32, q.device);
+  };
+  const std::int64_t batch = q.shape[0];
+  if (!options.packed) {
+    return {.query_lengths = indexes("query_lengths", options.query_lengths, batch),
+            .key_starts = indexes("key_starts", options.key_starts, batch),
+            .key_lengths = indexes("key_lengths", options.key_lengths, batch),
+            .aligns_ends = options.causal == Causal::bottom_right &&
+                           (options.query_lengths || options.key_starts || options.key_lengths)};
+  }
+  if (options.query_lengths || options.key_starts || options.key_lengths)
+    throw_invalid("a batch is either packed by offsets or padded with lengths, not both");
+  if (batch != 1) throw_invalid("packed sequences need a batch of 1, not {}", batch);
+  const Extents& shape = options.packed->query_offsets.shape;
+  if (shape.size() != 1 || shape[0] < 1 || shape[0] > kLargestExtent) {
+    throw_invalid(
+        "the query offsets have the shape {}, but must be a vector one longer than the count of sequences",
+        to_text(shape));
+  }
+  return {.query_offsets = indexes("the vector of query offsets", options.packed->query_offsets, shape[0]),
+          .key_offsets = indexes("the vector of key offsets", options.packed->key_offsets, shape[0]),
+          .packed_count = static_cast<int>(shape[0] - 1),
+          .aligns_ends = options.causal != Causal::top_left};
+}
+
+Mask mask_of(const AttentionOptions& options, const SequenceBounds& bounds, int queries, int keys) {
+  auto [left, right] = options.window;
+  if (left.value_or(0) < 0 || right.value_or(0) < 0)
+    throw_invalid("a side of the window is {}, but cannot be negative",
+                  std::min(left.value_or(0), right.value_or(0)));
+  if (options.causal != Causal::none) right = 0;
+
+  const int diagonal = bounds.aligns_ends || options.causal == Causal::top_left ? 0 : keys - queries;
+  // No key lies as far as this from a query's position.
+  const int reach = std::max(queries, keys);
+  Mask mask;
+  if (left && *left < reach) mask.lowest = diagonal - static_cast<int>(*left);
+  if (right && *right < reach) mask.highest = diagonal + static_cast<int>(*right);
+  return mask;
+}
+
+ScoreTransform transform_of(const AttentionOptions& options, const ConstTensorView& q) {
+  if (options.scale) check_scale(*options.scale);
+  check_softcap(options.softcap);
+  const auto default_scale = static_cast<float>(1 / std::sqrt(static_cast<double>(q.shape[3])));
+  ScoreTransform transform =
+      ScoreTransform::scaled_by(options.scale.value_or(default_scale), options.softcap);
+  transform.sinks = vector_of<float>("sinks", options.sinks, q.shape[1], DType::fp32, q.device);
+  return transform;
+}
+
+void check_not_in_place(std::string_view name, const ConstTensorView& result,
+                        std::initializer_list<const ConstTensorView*> others) {
+  if (is_empty(result.shape)) return;
+  for (const ConstTensorView* other : others) {
+    if (!is_empty(other->shape) && other->data == result.data)
+      throw_invalid("{} is one of the inputs, but attention cannot run in place", name);
+  }
 }
 
 /// Both kernels move 16 bytes at a time, and TMA takes neither negative nor 40-bit strides.
@@ -89,21 +164,29 @@ void check_shapes(const Extents& q, const Extents& k, const Extents& v) {
   check_extents("q", q);
   check_extents("k", k);
   check_extents("v", v);
-  if (k != v) throw_invalid("k has the shape {} and v has {}, but they must match", to_text(k), to_text(v));
+  if (!std::equal(k.begin(), k.end() - 1, v.begin()))
+    throw_invalid("k has the shape {} and v has {}, but they must match, except in head size", to_text(k),
+                  to_text(v));
   if (q[0] != k[0]) throw_invalid("q has a batch of {}, but k and v have {}", q[0], k[0]);
-  if (q[3] != k[3]) throw_invalid("q has a head size of {}, but k and v have {}", q[3], k[3]);
+  if (q[3] != k[3]) throw_invalid("q has a head size of {}, but k has {}", q[3], k[3]);
   if (k[1] == 0 ? q[1] != 0 : q[1] % k[1] != 0) {
     throw_invalid("the {} key/value heads do not divide the {} query heads", k[1], q[1]);
   }
   if (q[0] * q[1] > kLargestExtent)
     throw_invalid("batch times heads is {}; the most is {}", q[0] * q[1], kLargestExtent);
-  if (q[3] == 0) throw_invalid("the head size is 0");
+  if (q[3] == 0 || v[3] == 0) throw_invalid("the head size is 0");
 }
 
 void check_scale(float scale) {
   // Leaves fp32 some room, for the scale's products with a score and with log2(e).
   if (std::isnan(scale) || std::abs(scale) >= 1e30F)
     throw_invalid("the scale is {}, but must be finite and below 1e30", scale);
+}
+
+void check_softcap(float softcap) {
+  // The scale is divided by it.
+  if (softcap != 0 && (std::isnan(softcap) || softcap < 1e-4F || softcap > 1e9F))
+    throw_invalid("the soft cap is {}, but must be from 1e-4 to 1e9, or 0 for none", softcap);
 }
 
 Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const ConstTensorView& v,
@@ -113,21 +196,17 @@ Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const C
   check_memory("q", q, q.dtype, q.device);
   check_memory("k", k, q.dtype, q.device);
   check_memory("v", v, q.dtype, q.device);
-  check_result("out", out, q.shape, q.dtype, q.device);
-  if (!is_empty(out.shape) &&
-      (out.data == q.data || (!is_empty(k.shape) && (out.data == k.data || out.data == v.data)))) {
-    throw_invalid("out is one of the inputs, but attention cannot run in place");
-  }
+  check_result("out", out, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]}, q.dtype, q.device);
+  check_not_in_place("out", out, {&q, &k, &v});
   if (options.log_sum_exp) {
     check_result("log_sum_exp", *options.log_sum_exp, {q.shape[0], q.shape[1], q.shape[2]}, DType::fp32,
                  q.device);
   }
-  if (options.scale) check_scale(*options.scale);
 
   const auto size = [](const ConstTensorView& tensor, std::size_t axis) {
     return static_cast<int>(tensor.shape[axis]);
   };
-  const auto default_scale = static_cast<float>(1 / std::sqrt(static_cast<double>(size(q, 3))));
+  const SequenceBounds bounds = bounds_of(options, q);
   return {.dtype = q.dtype,
           .out_dtype = q.dtype,
           .device = q.device,
@@ -137,8 +216,10 @@ Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const C
           .queries = size(q, 2),
           .keys = size(k, 2),
           .dim = size(q, 3),
-          .mask = mask_of(options.causal, size(q, 2), size(k, 2)),
-          .transform = ScoreTransform::scaled_by(options.scale.value_or(default_scale)),
+          .value_dim = size(v, 3),
+          .bounds = bounds,
+          .mask = mask_of(options, bounds, size(q, 2), size(k, 2)),
+          .transform = transform_of(options, q),
           .q = operand_of(q),
           .k = operand_of(k),
           .v = operand_of(v),
@@ -146,21 +227,75 @@ Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const C
           .log_sum_exp = options.log_sum_exp ? operand_of(*options.log_sum_exp) : OutputOperand{}};
 }
 
+BackwardProblem make_backward_problem(const ConstTensorView& q, const ConstTensorView& k,
+                                      const ConstTensorView& v, const ConstTensorView& out,
+                                      const AttentionGradients& gradients, const AttentionOptions& options) {
+  if (!options.log_sum_exp)
+    throw_invalid("the backward pass needs the log_sum_exp that the forward pass wrote");
+  const TensorView only_read(const_cast<void*>(out.data), out.dtype, out.device, out.shape, out.strides);
+  BackwardProblem problem{.forward = make_problem(q, k, v, only_read, options)};
+
+  check_tensor("the gradient of out", gradients.out, out.shape, q.dtype, q.device);
+  problem.d_out = operand_of(gradients.out);
+  if (gradients.log_sum_exp) {
+    check_tensor("the gradient of log_sum_exp", *gradients.log_sum_exp, options.log_sum_exp->shape,
+                 DType::fp32, q.device);
+    problem.d_log_sum_exp = operand_of(*gradients.log_sum_exp);
+  }
+  const auto written = [&](std::string_view name, const TensorView& gradient, const ConstTensorView& of) {
+    check_result(name, gradient, of.shape, q.dtype, q.device);
+    check_not_in_place(name, gradient, {&q, &k, &v, &out, &gradients.out});
+    return operand_of(gradient);
+  };
+  problem.d_q = written("the gradient of q", gradients.q, q);
+  problem.d_k = written("the gradient of k", gradients.k, k);
+  problem.d_v = written("the gradient of v", gradients.v, v);
+  if (gradients.sinks) {
+    if (!options.sinks) throw_invalid("the gradient of the sinks is asked for, but the call has no sinks");
+    problem.d_sinks = const_cast<float*>(
+        vector_of<float>("the gradient of sinks", *gradients.sinks, q.shape[1], DType::fp32, q.device));
+  }
+  return problem;
+}
+
+void check_bounds_on_host(const Problem& problem) {
+  if (problem.bounds.is_dense()) return;
+  const auto check = [](int index, std::string_view rows, IndexRange range, int count) {
+    if (range.lies_within(count)) return;
+    throw_invalid("sequence {} has the {} from {} up to {}, but that must be a range within 0 to {}", index,
+                  rows, range.first, range.end, count);
+  };
+  for (int index = 0; index < problem.sequences(); ++index) {
+    check(index, "queries", problem.bounds.query_range(index, problem.queries), problem.queries);
+    check(index, "keys", problem.bounds.key_range(index, problem.keys), problem.keys);
+  }
+}
+
 void check_flash_takes(const Problem& problem) {
-  if (problem.dim > kWidestFlashHead) {
-    throw Unsupported(fmt::format("flash takes head sizes up to {}, not {}", kWidestFlashHead, problem.dim));
+  if (const int widest = std::max(problem.dim, problem.value_dim); widest > kWidestFlashHead) {
+    throw Unsupported(fmt::format("flash takes head sizes up to {}, not {}", kWidestFlashHead, widest));
   }
   if (!problem.device.is_cuda()) return;
   if (problem.dtype == DType::fp32) throw Unsupported("flash on a GPU takes fp16 and bf16, not fp32");
-  if (problem.dim % 8 != 0) {
-    throw Unsupported(
-        fmt::format("flash on a GPU takes head sizes that are multiples of 8, not {}", problem.dim));
+  for (const int dim : {problem.dim, problem.value_dim}) {
+    if (dim % 8 != 0)
+      throw Unsupported(fmt::format("flash on a GPU takes head sizes that are multiples of 8, not {}", dim));
   }
-  if (problem.keys == 0) return;
+  if (problem.keys == 0 || problem.queries == 0) return;
   check_gpu_layout("q", problem.q);
   check_gpu_layout("k", problem.k);
   check_gpu_layout("v", problem.v);
   check_gpu_layout("out", problem.out);
+}
+
+void check_flash_takes(const BackwardProblem& problem) {
+  const Problem& forward = problem.forward;
+  check_flash_takes(forward);
+  if (!forward.device.is_cuda() || forward.keys == 0 || forward.queries == 0) return;
+  check_gpu_layout("the gradient of out", problem.d_out);
+  check_gpu_layout("the gradient of q", problem.d_q);
+  check_gpu_layout("the gradient of k", problem.d_k);
+  check_gpu_layout("the gradient of v", problem.d_v);
 }
 
 }  // namespace fullwarp::attn

@@ -25,7 +25,8 @@ Problem problem_of(int batch, int heads, int queries, int keys, int dim, int dia
           .queries = queries,
           .keys = keys,
           .dim = dim,
-          .mask = {diagonal}};
+          .value_dim = dim,
+          .mask = {.highest = diagonal}};
 }
 
 FlashPlan chosen_plan(const Problem& problem, KernelFamily family = KernelFamily::hopper) {
@@ -70,7 +71,7 @@ TEST(Schedule, CoversEveryVisibleBlockExactlyOnce) {
     RC_ASSERT(std::ssize(visits) == std::int64_t{problem.batch} * problem.heads * ceil_div(queries, rows));
     for (auto& [tile, blocks] : visits) {
       const int visible =
-          std::clamp(std::min(queries, std::get<2>(tile) + rows) + problem.mask.diagonal, 0, keys);
+          std::clamp(std::min(queries, std::get<2>(tile) + rows) + problem.mask.highest, 0, keys);
       for (int block = 0; block < ceil_div(visible, shape.keys); ++block) RC_ASSERT(blocks[block] == 1);
     }
   }));

@@ -16,7 +16,9 @@ struct MaskedTile {
   static Problem pick_problem() {
     const int queries = pick(1, 40);
     const int keys = pick(0, 40);
-    const Mask mask{*rc::gen::element(0, keys - queries, keys, pick(-45, 45))};
+    const int diagonal = *rc::gen::element(0, keys - queries, pick(-45, 45));
+    const Mask mask{*rc::gen::element(-Mask::kUnlimited, diagonal, diagonal - pick(0, 30)),
+                    *rc::gen::element(Mask::kUnlimited, diagonal, diagonal + pick(0, 30))};
     return {.batch = 1, .heads = 1, .kv_heads = 1, .queries = queries, .keys = keys, .mask = mask};
   }
 
@@ -26,7 +28,8 @@ struct MaskedTile {
   IndexRange rows = sequence.queries_from(pick(0, sequence.queries - 1), pick(1, 16));
 
   [[nodiscard]] bool sees(int query, int key) const {
-    return query < sequence.queries && key < sequence.keys && key <= query + mask.diagonal;
+    return query < sequence.queries && key < sequence.keys && key >= query + mask.lowest &&
+           key <= query + mask.highest;
   }
 
   [[nodiscard]] int visible_pairs(IndexRange keys) const {
@@ -64,6 +67,21 @@ TEST(Mask, ATileVisitsTheBlocksWithAVisibleKeyAndMasksThoseWithAHiddenOne) {
       const IndexRange keys{block * size, (block + 1) * size};
       RC_ASSERT(visited.contains(block) == (tile.visible_pairs(keys) > 0));
       RC_ASSERT(unmasked.contains(keys) == (tile.visible_pairs(keys) == size * tile.rows.size()));
+    }
+  }));
+}
+
+TEST(Mask, ABlockOfKeysVisitsTheQueriesThatSeeOneAndMasksThoseThatMissOne) {
+  EXPECT_TRUE(rc::check([] {
+    const MaskedTile tile;
+    RC_PRE(tile.sequence.keys > 0);
+    const IndexRange keys =
+        tile.sequence.keys_from(MaskedTile::pick(0, tile.sequence.keys - 1), MaskedTile::pick(1, 12));
+    for (int query = 0; query < tile.sequence.queries + 3; ++query) {
+      int seen = 0;
+      for (int key = keys.first; key < keys.end; ++key) seen += tile.sees(query, key) ? 1 : 0;
+      RC_ASSERT(tile.mask.queries_that_see_any(tile.sequence, keys).contains(query) == (seen > 0));
+      RC_ASSERT(tile.mask.queries_that_see_all(tile.sequence, keys).contains(query) == (seen == keys.size()));
     }
   }));
 }

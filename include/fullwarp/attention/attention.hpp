@@ -23,6 +23,22 @@ enum class AttentionBackend : std::uint8_t {
   math,       ///< holds all the scores, in fp32
 };
 
+/// How many keys a query sees on each side of its own position. No value means no limit.
+/// A causal mask sets that position. Without one, the last query lies at the last key: of its sequence in a
+/// packed batch, and of the tensor otherwise.
+struct AttentionWindow {
+  std::optional<std::int64_t> left{};
+  std::optional<std::int64_t> right{};
+};
+
+/// Sequences that lie end to end along the N axis of tensors whose B is 1.
+struct PackedSequences {
+  /// int32, one longer than the count of sequences: sequence `i` has rows `offsets[i]` up to `offsets[i +
+  /// 1]`.
+  ConstTensorView query_offsets;
+  ConstTensorView key_offsets;
+};
+
 struct AttentionOptions {
   Causal causal = Causal::none;
   /// Defaults to 1/sqrt(D).
@@ -35,16 +51,50 @@ struct AttentionOptions {
   Allocator* allocator = nullptr;
   /// CPU threads. 0 takes every core that the process may use.
   int threads = 0;
+
+  AttentionWindow window{};
+  /// Unless 0, each scaled score `s` becomes `softcap * tanh(s / softcap)`.
+  float softcap = 0;
+  /// fp32, shaped H: for each head, one more score that joins every row's softmax and has no value.
+  std::optional<ConstTensorView> sinks{};
+
+  /// For a padded batch; each is int32, shaped B. Sequence `i` has the queries before `query_lengths[i]`, and
+  /// the keys from `key_starts[i]` up to `key_lengths[i]`. `bottom_right` aligns its last query and last key.
+  std::optional<ConstTensorView> query_lengths{};
+  std::optional<ConstTensorView> key_starts{};
+  std::optional<ConstTensorView> key_lengths{};
+  std::optional<PackedSequences> packed{};
+};
+
+/// The gradients of a loss, each shaped and typed like the tensor that it is named after.
+struct AttentionGradients {
+  /// Given.
+  ConstTensorView out;
+  std::optional<ConstTensorView> log_sum_exp{};
+  /// Written.
+  TensorView q, k, v;
+  std::optional<TensorView> sinks{};
 };
 
 /// out = softmax(scale * q k^T + mask) v
 ///
-/// `q` and `out` are B,H,Nq,D; `k` and `v` are B,Hkv,Nk,D, where Hkv divides H. `out` must not overlap
-/// an input. A row that sees no key gives zeros, and a log-sum-exp of minus infinity.
+/// `q` is B,H,Nq,D; `k` is B,Hkv,Nk,D, where Hkv divides H; `v` is B,Hkv,Nk,Dv; and `out` is B,H,Nq,Dv. `out`
+/// must not overlap an input. A row that sees no key gives zeros, and a log-sum-exp of minus infinity, or its
+/// sink. Rows outside every sequence are padding: they may hold anything, and their results are zeros.
+///
+/// Offsets and lengths lie on the tensors' device. If they are out of order or out of range, the CPU throws
+/// `InvalidInput`. A GPU cannot throw without waiting, so it fills every result with NaN.
 ///
 /// On a GPU the call only queues work on `options.stream`, and may be captured in a graph.
 /// Throws `InvalidInput`, `Unsupported`, `OutOfMemory` or `DeviceError`; it never changes back end.
 void attention(const ConstTensorView& q, const ConstTensorView& k, const ConstTensorView& v,
                const TensorView& out, const AttentionOptions& options = {});
+
+/// The backward pass of a call of `attention` with the same tensors and options. It reads `out` and
+/// `options.log_sum_exp`, which that call wrote. The same inputs always give the same bits.
+/// The `math` back end has no backward pass.
+void attention_backward(const ConstTensorView& q, const ConstTensorView& k, const ConstTensorView& v,
+                        const ConstTensorView& out, const AttentionGradients& gradients,
+                        const AttentionOptions& options);
 
 }  // namespace fullwarp

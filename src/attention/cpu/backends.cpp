@@ -154,6 +154,8 @@ void flash_on_cpu(const Problem& problem, const CpuResources& resources) {
       });
 }
 
+void backward_on_cpu(const BackwardProblem&, const CpuResources&) { throw Unsupported("NOT WRITTEN YET"); }
+
 void math_on_cpu(const Problem& problem, const CpuResources& resources) {
   const CpuKernels kernels = cpu_kernels(resources.isa, problem.queries);
   const std::int64_t padded_rows = round_up(problem.queries, kernels.strip_rows);

@@ -14,5 +14,7 @@ struct CpuResources {
 
 void flash_on_cpu(const Problem& problem, const CpuResources& resources);
 void math_on_cpu(const Problem& problem, const CpuResources& resources);
+/// Any of the problem's sizes may be 0.
+void backward_on_cpu(const BackwardProblem& problem, const CpuResources& resources);
 
 }  // namespace fullwarp::attn

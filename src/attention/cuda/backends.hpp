@@ -11,6 +11,10 @@ void math_on_gpu(const Problem& problem, Stream stream, Allocator& allocator);
 
 void flash_on_gpu(const Problem& asked, KernelFamily family, Stream stream, Allocator& allocator);
 
+/// Any of the problem's sizes may be 0.
+void backward_on_gpu(const BackwardProblem& problem, KernelFamily family, Stream stream,
+                     Allocator& allocator);
+
 /// With no keys at all: zeros, and a log-sum-exp of minus infinity.
 void write_empty_rows_on_gpu(const Problem& problem, Stream stream);
 

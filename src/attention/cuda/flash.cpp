@@ -68,7 +68,12 @@ void write_empty_rows_on_gpu(const Problem& problem, Stream stream) {
   gpu::launch(merge_kernel(problem.out_dtype), rows, stream, problem, Partials{}, 0, 1.0F);
 }
 
+void backward_on_gpu(const BackwardProblem&, KernelFamily, Stream, Allocator&) {
+  throw Unsupported("NOT WRITTEN YET");
+}
+
 void flash_on_gpu(const Problem& asked, KernelFamily family, Stream stream, Allocator& allocator) {
+  if (asked.keys == 0) return write_empty_rows_on_gpu(asked, stream);
   // Keys that no query sees may be uninitialised, and a weight of zero would not cancel a NaN there.
   const Problem problem = slice_keys(asked, asked.visible_keys());
   const gpu::Properties& device = gpu::properties(problem.device.index);

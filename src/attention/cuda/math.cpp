@@ -26,6 +26,7 @@ void launch_on_rows(const gpu::Kernel& kernel, const PackedShape& shape, Stream 
 }  // namespace
 
 void math_on_gpu(const Problem& problem, Stream stream, Allocator& allocator) {
+  if (problem.keys == 0) return write_empty_rows_on_gpu(problem, stream);
   const PackedShape query_shape{problem.batch, problem.heads, problem.queries, problem.dim};
   const PackedShape key_shape{problem.batch, problem.kv_heads, problem.keys, problem.dim};
   const PackedShape score_shape{problem.batch, problem.heads, problem.queries, problem.keys};

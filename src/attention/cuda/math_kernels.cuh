@@ -48,7 +48,7 @@ __global__ void softmax(const Problem problem, float* all_scores) {
   const WarpRow at(problem.heads, problem.queries);
   if (at.batch >= problem.batch) return;
   float* scores = all_scores + at.index * problem.keys;
-  const Sequence sequence = problem.sequence(at.batch);
+  const Sequence sequence = problem.dense_sequence(at.batch);
   const IndexRange visible = problem.mask.keys_seen_by(sequence, at.row);
 
   float top = -INFINITY;

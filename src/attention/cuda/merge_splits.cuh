@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kMergeThreads)
   const int row = static_cast<int>(blockIdx.x) % problem.queries;
   const int head = static_cast<int>(blockIdx.x) / problem.queries % problem.heads;
   const int batch = static_cast<int>(blockIdx.x) / problem.queries / problem.heads;
-  const RowIndex index = problem.sequence(batch).query_row(head, row);
+  const RowIndex index = problem.dense_sequence(batch).query_row(head, row);
   const std::int64_t first_slot = std::int64_t{blockIdx.x} * splits;
   const Partials::WeightSum* __restrict__ sums = partials.sums + first_slot;
   const float* __restrict__ outputs = partials.out + first_slot * problem.dim;

@@ -55,7 +55,7 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
 }
 
 TileOrder choose_order(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
-  const int unmasked = problem.mask.keys_seen_by_all(problem.longest_sequence(), {0, problem.queries}).size();
+  const int unmasked = problem.mask.keys_seen_by_all(problem.dense_sequence(), {0, problem.queries}).size();
   if (unmasked == problem.keys || problem.queries <= tile.rows) return TileOrder::by_head;
   const auto element_bytes = size_of(problem.key_source().dtype) + size_of(problem.value_source().dtype);
   const double key_value_bytes = static_cast<double>(element_bytes) * problem.batch * problem.kv_heads *
@@ -69,7 +69,7 @@ TileOrder choose_order(const Problem& problem, const TileShape& tile, const Devi
 /// The busiest worker's padded work over its share of the tile's rate, in no particular unit.
 double estimate_time(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
   const int splits = choose_splits(problem, tile, limits);
-  const Sequence sequence = problem.longest_sequence();
+  const Sequence sequence = problem.dense_sequence();
   const auto cost = [&](int row_tile) {
     const IndexRange rows = sequence.queries_from(row_tile * tile.rows, tile.rows);
     const int blocks = std::max(1, ceil_div(problem.mask.keys_seen_by_any(sequence, rows).size(), tile.keys));

@@ -48,6 +48,7 @@ struct TileSchedule {
 
 /// The blocks that hold any of these keys.
 [[nodiscard]] FULLWARP_HOST_DEVICE IndexRange blocks_of(IndexRange keys, const kernels::Divisor& block_keys) {
+  if (keys.is_empty()) return {};
   return {block_keys.quotient(keys.first), block_keys.quotient(keys.end + block_keys.value() - 1)};
 }
 
@@ -94,7 +95,7 @@ class TileCursor {
     tile.split = split;
     const int split_offset = split * s.blocks_per_split;
 
-    const Sequence sequence = problem_.sequence(tile.batch);
+    const Sequence sequence = problem_.dense_sequence(tile.batch);
     const IndexRange rows = sequence.queries_from(tile.first_row, s.tile_rows);
     const IndexRange visible = blocks_of(problem_.mask.keys_seen_by_any(sequence, rows), s.block_keys);
     tile.first_block = visible.first + split_offset;

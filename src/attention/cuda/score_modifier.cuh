@@ -14,7 +14,7 @@ class ScoreModifier {
   __device__ __forceinline__ ScoreModifier(const Problem& problem, int batch, int first_row)
       : first_row_(first_row),
         unchanged_keys_(problem.transform.is_identity()
-                            ? problem.mask.keys_seen_by_all(problem.sequence(batch),
+                            ? problem.mask.keys_seen_by_all(problem.dense_sequence(batch),
                                                             {first_row, first_row + kernels::kFragmentRows})
                             : IndexRange{}) {}
 
@@ -28,7 +28,7 @@ class ScoreModifier {
       for (int i = 0; i < scores.kSize; ++i) scores.values[i] = problem.transform(scores.values[i]);
     }
 
-    const Sequence sequence = problem.sequence(batch);
+    const Sequence sequence = problem.dense_sequence(batch);
     const int first_key = block * kKeys + kernels::first_lane_column();
     const IndexRange visible[2] = {problem.mask.keys_seen_by(sequence, first_row_ + kernels::lane_row(0)),
                                    problem.mask.keys_seen_by(sequence, first_row_ + kernels::lane_row(1))};

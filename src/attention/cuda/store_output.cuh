@@ -12,7 +12,7 @@ template <class T, int kDim>
 __device__ __forceinline__ void store_final(const Problem& problem, const Tile& tile, int first_row,
                                             const kernels::Accumulator<kDim>& output,
                                             const kernels::RowTotals& totals) {
-  const Sequence sequence = problem.sequence(tile.batch);
+  const Sequence sequence = problem.dense_sequence(tile.batch);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = first_row + kernels::lane_row(half);
@@ -31,7 +31,7 @@ __device__ __forceinline__ void store_partial(const KernelArguments& arguments, 
                                               int first_row, const kernels::Accumulator<kDim>& output,
                                               const kernels::RowTotals& totals) {
   const Problem& problem = arguments.problem;
-  const Sequence sequence = problem.sequence(tile.batch);
+  const Sequence sequence = problem.dense_sequence(tile.batch);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = first_row + kernels::lane_row(half);

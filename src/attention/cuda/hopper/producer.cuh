@@ -14,7 +14,7 @@ __device__ __forceinline__ void load_blocks(const KernelArguments& arguments, co
                                             const gpu::TensorMap& map, typename Layout::KeyRing ring) {
   TileCursor cursor(arguments.problem, arguments.schedule, static_cast<int>(blockIdx.x));
   for (Tile tile; cursor.next(tile);) {
-    const Sequence sequence = arguments.problem.sequence(tile.batch);
+    const Sequence sequence = arguments.problem.dense_sequence(tile.batch);
     for (int block = tile.last_block; block >= tile.first_block; --block) {
       ring.fill([&](auto slot, Barrier arrival) {
         const auto rows = source.rows_from(sequence, tile.kv_head, block * Layout::kKeys);
@@ -30,7 +30,7 @@ __device__ __forceinline__ void load_queries(const KernelArguments& arguments, c
   TileCursor cursor(arguments.problem, arguments.schedule, static_cast<int>(blockIdx.x));
   Tile tile;
   for (int done = 0; cursor.next(tile); ++done) {
-    const Sequence sequence = arguments.problem.sequence(tile.batch);
+    const Sequence sequence = arguments.problem.dense_sequence(tile.batch);
     const auto origin = [&](int consumer) {
       return box_at(sequence.query_row(tile.head, tile.first_row + consumer * kWarpgroupRows));
     };

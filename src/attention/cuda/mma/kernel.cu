@@ -30,7 +30,7 @@ struct MmaLayout {
 template <int kThreads, class T, int kKeys, int kDim>
 __device__ __forceinline__ void load_block(SharedTile<T, kKeys, kDim> to, const Problem& problem,
                                            const KeyValueSource& source, const Tile& tile, int block) {
-  const auto rows = source.rows_from(problem.sequence(tile.batch), tile.kv_head, block * kKeys);
+  const auto rows = source.rows_from(problem.dense_sequence(tile.batch), tile.kv_head, block * kKeys);
   load_async<kThreads>(to, rows.tensor.row<const T>(rows.first), rows.tensor.row_stride, rows.count,
                        problem.dim);
 }
@@ -50,7 +50,7 @@ __device__ __forceinline__ void attend(const KernelArguments& arguments, const T
     load_block<Layout::kThreads>(values, problem, problem.value_source(), tile, block);
   };
 
-  const Sequence sequence = problem.sequence(tile.batch);
+  const Sequence sequence = problem.dense_sequence(tile.batch);
   load_async<Layout::kThreads>(queries, problem.q.row<const T>(sequence.query_row(tile.head, tile.first_row)),
                                problem.q.row_stride, sequence.queries - tile.first_row, problem.dim);
   load_keys(tile.last_block);
