@@ -52,7 +52,8 @@ set(from_hopper sm_90,compute_90)
 if(FULLWARP_CUDA_VERSION VERSION_GREATER_EQUAL 12.8)
   string(APPEND from_hopper ,sm_100,sm_120)
 endif()
-set(FULLWARP_HOPPER_ARCHITECTURES -gencode=arch=compute_90a,code=sm_90a)
+# No card needs this PTX. The GPU simulator in tests/ runs it, which saves a second pass of the compiler.
+set(FULLWARP_HOPPER_ARCHITECTURES "-gencode=arch=compute_90a,code=[sm_90a,compute_90a]")
 set(FULLWARP_MMA_ARCHITECTURES
   "-gencode=arch=compute_80,code=[sm_80,sm_87]" "-gencode=arch=compute_90,code=[${from_hopper}]")
 set(FULLWARP_PLAIN_ARCHITECTURES ${FULLWARP_MMA_ARCHITECTURES})
