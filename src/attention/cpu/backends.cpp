@@ -7,82 +7,30 @@
 #include <vector>
 
 #include "attention/cpu/kernels.hpp"
+#include "attention/cpu/rows.hpp"
 #include "attention/slice.hpp"
 #include "base/allocation.hpp"
 #include "base/arithmetic.hpp"
 #include "device/cpu/parallel.hpp"
-#include "tensor/convert.hpp"
 
 namespace fullwarp::attn {
 namespace {
 
-// A taller task reads, and converts, each block of keys for more queries; more tasks balance better.
-constexpr int kFewestTaskRows = 64;
-constexpr int kMostTaskRows = 256;
-constexpr std::int64_t kTasksWantedForEachThread = 16;
-// The last so many tasks of each thread are ordered by their length, across heads.
-constexpr std::int64_t kMixedTasksForEachThread = 4;
 // A split costs a merge, so it must bring enough keys to repay that.
 constexpr int kFewestKeysForThread = 1024;
 // Beside its output, a split leaves each row's maximum and sum.
 constexpr int kSplitTotals = 2;
 
-/// Cuts a problem into row ranges, and gives each thread its scratch.
-class CpuTaskList {
- public:
-  CpuTaskList(const Problem& problem, const CpuResources& resources, const CpuKernels& kernels,
-              int splits = 1)
-      : problem_(problem),
-        rows_(choose_rows(problem, resources.threads)),
-        threads_(static_cast<int>(std::min<std::int64_t>(resources.threads, count() * splits))),
-        scratch_floats_(round_up(kernels.scratch_floats(problem.dim, std::min(rows_, problem.queries)),
-                                 Allocator::kAlignment / sizeof(float))),
-        scratch_(resources.allocator, scratch_floats_ * static_cast<std::size_t>(threads_) * sizeof(float)) {}
-
-  [[nodiscard]] static std::int64_t count(const Problem& problem, int rows) {
-    return std::int64_t{problem.batch} * problem.heads * ceil_div(problem.queries, rows);
-  }
-  [[nodiscard]] std::int64_t count() const { return count(problem_, rows_); }
-  [[nodiscard]] int threads() const { return threads_; }
-
-  /// Head after head, so that keys stay in cache; but the last heads mix, longest rows first, so that
-  /// no thread starts a long causal task as the others finish.
-  [[nodiscard]] RowRange range(std::int64_t index) const {
-    const std::int64_t heads = std::int64_t{problem_.batch} * problem_.heads;
-    const std::int64_t per_head = ceil_div(problem_.queries, rows_);
-    const std::int64_t mixed_heads = std::min(heads, ceil_div(kMixedTasksForEachThread * threads_, per_head));
-    const std::int64_t into_mixed = index - (heads - mixed_heads) * per_head;
-    const std::int64_t head =
-        into_mixed < 0 ? index / per_head : heads - mixed_heads + into_mixed % mixed_heads;
-    const std::int64_t rank = into_mixed < 0 ? index % per_head : into_mixed / mixed_heads;
-    const auto first = static_cast<int>((per_head - 1 - rank) * rows_);
-    return {static_cast<int>(head / problem_.heads), static_cast<int>(head % problem_.heads), first,
-            std::min(rows_, problem_.queries - first)};
-  }
-
-  [[nodiscard]] float* scratch(int worker) const {
-    return scratch_.data<float>() + static_cast<std::size_t>(worker) * scratch_floats_;
-  }
-
- private:
-  static int choose_rows(const Problem& problem, int threads) {
-    int rows = kMostTaskRows;
-    while (rows > kFewestTaskRows && count(problem, rows) < kTasksWantedForEachThread * threads) rows /= 2;
-    return rows;
-  }
-
-  const Problem& problem_;
-  int rows_;
-  int threads_;
-  std::size_t scratch_floats_;
-  Allocation scratch_;
-};
-
 /// Splits the keys only to give idle threads work, as in decoding.
-int choose_splits(const Problem& problem, int threads) {
-  const std::int64_t room = threads / CpuTaskList::count(problem, kFewestTaskRows);
-  const int worthwhile = problem.visible_keys().size() / kFewestKeysForThread;
-  return static_cast<int>(std::max<std::int64_t>(1, std::min<std::int64_t>(room, worthwhile)));
+int choose_cpu_splits(const Problem& problem, const QueryTasks& tasks, int threads) {
+  if (tasks.count() == 0 || tasks.count() >= threads) return 1;
+  int most_keys = 0;
+  for (std::int64_t index = 0; index < tasks.count(); ++index) {
+    const RowRange& rows = tasks[index];
+    const IndexRange keys = problem.mask.keys_seen_by_any(problem.sequence(rows.sequence), rows.queries());
+    most_keys = std::max(most_keys, keys.size());
+  }
+  return std::clamp(most_keys / kFewestKeysForThread, 1, threads / static_cast<int>(tasks.count()));
 }
 
 /// A row's output is the mean of its parts' outputs, each weighted by its share of the softmax's sum.
@@ -96,78 +44,87 @@ void merge_row(const Problem& problem, const std::vector<Problem>& parts, RowInd
   };
   float sum = 0;
   for (const Problem& part : parts) sum += share(part);
+  const WithSink softmax = finished_softmax(problem.transform, row.head, top, sum);
 
   std::array<float, kWidestFlashHead> merged{};
   for (const Problem& part : parts) {
-    const float weight = sum == 0 ? 0 : share(part) / sum;
+    const float weight = sum == 0 ? 0 : share(part) / sum * softmax.share_of_keys;
     const float* partial = part.out.row<float>(row);
-    for (int column = 0; column < problem.dim; ++column) merged[column] += weight * partial[column];
+    for (int column = 0; column < problem.value_dim; ++column) merged[column] += weight * partial[column];
   }
-  cpu::narrow(merged.data(), starting_at(problem.out, problem.out_dtype, row).data,
-              {problem.out_dtype, 1, problem.dim, 0, problem.out.column_stride});
-  if (problem.log_sum_exp.data != nullptr)
-    *problem.log_sum_exp.row<float>(row) =
-        sum == 0 ? -INFINITY : top * problem.transform.magnitude + std::log(sum);
+  RowWriter{problem.out, problem.out_dtype, problem.value_dim}.write(row, 1, merged.data());
+  if (problem.log_sum_exp.data != nullptr) *problem.log_sum_exp.row<float>(row) = softmax.log_sum_exp;
 }
 
-void run_flash(const std::vector<Problem>& parts, const CpuResources& resources) {
+/// The parts differ only in where their results go.
+void run_flash(const std::vector<Problem>& parts, const QueryTasks& tasks, const CpuResources& resources) {
+  const Problem& problem = parts.front();
   const auto splits = static_cast<int>(parts.size());
-  const CpuKernels kernels = cpu_kernels(resources.isa, parts.front().queries);
-  const CpuTaskList tasks(parts.front(), resources, kernels, splits);
-  cpu::parallel_for(tasks.count() * splits, tasks.threads(), [&](std::int64_t index, int worker) {
-    kernels.flash(parts[index % splits], tasks.range(index / splits), tasks.scratch(worker));
+  const ThreadScratch scratch(
+      resources.allocator, resources.threads, tasks.count() * splits,
+      cpu_kernels(resources.isa, problem.queries).scratch_floats(problem, tasks.most_rows()));
+  cpu::parallel_for(tasks.count() * splits, resources.threads, [&](std::int64_t index, int worker) {
+    const RowRange& rows = tasks[index / splits];
+    const KeyPart keys{static_cast<int>(index % splits), splits};
+    cpu_kernels(resources.isa, problem.sequence(rows.sequence).queries)
+        .flash(parts[keys.index], rows, keys, scratch.of(worker));
   });
+}
+
+void write_padding(const Problem& problem, int threads) {
+  if (problem.bounds.is_dense()) return;
+  fill_query_padding(problem, {problem.out, problem.out_dtype, problem.value_dim}, 0, threads);
+  if (problem.log_sum_exp.data != nullptr)
+    fill_query_padding(problem, {problem.log_sum_exp, DType::fp32, 1}, -INFINITY, threads);
 }
 
 }  // namespace
 
 void flash_on_cpu(const Problem& problem, const CpuResources& resources) {
-  const int splits = choose_splits(problem, resources.threads);
+  write_padding(problem, resources.threads);
+  const QueryTasks tasks(problem, resources.threads);
+  const int splits = choose_cpu_splits(problem, tasks, resources.threads);
+  std::vector<Problem> parts(splits, problem);
   if (splits == 1) {
-    run_flash({problem}, resources);
+    run_flash(parts, tasks, resources);
     return;
   }
 
   const std::int64_t rows = std::int64_t{problem.batch} * problem.heads * problem.queries;
-  const Allocation partials(resources.allocator,
-                            checked_bytes({splits, rows, problem.dim + kSplitTotals, sizeof(float)}));
-  const IndexRange keys = problem.visible_keys();
-  const auto first_key = [&](std::int64_t split) {
-    return keys.first + static_cast<int>(keys.size() * split / splits);
-  };
-  std::vector<Problem> parts;
-  for (int split = 0; split < splits; ++split) {
-    Problem& part = parts.emplace_back(slice_keys(problem, {first_key(split), first_key(split + 1)}));
-    float* memory = partials.data<float>() + split * rows * (problem.dim + kSplitTotals);
+  const int columns = problem.value_dim + kSplitTotals;
+  const Allocation partials(resources.allocator, checked_bytes({splits, rows, columns, sizeof(float)}));
+  auto* memory = partials.data<float>();
+  for (Problem& part : parts) {
     part.out_dtype = DType::fp32;
-    part.out = packed_output(problem, memory, problem.dim);
-    part.log_sum_exp = packed_output(problem, memory + rows * problem.dim, kSplitTotals);
+    part.out = packed_output(problem, memory, problem.value_dim);
+    part.log_sum_exp = packed_output(problem, memory + rows * problem.value_dim, kSplitTotals);
     part.is_key_split = true;
+    memory += rows * columns;
   }
-  run_flash(parts, resources);
-  cpu::parallel_for(
-      std::int64_t{problem.batch} * problem.heads, resources.threads, [&](std::int64_t index, int) {
-        const Sequence sequence = problem.sequence(static_cast<int>(index / problem.heads));
-        for (int row = 0; row < sequence.queries; ++row) {
-          merge_row(problem, parts, sequence.query_row(static_cast<int>(index % problem.heads), row));
-        }
-      });
+  run_flash(parts, tasks, resources);
+  cpu::parallel_for(tasks.count(), resources.threads, [&](std::int64_t index, int) {
+    const RowRange& range = tasks[index];
+    const Sequence sequence = problem.sequence(range.sequence);
+    for (int row = range.first; row < range.first + range.count; ++row)
+      merge_row(problem, parts, sequence.query_row(range.head, row));
+  });
 }
-
-void backward_on_cpu(const BackwardProblem&, const CpuResources&) { throw Unsupported("NOT WRITTEN YET"); }
 
 void math_on_cpu(const Problem& problem, const CpuResources& resources) {
   const CpuKernels kernels = cpu_kernels(resources.isa, problem.queries);
   const std::int64_t padded_rows = round_up(problem.queries, kernels.strip_rows);
   const Allocation scores(resources.allocator, checked_bytes({problem.batch, problem.heads, padded_rows,
                                                               problem.keys, sizeof(float)}));
-  const CpuTaskList tasks(problem, resources, kernels);
+  write_padding(problem, resources.threads);
+  const QueryTasks tasks(problem, resources.threads);
+  const ThreadScratch scratch(resources.allocator, resources.threads, tasks.count(),
+                              kernels.scratch_floats(problem, tasks.most_rows()));
   for (const auto pass : {kernels.math_scores, kernels.math_softmax, kernels.math_output}) {
-    cpu::parallel_for(tasks.count(), tasks.threads(), [&](std::int64_t index, int worker) {
-      const RowRange rows = tasks.range(index);
+    cpu::parallel_for(tasks.count(), resources.threads, [&](std::int64_t index, int worker) {
+      const RowRange& rows = tasks[index];
       const std::int64_t first_row =
-          (std::int64_t{rows.batch} * problem.heads + rows.head) * padded_rows + rows.first;
-      pass(problem, rows, scores.data<float>() + first_row * problem.keys, tasks.scratch(worker));
+          (std::int64_t{rows.sequence} * problem.heads + rows.head) * padded_rows + rows.first;
+      pass(problem, rows, scores.data<float>() + first_row * problem.keys, scratch.of(worker));
     });
   }
 }

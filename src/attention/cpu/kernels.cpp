@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "attention/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "attention/cpu/backward-inl.hpp"
 #include "attention/cpu/strip-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,52 +24,55 @@ class CpuTask {
   static constexpr Index kWidth = Strip<kVectors>::kWidth;
   static_assert(kWidth <= kBlockKeys, "a strip's rows are staged where a block's are");
 
-  static std::size_t scratch_floats(int dim, int rows) {
-    return static_cast<std::size_t>(kBlockKeys * (kWidth + 2 * Index{dim}) +
-                                    ceil_div<Index>(rows, kWidth) * Strip<kVectors>::floats(dim));
+  static std::size_t scratch_floats(const Problem& problem, int rows) {
+    return static_cast<std::size_t>(kBlockKeys * (kWidth + problem.dim + problem.value_dim) +
+                                    ceil_div<Index>(rows, kWidth) * Strip<kVectors>::floats(problem));
   }
 
   CpuTask(const Problem& problem, const RowRange& rows, float* scratch)
       : problem_(problem),
+        sequence_(problem.sequence(rows.sequence)),
         rows_(rows),
         strips_(ceil_div(rows.count, int{kWidth})),
         block_scores_(scratch),
         key_staging_(block_scores_ + kBlockKeys * kWidth),
         value_staging_(key_staging_ + kBlockKeys * Index{problem.dim}),
-        strip_memory_(value_staging_ + kBlockKeys * Index{problem.dim}) {}
+        strip_memory_(value_staging_ + kBlockKeys * Index{problem.value_dim}) {}
 
-  void flash() {
+  void flash(KeyPart part) {
     for (int i = 0; i < strips_; ++i) {
       strip(i).reset();
       strip(i).load_queries(key_staging_);
     }
-    const IndexRange visible =
-        problem_.mask.keys_seen_by_any(problem_.sequence(rows_.batch), rows_.queries());
+    const IndexRange visible = part.of(problem_.mask.keys_seen_by_any(sequence_, rows_.queries()));
     for (int first = visible.first; first < visible.end; first += kBlockKeys) {
-      KeyBlock keys = block(problem_.key_source(), first, visible.end, key_staging_);
-      KeyBlock values = block(problem_.value_source(), first, visible.end, value_staging_);
+      const IndexRange block = overlap(visible, {first, first + kBlockKeys});
+      const float* keys = read_keys(block);
+      const float* values = read_values(block);
       for (int i = 0; i < strips_; ++i) {
         Strip<kVectors> queries = strip(i);
-        keys.count = values.count = std::min(kBlockKeys, queries.visible_keys().end - first);
-        if (keys.count <= 0) continue;
-        queries.score(keys, block_scores_);
-        queries.modify({first, first + keys.count}, block_scores_);
-        queries.softmax_step(keys.count, block_scores_);
-        queries.accumulate(values, block_scores_);
+        const IndexRange seen = overlap(block, queries.visible_keys());
+        if (seen.is_empty()) continue;
+        const Index skipped = seen.first - first;
+        queries.score(keys + skipped * problem_.dim, seen.size(), block_scores_);
+        queries.modify(seen, block_scores_);
+        queries.softmax_step(seen.size(), block_scores_);
+        queries.accumulate(values + skipped * problem_.value_dim, seen.size(), block_scores_);
       }
     }
     for (int i = 0; i < strips_; ++i) {
+      strip(i).finish_softmax();
       strip(i).normalise_output();
-      strip(i).store_output(key_staging_);
-      strip(i).store_log_sum_exp();
+      strip(i).store_output(value_staging_);
     }
   }
 
   void math_scores(float* scores) {
     for (int i = 0; i < strips_; ++i) strip(i).load_queries(key_staging_);
-    for (int first = 0; first < problem_.keys; first += kBlockKeys) {
-      const KeyBlock keys = block(problem_.key_source(), first, problem_.keys, key_staging_);
-      for (int i = 0; i < strips_; ++i) strip(i).score(keys, scores + offset(i, first));
+    for (int first = 0; first < sequence_.keys; first += kBlockKeys) {
+      const IndexRange block = sequence_.keys_from(first, kBlockKeys);
+      const float* keys = read_keys(block);
+      for (int i = 0; i < strips_; ++i) strip(i).score(keys, block.size(), scores + offset(i, first));
     }
   }
 
@@ -76,33 +80,43 @@ class CpuTask {
     for (int i = 0; i < strips_; ++i) {
       Strip<kVectors> queries = strip(i);
       queries.reset();
-      queries.modify({0, problem_.keys}, scores + offset(i, 0));
-      queries.softmax_step(problem_.keys, scores + offset(i, 0));
-      queries.normalise(problem_.keys, scores + offset(i, 0));
-      queries.store_log_sum_exp();
+      queries.modify({0, sequence_.keys}, scores + offset(i, 0));
+      queries.softmax_step(sequence_.keys, scores + offset(i, 0));
+      queries.finish_softmax();
+      queries.normalise(sequence_.keys, scores + offset(i, 0));
     }
   }
 
   void math_output(const float* weights) {
     for (int i = 0; i < strips_; ++i) strip(i).reset();
-    for (int first = 0; first < problem_.keys; first += kBlockKeys) {
-      const KeyBlock values = block(problem_.value_source(), first, problem_.keys, value_staging_);
-      for (int i = 0; i < strips_; ++i) strip(i).accumulate(values, weights + offset(i, first));
+    for (int first = 0; first < sequence_.keys; first += kBlockKeys) {
+      const IndexRange block = sequence_.keys_from(first, kBlockKeys);
+      const float* values = read_values(block);
+      for (int i = 0; i < strips_; ++i) strip(i).accumulate(values, block.size(), weights + offset(i, first));
     }
-    for (int i = 0; i < strips_; ++i) strip(i).store_output(key_staging_);
+    for (int i = 0; i < strips_; ++i) strip(i).store_output(value_staging_);
   }
 
  private:
   [[nodiscard]] Strip<kVectors> strip(int index) const { return {problem_, rows_, index, strip_memory_}; }
   [[nodiscard]] Index offset(int strip_index, int key) const {
-    return (Index{strip_index} * problem_.keys + key) * kWidth;
+    return (Index{strip_index} * sequence_.keys + key) * kWidth;
   }
 
-  [[nodiscard]] KeyBlock block(const KeyValueSource& source, int first, int end, float* staging) const {
-    return load_block(problem_, source, rows_, {first, std::min(first + kBlockKeys, end)}, staging);
+  [[nodiscard]] const float* read(const KeyValueSource& source, int columns, IndexRange keys,
+                                  float* staging) const {
+    const KeyValueSource::Rows rows = source.rows_from(sequence_, rows_.head / problem_.group(), keys.first);
+    return RowReader{rows.tensor, source.dtype, columns}.read(rows.first, keys.size(), staging);
+  }
+  [[nodiscard]] const float* read_keys(IndexRange keys) const {
+    return read(problem_.key_source(), problem_.dim, keys, key_staging_);
+  }
+  [[nodiscard]] const float* read_values(IndexRange keys) const {
+    return read(problem_.value_source(), problem_.value_dim, keys, value_staging_);
   }
 
   const Problem& problem_;
+  Sequence sequence_;
   RowRange rows_;
   int strips_;
   float* block_scores_;
@@ -112,8 +126,8 @@ class CpuTask {
 };
 
 template <Index kVectors>
-void run_flash(const Problem& problem, const RowRange& rows, float* scratch) {
-  CpuTask<kVectors>(problem, rows, scratch).flash();
+void run_flash(const Problem& problem, const RowRange& rows, KeyPart part, float* scratch) {
+  CpuTask<kVectors>(problem, rows, scratch).flash(part);
 }
 
 template <Index kVectors, auto kPass>
@@ -145,6 +159,8 @@ HWY_AFTER_NAMESPACE();
 namespace fullwarp::attn {
 
 CpuKernels cpu_kernels(cpu::Isa isa, int queries) { return FULLWARP_FOR_ISA(isa, kernels_for)(queries); }
+
+CpuBackwardKernels cpu_backward_kernels(cpu::Isa isa) { return FULLWARP_FOR_ISA(isa, backward_kernels)(); }
 
 }  // namespace fullwarp::attn
 #endif

@@ -12,40 +12,10 @@
 #include <numbers>
 
 #include "attention/cpu/kernels.hpp"
-#include "attention/slice.hpp"
-#include "device/cpu/vector_ops-inl.hpp"
-#include "tensor/convert.hpp"
+#include "attention/cpu/scores-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fullwarp::attn::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
-namespace ops = cpu::HWY_NAMESPACE;
-using ops::Index;
-using ops::kFloats;
-using ops::kLanes;
-using ops::Vector;
-
-/// Packed fp32 rows of the keys or the values.
-struct KeyBlock {
-  const float* data;
-  int count;
-};
-
-/// Uses the caller's memory where it is packed fp32 already, and else converts into `staging`.
-inline KeyBlock load_block(const Problem& problem, const KeyValueSource& source, const RowRange& queries,
-                           IndexRange keys, float* staging) {
-  const KeyValueSource::Rows rows =
-      source.rows_from(problem.sequence(queries.batch), queries.head / problem.group(), keys.first);
-  const InputOperand& tensor = rows.tensor;
-  const void* from = starting_at(tensor, source.dtype, rows.first).data;
-  const int count = keys.size();
-  if (source.dtype == DType::fp32 && tensor.column_stride == 1 && tensor.row_stride == problem.dim) {
-    return {static_cast<const float*>(from), count};
-  }
-  cpu::widen(from, {source.dtype, count, problem.dim, tensor.row_stride, tensor.column_stride}, staging);
-  return {staging, count};
-}
 
 /// The state of `kWidth` queries, held transposed: a lane for each query. The softmax then needs no
 /// sums across lanes, and keys and values are read as they lie.
@@ -54,61 +24,58 @@ class Strip {
  public:
   static constexpr Index kWidth = kVectors * kLanes;
 
-  /// For each query: itself and its output, then its maximum, sum and correction.
-  static constexpr Index floats(int dim) { return (2 * Index{dim} + 3) * kWidth; }
+  /// For each query: itself and its output, then its maximum, sum, correction and what a sink leaves its
+  /// keys.
+  static Index floats(const Problem& problem) {
+    return (Index{problem.dim} + problem.value_dim + 4) * kWidth;
+  }
 
   /// Strip number `index` of `range`. Its state lives in `memory`, so this is only a view.
   Strip(const Problem& problem, const RowRange& range, int index, float* memory)
       : problem_(problem),
-        sequence_(problem.sequence(range.batch)),
-        rows_{range.batch, range.head, range.first + index * int{kWidth},
+        sequence_(problem.sequence(range.sequence)),
+        rows_{range.sequence, range.head, range.first + index * int{kWidth},
               std::min(int{kWidth}, range.count - index * int{kWidth})},
-        queries_(memory + index * floats(problem.dim)),
+        queries_(memory + index * floats(problem)),
         output_(queries_ + problem.dim * kWidth),
-        maximum_(output_ + problem.dim * kWidth),
+        maximum_(output_ + problem.value_dim * kWidth),
         sum_(maximum_ + kWidth),
-        correction_(sum_ + kWidth) {}
+        correction_(sum_ + kWidth),
+        share_(correction_ + kWidth) {}
 
   [[nodiscard]] IndexRange visible_keys() const {
     return problem_.mask.keys_seen_by_any(sequence_, rows_.queries());
   }
 
   void reset() {
-    std::fill_n(output_, problem_.dim * kWidth, 0.0F);
+    std::fill_n(output_, problem_.value_dim * kWidth, 0.0F);
     // Finite, so that a row with every key masked never computes inf - inf.
     std::fill_n(maximum_, kWidth, std::numeric_limits<float>::lowest());
     std::fill_n(sum_, kWidth, 0.0F);
     std::fill_n(correction_, kWidth, 1.0F);
+    std::fill_n(share_, kWidth, 1.0F);
   }
 
   void load_queries(float* staging) {
-    const InputOperand& q = problem_.q;
-    const Index dim = problem_.dim;
-    cpu::widen(starting_at(q, problem_.dtype, row_index(0)).data,
-               {problem_.dtype, rows_.count, dim, q.row_stride, q.column_stride}, staging);
-    std::fill(staging + rows_.count * dim, staging + kWidth * dim, 0.0F);
-    ops::transpose(staging, kWidth, dim, queries_);
+    load_transposed({problem_.q, problem_.dtype, problem_.dim}, row_index(0), rows_.count, kWidth, staging,
+                    queries_);
   }
 
-  HWY_NOINLINE void score(const KeyBlock& keys, float* scores) const {
-    ops::multiply<kVectors>({keys.data, problem_.dim, 1}, keys.count, problem_.dim, queries_,
-                            [scores](Index key, Index column, Vector sum)
-                                HWY_ATTR { store(sum, scores + key * kWidth + column); });
+  /// `keys` are packed rows.
+  void score(const float* keys, int count, float* scores) const {
+    multiply_with_lanes<kVectors>(keys, count, problem_.dim, queries_, scores);
   }
 
   /// Applies the score transform and the mask.
   void modify(IndexRange keys, float* scores) const {
-    if (!problem_.transform.is_identity())
-      std::transform(scores, scores + keys.size() * kWidth, scores, problem_.transform);
+    transform_scores(problem_.transform, keys.size() * kWidth, scores);
 
     const IndexRange unmasked = problem_.mask.keys_seen_by_all(sequence_, rows_.queries());
     if (unmasked.contains(keys)) return;
-    const auto lane_of = [&](int query) { return std::clamp<Index>(query - rows_.first, 0, kWidth); };
     for (int key = keys.first; key < keys.end; ++key, scores += kWidth) {
       if (unmasked.contains(key)) continue;
-      const IndexRange queries = problem_.mask.queries_that_see(sequence_, key);
-      std::fill(scores, scores + lane_of(queries.first), -INFINITY);
-      std::fill(scores + lane_of(queries.end), scores + kWidth, -INFINITY);
+      fill_lanes_outside(problem_.mask.queries_that_see(sequence_, key), rows_.first, kWidth, -INFINITY,
+                         scores);
     }
   }
 
@@ -145,8 +112,8 @@ class Strip {
     }
   }
 
-  HWY_NOINLINE void accumulate(const KeyBlock& values, const float* weights) {
-    ops::multiply<kVectors>({values.data, 1, problem_.dim}, problem_.dim, values.count, weights,
+  HWY_NOINLINE void accumulate(const float* values, int count, const float* weights) {
+    ops::multiply<kVectors>({values, 1, problem_.value_dim}, problem_.value_dim, count, weights,
                             [output = output_, correction = correction_](Index row, Index column, Vector sum)
                                 HWY_ATTR {
                                   float* at = output + row * kWidth + column;
@@ -154,12 +121,29 @@ class Strip {
                                 });
   }
 
+  /// After the last key: lets the sink join, and writes the log-sum-exp.
+  void finish_softmax() {
+    const bool is_wanted = problem_.log_sum_exp.data != nullptr;
+    if (!is_wanted && problem_.transform.sinks == nullptr) return;
+    for (int row = 0; row < rows_.count; ++row) {
+      if (problem_.is_key_split) {
+        auto* totals = problem_.log_sum_exp.row<float>(row_index(row));
+        totals[0] = maximum_[row];
+        totals[1] = sum_[row];
+        continue;
+      }
+      const WithSink softmax = finished_softmax(problem_.transform, rows_.head, maximum_[row], sum_[row]);
+      share_[row] = softmax.share_of_keys;
+      if (is_wanted) *problem_.log_sum_exp.row<float>(row_index(row)) = softmax.log_sum_exp;
+    }
+  }
+
   /// Divides `rows` x `kWidth` values by their queries' sums. A query that saw no key gives zeros.
   void normalise(Index rows, float* values) const {
     for (Index column = 0; column < kWidth; column += kLanes) {
       const Vector sum = load(sum_ + column);
       const auto empty = hn::Eq(sum, hn::Zero(kFloats));
-      const Vector inverse = hn::Div(hn::Set(kFloats, 1.0F), sum);
+      const Vector inverse = hn::Div(load(share_ + column), sum);
       for (Index row = 0; row < rows; ++row) {
         float* at = values + row * kWidth + column;
         store(hn::IfThenZeroElse(empty, hn::Mul(load(at), inverse)), at);
@@ -167,32 +151,17 @@ class Strip {
     }
   }
 
-  void normalise_output() { normalise(problem_.dim, output_); }
+  void normalise_output() { normalise(problem_.value_dim, output_); }
 
   void store_output(float* staging) const {
-    const OutputOperand& out = problem_.out;
-    ops::transpose(output_, problem_.dim, kWidth, staging);
-    cpu::narrow(staging, starting_at(out, problem_.out_dtype, row_index(0)).data,
-                {problem_.out_dtype, rows_.count, problem_.dim, out.row_stride, out.column_stride});
-  }
-
-  void store_log_sum_exp() const {
-    if (problem_.log_sum_exp.data == nullptr) return;
-    for (int row = 0; row < rows_.count; ++row) {
-      auto* totals = problem_.log_sum_exp.row<float>(row_index(row));
-      totals[0] = problem_.is_key_split ? maximum_[row]
-                                        : maximum_[row] * problem_.transform.magnitude + std::log(sum_[row]);
-      if (problem_.is_key_split) totals[1] = sum_[row];
-    }
+    store_transposed({problem_.out, problem_.out_dtype, problem_.value_dim}, row_index(0), rows_.count,
+                     kWidth, staging, output_);
   }
 
  private:
   [[nodiscard]] RowIndex row_index(int lane) const {
     return sequence_.query_row(rows_.head, rows_.first + lane);
   }
-
-  static HWY_INLINE Vector load(const float* from) { return hn::Load(kFloats, from); }
-  static HWY_INLINE void store(Vector value, float* to) { hn::Store(value, kFloats, to); }
 
   const Problem& problem_;
   Sequence sequence_;
@@ -202,6 +171,7 @@ class Strip {
   float* maximum_;
   float* sum_;
   float* correction_;
+  float* share_;
 };
 
 }  // namespace fullwarp::attn::HWY_NAMESPACE
