@@ -5,9 +5,8 @@
 
 #include "gpu_simulator/tensor_map.hpp"
 
+namespace fullwarp::simulator {
 namespace {
-
-using fullwarp::simulator::EncodedTensorMap;
 
 std::uint64_t element_bytes(CUtensorMapDataType type) {
   switch (type) {
@@ -36,6 +35,8 @@ bool is_valid(const EncodedTensorMap& map) {
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): NVIDIA's names are not in our style.
+extern "C" {
+
 CUresult cuTensorMapEncodeTiled(CUtensorMap* encoded, CUtensorMapDataType type, cuuint32_t rank,
                                 void* address, const cuuint64_t* sizes, const cuuint64_t* strides,
                                 const cuuint32_t* box, const cuuint32_t* steps,
@@ -66,4 +67,7 @@ CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
   *status = CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
 }
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+}  // namespace fullwarp::simulator

@@ -79,13 +79,16 @@ class Parser {
  public:
   Parser(Text ptx, const std::string& name) : ptx_(ptx) {
     kernel_.name = name;
-    for (const Text special : kSpecialRegisters) registers_[special] = {.slot = kernel_.register_slots++};
+    for (const Text special : kSpecialRegisters) {
+      scopes_[0].is_wide[special] = false;
+      register_named(special, 0);
+    }
     for (const Text unused : {"%tid.y", "%tid.z", "%ctaid.y", "%ctaid.z"}) symbols_[unused] = 0;
     for (const Text unused : {"%ntid.y", "%ntid.z", "%nctaid.y", "%nctaid.z"}) symbols_[unused] = 1;
     // Time stands still, so that the simulator reports a deadlock before a kernel's own time limit does.
     for (const Text timer : {"%globaltimer", "%globaltimer_lo", "%globaltimer_hi"}) symbols_[timer] = 0;
     symbols_["WARP_SZ"] = kLanes;
-    is_wide_["_"] = true;
+    scopes_[0].is_wide["_"] = true;
   }
 
   Kernel parse() {
@@ -109,6 +112,9 @@ class Parser {
  private:
   struct Scope {
     int parent = -1;
+    int depth = 0;
+    /// The registers that it declares. `%r<9>` is entered as `%r`.
+    std::map<Text, bool> is_wide;
     std::map<Text, std::size_t> labels;
   };
 
@@ -125,7 +131,7 @@ class Parser {
 
   /// Collects the declarations, labels and instructions, and returns where the body ends.
   std::size_t read_body(std::size_t at) {
-    int scope = -1;
+    int scope = 0;
     int line = 1;
     std::size_t counted = 0;
     do {
@@ -135,7 +141,7 @@ class Parser {
       line += static_cast<int>(std::count(ptx_.begin() + counted, ptx_.begin() + at, '\n'));
       counted = at;
       if (rest[0] == '{') {
-        scopes_.push_back({.parent = scope});
+        scopes_.push_back({.parent = scope, .depth = scopes_[scope].depth + 1});
         scope = static_cast<int>(scopes_.size()) - 1;
       } else if (rest[0] == '}') {
         scope = scopes_[scope].parent;
@@ -150,7 +156,7 @@ class Parser {
         at += text.size();
       }
       ++at;
-    } while (scope >= 0);
+    } while (scope > 0);
     read_statement("ret", line, 0);
     return at;
   }
@@ -160,7 +166,8 @@ class Parser {
       const std::vector<Text> tokens = tokens_of(text, " \t,");
       const std::size_t first_name = tokens[0] == ".reg" ? 2 : 1;
       for (std::size_t i = first_name; i < tokens.size(); ++i)
-        is_wide_[tokens[i].substr(0, tokens[i].find('<'))] |= tokens[first_name - 1].ends_with("64");
+        scopes_[scope].is_wide[tokens[i].substr(0, tokens[i].find('<'))] =
+            tokens[first_name - 1].ends_with("64");
     } else if (text.starts_with(".shared") || text.starts_with(".local")) {
       const Variable variable(text);
       symbols_[variable.name] =
@@ -235,24 +242,30 @@ class Parser {
   Operand operand(Text token, int scope) {
     if (is_number(token)) return constant(number_in(token));
     if (const auto symbol = symbols_.find(token); symbol != symbols_.end()) return constant(symbol->second);
-    for (; scope >= 0; scope = scopes_[scope].parent) {
-      const auto& labels = scopes_[scope].labels;
+    for (int outer = scope; outer >= 0; outer = scopes_[outer].parent) {
+      const auto& labels = scopes_[outer].labels;
       if (const auto label = labels.find(token); label != labels.end()) return constant(label->second);
     }
-    Operand found = register_named(token.substr(token[0] == '!' ? 1 : 0));
+    Operand found = register_named(token.substr(token[0] == '!' ? 1 : 0), scope);
     found.negated = token[0] == '!';
     return found;
   }
 
-  Operand register_named(Text name) {
-    if (const auto known = registers_.find(name); known != registers_.end()) return known->second;
-    auto declared = is_wide_.find(name);
-    if (declared == is_wide_.end())
-      declared = is_wide_.find(name.substr(0, name.find_last_not_of("0123456789") + 1));
-    if (declared == is_wide_.end()) throw Fault(fmt::format("unknown name {}", name));
-    const Operand fresh{.slot = kernel_.register_slots, .wide = declared->second};
-    kernel_.register_slots += fresh.wide ? 2 : 1;
-    return registers_[name] = fresh;
+  /// An inner scope may hide a register, as `__syncthreads_or` does with %p1.
+  Operand register_named(Text name, int scope) {
+    for (; scope >= 0; scope = scopes_[scope].parent) {
+      const auto& is_wide = scopes_[scope].is_wide;
+      auto declared = is_wide.find(name);
+      if (declared == is_wide.end())
+        declared = is_wide.find(name.substr(0, name.find_last_not_of("0123456789") + 1));
+      if (declared == is_wide.end()) continue;
+      const bool wide = declared->second;
+      const auto [place, is_new] =
+          slots_[{scopes_[scope].depth, wide}].try_emplace(name, kernel_.register_slots);
+      if (is_new) kernel_.register_slots += wide ? 2 : 1;
+      return {.slot = place->second, .wide = wide};
+    }
+    throw Fault(fmt::format("unknown name {}", name));
   }
 
   Operand constant(std::uint64_t value) {
@@ -266,11 +279,12 @@ class Parser {
 
   Text ptx_;
   Kernel kernel_;
-  std::vector<Scope> scopes_;
+  /// The first encloses the kernel.
+  std::vector<Scope> scopes_{1};
   std::vector<int> scope_of_instruction_;
   std::unordered_map<Text, std::uint64_t> symbols_;
-  std::unordered_map<Text, bool> is_wide_;
-  std::unordered_map<Text, Operand> registers_;
+  /// By depth and width: the thousands of scopes of inline assembly share their registers.
+  std::map<std::pair<int, bool>, std::unordered_map<Text, std::uint32_t>> slots_;
   std::unordered_map<std::uint64_t, std::uint32_t> constant_slots_;
 };
 

@@ -3,9 +3,11 @@
 #include <driver_types.h>
 
 #define FULLWARP_LACKS(name) \
-  extern "C" cudaError_t name() { return cudaErrorNotSupported; }
+  cudaError_t name() { return cudaErrorNotSupported; }
 
+extern "C" {
 FULLWARP_LACKS(__cudaGetKernel)
+FULLWARP_LACKS(__cudaInitModule)
 FULLWARP_LACKS(__cudaLaunchKernel)
 FULLWARP_LACKS(__cudaPopCallConfiguration)
 FULLWARP_LACKS(cudaDeviceCanAccessPeer)
@@ -28,4 +30,4 @@ FULLWARP_LACKS(cudaPointerGetAttributes)
 FULLWARP_LACKS(cudaStreamBeginCapture)
 FULLWARP_LACKS(cudaStreamEndCapture)
 FULLWARP_LACKS(cudaStreamWaitEvent)
-FULLWARP_LACKS(__cudaInitModule)
+}

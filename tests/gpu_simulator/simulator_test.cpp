@@ -66,6 +66,40 @@ TEST_F(Simulator, AnUnknownInstructionOrModifierIsNamed) {
   EXPECT_THAT(fault_of("add.cc.u32 %r0, 1, 2;"), HasSubstr("unknown modifier .cc at PTX line 5"));
 }
 
+TEST_F(Simulator, InstructionsGiveTheValuesThatTheIsaDefines) {
+  const std::vector<std::pair<std::string, std::uint32_t>> cases{
+      {"div.s32 %r0, -7, 2;", -3},
+      {"rem.s32 %r0, -7, 2;", -1},
+      {"mul.hi.s32 %r0, -2, 3;", -1},
+      {"mul.hi.s64 %rd0, -2, 3; mov.b64 {_, %r0}, %rd0;", -1},
+      {"mad.wide.u32 %rd0, -1, 2, 2; mov.b64 {_, %r0}, %rd0;", 2},
+      {"shr.s32 %r0, -8, 40;", -1},
+      {"shf.l.wrap.b32 %r0, 0x80000000, 1, 33;", 3},
+      {"min.u32 %r0, -1, 5;", 5},
+      {"clz.b32 %r0, 0x100;", 23},
+      {"bfind.s32 %r0, -9;", 3},
+      {"bfe.s32 %r0, 0x1a0, 4, 4;", -6},
+      {"bfi.b32 %r0, 5, 0xfff, 4, 4;", 0xf5f},
+      {"prmt.b32 %r0, 0x83221100, 0x77665544, 0xb471;", 0xff447711},
+      {"fma.rn.sat.f32 %r0, 0f40000000, 0f40000000, 0f00000000;", 0x3f800000},
+      {"add.rm.f32 %r0, 0f3F800000, 0fB0000000;", 0x3f7fffff},
+      {"cvt.rni.s32.f32 %r0, 0fC0200000;", -2},
+      {"cvt.rzi.s32.f32 %r0, 0f7F800000;", 0x7fffffff},
+      {"redux.sync.add.u32 %r0, %laneid, -1;", 496},
+      {"setp.gt.u32 %p0, %laneid, 27; vote.sync.ballot.b32 %r0, %p0, -1;", 0xf0000000},
+      {"shfl.sync.down.b32 %r0, %laneid, 3, 31, -1;", 3},
+      {"st.shared.u32 [%tile], 0; atom.shared.add.u32 %r1, [%tile], 2; ld.shared.u32 %r0, [%tile];", 64},
+      {"cvta.shared.u64 %rd0, tile; st.u16 [%rd0], 0x80ff; ld.shared.s8 %r0, [%tile+1];", -128},
+      {"setp.eq.u32 %p0, %laneid, 9; { .reg .pred %p0; mov.pred %p0, 0; } bar.red.popc.u32 %r0, 0, %p0;", 1},
+      // Row 1 of the stored matrix starts with element 1 of rows 0 and 1, which lanes 0 and 4 hold.
+      {R"(mad.lo.u32 %r1, %laneid, 16, %tile; mad.lo.u32 %r2, %laneid, 0x10000, 0x10000;
+          stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%r1], {%r2}; ld.shared.u32 %r0, [%tile+16];)",
+       0x50001},
+  };
+  for (const auto& [code, value] : cases)
+    EXPECT_EQ(run(code + "@%first st.global.u32 [%data], %r0;")[0], value) << code;
+}
+
 TEST_F(Simulator, AnAccessOutsideMemoryNamesItsBlockWarpAndLine) {
   const std::string past_the_end = R"(setp.eq.u32 %p0, %tid.x, 40; @%early ret;
                                       @%p0 st.global.u32 [%data+256], 1;)";

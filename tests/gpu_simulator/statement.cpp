@@ -22,7 +22,7 @@ const InstructionSet& all_instructions() {
 /// Finds the longest known start of the opcode, and leaves the rest in `modifiers`.
 Decoder find_decoder(std::string_view opcode, std::vector<std::string_view>& modifiers) {
   const InstructionSet& known = all_instructions();
-  while (!known.contains(opcode) || opcode.find('.') == std::string_view::npos) {
+  while (!known.contains(opcode)) {
     const std::size_t dot = opcode.rfind('.');
     if (dot == std::string_view::npos) break;
     modifiers.insert(modifiers.begin(), opcode.substr(dot + 1));
