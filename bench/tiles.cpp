@@ -24,14 +24,13 @@ void time_tiles(const Case& shape, KernelFamily family, const measure::ActiveDev
   const OwnedTensor out(shape.dtype, shape.query_shape(), active.device());
   const Problem problem = fold_single_query(
       make_problem(in.q.view(), in.k.view(), in.v.view(), out.view(), {.causal = shape.causal}));
-  const gpu::Properties& device = gpu::properties(active.device().index);
-  const DeviceLimits limits{device.multiprocessors, device.l2_bytes};
+  const DeviceLimits limits = limits_of(gpu::properties(active.device().index));
   measure::CachingAllocator memory(allocator_for(active.device()));
 
   std::vector<std::size_t> entries;
   std::vector<measure::Workload> workloads;
   for (std::size_t index = 0; index < kTileTable.size(); ++index) {
-    if (kTileTable[index].family != family || kTileTable[index].dim != shape.dim) continue;
+    if (kTileTable[index].family != family || !suits(kTileTable[index], problem)) continue;
     const auto call = [&, plan = make_plan(problem, index, limits)] {
       launch_flash(problem, plan, active.stream(), memory);
     };

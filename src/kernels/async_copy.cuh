@@ -14,12 +14,13 @@ __device__ __forceinline__ void copy_chunk_async(SharedAddress to, const void* f
                : "memory");
 }
 
-/// Starts copying a tile with the whole block. What lies past `rows` or `columns` becomes zero.
+/// Starts copying a tile with `kThreads` neighbouring threads. What lies past `rows` or `columns` becomes
+/// zero.
 template <int kThreads, class T, int kRows, int kColumns>
 __device__ __forceinline__ void load_async(SharedTile<T, kRows, kColumns> tile, const T* first,
                                            std::int64_t row_stride, int rows, int columns) {
   constexpr int kPassRows = kThreads / kPanelRowChunks;
-  const int row = static_cast<int>(threadIdx.x) / kPanelRowChunks;
+  const int row = static_cast<int>(threadIdx.x % kThreads) / kPanelRowChunks;
   const int chunk = static_cast<int>(threadIdx.x) % kPanelRowChunks;
   const SharedAddress to = tile.chunk(row, chunk);
   const T* from = first + row * row_stride + chunk * tile.kChunkColumns;

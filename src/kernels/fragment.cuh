@@ -32,6 +32,37 @@ struct Accumulator {
     for (int i = 0; i < kSize; ++i) values[i] = 0;
   }
 
+  /// A warp's registers in memory, in an order that only `load_from` knows: each access is 512 bytes in a
+  /// row.
+  static constexpr int kBytes = kWarpThreads * kSize * sizeof(float);
+
+  __device__ __forceinline__ void store_to(float4* memory) const {
+#pragma unroll
+    for (int i = 0; i < kSize; i += 4)
+      memory[i / 4 * kWarpThreads + lane_index()] = {values[i], values[i + 1], values[i + 2], values[i + 3]};
+  }
+
+  /// `load` reads one `float4`.
+  template <class Load>
+  __device__ __forceinline__ void load_from(const float4* memory, Load load) {
+#pragma unroll
+    for (int i = 0; i < kSize; i += 4) {
+      const float4 four = load(memory + i / 4 * kWarpThreads + lane_index());
+      values[i] = four.x;
+      values[i + 1] = four.y;
+      values[i + 2] = four.z;
+      values[i + 3] = four.w;
+    }
+  }
+  __device__ __forceinline__ void load_from(const float4* memory) {
+    load_from(memory, [](const float4* four) { return *four; });
+  }
+
+  __device__ __forceinline__ void add(const Accumulator& other) {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) values[i] += other.values[i];
+  }
+
   __device__ __forceinline__ void scale_rows(const float (&factors)[2]) {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) values[i] *= factors[half_of(i)];
@@ -91,6 +122,20 @@ __device__ __forceinline__ void store_row(T* row, bool exists, int columns, cons
     if (column < columns_left) {
       *reinterpret_cast<uint4*>(destination + column) = make_uint4(words[0], words[1], words[2], words[3]);
     }
+  }
+}
+
+/// The same in fp32.
+template <int kColumns>
+__device__ __forceinline__ void store_row(float* row, bool exists, int columns,
+                                          const Accumulator<kColumns>& from, int half, float factor) {
+  const int columns_left = exists ? columns : 0;
+#pragma unroll
+  for (int column = 0; column < kColumns; column += 8) {
+    const int i = column / 2 + 2 * half;
+    if (column >= columns_left) continue;
+    *reinterpret_cast<float2*>(row + first_lane_column() + column) =
+        make_float2(from.values[i] * factor, from.values[i + 1] * factor);
   }
 }
 

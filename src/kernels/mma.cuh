@@ -72,6 +72,78 @@ __device__ __forceinline__ void multiply(Accumulator<kColumns> (&result)[kFragme
   }
 }
 
+/// result = left right^T
+template <class T, int kColumns, int kDepth>
+__device__ __forceinline__ void multiply(Accumulator<kColumns>& result, const LeftOperand<T, kDepth>& left,
+                                         SharedTile<T, kColumns, kDepth> right) {
+  const int lane = lane_index();
+  result.clear();
+#pragma unroll
+  for (int step = 0; step < left.kSteps; ++step) {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 16) {
+      std::uint32_t b[4];
+      load_matrices(
+          b, right.chunk(lane % 8 + (lane / 16) * 8, 2 * step + (lane / 8) % 2) + column * kPanelRowBytes);
+      multiply_add<T>(result, column, left.steps[step], b[0], b[1]);
+      multiply_add<T>(result, column + 8, left.steps[step], b[2], b[3]);
+    }
+  }
+}
+
+/// result = left^T right, for 16 columns of `left` and `kColumns` of `right`, each from a multiple of its
+/// count.
+template <class T, int kColumns, int kDepth, int kLeftColumns, int kRightColumns>
+__device__ __forceinline__ void multiply_transposed(Accumulator<kColumns>& result,
+                                                    SharedTile<T, kDepth, kLeftColumns> left, int left_column,
+                                                    SharedTile<T, kDepth, kRightColumns> right,
+                                                    int right_column) {
+  const int lane = lane_index();
+  result.clear();
+#pragma unroll
+  for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
+    const int offset = step * kStepDepth<T> * kPanelRowBytes;
+    std::uint32_t a[4];
+    load_matrices_transposed(
+        a,
+        left.chunk(lane % 8 + (lane / 16) * 8, left_column / left.kChunkColumns + (lane / 8) % 2) + offset);
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 16) {
+      std::uint32_t b[4];
+      load_matrices_transposed(
+          b, right.chunk(lane % 16, (right_column + column) / right.kChunkColumns + lane / 16) + offset);
+      multiply_add<T>(result, column, a, b[0], b[1]);
+      multiply_add<T>(result, column + 8, a, b[2], b[3]);
+    }
+  }
+}
+
+/// Reads a warp's 16 rows from global memory. What lies past `rows` or `columns` becomes zero.
+template <class T, int kColumns>
+__device__ __forceinline__ void load_rows(LeftOperand<T, kColumns>& to, const T* first,
+                                          std::int64_t row_stride, int rows, int columns) {
+#pragma unroll
+  for (int i = 0; i < 4 * to.kSteps; ++i) {
+    const int row = lane_row(i % 2);
+    const int column = i / 2 * 8;
+    const auto* word =
+        reinterpret_cast<const std::uint32_t*>(first + row * row_stride + column + first_lane_column());
+    to.steps[i / 4][i % 4] = row < rows && column < columns ? __ldg(word) : 0;
+  }
+}
+
+/// Writes a warp's 16 rows into a tile.
+template <class T, int kRows, int kTileColumns, int kColumns>
+__device__ __forceinline__ void store_words(SharedTile<T, kRows, kTileColumns> tile, int first_row,
+                                            int first_column, const LeftOperand<T, kColumns>& rows) {
+#pragma unroll
+  for (int i = 0; i < 4 * rows.kSteps; ++i) {
+    const SharedAddress chunk =
+        tile.chunk(first_row + lane_row(i % 2), first_column / tile.kChunkColumns + i / 2);
+    *shared_pointer<std::uint32_t>(chunk + first_lane_column() * sizeof(T)) = rows.steps[i / 4][i % 4];
+  }
+}
+
 /// sum += left right
 template <class T, int kFragments, int kDepth, int kColumns>
 __device__ __forceinline__ void accumulate(Accumulator<kColumns> (&sum)[kFragments],

@@ -14,6 +14,13 @@ __device__ __forceinline__ float exp2_approximate(float x) {
   return y;
 }
 
+/// To a relative error of 2^-11.
+__device__ __forceinline__ float tanh_approximate(float x) {
+  float y;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
 /// What the output so far must be multiplied by, after a row's reference has moved.
 struct Rescale {
   bool needed;

@@ -7,12 +7,12 @@ namespace fullwarp::kernels {
 constexpr int kWarpThreads = 32;
 constexpr unsigned kWholeWarp = 0xffffffffU;
 
-__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x) % kWarpThreads; }
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
 
-/// The shuffle tells the compiler that the value is the same across the warp.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / kWarpThreads, 0);
-}
+/// Tells the compiler that the value is the same across the warp.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
+
+__device__ __forceinline__ int warp_index() { return uniform(static_cast<int>(threadIdx.x) / kWarpThreads); }
 
 /// Every lane gets the result.
 template <class Combine>

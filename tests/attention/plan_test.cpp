@@ -63,7 +63,7 @@ TEST(Schedule, CoversEveryVisibleBlockExactlyOnce) {
         RC_ASSERT(tile.kv_head == tile.head / problem.group());
         RC_ASSERT(tile.first_block <= tile.last_block);
         for (int block = tile.first_block; block <= tile.last_block; ++block)
-          ++visits[{tile.batch, tile.head, tile.first_row}][block];
+          ++visits[{tile.sequence.batch, tile.head, tile.first_row}][block];
       }
     }
 

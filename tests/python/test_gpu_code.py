@@ -32,9 +32,9 @@ def test_every_kernel_has_machine_code_for_each_card_that_runs_it(run):
         pytest.skip("needs a build with CUDA")
     wanted = {80, 87, 90} | ({100, 120} if tuple(map(int, toolkit.groups())) >= (12, 8) else set())
     modules = list(modules_in(COMMAND.read_bytes()))
-    # Only Hopper has wgmma, whose kernels are in one file.
+    # Only Hopper has wgmma, whose kernels are in two files.
     portable = [images for images in modules if images != {(MACHINE_CODE, 90), (PTX, 90)}]
-    assert len(modules) - len(portable) == 1
+    assert len(modules) - len(portable) == 2
     assert portable
     for images in portable:
         assert {capability for kind, capability in images if kind == MACHINE_CODE} >= wanted

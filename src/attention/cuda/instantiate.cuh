@@ -6,19 +6,19 @@
 
 namespace fullwarp::attn {
 
-/// Compiles `describe(element, choice)` for fp16, bf16 and each of a family's entries in the tile table, and
+/// Compiles `describe(element, choice)` for fp16, bf16 and each of a family's entries in a tile table, and
 /// calls the one asked for.
-template <KernelFamily kFamily, std::size_t kIndex = 0, class Describe>
+template <const auto& kTable, KernelFamily kFamily, std::size_t kIndex = 0, class Describe>
 gpu::Kernel instantiate(std::size_t index, DType dtype, Describe describe) {
-  if constexpr (kIndex == kTileTable.size()) {
+  if constexpr (kIndex == kTable.size()) {
     return {};
   } else {
-    using Choice = TileChoice<kIndex>;
+    using Choice = TileChoice<kTable, kIndex>;
     if constexpr (Choice::kTile.family == kFamily) {
       if (index == kIndex)
         return dtype == DType::fp16 ? describe(__half{}, Choice{}) : describe(__nv_bfloat16{}, Choice{});
     }
-    return instantiate<kFamily, kIndex + 1>(index, dtype, describe);
+    return instantiate<kTable, kFamily, kIndex + 1>(index, dtype, describe);
   }
 }
 

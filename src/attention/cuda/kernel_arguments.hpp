@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attention/cuda/schedule.hpp"
+#include "attention/cuda/work_list.hpp"
 #include "attention/problem.hpp"
 #include "kernels/softmax_scale.hpp"
 
@@ -22,6 +23,16 @@ struct KernelArguments {
   TileSchedule schedule;
   kernels::SoftmaxScale scale;
   Partials partials;
+  /// Takes the place of the schedule's order, unless the batch is dense.
+  WorkList work;
+
+  /// False past the end of the work list.
+  FULLWARP_HOST_DEVICE bool locate(int number, Tile& tile) const {
+    WorkUnit unit;
+    if (!work.locate(problem, number, unit)) return false;
+    tile = make_tile(schedule, problem.mask, unit.sequence, unit.head, unit.tile);
+    return true;
+  }
 };
 
 }  // namespace fullwarp::attn

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "attention/cuda/kernel_arguments.hpp"
+#include "attention/cuda/padding.hpp"
 #include "device/gpu/launch.hpp"
 #include "device/gpu/tensor_map.hpp"
 
@@ -23,6 +24,12 @@ struct TensorMaps {
 /// see no key.
 [[nodiscard]] gpu::Kernel merge_kernel(DType dtype);
 
+/// (Problem, WorkList); one block.
+[[nodiscard]] gpu::Kernel list_sequences_kernel();
+
+/// (Problem, Padding); any count of blocks.
+[[nodiscard]] gpu::Kernel fill_padding_kernel();
+
 struct PackedShape {
   int batch = 0;
   int heads = 0;
@@ -37,6 +44,6 @@ struct PackedShape {
 [[nodiscard]] gpu::Kernel narrow_kernel(DType dtype);
 
 /// (Problem, float* scores); a warp a row. It masks, and normalises in place.
-[[nodiscard]] gpu::Kernel softmax_kernel();
+[[nodiscard]] gpu::Kernel softmax_kernel(bool is_capped);
 
 }  // namespace fullwarp::attn

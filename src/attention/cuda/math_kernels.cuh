@@ -44,32 +44,42 @@ __global__ void narrow(const float* packed, const OutputOperand to, const Packed
   }
 }
 
+template <bool kCapped>
 __global__ void softmax(const Problem problem, float* all_scores) {
   const WarpRow at(problem.heads, problem.queries);
   if (at.batch >= problem.batch) return;
   float* scores = all_scores + at.index * problem.keys;
-  const Sequence sequence = problem.dense_sequence(at.batch);
-  const IndexRange visible = problem.mask.keys_seen_by(sequence, at.row);
+  // A later kernel overwrites the results of padding and of bounds that are not valid.
+  if (!problem.bounds.is_valid(at.batch, problem.queries, problem.keys)) return;
+  const Sequence sequence = problem.sequence(at.batch);
+  const IndexRange own = problem.mask.keys_seen_by(sequence, at.row);
+  const IndexRange visible{sequence.first_key + own.first, sequence.first_key + own.end};
+  const ScoreTransform& transform = problem.transform;
+  const auto score = [&](int key) {
+    return kCapped ? transform.magnitude * tanhf(scores[key] / transform.magnitude) : scores[key];
+  };
 
   float top = -INFINITY;
 #pragma unroll 8
   for (int key = visible.first + at.lane; key < visible.end; key += kernels::kWarpThreads)
-    top = fmaxf(top, scores[key]);
+    top = fmaxf(top, score(key));
   top = kernels::warp_reduce(top, [](float a, float b) { return fmaxf(a, b); });
 
   float sum = 0;
 #pragma unroll 8
   for (int key = visible.first + at.lane; key < visible.end; key += kernels::kWarpThreads)
-    sum += expf(scores[key] - top);
+    sum += expf(score(key) - top);
   sum = kernels::warp_reduce(sum, [](float a, float b) { return a + b; });
 
-  const float inverse = 1 / sum;
+  const WithSink row =
+      WithSink::of(top + logf(sum), transform.sinks != nullptr ? transform.sinks[at.head] : -INFINITY);
+  const float inverse = row.share_of_keys / sum;
 #pragma unroll 8
   for (int key = at.lane; key < problem.keys; key += kernels::kWarpThreads) {
-    scores[key] = visible.contains(key) ? expf(scores[key] - top) * inverse : 0;
+    scores[key] = visible.contains(key) ? expf(score(key) - top) * inverse : 0;
   }
   if (at.lane == 0 && problem.log_sum_exp.data != nullptr) {
-    *problem.log_sum_exp.row<float>(sequence.query_row(at.head, at.row)) = top + logf(sum);
+    *problem.log_sum_exp.row<float>(sequence.query_row(at.head, at.row)) = row.log_sum_exp;
   }
 }
 

@@ -21,10 +21,10 @@ __global__ void __launch_bounds__(kMergeThreads)
   const RowIndex index = problem.dense_sequence(batch).query_row(head, row);
   const std::int64_t first_slot = std::int64_t{blockIdx.x} * splits;
   const Partials::WeightSum* __restrict__ sums = partials.sums + first_slot;
-  const float* __restrict__ outputs = partials.out + first_slot * problem.dim;
+  const float* __restrict__ outputs = partials.out + first_slot * problem.value_dim;
   const auto weight_of = [=](float score, float top) { return exp2f((score - top) * scale_log2); };
 
-  for (int column = static_cast<int>(threadIdx.x); column < problem.dim; column += kMergeThreads) {
+  for (int column = static_cast<int>(threadIdx.x); column < problem.value_dim; column += kMergeThreads) {
     // One pass, so that no load waits for another. Finite, so that empty splits never give inf - inf.
     float reference = -FLT_MAX;
     float sum = 0;
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kMergeThreads)
       for (int i = 0; i < kMergeBatch; ++i) {
         const bool present = first + i < splits;
         own[i] = present ? sums[first + i] : Partials::WeightSum{-FLT_MAX, 0};
-        parts[i] = present ? outputs[(first + i) * problem.dim + column] : 0;
+        parts[i] = present ? outputs[(first + i) * problem.value_dim + column] : 0;
         top = fmaxf(top, own[i].reference);
       }
       sum *= weight_of(reference, top);
@@ -50,12 +50,14 @@ __global__ void __launch_bounds__(kMergeThreads)
         value += weight * parts[i];
       }
     }
+    WithSink softmax{
+        1, sum == 0 ? -INFINITY : fmaf(reference, scale_log2, log2f(sum)) * static_cast<float>(M_LN2)};
+    if (problem.transform.sinks != nullptr)
+      softmax = WithSink::of(softmax.log_sum_exp, problem.transform.sinks[head]);
     problem.out.row<T>(index)[column * problem.out.column_stride] =
-        static_cast<T>(sum == 0 ? 0 : value / sum);
-    if (column == 0 && problem.log_sum_exp.data != nullptr) {
-      *problem.log_sum_exp.row<float>(index) =
-          sum == 0 ? -INFINITY : fmaf(reference, scale_log2, log2f(sum)) * static_cast<float>(M_LN2);
-    }
+        static_cast<T>(sum == 0 ? 0 : value / sum * softmax.share_of_keys);
+    if (column == 0 && problem.log_sum_exp.data != nullptr)
+      *problem.log_sum_exp.row<float>(index) = softmax.log_sum_exp;
   }
 }
 

@@ -22,18 +22,54 @@ int concurrent_workers(const TileShape& tile, const DeviceLimits& limits) {
   return limits.multiprocessors * tile.resident_blocks;
 }
 
+int nominal_workers(const TileShape& tile, const DeviceLimits& limits) {
+  return limits.nominal_multiprocessors * tile.resident_blocks;
+}
+
+int checked_units(std::int64_t units) {
+  // A worker looks up to two rounds past the last unit, in 32 bits.
+  if (units > std::numeric_limits<int>::max() / 3)
+    throw Unsupported("the problem has too many tiles for one launch");
+  return static_cast<int>(units);
+}
+
+bool needs_general_kernel(const Problem& problem) {
+  return !problem.bounds.is_dense() || problem.mask.limits_left() || problem.transform.is_capped ||
+         problem.transform.sinks != nullptr || problem.value_dim != problem.dim;
+}
+
+/// The host cannot read the bounds, so it estimates from a dense batch.
+Problem dense_likeness(Problem problem) {
+  if (problem.bounds.is_packed()) {
+    // Most of the work is in the sequences that are longer than the mean.
+    problem.batch = std::max(1, problem.bounds.packed_count / 2);
+    problem.queries = ceil_div(problem.queries, problem.batch);
+    problem.keys = ceil_div(problem.keys, problem.batch);
+  }
+  if (problem.bounds.aligns_ends) problem.mask = problem.mask.starting_at(problem.keys - problem.queries, 0);
+  problem.bounds = {};
+  return problem;
+}
+
 std::int64_t count_tiles(const Problem& problem, const TileShape& tile) {
   return std::int64_t{problem.batch} * problem.heads * ceil_div(problem.queries, tile.rows);
 }
 
 int keys_to_read(const Problem& problem) { return std::max(1, problem.visible_keys().size()); }
 
+/// The most keys that one tile sees.
+int keys_of_tile(const Problem& problem, const TileShape& tile) {
+  const std::int64_t band =
+      std::int64_t{problem.mask.highest} - problem.mask.lowest + std::min(tile.rows, problem.queries);
+  return static_cast<int>(std::min<std::int64_t>(keys_to_read(problem), band));
+}
+
 /// Splits the keys only to give idle multiprocessors work.
 int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
-  if (!tile.may_split) return 1;
-  const int workers = concurrent_workers(tile, limits);
+  if (!tile.may_split || !problem.bounds.is_dense()) return 1;
+  const int workers = nominal_workers(tile, limits);
   const std::int64_t tiles = count_tiles(problem, tile);
-  const int most = std::max(1, keys_to_read(problem) / kFewestKeysInSplit);
+  const int most = std::max(1, keys_of_tile(problem, tile) / kFewestKeysInSplit);
   const int filling = static_cast<int>(std::clamp<std::int64_t>(workers / tiles, 1, most));
   if (problem.queries > tile.rows) return filling;
 
@@ -56,7 +92,8 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
 
 TileOrder choose_order(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
   const int unmasked = problem.mask.keys_seen_by_all(problem.dense_sequence(), {0, problem.queries}).size();
-  if (unmasked == problem.keys || problem.queries <= tile.rows) return TileOrder::by_head;
+  const bool is_narrow_window = keys_of_tile(problem, tile) <= keys_to_read(problem) / 4;
+  if (unmasked == problem.keys || problem.queries <= tile.rows || is_narrow_window) return TileOrder::by_head;
   const auto element_bytes = size_of(problem.key_source().dtype) + size_of(problem.value_source().dtype);
   const double key_value_bytes = static_cast<double>(element_bytes) * problem.batch * problem.kv_heads *
                                  keys_to_read(problem) * problem.dim;
@@ -67,12 +104,14 @@ TileOrder choose_order(const Problem& problem, const TileShape& tile, const Devi
 }
 
 /// The busiest worker's padded work over its share of the tile's rate, in no particular unit.
-double estimate_time(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
-  const int splits = choose_splits(problem, tile, limits);
+double estimate_time(const Problem& asked, const TileShape& tile, const DeviceLimits& limits) {
+  const int splits = choose_splits(asked, tile, limits);
+  const Problem problem = dense_likeness(asked);
   const Sequence sequence = problem.dense_sequence();
   const auto cost = [&](int row_tile) {
     const IndexRange rows = sequence.queries_from(row_tile * tile.rows, tile.rows);
-    const int blocks = std::max(1, ceil_div(problem.mask.keys_seen_by_any(sequence, rows).size(), tile.keys));
+    const IndexRange keys = problem.mask.keys_seen_by_any(sequence, rows);
+    const int blocks = std::max(1, ceil_div(keys.end, tile.keys) - keys.first / tile.keys);
     return ceil_div(blocks, splits) * tile.keys + kTileOverheadKeys;
   };
   const int row_tiles = ceil_div(problem.queries, tile.rows);
@@ -80,7 +119,7 @@ double estimate_time(const Problem& problem, const TileShape& tile, const Device
   // The cost is close to linear in the tile's number, so four samples give its mean.
   const double mean = (cost(0) + cost((row_tiles - 1) / 2) + cost(row_tiles / 2) + longest) / 4;
 
-  const int workers = concurrent_workers(tile, limits);
+  const int workers = nominal_workers(tile, limits);
   const double rounds = static_cast<double>(count_tiles(problem, tile)) * splits / workers;
   const bool equal_tiles_in_waves = mean == longest && rounds * tile.resident_blocks > 1;
   // Blocks that share a multiprocessor hide each other's waits, so one alone is not that many times faster.
@@ -91,13 +130,37 @@ double estimate_time(const Problem& problem, const TileShape& tile, const Device
 
 }  // namespace
 
+bool suits(const TileShape& tile, const Problem& problem) {
+  const auto padded = [](int dim, int value_dim) {
+    return std::bit_ceil(static_cast<unsigned>(std::max({64, dim, value_dim})));
+  };
+  return (tile.family == KernelFamily::mma || tile.general == needs_general_kernel(problem)) &&
+         tile.dim >= problem.dim && tile.value_dim >= problem.value_dim &&
+         padded(tile.dim, tile.value_dim) == padded(problem.dim, problem.value_dim);
+}
+
+WorkList list_of_query_tiles(const Problem& problem, int tile_rows, const DeviceLimits& limits) {
+  const std::int64_t key_bytes = (problem.dim + problem.value_dim) * std::int64_t{size_of(problem.dtype)};
+  const std::int64_t cached_keys = static_cast<std::int64_t>(limits.l2_bytes) / 4 / key_bytes;
+  return {.tile_rows = tile_rows,
+          .heads = problem.heads,
+          .section_rows = static_cast<int>(
+              std::min<std::int64_t>(cached_keys * problem.group(), std::numeric_limits<int>::max())),
+          .fewest_section_heads = problem.group()};
+}
+
+int most_units(const Problem& problem, const WorkList& list) {
+  const std::int64_t tiles =
+      std::int64_t{problem.batch} * list.tiles_of(problem.dense_sequence()) + problem.bounds.packed_count;
+  return checked_units(std::int64_t{checked_units(tiles)} * list.heads);
+}
+
 std::size_t choose_tile(const Problem& problem, KernelFamily family, const DeviceLimits& limits) {
-  const auto padded_dim = static_cast<int>(std::max(64U, std::bit_ceil(static_cast<unsigned>(problem.dim))));
   std::size_t best = 0;
   double best_time = std::numeric_limits<double>::infinity();
   for (std::size_t index = 0; index < kTileTable.size(); ++index) {
     const TileShape& tile = kTileTable[index];
-    if (tile.family != family || tile.dim != padded_dim) continue;
+    if (tile.family != family || !suits(tile, problem)) continue;
     if (const double time = estimate_time(problem, tile, limits); time < best_time) {
       best = index;
       best_time = time;
@@ -120,7 +183,8 @@ FlashPlan make_plan(const Problem& problem, std::size_t tile_index, const Device
   schedule.order = order;
   schedule.tile_rows = tile.rows;
   schedule.row_tiles = ceil_div(problem.queries, schedule.tile_rows);
-  const int blocks = ceil_div(keys_to_read(problem), tile.keys);
+  // A window may start inside a block.
+  const int blocks = ceil_div(keys_of_tile(problem, tile), tile.keys) + (problem.mask.limits_left() ? 1 : 0);
   schedule.blocks_per_split = ceil_div(blocks, splits);
   schedule.splits = Divisor(ceil_div(blocks, schedule.blocks_per_split));
   schedule.block_keys = Divisor(tile.keys);
@@ -130,17 +194,16 @@ FlashPlan make_plan(const Problem& problem, std::size_t tile_index, const Device
   schedule.batch_heads = Divisor(problem.batch * problem.heads);
   schedule.group = Divisor(problem.group());
 
-  const std::int64_t units =
-      std::int64_t{schedule.batch_heads.value()} * schedule.units_per_head.value() * schedule.splits.value();
-  // A worker looks up to two rounds past the last unit, in 32 bits.
-  if (units > std::numeric_limits<int>::max() / 3)
-    throw Unsupported("the problem has too many tiles for one launch");
-  schedule.units = static_cast<int>(units);
+  const WorkList work = list_of_query_tiles(problem, tile.rows, limits);
+  schedule.units = problem.bounds.is_dense()
+                       ? checked_units(std::int64_t{schedule.batch_heads.value()} *
+                                       schedule.units_per_head.value() * schedule.splits.value())
+                       : most_units(problem, work);
   // Only Hopper's blocks are persistent; the hardware schedules the others.
   schedule.workers = tile.family == KernelFamily::hopper
                          ? std::min(schedule.units, concurrent_workers(tile, limits))
                          : schedule.units;
-  return {tile_index, schedule};
+  return {tile_index, schedule, work};
 }
 
 }  // namespace fullwarp::attn

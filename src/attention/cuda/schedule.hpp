@@ -21,7 +21,7 @@ enum class TileOrder : std::uint8_t {
 
 /// Some query rows of one head against the key blocks that they see, or one split of those: at least one.
 struct Tile {
-  int batch = 0;
+  Sequence sequence;
   int head = 0;
   int kv_head = 0;
   int first_row = 0;
@@ -52,7 +52,34 @@ struct TileSchedule {
   return {block_keys.quotient(keys.first), block_keys.quotient(keys.end + block_keys.value() - 1)};
 }
 
-/// Iterates over the tiles of one worker.
+/// A kernel that is not general has no window, and the compiler drops the code for one.
+template <bool kGeneral>
+[[nodiscard]] FULLWARP_HOST_DEVICE Mask mask_in_kernel(const Problem& problem) {
+  return kGeneral ? problem.mask : Mask{.highest = problem.mask.highest};
+}
+
+[[nodiscard]] FULLWARP_HOST_DEVICE Tile make_tile(const TileSchedule& s, const Mask& mask,
+                                                  const Sequence& sequence, int head, int row_tile,
+                                                  int split = 0) {
+  Tile tile;
+  tile.sequence = sequence;
+  tile.head = head;
+  tile.kv_head = s.group.quotient(head);
+  tile.first_row = row_tile * s.tile_rows;
+  tile.split = split;
+
+  const IndexRange rows = sequence.queries_from(tile.first_row, s.tile_rows);
+  const IndexRange visible = blocks_of(mask.keys_seen_by_any(sequence, rows), s.block_keys);
+  tile.first_block = visible.first + split * s.blocks_per_split;
+  const int split_end = tile.first_block + s.blocks_per_split;
+  const int end_block = visible.end < split_end ? visible.end : split_end;
+  // A tile that sees nothing runs one block, all masked: that writes its zeros with no special case.
+  tile.last_block = end_block > tile.first_block ? end_block - 1 : tile.first_block;
+  return tile;
+}
+
+/// Iterates over the tiles of one worker, in a dense batch.
+template <bool kGeneral = true>
 class TileCursor {
  public:
   FULLWARP_HOST_DEVICE TileCursor(const Problem& problem, const TileSchedule& schedule, int worker)
@@ -79,33 +106,14 @@ class TileCursor {
           s.order == TileOrder::paired && odd ? rank - (s.row_tiles & 1) : s.row_tiles - 1 - rank;
       if (row_tile < 0) continue;
 
-      tile = locate(batch_head, row_tile, s.splits.remainder(unit));
+      tile = make_tile(s, mask_in_kernel<kGeneral>(problem_),
+                       problem_.dense_sequence(s.heads.quotient(batch_head)), s.heads.remainder(batch_head),
+                       row_tile, s.splits.remainder(unit));
       return true;
     }
   }
 
  private:
-  [[nodiscard]] FULLWARP_HOST_DEVICE Tile locate(int batch_head, int row_tile, int split) const {
-    const TileSchedule& s = schedule_;
-    Tile tile;
-    tile.batch = s.heads.quotient(batch_head);
-    tile.head = s.heads.remainder(batch_head);
-    tile.kv_head = s.group.quotient(tile.head);
-    tile.first_row = row_tile * s.tile_rows;
-    tile.split = split;
-    const int split_offset = split * s.blocks_per_split;
-
-    const Sequence sequence = problem_.dense_sequence(tile.batch);
-    const IndexRange rows = sequence.queries_from(tile.first_row, s.tile_rows);
-    const IndexRange visible = blocks_of(problem_.mask.keys_seen_by_any(sequence, rows), s.block_keys);
-    tile.first_block = visible.first + split_offset;
-    const int split_end = tile.first_block + s.blocks_per_split;
-    const int end_block = visible.end < split_end ? visible.end : split_end;
-    // A tile that sees nothing runs one block, all masked: that writes its zeros with no special case.
-    tile.last_block = end_block > tile.first_block ? end_block - 1 : tile.first_block;
-    return tile;
-  }
-
   const Problem& problem_;
   const TileSchedule& schedule_;
   int worker_;

@@ -11,8 +11,11 @@ enum class KernelFamily : std::uint8_t { hopper, mma };
 /// One compiled shape of a GPU kernel.
 struct TileShape {
   KernelFamily family = KernelFamily::hopper;
-  /// The widest head that it takes; narrower ones are padded with zeros.
+  /// Whether it has windows, soft caps, sinks, and packed and padded batches.
+  bool general = false;
+  /// The widest heads that it takes; narrower ones are padded with zeros.
   int dim = 0;
+  int value_dim = 0;
   /// Query rows a block, and keys a step.
   int rows = 0;
   int keys = 0;
@@ -25,33 +28,41 @@ struct TileShape {
   int stages = 2;
   /// Hopper: whether the warpgroups start their products in a fixed rotation.
   bool ping_pong = false;
-  /// Its speed on long unmasked sequences, in TFLOP/s on an H100. Only ratios between entries matter.
+  /// Its speed on long unmasked sequences, in TFLOP/s on an H100, as if both head sizes were padded to one
+  /// power of two. Only ratios between entries matter.
   int rate = 1;
 };
 
 // bench/tiles.cpp measures the entries against each other.
 // clang-format off
 inline constexpr auto kTileTable = std::to_array<TileShape>({
-    // family               dim  rows keys resident split  stages ping   rate
-    {KernelFamily::hopper,  64,  64,  64, 3,       false, 3,     false, 413},
-    {KernelFamily::hopper,  64,  64, 128, 2,       true,  2,     false, 405},
-    {KernelFamily::hopper,  64, 192, 128, 1,       false, 2,     true,  520},
-    {KernelFamily::hopper, 128,  64, 128, 1,       true,  2,     false, 420},
-    {KernelFamily::hopper, 128, 128, 128, 1,       false, 2,     false, 635},
-    {KernelFamily::hopper, 256,  64,  64, 1,       true,  3,     false, 520},
-    {KernelFamily::hopper, 256, 128,  64, 1,       false, 2,     true,  730},
-    {KernelFamily::mma,     64,  64, 128, 2,       true,  1,     false, 250},
-    {KernelFamily::mma,     64, 128,  64, 2,       false, 1,     false, 300},
-    {KernelFamily::mma,    128,  64,  64, 3,       true,  1,     false, 260},
-    {KernelFamily::mma,    128, 128,  48, 2,       false, 1,     false, 320},
-    {KernelFamily::mma,    256,  64,  64, 2,       true,  1,     false, 290},
+    // family              general dim value rows keys resident split stages ping   rate
+    {KernelFamily::hopper, false,  64,  64,  64,  64, 3,       false, 3,     false,  413},
+    {KernelFamily::hopper, false,  64,  64,  64, 128, 2,       true,  2,     false,  405},
+    {KernelFamily::hopper, false,  64,  64, 192, 128, 1,       false, 2,     true,   520},
+    {KernelFamily::hopper, false, 128, 128,  64, 128, 1,       true,  2,     false,  420},
+    {KernelFamily::hopper, false, 128, 128, 128, 128, 1,       false, 2,     false,  635},
+    {KernelFamily::hopper, false, 256, 256,  64,  64, 1,       true,  3,     false,  520},
+    {KernelFamily::hopper, false, 256, 256, 128,  64, 1,       false, 2,     true,   730},
+    {KernelFamily::hopper, true,   64,  64,  64,  64, 3,       true,  3,     false,  413},
+    {KernelFamily::hopper, true,   64,  64, 192, 128, 1,       false, 2,     true,   520},
+    {KernelFamily::hopper, true,  128, 128,  64,  64, 2,       true,  2,     false,  420},
+    {KernelFamily::hopper, true,  128, 128, 128, 128, 1,       false, 2,     false,  635},
+    {KernelFamily::hopper, true,  192, 128, 128, 128, 1,       false, 2,     false, 1050},
+    {KernelFamily::hopper, true,  256, 256,  64,  64, 1,       true,  3,     false,  520},
+    {KernelFamily::hopper, true,  256, 256, 128,  64, 1,       false, 2,     true,   730},
+    {KernelFamily::mma,    true,   64,  64,  64, 128, 2,       true,  1,     false,  250},
+    {KernelFamily::mma,    true,   64,  64, 128,  64, 2,       false, 1,     false,  300},
+    {KernelFamily::mma,    true,  128, 128,  64,  64, 3,       true,  1,     false,  260},
+    {KernelFamily::mma,    true,  128, 128, 128,  48, 2,       false, 1,     false,  320},
+    {KernelFamily::mma,    true,  256, 256,  64,  64, 2,       true,  1,     false,  290},
 });
 // clang-format on
 
-/// Passes an entry to a kernel template.
-template <std::size_t kIndex>
+/// Passes an entry of a table to a kernel template.
+template <const auto& kTable, std::size_t kIndex>
 struct TileChoice {
-  static constexpr TileShape kTile = kTileTable[kIndex];
+  static constexpr auto kTile = kTable[kIndex];
 };
 
 }  // namespace fullwarp::attn

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "kernels/shared_tile.cuh"
+#include "kernels/time_limit.cuh"
+#include "kernels/warp.cuh"
 
 namespace fullwarp::kernels {
 
@@ -20,6 +22,12 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
+  /// One arrival, after what every lane has read or written.
+  __device__ __forceinline__ void arrive_as_warp() const {
+    __syncwarp();
+    if (lane_index() == 0) arrive();
+  }
+
   __device__ __forceinline__ void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -31,14 +39,8 @@ struct Barrier {
     }
   }
 
-  /// Ends the kernel with an error after about half a minute, so that a bug cannot hang the GPU.
   __device__ __forceinline__ void wait_or_abort(std::uint32_t parity) const {
-    constexpr std::uint32_t kLimitTicks = 7;
-    if (try_wait(parity)) return;
-    const std::uint32_t start = coarse_ticks();
-    while (!try_wait(parity)) {
-      if (coarse_ticks() - start > kLimitTicks) __trap();
-    }
+    poll_or_abort([&] { return try_wait(parity); });
   }
 
  private:
@@ -52,13 +54,6 @@ struct Barrier {
         : "r"(address), "r"(parity)
         : "memory");
     return complete != 0;
-  }
-
-  /// One tick is 2^32 ns, or 4.3 s.
-  static __device__ __forceinline__ std::uint32_t coarse_ticks() {
-    std::uint32_t ticks;
-    asm volatile("mov.u32 %0, %%globaltimer_hi;" : "=r"(ticks));
-    return ticks;
   }
 };
 

@@ -7,8 +7,8 @@
 
 namespace fullwarp::kernels {
 
-/// A queue of shared tiles from one producer thread to the consumer warps. Each side has its own
-/// copy, and so its own position.
+/// A queue of slots in shared memory, from producers to consumers. Each of them has its own copy, and so its
+/// own position.
 template <class Slot, int kStages>
 class Ring {
  public:
@@ -18,29 +18,49 @@ class Ring {
   __device__ __forceinline__ Ring(SharedAddress tiles, SharedAddress barriers)
       : tiles_(tiles), barriers_(barriers) {}
 
-  __device__ __forceinline__ void initialise(int consumer_warps) const {
+  __device__ __forceinline__ void initialise(int consumers, int producers = 1) const {
     for (int stage = 0; stage < kStages; ++stage) {
-      full(stage).initialise(1);
-      empty(stage).initialise(consumer_warps);
+      full(stage).initialise(producers);
+      empty(stage).initialise(consumers);
     }
   }
 
   [[nodiscard]] __device__ __forceinline__ Slot slot() const { return {tiles_ + stage_ * Slot::kBytes}; }
 
+  [[nodiscard]] __device__ __forceinline__ int stage() const { return stage_; }
+
   /// The ring as it stands after `fills` slots, for a producer that fills several rings and stores none.
-  [[nodiscard]] __device__ __forceinline__ Ring after(int fills) const {
+  [[nodiscard]] __device__ __forceinline__ Ring after(unsigned fills) const {
     Ring later = *this;
-    later.stage_ = fills % kStages;
+    later.stage_ = static_cast<int>(fills % kStages);
     later.parity_ = (fills / kStages) % 2;
     return later;
   }
 
   /// Producer: waits for a free slot, and calls `load(slot, barrier)` to start the copies into it.
+  /// They may bring `extra_bytes` to some other place.
   template <class Load>
-  __device__ __forceinline__ void fill(Load load) {
+  __device__ __forceinline__ void fill(Load load, int extra_bytes = 0) {
     empty(stage_).wait_or_abort(parity_ ^ 1);
-    full(stage_).arrive_expecting(Slot::kBytes);
+    full(stage_).arrive_expecting(Slot::kBytes + extra_bytes);
     load(slot(), full(stage_));
+    advance();
+  }
+
+  /// Producer: waits for a free slot, and has one thread write it by `store(slot)`.
+  template <class Store>
+  __device__ __forceinline__ void write(Store store) {
+    empty(stage_).wait_or_abort(parity_ ^ 1);
+    store(slot());
+    full(stage_).arrive();
+    advance();
+  }
+
+  template <class Store>
+  __device__ __forceinline__ void write_as_warp(Store store) {
+    empty(stage_).wait(parity_ ^ 1);
+    store(slot());
+    full(stage_).arrive_as_warp();
     advance();
   }
 
@@ -54,8 +74,20 @@ class Ring {
 
   __device__ __forceinline__ void wait() const { full(stage_).wait(parity_); }
 
+  /// For a warp whose products have read the slot.
   __device__ __forceinline__ void release() {
     if (lane_index() == 0) empty(stage_).arrive();
+    advance();
+  }
+
+  /// For a warp whose lanes have read the slot themselves.
+  __device__ __forceinline__ void release_as_warp() {
+    __syncwarp();
+    release();
+  }
+
+  __device__ __forceinline__ void release_as_thread() {
+    empty(stage_).arrive();
     advance();
   }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/hopper/bulk_copy.cuh"
 #include "kernels/warp.cuh"
 
 namespace fullwarp::kernels {
@@ -35,6 +36,15 @@ class PingPong {
   static constexpr int kFirstId = 1;  // __syncthreads has 0
   int warpgroup_;
 };
+
+/// Makes the shared memory that a warpgroup has written ready for its products.
+__device__ __forceinline__ void fence_warpgroup_stores() {
+  constexpr int kFirstId = 8;  // past those of `PingPong`
+  fence_shared_stores();
+  asm volatile("bar.sync %0, %1;" ::"r"(kFirstId + static_cast<int>(threadIdx.x) / kWarpgroupThreads),
+               "n"(kWarpgroupThreads)
+               : "memory");
+}
 
 /// True in one lane of the warp.
 __device__ __forceinline__ bool elect_one() {

@@ -12,7 +12,7 @@
 namespace fullwarp::kernels {
 
 /// One 64 x kColumns x 16 product, with the left operand in shared memory or in registers.
-/// The second form transposes its right operand.
+/// The first form may transpose both operands; the second always transposes its right one.
 /// Inline PTX has to name each accumulator register, so macros write the specialisations.
 template <class T, int kColumns>
 struct Wgmma;
@@ -29,12 +29,14 @@ struct Wgmma;
 #define FULLWARP_WGMMA_FOR(T, type, columns, registers)                                                     \
   template <>                                                                                               \
   struct Wgmma<T, columns> {                                                                                \
+    template <int kTransposed = 0>                                                                          \
     static __device__ __forceinline__ void from_shared(Accumulator<columns>& sum, std::uint64_t left,       \
                                                        std::uint64_t right, bool add) {                     \
       asm volatile(FULLWARP_WGMMA_START(type, columns, registers)                                           \
-                   FULLWARP_INPUT(registers, 1) ", " FULLWARP_INPUT(registers, 2) ", add, 1, 1, 0, 0; }"    \
+                   FULLWARP_INPUT(registers, 1) ", " FULLWARP_INPUT(registers, 2) ", add, 1, 1, "           \
+                   FULLWARP_INPUT(registers, 3) ", " FULLWARP_INPUT(registers, 3) "; }"                     \
                    : BOOST_PP_ENUM(registers, FULLWARP_ACCUMULATOR, ~)                                      \
-                   : "r"(static_cast<int>(add)), "l"(left), "l"(right));                                    \
+                   : "r"(static_cast<int>(add)), "l"(left), "l"(right), "n"(kTransposed));                  \
     }                                                                                                       \
     static __device__ __forceinline__ void from_registers(Accumulator<columns>& sum,                        \
                                                           const std::uint32_t (&left)[4],                   \
@@ -55,6 +57,7 @@ struct Wgmma;
 
 FULLWARP_WGMMA(64, 32)
 FULLWARP_WGMMA(128, 64)
+FULLWARP_WGMMA(192, 96)
 FULLWARP_WGMMA(256, 128)
 // clang-format on
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "attention/cuda/schedule.hpp"
 #include "attention/cuda/tile_table.hpp"
 #include "kernels/hopper/ring.cuh"
+#include "kernels/hopper/tma.cuh"
 #include "kernels/hopper/warpgroup.cuh"
 #include "kernels/hopper/wgmma.cuh"
 
@@ -9,10 +11,21 @@ namespace fullwarp::attn::hopper {
 
 using namespace kernels;
 
+/// A multiprocessor has 228 KiB, and the driver keeps 1 KiB for each block.
+constexpr bool fits_multiprocessor(int blocks, int shared_bytes) {
+  return blocks * (shared_bytes + 1024) <= 228 * 1024;
+}
+
+__device__ __forceinline__ SharedAddress at(int offset) { return dynamic_shared_memory() + offset; }
+
+__device__ __forceinline__ BoxOrigin box_at(RowIndex first) { return {first.batch, first.head, first.row}; }
+
 /// How a block uses its threads, registers and shared memory for `Choice::kTile`.
 template <class T, class Choice>
 struct HopperLayout {
   static constexpr int kDim = Choice::kTile.dim;
+  static constexpr int kValueDim = Choice::kTile.value_dim;
+  static constexpr bool kGeneral = Choice::kTile.general;
   static constexpr int kKeys = Choice::kTile.keys;
   static constexpr int kRows = Choice::kTile.rows;
   static constexpr int kConsumers = kRows / kWarpgroupRows;
@@ -30,30 +43,32 @@ struct HopperLayout {
       (kStartRegisters * (1 + kConsumers) - kProducerRegisters) / kConsumers / 8 * 8;
 
   using QueryTile = SharedTile<T, kWarpgroupRows, kDim>;
-  using KeyTile = SharedTile<T, kKeys, kDim>;
   using QueryRing = Ring<QueryTile, 1>;
-  using KeyRing = Ring<KeyTile, Choice::kTile.stages>;
+  using KeyRing = Ring<SharedTile<T, kKeys, kDim>, Choice::kTile.stages>;
+  using ValueRing = Ring<SharedTile<T, kKeys, kValueDim>, Choice::kTile.stages>;
+  /// From the scheduler of a general kernel to the three loaders and the consumers.
+  using TileRing = Ring<SharedValue<Tile>, 4>;
 
-  static constexpr int kTileBytes = 2 * KeyRing::kTileBytes + kConsumers * QueryRing::kTileBytes;
-  static constexpr int kSharedBytes =
-      kTileBytes + 2 * KeyRing::kBarrierBytes + kConsumers * QueryRing::kBarrierBytes;
-  // A multiprocessor has 228 KiB, and the driver keeps 1 KiB for each block.
-  static_assert(kResidentBlocks * (kSharedBytes + 1024) <= 228 * 1024);
+  static constexpr int kValues = KeyRing::kTileBytes;
+  static constexpr int kQueries = kValues + ValueRing::kTileBytes;
+  static constexpr int kKeyBarriers = kQueries + kConsumers * QueryRing::kTileBytes;
+  static constexpr int kValueBarriers = kKeyBarriers + KeyRing::kBarrierBytes;
+  static constexpr int kQueryBarriers = kValueBarriers + ValueRing::kBarrierBytes;
+  static constexpr int kTiles = kQueryBarriers + kConsumers * QueryRing::kBarrierBytes;
+  static constexpr int kTileBarriers = kTiles + TileRing::kTileBytes;
+  static constexpr int kTileRequest = kTileBarriers + TileRing::kBarrierBytes;
+  static constexpr int kSharedBytes = kGeneral ? kTileRequest + Barrier::kBytes : kTiles;
+  static_assert(fits_multiprocessor(kResidentBlocks, kSharedBytes));
 
-  static __device__ __forceinline__ KeyRing keys() { return ring_after<KeyRing>(0, 0); }
-  static __device__ __forceinline__ KeyRing values() { return ring_after<KeyRing>(1, 0); }
+  static __device__ __forceinline__ KeyRing keys() { return {at(0), at(kKeyBarriers)}; }
+  static __device__ __forceinline__ ValueRing values() { return {at(kValues), at(kValueBarriers)}; }
   static __device__ __forceinline__ QueryRing queries(int consumer) {
-    return ring_after<QueryRing>(2, consumer);
+    return {at(kQueries + consumer * QueryRing::kTileBytes),
+            at(kQueryBarriers + consumer * QueryRing::kBarrierBytes)};
   }
-
- private:
-  template <class Result>
-  static __device__ __forceinline__ Result ring_after(int key_rings, int query_rings) {
-    const SharedAddress tiles = dynamic_shared_memory();
-    const SharedAddress barriers = tiles + kTileBytes;
-    return {tiles + key_rings * KeyRing::kTileBytes + query_rings * QueryRing::kTileBytes,
-            barriers + key_rings * KeyRing::kBarrierBytes + query_rings * QueryRing::kBarrierBytes};
-  }
+  static __device__ __forceinline__ TileRing tiles() { return {at(kTiles), at(kTileBarriers)}; }
+  /// The loader of keys arrives here when it is time to choose the next tile.
+  static __device__ __forceinline__ Barrier tile_request() { return {at(kTileRequest)}; }
 };
 
 }  // namespace fullwarp::attn::hopper

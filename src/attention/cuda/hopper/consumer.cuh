@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/cuda/hopper/block_layout.cuh"
+#include "attention/cuda/hopper/tile_source.cuh"
 #include "attention/cuda/score_modifier.cuh"
 #include "attention/cuda/store_output.cuh"
 
@@ -13,6 +13,9 @@ namespace fullwarp::attn::hopper {
 /// Keys go from last to first: the masked blocks come first, and under a causal mask the nearest keys.
 template <class T, class Layout>
 class Consumer {
+  using Tiles = TileSource<Layout, true>;
+  using Current = typename Tiles::Current;
+
  public:
   __device__ __forceinline__ Consumer(const KernelArguments& arguments, int warp)
       : arguments_(arguments),
@@ -21,9 +24,10 @@ class Consumer {
         ping_pong_(warp / kWarpgroupWarps) {}
 
   __device__ __forceinline__ void run() {
-    TileCursor cursor(arguments_.problem, arguments_.schedule, static_cast<int>(blockIdx.x));
-    Tile tile;
-    cursor.next(tile);
+    Tiles tiles(arguments_);
+    Current tile;
+    // Only a work list can leave a block without a tile.
+    if (!tiles.next(tile) && Layout::kGeneral) return;
     output_.clear();
 
     begin_tile(tile);
@@ -34,6 +38,7 @@ class Consumer {
     narrow(weights_, scores_);
 
     while (true) {
+      if constexpr (Layout::kGeneral) clear_values_past_sequence(tile);
       for (int block = tile.last_block - 1; block >= tile.first_block; --block) {
         start_scores();
         start_output();
@@ -45,8 +50,8 @@ class Consumer {
         narrow(weights_, scores_);
       }
 
-      const Tile finished = tile;
-      if (!cursor.next(tile)) break;
+      const Current finished = tile;
+      if (!tiles.next(tile)) break;
       begin_tile(tile);
       start_scores();
       start_output();
@@ -57,20 +62,30 @@ class Consumer {
       softmax_step(tile, tile.last_block);
       finish_output();
       narrow(weights_, scores_);
-      store(finished, totals);
+      store(finished.whole(), totals);
+      tiles.release(1);
       output_.clear();
     }
 
     start_output();
     const RowTotals totals = softmax_.totals(arguments_.scale);
     finish_output();
-    store(tile, totals);
+    store(tile.whole(), totals);
   }
 
  private:
-  __device__ __forceinline__ void begin_tile(const Tile& tile) {
-    modifier_ = ScoreModifier(arguments_.problem, tile.batch, tile.first_row + row_in_tile_);
+  __device__ __forceinline__ void begin_tile(const Current& tile) {
+    modifier_ = {arguments_.problem, tile.whole().sequence, tile.whole().first_row + row_in_tile_};
     queries_.wait();
+  }
+
+  /// Those rows are padding or another sequence's, and a weight of zero would not cancel a NaN there.
+  __device__ __forceinline__ void clear_values_past_sequence(const Current& tile) {
+    const int rows = tile.whole().sequence.keys - tile.last_block * Layout::kKeys;
+    if (rows >= Layout::kKeys || arguments_.work.entries == nullptr) return;
+    values_.wait();
+    values_.slot().template clear_from<kWarpgroupThreads>(rows);
+    fence_warpgroup_stores();
   }
 
   __device__ __forceinline__ void start_scores() {
@@ -79,10 +94,10 @@ class Consumer {
     multiply_async(scores_, queries_.slot(), keys_.slot());
   }
 
-  __device__ __forceinline__ Rescale softmax_step(const Tile& tile, int block) {
+  __device__ __forceinline__ Rescale softmax_step(const Current& tile, int block) {
     keys_.release();
     if (block == tile.first_block) queries_.release();
-    modifier_.apply(scores_, arguments_.problem, tile.batch, block);
+    modifier_.apply(scores_, arguments_.problem, tile.whole().sequence, block);
     const Rescale rescale = softmax_.update(scores_, arguments_.scale);
     fence_registers(scores_);
     return rescale;
@@ -102,20 +117,20 @@ class Consumer {
   }
 
   __device__ __forceinline__ void store(const Tile& tile, const RowTotals& totals) const {
-    store_output<T, Layout::kMaySplit>(arguments_, tile, tile.first_row + row_in_tile_, output_, totals);
+    store_output<T, Layout>(arguments_, tile, tile.first_row + row_in_tile_, output_, totals);
   }
 
   const KernelArguments& arguments_;
   int row_in_tile_;
   typename Layout::QueryRing queries_;
   typename Layout::KeyRing keys_ = Layout::keys();
-  typename Layout::KeyRing values_ = Layout::values();
+  typename Layout::ValueRing values_ = Layout::values();
   PingPong<Layout::kPingPongConsumers> ping_pong_;
-  ScoreModifier modifier_;
+  ScoreModifier<Layout::kGeneral> modifier_;
   OnlineSoftmax softmax_;
   Accumulator<Layout::kKeys> scores_;
   LeftOperand<T, Layout::kKeys> weights_;
-  Accumulator<Layout::kDim> output_;
+  Accumulator<Layout::kValueDim> output_;
 };
 
 }  // namespace fullwarp::attn::hopper

@@ -19,6 +19,11 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResidentBlocks)
     for (int consumer = 0; consumer < Layout::kConsumers; ++consumer) {
       Layout::queries(consumer).initialise(kWarpgroupWarps);
     }
+    if constexpr (Layout::kGeneral) {
+      constexpr int kLoaders = 3;
+      Layout::tiles().initialise(Layout::kConsumers * kWarpgroupWarps + kLoaders);
+      Layout::tile_request().initialise(1);
+    }
   }
   fence_barrier_init();
 
@@ -26,8 +31,14 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResidentBlocks)
     if constexpr (Layout::kMovesRegisters) decrease_registers<Layout::kProducerRegisters>();
     if (!elect_one()) return;
     if (warp == 0) load_queries<Layout>(arguments, maps.q);
-    if (warp == 1) load_blocks<Layout>(arguments, arguments.problem.key_source(), maps.k, Layout::keys());
-    if (warp == 2) load_blocks<Layout>(arguments, arguments.problem.value_source(), maps.v, Layout::values());
+    if (warp == 1)
+      load_blocks<Layout, Layout::kGeneral>(arguments, arguments.problem.key_source(), maps.k,
+                                            Layout::keys());
+    if (warp == 2)
+      load_blocks<Layout, false>(arguments, arguments.problem.value_source(), maps.v, Layout::values());
+    if constexpr (Layout::kGeneral) {
+      if (warp == 3) schedule_tiles<Layout>(arguments);
+    }
   } else {
     if constexpr (Layout::kMovesRegisters) increase_registers<Layout::kConsumerRegisters>();
     Consumer<T, Layout>(arguments, warp - kWarpgroupWarps).run();
@@ -37,10 +48,11 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResidentBlocks)
 }  // namespace fullwarp::attn::hopper
 
 fullwarp::gpu::Kernel fullwarp::attn::hopper_kernel(std::size_t tile_index, DType dtype) {
-  return instantiate<KernelFamily::hopper>(tile_index, dtype, []<class T, class Choice>(T, Choice) {
-    using Layout = hopper::HopperLayout<T, Choice>;
-    return gpu::Kernel{.function = reinterpret_cast<const void*>(&hopper::flash_kernel<T, Layout>),
-                       .threads = Layout::kThreads,
-                       .shared_bytes = Layout::kSharedBytes};
-  });
+  return instantiate<kTileTable, KernelFamily::hopper>(
+      tile_index, dtype, []<class T, class Choice>(T, Choice) {
+        using Layout = hopper::HopperLayout<T, Choice>;
+        return gpu::Kernel{.function = reinterpret_cast<const void*>(&hopper::flash_kernel<T, Layout>),
+                           .threads = Layout::kThreads,
+                           .shared_bytes = Layout::kSharedBytes};
+      });
 }

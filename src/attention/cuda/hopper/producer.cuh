@@ -1,25 +1,24 @@
 #pragma once
 
-#include "attention/cuda/hopper/block_layout.cuh"
-#include "attention/cuda/kernel_arguments.hpp"
-#include "kernels/hopper/tma.cuh"
+#include "attention/cuda/hopper/tile_source.cuh"
 
 namespace fullwarp::attn::hopper {
 
-__device__ __forceinline__ BoxOrigin box_at(RowIndex first) { return {first.batch, first.head, first.row}; }
-
 /// Loads the keys, or the values, of every tile of this block. `map` describes the source's tensor.
-template <class Layout>
+template <class Layout, bool kRequestsTiles, class BlockRing>
 __device__ __forceinline__ void load_blocks(const KernelArguments& arguments, const KeyValueSource& source,
-                                            const gpu::TensorMap& map, typename Layout::KeyRing ring) {
-  TileCursor cursor(arguments.problem, arguments.schedule, static_cast<int>(blockIdx.x));
-  for (Tile tile; cursor.next(tile);) {
-    const Sequence sequence = arguments.problem.dense_sequence(tile.batch);
-    for (int block = tile.last_block; block >= tile.first_block; --block) {
-      ring.fill([&](auto slot, Barrier arrival) {
-        const auto rows = source.rows_from(sequence, tile.kv_head, block * Layout::kKeys);
-        load_async(slot, map, box_at(rows.first), arrival);
-      });
+                                            const gpu::TensorMap& map, BlockRing ring) {
+  // Early enough to choose and fetch the next tile, and no earlier, so that the blocks end together.
+  constexpr int kRequestAhead = 3;
+  TileSource<Layout, false> tiles(arguments);
+  for (typename decltype(tiles)::Current current; tiles.next(current); tiles.release()) {
+    const Tile& tile = current.whole();
+    const int request_block = min(current.last_block, current.first_block + kRequestAhead);
+    for (int block = current.last_block; block >= current.first_block; --block) {
+      if (kRequestsTiles && block == request_block) Layout::tile_request().arrive();
+      const BoxOrigin origin =
+          box_at(source.rows_from(tile.sequence, tile.kv_head, block * Layout::kKeys).first);
+      ring.fill([&](auto slot, Barrier arrival) { load_async(slot, map, origin, arrival); });
     }
   }
   ring.drain();
@@ -27,12 +26,12 @@ __device__ __forceinline__ void load_blocks(const KernelArguments& arguments, co
 
 template <class Layout>
 __device__ __forceinline__ void load_queries(const KernelArguments& arguments, const gpu::TensorMap& map) {
-  TileCursor cursor(arguments.problem, arguments.schedule, static_cast<int>(blockIdx.x));
-  Tile tile;
-  for (int done = 0; cursor.next(tile); ++done) {
-    const Sequence sequence = arguments.problem.dense_sequence(tile.batch);
+  TileSource<Layout, false> tiles(arguments);
+  typename decltype(tiles)::Current current;
+  for (int done = 0; tiles.next(current); ++done, tiles.release()) {
+    const Tile& tile = current.whole();
     const auto origin = [&](int consumer) {
-      return box_at(sequence.query_row(tile.head, tile.first_row + consumer * kWarpgroupRows));
+      return box_at(tile.sequence.query_row(tile.head, tile.first_row + consumer * kWarpgroupRows));
     };
     // A slot comes free only one step before it is needed again: too late to go to DRAM.
     for (int consumer = 0; done > 0 && consumer < Layout::kConsumers; ++consumer) {

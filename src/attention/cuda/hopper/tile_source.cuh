@@ -1,0 +1,91 @@
+#pragma once
+
+#include <type_traits>
+
+#include "attention/cuda/hopper/block_layout.cuh"
+#include "attention/cuda/kernel_arguments.hpp"
+
+// How the warps of a block learn its tiles.
+namespace fullwarp::attn::hopper {
+
+/// Each warp works them out for itself, which starts soonest.
+class ComputedTiles {
+ public:
+  struct Current : Tile {
+    [[nodiscard]] __device__ __forceinline__ const Tile& whole() const { return *this; }
+  };
+
+  __device__ __forceinline__ explicit ComputedTiles(const KernelArguments& arguments)
+      : cursor_(arguments.problem, arguments.schedule, static_cast<int>(blockIdx.x)) {}
+
+  __device__ __forceinline__ bool next(Current& tile) { return cursor_.next(tile); }
+  __device__ __forceinline__ void release(int /*age*/ = 0) {}
+
+ private:
+  TileCursor<false> cursor_;
+};
+
+/// They come from the block's scheduler, and stay in shared memory, since the consumers have no registers to
+/// spare. The reader is a whole warp, or one thread.
+template <class Layout, bool kWholeWarpReads>
+class ScheduledTiles {
+ public:
+  struct Current {
+    SharedValue<Tile> slot;
+    int first_block, last_block;
+
+    [[nodiscard]] __device__ __forceinline__ const Tile& whole() const { return *slot; }
+  };
+
+  __device__ __forceinline__ explicit ScheduledTiles(const KernelArguments& /*arguments*/) {}
+
+  __device__ __forceinline__ bool next(Current& tile) {
+    const auto ring = Layout::tiles().after(taken_++);
+    ring.wait();
+    tile.slot = ring.slot();
+    tile.first_block = kWholeWarpReads ? uniform(tile.slot->first_block) : tile.slot->first_block;
+    tile.last_block = kWholeWarpReads ? uniform(tile.slot->last_block) : tile.slot->last_block;
+    return tile.last_block >= 0;
+  }
+
+  /// The tile that `next` gave `age` calls ago.
+  __device__ __forceinline__ void release(int age = 0) {
+    auto ring = Layout::tiles().after(taken_ - 1 - age);
+    if constexpr (kWholeWarpReads) {
+      ring.release_as_warp();
+    } else {
+      ring.release_as_thread();
+    }
+  }
+
+ private:
+  int taken_ = 0;
+};
+
+template <class Layout, bool kWholeWarpReads>
+using TileSource =
+    std::conditional_t<Layout::kGeneral, ScheduledTiles<Layout, kWholeWarpReads>, ComputedTiles>;
+
+/// The scheduler of a general kernel. The tiles of a batch that is not dense go to whichever block asks
+/// first.
+template <class Layout>
+__device__ __forceinline__ void schedule_tiles(const KernelArguments& arguments) {
+  const Problem& problem = arguments.problem;
+  TileCursor<true> cursor(problem, arguments.schedule, static_cast<int>(blockIdx.x));
+  bool found = true;
+  for (int count = 0; found; ++count) {
+    if (count > 0) Layout::tile_request().wait_or_abort((count - 1) % 2);
+    Layout::tiles().after(count).write([&](SharedValue<Tile> slot) {
+      if (problem.bounds.is_dense()) {
+        found = cursor.next(*slot);
+      } else {
+        const int number = static_cast<int>(
+            count == 0 ? blockIdx.x : gridDim.x + atomicAdd(&arguments.work.totals->claimed, 1));
+        found = arguments.locate(number, *slot);
+      }
+      if (!found) slot->last_block = -1;
+    });
+  }
+}
+
+}  // namespace fullwarp::attn::hopper
