@@ -38,7 +38,8 @@ endfunction()
 
 # Two programs link these: one for the real devices, and one for the simulated GPU.
 add_library(fullwarp_attention_tests OBJECT support/reference_attention.cpp)
-fullwarp_add_sources(fullwarp_attention_tests BY_SUBFOLDER ${attention_tests} support/attention_fixture.cpp)
+fullwarp_add_sources(fullwarp_attention_tests BY_SUBFOLDER ${attention_tests}
+  support/attention_fixture.cpp support/feature_case.cpp support/feature_fixture.cpp)
 fullwarp_compile_as_tests(fullwarp_attention_tests)
 target_link_libraries(fullwarp_attention_tests PUBLIC fullwarp_attention_sweep)
 # Only the reference is worth optimising.

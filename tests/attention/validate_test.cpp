@@ -94,6 +94,153 @@ TEST(Validate, TheStrideOfAnAxisOfSizeOneDoesNotMatter) {
   EXPECT_NO_THROW(check_flash_takes(call.problem()));
 }
 
+/// A vector for an option. Nothing reads it.
+ConstTensorView unread_vector(const Call& call, DType dtype, std::int64_t size) {
+  return {call.memory.data(), dtype, call.q.device, {size}};
+}
+
+void pack(Call& call, std::int64_t query_offsets, std::int64_t key_offsets) {
+  call.q.shape[0] = call.k.shape[0] = call.v.shape[0] = call.out.shape[0] = 1;
+  call.options.packed = {unread_vector(call, DType::int32, query_offsets),
+                         unread_vector(call, DType::int32, key_offsets)};
+}
+
+TEST(Validate, TheOutputHasTheHeadSizeOfTheValues) {
+  Call call;
+  call.v.shape[3] = 32;
+  EXPECT_THAT(message_of([&] { return call.problem(); }), HasSubstr("must have [2, 8, 5, 32]"));
+  call.out.shape[3] = 32;
+  EXPECT_EQ(call.problem().value_dim, 32);
+  EXPECT_THAT(complaint([](Call& c) { c.v.shape[3] = c.out.shape[3] = 0; }), HasSubstr("head size is 0"));
+  EXPECT_THAT(flash_complaint(Call(), [](Call& c) { c.v.shape[3] = c.out.shape[3] = 264; }),
+              HasSubstr("up to 256, not 264"));
+  EXPECT_THAT(flash_complaint(Call(Device::cuda()), [](Call& c) { c.v.shape[3] = c.out.shape[3] = 12; }),
+              HasSubstr("multiples of 8, not 12"));
+}
+
+TEST(Validate, AWrongWindowCapOrSinkIsNamed) {
+  EXPECT_THAT(complaint([](Call& c) { c.options.window = {-1, 4}; }), HasSubstr("window is -1"));
+  EXPECT_THAT(complaint([](Call& c) { c.options.window.right = -2; }), HasSubstr("window is -2"));
+  for (const float cap : {-1.0F, 1e-5F, 2e9F, INFINITY, NAN})
+    EXPECT_THAT(complaint([&](Call& c) { c.options.softcap = cap; }), HasSubstr("the soft cap is")) << cap;
+  EXPECT_THAT(complaint([](Call& c) { c.options.sinks = unread_vector(c, DType::fp32, 4); }),
+              HasSubstr("sinks has the shape [4], but must have [8]"));
+  EXPECT_THAT(complaint([](Call& c) { c.options.sinks = unread_vector(c, DType::fp16, 8); }),
+              HasSubstr("sinks is fp16, but must be fp32"));
+}
+
+TEST(Validate, WrongLengthsAreNamed) {
+  EXPECT_THAT(complaint([](Call& c) { c.options.query_lengths = unread_vector(c, DType::int32, 3); }),
+              HasSubstr("query_lengths has the shape [3], but must have [2]"));
+  EXPECT_THAT(complaint([](Call& c) { c.options.key_starts = unread_vector(c, DType::int64, 2); }),
+              HasSubstr("key_starts is int64, but must be int32"));
+  const auto spoiled_lengths = [](auto spoil) {
+    return complaint(
+        [&](Call& c) { spoil(c.options.key_lengths.emplace(unread_vector(c, DType::int32, 2))); });
+  };
+  EXPECT_THAT(spoiled_lengths([](auto& lengths) { lengths.strides[0] = 2; }),
+              HasSubstr("key_lengths must be contiguous"));
+  EXPECT_THAT(spoiled_lengths([](auto& lengths) { lengths.device = Device::cuda(); }),
+              HasSubstr("key_lengths is on cuda"));
+  EXPECT_THAT(spoiled_lengths([](auto& lengths) { lengths.data = nullptr; }),
+              HasSubstr("key_lengths has no data"));
+}
+
+TEST(Validate, WrongOffsetsAreNamed) {
+  EXPECT_THAT(complaint([](Call& c) { pack(c, 0, 0); }), HasSubstr("one longer than the count of sequences"));
+  EXPECT_THAT(complaint([](Call& c) { pack(c, 3, 4); }),
+              HasSubstr("key offsets has the shape [4], but must have [3]"));
+  EXPECT_THAT(complaint([](Call& c) {
+                const ConstTensorView offsets = unread_vector(c, DType::int32, 3);
+                c.options.packed = {offsets, offsets};
+              }),
+              HasSubstr("a batch of 1, not 2"));
+  EXPECT_THAT(complaint([](Call& c) {
+                pack(c, 3, 3);
+                c.options.key_lengths = unread_vector(c, DType::int32, 1);
+              }),
+              HasSubstr("not both"));
+}
+
+TEST(Validate, ALengthOutOfRangeIsNamedWithItsSequence) {
+  Call call;
+  const std::array lengths{7, 8};
+  call.options.key_lengths = ConstTensorView(lengths.data(), DType::int32, Device::cpu(), {2});
+  EXPECT_THAT(message_of([&] { check_bounds_on_host(call.problem()); }),
+              HasSubstr("sequence 1 has the keys from 0 up to 8, but that must be a range within 0 to 7"));
+}
+
+TEST(Validate, MathRefusesPackedSequences) {
+  Call call;
+  pack(call, 3, 3);
+  call.options.backend = AttentionBackend::math;
+  EXPECT_THAT(message_of<Unsupported>([&] { attention(call.q, call.k, call.v, call.out, call.options); }),
+              HasSubstr("math takes no packed sequences"));
+}
+
+/// A valid call of the backward pass.
+struct BackwardCall : Call {
+  alignas(16) std::array<char, 128> gradient_memory{};
+  TensorView log_sum_exp{&gradient_memory[64], DType::fp32, q.device, {2, 8, 5}};
+  TensorView sinks{&gradient_memory[80], DType::fp32, q.device, {8}};
+  AttentionGradients gradients{.out = {gradient_memory.data(), q.dtype, q.device, out.shape},
+                               .q = {&gradient_memory[16], q.dtype, q.device, q.shape},
+                               .k = {&gradient_memory[32], q.dtype, q.device, k.shape},
+                               .v = {&gradient_memory[48], q.dtype, q.device, v.shape}};
+
+  explicit BackwardCall(Device device) : Call(device) { options.log_sum_exp = log_sum_exp; }
+};
+
+template <class Thrown = InvalidInput, class Spoil>
+std::string backward_complaint(Spoil spoil, Device device = Device::cpu()) {
+  BackwardCall call(device);
+  spoil(call);
+  return message_of<Thrown>(
+      [&] { attention_backward(call.q, call.k, call.v, call.out, call.gradients, call.options); });
+}
+
+TEST(Validate, EachWrongGradientIsNamed) {
+  EXPECT_THAT(backward_complaint([](auto& c) { c.options.log_sum_exp.reset(); }),
+              HasSubstr("needs the log_sum_exp"));
+  EXPECT_THAT(backward_complaint([](auto& c) { c.gradients.out.shape[2] = 4; }),
+              HasSubstr("the gradient of out has the shape"));
+  EXPECT_THAT(backward_complaint([](auto& c) { c.gradients.q.dtype = DType::fp32; }),
+              HasSubstr("the gradient of q is fp32, but must be fp16"));
+  EXPECT_THAT(backward_complaint([](auto& c) { c.gradients.k.shape[1] = 8; }),
+              HasSubstr("the gradient of k has the shape"));
+  EXPECT_THAT(backward_complaint([](auto& c) { c.gradients.v.strides[0] = 0; }),
+              HasSubstr("the gradient of v has a stride of 0"));
+  EXPECT_THAT(backward_complaint([](auto& c) { c.gradients.q.data = c.gradient_memory.data(); }),
+              HasSubstr("the gradient of q is one of the inputs"));
+  EXPECT_THAT(backward_complaint([](auto& c) { c.gradients.log_sum_exp = c.sinks; }),
+              HasSubstr("the gradient of log_sum_exp has the shape"));
+  EXPECT_THAT(backward_complaint([](auto& c) { c.gradients.sinks = c.sinks; }),
+              HasSubstr("the call has no sinks"));
+  EXPECT_THAT(backward_complaint([](auto& c) {
+                c.options.sinks = c.sinks;
+                c.gradients.sinks = c.log_sum_exp;
+              }),
+              HasSubstr("the gradient of sinks has the shape"));
+}
+
+TEST(Validate, TheBackwardPassRefusesWhatItLacks) {
+  EXPECT_THAT(backward_complaint<Unsupported>([](auto& c) { c.options.backend = AttentionBackend::math; }),
+              HasSubstr("math has no backward pass"));
+  EXPECT_THAT(
+      backward_complaint<Unsupported>([](auto& c) { c.options.backend = AttentionBackend::flash_mma; }),
+      HasSubstr("only on a GPU"));
+  const Device gpu = Device::cuda();
+  EXPECT_THAT(backward_complaint<Unsupported>([](auto& c) { c.gradients.out.strides[3] = 0; }, gpu),
+              HasSubstr("a contiguous last axis, and the gradient of out"));
+  EXPECT_THAT(backward_complaint<Unsupported>([](auto& c) { c.gradients.q.strides[2] = 68; }, gpu),
+              HasSubstr("multiples of 8, and the gradient of q"));
+  EXPECT_THAT(backward_complaint<Unsupported>([](auto& c) { c.gradients.k.strides[2] = -64; }, gpu),
+              HasSubstr("2^39, and the gradient of k"));
+  EXPECT_THAT(
+      backward_complaint<Unsupported>([](auto& c) { c.gradients.v.data = &c.gradient_memory[50]; }, gpu),
+      HasSubstr("16 bytes, and the gradient of v"));
+}
+
 TEST(FlashFamily, OnlyHopperRunsWgmma) {
   EXPECT_EQ(flash_family(AttentionBackend::flash, {9, 0}), KernelFamily::hopper);
   EXPECT_EQ(flash_family(AttentionBackend::flash_mma, {9, 0}), KernelFamily::mma);

@@ -2,9 +2,41 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
+#include "support/feature_fixture.hpp"
+#include "tensor/dtype.hpp"
+
 namespace fullwarp::attn {
+
+namespace {
+
+std::vector<float> floats_of(const OwnedTensor& tensor, Stream stream = nullptr) {
+  const OwnedTensor copy = to_host(tensor.view(), DType::fp32, stream);
+  return {copy.floats().begin(), copy.floats().end()};
+}
+
+}  // namespace
+
+Reference reference_attention(const Case& shape, const Inputs& on_host) {
+  const auto size = [](std::int64_t value) { return static_cast<int>(value); };
+  const FeatureReference reference = reference_attention(
+      FeatureCase{.dtype = shape.dtype,
+                  .batch = size(shape.batch),
+                  .heads = size(shape.heads),
+                  .kv_heads = size(shape.kv_heads),
+                  .queries = size(shape.queries),
+                  .keys = size(shape.keys),
+                  .dim = size(shape.dim),
+                  .causal = shape.causal,
+                  .scale = shape.scale},
+      {floats_of(on_host.q), floats_of(on_host.k), floats_of(on_host.v)}, ReferencePasses::forward);
+  double largest = 0;
+  for (const double value : reference.out.values) largest = std::max(largest, std::abs(value));
+  return {reference.out.values, reference.log_sum_exp,
+          2 * reference.out.plain_error + 2 * unit_roundoff(shape.dtype) * largest};
+}
 
 PlacedCase::PlacedCase(const Case& shape, const Inputs& on_host, const measure::ActiveDevice& active)
     : inputs(place_inputs(on_host, shape, active)),
@@ -30,11 +62,7 @@ void PlacedCase::call(const AttentionOptions& options) const {
 }
 
 Result PlacedCase::result() const {
-  const auto fetch = [&](const OwnedTensor& tensor) {
-    const OwnedTensor copy = to_host(tensor.view(), DType::fp32, active_.stream());
-    return std::vector(copy.floats().begin(), copy.floats().end());
-  };
-  return {fetch(out), fetch(log_sum_exp)};
+  return {floats_of(out, active_.stream()), floats_of(log_sum_exp, active_.stream())};
 }
 
 OwnedTensor tensor_of(DType dtype, const Extents& shape,
@@ -53,15 +81,7 @@ void expect_matches(const Result& result, const Reference& reference) {
   for (std::size_t i = 0; i < result.out.size(); ++i) {
     ASSERT_LE(std::abs(result.out[i] - reference.out[i]), reference.tolerance) << "at element " << i;
   }
-  for (std::size_t row = 0; row < reference.log_sum_exp.size(); ++row) {
-    const double expected = reference.log_sum_exp[row];
-    if (std::isinf(expected)) {
-      ASSERT_EQ(result.log_sum_exp[row], expected) << "in the log-sum-exp of row " << row;
-    } else {
-      ASSERT_NEAR(result.log_sum_exp[row], expected, 2e-4 + 1e-5 * std::abs(expected))
-          << "in the log-sum-exp of row " << row;
-    }
-  }
+  expect_log_sum_exp_matches(result.log_sum_exp, reference.log_sum_exp);
 }
 
 }  // namespace fullwarp::attn

@@ -4,9 +4,19 @@
 #include <vector>
 
 #include "attention/sweep/inputs.hpp"
-#include "support/reference_attention.hpp"
 
 namespace fullwarp::attn {
+
+/// The float64 result of one of the command's cases.
+struct Reference {
+  std::vector<double> out;
+  std::vector<double> log_sum_exp;
+  /// FlashAttention's rule: twice the largest error of plain attention done in the inputs' precision,
+  /// plus one rounding of the output.
+  double tolerance = 0;
+};
+
+[[nodiscard]] Reference reference_attention(const Case& shape, const Inputs& on_host);
 
 struct Result {
   std::vector<float> out;
