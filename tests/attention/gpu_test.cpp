@@ -10,6 +10,7 @@
 #include "device/gpu/stream_gate.hpp"
 #include "support/attention_fixture.hpp"
 #include "support/expect.hpp"
+#include "support/feature_fixture.hpp"
 
 namespace fullwarp::attn {
 namespace {
@@ -47,20 +48,94 @@ TEST_P(GpuTile, MatchesFloat64UnderEverySchedule) {
   const TileShape& tile = kTileTable.at(GetParam());
   if (!runs_here(tile.family)) GTEST_SKIP() << "this GPU lacks the kernel's instructions";
   const measure::ActiveDevice active(Device::cuda());
+  const int dim = tile.value_dim;
   for (const DType dtype : {DType::fp16, DType::bf16}) {
-    check_every_schedule(GetParam(), {2, 4, 2, 600, 600, tile.dim, dtype, Causal::top_left}, active);
-    check_every_schedule(
-        GetParam(), {1, 3, 3, 450, 130, tile.dim - 8, dtype, Causal::bottom_right, Layout::bnhd}, active);
-    check_every_schedule(GetParam(), {1, 6, 1, 257, 769, tile.dim, dtype, Causal::none, Layout::bhnd, -0.5F},
-                         active);
-    check_every_schedule(GetParam(), {3, 5, 5, 130, 40, tile.dim, dtype, Causal::none}, active);
-    check_every_schedule(GetParam(),
-                         {1, 2, 2, 333, 1000, tile.dim, dtype, Causal::bottom_right, Layout::bhnd, 300.0F},
-                         active);
+    for (const Case& shape :
+         {Case{2, 4, 2, 600, 600, dim, dtype, Causal::top_left},
+          Case{1, 3, 3, 450, 130, dim - 8, dtype, Causal::bottom_right, Layout::bnhd},
+          Case{1, 6, 1, 257, 769, dim, dtype, Causal::none, Layout::bhnd, -0.5F},
+          Case{3, 5, 5, 130, 40, dim, dtype, Causal::none},
+          Case{1, 2, 2, 333, 1000, dim, dtype, Causal::bottom_right, Layout::bhnd, 300.0F}})
+      check_every_schedule(GetParam(), shape, active);
+  }
+}
+
+/// Between them they have every feature, and several tiles of every shape.
+std::vector<FeatureCase> cases_with_features(int dim, int value_dim) {
+  std::vector<FeatureCase> cases{
+      {.queries = 400, .keys = 530, .causal = Causal::bottom_right, .window = {.left = 200}, .softcap = 2},
+      {.dtype = DType::bf16, .kv_heads = 2, .queries = 270, .keys = 300, .sinks = {0, 4}},
+      {.dtype = DType::bf16,
+       .queries = 560,
+       .keys = 560,
+       .causal = Causal::bottom_right,
+       .sinks = {2, 0},
+       .query_offsets = {3, 4, 4, 133, 550},
+       .key_offsets = {0, 70, 75, 140, 557}},
+      {.batch = 2,
+       .queries = 200,
+       .keys = 400,
+       .window = {150, 30},
+       .query_lengths = {193, 17},
+       .key_starts = {0, 129},
+       .key_lengths = {385, 400}}};
+  for (FeatureCase& shape : cases) {
+    shape.dim = dim;
+    shape.value_dim = value_dim;
+  }
+  return cases;
+}
+
+TEST_P(GpuTile, AGeneralTileHasEveryFeature) {
+  FULLWARP_NEEDS_GPU();
+  const TileShape& tile = kTileTable.at(GetParam());
+  if (!tile.general || !runs_here(tile.family)) GTEST_SKIP() << "it is not general, or not for this GPU";
+  const measure::ActiveDevice active(Device::cuda());
+  for (const FeatureCase& shape : cases_with_features(tile.dim, tile.value_dim)) {
+    const FeatureInputs inputs = make_inputs(shape);
+    const FeatureReference reference = reference_attention(shape, inputs, ReferencePasses::forward);
+    const PlacedFeatures placed(shape, inputs, active);
+    const Problem problem = placed.problem();
+    for (int splits = 1; splits <= (tile.may_split && problem.bounds.is_dense() ? 3 : 1); splits += 2) {
+      SCOPED_TRACE(describe(shape) + ", splits " + std::to_string(splits));
+      placed.fill_results(NAN);
+      launch_flash(problem, make_plan(problem, GetParam(), {.multiprocessors = 2}, TileOrder::paired, splits),
+                   active.stream(), gpu::stream_ordered_allocator(0));
+      expect_output_matches(placed.results(), reference);
+    }
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(GpuTable, GpuTile, ::testing::Range<std::size_t>(0, kTileTable.size()));
+
+class GpuBackwardShape : public ::testing::TestWithParam<std::size_t> {};
+
+TEST_P(GpuBackwardShape, MatchesFloat64WithTheSameBitsOnAnyCountOfMultiprocessors) {
+  FULLWARP_NEEDS_GPU();
+  const BackwardShape& entry = kBackwardTable.at(GetParam());
+  if (!runs_here(entry.family)) GTEST_SKIP() << "this GPU lacks the kernel's instructions";
+  const measure::ActiveDevice active(Device::cuda());
+  for (const FeatureCase& shape : cases_with_features(entry.dim, entry.value_dim)) {
+    const FeatureInputs inputs = make_inputs(shape);
+    const FeatureReference reference = reference_attention(shape, inputs);
+    const PlacedFeatures placed(shape, inputs, active);
+    placed.forward();
+    for (const int splits : {1, 3}) {
+      SCOPED_TRACE(describe(shape) + ", splits " + std::to_string(splits));
+      const auto run_on = [&](int multiprocessors) {
+        for (const StoredTensor* gradient : {&placed.d_q, &placed.d_k, &placed.d_v}) gradient->fill(NAN);
+        launch_backward(placed.backward_problem(), {GetParam(), splits, {multiprocessors}}, active.stream(),
+                        gpu::stream_ordered_allocator(0));
+        return placed.results();
+      };
+      const FeatureResults results = run_on(1);
+      expect_gradients_match(results, reference);
+      expect_same_bits(run_on(1000), results);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(GpuTable, GpuBackwardShape, ::testing::Range<std::size_t>(0, kBackwardTable.size()));
 
 class GpuCall : public ::testing::TestWithParam<AttentionBackend> {
  protected:
