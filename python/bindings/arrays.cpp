@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <memory>
 #include <vector>
@@ -14,27 +15,26 @@
 namespace fullwarp::python {
 namespace {
 
-DType compute_type_of(nb::dlpack::dtype type, std::string_view name) {
+template <class View, class AnyArray>
+View make_view(const AnyArray& array, std::string_view name) {
+  const nb::dlpack::dtype type = array.dtype();
   if (type.lanes != 1) throw Unsupported(fmt::format("{} has vectors for its elements", name));
-  const DType dtype{type.code, type.bits};
-  require_compute_type(dtype, name);
-  return dtype;
+  return {array.data(), DType{type.code, type.bits}, device_of(array.device_type(), array.device_id(), name),
+          Extents({array.shape_ptr(), array.ndim()}), Extents({array.stride_ptr(), array.ndim()})};
 }
 
 template <class View, class AnyArray>
-View make_view(const AnyArray& array, std::string_view name) {
-  return {array.data(), compute_type_of(array.dtype(), name),
-          device_of(array.device_type(), array.device_id(), name), Extents({array.shape_ptr(), array.ndim()}),
-          Extents({array.stride_ptr(), array.ndim()})};
+View make_compute_view(const AnyArray& array, std::string_view name) {
+  const auto view = make_view<View>(array, name);
+  require_compute_type(view.dtype, name);
+  return view;
 }
 
 /// For frameworks whose own arrays must not be written to.
-ExportedArray empty_like(const Array& model, bool one_for_each_row) {
+ExportedArray new_empty(const Array& model, const std::vector<std::int64_t>& shape, bool is_fp32) {
   const ConstTensorView like = view_of(model, "query");
-  const Extents shape(
-      {like.shape.begin(), like.shape.size() - (one_for_each_row && like.shape.size() > 0 ? 1 : 0)});
   auto tensor =
-      std::make_unique<OwnedTensor>(one_for_each_row ? DType::fp32 : like.dtype, shape, like.device);
+      std::make_unique<OwnedTensor>(is_fp32 ? DType::fp32 : like.dtype, Extents(shape), like.device);
   const TensorView view = tensor->view();
   const nb::capsule owner(tensor.release(),
                           [](void* owned) noexcept { delete static_cast<OwnedTensor*>(owned); });
@@ -51,10 +51,13 @@ Device device_of(int type, int index, std::string_view name) {
 }
 
 ConstTensorView view_of(const Array& array, std::string_view name) {
-  return make_view<ConstTensorView>(array, name);
+  return make_compute_view<ConstTensorView>(array, name);
 }
 TensorView view_of(const WritableArray& array, std::string_view name) {
-  return make_view<TensorView>(array, name);
+  return make_compute_view<TensorView>(array, name);
+}
+ConstTensorView view_of_any_dtype(const Array& array, std::string_view name) {
+  return make_view<ConstTensorView>(array, name);
 }
 
 ExportedArray export_view(const TensorView& view, nb::handle owner) {
@@ -68,7 +71,7 @@ ExportedArray export_view(const TensorView& view, nb::handle owner) {
 void bind_arrays(nb::module_& module) {
   module.def("require_host_memory",
              [](std::size_t bytes) { cpu::require_room(bytes, cpu::Host().available_memory()); });
-  module.def("empty_like", &empty_like, nb::arg("model").noconvert(), nb::arg("one_for_each_row"));
+  module.def("new_empty", &new_empty, nb::arg("model").noconvert(), nb::arg("shape"), nb::arg("is_fp32"));
 }
 
 }  // namespace fullwarp::python

@@ -18,6 +18,7 @@ using ExportedArray = nb::ndarray<nb::array_api>;
 /// Throws `Unsupported` for a dtype or a device that we lack.
 [[nodiscard]] ConstTensorView view_of(const Array& array, std::string_view name);
 [[nodiscard]] TensorView view_of(const WritableArray& array, std::string_view name);
+[[nodiscard]] ConstTensorView view_of_any_dtype(const Array& array, std::string_view name);
 
 /// `owner` keeps the memory alive; with None, the caller must.
 [[nodiscard]] ExportedArray export_view(const TensorView& view, nb::handle owner);

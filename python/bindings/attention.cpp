@@ -3,9 +3,12 @@
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 #include <vector>
 
 #include "attention/sweep/backend.hpp"
@@ -94,8 +97,7 @@ View with_rank(View view, std::size_t rank, std::string_view name) {
 }
 
 /// As in PyTorch, keys and values without a batch of their own serve every query's.
-ConstTensorView key_view(const Array& array, const ConstTensorView& query, std::string_view name) {
-  const ConstTensorView given = view_of(array, name);
+ConstTensorView key_view(const ConstTensorView& given, const ConstTensorView& query, std::string_view name) {
   ConstTensorView view = with_rank(given, 4, name);
   const ConstTensorView q = with_rank(query, 4, "query");
   const auto batch_axes = [](const Extents& shape) {
@@ -114,37 +116,128 @@ ConstTensorView key_view(const Array& array, const ConstTensorView& query, std::
   return view;
 }
 
+/// Packed tensors come as tokens, heads, size.
+template <class View>
+View with_heads_first(View view, std::string_view name) {
+  if (view.shape.size() != 3) {
+    throw InvalidInput(fmt::format("{} has the shape {}, but needs three axes: tokens, heads and head size",
+                                   name, to_text(view.shape)));
+  }
+  std::swap(view.shape[0], view.shape[1]);
+  std::swap(view.strides[0], view.strides[1]);
+  return view;
+}
+
+/// `Options` in fullwarp/_arguments.py.
+using Options = std::tuple<std::string_view, std::optional<float>, bool, std::string_view,
+                           std::optional<std::int64_t>, std::optional<std::int64_t>, float>;
+/// In the order of `VECTORS` in fullwarp/_arguments.py. Those at the end may be left out.
+using Vectors = std::vector<std::optional<Array>>;
+/// The stream, the count of CPU threads, and the function for `FrameworkAllocator` or None.
+using Resources = std::tuple<std::uintptr_t, int, nb::handle>;
+/// Those of out and the log-sum-exp, which are given; then those of query, key, value and the sinks.
+using Gradients = std::tuple<Array, std::optional<Array>, WritableArray, WritableArray, WritableArray,
+                             std::optional<WritableArray>>;
+
+void set_vectors(AttentionOptions& options, const Vectors& vectors) {
+  const auto vector = [&](std::size_t index, std::string_view name) -> std::optional<ConstTensorView> {
+    if (index >= vectors.size()) return std::nullopt;
+    const std::optional<Array>& array = vectors[index];
+    return array ? std::optional(view_of_any_dtype(*array, name)) : std::nullopt;
+  };
+  options.sinks = vector(0, "sinks");
+  options.query_lengths = vector(1, "query_lengths");
+  options.key_starts = vector(2, "key_starts");
+  options.key_lengths = vector(3, "key_lengths");
+  const auto query_offsets = vector(4, "cu_seqlens_q");
+  const auto key_offsets = vector(5, "cu_seqlens_k");
+  if (query_offsets && key_offsets) {
+    options.packed = PackedSequences{*query_offsets, *key_offsets};
+  } else if (query_offsets || key_offsets) {
+    throw InvalidInput("packed sequences need both cu_seqlens_q and cu_seqlens_k");
+  }
+}
+
+/// What the two passes share, in the library's terms.
+class AttentionCall {
+ public:
+  AttentionCall(const Array& query, const Array& key, const Array& value,
+                const std::optional<WritableArray>& log_sum_exp, const Options& given, const Vectors& vectors,
+                const Resources& resources)
+      : framework_(std::get<nb::handle>(resources)) {
+    const auto& [causal, scale, enable_gqa, backend, left, right, softcap] = given;
+    const auto& [stream, threads, allocate] = resources;
+    options_ = {.causal = attn::parse_causal(causal),
+                .scale = scale,
+                .backend = attn::parse_own_backend(backend),
+                .stream = stream_from(stream),
+                .threads = threads,
+                .window = {left, right},
+                .softcap = softcap};
+    set_vectors(options_, vectors);
+
+    const ConstTensorView given_query = arranged(query, "query");
+    q_ = with_rank(given_query, 4, "query");
+    k_ = key_view(arranged(key, "key"), given_query, "key");
+    v_ = key_view(arranged(value, "value"), given_query, "value");
+    if (!enable_gqa && k_.shape[1] != q_.shape[1] && k_.shape[1] != 1) {
+      throw InvalidInput(
+          fmt::format("query has {} heads and key has {}. For grouped queries, pass enable_gqa=True",
+                      q_.shape[1], k_.shape[1]));
+    }
+    if (log_sum_exp) options_.log_sum_exp = with_rank(view_of(*log_sum_exp, "log_sum_exp"), 3, "log_sum_exp");
+    if (!q_.device.is_cuda()) options_.allocator = &host_scratch();
+    if (q_.device.is_cuda() && !allocate.is_none()) options_.allocator = &framework_;
+  }
+
+  void forward(const WritableArray& out) {
+    const TensorView o = four_axes(out, "out");
+    const WithoutGil no_gil;
+    attention(q_, k_, v_, o, options_);
+  }
+
+  void backward(const Array& out, const Gradients& given) {
+    const auto& [d_out, d_lse, d_query, d_key, d_value, d_sinks] = given;
+    const ConstTensorView o = four_axes(out, "out");
+    AttentionGradients gradients{.out = four_axes(d_out, "the gradient of out"),
+                                 .q = four_axes(d_query, "the gradient of query"),
+                                 .k = four_axes(d_key, "the gradient of key"),
+                                 .v = four_axes(d_value, "the gradient of value")};
+    constexpr std::string_view kLseName = "the gradient of log_sum_exp";
+    if (d_lse) gradients.log_sum_exp = with_rank(view_of(*d_lse, kLseName), 3, kLseName);
+    if (d_sinks) gradients.sinks = view_of(*d_sinks, "the gradient of sinks");
+    const WithoutGil no_gil;
+    attention_backward(q_, k_, v_, o, gradients, options_);
+  }
+
+ private:
+  template <class AnyArray>
+  [[nodiscard]] auto arranged(const AnyArray& array, std::string_view name) const
+      -> decltype(view_of(array, name)) {
+    return options_.packed ? with_heads_first(view_of(array, name), name) : view_of(array, name);
+  }
+
+  template <class AnyArray>
+  [[nodiscard]] auto four_axes(const AnyArray& array, std::string_view name) const
+      -> decltype(view_of(array, name)) {
+    return with_rank(arranged(array, name), 4, name);
+  }
+
+  FrameworkAllocator framework_;
+  AttentionOptions options_;
+  ConstTensorView q_, k_, v_;
+};
+
 void attend(const Array& query, const Array& key, const Array& value, const WritableArray& out,
-            const std::optional<WritableArray>& log_sum_exp, std::string_view causal,
-            std::optional<float> scale, bool enable_gqa, std::string_view backend, std::uintptr_t stream,
-            int threads, nb::handle allocate) {
-  const ConstTensorView given_query = view_of(query, "query");
-  const ConstTensorView q = with_rank(given_query, 4, "query");
-  const ConstTensorView k = key_view(key, given_query, "key");
-  const ConstTensorView v = key_view(value, given_query, "value");
-  const TensorView o = with_rank(view_of(out, "out"), 4, "out");
-  if (!enable_gqa && k.shape[1] != q.shape[1] && k.shape[1] != 1) {
-    throw InvalidInput(
-        fmt::format("query has {} heads and key has {}. For grouped queries, pass enable_gqa=True",
-                    q.shape[1], k.shape[1]));
-  }
-  if (k.shape[3] != v.shape[3]) {
-    throw Unsupported(fmt::format("key has a head size of {} and value of {}; fullwarp needs them equal",
-                                  k.shape[3], v.shape[3]));
-  }
+            const std::optional<WritableArray>& log_sum_exp, const Options& options, const Vectors& vectors,
+            const Resources& resources) {
+  AttentionCall(query, key, value, log_sum_exp, options, vectors, resources).forward(out);
+}
 
-  FrameworkAllocator framework(allocate);
-  AttentionOptions options{.causal = attn::parse_causal(causal),
-                           .scale = scale,
-                           .backend = attn::parse_own_backend(backend),
-                           .stream = stream_from(stream),
-                           .threads = threads};
-  if (log_sum_exp) options.log_sum_exp = with_rank(view_of(*log_sum_exp, "log_sum_exp"), 3, "log_sum_exp");
-  if (!q.device.is_cuda()) options.allocator = &host_scratch();
-  if (q.device.is_cuda() && !allocate.is_none()) options.allocator = &framework;
-
-  const WithoutGil no_gil;
-  attention(q, k, v, o, options);
+void attend_backward(const Array& query, const Array& key, const Array& value, const Array& out,
+                     const WritableArray& log_sum_exp, const Options& options, const Vectors& vectors,
+                     const Resources& resources, const Gradients& gradients) {
+  AttentionCall(query, key, value, log_sum_exp, options, vectors, resources).backward(out, gradients);
 }
 
 void synchronize([[maybe_unused]] int device, [[maybe_unused]] std::uintptr_t stream) {
@@ -160,9 +253,12 @@ void bind_attention(nb::module_& module) {
   // No conversion: nanobind would otherwise copy an array that does not fit.
   module.def("attention", &attend, nb::arg("query").noconvert(), nb::arg("key").noconvert(),
              nb::arg("value").noconvert(), nb::arg("out").noconvert(),
-             nb::arg("log_sum_exp").noconvert().none(), nb::arg("causal"), nb::arg("scale").none(),
-             nb::arg("enable_gqa"), nb::arg("backend"), nb::arg("stream"), nb::arg("threads"),
-             nb::arg("allocate").none());
+             nb::arg("log_sum_exp").noconvert().none(), nb::arg("options"), nb::arg("vectors").noconvert(),
+             nb::arg("resources"));
+  module.def("attention_backward", &attend_backward, nb::arg("query").noconvert(), nb::arg("key").noconvert(),
+             nb::arg("value").noconvert(), nb::arg("out").noconvert(), nb::arg("log_sum_exp").noconvert(),
+             nb::arg("options"), nb::arg("vectors").noconvert(), nb::arg("resources"),
+             nb::arg("gradients").noconvert());
   module.def("take_scratch_peak", [] { return host_scratch().take_peak(); });
   module.def("synchronize", &synchronize, nb::arg("device"), nb::arg("stream"), nb::call_guard<WithoutGil>());
 }

@@ -1,12 +1,12 @@
 """Tells you what your GPUs really deliver, and gets you the rest. See docs/attention.md."""
 
-from fullwarp._attention import attention
+from fullwarp._attention import attention, attention_varlen
 from fullwarp._core import version as _version
 from fullwarp._results import Comparison, Timing, Verdict
 from fullwarp._timing import compare, time
 
 __version__: str = _version
-__all__ = ["Comparison", "Timing", "Verdict", "attention", "compare", "time"]
+__all__ = ["Comparison", "Timing", "Verdict", "attention", "attention_varlen", "compare", "time"]
 
 
 def __getattr__(name: str) -> object:

@@ -5,102 +5,124 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fullwarp import _core
+from fullwarp._arguments import (
+    INT32_RANGE,
+    VECTORS,
+    Options,
+    Resources,
+    Vectors,
+    flattened,
+    lse_shape,
+    out_shape,
+    require_kind,
+    type_name,
+)
 
 #: DLPack's name for the legacy default stream, since it does not allow 0.
 _LEGACY_STREAM = 1
 _DLPACK_CUDA = 2
+_ALL_CORES = 0
 
 
-class Options(NamedTuple):
-    causal: str
-    scale: float | None
-    enable_gqa: bool
-    backend: str
-    return_lse: bool
+class _Call(NamedTuple):
+    query: Any
+    key: Any
+    value: Any
+    options: Options
+    vectors: Vectors
+    out_shape: tuple[int, ...]
+    #: None unless the log-sum-exp is asked for.
+    lse_shape: tuple[int, ...] | None
 
 
-def attend(query: Any, key: Any, value: Any, options: Options) -> Any:
-    for module_name, type_name, run in _FRAMEWORKS:
+def attend(query: Any, key: Any, value: Any, options: Options, vectors: Vectors, return_lse: bool) -> Any:
+    for module_name, kind_name, run in _FRAMEWORKS:
         module = sys.modules.get(module_name)
-        if module is not None and isinstance(query, getattr(module, type_name)):
-            require_same_kind(getattr(module, type_name), query, key, value)
-            out, lse = run(module, (query, key, value), options)
-            return (out, lse) if options.return_lse else out
-    raise TypeError(f"query must be a PyTorch, NumPy, JAX or CuPy array, not {_type_name(query)}")
+        if module is not None and isinstance(query, kind := getattr(module, kind_name)):
+            require_kind(kind, query, key=key, value=value)
+            vectors = [
+                None if given is None else _vector(name, given, query, kind)
+                for name, given in zip(VECTORS, vectors, strict=False)
+            ]
+            shapes = out_shape(query, value), lse_shape(query, vectors) if return_lse else None
+            out, lse = run(module, _Call(query, key, value, options, vectors, *shapes))
+            return (out, lse) if return_lse else out
+    raise TypeError(f"query must be a PyTorch, NumPy, JAX or CuPy array, not {type_name(query)}")
 
 
-def require_same_kind(kind: type, query: object, key: object, value: object) -> None:
-    for name, array in (("key", key), ("value", value)):
-        if not isinstance(array, kind):
-            raise TypeError(f"query is a {_type_name(query)}, but {name} is a {_type_name(array)}")
+def _vector(name: str, given: Any, query: Any, kind: type) -> Any:
+    """A contiguous copy in the kernels' dtype: of the framework's kind if `given` is, or else NumPy's."""
+    array: Any = given if isinstance(given, kind) else sys.modules["numpy"].asarray(given)
+    if name == "sinks":
+        if "float" not in array.dtype.name:
+            raise TypeError(f"sinks must hold floats, not {array.dtype}")
+        return array.astype("float32")
+    if array.dtype.kind not in "iu" and array.size > 0:
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    array = flattened(name, array, query)
+    if array.dtype.itemsize > 4:
+        array = array.astype("int64").clip(*INT32_RANGE)
+    return array.astype("int32")
 
 
-def _type_name(value: object) -> str:
-    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-
-
-def _run(
-    inputs: tuple[Any, ...],
-    out: Any,
-    lse: Any,
-    options: Options,
-    stream: int = 0,
-    allocate: Callable[[int], tuple[object, int]] | None = None,
-) -> None:
-    query, key, value = inputs
-    causal, scale, enable_gqa, backend, _ = options
-    all_cores = 0
-    _core.attention(
-        query, key, value, out, lse, causal, scale, enable_gqa, backend, stream, all_cores, allocate
+def _run(call: _Call, out: Any, lse: Any, share: Callable[[Any], Any], resources: Resources) -> None:
+    query, key, value, *vectors = (
+        None if array is None else share(array) for array in (call.query, call.key, call.value, *call.vectors)
     )
+    _core.attention(query, key, value, out, lse, call.options, vectors, resources)
 
 
-def _on_numpy(numpy: Any, inputs: tuple[Any, ...], options: Options) -> tuple[Any, Any]:
-    for array in inputs:
+def _on_numpy(numpy: Any, call: _Call) -> tuple[Any, Any]:
+    def share(array: Any) -> Any:
         if isinstance(array, numpy.ma.MaskedArray):
             raise NotImplementedError("fullwarp.attention would ignore the mask of a masked array")
-        if array.dtype not in (numpy.float16, numpy.float32):
-            raise NotImplementedError(f"fullwarp takes NumPy's float16 and float32, not {array.dtype}")
         if not array.flags.aligned:
             raise ValueError("an array is not aligned to its elements. Copy it first")
-    query = inputs[0]
-    out = numpy.empty(query.shape, query.dtype)
-    lse = numpy.empty(query.shape[:-1], numpy.float32) if options.return_lse else None
-    _run(inputs, out, lse, options)
+        return array
+
+    for array in (call.query, call.key, call.value):
+        if array.dtype not in (numpy.float16, numpy.float32):
+            raise NotImplementedError(f"fullwarp takes NumPy's float16 and float32, not {array.dtype}")
+    out = numpy.empty(call.out_shape, call.query.dtype)
+    lse = None if call.lse_shape is None else numpy.empty(call.lse_shape, numpy.float32)
+    _run(call, out, lse, share, (0, _ALL_CORES, None))
     return out, lse
 
 
-def _on_cupy(cupy: Any, inputs: tuple[Any, ...], options: Options) -> tuple[Any, Any]:
+def _on_cupy(cupy: Any, call: _Call) -> tuple[Any, Any]:
     def allocate(size: int) -> tuple[object, int]:
         block = cupy.cuda.alloc(size)
         return block, block.ptr
 
     def share(array: Any) -> Any:
+        if not isinstance(array, cupy.ndarray):
+            array = cupy.asarray(array)
         # We run on CuPy's own current stream, so there is nothing to order.
-        return None if array is None else array.__dlpack__(stream=-1)
+        return array.__dlpack__(stream=-1)
 
-    query = inputs[0]
-    with query.device:
-        out = cupy.empty(query.shape, query.dtype)
-        lse = cupy.empty(query.shape[:-1], cupy.float32) if options.return_lse else None
-        stream = cupy.cuda.get_current_stream().ptr
-        _run(tuple(map(share, inputs)), share(out), share(lse), options, stream, allocate)
+    with call.query.device:
+        out = cupy.empty(call.out_shape, call.query.dtype)
+        lse = None if call.lse_shape is None else cupy.empty(call.lse_shape, cupy.float32)
+        resources = (cupy.cuda.get_current_stream().ptr, _ALL_CORES, allocate)
+        _run(call, share(out), None if lse is None else share(lse), share, resources)
     return out, lse
 
 
-def _on_jax(jax: Any, inputs: tuple[Any, ...], options: Options) -> tuple[Any, Any]:
-    if any(isinstance(array, jax.core.Tracer) for array in inputs):
+def _on_jax(jax: Any, call: _Call) -> tuple[Any, Any]:
+    if any(isinstance(array, jax.core.Tracer) for array in (call.query, call.key, call.value, *call.vectors)):
         raise NotImplementedError("fullwarp.attention cannot run under jax.jit, jax.grad or jax.vmap")
-    device_type, device_index = inputs[0].__dlpack_device__()
+    device_type, device_index = call.query.__dlpack_device__()
 
     def share(array: Any) -> Any:
         on_gpu = array.__dlpack_device__()[0] == _DLPACK_CUDA
         return array.__dlpack__(stream=_LEGACY_STREAM if on_gpu else None)
 
+    # Held here, so that the copies outlive the kernel.
+    call = call._replace(vectors=jax.device_put(call.vectors, call.query.device))
     # JAX's arrays are immutable, so the results are ours, and it adopts them.
-    out = _core.empty_like(share(inputs[0]), one_for_each_row=False)
-    lse = _core.empty_like(share(inputs[0]), one_for_each_row=True) if options.return_lse else None
-    _run(tuple(map(share, inputs)), out, lse, options)
+    out = _core.new_empty(share(call.query), call.out_shape, is_fp32=False)
+    lse = None if call.lse_shape is None else _core.new_empty(share(call.query), call.lse_shape, is_fp32=True)
+    _run(call, out, lse, share, (0, _ALL_CORES, None))
     if device_type == _DLPACK_CUDA:
         # JAX shows no stream to run on, and would reuse an input's memory without waiting for us.
         _core.synchronize(device_index, 0)

@@ -1,13 +1,36 @@
-"""`fullwarp.attention`: checks the arguments, and hands the arrays to their framework's glue."""
+"""`attention` and `attention_varlen`: they check the arguments, and hand the arrays to their framework."""
 
+import operator
 import sys
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 from fullwarp import _arrays
+from fullwarp._arguments import Options, Vectors
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Array = TypeVar("Array")
 Alignment = Literal["top-left", "bottom-right"]
 Backend = Literal["flash", "flash-mma", "math"]
+Window = tuple[int | None, int | None]
+
+
+class _Keywords(TypedDict, total=False):
+    scale: float | None
+    enable_gqa: bool
+    causal: Alignment | None
+    window: Window | None
+    softcap: float | None
+    sinks: Any
+    deterministic: bool
+    backend: Backend
+
+
+class _PaddedKeywords(_Keywords, total=False):
+    query_lengths: Any
+    key_starts: Any
+    key_lengths: Any
 
 
 @overload
@@ -19,11 +42,8 @@ def attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-    causal: Alignment | None = None,
-    backend: Backend = "flash",
     return_lse: Literal[False] = False,
+    **keywords: "Unpack[_PaddedKeywords]",
 ) -> Array: ...
 
 
@@ -36,11 +56,8 @@ def attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-    causal: Alignment | None = None,
-    backend: Backend = "flash",
     return_lse: Literal[True],
+    **keywords: "Unpack[_PaddedKeywords]",
 ) -> tuple[Array, Array]: ...
 
 
@@ -55,46 +72,166 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     causal: Alignment | None = None,
+    window: Window | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    query_lengths: Any = None,
+    key_starts: Any = None,
+    key_lengths: Any = None,
+    deterministic: bool = True,
     backend: Backend = "flash",
     return_lse: bool = False,
 ) -> Any:
     """Computes softmax(scale * query key^T + mask) value, like `scaled_dot_product_attention`.
 
     Takes PyTorch, NumPy, JAX or CuPy arrays shaped (..., heads, length, head size) without copying
-    them, runs on the framework's current stream, and returns the same kind of array.
+    them, runs on the framework's current stream, and returns the same kind of array. Values may have
+    another head size than keys. With PyTorch it has gradients.
 
     Args:
         attn_mask: Only None, or PyTorch's `causal_upper_left` and `causal_lower_right`.
         dropout_p: Only 0.
         is_causal: Query i sees keys 0..i, as in PyTorch.
-        causal: A causal mask with its alignment spelled out. "bottom-right" suits a cache of keys.
-        backend: "flash" is the fused kernel; "math" holds all the scores, in float32.
+        causal: A causal mask with its alignment spelled out. "bottom-right" suits a cache of keys, and
+            aligns each sequence's last query with its last key.
+        window: How many keys a query sees to the left and right of its position; None or -1 is no limit.
+            The causal mask sets that position. Without one, the last query lies at the last key.
+        softcap: Each scaled score s becomes softcap * tanh(s / softcap). None or 0 is no cap.
+        sinks: For each head, one more score that joins every row's softmax and has no value.
+        query_lengths: For each sequence of a padded batch, how many queries it has. Other rows give zeros.
+        key_starts: For each sequence, its first key.
+        key_lengths: For each sequence, the end of its keys, counted from the start of the array.
+        deterministic: Has no effect: the same call always gives the same bits, in its gradients too.
+        backend: "flash" is the fused kernel; "math" holds all the scores, and has no gradients.
         return_lse: Also return each row's log-sum-exp, in float32.
 
     Raises:
         NotImplementedError: The back end lacks what was asked for. Nothing ran in its place.
+        ValueError: The arguments do not match. On a GPU, lengths out of range make every result NaN instead.
     """
     if dropout_p != 0:
         raise NotImplementedError(f"fullwarp.attention has no dropout, but dropout_p is {dropout_p}")
-    if isinstance(is_causal, str):
-        raise TypeError(f"is_causal is a flag. For an alignment, pass causal={is_causal!r}")
     if attn_mask is not None:
         if is_causal or causal is not None:
             raise ValueError("give either attn_mask or a causal flag, not both")
         causal = _alignment_of(attn_mask, query, key)
-    elif causal is not None and causal not in ("top-left", "bottom-right"):
-        raise ValueError(f"causal must be 'top-left', 'bottom-right' or None, not {causal!r}")
-    mask = causal or ("top-left" if is_causal else "none")
-    scale = None if scale is None else float(scale)
+    mask = _mask_name(is_causal, causal, "top-left")
+    options = _options(mask, scale, enable_gqa, backend, window, softcap)
+    is_plain = sinks is None and query_lengths is None and key_starts is None and key_lengths is None
+    vectors = () if is_plain else (sinks, query_lengths, key_starts, key_lengths)
+    return _attend(query, key, value, options, vectors, return_lse)
 
+
+@overload
+def attention_varlen(
+    query: Array,
+    key: Array,
+    value: Array,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    is_causal: bool = False,
+    *,
+    return_lse: Literal[False] = False,
+    **keywords: "Unpack[_Keywords]",
+) -> Array: ...
+
+
+@overload
+def attention_varlen(
+    query: Array,
+    key: Array,
+    value: Array,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    is_causal: bool = False,
+    *,
+    return_lse: Literal[True],
+    **keywords: "Unpack[_Keywords]",
+) -> tuple[Array, Array]: ...
+
+
+def attention_varlen(
+    query: Any,
+    key: Any,
+    value: Any,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+    causal: Alignment | None = None,
+    window: Window | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    deterministic: bool = True,
+    backend: Backend = "flash",
+    return_lse: bool = False,
+) -> Any:
+    """`attention` for sequences that lie end to end in arrays shaped (tokens, heads, head size).
+
+    Args:
+        cu_seqlens_q: Offsets, one more than there are sequences: sequence i has the queries from
+            cu_seqlens_q[i] up to cu_seqlens_q[i + 1]. Rows outside every sequence give zeros.
+        cu_seqlens_k: The same for keys and values.
+        max_seqlen_q: Has no effect, and nor has `max_seqlen_k`: the kernels read the offsets.
+        is_causal: Each sequence's last query sees its last key, as in FlashAttention.
+        return_lse: Also return each row's log-sum-exp, shaped (heads, tokens).
+    """
+    if cu_seqlens_q is None or cu_seqlens_k is None:
+        raise TypeError("attention_varlen needs both cu_seqlens_q and cu_seqlens_k")
+    mask = _mask_name(is_causal, causal, "bottom-right")
+    options = _options(mask, scale, enable_gqa, backend, window, softcap)
+    vectors = (sinks, None, None, None, cu_seqlens_q, cu_seqlens_k)
+    return _attend(query, key, value, options, vectors, return_lse)
+
+
+def _attend(query: Any, key: Any, value: Any, options: Options, vectors: Vectors, return_lse: bool) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(query, torch.Tensor):
         import fullwarp._torch_op as torch_op
 
-        return torch_op.attend(query, key, value, mask, scale, bool(enable_gqa), backend, return_lse)
-    return _arrays.attend(
-        query, key, value, _arrays.Options(mask, scale, bool(enable_gqa), backend, return_lse)
-    )
+        return torch_op.attend(query, key, value, options, vectors, return_lse)
+    return _arrays.attend(query, key, value, options, vectors, return_lse)
+
+
+def _mask_name(is_causal: bool, causal: Alignment | None, default: Alignment) -> str:
+    if isinstance(is_causal, str):
+        raise TypeError(f"is_causal is a flag. For an alignment, pass causal={is_causal!r}")
+    if causal is not None and causal not in ("top-left", "bottom-right"):
+        raise ValueError(f"causal must be 'top-left', 'bottom-right' or None, not {causal!r}")
+    return causal or (default if is_causal else "none")
+
+
+def _options(
+    mask: str,
+    scale: float | None,
+    enable_gqa: bool,
+    backend: str,
+    window: Window | None,
+    softcap: float | None,
+) -> Options:
+    left = right = None
+    if window is not None:
+        if not isinstance(window, (tuple, list)) or len(window) != 2:
+            raise TypeError(f"window must be a pair (left, right), not {window!r}")
+        left, right = _window_side(window[0]), _window_side(window[1])
+    scale = None if scale is None else float(scale)
+    return mask, scale, bool(enable_gqa), backend, left, right, 0.0 if softcap is None else float(softcap)
+
+
+def _window_side(side: Any) -> int | None:
+    if side is not None and not isinstance(side, int):
+        if not hasattr(side, "__index__"):
+            raise TypeError(f"a side of the window must be an integer or None, not {side!r}")
+        side = operator.index(side)
+    return None if side is None or side == -1 else side
 
 
 def _alignment_of(attn_mask: Any, query: Any, key: Any) -> Alignment:

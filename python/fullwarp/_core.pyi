@@ -1,6 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from fullwarp._arguments import Options, Resources
 from fullwarp._workload import Workload
 
 version: str
@@ -11,15 +12,22 @@ def attention(
     value: Any,
     out: Any,
     log_sum_exp: Any | None,
-    causal: str,
-    scale: float | None,
-    enable_gqa: bool,
-    backend: str,
-    stream: int,
-    threads: int,
-    allocate: Callable[[int], tuple[object, int]] | None,
+    options: Options,
+    vectors: Sequence[Any | None],
+    resources: Resources,
 ) -> None: ...
-def empty_like(model: Any, one_for_each_row: bool) -> Any: ...
+def attention_backward(
+    query: Any,
+    key: Any,
+    value: Any,
+    out: Any,
+    log_sum_exp: Any,
+    options: Options,
+    vectors: Sequence[Any | None],
+    resources: Resources,
+    gradients: Sequence[Any | None],
+) -> None: ...
+def new_empty(model: Any, shape: Sequence[int], is_fp32: bool) -> Any: ...
 def synchronize(device: int, stream: int) -> None: ...
 def require_host_memory(size: int, /) -> None: ...
 def take_scratch_peak() -> int: ...

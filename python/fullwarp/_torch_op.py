@@ -1,123 +1,176 @@
-"""The operators `torch.ops.fullwarp.attention` and `attention_with_lse`.
+"""The operators `torch.ops.fullwarp.attention`, `attention_with_lse` and `attention_backward`.
 
 Every PyTorch call goes through them, so that compilers and tracers see it. They are defined with
-`torch.library.Library`, to keep the Python wrappers of `custom_op` out of each call.
+`torch.library.Library`, and have autograd kernels of their own, to keep the Python wrappers of
+`custom_op` and `register_autograd` out of each call.
 """
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils.dlpack import to_dlpack
 
-from fullwarp import _core
-from fullwarp._arrays import require_same_kind
+import fullwarp._torch_kernels as kernels
+from fullwarp._arguments import INT32_RANGE, VECTORS, Options, Vectors, flattened, require_kind
 
 _ARGUMENTS = (
-    "(Tensor query, Tensor key, Tensor value, str causal, float? scale, bool enable_gqa, str backend)"
+    "Tensor query, Tensor key, Tensor value, str causal, float? scale, bool enable_gqa, str backend, "
+    "SymInt? window_left=None, SymInt? window_right=None, float softcap=0.0, "
+    + ", ".join(f"Tensor? {name}=None" for name in VECTORS)
 )
 _LIBRARY = torch.library.Library("fullwarp", "DEF")
-_LIBRARY.define(f"attention{_ARGUMENTS} -> Tensor")
-_LIBRARY.define(f"attention_with_lse{_ARGUMENTS} -> (Tensor, Tensor)")
-
-
-def _public_current_stream(device_index: int) -> int:
-    return int(torch.cuda.current_stream(device_index).cuda_stream)
-
-
-# What Triton and PyTorch's own compiler call; the public way builds a Python object each time.
-_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _public_current_stream)
-
-
-def _allocate(query: Tensor, size: int) -> tuple[object, int]:
-    block = query.new_empty(size, dtype=torch.uint8)
-    return block, block.data_ptr()
-
-
-def _new_lse(query: Tensor) -> Tensor:
-    return query.new_empty(query.shape[:-1], dtype=torch.float32)
-
-
-def _refuse_gradients(query: Tensor, key: Tensor, value: Tensor) -> None:
-    backward = (query.requires_grad or key.requires_grad or value.requires_grad) and torch.is_grad_enabled()
-    # `no_grad` does not switch forward mode off. Outside a dual level, looking for tangents only costs time.
-    forward = forward_ad._current_level >= 0 and any(
-        forward_ad.unpack_dual(tensor).tangent is not None for tensor in (query, key, value)
-    )
-    if backward or forward:
-        remedy = "Call it under torch.no_grad()" if backward else "Forward mode is no exception"
-        raise NotImplementedError(f"fullwarp.attention computes no gradients. {remedy}")
-
-
-def _run(
-    lse: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    causal: str,
-    scale: float | None,
-    enable_gqa: bool,
-    backend: str,
-) -> Tensor:
-    # An exported program calls the operator itself, past the check in `attend`.
-    _refuse_gradients(query, key, value)
-    # The query's order of axes, as PyTorch's fused kernels do: a transposed B,N,H,D comes back as one.
-    out = torch.empty_like(query)
-    if query.is_cuda:
-        stream, threads, allocate = _current_stream(query.get_device()), 0, partial(_allocate, query)
-    else:
-        stream, threads, allocate = 0, torch.get_num_threads(), None
-    q, k, v, o = to_dlpack(query), to_dlpack(key), to_dlpack(value), to_dlpack(out)
-    _core.attention(q, k, v, o, lse, causal, scale, enable_gqa, backend, stream, threads, allocate)
-    return out
-
-
-def _run_with_lse(query: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    lse = _new_lse(query)
-    return _run(to_dlpack(lse), query, *rest), lse
-
-
-for _key in ("CPU", "CUDA"):
-    _LIBRARY.impl("attention", partial(_run, None), _key)
-    _LIBRARY.impl("attention_with_lse", _run_with_lse, _key)
-
-
-def _fake(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
-    # One tensor on the meta device brings the whole call here, and a real query must not get garbage back.
-    if not query.device == key.device == value.device:
-        raise ValueError(f"query, key and value are on {query.device}, {key.device} and {value.device}")
-    return torch.empty_like(query)
-
-
-def _fake_with_lse(query: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return _fake(query, *rest), _new_lse(query)
-
-
-torch.library.register_fake("fullwarp::attention", _fake, lib=_LIBRARY)
-torch.library.register_fake("fullwarp::attention_with_lse", _fake_with_lse, lib=_LIBRARY)
-
+_BACKEND_KEYS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 _AUTOCAST_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_PLAIN = torch.ops.fullwarp.attention.default
-_WITH_LSE = torch.ops.fullwarp.attention_with_lse.default
+
+
+class _Operator:
+    """Defines an operator. `record(keys, *arguments)` runs it where an argument needs a gradient."""
+
+    def __init__(
+        self, schema: str, run: Callable[..., Any], fake: Callable[..., Any], record: Callable[..., Any]
+    ) -> None:
+        name = _LIBRARY.define(schema)
+        self.overload = getattr(torch.ops.fullwarp, name).default
+        self._run = run
+        self._record = record
+        for key in _BACKEND_KEYS:
+            _LIBRARY.impl(name, run, key.name)
+        _LIBRARY.impl(name, self._autograd_kernel, "Autograd", with_keyset=True)
+        torch.library.register_fake(self.overload, fake, lib=_LIBRARY)
+
+    def _autograd_kernel(self, keys: Any, *arguments: Any) -> Any:
+        # `no_grad` does not switch forward mode off. Outside a dual level, there are no tangents to look for.
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+            raise NotImplementedError("fullwarp.attention has no forward-mode gradients")
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return self._record(keys, *arguments)
+        return self.run_below_autograd(keys, arguments)
+
+    def run_below_autograd(self, keys: Any, arguments: tuple[Any, ...]) -> Any:
+        keys = keys & torch._C._after_autograd_keyset
+        # Unless a tracer or a mode is waiting for the call, a second dispatch would only cost time.
+        if keys.highestPriorityTypeId() in _BACKEND_KEYS:
+            return self._run(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.overload.redispatch(keys, *arguments)
+
+
+def _has_tangent(argument: object) -> bool:
+    return isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, keys: Any, options: Options, query: Tensor, key: Tensor, value: Tensor, *vectors: Any
+    ) -> Any:
+        out, lse = _WITH_LSE.run_below_autograd(keys, (query, key, value, *options, *vectors))
+        ctx.save_for_backward(out, lse, query, key, value, *vectors)
+        ctx.set_materialize_grads(False)
+        ctx.options = options
+        return out, lse
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> Any:
+        out, lse, query, key, value, *vectors = ctx.saved_tensors
+        if d_out is None:
+            d_out = torch.zeros_like(out)
+        gradients = _BACKWARD.overload(d_out, d_lse, out, lse, query, key, value, *ctx.options, *vectors)
+        # Query, key, value and the sinks follow `keys` and `options`.
+        found = (None, None, *gradients)
+        return tuple(found[index] if needed else None for index, needed in enumerate(ctx.needs_input_grad))
+
+
+class _AttentionBackward(torch.autograd.Function):
+    """`once_differentiable` would take the gradients for constants, unless those of the outputs need any."""
+
+    @staticmethod
+    def forward(ctx: Any, keys: Any, *arguments: Any) -> Any:
+        return _BACKWARD.run_below_autograd(keys, arguments)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        raise NotImplementedError(
+            "fullwarp.attention has no double backward: its gradients have no gradients"
+        )
+
+
+def _record_with_lse(keys: Any, query: Tensor, key: Tensor, value: Tensor, *arguments: Any) -> Any:
+    options, vectors = kernels.split(arguments)
+    if "math" in options:
+        raise NotImplementedError("math has no backward pass. Use flash, or call it under torch.no_grad()")
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError("fullwarp.attention has gradients under torch.autograd, but not torch.func")
+    return _Attention.apply(keys, options, query, key, value, *vectors)  # type: ignore[no-untyped-call]
+
+
+_PLAIN = _Operator(
+    f"attention({_ARGUMENTS}) -> Tensor",
+    kernels.forward,
+    kernels.fake_forward,
+    lambda *arguments: _record_with_lse(*arguments)[0],
+)
+_WITH_LSE = _Operator(
+    f"attention_with_lse({_ARGUMENTS}) -> (Tensor, Tensor)",
+    kernels.forward_with_lse,
+    kernels.fake_forward_with_lse,
+    _record_with_lse,
+)
+# It gives the gradients of query, key, value and the sinks. Without sinks, the last is empty.
+_BACKWARD = _Operator(
+    f"attention_backward(Tensor d_out, Tensor? d_lse, Tensor out, Tensor lse, {_ARGUMENTS})"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    kernels.backward,
+    kernels.fake_backward,
+    _AttentionBackward.apply,
+)
+
+
+def _sinks(given: Any, query: Tensor) -> Tensor:
+    if not isinstance(given, Tensor):
+        require_kind(Tensor, query, sinks=given)
+    if not given.is_floating_point():
+        raise TypeError(f"sinks must hold floats, not {given.dtype}")
+    sinks: Tensor = given.float().contiguous()
+    return sinks
+
+
+def _indexes(name: str, given: Any, query: Tensor) -> Tensor:
+    """Lengths or offsets as the kernels take them, without a wait for the GPU."""
+    indexes: Tensor = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
+    dtype = indexes.dtype
+    if (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool) and indexes.numel() > 0:
+        raise TypeError(f"{name} must hold integers, not {dtype}")
+    indexes = flattened(name, indexes, query)
+    if dtype != torch.int32:
+        indexes = indexes.long().clamp(*INT32_RANGE).int()
+    if not indexes.is_cpu or query.is_cpu:
+        return indexes.contiguous()
+    if query.is_cuda and not torch.compiler.is_compiling():
+        if torch.cuda.is_current_stream_capturing():
+            raise ValueError(f"{name} must be on the GPU while a CUDA graph is captured")
+        # A copy of our own, since the caller may change theirs before the GPU has read it.
+        indexes = torch.empty(indexes.shape, dtype=torch.int32, device="cpu", pin_memory=True).copy_(indexes)
+    return indexes.contiguous().to(query.device, non_blocking=True)
+
+
+def _vector(name: str, given: Any, query: Tensor) -> Tensor | None:
+    if given is None:
+        return None
+    return _sinks(given, query) if name == "sinks" else _indexes(name, given, query)
 
 
 def attend(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    causal: str,
-    scale: float | None,
-    enable_gqa: bool,
-    backend: str,
-    return_lse: bool,
+    query: Tensor, key: Tensor, value: Tensor, options: Options, vectors: Vectors, return_lse: bool
 ) -> Any:
     if not (isinstance(key, Tensor) and isinstance(value, Tensor)):
-        require_same_kind(Tensor, query, key, value)
-    _refuse_gradients(query, key, value)
+        require_kind(Tensor, query, key=key, value=value)
     device_type = "cuda" if query.is_cuda else "cpu"
     if torch.is_autocast_enabled(device_type):
         dtype = torch.get_autocast_dtype(device_type)
         query, key, value = (t.to(dtype) if t.dtype in _AUTOCAST_DTYPES else t for t in (query, key, value))
-    return (_WITH_LSE if return_lse else _PLAIN)(query, key, value, causal, scale, enable_gqa, backend)
+    if vectors:
+        vectors = [_vector(name, given, query) for name, given in zip(VECTORS, vectors, strict=False)]
+    return (_WITH_LSE if return_lse else _PLAIN).overload(query, key, value, *options, *vectors)

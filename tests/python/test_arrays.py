@@ -64,6 +64,49 @@ def test_the_log_sum_exp_comes_on_request(framework):
     np.testing.assert_allclose(framework.fetch(lse), expected_lse, atol=1e-3)
 
 
+@pytest.mark.parametrize("backend", ["flash", "math"])
+@pytest.mark.parametrize("given_as", ["list", "own array"])
+def test_every_framework_takes_windows_caps_sinks_lengths_and_narrower_values(framework, backend, given_as):
+    q, k, v = reference.normal(2, 4, 30, 16)
+    v, sinks, starts, ends = v[..., :8].copy(), np.float16([0.5, -1, 2, 0]), [4, 0], [30, 11]
+    give = list if given_as == "list" else lambda values: framework.load(np.repeat(values, 2))[::2]
+    options = {"causal": "bottom-right", "window": (np.int64(5), -1), "softcap": 2, "backend": backend}
+    options |= {"query_lengths": give([30, 9]), "key_starts": give(starts), "key_lengths": give(ends)}
+    out = fullwarp.attention(*map(framework.load, (q, k, v)), sinks=framework.load(sinks), **options)
+
+    expected = np.zeros(v.shape)
+    for i, rows in enumerate([30, 9]):
+        arrays = q[i, :, :rows], k[i, :, starts[i] : ends[i]], v[i, :, starts[i] : ends[i]]
+        expected[i, :, :rows], _ = reference.attention(
+            *arrays, "bottom-right", left=5, softcap=2, sinks=sinks
+        )
+    np.testing.assert_allclose(framework.fetch(out), expected, atol=2e-3)
+
+
+def test_every_framework_takes_packed_sequences(framework):
+    q, k, v = reference.normal(30, 4, 16)
+    q, k, v = q[:12], k[:, :2].copy(), v[:, :2, :8].copy()
+    offsets = framework.load(np.int32([0, 3, 3, 12])), [0, 9, 10, 30]
+    out, lse = fullwarp.attention_varlen(
+        *map(framework.load, (q, k, v)), *offsets, 9, 20, True, return_lse=True
+    )
+    for rows, keys in (np.s_[:3, :9], np.s_[3:, 10:]):
+        arrays = (array.swapaxes(0, 1) for array in (q[rows], k[keys], v[keys]))
+        expected, expected_lse = reference.attention(*arrays, "bottom-right")
+        np.testing.assert_allclose(framework.fetch(out)[rows], expected.swapaxes(0, 1), atol=2e-3)
+        np.testing.assert_allclose(framework.fetch(lse)[:, rows], expected_lse, atol=1e-3)
+
+
+@pytest.mark.parametrize("length", [2**32 + 3, 3 - 2**32])
+def test_a_wide_length_does_not_wrap_into_a_valid_one(framework, length):
+    arrays = [*map(framework.load, reference.normal(2, 2, 5, 8))]
+    if framework.name in ("torch-cuda", "cupy", "jax-cuda"):
+        assert np.isnan(framework.fetch(fullwarp.attention(*arrays, key_lengths=[3, length]))).all()
+    else:
+        with pytest.raises(ValueError, match="sequence 1"):
+            fullwarp.attention(*arrays, key_lengths=[3, length])
+
+
 @pytest.mark.parametrize("shape", [(9, 8), (3, 9, 8), (2, 3, 2, 9, 8), (0, 2, 9, 8), (2, 2, 0, 8)])
 def test_any_number_of_leading_axes_and_empty_ones(framework, shape):
     arrays = reference.normal(*shape)
@@ -107,7 +150,17 @@ Q, K, V = reference.normal(2, 4, 5, 8)
     [
         ((Q, K, V), {"dropout_p": 0.1}, NotImplementedError, "dropout"),
         ((Q, K, V, np.ones((5, 5), bool)), {}, NotImplementedError, "attn_mask"),
-        ((Q, K, V[..., :4]), {}, NotImplementedError, "head size"),
+        ((Q, K[..., :4], V), {}, ValueError, "head size"),
+        ((Q, K, V), {"window": 3}, TypeError, "pair"),
+        ((Q, K, V), {"window": (1.5, 0)}, TypeError, "integer or None"),
+        ((Q, K, V), {"window": (-2, 0)}, ValueError, "negative"),
+        ((Q, K, V), {"softcap": -1}, ValueError, "soft cap"),
+        ((Q, K, V), {"sinks": np.zeros(3)}, ValueError, "sinks has the shape"),
+        ((Q, K, V), {"sinks": np.zeros(4, int)}, TypeError, "sinks must hold floats"),
+        ((Q, K, V), {"key_lengths": [1.0, 2.0]}, TypeError, "key_lengths must hold integers"),
+        ((Q, K, V), {"key_lengths": np.ones((2, 5), int)}, ValueError, "must be a vector"),
+        ((Q, K, V), {"key_lengths": [1, 2, 3]}, ValueError, "key_lengths has the shape"),
+        ((Q, K, V), {"key_lengths": [1, 6]}, ValueError, "sequence 1"),
         ((Q.astype(float), K, V), {}, NotImplementedError, "float64"),
         ((Q.astype(">f2"), K, V), {}, NotImplementedError, ">f2"),
         (reference.normal(1, 1, 2, 512), {}, NotImplementedError, "not 512"),
@@ -129,6 +182,13 @@ Q, K, V = reference.normal(2, 4, 5, 8)
 def test_what_is_wrong_or_lacking_raises_with_the_cause(arguments, options, error, cause):
     with pytest.raises(error, match=cause):
         fullwarp.attention(*arguments, **options)
+
+
+def test_packed_arrays_need_three_axes_and_both_offsets():
+    with pytest.raises(ValueError, match="tokens, heads and head size"):
+        fullwarp.attention_varlen(Q, K, V, [0, 5], [0, 5], 5, 5)
+    with pytest.raises(TypeError, match="both"):
+        fullwarp.attention_varlen(Q[0], K[0], V[0], None, None, 4, 4)
 
 
 def test_jax_transformations_are_refused():

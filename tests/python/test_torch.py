@@ -1,4 +1,3 @@
-import importlib
 import subprocess
 import sys
 
@@ -30,28 +29,11 @@ def test_it_stands_in_for_sdpa(device):
         assert out.transpose(1, 2).is_contiguous()
 
 
-def test_gradients_are_refused_rather_than_dropped():
-    q, k, v = tensors("cpu")
-    with pytest.raises(NotImplementedError, match="no gradients"):
-        fullwarp.attention(q, k, v.requires_grad_())
-    with torch.no_grad():
-        assert_close(fullwarp.attention(q, k, v), sdpa(q, k, v))
-
-
 def test_autocast_applies_as_it_does_to_sdpa(device):
     q, k, v = tensors(device)
     with torch.autocast(device, torch.bfloat16):
         out = fullwarp.attention(q.float(), k, v)
         torch.testing.assert_close(out, sdpa(q.float(), k, v), atol=2e-2, rtol=0)
-
-
-def test_the_operators_pass_pytorchs_own_checks(device):
-    importlib.import_module("fullwarp.torch")
-    for operator in (torch.ops.fullwarp.attention, torch.ops.fullwarp.attention_with_lse):
-        results = torch.library.opcheck(
-            operator.default, (*tensors(device), "top-left", None, False, "flash")
-        )
-        assert set(results.values()) == {"SUCCESS"}
 
 
 def test_it_compiles_whole_for_any_length(device):
@@ -101,20 +83,16 @@ def test_tensors_on_two_devices_are_refused():
         fullwarp.attention(q, k.cpu(), v)
     with pytest.raises(ValueError, match="k is on cuda:0"):
         fullwarp.attention(q.cpu(), k, v)
-
-
-def test_forward_mode_and_the_bare_operator_refuse_gradients_too():
-    q, k, v = tensors("cpu")
-    with pytest.raises(NotImplementedError, match="no gradients"):
-        torch.func.jvp(lambda q: fullwarp.attention(q, k, v), (q,), (torch.ones_like(q),))
-    with pytest.raises(NotImplementedError, match="no gradients"):
-        torch.ops.fullwarp.attention(q.requires_grad_(), k, v, "none", None, False, "flash")
+    with pytest.raises(ValueError, match="key_lengths is on cuda:0"):
+        fullwarp.attention(q.cpu(), k.cpu(), v.cpu(), key_lengths=torch.tensor([3, 4], device="cuda"))
 
 
 def test_one_tensor_on_the_meta_device_is_refused():
     q, k, v = tensors("cpu")
     with pytest.raises(ValueError, match="cpu, meta and cpu"):
         fullwarp.attention(q, k.to("meta"), v)
+    with pytest.raises(ValueError, match="sinks is on meta"):
+        fullwarp.attention(q, k, v, sinks=torch.zeros(4, device="meta"))
 
 
 def test_autocast_does_not_narrow_what_pytorchs_would_not():

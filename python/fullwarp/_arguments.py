@@ -1,0 +1,46 @@
+"""The arguments of an attention call, as every framework's glue and the bindings take them.
+
+They are plain tuples, since even a named one would add to the cost of each call.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+#: The causal mask, the scale, enable_gqa, the back end, the window's left and right, and the soft cap.
+Options = tuple[str, float | None, bool, str, int | None, int | None, float]
+#: The stream, the count of CPU threads, and a function that gives a block of scratch and its address.
+Resources = tuple[int, int, Callable[[int], tuple[object, int]] | None]
+#: An array or None for each of `VECTORS`. Those at the end may be left out.
+Vectors = Sequence[Any]
+VECTORS = ("sinks", "query_lengths", "key_starts", "key_lengths", "cu_seqlens_q", "cu_seqlens_k")
+#: Wider integers are clamped to this range, whose ends are never valid, so that none wraps into a valid one.
+INT32_RANGE = (-(2**31), 2**31 - 1)
+
+
+def out_shape(query: Any, value: Any) -> tuple[int, ...]:
+    return (*query.shape[:-1], *value.shape[-1:])
+
+
+def lse_shape(query: Any, vectors: Vectors) -> tuple[int, ...]:
+    is_packed = len(vectors) == len(VECTORS) and vectors[-1] is not None
+    rows = tuple(query.shape[:-1])
+    return rows[::-1] if is_packed else rows
+
+
+def flattened(name: str, indexes: Any, query: Any) -> Any:
+    """Lengths may also be shaped like the query's batch axes."""
+    if indexes.ndim == 1:
+        return indexes
+    if tuple(indexes.shape) != tuple(query.shape[:-3]):
+        raise ValueError(f"{name} has the shape {tuple(indexes.shape)}, but must be a vector")
+    return indexes.reshape(-1)
+
+
+def require_kind(kind: type, query: object, **others: object) -> None:
+    for name, array in others.items():
+        if not isinstance(array, kind):
+            raise TypeError(f"query is a {type_name(query)}, but {name} is a {type_name(array)}")
+
+
+def type_name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
