@@ -1,105 +1,58 @@
 """An attention function for Hugging Face transformers."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from fullwarp._attention import attention
+from fullwarp._attention import attention, attention_varlen
 from fullwarp._transformers_arguments import check_arguments
+from fullwarp._transformers_layout import Layout, read_layout
+from fullwarp._transformers_mask import LazyMask
 from fullwarp._transformers_models import check_config
 
-#: These drop queries in their last layers, and allow for a missing causal mask only under the name "sdpa".
-_NEEDS_CAUSAL_MASK = ("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text")
-#: For each mask that still lives: its version and the sizes that it was read for, and its key ranges.
+#: For each mask that still lives: its version and the sizes that it was read for, and its layout.
 _KNOWN_MASKS = WeakTensorKeyDictionary()
 
 
-class _KeyRange(NamedTuple):
-    """What one sequence's mask leaves: a range of keys, which grows by one a row over the first rows."""
-
-    first_key: int
-    end_key: int
-    growing_rows: int
-
-
-def _find_key_ranges(mask: Tensor) -> list[_KeyRange]:
-    if mask.dtype != torch.bool:
-        if not mask.is_floating_point():
-            raise NotImplementedError(
-                f"fullwarp takes a boolean or an additive mask, not one of {mask.dtype}"
-            )
-        visible = mask == 0
-        if not bool((visible | (mask <= torch.finfo(mask.dtype).min)).all()):
-            raise NotImplementedError(
-                "fullwarp cannot add a bias to the scores. Use attn_implementation='sdpa'"
-            )
-        mask = visible
-    counts = mask.sum(-1)
-    first = mask[:, -1].to(torch.uint8).argmax(-1)
-    end = first + counts[:, -1]
-    growing = (counts < counts[:, -1:]).sum(-1)
-
-    rows = torch.arange(mask.shape[1], device=mask.device)
-    keys = torch.arange(mask.shape[2], device=mask.device)
-    row_ends = end[:, None] - (growing[:, None] - rows).clamp(min=0)
-    if not torch.equal(mask, (keys >= first[:, None, None]) & (keys < row_ends[:, :, None])):
-        raise NotImplementedError(
-            "fullwarp takes causal masks and padding at either end, but this mask has gaps, packed sequences "
-            "or a sliding window. To generate, pad on the left; or use attn_implementation='sdpa'"
-        )
-    return [_KeyRange(*row) for row in torch.stack([first, end, growing], dim=1).tolist()]
-
-
-def _key_ranges_of(mask: Tensor, batch: int, queries: int, keys: int) -> list[_KeyRange]:
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _read_once(mask: Tensor, sizes: tuple[int, int, int]) -> Any:
     """Reading a mask waits for the device, so it is done once for all the layers that share it."""
-    if mask.ndim != 4 or mask.shape[1] != 1:
-        raise NotImplementedError(
-            f"fullwarp takes one mask for all heads, not one shaped {tuple(mask.shape)}"
-        )
     # An inference tensor has no version, so a change made to it in place could not be seen.
-    state = None if mask.is_inference() else (mask._version, batch, queries, keys)
+    state = None if mask.is_inference() else (mask._version, sizes)
     known = _KNOWN_MASKS.get(mask)
     if state is None or known is None or known[0] != state:
-        known = _KNOWN_MASKS[mask] = (
-            state,
-            _find_key_ranges(mask[:, 0, :, :keys].expand(batch, queries, keys)),
+        known = _KNOWN_MASKS[mask] = (state, read_layout(mask, *sizes))
+    return known[1]
+
+
+def _layout_of(mask: Tensor | None, query: Tensor, key: Tensor, is_causal: bool) -> Layout:
+    sizes = query.shape[0], query.shape[2], key.shape[2]
+    if mask is None:
+        # transformers leaves the mask out only where a top-left one, or none for one query, is right.
+        return Layout("top-left" if is_causal and sizes[1] > 1 else None)
+    if isinstance(mask, LazyMask) and mask.contents.layout is not None and mask.contents.sizes == sizes:
+        return mask.contents.layout
+    layout: Layout = _read_once(mask, sizes)
+    return layout
+
+
+def _given_offsets(
+    layout: Layout, query: Tensor, key: Tensor, query_offsets: Any, key_offsets: Any
+) -> tuple[Any, Any]:
+    if layout.key_lengths is not None:
+        raise NotImplementedError(
+            "fullwarp takes `cu_seq_lens_q` or a mask with padding, but not both. Leave attention_mask out"
         )
-    return list(known[1])
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _attend_masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
-    ranges = _key_ranges_of(mask, query.shape[0], query.shape[2], key.shape[2])
-    if len(set(ranges)) == 1:
-        return _attend_key_range(query, key, value, ranges[0], scale)
-    sequences = zip(query.split(1), key.split(1), value.split(1), ranges, strict=True)
-    return torch.cat([_attend_key_range(q, k, v, seen, scale) for q, k, v, seen in sequences])
-
-
-def _attend_key_range(
-    query: Tensor, key: Tensor, value: Tensor, seen: _KeyRange, scale: float | None
-) -> Tensor:
-    key, value = (tensor[:, :, seen.first_key : seen.end_key] for tensor in (key, value))
-    if seen.growing_rows == 0:
-        return attention(query, key, value, scale=scale, enable_gqa=True)
-    # The first row that sees the whole range still lies on the diagonal.
-    split = seen.growing_rows + 1
-    out = attention(query[:, :, :split], key, value, scale=scale, enable_gqa=True, causal="bottom-right")
-    if split == query.shape[2]:
-        return out
-    return torch.cat([out, attention(query[:, :, split:], key, value, scale=scale, enable_gqa=True)], dim=2)
-
-
-def make_mask(*args: Any, **kwargs: Any) -> Any:
-    from transformers.masking_utils import sdpa_mask
-
-    config = kwargs.get("config")
-    check_config(type(config))
-    if getattr(config, "model_type", None) in _NEEDS_CAUSAL_MASK:
-        kwargs["allow_is_causal_skip"] = False
-    return sdpa_mask(*args, **kwargs)
+    key_offsets = query_offsets if key_offsets is None else key_offsets
+    # Models hand the offsets to every attention layer, even one that is for other tokens, such as an image's.
+    query_tokens, key_tokens = (tensor.shape[0] * tensor.shape[2] for tensor in (query, key))
+    torch._assert_async(
+        torch.as_tensor((query_offsets[-1] == query_tokens) & (key_offsets[-1] == key_tokens)),
+        "fullwarp: cu_seq_lens_q and cu_seq_lens_k must end at the count of tokens in the whole batch",
+    )
+    return query_offsets, key_offsets
 
 
 def attention_forward(
@@ -111,19 +64,43 @@ def attention_forward(
     dropout: float = 0.0,
     scaling: float | None = None,
     is_causal: bool | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    cu_seq_lens_q: Any = None,
+    cu_seq_lens_k: Any = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
     check_config(type(getattr(module, "config", None)))
     check_arguments(kwargs, key.shape[2], attention_mask is not None)
     if dropout != 0:
-        raise NotImplementedError("fullwarp's attention has no dropout. Call model.eval() first")
-
-    if attention_mask is not None:
-        out = _attend_masked(query, key, value, attention_mask, scaling)
-    else:
-        # transformers leaves the mask out only where a top-left one, or none for one query, is right.
-        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        out = attention(
-            query, key, value, is_causal=causal and query.shape[2] > 1, scale=scaling, enable_gqa=True
+        raise NotImplementedError(
+            f"fullwarp's attention has no dropout, but the model asks for {dropout}. To train, set the "
+            "config's attention dropout to 0; otherwise call model.eval()"
         )
+    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    layout = _layout_of(attention_mask, query, key, bool(is_causal))
+    offsets = None if layout.offsets is None else (layout.offsets, layout.offsets)
+    if cu_seq_lens_q is not None and len(cu_seq_lens_q) > 2:
+        offsets = _given_offsets(layout, query, key, cu_seq_lens_q, cu_seq_lens_k)
+    elif cu_seq_lens_k is not None and len(cu_seq_lens_k) > 2:
+        raise NotImplementedError("fullwarp takes `cu_seq_lens_k` only with a `cu_seq_lens_q` of its length")
+
+    options: dict[str, Any] = {"scale": scaling, "window": layout.window, "softcap": softcap, "sinks": s_aux}
+    if offsets is not None:
+        q, k, v = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (query, key, value))
+        out = attention_varlen(q, k, v, *offsets, is_causal=layout.causal is not None, **options)
+        return out.unflatten(0, (query.shape[0], query.shape[2])).contiguous(), None
+    if layout.keys is not None:
+        key, value = key[:, :, : layout.keys], value[:, :, : layout.keys]
+    out = attention(
+        query,
+        key,
+        value,
+        enable_gqa=True,
+        causal=layout.causal,
+        query_lengths=layout.query_lengths,
+        key_starts=layout.key_starts,
+        key_lengths=layout.key_lengths,
+        **options,
+    )
     return out.transpose(1, 2).contiguous(), None

@@ -42,14 +42,13 @@ def _refusal(name: str, value: Any, keys: int, has_mask: bool) -> str | None:
     if name == "output_attentions":
         return "fullwarp keeps no attention weights. Use attn_implementation='eager'" if value else None
     if name == "sliding_window":
-        # A mask holds the window, and is checked when it is read.
+        # The mask holds the window, as it does for eager attention.
         if has_mask or (isinstance(value, int) and keys <= value):
             return None
-        return f"fullwarp has no sliding window ({value} of {keys} keys). Use attn_implementation='sdpa'"
-    if name in ("cu_seq_lens_q", "cu_seq_lens_k"):
-        if len(value) <= 2:
-            return None
-        return f"fullwarp cannot keep packed sequences (`{name}`) apart. Pad them into a batch instead"
+        return (
+            f"fullwarp got a sliding window of {value} for {keys} keys, but the model's mask has none. "
+            "transformers' own implementations disagree on what that means. Set the window in the config"
+        )
     if name == "cache" and any(cls.__name__ == "Cache" for cls in type(value).__mro__):
         return None
     return (

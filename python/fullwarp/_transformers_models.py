@@ -22,8 +22,9 @@ _CHECKED_MODELS = frozenset(
         # They do not declare that they support sdpa, but leave a mask out only where it does.
         *("decision_transformer", "layoutlm", "markuplm", "patchtsmixer", "speech_to_text"),
         "time_series_transformer",
-        # They lack sdpa only for a soft cap, which is refused as an argument.
+        # They lack sdpa only for a soft cap or sinks, which they pass as arguments.
         *("gemma2", "t5gemma", "vaultgemma"),
+        *("flint", "gpt_oss", "granite_swa", "granitemoe_swa", "mimo_v2_flash", "openai_privacy_filter"),
         # Under another name they give an additive mask, pass an argument that is refused, or need a mask.
         *("gemma4", "gemma4_unified", "glm5_next", "minimax_m3_vl"),
         # They name sdpa only to choose it in place of another implementation.

@@ -1,7 +1,8 @@
 """PyTorch glue. Importing it defines `torch.ops.fullwarp`, which a saved program needs before it loads."""
 
 import fullwarp._torch_op  # noqa: F401
-from fullwarp._transformers import attention_forward, make_mask
+from fullwarp._transformers import attention_forward
+from fullwarp._transformers_mask import make_mask
 from fullwarp._transformers_models import check_models_on_selection
 
 __all__ = ["register"]

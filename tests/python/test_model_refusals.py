@@ -133,10 +133,11 @@ def test_minimax_m3s_sparse_layers_are_refused():
     ("arguments", "cause"),
     [
         ({"new_kind_of_bias": torch.ones(1)}, "new_kind_of_bias"),
-        ({"softcap": 30.0}, "softcap"),
         ({"sliding_window": 4}, "sliding window"),
-        ({"cu_seq_lens_q": torch.tensor([0, 5, 12])}, "packed"),
-        ({"position_ids": torch.arange(12)[None] % 6, "use_cache": False}, "packed"),
+        ({"cu_seq_lens_q": torch.tensor([0, 5, 12]), "attention_mask": IDS > 6}, "not both"),
+        ({"cu_seq_lens_k": torch.tensor([0, 5, 12])}, "only with"),
+        ({"attention_mask": torch.randn(1, 1, 12, 12)}, "bias"),
+        ({"attention_mask": torch.zeros(1, 1, 12, 12, requires_grad=True)}, "bias"),
         ({"attention_mask": torch.ones(1, 1, 12, 12, dtype=torch.long)}, "int64"),
         ({"output_attentions": True}, "weights"),
     ],
@@ -160,9 +161,17 @@ def test_arguments_that_change_nothing_are_taken(llama):
     assert torch.equal(llama(IDS, **arguments).logits, llama(IDS).logits)
 
 
-def test_training_is_refused(llama):
-    with torch.enable_grad(), pytest.raises(NotImplementedError, match="gradients"):
-        llama(IDS)
+def test_offsets_that_leave_tokens_out_are_refused(llama):
+    with pytest.raises(RuntimeError, match="count of tokens in the whole batch"):
+        llama(IDS.expand(2, -1), cu_seq_lens_q=torch.tensor([0, 5, 12]))
+
+
+def test_chunks_in_a_padded_batch_are_refused():
+    with pytest.raises(NotImplementedError, match="chunks"):
+        tiny("llama4_text", attention_chunk_size=4)(IDS, attention_mask=IDS > 6)
+
+
+def test_dropout_is_refused():
     with pytest.raises(NotImplementedError, match="dropout"):
         tiny("llama", attention_dropout=0.1).train()(IDS)
 

@@ -14,10 +14,12 @@ from transformers.models.falcon import modeling_falcon
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 DECODER = {"plain", "left padding", "right padding", "last logits", "continued", "generated", "static cache"}
+DECODER |= {"beyond the window", "packed"}
 ENCODER = {"plain", "left padding", "right padding"}
 #: The calls that must be right, and not merely refused.
 MUST_RUN = {
     **dict.fromkeys(("gemma3_text", "gemma4_text", "gpt2", "llama", "mistral", "qwen3_moe"), DECODER),
+    **dict.fromkeys(("deepseek_v3", "gemma2", "gpt_oss"), DECODER),
     **dict.fromkeys(("bert", "layoutlm", "modernbert", "wav2vec2"), ENCODER),
     **dict.fromkeys(("bart", "speech_to_text"), ENCODER | {"generated"}),
     **dict.fromkeys(("llava", "qwen2_vl"), DECODER | {"image"}),
@@ -28,7 +30,7 @@ MUST_RUN = {
 }
 # In transformers 5.17, Falcon still has attention of its own.
 MUST_RUN["falcon"] = DECODER if hasattr(modeling_falcon, "ALL_ATTENTION_FUNCTIONS") else set()
-OTHERS = ["bigbird_pegasus", "bloom", "deepseek_v32", "gemma2", "gpt_oss", "mpnet", "splinter", "t5", "xglm"]
+OTHERS = ["bigbird_pegasus", "bloom", "deepseek_v32", "mpnet", "splinter", "t5", "xglm"]
 
 
 def chosen_types():

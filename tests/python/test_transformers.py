@@ -97,16 +97,3 @@ def test_other_models_match_with_padding_at_both_ends(config, device):
     mask[1, :4] = mask[2, :2] = mask[2, 9:] = 0
     ours, theirs = with_each(model, lambda: model(ids, attention_mask=mask).last_hidden_state[mask.bool()])
     torch.testing.assert_close(ours, theirs, atol=1e-2, rtol=0)
-
-
-@pytest.mark.parametrize(
-    ("config", "cause"),
-    [
-        (transformers.MistralConfig(**SIZES, num_key_value_heads=2, sliding_window=4), "sliding"),
-        (transformers.Gemma2Config(**SIZES, num_key_value_heads=2, head_dim=32), "softcap"),
-    ],
-)
-def test_a_model_that_needs_more_is_refused(config, cause):
-    model = transformers.AutoModel.from_config(config, attn_implementation="fullwarp").eval()
-    with pytest.raises(NotImplementedError, match=cause):
-        model(torch.ones(1, 12, dtype=torch.long))

@@ -1,0 +1,222 @@
+"""Models of transformers train on fullwarp's attention as they do on its own."""
+
+import copy
+from functools import cache
+
+import fullwarp
+import pytest
+import tiny_models
+import torch
+import transformers
+
+LENGTH = 24
+SIZES = {
+    "vocab_size": 99,
+    "hidden_size": 64,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "pad_token_id": 0,
+}
+GROUPED = SIZES | {"num_key_value_heads": 2, "head_dim": 16}
+WINDOWED = GROUPED | {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+CONFIGS = {
+    "llama": GROUPED,
+    "mistral": GROUPED | {"sliding_window": 5},
+    "qwen2": WINDOWED | {"use_sliding_window": True},
+    "qwen3": GROUPED,
+    "gemma2": WINDOWED | {"attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 16},
+    "gemma3_text": WINDOWED | {"query_pre_attn_scalar": 16},
+    # Every token goes to every expert, so that no rounding can change a choice.
+    "gpt_oss": WINDOWED | {"num_local_experts": 2, "num_experts_per_tok": 2},
+    "deepseek_v3": SIZES
+    | {"num_key_value_heads": 4, "first_k_dense_replace": 2, "q_lora_rank": 16, "kv_lora_rank": 16},
+    "bert": SIZES | {"attention_probs_dropout_prob": 0.0, "hidden_dropout_prob": 0.0},
+}
+#: The lengths of the sequences in each row of a packed batch.
+PACKED_ROWS = [[7, 1, 16], [24], [13, 11]]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _registered():
+    fullwarp.torch.register()
+    threads = torch.get_num_threads()
+    # Tiny products are slower on several threads.
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@cache
+def eager_model(model_type):
+    config = transformers.AutoConfig.for_model(model_type, **CONFIGS[model_type])
+    model = tiny_models.make(transformers.MODEL_MAPPING[type(config)], config, "eager")
+    model.set_experts_implementation("eager")
+    return model.train()
+
+
+def model_of(model_type, implementation, device, dtype=torch.float32):
+    model = copy.deepcopy(eager_model(model_type)).to(device, dtype)
+    model.set_attn_implementation(implementation)
+    return model
+
+
+def our_model(model_type, device):
+    return model_of(model_type, "fullwarp", device, torch.float16 if device == "cuda" else torch.float32)
+
+
+def batch_of(kind, device):
+    ids = torch.randint(1, 99, (3, LENGTH), generator=torch.Generator().manual_seed(0))
+    batch = {"input_ids": ids}
+    if kind == "padded":
+        mask = batch["attention_mask"] = torch.ones_like(ids)
+        mask[0, :9] = mask[1, 15:] = mask[2, :2] = mask[2, 20:] = 0
+    if kind in ("position_ids", "cu_seq_lens", "both"):
+        rows = [torch.cat([torch.arange(length) for length in row]) for row in PACKED_ROWS]
+        batch["position_ids"] = torch.stack(rows)
+    if kind in ("cu_seq_lens", "both"):
+        offsets = torch.tensor([0, *(length for row in PACKED_ROWS for length in row)]).cumsum(0).int()
+        batch |= {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+    # With a cache, transformers does not look for packing in `position_ids`.
+    return {name: tensor.to(device) for name, tensor in batch.items()} | {"use_cache": kind == "cu_seq_lens"}
+
+
+def one_sequence_at_a_time(model):
+    def forward(input_ids, **_):
+        rows = zip(input_ids, PACKED_ROWS, strict=True)
+        states = [model(ids[None], use_cache=False)[0][0] for row, sizes in rows for ids in row.split(sizes)]
+        return [torch.cat(states).view(*input_ids.shape, -1)]
+
+    return forward
+
+
+def states_and_gradients(model, batch, forward=None):
+    states = (model if forward is None else forward)(**batch)[0]
+    if "attention_mask" in batch:
+        states = states * batch["attention_mask"][..., None]
+    weights = torch.arange(states.numel(), device=states.device).view(states.shape).cos()
+    (states * weights).sum().backward()
+    gradients = {name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None}
+    return {"states": states.detach(), **gradients}
+
+
+def assert_match(ours, expected):
+    assert ours.keys() == expected.keys()
+    tolerance = 2e-2 if ours["states"].dtype == torch.float16 else 1e-4
+    for name, tensor in expected.items():
+        # Some gradients, such as that of the keys' bias, are nothing but rounding.
+        size = max(tensor.norm(), 0.02 * expected["states"].norm())
+        assert (ours[name] - tensor).norm() <= tolerance * size, name
+
+
+@pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens"])
+@pytest.mark.parametrize("model_type", CONFIGS)
+def test_outputs_and_gradients_match_eager_attention(device, model_type, kind):
+    if (model_type, kind) == ("bert", "position_ids"):
+        pytest.skip("BERT does not look for packing in position_ids")
+    eager, batch = model_of(model_type, "eager", device), batch_of(kind, device)
+    separately = one_sequence_at_a_time(eager) if "position_ids" in batch else None
+    expected = states_and_gradients(eager, batch, separately)
+    assert_match(states_and_gradients(our_model(model_type, device), batch), expected)
+
+
+@pytest.fixture
+def no_mask_is_read(monkeypatch):
+    def fail(*_, **__):
+        raise AssertionError("a mask's elements were made or read")
+
+    monkeypatch.setattr("fullwarp._transformers._read_once", fail)
+    monkeypatch.setattr("transformers.masking_utils.sdpa_mask", fail)
+
+
+@pytest.mark.usefixtures("no_mask_is_read")
+@pytest.mark.parametrize("use_reentrant", [False, True])
+@pytest.mark.parametrize(("model_type", "kind"), [("gpt_oss", "both"), ("bert", "padded")])
+def test_gradient_checkpointing_changes_nothing(device, model_type, kind, use_reentrant):
+    batch, model = batch_of(kind, device), our_model(model_type, device)
+    model.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
+    assert_match(
+        states_and_gradients(model, batch), states_and_gradients(our_model(model_type, device), batch)
+    )
+
+
+@pytest.mark.usefixtures("no_mask_is_read")
+@pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens"])
+def test_a_layer_is_one_call_in_each_pass(kind):
+    model, batch = our_model("gemma2", "cpu"), batch_of(kind, "cpu")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        states_and_gradients(model, batch)
+    names = [event.name() for event in profile.profiler.kineto_results.events()]
+    assert (names.count("fullwarp::attention"), names.count("fullwarp::attention_backward")) == (2, 2)
+
+
+@pytest.mark.parametrize("kind", ["padded", "position_ids"])
+def test_all_the_layers_compile_into_one_graph(kind):
+    calls = []
+
+    def backend(graph, _):
+        calls.append(sum(node.target is torch.ops.fullwarp.attention.default for node in graph.graph.nodes))
+        return graph
+
+    torch.compiler.reset()
+    model, batch = our_model("mistral", "cpu"), batch_of(kind, "cpu")
+    ours = states_and_gradients(model, batch, torch.compile(model, backend=backend))
+    assert_match(ours, states_and_gradients(our_model("mistral", "cpu"), batch))
+    assert [count for count in calls if count] == [2]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens"])
+def test_no_layer_waits_for_the_gpu(kind):
+    model, batch = our_model("gemma2", "cuda"), batch_of(kind, "cuda")
+    model.layers[0].register_forward_pre_hook(lambda *_: torch.cuda.set_sync_debug_mode("error"))
+    model.layers[-1].register_forward_hook(lambda *_: torch.cuda.set_sync_debug_mode("default"))
+    try:
+        assert model(**batch)[0].isfinite().all()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("kind", "name"), [("padded", "attention_mask"), ("position_ids", "position_ids")])
+def test_a_captured_model_follows_a_new_batch(kind, name):
+    model, batch = our_model("mistral", "cuda"), batch_of(kind, "cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(**batch)
+        with torch.cuda.graph(graph):
+            states = model(**batch)[0]
+        batch[name].copy_(batch[name].roll(1, 0))
+        graph.replay()
+        assert_match({"states": states}, {"states": model(**batch)[0]})
+
+
+def train(implementation, device, steps=200):
+    """Teaches a model to repeat each packed sequence's first token, which only attention can bring along."""
+    config = transformers.LlamaConfig(**GROUPED | {"vocab_size": 16, "num_hidden_layers": 1})
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=implementation).to(
+        device
+    )
+    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
+    positions = batch_of("position_ids", device)["position_ids"]
+    losses = []
+    for ids in torch.randint(1, 16, (steps, *positions.shape)).to(device):
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            logits = model(ids, position_ids=positions, use_cache=False).logits
+        labels = ids.gather(1, torch.arange(LENGTH, device=device) - positions)
+        loss = torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), labels.flatten())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.detach())
+    return torch.stack(losses).view(-1, 20).mean(1), model.state_dict()
+
+
+def test_a_small_model_follows_sdpas_loss_and_trains_to_the_same_weights_twice(device):
+    (losses, weights), (_, weights_again) = train("fullwarp", device), train("fullwarp", device)
+    assert losses[-1] < 0.8 * losses[0]
+    torch.testing.assert_close(
+        losses, train("sdpa", device)[0], atol=0, rtol=0.03 if device == "cuda" else 1e-3
+    )
+    torch.testing.assert_close(weights, weights_again, atol=0, rtol=0)
