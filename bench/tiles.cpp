@@ -11,6 +11,7 @@
 #include "attention/cuda/backends.hpp"
 #include "attention/slice.hpp"
 #include "attention/sweep/inputs.hpp"
+#include "attention/sweep/suites.hpp"
 #include "attention/validate.hpp"
 #include "device/gpu/device.hpp"
 #include "measure/allocators.hpp"

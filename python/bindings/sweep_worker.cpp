@@ -1,5 +1,7 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "attention/sweep/worker.hpp"
@@ -27,13 +29,15 @@ auto translating_errors(Work work) {
   }
 }
 
-/// Wraps `fullwarp._peers.TorchBackend`.
+/// Wraps `fullwarp._peer.Peer`.
 class PythonBackend final : public attn::Backend {
  public:
   explicit PythonBackend(nb::object backend) : backend_(std::move(backend)) {}
 
   [[nodiscard]] std::string name() const override { return nb::cast<std::string>(backend_.attr("name")); }
-  [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override { return std::nullopt; }
+  [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override {
+    return nb::cast<std::optional<std::string>>(backend_.attr("kernel"));
+  }
 
   std::size_t extra_peak_bytes(const attn::CaseOnDevice& placed) override {
     const CacheRelease release(backend_);
@@ -46,9 +50,9 @@ class PythonBackend final : public attn::Backend {
     return translating_errors([&] { return workload_from(call("workload", placed), guard); });
   }
 
-  fullwarp::OwnedTensor output(const attn::CaseOnDevice& placed) override { return fetch("output", placed); }
+  attn::CallResults results(const attn::CaseOnDevice& placed) override { return fetch("results", placed); }
   fullwarp::OwnedTensor exact_output(const attn::CaseOnDevice& placed) override {
-    return fetch("exact_output", placed);
+    return to_host(fetch("exact_output", placed).tensors.front(), DType::fp32, placed.active.stream());
   }
 
   std::shared_ptr<Backend> reference() override {
@@ -74,23 +78,46 @@ class PythonBackend final : public attn::Backend {
   };
 
   nb::object call(const char* method, const attn::CaseOnDevice& placed) const {
-    const auto share = [](const fullwarp::OwnedTensor& tensor) {
+    using namespace nb::literals;
+    const auto share = [](const fullwarp::OwnedTensor& tensor) -> nb::object {
+      if (tensor.bytes() == 0) return nb::none();
       return nb::cast(export_view(tensor.view(), nb::handle()), nb::rv_policy::reference);
     };
-    const nb::object problem =
-        backend_.attr("problem")(share(placed.inputs.q), share(placed.inputs.k), share(placed.inputs.v),
-                                 attn::name_of(placed.shape.causal), placed.shape.effective_scale(),
-                                 reinterpret_cast<std::uintptr_t>(placed.active.stream()));
+    const attn::Case& shape = placed.shape;
+    const attn::Inputs& in = placed.inputs;
+    const bool packed = shape.batching == attn::Batching::packed;
+    const nb::dict arrays;
+    arrays["query"] = share(in.q);
+    arrays["key"] = share(in.k);
+    arrays["value"] = share(in.v);
+    arrays["out_gradient"] = share(in.out_gradient);
+    arrays["sinks"] = share(in.sinks);
+    arrays[packed ? "offsets" : "lengths"] = share(in.bounds);
+    const nb::object problem = backend_.attr("problem")(
+        arrays, reinterpret_cast<std::uintptr_t>(placed.active.stream()),
+        "causal"_a = attn::name_of(shape.causal), "scale"_a = shape.effective_scale(),
+        "window"_a = nb::make_tuple(shape.window.left, shape.window.right), "softcap"_a = shape.softcap,
+        "longest"_a = packed ? std::ranges::max(shape.lengths) : 0);
     return backend_.attr(method)(problem);
   }
 
-  fullwarp::OwnedTensor fetch(const char* method, const attn::CaseOnDevice& placed) const {
-    const CacheRelease release(backend_);
+  attn::CallResults fetch(const char* method, const attn::CaseOnDevice& placed) const {
+    // The arrays are freed first, and then the cache.
+    struct Held {
+      explicit Held(const nb::object& backend) : release(backend) {}
+      CacheRelease release;
+      std::vector<WritableArray> arrays;
+    };
+    const auto held = std::make_shared<Held>(backend_);
     return translating_errors([&] {
-      const auto array = nb::cast<Array>(call(method, placed), false);
-      const ConstTensorView view = view_of(array, "the output");
-      if (view.shape != placed.shape.query_shape()) throw Error("the output has the wrong shape");
-      return to_host(view, DType::fp32, placed.active.stream());
+      attn::CallResults results{.owner = held};
+      const nb::object given = call(method, placed);
+      for (const nb::handle array : given)
+        results.tensors.push_back(
+            view_of(held->arrays.emplace_back(nb::cast<WritableArray>(array, false)), "a result"));
+      if (!std::ranges::equal(results.tensors, attn::result_shapes(placed.shape), {}, &TensorView::shape))
+        throw Error("the results have the wrong shapes");
+      return results;
     });
   }
 
@@ -104,6 +131,7 @@ attn::Peers load_peers(const nb::callable& load, const attn::SweepOptions& optio
     attn::Peers peers{.torch_version = nb::cast<std::string>(loaded[0])};
     for (const nb::handle backend : loaded[1])
       peers.backends.push_back(std::make_shared<PythonBackend>(nb::borrow(backend)));
+    for (const nb::handle name : loaded[2]) peers.installed.push_back(nb::cast<std::string>(name));
     return peers;
   });
 }

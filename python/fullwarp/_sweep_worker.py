@@ -1,4 +1,4 @@
-"""The process in which the command has our attention back ends and PyTorch's timed in turns."""
+"""The process in which the command has our attention back ends and the peers timed in turns."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from typing import Any
 from fullwarp import _core
 
 
-def _load_peers(device: str, threads: int) -> tuple[str, list[Any]]:
+def _load_peers(device: str, threads: int) -> tuple[str, list[Any], list[str]]:
     try:
         from fullwarp import _peers
     except Exception as error:

@@ -96,7 +96,7 @@ attn::Sweep attention_sweep(const SurveyOptions& options, bool with_peers) {
     sweep.cases.push_back(attn::suite_cases("decode").front());
   }
   if (with_peers)
-    sweep.backends.insert(sweep.backends.end(), attn::kPeerNames.begin(), attn::kPeerNames.end());
+    sweep.backends.insert(sweep.backends.end(), attn::kPyTorchNames.begin(), attn::kPyTorchNames.end());
   return sweep;
 }
 

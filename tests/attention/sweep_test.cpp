@@ -1,6 +1,7 @@
 #include "attention/sweep/sweep.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "attention/sweep/output_check.hpp"
@@ -13,14 +14,14 @@ namespace {
 
 using ::testing::Optional;
 
-/// `flash` under another name, with a fault.
+/// `flash` under a peer's name, with a fault.
 class FaultyBackend final : public Backend {
  public:
   enum class Fault : std::uint8_t { wrong_answer, breaks_while_timed, fits_only_alone };
 
   explicit FaultyBackend(Fault fault) : fault_(fault) {}
 
-  [[nodiscard]] std::string name() const override { return "faulty"; }
+  [[nodiscard]] std::string name() const override { return "torch-flash"; }
   [[nodiscard]] std::optional<std::string> kernel(Device /*device*/) const override { return std::nullopt; }
   std::size_t extra_peak_bytes(const CaseOnDevice& placed) override {
     return flash_->extra_peak_bytes(placed);
@@ -35,10 +36,14 @@ class FaultyBackend final : public Backend {
     return flash_->workload(placed);
   }
 
-  OwnedTensor output(const CaseOnDevice& placed) override {
-    OwnedTensor out = flash_->output(placed);
-    if (fault_ == Fault::wrong_answer) out.floats()[100] += 0.01F;
-    return out;
+  CallResults results(const CaseOnDevice& placed) override {
+    CallResults results = flash_->results(placed);
+    if (fault_ == Fault::wrong_answer) {
+      const OwnedTensor out = to_host(results.tensors.front(), DType::fp32);
+      out.floats()[100] += 0.01F;
+      copy_tensor(out.view(), results.tensors.front());
+    }
+    return results;
   }
 
  private:
@@ -51,7 +56,8 @@ const Case kTiny{.heads = 2, .kv_heads = 2, .queries = 64, .keys = 64};
 
 fullwarp::Run sweep(std::vector<Case> cases, std::vector<std::string> backends, const Backends& peers = {}) {
   Recorder recorder;
-  const SweepOptions options{.threads = 1, .protocol = {.warmup = 0, .repeats = 1, .intervals = 1}};
+  const SweepOptions options{
+      .threads = 1, .protocol = {.warmup = 0, .repeats = 1, .intervals = 1}, .rank = true};
   run_sweep(
       {options, std::move(cases), std::move(backends)}, peers,
       [&](const Record& record) { recorder.add(record); }, [](std::string_view) {});
@@ -59,7 +65,7 @@ fullwarp::Run sweep(std::vector<Case> cases, std::vector<std::string> backends, 
 }
 
 fullwarp::Run sweep_with(FaultyBackend::Fault fault) {
-  return sweep({kTiny}, {"faulty", "flash"}, {std::make_shared<FaultyBackend>(fault)});
+  return sweep({kTiny}, {"torch-flash", "flash"}, {std::make_shared<FaultyBackend>(fault)});
 }
 
 TEST(Sweep, OneWrongElementFailsTheCheckAndTheRun) {
@@ -69,6 +75,13 @@ TEST(Sweep, OneWrongElementFailsTheCheckAndTheRun) {
   EXPECT_NEAR(checks.at(0).max_abs_diff.value_or(0), 0.01, 1e-3);
   EXPECT_EQ(checks.at(1).status, "ok");
   EXPECT_TRUE(run.has_failure());
+}
+
+TEST(Sweep, AWrongPeerIsNotTheOneToBeat) {
+  EXPECT_EQ(sweep_with(FaultyBackend::Fault::wrong_answer).all<records::Benchmark>().at(0).peer,
+            std::nullopt);
+  EXPECT_EQ(sweep_with(FaultyBackend::Fault::fits_only_alone).all<records::Benchmark>().at(0).peer,
+            "torch-flash");
 }
 
 TEST(Sweep, ABackEndThatBreaksKeepsItsReasonAndTheOthersGoOn) {
@@ -148,6 +161,52 @@ TEST(Flops, CountWhatTheMaskLeaves) {
   EXPECT_EQ(scores(100, 10, Causal::bottom_right), 55);
   EXPECT_EQ(scores(1, 8192, Causal::top_left), 1);
   EXPECT_EQ(scores(1, 8192, Causal::bottom_right), 8192);
+}
+
+TEST(Flops, CountTheFeaturesAndThePass) {
+  const auto flops = [](Case shape) {
+    shape.heads = shape.dim = 1;
+    return count_flops(shape);
+  };
+  EXPECT_EQ(flops({.queries = 10, .keys = 10, .pass = Pass::backward}), 2.5 * 4 * 50);
+  EXPECT_EQ(flops({.queries = 10, .keys = 10, .value_dim = 3}), 2 * (1 + 3) * 50);
+  EXPECT_EQ(flops({.queries = 10, .keys = 10, .window = {2, 0}}), 4 * (1 + 2 + 8 * 3));
+  EXPECT_EQ(flops({.queries = 10, .keys = 10, .causal = Causal::none, .window = {1, 1}}),
+            4 * (2 + 8 * 3 + 2));
+  EXPECT_EQ(flops({.queries = 10, .keys = 10, .batching = Batching::packed, .lengths = {4, 6}}),
+            4 * (8 + 18));
+  EXPECT_EQ(flops({.batch = 2, .queries = 10, .keys = 10, .batching = Batching::padded, .lengths = {4, 6}}),
+            4 * (8 + 18));
+  EXPECT_EQ(flops({.batch = 2,
+                   .queries = 2,
+                   .keys = 10,
+                   .causal = Causal::bottom_right,
+                   .batching = Batching::padded,
+                   .lengths = {4, 6}}),
+            4 * (3 + 4 + 5 + 6));
+}
+
+TEST(Suites, TrainIsTheGridsBackwardPass) {
+  const std::vector<Case> grid = suite_cases("grid");
+  const std::vector<Case> train = suite_cases("train");
+  ASSERT_EQ(train.size(), grid.size());
+  for (std::size_t i = 0; i < grid.size(); ++i)
+    EXPECT_EQ(describe(train[i]), describe(grid[i]) + " backward");
+}
+
+TEST(Suites, PackedLengthsFillTheTokensAndFollowTheSeed) {
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    for (const Case& shape : suite_cases("packed", {.pass = Pass::backward}, seed)) {
+      EXPECT_EQ(std::reduce(shape.lengths.begin(), shape.lengths.end()), 32768);
+      EXPECT_GE(std::ranges::min(shape.lengths), 8);
+      EXPECT_LE(std::ranges::max(shape.lengths), 8192);
+    }
+  }
+  const std::vector<Case> both = suite_cases("packed");
+  ASSERT_EQ(both.size(), 6U);
+  EXPECT_EQ(describe(both[3]), describe(both[0]) + " backward");
+  EXPECT_NE(describe(both[1]), describe(both[0]));
+  EXPECT_NE(suite_cases("packed", {}, 1)[0].lengths, both[0].lengths);
 }
 
 TEST(Suites, TheGridHoldsTokensAndChannelsFixed) {

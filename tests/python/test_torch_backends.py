@@ -19,7 +19,10 @@ def test_pytorchs_back_ends_join_ours(measure, device):
     assert finished.records()[0]["torch"] == torch.__version__
     assert finished.records()[0]["command"].startswith("fullwarp attention ")
     rows = {row["backend"]: row for row in finished.records("measurement")}
-    assert list(rows) == ALL
+    # FlashAttention follows where it is installed.
+    assert list(rows)[: len(ALL)] == ALL
+    assert all(name.startswith("fa") for name in list(rows)[len(ALL) :])
+    rows = {name: rows[name] for name in ALL}
     refused = {name for name, row in rows.items() if row["status"] != "ok"}
     assert refused == ({"torch-efficient", "torch-cudnn"} if device == "cpu" else set())
     assert all(rows[name]["status"] == "unsupported" and rows[name]["reason"] for name in refused)
@@ -28,7 +31,9 @@ def test_pytorchs_back_ends_join_ours(measure, device):
     assert rows["torch-math"]["extra_peak_MiB"] > 4
     assert 0.25 <= rows["torch-flash"]["extra_peak_MiB"] < rows["torch-math"]["extra_peak_MiB"]
 
-    checks = {check["backend"]: check for check in finished.records("output_check")}
+    checks = {
+        check["backend"]: check for check in finished.records("output_check") if check["backend"] in ALL
+    }
     assert {name: check["reference"] for name, check in checks.items()} == {
         name: "math" if name in ("flash", "torch-math") else "torch-math" for name in ALL[1:]
     }

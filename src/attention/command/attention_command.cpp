@@ -28,7 +28,8 @@ void write_flash_output(const std::string& path, const Sweep& sweep, const Input
   const auto failure = attempt([&] {
     const measure::ActiveDevice active(sweep.options.device, sweep.options.threads);
     const Inputs on_device = place_inputs(inputs, shape, active);
-    output = to_host(backend->output({shape, on_device, active}).view(), shape.dtype);
+    output =
+        to_host(backend->results({shape, on_device, active}).tensors.front(), shape.dtype, active.stream());
   });
   if (failure) throw Error("--output was not written: " + failure->reason);
   safetensors::write(path, {{"o", output.view()}});

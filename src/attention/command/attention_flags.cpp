@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
+#include <numeric>
 
 #include "attention/sweep/backend.hpp"
 #include "attention/validate.hpp"
@@ -19,23 +18,29 @@ namespace {
 
 constexpr std::int64_t kMostCalls = 1'000'000;
 
-std::int64_t parse_length(const std::string& text) {
-  // "1,024" would otherwise be the lengths 1 and 24.
-  if (text.size() > 1 && text.starts_with('0')) {
-    throw InvalidInput(
-        fmt::format("{} starts with a zero. Commas separate lengths: write 1024, not 1,024", quote(text)));
-  }
-  return Flags::count_within(text, 1, kLargestExtent);
+/// Whether the case's description has all the words of `wanted`. "window=128" matches "window=128,0".
+bool has_words(const Case& shape, const std::string& wanted) {
+  const std::string description = " " + describe(shape) + " ";
+  return std::ranges::all_of(split(wanted, ' '), [&](std::string_view word) {
+    const auto is_before = [&](char end) {
+      return description.find(fmt::format(" {}{}", word, end)) != std::string::npos;
+    };
+    return word.empty() || is_before(' ') || is_before(',');
+  });
 }
 
-float parse_scale(const std::string& text) {
-  float scale = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), scale);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    throw InvalidInput(fmt::format("{} is not a number. Write it like 0.125", quote(text)));
+std::vector<Case> select_cases(const std::vector<Case>& all, const std::vector<std::string>& only) {
+  for (const std::string& wanted : only) {
+    if (std::ranges::any_of(all, [&](const Case& shape) { return has_words(shape, wanted); })) continue;
+    throw InvalidInput(fmt::format("--only: no shape of the suite has {}. Its first is {}", quote(wanted),
+                                   describe(all.front())));
   }
-  check_scale(scale);
-  return scale;
+  std::vector<Case> selected;
+  std::ranges::copy_if(all, std::back_inserter(selected), [&](const Case& shape) {
+    return only.empty() ||
+           std::ranges::any_of(only, [&](const std::string& wanted) { return has_words(shape, wanted); });
+  });
+  return selected;
 }
 
 void declare_shape(AttentionFlags& to, Flags& flags) {
@@ -48,20 +53,27 @@ void declare_shape(AttentionFlags& to, Flags& flags) {
   flags.count("--heads", "Query heads (default: 8)", 1, kMost, to.heads);
   flags.count("--kv-heads", "Key and value heads (default: as many)", 1, kMost, to.kv_heads);
   flags.count("--dim", "Head size (default: 64)", 1, kMost, to.dim);
-  flags.option("--dtype", "fp16|bf16|fp32", "The format (default: fp16)",
+  flags.option("--dtype", "fp16|bf16|fp32",
+               "The format (default: fp16; bf16 in the suites train, packed and window)",
                [&](const std::string& text) { to.dtype = parse_dtype(text); });
   flags.option("--causal", "top-left|bottom-right|none",
                "The mask (default: top-left; bottom-right with more keys than queries, none with fewer)",
                [&](const std::string& text) { to.causal = parse_causal(text); });
-  flags.option("--layout", "bhnd|bnhd", "The axes in memory (default: bhnd)",
-               [&](const std::string& text) { to.like.layout = parse_layout(text); });
-  flags.option("--scale", "X", "The factor on the scores (default: 1/sqrt(D))",
-               [&](const std::string& text) { to.like.scale = parse_scale(text); });
-  flags.option("--suite", "small|grid|decode", "Fixed shapes, and our ratio to the fastest peer",
-               [&](const std::string& text) {
-                 static_cast<void>(suite_cases(text));
+  flags.option("--layout", "bhnd|bnhd",
+               "The axes in memory (default: bhnd; bnhd with --packed, and in train, packed and window)",
+               [&](const std::string& text) { to.layout = parse_layout(text); });
+  flags.option("--scale", "X", "The factor on the scores (default: 1/sqrt(D))", [&](const std::string& text) {
+    to.scale = parse_float(text, "0.125");
+    check_scale(*to.scale);
+  });
+  flags.option("--suite", "small|grid|decode|train|packed|window",
+               "Fixed shapes, and our ratio to the fastest peer", [&](const std::string& text) {
+                 static_cast<void>(suite_defaults(text));
                  to.suite = text;
                });
+  flags.repeated("--only", "WORDS",
+                 "Keep the suite's shapes that have these words, such as D=256; may be repeated",
+                 [&](const std::string& text) { to.only.push_back(text); });
   flags.path("--input", "FILE", "Your own tensors: q, k and v as B,H,N,D, in a .safetensors file", to.input);
   flags.path("--output", "FILE", "Write flash's result for --input, as tensor o of a .safetensors file",
              to.output);
@@ -82,52 +94,93 @@ void declare_protocol(AttentionFlags& to, Flags& flags) {
 }  // namespace
 
 void AttentionFlags::declare(Flags& flags) {
-  flags.list("--backends", "math|flash|flash-mma|" + fmt::format("{}", fmt::join(kPeerNames, "|")),
+  flags.list("--backends", fmt::format("{}", fmt::join(all_backend_names(), "|")),
              "Those to time, with commas between them (default: math,flash)",
              [this](const std::string& text) { backends.push_back(parse_backend_name(text)); });
-  flags.toggle("--torch", "Add PyTorch's back ends: torch-math, -flash, -efficient and -cudnn", torch);
+  flags.toggle(
+      "--torch",
+      "Add PyTorch's back ends: torch-math, -flash, -efficient and -cudnn; and fa3 and fa4, if installed",
+      torch);
   measure.declare(flags);
   declare_shape(*this, flags);
+  features.declare(flags);
   declare_protocol(*this, flags);
   flags.excludes("--suite",
-                 {"--seq", "--kv-seq", "--batch", "--heads", "--kv-heads", "--dim", "--causal", "--input"});
-  flags.excludes("--input", {"--seq", "--kv-seq", "--batch", "--heads", "--kv-heads", "--dim"});
+                 {"--seq", "--kv-seq", "--batch", "--heads", "--kv-heads", "--dim", "--causal", "--input",
+                  "--window", "--softcap", "--sinks", "--value-dim", "--packed", "--padded"});
+  flags.excludes("--input", {"--seq", "--kv-seq", "--batch", "--heads", "--kv-heads", "--dim", "--value-dim",
+                             "--packed", "--padded"});
+  flags.excludes("--packed", {"--seq", "--kv-seq", "--batch", "--padded"});
+  flags.excludes("--padded", {"--batch"});
+  flags.excludes("--output", {"--backward"});
+  flags.needs("--only", "--suite");
 }
 
 Sweep AttentionFlags::sweep() const {
-  Sweep sweep{
-      .options = {.threads = measure.threads.value_or(0), .protocol = protocol, .rank = suite.has_value()},
-      .backends = backend_names()};
-  if (seed) sweep.options.seed = *seed;
-  if (input) sweep.inputs = read_inputs(*input, dtype);
-  sweep.cases = sweep.inputs ? std::vector{with_mask(case_of(*sweep.inputs, like))} : cases();
+  Sweep sweep{.options = {.threads = measure.threads.value_or(0),
+                          .protocol = protocol,
+                          .seed = seed.value_or(kDefaultSeed),
+                          .add_installed_peers = adds_peers()},
+              .backends = backend_names()};
+  sweep.options.rank = suite || std::ranges::any_of(sweep.backends, is_peer);
+  if (input) {
+    Inputs& inputs = sweep.inputs.emplace(read_inputs(*input, dtype));
+    sweep.cases = {with_mask(case_of(inputs, like()))};
+    draw_other_inputs(inputs, sweep.cases.front(), sweep.options.seed);
+  } else {
+    sweep.cases = cases();
+  }
   sweep.options.device = measure::choose_device(measure.device);
   return sweep;
 }
 
-std::vector<Case> AttentionFlags::cases() const {
-  Case shape = like;
+Case AttentionFlags::like() const {
+  Case shape = features.applied_to(suite ? suite_defaults(*suite) : Case{});
   shape.dtype = dtype.value_or(shape.dtype);
-  if (suite) return suite_cases(*suite, shape);
+  shape.layout = layout.value_or(shape.batching == Batching::packed ? Layout::bnhd : shape.layout);
+  shape.scale = scale;
+  return shape;
+}
+
+std::vector<Case> AttentionFlags::cases() const {
+  Case shape = like();
+  if (suite) return select_cases(suite_cases(*suite, shape, seed.value_or(kDefaultSeed)), only);
 
   shape.batch = batch.value_or(shape.batch);
   shape.heads = heads.value_or(shape.heads);
   shape.kv_heads = kv_heads.value_or(shape.heads);
   shape.dim = dim.value_or(shape.dim);
   std::vector<Case> all;
-  for (const std::int64_t length : lengths.empty() ? std::vector<std::int64_t>{512, 1024, 2048} : lengths) {
+  for (const std::int64_t length : lengths.empty() ? default_lengths() : lengths) {
     shape.queries = length;
     shape.keys = keys.value_or(length);
-    check_shapes(shape.query_shape(), shape.key_shape(), shape.key_shape());
+    check_shapes(shape.query_shape(), shape.key_shape(), shape.value_shape());
+    if (!shape.lengths.empty() && std::ranges::max(shape.lengths) > shape.keys) {
+      throw InvalidInput(fmt::format("--padded has a length of {}, but there are only {} keys",
+                                     std::ranges::max(shape.lengths), shape.keys));
+    }
     all.push_back(with_mask(shape));
   }
   return all;
 }
 
+std::vector<std::int64_t> AttentionFlags::default_lengths() const {
+  if (!features.packed.empty()) return {std::reduce(features.packed.begin(), features.packed.end())};
+  if (!features.padded.empty()) return {keys.value_or(std::ranges::max(features.padded))};
+  return {512, 1024, 2048};
+}
+
 Case AttentionFlags::with_mask(Case shape) const {
-  shape.causal = causal.value_or(default_mask(shape.queries, shape.keys));
+  const bool sees_later_keys = shape.window.right > 0;
+  if (sees_later_keys && causal.value_or(Causal::none) != Causal::none)
+    throw InvalidInput("--window reaches to the right, which a causal mask hides. Leave out --causal");
+  const bool is_open_to_the_right = sees_later_keys || (shape.window.left && !shape.window.right);
+  shape.causal =
+      causal.value_or(is_open_to_the_right ? Causal::none : default_mask(shape.queries, shape.keys));
   return shape;
 }
+
+bool AttentionFlags::adds_peers() const { return torch && std::ranges::none_of(backends, is_peer); }
 
 std::vector<std::string> AttentionFlags::backend_names() const {
   std::vector<std::string> names;
@@ -136,7 +189,7 @@ std::vector<std::string> AttentionFlags::backend_names() const {
   };
   for (const std::string& name : backends.empty() ? std::vector<std::string>{"math", "flash"} : backends)
     add(name);
-  if (torch && std::ranges::none_of(names, is_peer)) std::ranges::for_each(kPeerNames, add);
+  if (adds_peers()) std::ranges::for_each(kPyTorchNames, add);
   return names;
 }
 

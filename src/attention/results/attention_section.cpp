@@ -163,10 +163,12 @@ std::vector<std::string> main_reason(const std::vector<Reason>& all) {
 std::string legend(const AttentionResults& results) {
   std::set<std::string> kernels;
   std::set<std::string> references;
+  std::set<std::string> sampled_references;
   for (const ShapeResult& shape : results.shapes) {
     for (const auto& [m, check] : shape.backends) {
       if (m.kernel) kernels.insert(m.backend + " ran " + *m.kernel);
-      if (check && check->reference && check->max_abs_diff) references.insert(*check->reference);
+      if (check && check->reference && check->max_abs_diff)
+        (check->sampled_rows ? sampled_references : references).insert(*check->reference);
     }
   }
   std::vector<std::string> parts;
@@ -174,6 +176,10 @@ std::string legend(const AttentionResults& results) {
   if (!references.empty())
     parts.push_back(
         fmt::format("The error is the difference from {} in fp32.", fmt::join(references, " or ")));
+  if (!sampled_references.empty()) {
+    parts.push_back(fmt::format("The error is the difference from {}, on a sample of rows.",
+                                fmt::join(sampled_references, " or ")));
+  }
   return join(parts, " ");
 }
 
@@ -194,9 +200,10 @@ std::string shape_key(const AttentionResults& results) {
                                [&](const ShapeResult& s) { return s.shape.*a && s.shape.*a != s.shape.*b; });
   };
   using records::Shape;
-  return fmt::format("B: batch, H: heads, {}{}, D: head size. flash is fused, and math is not.",
+  return fmt::format("B: batch, H: heads, {}{}, D: head size{}. flash is fused, and math is not.",
                      any_differs(&Shape::kv_heads, &Shape::heads) ? "Hkv: key heads, " : "",
-                     any_differs(&Shape::keys, &Shape::queries) ? "N: queries, Nk: keys" : "N: tokens");
+                     any_differs(&Shape::keys, &Shape::queries) ? "N: queries, Nk: keys" : "N: tokens",
+                     any_differs(&Shape::value_dim, &Shape::dim) ? ", Dv: that of the values" : "");
 }
 
 }  // namespace
@@ -240,8 +247,8 @@ std::vector<std::string> attention_verdict(const Run& run) {
 }
 
 Section attention_section(const Run& run, Detail detail) {
-  Section section{.title = "Attention, forward"};
   const AttentionResults results = gather_attention(run);
+  Section section{.title = "Attention, " + results.passes};
   if (results.shapes.empty()) return section;
 
   for (const records::Environment& environment : run.all<records::Environment>()) {

@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -17,20 +16,31 @@ namespace {
 struct Ratios {
   std::vector<double> known;
   std::size_t missing = 0;
+  double lowest = 0;
+  std::string worst_shape;
+
+  void add(double ratio, const std::string& shape) {
+    if (known.empty() || ratio < lowest) {
+      lowest = ratio;
+      worst_shape = shape;
+    }
+    known.push_back(ratio);
+  }
 };
 
 std::string summarise(const std::string& backend, const Ratios& ratios) {
   if (ratios.known.empty())
-    return fmt::format("{}: no shape has a time for both it and another back end.", backend);
+    return fmt::format("{}: no shape has a time for both it and another back end. --torch adds others.",
+                       backend);
   double log_sum = 0;
   for (const double ratio : ratios.known) log_sum += std::log(ratio);
   const std::size_t count = ratios.known.size();
   const std::string speed = fmt::format("{} runs at {:.2f}× the speed of the fastest other back end", backend,
                                         std::exp(log_sum / static_cast<double>(count)));
   if (count == 1 && ratios.missing == 0) return speed + ".";
-  return fmt::format("{} (geometric mean over {}{} shapes; the lowest is {:.2f}×).", speed, count,
-                     ratios.missing > 0 ? fmt::format(" of {}", count + ratios.missing) : "",
-                     std::ranges::min(ratios.known));
+  return fmt::format("{} (geometric mean over {}{} shapes; the lowest is {:.2f}×). Its worst shape is {}.",
+                     speed, count, ratios.missing > 0 ? fmt::format(" of {}", count + ratios.missing) : "",
+                     ratios.lowest, ratios.worst_shape);
 }
 
 }  // namespace
@@ -44,13 +54,15 @@ Section benchmark_section(const Run& run) {
                           {"its time"},
                           {"speed-up"}}};
   std::map<std::string, Ratios> by_backend;
-  for (const records::Benchmark& b : run.all<records::Benchmark>()) {
+  for (const auto& [b, pass] : run.all<records::AttentionBenchmark>()) {
     // Attention times one call; a batch of operations is another feature's.
     if (b.operations) continue;
-    Ratios& ratios = by_backend[b.backend.value_or("fullwarp")];
+    const char* suffix = pass == records::pass::kBackward ? "'s backward pass" : "";
+    Ratios& ratios = by_backend[b.backend.value_or("fullwarp") + suffix];
     std::string speed_up;
     if (b.median_ms && b.peer_median_ms && *b.median_ms > 0 && *b.peer_median_ms > 0) {
-      speed_up = fmt::format("{:.2f}×", ratios.known.emplace_back(*b.peer_median_ms / *b.median_ms));
+      ratios.add(*b.peer_median_ms / *b.median_ms, b.name);
+      speed_up = fmt::format("{:.2f}×", ratios.known.back());
     } else {
       ++ratios.missing;
     }

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "attention/results/feature_words.hpp"
+
 namespace fullwarp::attn {
 
 namespace {
@@ -17,16 +19,31 @@ std::vector<std::string> words_for(const records::Shape& s) {
   };
   const bool usual_scale = !s.scale || !s.dim || std::abs(*s.scale * std::sqrt(*s.dim) - 1) < 1e-6;
   const std::string mask = s.causal ? "causal " + *s.causal : "";
-  return {count("B", s.batch),
-          count("H", s.heads),
-          count("Hkv", s.kv_heads, s.kv_heads != s.heads),
-          count("N", s.queries),
-          count("Nk", s.keys, s.keys != s.queries),
-          count("D", s.dim),
-          s.dtype.value_or(""),
-          s.causal == "none" ? "unmasked" : mask,
-          s.layout == "bhnd" ? "" : s.layout.value_or(""),
-          usual_scale ? "" : fmt::format("scale={:g}", s.scale.value_or(0))};
+  std::vector<std::string> words{count("B", s.batch),
+                                 count("H", s.heads),
+                                 count("Hkv", s.kv_heads, s.kv_heads != s.heads),
+                                 count("N", s.queries),
+                                 count("Nk", s.keys, s.keys != s.queries),
+                                 count("D", s.dim),
+                                 s.dtype.value_or(""),
+                                 s.causal == "none" ? "unmasked" : mask,
+                                 s.layout == "bhnd" ? "" : s.layout.value_or(""),
+                                 usual_scale ? "" : fmt::format("scale={:g}", s.scale.value_or(0))};
+  std::ranges::move(feature_words(s), std::back_inserter(words));
+  return words;
+}
+
+/// The title names the passes. A shape's label does so only if the run has both.
+void label_passes(AttentionResults& results) {
+  const auto pass_of = [](const ShapeResult& result) {
+    return result.shape.pass.value_or(records::pass::kForward);
+  };
+  results.passes = pass_of(results.shapes.front());
+  if (std::ranges::all_of(results.shapes,
+                          [&](const auto& result) { return pass_of(result) == results.passes; }))
+    return;
+  results.passes = "forward and backward";
+  for (ShapeResult& result : results.shapes) result.label += " " + pass_of(result);
 }
 
 void label_shapes(AttentionResults& results) {
@@ -91,7 +108,9 @@ AttentionResults gather_attention(const Run& run) {
       results.shapes.push_back({.shape = failed.shape, .failed_to_start = failed});
     }
   }
-  if (!results.shapes.empty()) label_shapes(results);
+  if (results.shapes.empty()) return results;
+  label_shapes(results);
+  label_passes(results);
   return results;
 }
 

@@ -28,6 +28,8 @@ struct ShapeResult {
 struct AttentionResults {
   /// What all shapes have in common.
   std::string shared_label;
+  /// "forward", "backward" or "forward and backward".
+  std::string passes = records::pass::kForward;
   std::vector<std::string> backend_names;
   std::vector<ShapeResult> shapes;
 };

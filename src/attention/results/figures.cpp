@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <set>
 
+#include "attention/results/feature_words.hpp"
 #include "attention/results/records.hpp"
 
 namespace fullwarp::attn {
@@ -25,7 +26,7 @@ std::string name_at(std::string name, const records::Shape& shape) {
   for (const records::Text& text : {shape.dtype, shape.causal, shape.layout}) {
     if (text && text != "none" && text != "bhnd") name += " " + *text;
   }
-  return name;
+  return with_features(name, shape);
 }
 
 }  // namespace

@@ -3,14 +3,27 @@
 #include <string>
 #include <string_view>
 
+#include "measure/records.hpp"
 #include "measure/timing.hpp"
 
 namespace fullwarp::records {
+
+namespace pass {
+inline constexpr const char* kForward = "forward";
+inline constexpr const char* kBackward = "backward";
+}  // namespace pass
 
 struct Shape {
   Count queries, keys, batch, heads, kv_heads, dim;
   Text dtype, causal, layout;
   Number scale;
+  /// Files from before there was a backward pass lack these.
+  Text pass;
+  Count value_dim, window_left, window_right;
+  Number softcap;
+  Flag sinks;
+  /// With commas between the lengths.
+  Text packed_lengths, padded_lengths;
 
   friend bool operator==(const Shape&, const Shape&) = default;
 
@@ -25,6 +38,14 @@ struct Shape {
     field("causal", self.causal);
     field("layout", self.layout);
     field("scale", self.scale);
+    field("pass", self.pass);
+    field("Dv", self.value_dim);
+    field("window_left", self.window_left);
+    field("window_right", self.window_right);
+    field("softcap", self.softcap);
+    field("sinks", self.sinks);
+    field("packed_lengths", self.packed_lengths);
+    field("padded_lengths", self.padded_lengths);
   }
 };
 
@@ -65,6 +86,9 @@ struct OutputCheck {
   Text reason;
   std::optional<bool> finite;
   Number max_abs_diff, mean_abs_diff, tolerance;
+  /// For a check of a sample. Each element then has its own bound, and `tolerance` is the largest.
+  Count sampled_rows;
+  Number error_over_bound;
 
   static void fields(auto& self, auto field) {
     Shape::fields(self.shape, field);
@@ -76,6 +100,20 @@ struct OutputCheck {
     field("max_abs_diff", self.max_abs_diff);
     field("mean_abs_diff", self.mean_abs_diff);
     field("tolerance", self.tolerance);
+    field("sampled_rows", self.sampled_rows);
+    field("error_over_bound", self.error_over_bound);
+  }
+};
+
+struct AttentionBenchmark {
+  static constexpr std::string_view kKind = Benchmark::kKind;
+
+  Benchmark times;
+  Text pass;
+
+  static void fields(auto& self, auto field) {
+    Benchmark::fields(self.times, field);
+    field("pass", self.pass);
   }
 };
 

@@ -1,2 +1,2 @@
-fullwarp_compile_with(-O3 output_check.cpp)
+fullwarp_compile_with(-O3 exact_rows.cpp output_check.cpp)
 fullwarp_folder(USES attention attention/results)

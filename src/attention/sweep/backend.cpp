@@ -17,11 +17,17 @@ constexpr auto kOwnNames =
 std::string name_of(AttentionBackend backend) { return name_in(kOwnNames, backend); }
 AttentionBackend parse_own_backend(std::string_view text) { return value_in(kOwnNames, "back end", text); }
 
+std::vector<std::string_view> all_backend_names() {
+  std::vector<std::string_view> names;
+  std::ranges::transform(kOwnNames, std::back_inserter(names), &Named<AttentionBackend>::name);
+  std::ranges::copy(kPyTorchNames, std::back_inserter(names));
+  std::ranges::copy(kFlashAttentionNames, std::back_inserter(names));
+  return names;
+}
+
 std::string parse_backend_name(std::string_view text) {
   std::vector<Named<std::string_view>> all;
-  all.reserve(kOwnNames.size() + kPeerNames.size());
-  for (const auto& own : kOwnNames) all.push_back({own.name, own.name});
-  for (const std::string_view peer : kPeerNames) all.push_back({peer, peer});
+  for (const std::string_view name : all_backend_names()) all.push_back({name, name});
   return std::string(value_in(all, "back end", text));
 }
 
@@ -30,7 +36,9 @@ std::shared_ptr<Backend> find_backend(const std::string& name, const Backends& p
   return peer != peers.end() ? *peer : own_backend(parse_own_backend(name));
 }
 
-bool is_peer(const std::string& name) { return std::ranges::find(kPeerNames, name) != kPeerNames.end(); }
+bool is_peer(const std::string& name) {
+  return std::ranges::count(kPyTorchNames, name) + std::ranges::count(kFlashAttentionNames, name) > 0;
+}
 bool is_fused_and_ours(const std::string& name) {
   return !is_peer(name) && name != name_of(AttentionBackend::math);
 }

@@ -20,6 +20,15 @@ struct CaseOnDevice {
   const measure::ActiveDevice& active;
 };
 
+/// What one call gives, on the device. The call may still be queued on the case's stream.
+struct CallResults {
+  /// With the shapes of `result_shapes`.
+  std::vector<TensorView> tensors{};
+  std::shared_ptr<void> owner{};
+  /// If so, they have no gaps and every element must now be finite, padding included.
+  bool started_as_nan = false;
+};
+
 /// An implementation to measure: one of ours, or a peer. Each call stands alone, and holds no memory
 /// once its result is gone. It throws `Unsupported` or `OutOfMemory` where those are the reason.
 class Backend {
@@ -32,13 +41,13 @@ class Backend {
   [[nodiscard]] virtual std::string name() const = 0;
   /// What it runs on this device, where that is known.
   [[nodiscard]] virtual std::optional<std::string> kernel(Device device) const = 0;
-  /// The most that one call holds beyond the inputs, its output included.
+  /// The most that one call holds, its results included. It leaves out the inputs, and for the backward pass
+  /// what the forward pass kept.
   [[nodiscard]] virtual std::size_t extra_peak_bytes(const CaseOnDevice& placed) = 0;
   [[nodiscard]] virtual measure::Workload workload(const CaseOnDevice& placed) = 0;
-  /// One call's output: packed B,H,N,D, in fp32 on the host.
-  [[nodiscard]] virtual OwnedTensor output(const CaseOnDevice& placed) = 0;
+  [[nodiscard]] virtual CallResults results(const CaseOnDevice& placed) = 0;
 
-  /// The back end that this one is checked against; none for `math`, which is not checked.
+  /// The back end that this one is checked against on a plain case; none for `math`.
   [[nodiscard]] virtual std::shared_ptr<Backend> reference() = 0;
   /// For a reference: its output before rounding, computed in slices so that it fits where it could not be
   /// timed.
@@ -49,8 +58,12 @@ using Backends = std::vector<std::shared_ptr<Backend>>;
 
 [[nodiscard]] std::shared_ptr<Backend> own_backend(AttentionBackend backend);
 
-inline constexpr std::array<std::string_view, 4> kPeerNames{"torch-math", "torch-flash", "torch-efficient",
-                                                            "torch-cudnn"};
+inline constexpr std::array<std::string_view, 4> kPyTorchNames{"torch-math", "torch-flash", "torch-efficient",
+                                                               "torch-cudnn"};
+inline constexpr std::array<std::string_view, 3> kFlashAttentionNames{"fa3", "fa4", "fa4-deterministic"};
+
+/// Ours, then the peers.
+[[nodiscard]] std::vector<std::string_view> all_backend_names();
 
 [[nodiscard]] std::string name_of(AttentionBackend backend);
 [[nodiscard]] AttentionBackend parse_own_backend(std::string_view text);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "attention/results/records.hpp"
@@ -13,6 +14,9 @@ namespace fullwarp::attn {
 
 /// The order of the axes in memory.
 enum class Layout : std::uint8_t { bhnd, bnhd };
+
+enum class Pass : std::uint8_t { forward, backward };
+enum class Batching : std::uint8_t { dense, packed, padded };
 
 /// One shape to measure. The defaults are the command's.
 struct Case {
@@ -26,11 +30,48 @@ struct Case {
   Causal causal = Causal::top_left;
   Layout layout = Layout::bhnd;
   std::optional<float> scale{};
+  Pass pass = Pass::forward;
+  /// Defaults to `dim`.
+  std::optional<std::int64_t> value_dim{};
+  AttentionWindow window{};
+  float softcap = 0;
+  bool sinks = false;
+  Batching batching = Batching::dense;
+  /// Unless dense: each sequence's count of keys. It has as many queries, unless the tensors differ in
+  /// length.
+  std::vector<std::int64_t> lengths{};
 
   [[nodiscard]] Extents query_shape() const { return {batch, heads, queries, dim}; }
   [[nodiscard]] Extents key_shape() const { return {batch, kv_heads, keys, dim}; }
+  [[nodiscard]] Extents value_shape() const { return {batch, kv_heads, keys, value_size()}; }
+  [[nodiscard]] Extents out_shape() const { return {batch, heads, queries, value_size()}; }
+  [[nodiscard]] std::int64_t value_size() const { return value_dim.value_or(dim); }
+  [[nodiscard]] std::int64_t group() const { return heads / kv_heads; }
+  [[nodiscard]] bool pads_queries() const { return batching == Batching::padded && queries == keys; }
+  [[nodiscard]] bool has_window() const { return window.left || window.right; }
+  /// The forward pass of a dense batch, with no feature but a causal mask and grouped queries.
+  [[nodiscard]] bool is_plain() const;
   [[nodiscard]] double effective_scale() const;
 };
+
+/// One sequence of a case. It does not use the kernels' `Sequence` and `Mask`, since it serves to check them.
+struct CaseSequence {
+  std::int64_t batch = 0;
+  /// Where its queries and keys start in the tensors.
+  std::int64_t first_row = 0;
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+  /// Query `i` sees the keys from `i + lowest` to `i + highest`.
+  std::optional<std::int64_t> lowest{}, highest{};
+
+  /// The first key and the end.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> keys_seen_by(std::int64_t query) const;
+};
+
+[[nodiscard]] std::vector<CaseSequence> sequences_of(const Case& shape);
+
+/// The output; or the gradients of q, k, v and any sinks. Those of the sinks are 1,H,1,1.
+[[nodiscard]] std::vector<Extents> result_shapes(const Case& shape);
 
 [[nodiscard]] Extents strides_for(const Extents& shape, Layout layout);
 
@@ -38,8 +79,8 @@ struct Case {
 /// and more can only be cross-attention.
 [[nodiscard]] Causal default_mask(std::int64_t queries, std::int64_t keys);
 
-/// 4·B·H·D for each score that the mask leaves. A square causal case counts as exactly half of an unmasked
-/// one, as published figures have it.
+/// 2·H·(D + Dv) for each score that the mask leaves, and 2.5 times that for the backward pass. A square
+/// causal sequence with no window counts as exactly half of an unmasked one, as published figures have it.
 [[nodiscard]] double count_flops(const Case& shape);
 
 [[nodiscard]] records::Shape to_record(const Case& shape);
@@ -47,9 +88,7 @@ struct Case {
 /// "B=1 H=8 N=512 D=64 fp16 causal top-left"
 [[nodiscard]] std::string describe(const Case& shape);
 
-/// The cases of "small", "grid" or "decode". Their dtype, layout and scale are those of `like`.
-[[nodiscard]] std::vector<Case> suite_cases(std::string_view name, const Case& like = {});
-
+[[nodiscard]] std::string name_of(Pass pass);
 [[nodiscard]] std::string name_of(Causal causal);
 [[nodiscard]] Causal parse_causal(std::string_view text);
 [[nodiscard]] Layout parse_layout(std::string_view text);

@@ -12,12 +12,21 @@ namespace fullwarp::attn {
 
 struct Inputs {
   OwnedTensor q, k, v;
+  /// Each is empty unless the case needs it.
+  OwnedTensor out_gradient{}, sinks{};
+  /// The offsets of a packed batch, or the lengths of a padded one, as int32. `place_inputs` makes them.
+  OwnedTensor bounds{};
 
-  [[nodiscard]] std::size_t bytes() const { return q.bytes() + k.bytes() + v.bytes(); }
+  [[nodiscard]] std::size_t bytes() const {
+    return q.bytes() + k.bytes() + v.bytes() + out_gradient.bytes() + sinks.bytes() + bounds.bytes();
+  }
 };
 
 /// Packed, on the host.
 [[nodiscard]] Inputs random_inputs(const Case& shape, std::uint64_t seed);
+
+/// Adds what the case needs beside q, k and v.
+void draw_other_inputs(Inputs& on_host, const Case& shape, std::uint64_t seed);
 
 /// The tensors q, k and v of a safetensors file, converted to `dtype` if one is given. Throws
 /// `InvalidInput` unless they make an attention problem.

@@ -73,6 +73,11 @@ Magnitudes lengths(const OwnedTensor& tensor, std::size_t run) {
 
 bool is_finite(const OwnedTensor& tensor) { return lengths(tensor, 1).finite(); }
 
+std::optional<double> largest_row_norm(const OwnedTensor& tensor) {
+  const Magnitudes rows = lengths(tensor, static_cast<std::size_t>(tensor.view().shape[3]));
+  return rows.finite() ? std::optional(rows.largest) : std::nullopt;
+}
+
 std::optional<double> rounding_bound(const Case& shape, const Inputs& on_host) {
   const Magnitudes queries = lengths(on_host.q, static_cast<std::size_t>(shape.dim));
   const Magnitudes keys = lengths(on_host.k, static_cast<std::size_t>(shape.dim));
@@ -114,7 +119,7 @@ records::OutputCheck check_output(std::span<const float> output, std::span<const
   check.mean_abs_diff = differences.sum / static_cast<double>(output.size());
   if (!bound) {
     check.status = records::status::kSkip;
-    check.reason = "the inputs hold NaN or infinity, so rounding has no bound";
+    check.reason = kNoBound;
   } else if (differences.largest > *bound) {
     check.reason =
         fmt::format("it is off by {:.2e}, and rounding explains at most {:.2e}", differences.largest, *bound);

@@ -1,15 +1,96 @@
-#include <algorithm>
-#include <limits>
+#include <cstring>
 
 #include "attention/dispatch.hpp"
-#include "attention/slice.hpp"
 #include "attention/sweep/backend.hpp"
-#include "attention/validate.hpp"
-#include "base/interrupt.hpp"
+#include "attention/sweep/math_in_slices.hpp"
+#include "device/gpu/build_info.hpp"
+#include "device/gpu/memory.hpp"
 #include "measure/allocators.hpp"
 
 namespace fullwarp::attn {
 namespace {
+
+/// Bytes of all ones are NaN in every format.
+void fill_with_nan(const OwnedTensor& tensor, [[maybe_unused]] Stream stream) {
+  if (!tensor.view().device.is_cuda()) {
+    std::memset(tensor.view().data, 0xff, tensor.bytes());
+  } else if constexpr (gpu::kBuiltWithCuda) {
+    gpu::fill_async(tensor.view().data, 0xff, tensor.bytes(), stream);
+  }
+}
+
+/// One pass of a case, ready to be called any number of times.
+class PreparedPass {
+ public:
+  /// The pass's results come from `result_memory`. For the backward pass, it first runs the forward pass.
+  PreparedPass(AttentionBackend backend, const CaseOnDevice& placed, Allocator& result_memory)
+      : placed_(placed), options_(options_for(backend, placed)) {
+    const Case& shape = placed.shape;
+    const Device device = placed.active.device();
+    const auto make = [&](const Extents& sizes, Allocator& memory) {
+      return OwnedTensor(shape.dtype, sizes, strides_for(sizes, shape.layout), device, memory);
+    };
+    if (shape.pass == Pass::forward) {
+      results_.push_back(make(shape.out_shape(), result_memory));
+      return;
+    }
+
+    // Before its forward pass can give a lesser reason, such as a lack of memory.
+    if (backend == AttentionBackend::math) throw Unsupported("math has no backward pass");
+    out_ = make(shape.out_shape(), allocator_for(device));
+    log_sum_exp_ = OwnedTensor(DType::fp32, {shape.batch, shape.heads, shape.queries}, device);
+    options_.log_sum_exp = log_sum_exp_.view();
+    attention(placed.inputs.q.view(), placed.inputs.k.view(), placed.inputs.v.view(), out_.view(), options_);
+    for (const Extents& sizes : {shape.query_shape(), shape.key_shape(), shape.value_shape()})
+      results_.push_back(make(sizes, result_memory));
+    if (shape.sinks) {
+      const Extents sizes = result_shapes(shape).back();
+      results_.emplace_back(DType::fp32, sizes, packed_strides(sizes), device, result_memory);
+    }
+  }
+
+  [[nodiscard]] const std::vector<OwnedTensor>& results() const { return results_; }
+
+  void call(Allocator& scratch) {
+    const Inputs& in = placed_.inputs;
+    options_.allocator = &scratch;
+    if (placed_.shape.pass == Pass::forward) {
+      attention(in.q.view(), in.k.view(), in.v.view(), results_[0].view(), options_);
+      return;
+    }
+    AttentionGradients gradients{.out = in.out_gradient.view(),
+                                 .q = results_[0].view(),
+                                 .k = results_[1].view(),
+                                 .v = results_[2].view()};
+    if (placed_.shape.sinks)
+      gradients.sinks.emplace(results_[3].view().data, DType::fp32, placed_.active.device(),
+                              in.sinks.view().shape);
+    attention_backward(in.q.view(), in.k.view(), in.v.view(), out_.view(), gradients, options_);
+  }
+
+ private:
+  static AttentionOptions options_for(AttentionBackend backend, const CaseOnDevice& placed) {
+    const Case& shape = placed.shape;
+    AttentionOptions options{.causal = shape.causal,
+                             .scale = shape.scale,
+                             .backend = backend,
+                             .stream = placed.active.stream(),
+                             .threads = placed.active.threads(),
+                             .window = shape.window,
+                             .softcap = shape.softcap};
+    if (shape.sinks) options.sinks = placed.inputs.sinks.view();
+    const ConstTensorView bounds = placed.inputs.bounds.view();
+    if (shape.batching == Batching::packed) options.packed = {bounds, bounds};
+    if (shape.batching == Batching::padded) options.key_lengths = bounds;
+    if (shape.pads_queries()) options.query_lengths = bounds;
+    return options;
+  }
+
+  CaseOnDevice placed_;
+  AttentionOptions options_;
+  OwnedTensor out_, log_sum_exp_;
+  std::vector<OwnedTensor> results_;
+};
 
 class OwnBackend final : public Backend {
  public:
@@ -23,29 +104,32 @@ class OwnBackend final : public Backend {
 
   std::size_t extra_peak_bytes(const CaseOnDevice& placed) override {
     measure::CountingAllocator counter(allocator_for(placed.active.device()));
-    const OwnedTensor out = make_output(placed, counter);
-    call(placed, out, counter);
+    PreparedPass pass(backend_, placed, counter);
+    pass.call(counter);
     placed.active.synchronize();
     return counter.peak_bytes();
   }
 
   measure::Workload workload(const CaseOnDevice& placed) override {
     const auto memory = std::make_shared<measure::CachingAllocator>(allocator_for(placed.active.device()));
-    const auto out =
-        std::make_shared<OwnedTensor>(make_output(placed, allocator_for(placed.active.device())));
-    const auto once = [this, placed, memory, out] { call(placed, *out, *memory); };
+    const auto pass = std::make_shared<PreparedPass>(backend_, placed, allocator_for(placed.active.device()));
+    const auto once = [memory, pass] { pass->call(*memory); };
     // Fills the cache, so that no timed or captured call allocates.
     once();
     return measure::capturable(once, placed.active.device(), placed.active.stream());
   }
 
-  OwnedTensor output(const CaseOnDevice& placed) override {
+  CallResults results(const CaseOnDevice& placed) override {
     Allocator& allocator = allocator_for(placed.active.device());
-    const OwnedTensor out = make_output(placed, allocator);
-    // Reused memory may hold an earlier call's right answer, which would hide a row that was never written.
-    fill_tensor(out.view(), std::numeric_limits<float>::quiet_NaN(), placed.active.stream());
-    call(placed, out, allocator);
-    return to_host(out.view(), DType::fp32, placed.active.stream());
+    const auto pass = std::make_shared<PreparedPass>(backend_, placed, allocator);
+    CallResults results{.owner = pass, .started_as_nan = true};
+    for (const OwnedTensor& tensor : pass->results()) {
+      // Reused memory may hold an earlier call's right answer, which would hide a row that was never written.
+      fill_with_nan(tensor, placed.active.stream());
+      results.tensors.push_back(tensor.view());
+    }
+    pass->call(allocator);
+    return results;
   }
 
   std::shared_ptr<Backend> reference() override {
@@ -53,51 +137,19 @@ class OwnBackend final : public Backend {
   }
 
   OwnedTensor exact_output(const CaseOnDevice& placed) override {
-    // 128 MiB of fp32, which fits where all the scores do not.
-    constexpr int kScoresInSlice = 1 << 25;
-    const Inputs& in = placed.inputs;
-    const OwnedTensor out(DType::fp32, placed.shape.query_shape(), placed.active.device());
+    const OwnedTensor out(DType::fp32, placed.shape.out_shape(), placed.active.device());
     measure::CachingAllocator memory(allocator_for(placed.active.device()));
-    const AttentionOptions options = options_for(placed, memory);
-    // `make_problem` takes only an output of the inputs' dtype; strides count elements, so they still hold.
-    TensorView as_input_dtype = out.view();
-    as_input_dtype.dtype = placed.shape.dtype;
-    Problem whole = make_problem(in.q.view(), in.k.view(), in.v.view(), as_input_dtype, options);
-    whole.out_dtype = DType::fp32;
-
-    const int rows = std::max(1, kScoresInSlice / whole.keys);
-    for (int batch_head = 0; batch_head < whole.batch * whole.heads; ++batch_head) {
-      for (int first = 0; first < whole.queries; first += rows) {
-        stop_if_interrupted();
-        const int end = std::min(whole.queries, first + rows);
-        dispatch(slice_queries(whole, batch_head / whole.heads, batch_head % whole.heads, first, end),
-                 options);
+    for (const CaseSequence& sequence : sequences_of(placed.shape)) {
+      for (std::int64_t head = 0; head < placed.shape.heads; ++head) {
+        const TensorView rows =
+            rows_of_head(out.view(), sequence.batch, head, sequence.first_row, sequence.queries);
+        run_math_in_slices(placed, sequence, head, rows, std::nullopt, memory);
       }
     }
     return to_host(out.view(), DType::fp32, placed.active.stream());
   }
 
  private:
-  static OwnedTensor make_output(const CaseOnDevice& placed, Allocator& allocator) {
-    const Extents shape = placed.shape.query_shape();
-    return {placed.shape.dtype, shape, strides_for(shape, placed.shape.layout), placed.active.device(),
-            allocator};
-  }
-
-  [[nodiscard]] AttentionOptions options_for(const CaseOnDevice& placed, Allocator& allocator) const {
-    return {.causal = placed.shape.causal,
-            .scale = placed.shape.scale,
-            .backend = backend_,
-            .stream = placed.active.stream(),
-            .allocator = &allocator,
-            .threads = placed.active.threads()};
-  }
-
-  void call(const CaseOnDevice& placed, const OwnedTensor& out, Allocator& allocator) const {
-    const Inputs& in = placed.inputs;
-    attention(in.q.view(), in.k.view(), in.v.view(), out.view(), options_for(placed, allocator));
-  }
-
   AttentionBackend backend_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "attention/results/records.hpp"
 #include "attention/sweep/output_check.hpp"
+#include "attention/sweep/sampled_check.hpp"
 #include "base/failure.hpp"
 #include "base/interrupt.hpp"
 #include "measure/records.hpp"
@@ -21,6 +22,7 @@ namespace status = records::status;
 struct BackendRun {
   Backend* backend;
   records::Measurement record;
+  bool is_wrong = false;
 
   [[nodiscard]] bool ok() const { return record.status == status::kOk; }
 
@@ -78,51 +80,71 @@ void time_all(std::vector<BackendRun>& runs, const CaseOnDevice& placed, const m
   }
 }
 
+/// Checks a plain case whole, against another back end, and any other case on a sample of rows.
 class OutputChecker {
  public:
-  OutputChecker(const CaseOnDevice& placed, const Inputs& on_host)
-      : placed_(placed), bound_(rounding_bound(placed.shape, on_host)) {}
+  OutputChecker(const Sweep& sweep, const CaseOnDevice& placed, const Inputs& on_host)
+      : sweep_(sweep), placed_(placed), on_host_(on_host) {
+    if (placed.shape.is_plain()) bound_ = rounding_bound(placed.shape, on_host);
+  }
 
-  records::OutputCheck check(const BackendRun& run, Backend& reference) {
+  /// Empty for a back end that has no reference.
+  std::optional<records::OutputCheck> check(const BackendRun& run) {
+    const bool is_plain = placed_.shape.is_plain();
+    const std::shared_ptr<Backend> reference = run.backend->reference();
+    if (is_plain && !reference) return std::nullopt;
+
     records::OutputCheck check{.status = status::kSkip, .reason = "the back end gave no output"};
     if (run.ok()) {
-      const std::optional<Failure> failure = attempt([&] {
-        if (!exact_.contains(reference.name()))
-          exact_.emplace(reference.name(), reference.exact_output(placed_));
-        check =
-            check_output(run.backend->output(placed_).floats(), exact_.at(reference.name()).floats(), bound_);
-      });
+      const std::optional<Failure> failure = attempt(
+          [&] { check = is_plain ? check_whole(*run.backend, *reference) : check_sample(*run.backend); });
       if (failure) check.reason = "the check could not run: " + failure->reason;
       if (failure && failure->status == status::kError) check.status = status::kError;
     }
     check.shape = run.record.shape;
     check.backend = run.record.backend;
-    check.reference = reference.name();
+    check.reference = is_plain ? reference->name() : SampledCheck::kReference;
     return check;
   }
 
  private:
+  records::OutputCheck check_whole(Backend& backend, Backend& reference) {
+    if (!exact_.contains(reference.name())) exact_.emplace(reference.name(), reference.exact_output(placed_));
+    const OwnedTensor out =
+        to_host(backend.results(placed_).tensors.front(), DType::fp32, placed_.active.stream());
+    return check_output(out.floats(), exact_.at(reference.name()).floats(), bound_);
+  }
+
+  records::OutputCheck check_sample(Backend& backend) {
+    if (!sample_) sample_.emplace(placed_, on_host_, sweep_.options.seed, !sweep_.inputs);
+    return sample_->check(backend.results(placed_));
+  }
+
+  const Sweep& sweep_;
   const CaseOnDevice& placed_;
+  const Inputs& on_host_;
   std::optional<double> bound_;
   std::map<std::string, OwnedTensor> exact_;
+  std::optional<SampledCheck> sample_;
 };
 
+/// The time of a wrong result counts on neither side.
 void rank_against_peers(const std::vector<BackendRun>& runs, const Case& shape, const OnRecord& on_record) {
   const BackendRun* fastest = nullptr;
   for (const BackendRun& peer : runs) {
-    if (!peer.ok() || is_fused_and_ours(peer.record.backend)) continue;
+    if (!peer.ok() || peer.is_wrong || is_fused_and_ours(peer.record.backend)) continue;
     if (fastest == nullptr || peer.record.timing.median_ms < fastest->record.timing.median_ms)
       fastest = &peer;
   }
   for (const BackendRun& ours : runs) {
     if (!is_fused_and_ours(ours.record.backend)) continue;
-    records::Benchmark record{
-        .name = describe(shape), .median_ms = ours.record.timing.median_ms, .backend = ours.record.backend};
+    records::Benchmark times{.name = describe(shape), .backend = ours.record.backend};
+    if (!ours.is_wrong) times.median_ms = ours.record.timing.median_ms;
     if (fastest != nullptr) {
-      record.peer = fastest->record.backend;
-      record.peer_median_ms = fastest->record.timing.median_ms;
+      times.peer = fastest->record.backend;
+      times.peer_median_ms = fastest->record.timing.median_ms;
     }
-    on_record(Record::of(record));
+    on_record(Record::of(records::AttentionBenchmark{times, name_of(shape.pass)}));
   }
 }
 
@@ -150,11 +172,13 @@ void run_case(const Sweep& sweep, const Case& shape, const Backends& backends,
   time_all(runs, placed, sweep.options.protocol);
   for (const BackendRun& run : runs) on_record(Record::of(run.record));
 
-  OutputChecker checker(placed, on_host);
-  for (const BackendRun& run : runs) {
+  OutputChecker checker(sweep, placed, on_host);
+  for (BackendRun& run : runs) {
     stop_if_interrupted();
-    if (const auto reference = run.backend->reference())
-      on_record(Record::of(checker.check(run, *reference)));
+    if (const std::optional<records::OutputCheck> check = checker.check(run)) {
+      run.is_wrong = check->status == status::kFail;
+      on_record(Record::of(*check));
+    }
   }
   if (sweep.options.rank) rank_against_peers(runs, shape, on_record);
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "attention/sweep/backend.hpp"
+#include "attention/sweep/suites.hpp"
 #include "base/progress.hpp"
 #include "base/record.hpp"
 #include "measure/protocol.hpp"
@@ -19,9 +20,11 @@ struct SweepOptions {
   /// For the CPU; 0 takes every usable core.
   int threads = 0;
   measure::Protocol protocol{};
-  std::uint64_t seed = 1234;
+  std::uint64_t seed = kDefaultSeed;
   /// Whether to compare each of our fused back ends with the fastest of the others.
   bool rank = false;
+  /// Whether the worker adds the versions of FlashAttention that are installed.
+  bool add_installed_peers = false;
 };
 
 /// Plain data, so that another process can run it.

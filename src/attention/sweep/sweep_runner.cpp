@@ -100,6 +100,7 @@ SweepRunner::~SweepRunner() = default;
 
 void SweepRunner::describe(records::Environment& environment) const {
   const measure::Protocol& protocol = sweep_.options.protocol;
+  const records::Text pass = common_value(sweep_.cases, &records::Shape::pass);
   environment.torch = torch_version_;
   environment.attention = {.batch = common_value(sweep_.cases, &records::Shape::batch),
                            .heads = common_value(sweep_.cases, &records::Shape::heads),
@@ -107,7 +108,7 @@ void SweepRunner::describe(records::Environment& environment) const {
                            .dtype = common_value(sweep_.cases, &records::Shape::dtype),
                            .causal = common_value(sweep_.cases, &records::Shape::causal),
                            .dropout = 0,
-                           .mode = "inference_forward",
+                           .mode = pass == records::pass::kForward ? "inference_forward" : pass,
                            .warmup = protocol.warmup,
                            .repeats = protocol.repeats,
                            .intervals = protocol.intervals,

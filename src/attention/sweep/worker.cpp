@@ -2,12 +2,24 @@
 
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "attention/sweep/worker_connection.hpp"
 #include "base/failure.hpp"
 
 namespace fullwarp::attn {
+namespace {
+
+void add_installed_peers(Sweep& sweep, const Peers& peers) {
+  const bool has_backward = std::ranges::count(sweep.cases, Pass::backward, &Case::pass) > 0;
+  for (const std::string& name : peers.installed) {
+    // Every forward pass is deterministic.
+    if (has_backward || !name.ends_with("-deterministic")) sweep.backends.push_back(name);
+  }
+}
+
+}  // namespace
 
 void run_sweep_worker(Descriptor socket, const std::function<Peers(const SweepOptions&)>& load_peers) try {
   using enum WorkerConnection::Kind;
@@ -15,8 +27,9 @@ void run_sweep_worker(Descriptor socket, const std::function<Peers(const SweepOp
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   WorkerConnection command(std::move(socket));
   const std::optional<Failure> failure = attempt([&] {
-    const Sweep sweep = command.receive_sweep();
+    Sweep sweep = command.receive_sweep();
     const Peers peers = load_peers(sweep.options);
+    if (sweep.options.add_installed_peers) add_installed_peers(sweep, peers);
     command.send(ready, peers.torch_version);
     if (command.receive().kind != start) throw Error("the command did not start the sweep");
     run_sweep(

@@ -12,6 +12,8 @@ namespace fullwarp::attn {
 struct Peers {
   std::string torch_version;
   Backends backends;
+  /// Those of `kFlashAttentionNames` that are installed.
+  std::vector<std::string> installed;
 };
 
 /// The Python process's side of a `SweepRunner`: runs the one sweep that comes on `socket`.

@@ -57,6 +57,29 @@ std::string receive_text(const Descriptor& socket) {
   return text;
 }
 
+/// Visits all but the lengths. It stops compiling when `Case` gains a field.
+void for_each_plain_field(auto& shape, auto visit) {
+  [[maybe_unused]] auto& [batch, heads, kv_heads, queries, keys, dim, dtype, causal, layout, scale, pass,
+                          value_dim, window, softcap, sinks, batching, lengths] = shape;
+  [&](auto&... fields) { (visit(fields), ...); }(batch, heads, kv_heads, queries, keys, dim, dtype, causal,
+                                                 layout, scale, pass, value_dim, window, softcap, sinks,
+                                                 batching);
+}
+
+void send_case(const Descriptor& socket, const Case& shape) {
+  for_each_plain_field(shape, [&](const auto& field) { send_value(socket, field); });
+  send_value(socket, shape.lengths.size());
+  for (const std::int64_t length : shape.lengths) send_value(socket, length);
+}
+
+Case receive_case(const Descriptor& socket) {
+  Case shape;
+  for_each_plain_field(shape, [&]<class Field>(Field& field) { field = receive_value<Field>(socket); });
+  shape.lengths.resize(receive_value<std::size_t>(socket));
+  for (std::int64_t& length : shape.lengths) length = receive_value<std::int64_t>(socket);
+  return shape;
+}
+
 }  // namespace
 
 void WorkerConnection::send(Kind kind, std::string_view text) {
@@ -71,7 +94,7 @@ WorkerConnection::Message WorkerConnection::receive() {
 void WorkerConnection::send_sweep(const Sweep& sweep) {
   send_value(socket_, sweep.options);
   send_value(socket_, sweep.cases.size());
-  for (const Case& shape : sweep.cases) send_value(socket_, shape);
+  for (const Case& shape : sweep.cases) send_case(socket_, shape);
   send_value(socket_, sweep.backends.size());
   for (const std::string& name : sweep.backends) send_text(socket_, name);
   send_value(socket_, sweep.inputs.has_value());
@@ -83,7 +106,7 @@ void WorkerConnection::send_sweep(const Sweep& sweep) {
 Sweep WorkerConnection::receive_sweep() {
   Sweep sweep{.options = receive_value<SweepOptions>(socket_)};
   sweep.cases.resize(receive_value<std::size_t>(socket_));
-  for (Case& shape : sweep.cases) shape = receive_value<Case>(socket_);
+  for (Case& shape : sweep.cases) shape = receive_case(socket_);
   sweep.backends.resize(receive_value<std::size_t>(socket_));
   for (std::string& name : sweep.backends) name = receive_text(socket_);
   if (!receive_value<bool>(socket_)) return sweep;
@@ -95,7 +118,8 @@ Sweep WorkerConnection::receive_sweep() {
     return tensor;
   };
   sweep.inputs = Inputs{receive_tensor(shape.query_shape()), receive_tensor(shape.key_shape()),
-                        receive_tensor(shape.key_shape())};
+                        receive_tensor(shape.value_shape())};
+  draw_other_inputs(*sweep.inputs, shape, sweep.options.seed);
   return sweep;
 }
 
