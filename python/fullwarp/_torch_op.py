@@ -1,7 +1,7 @@
 """The operators `torch.ops.fullwarp.attention`, `attention_with_lse` and `attention_backward`.
 
-Every PyTorch call goes through them, so that compilers and tracers see it. They are defined with
-`torch.library.Library`, and have autograd kernels of their own, to keep the Python wrappers of
+A PyTorch call goes through them wherever autograd, a compiler or a tracer must see it. They are defined
+with `torch.library.Library`, and have autograd kernels of their own, to keep the Python wrappers of
 `custom_op` and `register_autograd` out of each call.
 """
 
@@ -139,11 +139,11 @@ def _sinks(given: Any, query: Tensor) -> Tensor:
 
 def _indexes(name: str, given: Any, query: Tensor) -> Tensor:
     """Lengths or offsets as the kernels take them, without a wait for the GPU."""
-    indexes: Tensor = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
-    dtype = indexes.dtype
-    if (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool) and indexes.numel() > 0:
+    tensor = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
+    dtype = tensor.dtype
+    if (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool) and tensor.numel() > 0:
         raise TypeError(f"{name} must hold integers, not {dtype}")
-    indexes = flattened(name, indexes, query)
+    indexes: Tensor = flattened(name, tensor, query)
     if dtype != torch.int32:
         indexes = indexes.long().clamp(*INT32_RANGE).int()
     if not indexes.is_cpu or query.is_cpu:
@@ -162,6 +162,25 @@ def _vector(name: str, given: Any, query: Tensor) -> Tensor | None:
     return _sinks(given, query) if name == "sinks" else _indexes(name, given, query)
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    if type(tensor) is not Tensor or tensor.is_meta or tensor.is_neg():
+        return False
+    return not (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def _is_observed() -> bool:
+    """Whether anything on this thread records or transforms operators."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch._C._autograd._profiler_enabled()
+        or forward_ad._current_level >= 0
+    )
+
+
 def attend(
     query: Tensor, key: Tensor, value: Tensor, options: Options, vectors: Vectors, return_lse: bool
 ) -> Any:
@@ -173,4 +192,7 @@ def attend(
         query, key, value = (t.to(dtype) if t.dtype in _AUTOCAST_DTYPES else t for t in (query, key, value))
     if vectors:
         vectors = [_vector(name, given, query) for name, given in zip(VECTORS, vectors, strict=False)]
+    elif not _is_observed() and _is_plain(query) and _is_plain(key) and _is_plain(value):
+        # The dispatcher would take about as long as a small kernel.
+        return (kernels.forward_with_lse if return_lse else kernels.forward)(query, key, value, *options)
     return (_WITH_LSE if return_lse else _PLAIN).overload(query, key, value, *options, *vectors)

@@ -312,6 +312,7 @@ def test_no_call_waits_for_the_gpu():
             step(lambda *tensors: function(*tensors, given), inputs)  # noqa: B023
 
     # The first calls load kernels and fill the allocators' pools, which may wait.
+    run_all()
     torch.cuda._sleep(200_000_000)
     run_all()
     torch.cuda.synchronize()

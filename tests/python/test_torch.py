@@ -5,6 +5,7 @@ import fullwarp
 import pytest
 import torch
 from conftest import BUILD
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
@@ -34,6 +35,30 @@ def test_autocast_applies_as_it_does_to_sdpa(device):
     with torch.autocast(device, torch.bfloat16):
         out = fullwarp.attention(q.float(), k, v)
         torch.testing.assert_close(out, sdpa(q.float(), k, v), atol=2e-2, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("tracer", ["make_fx", "make_fx before dispatch", "jit", "functionalize"])
+def test_a_tracer_sees_a_call_that_needs_no_gradients(tracer):
+    def attend(q, k, v):
+        return fullwarp.attention(q, k, v, is_causal=True)
+
+    q, k, v = tensors("cpu")
+    if tracer == "jit":
+        traced = torch.jit.trace(attend, (q, k, v))
+    elif tracer == "functionalize":
+        traced = torch.func.functionalize(attend)
+    else:
+        traced = make_fx(attend, pre_dispatch=tracer != "make_fx")(q, k, v)
+    assert_close(traced(q * 2, k, v), sdpa(q * 2, k, v, is_causal=True))
+
+
+def test_a_view_that_is_negated_lazily_counts_as_negated():
+    q, k, v = tensors("cpu")
+    negated = torch.complex(v.float(), v.float()).conj().imag
+    assert negated.is_neg()
+    q, k, v = q.float(), k.float(), v.float()
+    assert torch.equal(fullwarp.attention(q, k, negated), fullwarp.attention(q, k, -v))
 
 
 def test_it_compiles_whole_for_any_length(device):
