@@ -1,5 +1,6 @@
 """An attention function for Hugging Face transformers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,22 +9,23 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from fullwarp._attention import attention, attention_varlen
 from fullwarp._transformers_arguments import check_arguments
-from fullwarp._transformers_layout import Layout, read_layout
+from fullwarp._transformers_layout import Layout, is_captured, offsets_of_sequences, read_layout
 from fullwarp._transformers_mask import LazyMask
-from fullwarp._transformers_models import check_config
+from fullwarp._transformers_models import check_config, mask_ignores_positions
 
-#: For each mask that still lives: its version and the sizes that it was read for, and its layout.
-_KNOWN_MASKS = WeakTensorKeyDictionary()
+#: For each tensor that was read and still lives: its version, the sizes that it was read for, and the result.
+_ALREADY_READ = WeakTensorKeyDictionary()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _read_once(mask: Tensor, sizes: tuple[int, int, int]) -> Any:
-    """Reading a mask waits for the device, so it is done once for all the layers that share it."""
-    # An inference tensor has no version, so a change made to it in place could not be seen.
-    state = None if mask.is_inference() else (mask._version, sizes)
-    known = _KNOWN_MASKS.get(mask)
-    if state is None or known is None or known[0] != state:
-        known = _KNOWN_MASKS[mask] = (state, read_layout(mask, *sizes))
+def _read_once(read: Callable[..., Any], tensor: Tensor, *sizes: int) -> Any:
+    """Reading waits for the device, so it is done once for all the layers that share the tensor."""
+    # An inference tensor has no version, and a graph's replay would not notice a new one.
+    if tensor.is_inference() or is_captured(tensor):
+        return read(tensor, *sizes)
+    state, known = (tensor._version, sizes), _ALREADY_READ.get(tensor)
+    if known is None or known[0] != state:
+        known = _ALREADY_READ[tensor] = (state, read(tensor, *sizes))
     return known[1]
 
 
@@ -34,8 +36,25 @@ def _layout_of(mask: Tensor | None, query: Tensor, key: Tensor, is_causal: bool)
         return Layout("top-left" if is_causal and sizes[1] > 1 else None)
     if isinstance(mask, LazyMask) and mask.contents.layout is not None and mask.contents.sizes == sizes:
         return mask.contents.layout
-    layout: Layout = _read_once(mask, sizes)
+    layout: Layout = _read_once(read_layout, mask, *sizes)
     return layout
+
+
+def _read_positions(position_ids: Tensor, batch: int) -> Tensor | None:
+    """A sequence starts wherever a position does not follow the one before it, as in transformers' masks."""
+    positions = position_ids.expand(batch, -1)
+    offsets = offsets_of_sequences((positions.diff(prepend=positions[:, :1]) != 1).cumsum(1))
+    return offsets if offsets is not None and len(offsets) - 1 > batch else None
+
+
+def _with_packing(layout: Layout, query: Tensor, key: Tensor, arguments: dict[str, Any]) -> Layout:
+    """Adds the packing that other models put into their masks."""
+    positions = arguments.get("position_ids")
+    if positions is None or arguments.get("use_cache") or query.shape[2] != key.shape[2]:
+        return layout
+    if layout.key_lengths is not None or layout.offsets is not None:
+        return layout
+    return layout._replace(offsets=_read_once(_read_positions, positions, query.shape[0]))
 
 
 def _given_offsets(
@@ -70,7 +89,8 @@ def attention_forward(
     cu_seq_lens_k: Any = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
-    check_config(type(getattr(module, "config", None)))
+    config_class = type(getattr(module, "config", None))
+    check_config(config_class)
     check_arguments(kwargs, key.shape[2], attention_mask is not None)
     if dropout != 0:
         raise NotImplementedError(
@@ -79,6 +99,8 @@ def attention_forward(
         )
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     layout = _layout_of(attention_mask, query, key, bool(is_causal))
+    if cu_seq_lens_q is None and mask_ignores_positions(config_class):
+        layout = _with_packing(layout, query, key, kwargs)
     offsets = None if layout.offsets is None else (layout.offsets, layout.offsets)
     if cu_seq_lens_q is not None and len(cu_seq_lens_q) > 2:
         offsets = _given_offsets(layout, query, key, cu_seq_lens_q, cu_seq_lens_k)

@@ -9,6 +9,9 @@ from fullwarp._attention import Alignment, Window
 
 #: Bounds the temporaries, which take several bytes for each element of a mask.
 _ELEMENTS_AT_ONCE = 1 << 26
+#: A CUDA graph has room for a fixed count of packed sequences, and each costs scratch in the backward pass.
+_TOKENS_PER_CAPTURED_SEQUENCE = 32
+_FEWEST_CAPTURED_SEQUENCES = 256
 
 
 class Layout(NamedTuple):
@@ -32,7 +35,29 @@ def true_ranges(mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return first, end, ~(mask & (columns >= end[..., None])).any()
 
 
-def packed_offsets(starts_sequence: Tensor, count: int) -> Tensor:
+def is_captured(tensor: Tensor) -> bool:
+    """Whether work on it goes into a CUDA graph, which cannot wait for a value."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def offsets_of_sequences(ids: Tensor) -> Tensor | None:
+    """The offsets in the flattened batch, given each token's sequence. None if sequences are interleaved."""
+    ids = ids.long()
+    steps = ids.diff(prepend=ids[:, :1] - 1)
+    starts_sequence = steps > 0
+    is_in_order, count = (steps >= 0).all(), starts_sequence.sum()
+    if not is_captured(ids):
+        found = int(count.where(is_in_order, -1))
+        return None if found < 0 else _packed_offsets(starts_sequence, found)
+    room = max(len(ids), _FEWEST_CAPTURED_SEQUENCES, ids.numel() // _TOKENS_PER_CAPTURED_SEQUENCE)
+    torch._assert_async(
+        is_in_order & (count <= room),
+        f"fullwarp: this CUDA graph takes up to {room} packed sequences, one after another",
+    )
+    return _packed_offsets(starts_sequence, min(room, ids.numel()))
+
+
+def _packed_offsets(starts_sequence: Tensor, count: int) -> Tensor:
     """The offsets of `count` sequences in the flattened batch. Any beyond the last real one are empty."""
     numbers = starts_sequence.flatten().cumsum(0)
     return torch.searchsorted(numbers, torch.arange(1, count + 2, device=numbers.device), out_int32=True)
@@ -43,6 +68,11 @@ def read_layout(mask: Tensor, batch: int, queries: int, keys: int) -> Layout:
     if mask.ndim != 4 or mask.shape[1] != 1:
         raise NotImplementedError(
             f"fullwarp takes one mask for all heads, not one shaped {tuple(mask.shape)}"
+        )
+    if is_captured(mask):
+        raise NotImplementedError(
+            "fullwarp must read this mask's elements, which a CUDA graph cannot do. Pass an attention_mask "
+            "with two axes, or position_ids"
         )
     if 0 in (batch, queries, keys):
         return Layout()
@@ -112,5 +142,5 @@ def _fit(first: Tensor, end: Tensor, is_whole: Tensor, keys: int) -> Layout | No
             left = diagonal - low if low > 1 - queries else None
             return padded._replace(window=(left, high - diagonal), keys=used)
     if is_packed and queries == keys:
-        return Layout(window=(-low, 0), offsets=packed_offsets(starts_sequence, count))
+        return Layout(window=(-low, 0), offsets=_packed_offsets(starts_sequence, count))
     return None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from fullwarp._transformers_layout import Layout, packed_offsets, read_layout, true_ranges
+from fullwarp._transformers_layout import Layout, is_captured, offsets_of_sequences, read_layout, true_ranges
 from fullwarp._transformers_models import check_config
 
 #: These drop queries in their last layers, and allow for a missing causal mask only under the name "sdpa".
@@ -127,29 +127,16 @@ def _find_rules(mask_function: Any) -> _Rules | None:
     return _Rules(min(lefts, default=None), min(rights, default=None), ids[0] if ids else None)
 
 
-def _read_count(is_valid: Tensor, count: Tensor, most: int, fault: str) -> int | None:
-    """The one wait for the device. A CUDA graph cannot wait, so it allows for the most, and checks there."""
-    if count.is_cuda and torch.cuda.is_current_stream_capturing():
-        torch._assert_async(is_valid, f"fullwarp: {fault}")
-        return most
-    found = int(count.where(is_valid, -1))
-    return None if found < 0 else found
-
-
 def _packed_layout(rules: _Rules, ids: Tensor, sizes: _Sizes) -> Layout | None:
     if isinstance(sizes.diagonal, Tensor) or sizes.diagonal != 0:
         return None
     if not ids.shape == (sizes.batch, sizes.queries) == (sizes.batch, sizes.keys):
         return None
-    ids = ids.long()
-    steps = ids.diff(prepend=ids[:, :1] - 1)
-    starts_sequence = steps > 0
-    fault = "the packed sequences are out of order"
-    count = _read_count((steps >= 0).all(), starts_sequence.sum(), ids.numel(), fault)
-    if count is None:
+    offsets = offsets_of_sequences(ids)
+    if offsets is None:
         return None
-    offsets = packed_offsets(starts_sequence, count) if count > sizes.batch else None
-    return Layout(window=(rules.left, rules.right), offsets=offsets)
+    is_packed = len(offsets) - 1 > sizes.batch
+    return Layout(window=(rules.left, rules.right), offsets=offsets if is_packed else None)
 
 
 def _key_ranges(padding: Tensor | None, sizes: _Sizes) -> Layout | None:
@@ -158,10 +145,14 @@ def _key_ranges(padding: Tensor | None, sizes: _Sizes) -> Layout | None:
     if padding.shape != (sizes.batch, sizes.keys) or padding.dtype != torch.bool:
         return None
     first, end, is_whole = true_ranges(padding)
-    padded = _read_count(is_whole, (~padding).sum(), padding.numel(), "the attention mask has gaps")
-    if padded is None:
+    padded = Layout(key_starts=first, key_lengths=end)
+    if is_captured(padding):
+        torch._assert_async(is_whole, "fullwarp: the attention mask has gaps")
+        return padded
+    has_no_gaps, is_full = torch.stack([is_whole, padding.all()]).tolist()
+    if not has_no_gaps:
         return None
-    return Layout(key_starts=first, key_lengths=end) if padded else Layout()
+    return Layout() if is_full else padded
 
 
 def _padded_layout(rules: _Rules, padding: Tensor | None, sizes: _Sizes) -> Layout | None:

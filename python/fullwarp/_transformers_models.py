@@ -43,6 +43,9 @@ _MASK_MAKERS = frozenset(
         "create_sliding_window_causal_mask",
     )
 )
+#: In transformers 5.17 these make their masks without `position_ids`, so only the implementations that read
+#: the positions themselves keep packed sequences apart. In 5.27 their masks do.
+_MASK_IGNORED_POSITIONS = ("afmoe", "gpt_oss")
 _REGISTERED_NAMES: set[str] = set()
 
 
@@ -210,3 +213,12 @@ def check_config(config_class: type) -> None:
     refusal = _refusal_for_config(config_class)
     if refusal is not None:
         raise NotImplementedError(refusal)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def mask_ignores_positions(config_class: type) -> bool:
+    if getattr(config_class, "model_type", None) not in _MASK_IGNORED_POSITIONS:
+        return False
+    import transformers
+
+    return tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)

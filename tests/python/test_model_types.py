@@ -9,6 +9,7 @@ import fullwarp
 import pytest
 import tiny_models
 import torch
+from fullwarp._transformers_models import mask_ignores_positions
 from transformers.models.falcon import modeling_falcon
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -65,6 +66,11 @@ def test_a_model_is_right_or_refused(model_type):
             return dict.fromkeys(calls, refusal)
         return tiny_models.run_all(model, calls)
 
+    must_run = set(MUST_RUN.get(model_type, ()))
+    if mask_ignores_positions(type(config)):
+        # Eager attention joins the sequences. test_training.py compares ours with one sequence at a time.
+        expected.pop("packed", None)
+        must_run.discard("packed")
     ours = outputs("fullwarp", expected)
     verdicts = {call: tiny_models.judge(ours[call], expected[call]) for call in expected}
     wrong = [call for call, verdict in verdicts.items() if verdict not in ("right", "refused")]
@@ -74,6 +80,4 @@ def test_a_model_is_right_or_refused(model_type):
             if not isinstance(theirs, Exception):
                 verdicts[call] = tiny_models.judge(ours[call], theirs)
     assert {call: verdict for call, verdict in verdicts.items() if verdict not in ("right", "refused")} == {}
-    assert {call for call, verdict in verdicts.items() if verdict == "right"} >= MUST_RUN.get(
-        model_type, set()
-    )
+    assert {call for call, verdict in verdicts.items() if verdict == "right"} >= must_run

@@ -120,12 +120,26 @@ def test_outputs_and_gradients_match_eager_attention(device, model_type, kind):
     assert_match(states_and_gradients(our_model(model_type, device), batch), expected)
 
 
+def test_packed_sequences_stay_apart_in_a_model_whose_mask_ignores_positions(device, monkeypatch):
+    """As gpt-oss's does in transformers 5.17."""
+    monkeypatch.setattr("transformers.masking_utils.find_packed_sequence_indices", lambda _: None)
+    monkeypatch.setattr("fullwarp._transformers.mask_ignores_positions", lambda _: True)
+    eager, batch = model_of("gpt_oss", "eager", device), batch_of("position_ids", device)
+    positions = batch["position_ids"].clone()
+    batch["position_ids"][:] = torch.arange(LENGTH)
+    for forward in (None, one_sequence_at_a_time(eager)):
+        eager.zero_grad()
+        expected = states_and_gradients(eager, batch, forward)
+        assert_match(states_and_gradients(our_model("gpt_oss", device), batch), expected)
+        batch["position_ids"].copy_(positions)
+
+
 @pytest.fixture
 def no_mask_is_read(monkeypatch):
     def fail(*_, **__):
         raise AssertionError("a mask's elements were made or read")
 
-    monkeypatch.setattr("fullwarp._transformers._read_once", fail)
+    monkeypatch.setattr("fullwarp._transformers.read_layout", fail)
     monkeypatch.setattr("transformers.masking_utils.sdpa_mask", fail)
 
 

@@ -129,3 +129,34 @@ def test_a_mask_for_a_million_packed_tokens_is_never_stored():
     assert isinstance(mask, LazyMask)
     layout = mask.contiguous().to("cpu").detach().contents.layout
     assert (layout.window, layout.offsets.tolist()) == ((8, 0), [i << 18 for i in range(5)])
+
+
+@pytest.fixture
+def as_if_captured(monkeypatch):
+    for module in ("_transformers", "_transformers_layout", "_transformers_mask"):
+        monkeypatch.setattr(f"fullwarp.{module}.is_captured", lambda _: True)
+
+
+@pytest.mark.usefixtures("as_if_captured")
+def test_a_cuda_graph_gets_the_same_masks_without_reading_them():
+    rng = random.Random(1)
+    for _ in range(100):
+        arguments, is_meant = random_arguments(rng, "cpu")
+        expected = masks.sdpa_mask(**arguments, allow_is_causal_skip=False)
+        seen = seen_keys(make_mask(**arguments), expected.shape, "cpu")
+        assert torch.equal(seen & is_meant, expected & is_meant), arguments
+    with pytest.raises(NotImplementedError, match="CUDA graph"):
+        seen_keys(expected, expected.shape, "cpu")
+
+
+@pytest.mark.usefixtures("as_if_captured")
+def test_a_cuda_graph_has_room_for_one_sequence_in_32_tokens():
+    def offsets(length):
+        function = masks.packed_sequence_mask_function(torch.arange(16384)[None] // length)
+        mask = make_mask(batch_size=1, q_length=16384, kv_length=16384, mask_function=function)
+        return mask.contents.layout.offsets.tolist()
+
+    assert offsets(8192) == [0, 8192] + [16384] * 511
+    assert offsets(32) == list(range(0, 16385, 32))
+    with pytest.raises(RuntimeError, match="up to 512 packed sequences"):
+        offsets(31)
