@@ -100,8 +100,8 @@ class Peer(ABC):
 
     @staticmethod
     def problem(arrays: dict[str, Any], stream: int, **settings: Any) -> Problem:
-        tensors = {name: torch.from_dlpack(array) for name, array in arrays.items() if array is not None}
-        problem = Problem(**tensors, **settings)
+        settings |= {name: torch.from_dlpack(array) for name, array in arrays.items() if array is not None}
+        problem = Problem(**settings)
         if problem.query.is_cuda:
             # Not on loading: it makes a context, which must wait until the survey's probes have ended.
             torch.cuda.set_device(problem.query.device)

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <memory>
 #include <random>
 
 #include "attention/sweep/math_in_slices.hpp"
@@ -18,7 +19,7 @@ class CheckedCase {
       : shape_(std::move(shape)), on_host_(random_inputs(shape_, seed)) {
     if (change_inputs) change_inputs(on_host_);
     on_device_ = place_inputs(on_host_, shape_, active_);
-    check_.emplace(placed_, on_host_, seed, !change_inputs);
+    check_ = std::make_unique<SampledCheck>(placed_, on_host_, seed, !change_inputs);
   }
 
   [[nodiscard]] records::OutputCheck right() const {
@@ -44,7 +45,7 @@ class CheckedCase {
   Inputs on_host_;
   Inputs on_device_;
   CaseOnDevice placed_{shape_, on_device_, active_};
-  std::optional<SampledCheck> check_;
+  std::unique_ptr<SampledCheck> check_;
   std::shared_ptr<Backend> flash_ = own_backend(AttentionBackend::flash);
 };
 

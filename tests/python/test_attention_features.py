@@ -138,3 +138,15 @@ def test_each_pass_has_its_own_mean_and_worst_shape(run):
     assert lines[-2].endswith("the lowest is 1.00×). Its worst shape is b.")
     assert lines[-1].startswith("  flash's backward pass runs at 1.00× ")
     assert lines[-1].endswith("the lowest is 0.50×). Its worst shape is c.")
+
+
+def test_long_names_of_shapes_give_their_shared_words_to_the_title(run):
+    shared = "B=1 H=32 N=16384 D=64 bf16 causal top-left bnhd window=128,0"
+    records = [{"kind": "environment", "schema": 1}] + [
+        {"kind": "benchmark", "backend": "flash", "name": name, "median_ms": 1, "peer_median_ms": 2}
+        for name in (shared, f"{shared} softcap=50")
+    ]
+    out = run("report", "-", input="\n".join(map(json.dumps, records)).encode()).out
+    assert "other back end: B=1 H=32 D=64 bf16 causal top-left bnhd window=128,0\n" in out
+    assert "\n  N=16384             flash " in out
+    assert "\n  N=16384 softcap=50  flash " in out

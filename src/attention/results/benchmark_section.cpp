@@ -1,9 +1,11 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
 #include "attention/results/results.hpp"
+#include "base/text.hpp"
 #include "measure/records.hpp"
 #include "report/cells.hpp"
 
@@ -43,6 +45,28 @@ std::string summarise(const std::string& backend, const Ratios& ratios) {
                      ratios.lowest, ratios.worst_shape);
 }
 
+/// Takes the words that all have out of the shapes' names, if these would not fit a terminal's column.
+/// Returns those words.
+std::vector<std::string> take_shared_words(std::vector<std::string>& names) {
+  constexpr std::size_t kLongestName = 60;
+  if (std::ranges::all_of(names, [](const std::string& name) { return name.size() <= kLongestName; }))
+    return {};
+  std::vector<std::string> shared;
+  for (const std::string_view word : split(names.front(), ' ')) {
+    const auto has_word = [&](const std::string& name) {
+      return std::ranges::count(split(name, ' '), word) > 0;
+    };
+    // The length stays, so that no name is left empty.
+    if (!word.starts_with("N=") && std::ranges::all_of(names, has_word)) shared.emplace_back(word);
+  }
+  for (std::string& name : names) {
+    std::vector<std::string_view> words = split(name, ' ');
+    std::erase_if(words, [&](std::string_view word) { return std::ranges::count(shared, word) > 0; });
+    name = fmt::format("{}", fmt::join(words, " "));
+  }
+  return shared;
+}
+
 }  // namespace
 
 Section benchmark_section(const Run& run) {
@@ -54,9 +78,16 @@ Section benchmark_section(const Run& run) {
                           {"its time"},
                           {"speed-up"}}};
   std::map<std::string, Ratios> by_backend;
-  for (const auto& [b, pass] : run.all<records::AttentionBenchmark>()) {
-    // Attention times one call; a batch of operations is another feature's.
-    if (b.operations) continue;
+  std::vector<records::AttentionBenchmark> benchmarks = run.all<records::AttentionBenchmark>();
+  // Attention times one call; a batch of operations is another feature's.
+  std::erase_if(benchmarks, [](const auto& each) { return each.times.operations.has_value(); });
+  std::vector<std::string> names;
+  std::ranges::transform(benchmarks, std::back_inserter(names),
+                         [](const auto& each) { return each.times.name; });
+  if (const std::vector<std::string> shared = take_shared_words(names); !shared.empty())
+    section.title += fmt::format(": {}", fmt::join(shared, " "));
+
+  for (const auto& [b, pass] : benchmarks) {
     const char* suffix = pass == records::pass::kBackward ? "'s backward pass" : "";
     Ratios& ratios = by_backend[b.backend.value_or("fullwarp") + suffix];
     std::string speed_up;
@@ -66,8 +97,8 @@ Section benchmark_section(const Run& run) {
     } else {
       ++ratios.missing;
     }
-    table.rows.push_back({b.name, b.backend.value_or(""), time_cell(b.median_ms), b.peer.value_or(""),
-                          time_cell(b.peer_median_ms), speed_up});
+    table.rows.push_back({names[table.rows.size()], b.backend.value_or(""), time_cell(b.median_ms),
+                          b.peer.value_or(""), time_cell(b.peer_median_ms), speed_up});
   }
   if (table.rows.empty()) return section;
   section.add_table(std::move(table));

@@ -250,7 +250,7 @@ SampledCheck::SampledCheck(const CaseOnDevice& placed, const Inputs& on_host, st
 records::OutputCheck SampledCheck::check(const CallResults& results) const {
   if (rows_.empty()) return {.status = records::status::kSkip, .reason = kNoBound};
   const Pass pass = placed_.shape.pass;
-  const Stream stream = placed_.active.stream();
+  Stream stream = placed_.active.stream();
   for (std::size_t tensor = 0; results.started_as_nan && tensor < results.tensors.size(); ++tensor) {
     if (!is_finite_on_device(results.tensors[tensor], stream)) return not_finite(pass, tensor);
   }
