@@ -48,19 +48,24 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 # Cards get machine code, since a driver cannot load PTX from a newer toolkit.
 # Machine code serves the later minor versions too, except on Jetson Orin (8.7). The PTX is for the cards that remain.
 # One -gencode for several cards runs the compiler's front end once, which CUDA_ARCHITECTURES cannot express.
-set(from_hopper sm_90,compute_90)
+# So these kernels see __CUDA_ARCH__ as 800 on every card from Ampere on.
+set(from_ampere compute_80,sm_80,sm_87,sm_90)
 if(FULLWARP_CUDA_VERSION VERSION_GREATER_EQUAL 12.8)
-  string(APPEND from_hopper ,sm_100,sm_120)
+  string(APPEND from_ampere ,sm_100,sm_120)
 endif()
-# No card needs this PTX. The GPU simulator in tests/ runs it, which saves a second pass of the compiler.
-set(FULLWARP_HOPPER_ARCHITECTURES "-gencode=arch=compute_90a,code=[sm_90a,compute_90a]")
-set(FULLWARP_MMA_ARCHITECTURES
-  "-gencode=arch=compute_80,code=[sm_80,sm_87]" "-gencode=arch=compute_90,code=[${from_hopper}]")
-set(FULLWARP_PLAIN_ARCHITECTURES ${FULLWARP_MMA_ARCHITECTURES})
 set(before_ampere 75)
 if(FULLWARP_CUDA_VERSION VERSION_LESS 13)
   set(before_ampere 50 60 70)
 endif()
+option(FULLWARP_HOPPER_ONLY "Compile machine code for Hopper alone, which is quicker while you work on a kernel" OFF)
+if(FULLWARP_HOPPER_ONLY)
+  set(from_ampere compute_80,sm_90)
+  set(before_ampere "")
+endif()
+# No card needs this PTX. The GPU simulator in tests/ runs it, which saves a second pass of the compiler.
+set(FULLWARP_HOPPER_ARCHITECTURES "-gencode=arch=compute_90a,code=[sm_90a,compute_90a]")
+set(FULLWARP_MMA_ARCHITECTURES "-gencode=arch=compute_80,code=[${from_ampere}]")
+set(FULLWARP_PLAIN_ARCHITECTURES ${FULLWARP_MMA_ARCHITECTURES})
 foreach(number ${before_ampere})
   list(APPEND FULLWARP_PLAIN_ARCHITECTURES -gencode=arch=compute_${number},code=sm_${number})
 endforeach()

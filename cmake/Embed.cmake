@@ -28,6 +28,7 @@ function(fullwarp_embed target function file)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded/${name}.cpp)
   fullwarp_write_embedded(${source} ${function} ${file})
   target_sources(${target} PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 # The same for the file that another target builds.
@@ -38,6 +39,7 @@ function(fullwarp_embed_target target function built)
     COMMAND ${CMAKE_COMMAND} -Dfunction=${function} -Dfile=$<TARGET_FILE:${built}> -Dsource=${source}
       -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
   target_sources(${target} PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 if(CMAKE_SCRIPT_MODE_FILE)

@@ -8,6 +8,13 @@ if(FULLWARP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
+# Ninja starts two more compilers than there are cores, and they push each other out of the caches.
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_JOB_POOL_COMPILE)
+  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  set_property(GLOBAL APPEND PROPERTY JOB_POOLS cores=${cores})
+  set(CMAKE_JOB_POOL_COMPILE cores)
+endif()
+
 add_library(fullwarp_settings INTERFACE)
 target_include_directories(fullwarp_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 # Records are built with designated initialisers, which leave out the fields that are unknown.
@@ -19,6 +26,8 @@ target_compile_options(fullwarp_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-f
 target_link_options(fullwarp_settings INTERFACE LINKER:--gc-sections)
 # GCC takes the files of a unit for headers, and then objects to their file-local types.
 target_compile_options(fullwarp_settings INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# GCC collects its garbage from 128 MiB on, which takes a twentieth of its time.
+target_compile_options(fullwarp_settings INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=786432>)
 if(FULLWARP_WERROR)
   target_compile_options(fullwarp_settings INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <cstdint>
 #include <set>
+#include <type_traits>
 #include <vector>
 
 #include "base/text.hpp"
@@ -65,8 +67,6 @@ class Checker final : public nlohmann::json_sax<nlohmann::json> {
   std::vector<std::set<std::string>> keys_;
 };
 
-}  // namespace
-
 void check_json_object(std::string_view text, std::size_t most_keys) {
   // The library takes a zero byte for the end, and would ignore what follows it.
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
@@ -75,5 +75,38 @@ void check_json_object(std::string_view text, std::size_t most_keys) {
   Checker checker(most_keys);
   nlohmann::json::sax_parse(text, &checker);
 }
+
+}  // namespace
+
+template <class Json>
+Json parse_json_object(std::string_view text) {
+  // An ordered object finds a key by walking its list, so reading a huge one would take quadratic time.
+  check_json_object(text, std::is_same_v<Json, nlohmann::ordered_json> ? 1024 : SIZE_MAX);
+  return parse_json<Json>(text);
+}
+
+template <class Json>
+Json parse_json(std::string_view text) {
+  return Json::parse(text);
+}
+
+template <class Json>
+Json try_parse_json(std::string_view text) {
+  return Json::parse(text, nullptr, false);
+}
+
+template <class Json>
+std::string dump_json(const Json& json, typename Json::error_handler_t bad_bytes) {
+  return json.dump(-1, ' ', false, bad_bytes);
+}
+
+template nlohmann::json parse_json_object(std::string_view);
+template nlohmann::ordered_json parse_json_object(std::string_view);
+template nlohmann::json parse_json(std::string_view);
+template nlohmann::ordered_json parse_json(std::string_view);
+template nlohmann::json try_parse_json(std::string_view);
+template nlohmann::ordered_json try_parse_json(std::string_view);
+template std::string dump_json(const nlohmann::json&, nlohmann::json::error_handler_t);
+template std::string dump_json(const nlohmann::ordered_json&, nlohmann::ordered_json::error_handler_t);
 
 }  // namespace fullwarp

@@ -47,6 +47,14 @@ std::string join(std::span<const std::string> parts, std::string_view separator)
   return fmt::format("{}", fmt::join(parts, separator));
 }
 
+std::string join(std::span<const std::string_view> parts, std::string_view separator) {
+  return fmt::format("{}", fmt::join(parts, separator));
+}
+
+std::string join(std::span<const std::int64_t> parts, std::string_view separator) {
+  return fmt::format("{}", fmt::join(parts, separator));
+}
+
 std::string unique_name(const std::string& name, std::set<std::string>& taken) {
   std::string unique = name;
   for (int copy = 2; !taken.insert(unique).second; ++copy) unique = fmt::format("{} ({})", name, copy);
@@ -103,7 +111,7 @@ std::string shell_line(std::span<const std::string> words) {
   std::vector<std::string> quoted;
   for (const std::string& word : words) {
     const bool plain = !word.empty() && std::ranges::all_of(word, is_plain);
-    quoted.push_back(plain ? word : fmt::format("'{}'", fmt::join(split(word, '\''), "'\\''")));
+    quoted.push_back(plain ? word : fmt::format("'{}'", join(split(word, '\''), "'\\''")));
   }
   return join(quoted, " ");
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <set>
 #include <span>
@@ -14,6 +15,9 @@ namespace fullwarp {
 [[nodiscard]] std::string to_lower(std::string_view text);
 [[nodiscard]] std::vector<std::string_view> split(std::string_view text, char separator);
 [[nodiscard]] std::string join(std::span<const std::string> parts, std::string_view separator);
+// These stand in for fmt::join, which takes seconds to compile in each unit.
+[[nodiscard]] std::string join(std::span<const std::string_view> parts, std::string_view separator);
+[[nodiscard]] std::string join(std::span<const std::int64_t> parts, std::string_view separator);
 
 /// `name`, or "name (2)" and so on if that is taken. The result is added to `taken`.
 [[nodiscard]] std::string unique_name(const std::string& name, std::set<std::string>& taken);

@@ -13,5 +13,7 @@ endforeach()
 
 add_executable(fullwarp main.cpp)
 target_link_libraries(fullwarp PRIVATE ${target})
+target_compile_options(fullwarp PRIVATE $<$<CONFIG:Release>:-O1>)
+fullwarp_use_precompiled(fullwarp fullwarp_standard_headers)
 fullwarp_link_self_contained(fullwarp)
 set_target_properties(fullwarp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,10 +1,9 @@
 #include "command/output_folder.hpp"
 
-#include <fmt/chrono.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
-#include <ctime>
-
+#include "base/calendar.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "fullwarp/core/error.hpp"
@@ -14,7 +13,7 @@ namespace {
 
 std::filesystem::path new_folder_in(const std::string& parent) {
   make_folder(parent);
-  const std::string base = fmt::format("{}/{:%Y-%m-%d_%H%M%S}", parent, fmt::localtime(std::time(nullptr)));
+  const std::string base = parent + "/" + format_local_now("%Y-%m-%d_%H%M%S");
   for (int copy = 1;; ++copy) {
     const std::string folder = copy == 1 ? base : fmt::format("{}-{}", base, copy);
     std::error_code error;

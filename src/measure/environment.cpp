@@ -1,10 +1,9 @@
 #include "measure/environment.hpp"
 
-#include <fmt/chrono.h>
+#include <fmt/core.h>
 #include <sys/utsname.h>
 
-#include <ctime>
-
+#include "base/calendar.hpp"
 #include "base/device_name.hpp"
 #include "base/version.hpp"
 #include "device/cpu/host.hpp"
@@ -23,7 +22,7 @@ records::Environment describe_host(const std::string& command) {
   records::Environment environment;
   environment.version = kVersion;
   environment.command = command;
-  environment.started = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
+  environment.started = format_utc_now("%FT%TZ");
   environment.host = kernel.nodename;
   environment.system =
       fmt::format("{}, kernel {}, {}", host.system_name().value_or("Linux"), kernel.release, kernel.machine);

@@ -1,6 +1,6 @@
 #include "report/timing_notes.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -83,7 +83,8 @@ std::string context_line(const std::vector<LabelledTiming>& timings) {
     if (const auto& listed = timing->throttle_reasons) reasons.insert(listed->begin(), listed->end());
   }
   std::vector<std::string> parts;
-  if (!caches.empty()) parts.push_back(fmt::format("with a {} cache", fmt::join(caches, " or ")));
+  if (!caches.empty())
+    parts.push_back(fmt::format("with a {} cache", join(std::vector(caches.begin(), caches.end()), " or ")));
   if (const auto clocks = span_of(timings, &records::Timing::sm_clock_mhz); !clocks.empty())
     parts.push_back("at " + clocks + " MHz");
   if (const auto power = span_of(timings, &records::Timing::power_w); !power.empty())

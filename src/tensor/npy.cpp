@@ -1,6 +1,6 @@
 #include "tensor/npy.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
@@ -73,7 +73,7 @@ NpyArray parse_npy(std::string_view bytes) {
     needed = checked_bytes({static_cast<std::int64_t>(needed), extent});
   if (bytes.size() != needed)
     throw InvalidInput(fmt::format("its {} bytes of data are not {} [{}]", bytes.size(), name_of(*dtype),
-                                   fmt::join(array.shape, ", ")));
+                                   join(array.shape, ", ")));
   array.data = after_key(header, "fortran_order").starts_with("True")
                    ? from_column_major(bytes, *dtype, Extents(array.shape))
                    : std::string(bytes);

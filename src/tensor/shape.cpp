@@ -1,10 +1,11 @@
 #include "tensor/shape.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "base/text.hpp"
 
 namespace fullwarp {
 
@@ -28,7 +29,7 @@ std::size_t element_count(const Extents& shape) {
 }
 
 std::string to_text(const Extents& shape) {
-  return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
+  return fmt::format("[{}]", join(std::span(shape.begin(), shape.end()), ", "));
 }
 
 }  // namespace fullwarp

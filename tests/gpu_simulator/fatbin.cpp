@@ -19,8 +19,7 @@ struct ImageHeader {
   std::uint32_t header_bytes;
   std::uint64_t padded_bytes;
   std::uint32_t compressed_bytes;
-  std::array<std::uint32_t, 2> unused;
-  std::uint32_t capability;
+  std::array<std::uint32_t, 3> unused;
   std::uint64_t name;
   std::uint64_t flags;
   std::uint64_t reserved;
@@ -58,13 +57,13 @@ std::string ptx_in_fatbin(const void* fatbin) {
   for (const char* at = images; at < images + header.bytes;) {
     ImageHeader image{};
     std::memcpy(&image, at, sizeof image);
-    if (image.kind == kPtx && image.capability == 90) {
+    if (image.kind == kPtx) {
       const std::string text = decompress(image, at + image.header_bytes);
       return text.substr(0, text.find('\0'));
     }
     at += image.header_bytes + image.padded_bytes;
   }
-  throw Fault("the kernel's file embeds no PTX for capability 9.0");
+  throw Fault("the kernel's file embeds no PTX");
 }
 
 }  // namespace fullwarp::simulator

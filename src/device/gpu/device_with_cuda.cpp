@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <span>
 
@@ -15,7 +15,9 @@ std::string version_text(int version) { return fmt::format("{}.{}", version / 10
 std::string uuid_text(const cudaUUID_t& uuid) {
   const std::span<const unsigned char, 16> bytes(reinterpret_cast<const unsigned char*>(uuid.bytes), 16);
   const auto hex = [&](std::size_t first, std::size_t count) {
-    return fmt::format("{:02x}", fmt::join(bytes.subspan(first, count), ""));
+    std::string digits;
+    for (const unsigned char byte : bytes.subspan(first, count)) digits += fmt::format("{:02x}", byte);
+    return digits;
   };
   return fmt::format("GPU-{}-{}-{}-{}-{}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6));
 }

@@ -6,14 +6,12 @@
 #include <map>
 #include <utility>
 
-#include "base/json.hpp"
+#include "base/json_string.hpp"
 #include "base/units.hpp"
 #include "jobs/profile/trace_summary.hpp"
 
 namespace fullwarp::jobs {
 namespace {
-
-std::string json_text(const std::string& text) { return dump_json(nlohmann::json(text)); }
 
 std::vector<TraceEvent> read_events(const std::filesystem::path& path) {
   std::error_code missing;
@@ -40,7 +38,7 @@ bool TimelineFile::add(const std::string& job, double start_s, double end_s,
   const double origin_s = origin_s_.emplace(origin_s_.value_or(start_s));
   const auto new_track = [&](const std::string& name) {
     write(fmt::format(R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":{}}}}})", process,
-                      ++tracks_, json_text(name)));
+                      ++tracks_, json_string(name)));
     return tracks_;
   };
   const auto add_span = [&](const std::string& name, int track, double from_s, double seconds) {
@@ -48,8 +46,8 @@ bool TimelineFile::add(const std::string& job, double start_s, double end_s,
                       track, (from_s - origin_s) * 1e6, seconds * 1e6));
   };
   write(fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", process,
-                    json_text(job)));
-  add_span(json_text(job), new_track("job"), start_s, end_s - start_s);
+                    json_string(job)));
+  add_span(json_string(job), new_track("job"), start_s, end_s - start_s);
 
   bool is_whole = true;
   for (const ProcessTrace& one : traces) {
@@ -58,7 +56,7 @@ bool TimelineFile::add(const std::string& job, double start_s, double end_s,
     std::vector<std::string> names;
     names.reserve(one.trace.kernels.size());
     for (const KernelTotal& kernel : one.trace.kernels)
-      names.push_back(json_text(readable_name(kernel.name).substr(0, kLongestName)));
+      names.push_back(json_string(readable_name(kernel.name).substr(0, kLongestName)));
     const std::vector<TraceEvent> events = read_events(one.events);
     is_whole = is_whole && std::ssize(events) < agent::kMostEvents;
     std::map<std::uint32_t, int> track_of_stream;

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "device/cpu/isa.hpp"
+#include "link/wire/checksum_avx2.hpp"
 
 namespace fullwarp::link {
 

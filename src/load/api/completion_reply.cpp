@@ -339,7 +339,7 @@ bool reports_error(std::string_view json) {
 }
 
 std::string message_in(std::string_view body) {
-  const auto json = nlohmann::json::parse(body, nullptr, false);
+  const auto json = try_parse_json(body);
   for (const char* place : {"/error/message", "/error", "/message", "/detail"}) {
     const nlohmann::json::json_pointer pointer(place);
     if (json.is_object() && json.contains(pointer) && json[pointer].is_string()) return json[pointer];

@@ -46,7 +46,7 @@ Body own_fields(const Prompt& prompt, Endpoint endpoint) {
     if (is_limit && endpoint == Endpoint::embeddings)
       throw InvalidInput("it limits the tokens of the answer, which an embedding does not have");
     // Only chat knows the newer name.
-    fields[is_limit && endpoint == Endpoint::completions ? "max_tokens" : name] = Body::parse(json);
+    fields[is_limit && endpoint == Endpoint::completions ? "max_tokens" : name] = parse_json<Body>(json);
   }
   return fields;
 }
@@ -59,7 +59,7 @@ Body flag_fields(const std::optional<std::string>& model, const OpenAiOptions& o
     fields[own.contains("max_completion_tokens") ? "max_completion_tokens" : "max_tokens"] =
         *options.max_tokens;
   for (const auto& [name, text] : options.parameters) {
-    const Body value = Body::parse(text, nullptr, false);
+    const Body value = try_parse_json<Body>(text);
     fields[name] = value.is_discarded() ? Body(text) : value;
   }
   // A limit under its other name might otherwise win at the server.
@@ -80,7 +80,7 @@ std::optional<std::string> OpenAiOptions::parameter(std::string_view name) const
 
 void check_parameter_value(std::string_view text) {
   text = trim(text);
-  if (text.empty() || nlohmann::json::accept(text)) return;
+  if (text.empty() || !try_parse_json(text).is_discarded()) return;
   const std::string lower = to_lower(text);
   const bool is_like_number = text.find_first_not_of("0123456789.,+-_") == std::string_view::npos &&
                               text.find_first_of("0123456789") != std::string_view::npos &&
@@ -112,7 +112,7 @@ OpenAi::OpenAi(std::string_view url_path, OpenAiOptions options)
 std::vector<std::string> OpenAi::read_models(std::string_view reply) {
   std::vector<std::string> models;
   try {
-    const auto all = nlohmann::json::parse(reply);
+    const auto all = parse_json(reply);
     for (const auto& model : all.at("data")) models.push_back(model.at("id"));
   } catch (const nlohmann::json::exception&) {
     return {};
@@ -121,7 +121,7 @@ std::vector<std::string> OpenAi::read_models(std::string_view reply) {
 }
 
 std::optional<std::string> OpenAi::model_in(std::string_view body) {
-  const auto json = nlohmann::json::parse(body, nullptr, false);
+  const auto json = try_parse_json(body);
   if (!json.is_object() || !json.contains("model") || !json["model"].is_string()) return std::nullopt;
   return json["model"].get<std::string>();
 }
@@ -155,7 +155,7 @@ HttpRequest OpenAi::request(const std::optional<std::string>& model, const Promp
   Body body = Body::object();
   if (endpoint_ == Endpoint::chat) {
     key = "messages";
-    body[key] = prompt.messages ? Body::parse(*prompt.messages)
+    body[key] = prompt.messages ? parse_json<Body>(*prompt.messages)
                                 : Body::array({{{"role", "user"}, {"content", prompt.text}}});
   } else {
     body[key] = prompt.text;

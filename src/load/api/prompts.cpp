@@ -119,7 +119,7 @@ Prompt prompt_from_batch(const PromptLine& line) {
 
 Prompt prompt_from_json(std::string_view line) {
   if (line.starts_with('"')) {
-    const auto text = nlohmann::json::parse(line, nullptr, false);
+    const auto text = try_parse_json(line);
     if (!text.is_string()) throw InvalidInput("it is not valid JSON");
     return {text.get<std::string>()};
   }
@@ -137,7 +137,7 @@ Prompt prompt_from_json(std::string_view line) {
 Prompt plain_prompt(std::string_view line) {
   Prompt prompt{std::string(line)};
   try {
-    static_cast<void>(PromptLine(prompt.text).dump());
+    static_cast<void>(dump_json(PromptLine(prompt.text), PromptLine::error_handler_t::strict));
   } catch (const PromptLine::type_error&) {
     throw InvalidInput(quote(line) + " is not UTF-8. Save the file as UTF-8");
   }
@@ -148,7 +148,7 @@ Prompt prompt_or_hint(std::string_view line) {
   try {
     return prompt_from_json(line);
   } catch (const InvalidInput& error) {
-    if (nlohmann::json::accept(line)) throw;
+    if (!try_parse_json(line).is_discarded()) throw;
     std::string hint = pasting_hint(line);
     if (line.starts_with('[')) hint = ". Write one prompt on each line, with no list around them";
     if (hint.empty() && line.find_first_of("{\"/#") != 0)

@@ -2,13 +2,12 @@
 #include <fmt/core.h>
 
 #include "base/json.hpp"
+#include "base/json_string.hpp"
 #include "fullwarp/core/error.hpp"
 #include "load/api/tensor_api.hpp"
 
 namespace fullwarp::load {
 namespace {
-
-std::string json_string(const std::string& text) { return dump_json(nlohmann::json(text)); }
 
 /// Protobuf's JSON writes 64-bit numbers as text.
 std::int64_t size_in(const nlohmann::json& size) {
@@ -54,7 +53,7 @@ class TfServingRest final : public TensorApi {
     const std::string wanted = model_.signature.value_or(kDefaultSignature);
     std::vector<InputInfo> inputs;
     try {
-      const auto all = nlohmann::json::parse(reply);
+      const auto all = parse_json(reply);
       const auto& signatures = all.at("metadata").at("signature_def").at("signature_def");
       if (!signatures.contains(wanted)) {
         std::vector<std::string> known;
@@ -118,7 +117,7 @@ class KServeRest final : public TensorApi {
   [[nodiscard]] std::vector<InputInfo> read_metadata(std::string_view reply) const override {
     std::vector<InputInfo> inputs;
     try {
-      const auto all = nlohmann::json::parse(reply);
+      const auto all = parse_json(reply);
       for (const auto& input : all.at("inputs"))
         inputs.push_back({input.at("name"), find_element(&ElementInfo::kserve, input.value("datatype", "")),
                           input.at("shape").get<Dims>()});

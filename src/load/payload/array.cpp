@@ -1,6 +1,6 @@
 #include "load/payload/array.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -107,7 +107,7 @@ DType parse_element(std::string_view text) {
   return value_in(names, "dtype", text);
 }
 
-std::string describe_dims(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
+std::string describe_dims(const Dims& dims) { return fmt::format("[{}]", join(dims, ", ")); }
 
 std::size_t count_of(const Dims& dims) {
   std::size_t count = 1;

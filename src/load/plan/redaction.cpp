@@ -1,7 +1,5 @@
 #include "load/plan/redaction.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -31,7 +29,7 @@ std::string hidden_value(std::string_view flag, std::string value) {
 }
 
 std::string replaced(std::string_view text, char letter, std::string_view spelling) {
-  return fmt::format("{}", fmt::join(split(text, letter), spelling));
+  return join(split(text, letter), spelling);
 }
 
 std::vector<std::string> secrets_of(const Spec& spec) {

@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <map>
@@ -29,7 +29,7 @@ std::string csv_field(std::string_view raw, bool is_string = true) {
   if (is_string && !start.empty() && std::string_view("=+-@").find(start) != std::string_view::npos)
     text.insert(0, "'");
   if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
-  return fmt::format("\"{}\"", fmt::join(split(text, '"'), "\"\""));
+  return fmt::format("\"{}\"", join(split(text, '"'), "\"\""));
 }
 
 /// The keys of all the records, in the order of their first appearance.
