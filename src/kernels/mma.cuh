@@ -72,12 +72,11 @@ __device__ __forceinline__ void multiply(Accumulator<kColumns> (&result)[kFragme
   }
 }
 
-/// result = left right^T
+/// result += left right^T
 template <class T, int kColumns, int kDepth>
-__device__ __forceinline__ void multiply(Accumulator<kColumns>& result, const LeftOperand<T, kDepth>& left,
-                                         SharedTile<T, kColumns, kDepth> right) {
+__device__ __forceinline__ void add_product(Accumulator<kColumns>& result, const LeftOperand<T, kDepth>& left,
+                                            SharedTile<T, kColumns, kDepth> right) {
   const int lane = lane_index();
-  result.clear();
 #pragma unroll
   for (int step = 0; step < left.kSteps; ++step) {
 #pragma unroll

@@ -59,7 +59,8 @@ struct SharedTile {
     return {address + index * SharedTile<T, kRows, kPart>::kBytes};
   }
 
-  /// Zeroes the rows from `first_row` on, with `kThreads` neighbouring threads.
+  /// Zeroes the rows from `first_row` on, with `kThreads` neighbouring threads. Each group of threads that
+  /// reads the tile clears all of those rows, so that none waits for another.
   template <int kThreads>
   __device__ __forceinline__ void clear_from(int first_row) const {
     constexpr int kPassRows = kThreads / kPanelRowChunks;

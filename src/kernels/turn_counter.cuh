@@ -8,13 +8,14 @@ namespace fullwarp::kernels {
 struct TurnCounter {
   int* finished;
 
+  [[nodiscard]] __device__ __forceinline__ bool is_at(int turn) const {
+    int seen;
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(finished) : "memory");
+    return seen == turn;
+  }
+
   __device__ __forceinline__ void wait_for(int turn) const {
-    if (turn == 0) return;
-    poll_or_abort([&] {
-      int seen;
-      asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(finished) : "memory");
-      return seen == turn;
-    });
+    if (turn > 0) poll_or_abort([&] { return is_at(turn); });
   }
 
   __device__ __forceinline__ void finish(int turn) const {

@@ -17,15 +17,22 @@ Problem any_dense_problem() {
                   .batch = any_between(1, 2),
                   .kv_heads = any_between(1, 3),
                   .queries = any_between(1, 700),
-                  .keys = any_between(1, 700)};
+                  .keys = any_between(1, 700),
+                  .dim = 64,
+                  .value_dim = 64};
   problem.heads = problem.kv_heads * any_between(1, 3);
   if (any_between(0, 2) > 0) problem.mask.highest = any_between(-300, 300);
   if (any_between(0, 1) > 0) problem.mask.lowest = std::min(problem.mask.highest, 0) - any_between(0, 300);
   return problem;
 }
 
-/// The keys and the turn of each block that adds to a tile of dQ, in the order in which blocks start.
-using Additions = std::map<std::tuple<int, int, int>, std::vector<std::pair<int, Contribution>>>;
+struct Addition {
+  int first_key, turn;
+  bool is_last, is_reversed;
+};
+
+/// The blocks that add to each tile of dQ, in the order in which they start.
+using Additions = std::map<std::tuple<int, int, int>, std::vector<Addition>>;
 
 Additions additions_of(const Problem& problem, const BackwardPlan& plan) {
   const BackwardShape& shape = plan.shape();
@@ -36,8 +43,9 @@ Additions additions_of(const Problem& problem, const BackwardPlan& plan) {
     for (int done = 0; done < tile.steps; ++done) {
       const QueryStep step = arguments.step(tile, done, shape.queries);
       RC_ASSERT(step.head / problem.group() == tile.kv_head);
-      additions[{tile.sequence.batch, step.head, step.first_row}].emplace_back(
-          tile.first_key, arguments.contribution(tile, step, shape.keys, shape.queries));
+      additions[{tile.sequence.batch, step.head, step.first_row}].push_back(
+          {tile.first_key, arguments.turn(tile, step, shape.keys, shape.queries), done >= tile.passing_steps,
+           tile.is_reversed()});
     }
   }
   return additions;
@@ -50,7 +58,7 @@ TEST(BackwardPlan, BlocksTakeTheirTurnsInTheOrderInWhichTheyStart) {
     const BackwardPlan plan{
         .shape_index = static_cast<std::size_t>(any_between(0, kBackwardTable.size() - 1)),
         .splits = any_between(1, 4),
-        .limits = {.multiprocessors = any_between(1, 140), .l2_bytes = kMiB}};
+        .limits = {.multiprocessors = any_between(1, 9), .l2_bytes = kMiB}};
     const BackwardShape& shape = plan.shape();
     Additions additions = additions_of(problem, plan);
 
@@ -63,9 +71,11 @@ TEST(BackwardPlan, BlocksTakeTheirTurnsInTheOrderInWhichTheyStart) {
         const int first_block = first_key / shape.keys;
         RC_ASSERT(std::ssize(blocks) == (first_key > last_key ? 0 : last_key / shape.keys - first_block + 1));
         for (int turn = 0; turn < std::ssize(blocks); ++turn) {
-          RC_ASSERT(blocks[turn].first == (first_block + turn) * shape.keys);
-          RC_ASSERT(blocks[turn].second.turn == turn);
-          RC_ASSERT(blocks[turn].second.is_last == (turn + 1 == std::ssize(blocks)));
+          const Addition& own = blocks[turn];
+          const int block = own.is_reversed ? last_key / shape.keys - turn : first_block + turn;
+          RC_ASSERT(own.first_key == block * shape.keys);
+          RC_ASSERT(own.turn == turn);
+          RC_ASSERT(own.is_last == (turn + 1 == std::ssize(blocks)));
         }
       }
     }

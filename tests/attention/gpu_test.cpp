@@ -65,6 +65,7 @@ std::vector<FeatureCase> cases_with_features(int dim, int value_dim) {
   std::vector<FeatureCase> cases{
       {.queries = 400, .keys = 530, .causal = Causal::bottom_right, .window = {.left = 200}, .softcap = 2},
       {.dtype = DType::bf16, .kv_heads = 2, .queries = 270, .keys = 300, .sinks = {0, 4}},
+      {.kv_heads = 2, .queries = 390, .keys = 330, .causal = Causal::top_left},
       {.dtype = DType::bf16,
        .queries = 560,
        .keys = 560,
@@ -124,8 +125,10 @@ TEST_P(GpuBackwardShape, MatchesFloat64WithTheSameBitsOnAnyCountOfMultiprocessor
       SCOPED_TRACE(describe(shape) + ", splits " + std::to_string(splits));
       const auto run_on = [&](int multiprocessors) {
         for (const StoredTensor* gradient : {&placed.d_q, &placed.d_k, &placed.d_v}) gradient->fill(NAN);
-        launch_backward(placed.backward_problem(), {GetParam(), splits, {multiprocessors}}, active.stream(),
-                        gpu::stream_ordered_allocator(0));
+        launch_backward(
+            placed.backward_problem(),
+            {GetParam(), splits, {.multiprocessors = multiprocessors, .nominal_multiprocessors = 1}},
+            active.stream(), gpu::stream_ordered_allocator(0));
         return placed.results();
       };
       const FeatureResults results = run_on(1);

@@ -30,7 +30,8 @@ void for_each_lane(LaneMask lanes, Visit visit) {
   for (; lanes != 0; lanes &= lanes - 1) visit(std::countr_zero(lanes));
 }
 
-/// A block's shared memory. It remembers ordinary stores until their thread runs fence.proxy.async.
+/// A block's shared memory. It remembers ordinary stores until their thread runs fence.proxy.async, or
+/// their warp signals an mbarrier and some thread then runs it.
 class SharedMemory {
  public:
   SharedMemory(std::size_t end, int threads);
@@ -43,7 +44,11 @@ class SharedMemory {
   }
 
   void note_store(std::uint64_t address, int thread, int line);
-  void fence_proxy(int thread) { ++fences_[thread]; }
+  void note_arrival(int warp) { ++arrivals_[warp]; }
+  void fence_proxy(int thread) {
+    ++fences_[thread];
+    fenced_arrivals_ = arrivals_;
+  }
   /// A chunk, for wgmma and bulk copies.
   const std::byte* read_async(std::uint32_t address) {
     const std::byte* const chunk = at(address, kChunkBytes);
@@ -57,6 +62,8 @@ class SharedMemory {
     int thread = -1;
     int line = 0;
     std::uint32_t fences_before = 0;
+    std::uint32_t arrivals_before = 0;
+    bool follows_another_thread = false;
   };
 
   [[noreturn]] void refuse(std::uint64_t address, std::size_t bytes) const;
@@ -66,6 +73,8 @@ class SharedMemory {
   /// The last one to each chunk.
   std::vector<Store> stores_;
   std::vector<std::uint32_t> fences_;
+  /// For each warp: its count now, and at the last fence.
+  std::array<std::uint32_t, 32> arrivals_{}, fenced_arrivals_{};
 };
 
 struct Block;

@@ -194,6 +194,10 @@ cudaError_t cudaHostAlloc(void** block, std::size_t bytes, unsigned) { return cu
 cudaError_t cudaFreeHost(void* block) { return cudaFree(block); }
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) { return answer(pool, nullptr); }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
+// Only a copy asks, to learn whether it must wait, and the simulator's copies have always ended.
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* about, const void*) {
+  return answer(about, cudaPointerAttributes{});
+}
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int* version) { return answer(version, CUDART_VERSION); }
 cudaError_t cudaGetDeviceCount(int* count) { return answer(count, 1); }

@@ -1,6 +1,7 @@
 """`profile` and `run` on a real GPU, with the example jobs and PyTorch."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -149,3 +150,34 @@ int main() {
         run("profile", jobs)
     run("run", jobs, "--policy", "mps")
     assert (tmp_path / "result").read_text() == "7"
+
+
+GRADIENT_DIGESTS = """
+import hashlib, json, fullwarp
+torch.manual_seed(0)
+digests = []
+for heads, kv_heads, dim in [(16, 16, 64), (16, 16, 128), (8, 1, 128), (4, 2, 256)]:
+    # Drawn on the CPU, since the GPU's random numbers depend on its count of SMs.
+    drawn = [torch.randn(1, count, 2100, dim) for count in (heads, kv_heads, kv_heads)]
+    q, k, v = (tensor.bfloat16().cuda().requires_grad_() for tensor in drawn)
+    for backend in ["flash", "flash-mma"] * 10:
+        out = fullwarp.attention(q, k, v, is_causal=True, enable_gqa=True, backend=backend)
+        results = [out.detach(), *torch.autograd.grad(out, (q, k, v), out.detach())]
+        digests.append(hashlib.sha256(torch.cat(results, 1).view(torch.int16).cpu().numpy()).hexdigest())
+with open(sys.argv[1], "w") as file:
+    json.dump({"sms": torch.cuda.get_device_properties(0).multi_processor_count, "digests": digests}, file)
+"""
+
+
+@needs_mps
+def test_attention_gives_the_same_bits_on_a_small_share_of_the_gpu_beside_other_jobs(run, batch, tmp_path):
+    command = python_job(tmp_path, "digests.py", GRADIENT_DIGESTS)
+    env = {"PYTHONPATH": str(BUILD / "python")}
+    subprocess.run(f"{command} alone", shell=True, cwd=tmp_path, env=os.environ | env, check=True)
+    shares = [3, 30, 100]
+    jobs = [{"name": f"p{n}", "command": f"{command} {n}", "sm_percent": n, "memory": "3GiB"} for n in shares]
+    run("run", batch(*jobs), "--policy", "mps", env=env)
+    alone, *shared = (json.loads((tmp_path / str(name)).read_text()) for name in ["alone", *shares])
+    assert shared[0]["sms"] < alone["sms"] / 10
+    assert len(set(alone["digests"])) == 8
+    assert [job["digests"] for job in shared] == [alone["digests"]] * len(shares)

@@ -186,7 +186,8 @@ def test_no_layer_waits_for_the_gpu(kind):
     model.layers[0].register_forward_pre_hook(lambda *_: torch.cuda.set_sync_debug_mode("error"))
     model.layers[-1].register_forward_hook(lambda *_: torch.cuda.set_sync_debug_mode("default"))
     try:
-        assert model(**batch)[0].isfinite().all()
+        # transformers' own cache waits for the GPU.
+        assert model(**batch | {"use_cache": False})[0].isfinite().all()
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

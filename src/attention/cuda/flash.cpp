@@ -6,6 +6,7 @@
 #include "base/allocation.hpp"
 #include "base/arithmetic.hpp"
 #include "device/gpu/device.hpp"
+#include "device/gpu/memory.hpp"
 
 namespace fullwarp::attn {
 
@@ -29,7 +30,10 @@ void launch_flash(const Problem& problem, const FlashPlan& plan, Stream stream, 
   }
 
   const Allocation work =
-      problem.bounds.is_dense() ? Allocation() : place_work_list(problem, arguments.work, stream, allocator);
+      plan.uses_work_list ? place_work_list(problem, arguments.work, stream, allocator) : Allocation();
+  // Otherwise the kernel that lists the sequences does it.
+  if (plan.uses_work_list && problem.bounds.is_dense())
+    gpu::fill_async(arguments.work.totals, 0, sizeof(WorkList::Totals), stream);
 
   if (plan.tile().family == KernelFamily::hopper) {
     constexpr int kWarpgroupRows = 64;

@@ -23,7 +23,7 @@ struct KernelArguments {
   TileSchedule schedule;
   kernels::SoftmaxScale scale;
   Partials partials;
-  /// Takes the place of the schedule's order, unless the batch is dense.
+  /// Takes the place of the schedule's order, if it has memory.
   WorkList work;
 
   /// False past the end of the work list.

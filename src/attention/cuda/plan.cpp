@@ -58,9 +58,9 @@ std::int64_t count_tiles(const Problem& problem, const TileShape& tile) {
 int keys_to_read(const Problem& problem) { return std::max(1, problem.visible_keys().size()); }
 
 /// The most keys that one tile sees.
-int keys_of_tile(const Problem& problem, const TileShape& tile) {
+int keys_of_tile(const Problem& problem, int tile_rows) {
   const std::int64_t band =
-      std::int64_t{problem.mask.highest} - problem.mask.lowest + std::min(tile.rows, problem.queries);
+      std::int64_t{problem.mask.highest} - problem.mask.lowest + std::min(tile_rows, problem.queries);
   return static_cast<int>(std::min<std::int64_t>(keys_to_read(problem), band));
 }
 
@@ -69,7 +69,7 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
   if (!tile.may_split || !problem.bounds.is_dense()) return 1;
   const int workers = nominal_workers(tile, limits);
   const std::int64_t tiles = count_tiles(problem, tile);
-  const int most = std::max(1, keys_of_tile(problem, tile) / kFewestKeysInSplit);
+  const int most = std::max(1, keys_of_tile(problem, tile.rows) / kFewestKeysInSplit);
   const int filling = static_cast<int>(std::clamp<std::int64_t>(workers / tiles, 1, most));
   if (problem.queries > tile.rows) return filling;
 
@@ -92,7 +92,7 @@ int choose_splits(const Problem& problem, const TileShape& tile, const DeviceLim
 
 TileOrder choose_order(const Problem& problem, const TileShape& tile, const DeviceLimits& limits) {
   const int unmasked = problem.mask.keys_seen_by_all(problem.dense_sequence(), {0, problem.queries}).size();
-  const bool is_narrow_window = keys_of_tile(problem, tile) <= keys_to_read(problem) / 4;
+  const bool is_narrow_window = keys_of_tile(problem, tile.rows) <= keys_to_read(problem) / 32;
   if (unmasked == problem.keys || problem.queries <= tile.rows || is_narrow_window) return TileOrder::by_head;
   const auto element_bytes = size_of(problem.key_source().dtype) + size_of(problem.value_source().dtype);
   const double key_value_bytes = static_cast<double>(element_bytes) * problem.batch * problem.kv_heads *
@@ -142,11 +142,16 @@ bool suits(const TileShape& tile, const Problem& problem) {
 WorkList list_of_query_tiles(const Problem& problem, int tile_rows, const DeviceLimits& limits) {
   const std::int64_t key_bytes = (problem.dim + problem.value_dim) * std::int64_t{size_of(problem.dtype)};
   const std::int64_t cached_keys = static_cast<std::int64_t>(limits.l2_bytes) / 4 / key_bytes;
+  // Under a window each head has few short tiles, and the last section needs many to fill its end.
+  constexpr int kFewestHeadsUnderWindow = 8;
+  // And only a part of each head's keys is in use at a time.
+  const int parts =
+      problem.bounds.is_dense() ? keys_to_read(problem) / std::max(1, keys_of_tile(problem, tile_rows)) : 1;
   return {.tile_rows = tile_rows,
           .heads = problem.heads,
           .section_rows = static_cast<int>(
-              std::min<std::int64_t>(cached_keys * problem.group(), std::numeric_limits<int>::max())),
-          .fewest_section_heads = problem.group()};
+              std::min<std::int64_t>(cached_keys * problem.group() * parts, std::numeric_limits<int>::max())),
+          .fewest_section_heads = problem.group() * (parts > 1 ? kFewestHeadsUnderWindow : 1)};
 }
 
 int most_units(const Problem& problem, const WorkList& list) {
@@ -184,7 +189,8 @@ FlashPlan make_plan(const Problem& problem, std::size_t tile_index, const Device
   schedule.tile_rows = tile.rows;
   schedule.row_tiles = ceil_div(problem.queries, schedule.tile_rows);
   // A window may start inside a block.
-  const int blocks = ceil_div(keys_of_tile(problem, tile), tile.keys) + (problem.mask.limits_left() ? 1 : 0);
+  const int blocks =
+      ceil_div(keys_of_tile(problem, tile.rows), tile.keys) + (problem.mask.limits_left() ? 1 : 0);
   schedule.blocks_per_split = ceil_div(blocks, splits);
   schedule.splits = Divisor(ceil_div(blocks, schedule.blocks_per_split));
   schedule.block_keys = Divisor(tile.keys);
@@ -203,7 +209,14 @@ FlashPlan make_plan(const Problem& problem, std::size_t tile_index, const Device
   schedule.workers = tile.family == KernelFamily::hopper
                          ? std::min(schedule.units, concurrent_workers(tile, limits))
                          : schedule.units;
-  return {tile_index, schedule, work};
+  // No fixed order balances a wide window and keeps its keys in the cache. A list costs a call to clear its
+  // counter.
+  constexpr int kFewestListedRounds = 4;
+  const bool lists_window =
+      problem.mask.limits_left() && order == TileOrder::paired && schedule.splits.value() == 1 &&
+      count_tiles(problem, tile) >= std::int64_t{kFewestListedRounds} * schedule.workers &&
+      tile.family == KernelFamily::hopper;
+  return {tile_index, schedule, work, !problem.bounds.is_dense() || lists_window};
 }
 
 }  // namespace fullwarp::attn

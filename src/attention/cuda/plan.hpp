@@ -14,8 +14,9 @@ struct FlashPlan {
   /// In the tile table.
   std::size_t tile_index = 0;
   TileSchedule schedule;
-  /// For a batch that is not dense. It has no memory yet.
+  /// It has no memory yet.
   WorkList work;
+  bool uses_work_list = false;
 
   [[nodiscard]] const TileShape& tile() const { return kTileTable.at(tile_index); }
 };

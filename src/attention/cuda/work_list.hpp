@@ -10,6 +10,8 @@ struct WorkUnit {
   int sequence_index = 0;
   int head = 0;
   int tile = 0;
+  /// Whether its head's tiles are listed in the opposite order.
+  bool is_reversed = false;
 };
 
 /// Numbers the tiles of a batch, for blocks that take them one after another.
@@ -45,6 +47,9 @@ struct WorkList {
   /// A section has about so many rows of the axis that is not tiled, and at least so many heads.
   int section_rows = 0;
   int fewest_section_heads = 1;
+  /// Unless 0, only the last heads of a sequence, with about so many units, go in that order. Those before
+  /// them go one at a time, with their tiles reversed.
+  int unreversed_units = 0;
 
   [[nodiscard]] FULLWARP_HOST_DEVICE int tiles_of(const Sequence& sequence) const {
     return ((tiles_keys ? sequence.keys : sequence.queries) + tile_rows - 1) / tile_rows;
@@ -85,6 +90,20 @@ struct WorkList {
 
   FULLWARP_HOST_DEVICE void locate_in_sequence(int number, int head_count, WorkUnit& unit) const {
     const int tiles = tiles_of(unit.sequence);
+    const int last_heads = unreversed_units == 0 ? head_count : (unreversed_units + tiles - 1) / tiles;
+    const int reversed_heads = head_count > last_heads ? head_count - last_heads : 0;
+    unit.is_reversed = number < reversed_heads * tiles;
+    if (unit.is_reversed) {
+      unit.head = number / tiles;
+      unit.tile = number % tiles;
+    } else {
+      locate_in_sections(number - reversed_heads * tiles, head_count - reversed_heads, tiles, unit);
+      unit.head += reversed_heads;
+    }
+    if (unit.is_reversed == tiles_keys) unit.tile = tiles - 1 - unit.tile;
+  }
+
+  FULLWARP_HOST_DEVICE void locate_in_sections(int number, int head_count, int tiles, WorkUnit& unit) const {
     const int fitting = section_rows / ((tiles_keys ? unit.sequence.queries : unit.sequence.keys) + 1);
     const int wanted = fitting > fewest_section_heads ? fitting : fewest_section_heads;
     const int sections = head_count > wanted ? head_count / wanted : 1;
@@ -93,9 +112,8 @@ struct WorkList {
     const int first_head = number / (section_heads * tiles) * section_heads;
     const int heads_here = head_count - first_head < section_heads ? head_count - first_head : section_heads;
     const int within = number - first_head * tiles;
-    const int rank = within / heads_here;
-    unit.head = first_head + within - rank * heads_here;
-    unit.tile = tiles_keys ? rank : tiles - 1 - rank;
+    unit.tile = within / heads_here;
+    unit.head = first_head + within - unit.tile * heads_here;
   }
 };
 

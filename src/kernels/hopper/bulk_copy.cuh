@@ -5,7 +5,8 @@
 // Copies of contiguous bytes by the copy engine. Addresses and sizes are multiples of 16.
 namespace fullwarp::kernels {
 
-/// Lets the copy engine and the tensor cores see what this thread has stored in shared memory.
+/// Lets the copy engine and the tensor cores see what this thread has stored in shared memory, and what
+/// others stored before a barrier that it has passed.
 __device__ __forceinline__ void fence_shared_stores() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -66,8 +66,8 @@ __device__ __forceinline__ void await(Accumulator<kColumns>& result) {
   fence_registers(result);
 }
 
-/// Starts result = left right^T, for the 64 rows of `left` from `first_row`.
-template <class T, int kRows, int kColumns, int kDepth>
+/// Starts result = left right^T, for the 64 rows of `left` from `first_row`. With `kAdds` it is +=.
+template <bool kAdds = false, class T, int kRows, int kColumns, int kDepth>
 __device__ __forceinline__ void multiply_async(Accumulator<kColumns>& result,
                                                SharedTile<T, kRows, kDepth> left,
                                                SharedTile<T, kColumns, kDepth> right, int first_row = 0) {
@@ -78,7 +78,7 @@ __device__ __forceinline__ void multiply_async(Accumulator<kColumns>& result,
 #pragma unroll
   for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
     Wgmma<T, kColumns>::from_shared(result, a.at(column_step_offset<kRows>(step)),
-                                    b.at(column_step_offset<kColumns>(step)), step > 0);
+                                    b.at(column_step_offset<kColumns>(step)), kAdds || step > 0);
   }
   commit_product();
 }

@@ -122,6 +122,7 @@ Action signal_mbarrier(Statement& statement) {
   const std::size_t index = kArrives ? 1 : 0;
   const bool has_count = statement.groups.size() > index + 1;
   return [=, place = MbarrierOperand(statement, index), last = statement.groups.back()[0]](Warp& warp) {
+    if (kArrives && warp.active != 0) warp.block.shared.note_arrival(warp.index);
     for_each_lane(warp.active, [&](int lane) {
       const int count = has_count ? static_cast<int>(warp.words(last)[lane]) : 1;
       update_mbarrier(place.of(warp, lane), expects_bytes ? int{kArrives} : count, expects_bytes ? count : 0);

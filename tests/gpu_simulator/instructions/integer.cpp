@@ -150,7 +150,7 @@ Action find_top_bit(Statement& statement) {
   const bool as_shift = statement.take("shiftamt");
   const Type type = take_integer_type(statement);
   return on_integers<1>(statement, kU32, {type}, [=](U64 a) {
-    const int width = static_cast<int>(std::bit_width(type.is_signed && a >> 63 != 0 ? ~a : a));
+    const int width = static_cast<int>(std::bit_width(type.is_signed && (a >> 63) != 0 ? ~a : a));
     return as_shift && width > 0 ? type.bits - width : width - 1;
   });
 }
@@ -249,7 +249,7 @@ InstructionSet integer_instructions() {
       {"add", same_type<2, [](U64 a, U64 b) { return a + b; }>},
       {"sub", same_type<2, [](U64 a, U64 b) { return a - b; }>},
       {"neg", same_type<1, [](U64 a) { return 0 - a; }>},
-      {"abs", same_type<1, [](U64 a) { return a >> 63 != 0 ? 0 - a : a; }>},
+      {"abs", same_type<1, [](U64 a) { return (a >> 63) != 0 ? 0 - a : a; }>},
       {"and", same_type<2, [](U64 a, U64 b) { return a & b; }>},
       {"or", same_type<2, [](U64 a, U64 b) { return a | b; }>},
       {"xor", same_type<2, [](U64 a, U64 b) { return a ^ b; }>},

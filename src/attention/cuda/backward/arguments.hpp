@@ -14,8 +14,8 @@ inline constexpr int kSlabRows = 16;
 struct alignas(16) SlabStatistics {
   /// The log-sum-exp times log2(e). It is infinite for a row that has no weights.
   float log2_sum[kSlabRows];  // NOLINT(modernize-avoid-c-arrays): kernels read it
-  /// The sum of dO times O along the row, less the gradient of the log-sum-exp.
-  float delta[kSlabRows];  // NOLINT(modernize-avoid-c-arrays)
+  /// What dP starts from: the gradient of the log-sum-exp, less the sum of dO times O along the row.
+  float minus_delta[kSlabRows];  // NOLINT(modernize-avoid-c-arrays)
 
   /// The rows are ordered so that the four that a lane needs lie together.
   [[nodiscard]] static FULLWARP_HOST_DEVICE int position(int row) {
@@ -27,7 +27,7 @@ struct alignas(16) SlabStatistics {
 struct QueryScratch {
   /// Readers may go up to a step past its end.
   SlabStatistics* statistics = nullptr;
-  /// At the first slab of a step: how many blocks have added their part of dQ.
+  /// At the first slab of a step: how many blocks have added their part of dQ. There are two, for its halves.
   int* turns = nullptr;
   /// Their sum, in fp32, in an order that the kernel chooses.
   float* sums = nullptr;
@@ -46,7 +46,10 @@ struct QueryScratch {
 };
 
 /// A block of keys, and its steps. Step number `n` is query tile `n / group` of the group's head `n % group`.
-/// The steps run from last to first, so that all blocks reach a tile at about the same time.
+///
+/// Blocks add to a tile of dQ in the order in which they start: so a block waits only for one that is
+/// running, however few the GPU runs at once. They start in the order of their keys, and step from the last
+/// queries to the first; or both are reversed. Either way the steps whose dQ a block finishes come last.
 struct KeyTile {
   Sequence sequence;
   int kv_head = 0;
@@ -55,8 +58,14 @@ struct KeyTile {
   int first_key = 0;
   int first_slab = 0;
   int first_step = 0;
+  /// From one step's number to the next.
+  int step_stride = 0;
   int steps = 0;
+  /// The first so many steps pass their dQ on to another block.
+  int passing_steps = 0;
   IndexRange unmasked_queries;
+
+  [[nodiscard]] FULLWARP_HOST_DEVICE bool is_reversed() const { return step_stride > 0; }
 };
 
 /// The queries of one step.
@@ -65,14 +74,6 @@ struct QueryStep {
   int first_row = 0;
   /// In the scratch of its head.
   int slab = 0;
-};
-
-/// A block's place among those that add to one step's dQ. They add in the order of their keys, which is also
-/// the order in which they start: so a block waits only for one that is running, however few the GPU runs at
-/// once.
-struct Contribution {
-  int turn = 0;
-  bool is_last = false;
 };
 
 struct BackwardArguments {
@@ -102,33 +103,49 @@ struct BackwardArguments {
     tile.first_slab = QueryScratch::first_slab(forward, unit.sequence_index, unit.sequence.first_query);
 
     const IndexRange own = unit.sequence.keys_from(tile.first_key, keys);
+    tile.unmasked_queries = forward.mask.queries_that_see_all(unit.sequence, own);
     // Keys past the end are hidden from every query.
-    tile.unmasked_queries =
-        own.size() < keys ? IndexRange{} : forward.mask.queries_that_see_all(unit.sequence, own);
-    const IndexRange queries = forward.mask.queries_that_see_any(unit.sequence, own);
-    const auto own_steps_before = [&](int row_tile) {
-      return (row_tile * group.value() + splits - 1 - tile.split) / splits;
+    if (own.size() < keys) tile.unmasked_queries.end = 0;
+    const auto steps_of = [&](IndexRange queries) {
+      const auto own_steps_before = [&](int row_tile) {
+        return (row_tile * group.value() + splits - 1 - tile.split) / splits;
+      };
+      if (queries.is_empty()) return IndexRange{};
+      return IndexRange{own_steps_before(queries.first / step_rows),
+                        own_steps_before((queries.end + step_rows - 1) / step_rows)};
     };
-    const int end = own_steps_before((queries.end + step_rows - 1) / step_rows);
-    tile.steps = queries.is_empty() ? 0 : end - own_steps_before(queries.first / step_rows);
-    tile.first_step = (end - 1) * splits + tile.split;
+    const IndexRange steps = steps_of(forward.mask.queries_that_see_any(unit.sequence, own));
+    tile.steps = steps.size();
+    tile.step_stride = unit.is_reversed ? splits : -splits;
+    tile.first_step = (unit.is_reversed ? steps.first : steps.last()) * splits + tile.split;
+
+    const int next_key = unit.is_reversed ? own.first - 1 : own.end;
+    const IndexRange shared = next_key >= 0 && next_key < unit.sequence.keys
+                                  ? steps_of(forward.mask.queries_that_see(unit.sequence, next_key))
+                                  : IndexRange{};
+    tile.passing_steps = shared.is_empty()  ? 0
+                         : unit.is_reversed ? shared.end - steps.first
+                                            : steps.end - shared.first;
+    if (tile.passing_steps > tile.steps) tile.passing_steps = tile.steps;
     return true;
   }
 
   /// The tile's step that comes after `done` others.
   [[nodiscard]] FULLWARP_HOST_DEVICE QueryStep step(const KeyTile& tile, int done, int step_rows) const {
-    const int number = tile.first_step - done * splits;
+    const int number = tile.first_step + done * tile.step_stride;
     const int row_tile = group.quotient(number);
     return {.head = (tile.kv_head - row_tile) * group.value() + number,
             .first_row = row_tile * step_rows,
             .slab = tile.first_slab + row_tile * (step_rows / kSlabRows)};
   }
 
-  [[nodiscard]] FULLWARP_HOST_DEVICE Contribution contribution(const KeyTile& tile, const QueryStep& step,
-                                                               int keys, int step_rows) const {
+  /// How many blocks add to the step's dQ before this one.
+  [[nodiscard]] FULLWARP_HOST_DEVICE int turn(const KeyTile& tile, const QueryStep& step, int keys,
+                                              int step_rows) const {
     const IndexRange seen = problem.forward.mask.keys_seen_by_any(
         tile.sequence, tile.sequence.queries_from(step.first_row, step_rows));
-    return {.turn = tile.first_key / keys - seen.first / keys, .is_last = seen.end <= tile.first_key + keys};
+    const int own = tile.first_key / keys;
+    return tile.is_reversed() ? seen.last() / keys - own : own - seen.first / keys;
   }
 };
 

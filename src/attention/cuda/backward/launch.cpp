@@ -25,7 +25,7 @@ Allocation place_scratch(BackwardArguments& arguments, const BackwardShape& shap
   const std::size_t sum_bytes = checked_bytes({has_sums ? slabs : 0, kSlabRows, shape.dim, sizeof(float)});
   const std::size_t statistics_bytes =
       checked_bytes({slabs + shape.queries / kSlabRows, sizeof(SlabStatistics)});
-  Allocation memory(allocator, sum_bytes + statistics_bytes + checked_bytes({slabs, sizeof(int)}), stream);
+  Allocation memory(allocator, sum_bytes + statistics_bytes + checked_bytes({slabs, 2, sizeof(int)}), stream);
   scratch.sums = memory.data<float>();
   scratch.statistics = reinterpret_cast<SlabStatistics*>(memory.data<std::byte>() + sum_bytes);
   scratch.turns = reinterpret_cast<int*>(memory.data<std::byte>() + sum_bytes + statistics_bytes);

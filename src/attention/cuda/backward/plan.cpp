@@ -10,12 +10,6 @@
 namespace fullwarp::attn {
 namespace {
 
-// A block waits about this many steps for the one before it to add its part of dQ. Heads are interleaved so
-// that the two start that far apart anyway.
-constexpr int kStepsBetweenTurns = 2;
-// Blocks that start together cannot avoid that wait, so no head gets more than an eighth of them.
-constexpr int kFewestInterleavedHeads = 8;
-
 /// Splits the steps only where some multiprocessors would idle while others finish long blocks.
 int choose_step_splits(const Problem& problem, const BackwardShape& shape, const DeviceLimits& limits) {
   // A split costs a partial dK and dV, and a share of the launch that adds them.
@@ -63,9 +57,15 @@ BackwardArguments arguments_for(const BackwardProblem& problem, const BackwardPl
   arguments.work = {.tiles_keys = true,
                     .tile_rows = shape.keys,
                     .heads = forward.kv_heads * plan.splits,
-                    .section_rows = kStepsBetweenTurns * plan.limits.multiprocessors * shape.queries *
+                    .section_rows = plan.steps_between_turns * plan.limits.multiprocessors * shape.queries *
                                     plan.splits / forward.group(),
-                    .fewest_section_heads = shape.sums_queries ? kFewestInterleavedHeads : 1};
+                    .fewest_section_heads = shape.sums_queries ? plan.fewest_interleaved_heads : 1};
+  // Reversed blocks run further apart, and what lies between them must fit the cache.
+  constexpr int kLongestReversed = 32768;
+  if (shape.sums_queries && forward.mask.limits_right() && !forward.mask.limits_left() &&
+      forward.group() == 1 && (forward.bounds.is_packed() || forward.queries <= kLongestReversed)) {
+    arguments.work.unreversed_units = plan.unreversed_blocks * plan.limits.nominal_multiprocessors;
+  }
   if (!shape.sums_queries) {
     arguments.query_work = list_of_query_tiles(forward, kQueryGradientRows, plan.limits);
     arguments.query_schedule = {.tile_rows = kQueryGradientRows,

@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kRowKernelThreads)
     const float sum = kernels::quad_sum(deltas[i] + __shfl_xor_sync(kernels::kWholeWarp, deltas[i], 4));
     if (lane == i) delta = sum;
   }
-  if (kernels::lane_index() == 0) scratch.turns[scratch.index(head, slab)] = 0;
+  if (kernels::lane_index() < 2) scratch.turns[2 * scratch.index(head, slab) + kernels::lane_index()] = 0;
   if (lane >= kLaneRows) return;
 
   const RowIndex row = sequence.query_row(head, first_row + lane);
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kRowKernelThreads)
   SlabStatistics& statistics = scratch.statistics[scratch.index(head, slab)];
   const int position = SlabStatistics::position(row_in_slab + lane);
   statistics.log2_sum[position] = log_sum_exp == -INFINITY ? INFINITY : log_sum_exp * kLog2E;
-  statistics.delta[position] = delta;
+  statistics.minus_delta[position] = -delta;
 }
 
 constexpr int kSinkThreads = kernels::kWarpThreads * kernels::kWarpThreads;
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(kSinkThreads)
 #pragma unroll 4
   for (int slab = thread / kSlabRows; slab < slabs; slab += kSinkThreads / kSlabRows) {
     const SlabStatistics& statistics = scratch.statistics[scratch.index(head, slab)];
-    sum -= exp2f(sink - statistics.log2_sum[thread % kSlabRows]) * statistics.delta[thread % kSlabRows];
+    sum += exp2f(sink - statistics.log2_sum[thread % kSlabRows]) * statistics.minus_delta[thread % kSlabRows];
   }
   const auto add = [](float a, float b) { return a + b; };
   warp_sums[thread / kernels::kWarpThreads] = kernels::warp_reduce(sum, add);
@@ -166,9 +166,8 @@ __global__ void __launch_bounds__(kRowKernelThreads)
     }
     T* to = column < forward.dim ? problem.d_k.row<T>(row) + column
                                  : problem.d_v.row<T>(row) + (column - forward.dim);
-    const T rounded[4] = {static_cast<T>(sum.x), static_cast<T>(sum.y), static_cast<T>(sum.z),
-                          static_cast<T>(sum.w)};
-    memcpy(__builtin_assume_aligned(to, sizeof rounded), rounded, sizeof rounded);
+    *reinterpret_cast<uint2*>(to) = {kernels::pack_pair<T>(sum.x, sum.y),
+                                     kernels::pack_pair<T>(sum.z, sum.w)};
   }
 }
 

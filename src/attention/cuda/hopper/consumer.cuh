@@ -77,6 +77,16 @@ class Consumer {
   __device__ __forceinline__ void begin_tile(const Current& tile) {
     modifier_ = {arguments_.problem, tile.whole().sequence, tile.whole().first_row + row_in_tile_};
     queries_.wait();
+    if constexpr (Layout::kGeneral) clear_queries_past_sequence(tile);
+  }
+
+  /// A warp's rows rescale together, so another sequence's rows would change how these are rounded.
+  __device__ __forceinline__ void clear_queries_past_sequence(const Current& tile) {
+    const int rows = uniform(tile.whole().sequence.queries - tile.whole().first_row) -
+                     row_in_tile_ / kWarpgroupRows * kWarpgroupRows;
+    if (rows >= kWarpgroupRows || arguments_.work.entries == nullptr) return;
+    queries_.slot().template clear_from<kWarpgroupThreads>(rows);
+    fence_warpgroup_stores();
   }
 
   /// Those rows are padding or another sequence's, and a weight of zero would not cancel a NaN there.

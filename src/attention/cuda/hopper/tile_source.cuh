@@ -39,13 +39,15 @@ class ScheduledTiles {
 
   __device__ __forceinline__ explicit ScheduledTiles(const KernelArguments& /*arguments*/) {}
 
+  /// After the last tile it leaves `tile` as it is.
   __device__ __forceinline__ bool next(Current& tile) {
     const auto ring = Layout::tiles().after(taken_++);
     ring.wait();
-    tile.slot = ring.slot();
-    tile.first_block = kWholeWarpReads ? uniform(tile.slot->first_block) : tile.slot->first_block;
-    tile.last_block = kWholeWarpReads ? uniform(tile.slot->last_block) : tile.slot->last_block;
-    return tile.last_block >= 0;
+    const auto read = [](int value) { return kWholeWarpReads ? uniform(value) : value; };
+    const int last_block = read(ring.slot()->last_block);
+    if (last_block < 0) return false;
+    tile = {ring.slot(), read(ring.slot()->first_block), last_block};
+    return true;
   }
 
   /// The tile that `next` gave `age` calls ago.
@@ -66,8 +68,7 @@ template <class Layout, bool kWholeWarpReads>
 using TileSource =
     std::conditional_t<Layout::kGeneral, ScheduledTiles<Layout, kWholeWarpReads>, ComputedTiles>;
 
-/// The scheduler of a general kernel. The tiles of a batch that is not dense go to whichever block asks
-/// first.
+/// The scheduler of a general kernel. The tiles of a work list go to whichever block asks first.
 template <class Layout>
 __device__ __forceinline__ void schedule_tiles(const KernelArguments& arguments) {
   const Problem& problem = arguments.problem;
@@ -76,7 +77,7 @@ __device__ __forceinline__ void schedule_tiles(const KernelArguments& arguments)
   for (int count = 0; found; ++count) {
     if (count > 0) Layout::tile_request().wait_or_abort((count - 1) % 2);
     Layout::tiles().after(count).write([&](SharedValue<Tile> slot) {
-      if (problem.bounds.is_dense()) {
+      if (arguments.work.totals == nullptr) {
         found = cursor.next(*slot);
       } else {
         const int number = static_cast<int>(

@@ -13,6 +13,17 @@ namespace fullwarp::attn::mma {
 
 using namespace kernels;
 
+/// What the warps need to know of a step. One warp works out many at once, which spares each the arithmetic.
+struct alignas(16) StepPlace {
+  /// Of the queries, and of the gradient of their output.
+  const void* rows[2];
+  /// In the scratch.
+  int index;
+  int first_row;
+  int head;
+  int turn;
+};
+
 /// How a block uses its threads and shared memory. A warp has 16 keys, whose values stay in its registers.
 /// With the widest heads it has only half of their columns, and adds its scores to those of the other half's
 /// warp.
@@ -41,7 +52,9 @@ struct MmaBackwardLayout {
   static constexpr int kStatistics =
       kExchange + (kWarpColumns < kDim ? 2 * kWarps * Accumulator<kQueries>::kBytes : 0);
   static constexpr int kTile = kStatistics + 2 * kStatisticsBytes;
-  static constexpr int kSharedBytes = kTile + SharedValue<KeyTile>::kBytes;
+  static constexpr int kPlaces = kTile + SharedValue<KeyTile>::kBytes;
+  static constexpr int kPlaceCount = 2 * kWarpThreads;
+  static constexpr int kSharedBytes = kPlaces + kPlaceCount * sizeof(StepPlace);
   static_assert(kSharedBytes <= 99 * 1024, "capabilities 8.6, 8.9 and 12.0 give a block no more");
 
   static __device__ __forceinline__ SharedAddress at(int offset) { return dynamic_shared_memory() + offset; }
@@ -55,7 +68,26 @@ struct MmaBackwardLayout {
     return at(kStatistics + (step & 1) * kStatisticsBytes);
   }
   static __device__ __forceinline__ KeyTile& tile() { return *shared_pointer<KeyTile>(at(kTile)); }
+  static __device__ __forceinline__ StepPlace& place(int step) {
+    return shared_pointer<StepPlace>(at(kPlaces))[step & (kPlaceCount - 1)];
+  }
 };
+
+template <class Layout>
+__device__ __forceinline__ void place_steps(const BackwardArguments& arguments, int first) {
+  const KeyTile& tile = Layout::tile();
+  const int done = first + lane_index();
+  if (done >= tile.steps) return;
+  const QueryStep step = arguments.step(tile, done, Layout::kQueries);
+  const RowIndex row = tile.sequence.query_row(step.head, step.first_row);
+  using Element = const std::uint16_t;
+  Layout::place(done) = {
+      {arguments.problem.forward.q.row<Element>(row), arguments.problem.d_out.row<Element>(row)},
+      arguments.scratch.index(step.head, step.slab),
+      step.first_row,
+      step.head,
+      arguments.turn(tile, step, Layout::kKeys, Layout::kQueries)};
+}
 
 /// One block of keys. A step's part of dQ is computed during the next step, so that one barrier a step is
 /// enough.
@@ -71,17 +103,20 @@ class KeyBlock {
     if (steps > 0) load_keys_and_first_step();
     for (int done = 0; done <= steps; ++done) {
       await_loads();
-      if (done >= 2) finish_turn(done - 2);
       if (done + 1 < steps) load_step(done + 1);
+      // Each of these waits for memory, so each has its own warp, and comes before that warp's additions.
+      if (threadIdx.x == 0 && done >= 2) finish_turn(done - 2);
+      const int turn = threadIdx.x == kWarpThreads && done < steps ? Layout::place(done).turn : 0;
+      const bool has_turn = turn == 0 || turns(done).is_at(turn);
       if (done > 0) add_query_gradient(done - 1);
       if (done == steps) break;
+      if (warp_ == 2 && done % kWarpThreads == kWarpThreads / 2)
+        place_steps<Layout>(arguments_, done + kWarpThreads / 2);
       compute_step(done);
-      // Another warp than the one that finishes turns, since both wait for memory.
-      if (threadIdx.x == kWarpThreads)
-        turn_of(done, [](TurnCounter turns, Contribution own) { turns.wait_for(own.turn); });
+      if (!has_turn) turns(done).wait_for(turn);
     }
     __syncthreads();
-    if (steps > 0) finish_turn(steps - 1);
+    if (threadIdx.x == 0 && steps > 0) finish_turn(steps - 1);
     store_key_gradient<T, true>(arguments_, tile(), first_key(), first_column(), d_values_[0]);
     store_key_gradient<T, false>(arguments_, tile(), first_key(), first_column(), d_keys_[0]);
   }
@@ -113,18 +148,17 @@ class KeyBlock {
   /// Half of the warps load the queries, and half the gradient.
   __device__ __forceinline__ void load_step(int done) const {
     const Problem& problem = arguments_.problem.forward;
-    const QueryStep step = arguments_.step(tile(), done, kQueries);
-    const int rows = tile().sequence.queries - step.first_row;
+    const StepPlace& step = Layout::place(done);
+    const int rows = queries_ - step.first_row;
     const bool is_gradient = warp_ >= Layout::kWarps / 2;
     const InputOperand& from = is_gradient ? arguments_.problem.d_out : problem.q;
     load_async<Layout::kThreads / 2>(Layout::rows(done, is_gradient),
-                                     from.row<const T>(tile().sequence.query_row(step.head, step.first_row)),
-                                     from.row_stride, rows, is_gradient ? problem.value_dim : problem.dim);
+                                     static_cast<const T*>(step.rows[is_gradient ? 1 : 0]), from.row_stride,
+                                     rows, is_gradient ? problem.value_dim : problem.dim);
 
     const int offset = (Layout::kThreads - 1 - static_cast<int>(threadIdx.x)) * kChunkBytes;
     if (offset >= Layout::kStatisticsBytes) return;
-    const SlabStatistics* statistics =
-        arguments_.scratch.statistics + arguments_.scratch.index(step.head, step.slab);
+    const SlabStatistics* statistics = arguments_.scratch.statistics + step.index;
     copy_chunk_async(Layout::statistics(done) + offset, reinterpret_cast<const char*>(statistics) + offset,
                      offset / static_cast<int>(sizeof(SlabStatistics)) * kSlabRows < rows);
   }
@@ -133,18 +167,24 @@ class KeyBlock {
     const auto queries = Layout::rows(done, false).template columns<kColumns>(part());
     const auto gradients = Layout::rows(done, true).template columns<kColumns>(part());
     const auto* statistics = shared_pointer<const SlabStatistics>(Layout::statistics(done));
+    const int first_row = Layout::place(done).first_row;
     Accumulator<kQueries> scores[1];
     Accumulator<kQueries> d_weights;
     multiply(scores, Layout::keys().template columns<kColumns>(part()), first_key(), queries);
-    multiply(d_weights, values_, gradients);
+    load_minus_delta(d_weights, statistics);
+    if (part() > 0) d_weights.clear();
+    add_product(d_weights, values_, gradients);
     if constexpr (kColumns < Layout::kDim) add_other_half(scores[0], d_weights);
 
-    begin_weights(scores[0], arguments_, statistics);
-    mask_queries(scores[0], arguments_.problem.forward, tile(), tile().unmasked_queries, first_key(),
-                 arguments_.step(tile(), done, kQueries).first_row);
     LeftOperand<T, kQueries> weights[1];
     LeftOperand<T, kQueries> d_scores[1];
-    finish_weights_and_gradient(weights[0], d_scores[0], scores[0], d_weights, arguments_, statistics);
+    with_cap(arguments_, [&](auto capped) {
+      begin_weights<capped.value>(scores[0], arguments_, LogSums(statistics));
+      finish_weights_and_gradient<capped.value>(weights[0], d_scores[0], scores[0], d_weights, arguments_,
+                                                statistics);
+    });
+    mask_queries<kQueries>(arguments_.problem.forward, tile(), unmasked_, first_key(), first_row, weights[0],
+                           d_scores[0]);
     if (part() == 0) store_words(Layout::scores(), first_key(), (done & 1) * kQueries, d_scores[0]);
     accumulate(d_values_, weights, gradients);
     accumulate(d_keys_, d_scores, queries);
@@ -166,53 +206,53 @@ class KeyBlock {
     d_weights.add(other);
   }
 
-  template <class Use>
-  __device__ __forceinline__ void turn_of(int done, Use use) const {
-    const QueryStep step = arguments_.step(tile(), done, kQueries);
-    use(TurnCounter{arguments_.scratch.turns + arguments_.scratch.index(step.head, step.slab)},
-        arguments_.contribution(tile(), step, Layout::kKeys, kQueries));
+  [[nodiscard]] __device__ __forceinline__ TurnCounter turns(int done) const {
+    return {arguments_.scratch.turns + 2 * Layout::place(done).index};
   }
 
   __device__ __forceinline__ void finish_turn(int done) const {
-    if (threadIdx.x != 0) return;
-    turn_of(done, [](TurnCounter turns, Contribution own) {
-      if (!own.is_last) turns.finish(own.turn);
-    });
+    if (done < passing_steps_) turns(done).finish(Layout::place(done).turn);
   }
 
-  /// It is this block's turn, so plain loads and stores will do. The last block writes the result.
+  /// It is this block's turn. The first block stores its part, and the last writes the result.
   __device__ __forceinline__ void add_query_gradient(int done) const {
     constexpr int kSumColumns = Layout::kSumColumns;
     constexpr int kSlabWarps = Layout::kDim / kSumColumns;
     const BackwardProblem& problem = arguments_.problem;
-    const QueryStep step = arguments_.step(tile(), done, kQueries);
-    const Contribution own = arguments_.contribution(tile(), step, Layout::kKeys, kQueries);
+    const StepPlace step = Layout::place(done);
     const int row = warp_ / kSlabWarps * kSlabRows;
     const int column = warp_ % kSlabWarps * kSumColumns;
-    const int rows = tile().sequence.queries - step.first_row - row;
-    if (rows <= 0) return;
-
-    float4* sums = reinterpret_cast<float4*>(arguments_.scratch.sums +
-                                             std::int64_t{arguments_.scratch.index(step.head, step.slab)} *
-                                                 kSlabRows * Layout::kDim +
-                                             warp_ * kSlabRows * kSumColumns);
-    Accumulator<kSumColumns> earlier;
-    earlier.clear();
-    if (own.turn > 0) earlier.load_from(sums, [](const float4* four) { return __ldcg(four); });
     Accumulator<kSumColumns> total;
     multiply_transposed(total, Layout::scores(), (done & 1) * kQueries + row, Layout::keys(), column);
-    total.add(earlier);
-    if (own.is_last) {
+    const int rows = queries_ - step.first_row - row;
+    if (rows <= 0) return;
+
+    float* sums = arguments_.scratch.sums + std::int64_t{step.index} * kSlabRows * Layout::kDim +
+                  warp_ * kSlabRows * kSumColumns + lane_index();
+    const auto for_each_sum = [&](auto use) {
+#pragma unroll
+      for (int i = 0; i < total.kSize; ++i) use(sums + i * kWarpThreads, total.values[i]);
+    };
+    if (done >= passing_steps_) {
+      if (step.turn > 0) for_each_sum([](const float* sum, float& own) { own += __ldcg(sum); });
       store_rows(problem.d_q.row<T>(tile().sequence.query_row(step.head, step.first_row + row)) + column,
                  problem.d_q.row_stride, rows, problem.forward.dim - column, total,
                  problem.forward.transform.scale());
+    } else if (step.turn == 0) {
+      for_each_sum([](float* sum, float own) { __stcg(sum, own); });
     } else {
-      total.store_to(sums);
+      // Unlike a load and a store, it does not wait.
+      for_each_sum([](float* sum, float own) {
+        asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(own) : "memory");
+      });
     }
   }
 
   const BackwardArguments& arguments_;
   int warp_ = warp_index();
+  int queries_ = uniform(tile().sequence.queries);
+  int passing_steps_ = uniform(tile().passing_steps);
+  IndexRange unmasked_{uniform(tile().unmasked_queries.first), uniform(tile().unmasked_queries.end)};
   LeftOperand<T, kColumns> values_;
   Accumulator<kColumns> d_keys_[1];
   Accumulator<kColumns> d_values_[1];
@@ -226,6 +266,8 @@ __global__ void __launch_bounds__(Layout::kThreads, 1)
     const int number = atomicAdd(&arguments.work.totals->claimed, 1);
     if (!arguments.locate(number, Layout::kKeys, Layout::kQueries, Layout::tile())) Layout::tile().steps = -1;
   }
+  __syncwarp();
+  if (threadIdx.x < kWarpThreads) place_steps<Layout>(arguments, 0);
   __syncthreads();
   if (Layout::tile().steps >= 0) KeyBlock<T, Layout>(arguments).run();
 }

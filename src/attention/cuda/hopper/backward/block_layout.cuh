@@ -8,17 +8,27 @@ namespace fullwarp::attn::hopper {
 
 constexpr int kBackwardThreads = 3 * kWarpgroupThreads;
 constexpr int kBackwardConsumerWarps = 2 * kWarpgroupWarps;
-constexpr int kBackwardProducerRegisters = 24;
-constexpr int kBackwardConsumerRegisters = 240;
+// With fewer, the adders would spill; and each wait for a turn empties the L1 cache.
+constexpr int kBackwardProducerRegisters = 40;
+constexpr int kBackwardConsumerRegisters = 232;
 
-/// What the consumers are to do with a step's part of dQ.
+/// Where a step's dQ goes, for the block that finishes it.
 struct QueryGradientNote {
-  /// If theirs is the last part, they write so many rows of the result. Otherwise it is 0, and they stage the
-  /// part.
   int rows;
   RowIndex first_row;
   /// If so, the staging buffer holds the sum of the earlier parts.
   int has_earlier;
+};
+
+/// How a warpgroup passes its half of a step's dQ to the warp that adds it up. Each barrier completes once
+/// a step.
+struct Staging {
+  static constexpr int kSlabBytes = Accumulator<kWarpgroupRows>::kBytes;
+  static constexpr int kBytes = kWarpgroupWarps * kSlabBytes;
+
+  SharedAddress buffer;
+  SharedValue<QueryGradientNote> note;
+  Barrier free, fetched, used;
 };
 
 /// The shared memory of a block that owns keys.
@@ -32,8 +42,9 @@ struct BackwardLayout {
   static constexpr int kSlabs = kQueries / kSlabRows;
   static constexpr int kQueryStages = kDim == 256 ? 2 : 3;
   static constexpr int kGradientStages = kDim == 256 || kDim == 64 ? 2 : 3;
-  /// Threads that add up dQ, each in every other step: one would spend longer on its waits than a step takes.
-  static constexpr int kAdders = kSumsQueries ? 2 : 0;
+  static constexpr int kAdders = 2;
+  /// dQ is cut between the warpgroups by columns where it has enough, and else by rows.
+  static constexpr bool kCutsColumns = kDim > kWarpgroupRows;
 
   using KeyRing = Ring<SharedTile<T, kKeys, kDim>, 1>;
   using ValueRing = Ring<SharedTile<T, kKeys, kValueDim>, 1>;
@@ -51,10 +62,11 @@ struct BackwardLayout {
   static constexpr int kGradients = kQueryTiles + QueryRing::kTileBytes;
   static constexpr int kExchange = kGradients + GradientRing::kTileBytes;
   static constexpr int kStaging = kExchange + (kSumsQueries ? 2 * ScoreTile::kBytes : WeightRing::kTileBytes);
-  static constexpr int kStatistics = kStaging + (kSumsQueries ? kQueries * kDim * sizeof(float) : 0);
+  static constexpr int kStatistics = kStaging + (kSumsQueries ? 2 * Staging::kBytes : 0);
   static constexpr int kTiles = kStatistics + kQueryStages * kStatisticsBytes;
-  static constexpr int kNote = kTiles + TileRing::kTileBytes;
-  static constexpr int kBarriers = kNote + SharedValue<QueryGradientNote>::kBytes;
+  static constexpr int kNotes = kTiles + TileRing::kTileBytes;
+  static constexpr int kNoteBytes = SharedValue<QueryGradientNote>::kBytes;
+  static constexpr int kBarriers = kNotes + 2 * kNoteBytes;
   static constexpr int kBarrierStride = 64;
   static constexpr int kSharedBytes = kBarriers + 7 * kBarrierStride;
   static_assert(fits_multiprocessor(1, kSharedBytes) && QueryRing::kBarrierBytes <= kBarrierStride);
@@ -70,28 +82,34 @@ struct BackwardLayout {
     return at(kStatistics + stage * kStatisticsBytes);
   }
 
-  // Each of these barriers completes once a step.
   static __device__ __forceinline__ ScoreTile scores(unsigned step) {
     return {at(kExchange + (step & 1) * ScoreTile::kBytes)};
   }
+  // These two complete once a step, before and after the fence that lets products read dS.
   static __device__ __forceinline__ Barrier scores_written() { return single(0); }
-  static __device__ __forceinline__ SharedAddress staging() { return at(kStaging); }
-  static __device__ __forceinline__ SharedValue<QueryGradientNote> note() { return {at(kNote)}; }
-  static __device__ __forceinline__ Barrier staging_ready() { return single(1); }
-  static __device__ __forceinline__ Barrier staging_used() { return single(2); }
-  static __device__ __forceinline__ Barrier staging_free() { return single(3); }
+  static __device__ __forceinline__ Barrier scores_fenced() { return single(1); }
+  static __device__ __forceinline__ Staging staging(int half) {
+    return {at(kStaging + half * Staging::kBytes),
+            {at(kNotes + half * kNoteBytes)},
+            single(2 + half),
+            single(4 + half),
+            single(6 + half)};
+  }
 
   static __device__ __forceinline__ void initialise() {
     keys().initialise(kSumsQueries ? kBackwardConsumerWarps : kWarpgroupWarps);
     values().initialise(kSumsQueries ? kBackwardConsumerWarps : kWarpgroupWarps);
     queries().initialise(kBackwardConsumerWarps);
     gradients().initialise(kBackwardConsumerWarps);
-    tiles().initialise(kBackwardConsumerWarps + kAdders);
+    tiles().initialise(kBackwardConsumerWarps + (kSumsQueries ? kAdders + 1 : 0));
     weights().initialise(kWarpgroupWarps, kWarpgroupWarps);
     scores_written().initialise(kBackwardConsumerWarps);
-    staging_ready().initialise(1);
-    staging_used().initialise(kBackwardConsumerWarps);
-    staging_free().initialise(1);
+    scores_fenced().initialise(1);
+    for (int half = 0; half < 2; ++half) {
+      staging(half).free.initialise(1);
+      staging(half).fetched.initialise(1);
+      staging(half).used.initialise(kWarpgroupWarps);
+    }
   }
 
  private:

@@ -9,7 +9,7 @@ namespace fullwarp::attn::hopper {
 ///
 /// That part needs dS from both warpgroups. It is computed one step late, so that neither waits for the
 /// other, and one's exponentials overlap the other's products.
-template <class T, class Layout>
+template <class T, class Layout, bool kCapped>
 class FusedConsumer {
  public:
   __device__ __forceinline__ FusedConsumer(const BackwardArguments& arguments, int warp)
@@ -19,27 +19,33 @@ class FusedConsumer {
     for_each_key_tile<Layout>([&](const KeyTile& tile, int steps) {
       d_keys_.clear();
       d_values_.clear();
+      const int passing_steps = uniform(tile.passing_steps);
       if (steps > 0) {
         begin_tile(tile);
-        step<false>(tile);
-        for (int done = 1; done < steps; ++done) step<true>(tile);
+        step<false>(tile, false);
+        for (int done = 1; done < steps; ++done) step<true>(tile, done <= passing_steps);
         values().release();
-        QueryGradient d_queries;
+      }
+      // The stores fill the waits for the other warpgroup's dS, and for the staging buffer.
+      store_key_gradient<T, true>(arguments_, tile, first_key(), 0, d_values_);
+      QueryGradient d_queries;
+      d_queries.clear();
+      if (steps > 0) {
         start_query_gradient(d_queries);
         await<0>(d_queries);
         keys().release();
         ++tiles_;
-        pass_query_gradient(d_queries);
       }
-      store_key_gradient<T, true>(arguments_, tile, first_key(), 0, d_values_);
       store_key_gradient<T, false>(arguments_, tile, first_key(), 0, d_keys_);
+      if (steps > 0) deliver(d_queries, steps <= passing_steps);
     });
   }
 
  private:
   using QueryGradient = Accumulator<kWarpgroupRows>;
-  /// dQ is cut between the warpgroups by columns where it has enough, and else by rows.
-  static constexpr bool kCutsColumns = Layout::kDim > kWarpgroupRows;
+  static constexpr bool kCutsColumns = Layout::kCutsColumns;
+  /// As many as there are registers for.
+  static constexpr int kEarlySlabs = kCapped ? 0 : kCutsColumns ? 4 : 2;
 
   [[nodiscard]] __device__ __forceinline__ int warpgroup() const { return warp_ / kWarpgroupWarps; }
   [[nodiscard]] __device__ __forceinline__ int first_key() const { return warp_ * kFragmentRows; }
@@ -59,33 +65,37 @@ class FusedConsumer {
   }
 
   template <bool kHasPrevious>
-  __device__ __forceinline__ void step(const KeyTile& tile) {
+  __device__ __forceinline__ void step(const KeyTile& tile, bool passes_previous) {
     Accumulator<Layout::kQueries> scores;
     Accumulator<Layout::kQueries> d_weights;
     inputs_.begin_step(arguments_);
     inputs_.queries().wait();
+    load_minus_delta(d_weights, inputs_.statistics());
+    fence_registers(d_weights);
     multiply_async(scores, not_hoisted(keys().slot()), inputs_.queries().slot(),
                    warpgroup() * kWarpgroupRows);
     inputs_.gradients().wait();
-    multiply_async(d_weights, not_hoisted(values().slot()), inputs_.gradients().slot(),
-                   warpgroup() * kWarpgroupRows);
+    const LogSums<kEarlySlabs> log2_sums(inputs_.statistics());
+    multiply_async<true>(d_weights, not_hoisted(values().slot()), inputs_.gradients().slot(),
+                         warpgroup() * kWarpgroupRows);
     await<1>(scores);
-    inputs_.begin_weights(scores, arguments_, tile, first_key());
+    begin_weights<kCapped>(scores, arguments_, log2_sums);
     await<0>(d_weights);
     LeftOperand<T, Layout::kQueries> weights;
     LeftOperand<T, Layout::kQueries> d_scores;
-    finish_weights_and_gradient(weights, d_scores, scores, d_weights, arguments_, inputs_.statistics());
+    finish_weights_and_gradient<kCapped>(weights, d_scores, scores, d_weights, arguments_,
+                                         inputs_.statistics());
+    inputs_.mask(arguments_, tile, first_key(), weights, d_scores);
 
     QueryGradient d_queries;
     if constexpr (kHasPrevious) start_query_gradient(d_queries);
     accumulate_async(d_values_, weights, inputs_.gradients().slot());
     // Every warp finished the product that read this buffer before it wrote the previous step's dS.
     store_matrices(Layout::scores(inputs_.count()), first_key(), d_scores);
-    fence_shared_stores();
     accumulate_async(d_keys_, d_scores, inputs_.queries().slot());
     if constexpr (kHasPrevious) await<2>(d_queries);
     Layout::scores_written().arrive_as_warp();
-    if constexpr (kHasPrevious) pass_query_gradient(d_queries);
+    if constexpr (kHasPrevious) deliver(d_queries, passes_previous);
 
     await<1>(d_values_);
     inputs_.gradients().release();
@@ -95,28 +105,30 @@ class FusedConsumer {
   }
 
   __device__ __forceinline__ void start_query_gradient(QueryGradient& d_queries) const {
-    Layout::scores_written().wait((inputs_.count() - 1) & 1);
+    Layout::scores_fenced().wait((inputs_.count() - 1) & 1);
     multiply_transposed_async(
         d_queries,
         Layout::scores(inputs_.count() - 1).template columns<kWarpgroupRows>(kCutsColumns ? 0 : warpgroup()),
         not_hoisted(keys().slot()).template columns<kWarpgroupRows>(kCutsColumns ? warpgroup() : 0));
   }
 
-  __device__ __forceinline__ void pass_query_gradient(const QueryGradient& d_queries) const {
-    Layout::staging_ready().wait((inputs_.count() - 1) & 1);
-    float4* staged = shared_pointer<float4>(Layout::staging() + warp_ * d_queries.kBytes);
-    const QueryGradientNote note = *Layout::note();
-    if (uniform(note.rows) == 0) {
+  /// Stages this block's part of dQ for another, or writes the result.
+  __device__ __forceinline__ void deliver(const QueryGradient& d_queries, bool passes) const {
+    const Staging staging = Layout::staging(warpgroup());
+    float4* staged = shared_pointer<float4>(Layout::staging(0).buffer + warp_ * Staging::kSlabBytes);
+    staging.free.wait(inputs_.count() & 1);
+    if (passes) {
       d_queries.store_to(staged);
-      fence_shared_stores();
-      Layout::staging_used().arrive_as_warp();
+      staging.used.arrive_as_warp();
       return;
     }
-    Accumulator<kWarpgroupRows> total;
+    staging.fetched.wait((inputs_.count() - 1) & 1);
+    const QueryGradientNote note = *staging.note;
+    QueryGradient total;
     total.clear();
     if (uniform(note.has_earlier) != 0) total.load_from(staged);
     total.add(d_queries);
-    Layout::staging_used().arrive_as_warp();
+    staging.used.arrive_as_warp();
 
     const BackwardProblem& problem = arguments_.problem;
     const int row = (kCutsColumns ? warp_ % kWarpgroupWarps : warp_) * kFragmentRows;

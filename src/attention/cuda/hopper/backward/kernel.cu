@@ -1,3 +1,4 @@
+#include "attention/cuda/hopper/backward/adder.cuh"
 #include "attention/cuda/hopper/backward/fused_consumer.cuh"
 #include "attention/cuda/hopper/backward/producer.cuh"
 #include "attention/cuda/hopper/backward/query_gradient.cuh"
@@ -27,15 +28,21 @@ __global__ void __launch_bounds__(kBackwardThreads, 1)
   begin_backward<Layout>(maps);
   if (warp < kWarpgroupWarps) {
     decrease_registers<kBackwardProducerRegisters>();
-    if (!elect_one()) return;
-    if (warp == 0) load_key_tiles<Layout>(arguments, maps);
-    if constexpr (Layout::kSumsQueries) {
-      if (warp > 0 && warp <= Layout::kAdders) add_query_gradients<Layout>(arguments, warp - 1);
+    if (warp == 0) {
+      if (elect_one()) load_key_tiles<Layout>(arguments, maps);
+    } else if constexpr (Layout::kSumsQueries) {
+      if (warp <= Layout::kAdders) {
+        add_query_gradients<Layout>(arguments, warp - 1);
+      } else if (elect_one()) {
+        fence_score_gradients<Layout>();
+      }
     }
   } else {
     increase_registers<kBackwardConsumerRegisters>();
     if constexpr (Layout::kSumsQueries) {
-      FusedConsumer<T, Layout>(arguments, warp - kWarpgroupWarps).run();
+      with_cap(arguments, [&](auto capped) {
+        FusedConsumer<T, Layout, capped.value>(arguments, warp - kWarpgroupWarps).run();
+      });
     } else if (warp < 2 * kWarpgroupWarps) {
       compute_value_gradients<T, Layout>(arguments, warp % kWarpgroupWarps);
     } else {

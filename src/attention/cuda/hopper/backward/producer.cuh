@@ -1,7 +1,6 @@
 #pragma once
 
 #include "attention/cuda/hopper/backward/block_layout.cuh"
-#include "kernels/turn_counter.cuh"
 
 namespace fullwarp::attn::hopper {
 
@@ -50,74 +49,20 @@ __device__ __forceinline__ void load_key_tiles(const BackwardArguments& argument
   Layout::keys().after(loaded).drain();
 }
 
-/// Moves one step's part of dQ between the staging buffer and the sums, when it is this block's turn. The
-/// first block stores its part and the last fetches the sum, so the sums need neither clearing nor
-/// converting.
+/// The fence may be anywhere between the stores and the product. It takes hundreds of cycles, which the
+/// consumers cannot spare.
 template <class Layout>
-__device__ __forceinline__ void add_query_gradient(const BackwardArguments& arguments, const KeyTile& tile,
-                                                   int done, int steps_before) {
-  constexpr int kPanels = Layout::kDim / kWarpgroupRows;
-  constexpr int kSlabBytes = Accumulator<kWarpgroupRows>::kBytes;
-  const QueryScratch& scratch = arguments.scratch;
-  const QueryStep step = arguments.step(tile, done, Layout::kQueries);
-  const Contribution own = arguments.contribution(tile, step, Layout::kKeys, Layout::kQueries);
-  const TurnCounter turns{scratch.turns + scratch.index(step.head, step.slab)};
-  const int rows = tile.sequence.queries_from(step.first_row, Layout::kQueries).size();
-  const int bytes = QueryScratch::slabs_in(rows) * kSlabBytes;
-  const auto for_each_panel = [&](auto copy) {
-    fence_global_copies();
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      const std::int64_t slab = std::int64_t{step.head * kPanels + panel} * scratch.slabs + step.slab;
-      copy(scratch.sums + slab * (kSlabBytes / sizeof(float)),
-           Layout::staging() + panel * Layout::kSlabs * kSlabBytes);
-    }
-  };
-
-  const std::uint32_t parity = steps_before & 1;
-  if (own.is_last) turns.wait_for(own.turn);
-  Layout::staging_free().wait_or_abort(parity ^ 1);
-  *Layout::note() = {.rows = own.is_last ? rows : 0,
-                     .first_row = tile.sequence.query_row(step.head, step.first_row),
-                     .has_earlier = own.turn > 0 ? 1 : 0};
-  if (own.is_last && own.turn > 0) {
-    Layout::staging_ready().arrive_expecting(kPanels * bytes);
-    for_each_panel(
-        [&](float* sums, SharedAddress staged) { load_async(staged, sums, bytes, Layout::staging_ready()); });
-  } else {
-    Layout::staging_ready().arrive();
-  }
-  if (!own.is_last) turns.wait_for(own.turn);
-  Layout::staging_used().wait_or_abort(parity);
-  if (own.is_last) {
-    Layout::staging_free().arrive();
-    return;
-  }
-
-  for_each_panel([&](float* sums, SharedAddress staged) {
-    if (own.turn == 0) {
-      store_async(sums, staged, bytes);
-    } else {
-      add_floats_async(sums, staged, bytes);
-    }
-  });
-  await_stores_read();
-  Layout::staging_free().arrive();
-  await_stores();
-  fence_global_copies();
-  turns.finish(own.turn);
-}
-
-template <class Layout>
-__device__ __forceinline__ void add_query_gradients(const BackwardArguments& arguments, int adder) {
-  int steps_before = 0;
+__device__ __forceinline__ void fence_score_gradients() {
+  std::uint32_t parity = 0;
   for (auto tiles = Layout::tiles();; tiles.release_as_thread()) {
     tiles.wait();
-    const KeyTile& tile = *tiles.slot();
-    if (tile.steps < 0) return;
-    for (int done = (adder ^ steps_before) & 1; done < tile.steps; done += Layout::kAdders)
-      add_query_gradient<Layout>(arguments, tile, done, steps_before + done);
-    steps_before = (steps_before + tile.steps) & 1;
+    const int steps = tiles.slot()->steps;
+    if (steps < 0) return;
+    for (int done = 0; done < steps; ++done, parity ^= 1) {
+      Layout::scores_written().wait_or_abort(parity);
+      fence_shared_stores();
+      Layout::scores_fenced().arrive();
+    }
   }
 }
 

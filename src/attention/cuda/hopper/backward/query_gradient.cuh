@@ -148,7 +148,7 @@ class QueryGradientConsumer {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       log2_sum_[half] = statistics.log2_sum[SlabStatistics::position(lane_row(half))];
-      delta_[half] = statistics.delta[SlabStatistics::position(lane_row(half))];
+      minus_delta_[half] = statistics.minus_delta[SlabStatistics::position(lane_row(half))];
     }
     d_queries_.clear();
     rows_.wait();
@@ -171,13 +171,13 @@ class QueryGradientConsumer {
     multiply_async(d_weights, rows_.slot().gradients(), values_.slot());
     await<1>(scores);
     with_cap(arguments_, [&](auto capped) {
-      if constexpr (capped) apply_cap(scores, problem.transform);
+      if constexpr (capped.value) apply_cap(scores, problem.transform);
 #pragma unroll
       for (int i = 0; i < scores.kSize; ++i) {
         const float score = scores.values[i];
         scores.values[i] =
             exp2_approximate(fmaf(score, arguments_.scale_log2, -log2_sum_[scores.half_of(i)]));
-        if constexpr (capped) scores.values[i] *= fmaf(-score, score, 1);
+        if constexpr (capped.value) scores.values[i] *= fmaf(-score, score, 1);
       }
     });
     await<0>(d_weights);
@@ -186,7 +186,7 @@ class QueryGradientConsumer {
 
 #pragma unroll
     for (int i = 0; i < scores.kSize; ++i)
-      scores.values[i] *= d_weights.values[i] - delta_[scores.half_of(i)];
+      scores.values[i] *= d_weights.values[i] + minus_delta_[scores.half_of(i)];
     if (modifier_.changes(block, Layout::kKeys)) modifier_.mask(scores, problem, tile.sequence, block, 0);
     LeftOperand<T, Layout::kKeys> d_scores;
     narrow(d_scores, scores);
@@ -201,7 +201,7 @@ class QueryGradientConsumer {
   typename Layout::KeyRing keys_ = Layout::keys();
   typename Layout::ValueRing values_ = Layout::values();
   ScoreModifier<true> modifier_;
-  float log2_sum_[2], delta_[2];
+  float log2_sum_[2], minus_delta_[2];
   Accumulator<Layout::kDim> d_queries_;
 };
 

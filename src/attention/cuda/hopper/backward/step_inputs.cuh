@@ -11,6 +11,7 @@ class StepInputs {
  public:
   __device__ __forceinline__ void begin_tile(const KeyTile& tile) {
     step_ = uniform(tile.first_step);
+    step_stride_ = uniform(tile.step_stride);
     rows_ = uniform(tile.sequence.queries);
     unmasked_ = {uniform(tile.unmasked_queries.first), uniform(tile.unmasked_queries.end)};
   }
@@ -19,7 +20,7 @@ class StepInputs {
   /// there.
   __device__ __forceinline__ void begin_step(const BackwardArguments& arguments) {
     first_row_ = arguments.group.quotient(step_) * Layout::kQueries;
-    step_ -= arguments.splits;
+    step_ += step_stride_;
     const int rows = rows_ - first_row_;
     if (rows >= Layout::kQueries) return;
     queries().wait();
@@ -37,11 +38,11 @@ class StepInputs {
     return shared_pointer<SlabStatistics>(Layout::statistics(queries().stage()));
   }
 
-  __device__ __forceinline__ void begin_weights(Accumulator<Layout::kQueries>& scores,
-                                                const BackwardArguments& arguments, const KeyTile& tile,
-                                                int first_key) const {
-    attn::begin_weights(scores, arguments, statistics());
-    mask_queries(scores, arguments.problem.forward, tile, unmasked_, first_key, first_row_);
+  template <class... Matrices>
+  __device__ __forceinline__ void mask(const BackwardArguments& arguments, const KeyTile& tile, int first_key,
+                                       Matrices&... matrices) const {
+    mask_queries<Layout::kQueries>(arguments.problem.forward, tile, unmasked_, first_key, first_row_,
+                                   matrices...);
   }
 
   __device__ __forceinline__ void end_step() { count_ = count_ == kCountPeriod - 1 ? 0 : count_ + 1; }
@@ -59,7 +60,7 @@ class StepInputs {
   static constexpr unsigned kCountPeriod = 12;
 
   unsigned count_ = 0;
-  int step_, first_row_, rows_;
+  int step_, step_stride_, first_row_, rows_;
   IndexRange unmasked_;
 };
 

@@ -22,18 +22,20 @@ __device__ __forceinline__ void compute_value_gradients(const BackwardArguments&
       inputs.begin_step(arguments);
       inputs.queries().wait();
       multiply_async(scores, keys.slot(), inputs.queries().slot());
+      const LogSums<Layout::kSlabs> log2_sums(inputs.statistics());
       await<0>(scores);
       if (left == 1) keys.release();
 
-      inputs.begin_weights(scores, arguments, tile, warp * kFragmentRows);
       LeftOperand<T, Layout::kQueries> weights;
       with_cap(arguments, [&](auto capped) {
+        begin_weights<capped.value>(scores, arguments, log2_sums);
 #pragma unroll
         for (int slab = 0; slab < Layout::kSlabs; ++slab) {
-          finish_weights<T, capped>(weights.steps[slab], scores.values + slab * kSlabElements,
-                                    arguments.scale_log2, inputs.statistics()[slab]);
+          finish_weights<T, capped.value>(weights.steps[slab], scores.values + slab * kSlabElements,
+                                          arguments.scale_log2, inputs.statistics()[slab]);
         }
       });
+      inputs.mask(arguments, tile, warp * kFragmentRows, weights);
       inputs.gradients().wait();
       accumulate_async(d_values, weights, inputs.gradients().slot());
       inputs.queries().release_as_warp();
@@ -63,10 +65,13 @@ __device__ __forceinline__ void compute_key_gradients(const BackwardArguments& a
       inputs.gradients().wait();
       multiply_async(d_weights, values.slot(), inputs.gradients().slot());
       inputs.queries().wait();
+      Accumulator<Layout::kQueries> minus_delta;
+      load_minus_delta(minus_delta, inputs.statistics());
       await<0>(d_weights);
       inputs.gradients().release();
       if (left == 1) values.release();
 
+      d_weights.add(minus_delta);
       Accumulator<Layout::kQueries> slopes;
       exchange.wait();
       slopes.load_from(shared_pointer<float4>(exchange.slot().address + warp * slopes.kBytes));
@@ -74,8 +79,9 @@ __device__ __forceinline__ void compute_key_gradients(const BackwardArguments& a
 #pragma unroll
       for (int slab = 0; slab < Layout::kSlabs; ++slab) {
         score_gradient<T>(d_scores.steps[slab], slopes.values + slab * kSlabElements,
-                          d_weights.values + slab * kSlabElements, inputs.statistics()[slab]);
+                          d_weights.values + slab * kSlabElements);
       }
+      inputs.mask(arguments, tile, warp * kFragmentRows, d_scores);
       accumulate_async(d_keys, d_scores, inputs.queries().slot());
       exchange.release_as_warp();
       await<0>(d_keys);
