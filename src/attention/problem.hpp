@@ -26,13 +26,14 @@ struct Problem {
   int keys = 0;
   int dim = 0;
   int value_dim = 0;
-  SequenceBounds bounds;
   Mask mask;
   ScoreTransform transform;
-  InputOperand q, k, v;
   OutputOperand out;
   /// Null unless asked for.
   OutputOperand log_sum_exp;
+  // A plain Hopper kernel reads only what lies above, and each further cache line would delay its start.
+  InputOperand q, k, v;
+  SequenceBounds bounds;
   /// For one part of the keys, on the CPU: `log_sum_exp` then gets each row's maximum and sum, side by side.
   /// Their logarithm would round the sum away when the maximum is huge.
   bool is_key_split = false;

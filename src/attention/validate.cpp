@@ -217,14 +217,14 @@ Problem make_problem(const ConstTensorView& q, const ConstTensorView& k, const C
           .keys = size(k, 2),
           .dim = size(q, 3),
           .value_dim = size(v, 3),
-          .bounds = bounds,
           .mask = mask_of(options, bounds, size(q, 2), size(k, 2)),
           .transform = transform_of(options, q),
+          .out = operand_of(out),
+          .log_sum_exp = options.log_sum_exp ? operand_of(*options.log_sum_exp) : OutputOperand{},
           .q = operand_of(q),
           .k = operand_of(k),
           .v = operand_of(v),
-          .out = operand_of(out),
-          .log_sum_exp = options.log_sum_exp ? operand_of(*options.log_sum_exp) : OutputOperand{}};
+          .bounds = bounds};
 }
 
 BackwardProblem make_backward_problem(const ConstTensorView& q, const ConstTensorView& k,

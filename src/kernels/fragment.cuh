@@ -120,7 +120,9 @@ __device__ __forceinline__ void store_row(T* row, bool exists, int columns, cons
     }
     quad_transpose(words);
     if (column < columns_left) {
-      *reinterpret_cast<uint4*>(destination + column) = make_uint4(words[0], words[1], words[2], words[3]);
+      // Given a uint4, nvcc splits the row's first store into four.
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(destination + column), "r"(words[0]),
+                   "r"(words[1]), "r"(words[2]), "r"(words[3]));
     }
   }
 }

@@ -59,8 +59,7 @@ struct SharedTile {
     return {address + index * SharedTile<T, kRows, kPart>::kBytes};
   }
 
-  /// Zeroes the rows from `first_row` on, with `kThreads` neighbouring threads. Each group of threads that
-  /// reads the tile clears all of those rows, so that none waits for another.
+  /// Zeroes the rows from `first_row` on, with `kThreads` neighbouring threads.
   template <int kThreads>
   __device__ __forceinline__ void clear_from(int first_row) const {
     constexpr int kPassRows = kThreads / kPanelRowChunks;

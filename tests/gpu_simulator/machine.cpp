@@ -1,8 +1,6 @@
 #include "gpu_simulator/machine.hpp"
 
 #include <fmt/core.h>
-#include <algorithm>
-#include <span>
 
 #include "gpu_simulator/global_memory.hpp"
 
@@ -51,9 +49,7 @@ SharedMemory::SharedMemory(std::size_t end, int threads) : bytes_(end, kFreshByt
 
 void SharedMemory::note_store(std::uint64_t address, int thread, int line) {
   if (stores_.empty()) stores_.resize(bytes_.size() / kChunkBytes + 1);
-  Store& store = stores_[address / kChunkBytes];
-  store = {thread, line, fences_[thread], arrivals_[thread / kLanes],
-           store.thread >= 0 && store.thread != thread};
+  stores_[address / kChunkBytes] = {thread, line, fences_[thread], arrivals_[thread / kLanes]};
 }
 
 std::byte* SharedMemory::write_async(std::uint32_t address) {
@@ -71,9 +67,6 @@ void SharedMemory::check_fenced(std::uint32_t address) const {
   const Store& store = stores_[address / kChunkBytes];
   if (store.thread < 0 || fences_[store.thread] != store.fences_before) return;
   if (fenced_arrivals_[store.thread / kLanes] > store.arrivals_before) return;
-  // Warpgroups that each clear the same rows need not see each other's zeros.
-  const std::span chunk(bytes_.data() + address, kChunkBytes);
-  if (store.follows_another_thread && std::ranges::count(chunk, std::byte{0}) == kChunkBytes) return;
   throw Fault(
       fmt::format("thread {} wrote shared address {} at PTX line {}, and ran no fence.proxy.async before "
                   "this asynchronous read",

@@ -63,7 +63,6 @@ class SharedMemory {
     int line = 0;
     std::uint32_t fences_before = 0;
     std::uint32_t arrivals_before = 0;
-    bool follows_another_thread = false;
   };
 
   [[noreturn]] void refuse(std::uint64_t address, std::size_t bytes) const;

@@ -11,7 +11,7 @@
 namespace fullwarp::attn {
 
 void launch_flash(const Problem& problem, const FlashPlan& plan, Stream stream, Allocator& allocator) {
-  KernelArguments arguments{.problem = problem, .schedule = plan.schedule, .work = plan.work};
+  KernelArguments arguments{.schedule = plan.schedule, .problem = problem, .work = plan.work};
   ScoreTransform& transform = arguments.problem.transform;
   // So small a scale makes every weight 1.
   if (transform.magnitude < kernels::SoftmaxScale::kSmallest)

@@ -19,9 +19,9 @@ struct Partials {
 };
 
 struct KernelArguments {
-  Problem problem;
   TileSchedule schedule;
   kernels::SoftmaxScale scale;
+  Problem problem;
   Partials partials;
   /// Takes the place of the schedule's order, if it has memory.
   WorkList work;

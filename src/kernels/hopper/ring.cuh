@@ -28,6 +28,7 @@ class Ring {
   [[nodiscard]] __device__ __forceinline__ Slot slot() const { return {tiles_ + stage_ * Slot::kBytes}; }
 
   [[nodiscard]] __device__ __forceinline__ int stage() const { return stage_; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t parity() const { return parity_; }
 
   /// The ring as it stands after `fills` slots, for a producer that fills several rings and stores none.
   [[nodiscard]] __device__ __forceinline__ Ring after(unsigned fills) const {
@@ -41,11 +42,22 @@ class Ring {
   /// They may bring `extra_bytes` to some other place.
   template <class Load>
   __device__ __forceinline__ void fill(Load load, int extra_bytes = 0) {
+    fill_unannounced([&](Slot to, Barrier arrival) {
+      arrival.arrive_expecting(Slot::kBytes + extra_bytes);
+      load(to, arrival);
+    });
+  }
+
+  /// Producer: the same, but it calls `load(slot, barrier)` with nothing announced. So the copies may go to
+  /// another barrier, and whoever waits for that one then calls `publish`.
+  template <class Load>
+  __device__ __forceinline__ void fill_unannounced(Load load) {
     empty(stage_).wait_or_abort(parity_ ^ 1);
-    full(stage_).arrive_expecting(Slot::kBytes + extra_bytes);
     load(slot(), full(stage_));
     advance();
   }
+
+  __device__ __forceinline__ void publish() const { full(stage_).arrive(); }
 
   /// Producer: waits for a free slot, and has one thread write it by `store(slot)`.
   template <class Store>

@@ -46,6 +46,13 @@ __device__ __forceinline__ void fence_warpgroup_stores() {
                : "memory");
 }
 
+/// The same for two warpgroups, which then read what both have written.
+__device__ __forceinline__ void fence_warpgroup_pair_stores() {
+  constexpr int kId = 15;
+  fence_shared_stores();
+  asm volatile("bar.sync %0, %1;" ::"n"(kId), "n"(2 * kWarpgroupThreads) : "memory");
+}
+
 /// True in one lane of the warp.
 __device__ __forceinline__ bool elect_one() {
   std::uint32_t elected;

@@ -27,6 +27,7 @@ struct HopperLayout {
   static constexpr int kValueDim = Choice::kTile.value_dim;
   static constexpr bool kGeneral = Choice::kTile.general;
   static constexpr int kKeys = Choice::kTile.keys;
+  static constexpr int kStages = Choice::kTile.stages;
   static constexpr int kRows = Choice::kTile.rows;
   static constexpr int kConsumers = kRows / kWarpgroupRows;
   static constexpr int kResidentBlocks = Choice::kTile.resident_blocks;
@@ -44,8 +45,8 @@ struct HopperLayout {
 
   using QueryTile = SharedTile<T, kWarpgroupRows, kDim>;
   using QueryRing = Ring<QueryTile, 1>;
-  using KeyRing = Ring<SharedTile<T, kKeys, kDim>, Choice::kTile.stages>;
-  using ValueRing = Ring<SharedTile<T, kKeys, kValueDim>, Choice::kTile.stages>;
+  using KeyRing = Ring<SharedTile<T, kKeys, kDim>, kStages>;
+  using ValueRing = Ring<SharedTile<T, kKeys, kValueDim>, kStages>;
   /// From the scheduler of a general kernel to the three loaders and the consumers.
   using TileRing = Ring<SharedValue<Tile>, 4>;
 
@@ -57,7 +58,8 @@ struct HopperLayout {
   static constexpr int kTiles = kQueryBarriers + kConsumers * QueryRing::kBarrierBytes;
   static constexpr int kTileBarriers = kTiles + TileRing::kTileBytes;
   static constexpr int kTileRequest = kTileBarriers + TileRing::kBarrierBytes;
-  static constexpr int kSharedBytes = kGeneral ? kTileRequest + Barrier::kBytes : kTiles;
+  static constexpr int kRawValues = kTileRequest + Barrier::kBytes;
+  static constexpr int kSharedBytes = kGeneral ? kRawValues + kStages * Barrier::kBytes : kTiles;
   static_assert(fits_multiprocessor(kResidentBlocks, kSharedBytes));
 
   static __device__ __forceinline__ KeyRing keys() { return {at(0), at(kKeyBarriers)}; }
@@ -69,6 +71,12 @@ struct HopperLayout {
   static __device__ __forceinline__ TileRing tiles() { return {at(kTiles), at(kTileBarriers)}; }
   /// The loader of keys arrives here when it is time to choose the next tile.
   static __device__ __forceinline__ Barrier tile_request() { return {at(kTileRequest)}; }
+  /// Values that reach past their sequence arrive here, and the first consumer publishes them once it has
+  /// cleared those rows. The loader completes a phase for the other blocks too, so that it has the ring's
+  /// parity.
+  static __device__ __forceinline__ Barrier raw_values(int stage) {
+    return {at(kRawValues + stage * Barrier::kBytes)};
+  }
 };
 
 }  // namespace fullwarp::attn::hopper

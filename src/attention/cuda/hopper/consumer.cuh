@@ -91,11 +91,13 @@ class Consumer {
 
   /// Those rows are padding or another sequence's, and a weight of zero would not cancel a NaN there.
   __device__ __forceinline__ void clear_values_past_sequence(const Current& tile) {
-    const int rows = tile.whole().sequence.keys - tile.last_block * Layout::kKeys;
-    if (rows >= Layout::kKeys || arguments_.work.entries == nullptr) return;
-    values_.wait();
+    if (row_in_tile_ >= kWarpgroupRows) return;
+    const int rows = uniform(rows_to_keep<Layout>(arguments_, tile.whole(), tile.last_block));
+    if (rows >= Layout::kKeys) return;
+    Layout::raw_values(values_.stage()).wait(values_.parity());
     values_.slot().template clear_from<kWarpgroupThreads>(rows);
     fence_warpgroup_stores();
+    if (threadIdx.x % kWarpgroupThreads == 0) values_.publish();
   }
 
   __device__ __forceinline__ void start_scores() {

@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResidentBlocks)
       constexpr int kLoaders = 3;
       Layout::tiles().initialise(Layout::kConsumers * kWarpgroupWarps + kLoaders);
       Layout::tile_request().initialise(1);
+      for (int stage = 0; stage < Layout::kStages; ++stage) Layout::raw_values(stage).initialise(1);
     }
   }
   fence_barrier_init();
@@ -32,8 +33,7 @@ __global__ void __launch_bounds__(Layout::kThreads, Layout::kResidentBlocks)
     if (!elect_one()) return;
     if (warp == 0) load_queries<Layout>(arguments, maps.q);
     if (warp == 1)
-      load_blocks<Layout, Layout::kGeneral>(arguments, arguments.problem.key_source(), maps.k,
-                                            Layout::keys());
+      load_blocks<Layout, true>(arguments, arguments.problem.key_source(), maps.k, Layout::keys());
     if (warp == 2)
       load_blocks<Layout, false>(arguments, arguments.problem.value_source(), maps.v, Layout::values());
     if constexpr (Layout::kGeneral) {

@@ -5,7 +5,7 @@
 namespace fullwarp::attn::hopper {
 
 /// Loads the keys, or the values, of every tile of this block. `map` describes the source's tensor.
-template <class Layout, bool kRequestsTiles, class BlockRing>
+template <class Layout, bool kIsKeys, class BlockRing>
 __device__ __forceinline__ void load_blocks(const KernelArguments& arguments, const KeyValueSource& source,
                                             const gpu::TensorMap& map, BlockRing ring) {
   // Early enough to choose and fetch the next tile, and no earlier, so that the blocks end together.
@@ -15,10 +15,20 @@ __device__ __forceinline__ void load_blocks(const KernelArguments& arguments, co
     const Tile& tile = current.whole();
     const int request_block = min(current.last_block, current.first_block + kRequestAhead);
     for (int block = current.last_block; block >= current.first_block; --block) {
-      if (kRequestsTiles && block == request_block) Layout::tile_request().arrive();
+      if (Layout::kGeneral && kIsKeys && block == request_block) Layout::tile_request().arrive();
       const BoxOrigin origin =
           box_at(source.rows_from(tile.sequence, tile.kv_head, block * Layout::kKeys).first);
-      ring.fill([&](auto slot, Barrier arrival) { load_async(slot, map, origin, arrival); });
+      ring.fill_unannounced([&](auto slot, Barrier arrival) {
+        if constexpr (Layout::kGeneral && !kIsKeys) {
+          if (rows_to_keep<Layout>(arguments, tile, block) < Layout::kKeys) {
+            arrival = Layout::raw_values(ring.stage());
+          } else {
+            Layout::raw_values(ring.stage()).arrive();
+          }
+        }
+        arrival.arrive_expecting(slot.kBytes);
+        load_async(slot, map, origin, arrival);
+      });
     }
   }
   ring.drain();

@@ -68,6 +68,13 @@ template <class Layout, bool kWholeWarpReads>
 using TileSource =
     std::conditional_t<Layout::kGeneral, ScheduledTiles<Layout, kWholeWarpReads>, ComputedTiles>;
 
+/// How many rows of a block's values are its sequence's own. Past a dense one they load as zeros, and may
+/// stay.
+template <class Layout>
+__device__ __forceinline__ int rows_to_keep(const KernelArguments& arguments, const Tile& tile, int block) {
+  return arguments.work.entries == nullptr ? Layout::kKeys : tile.sequence.keys - block * Layout::kKeys;
+}
+
 /// The scheduler of a general kernel. The tiles of a work list go to whichever block asks first.
 template <class Layout>
 __device__ __forceinline__ void schedule_tiles(const KernelArguments& arguments) {

@@ -7,6 +7,7 @@
 namespace fullwarp::attn::hopper {
 
 constexpr int kBackwardThreads = 3 * kWarpgroupThreads;
+constexpr int kBackwardConsumerThreads = 2 * kWarpgroupThreads;
 constexpr int kBackwardConsumerWarps = 2 * kWarpgroupWarps;
 // With fewer, the adders would spill; and each wait for a turn empties the L1 cache.
 constexpr int kBackwardProducerRegisters = 40;

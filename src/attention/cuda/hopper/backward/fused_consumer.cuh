@@ -59,9 +59,9 @@ class FusedConsumer {
     values().wait();
     const int rows = uniform(tile.sequence.keys - tile.first_key);
     if (rows >= Layout::kKeys) return;
-    keys().slot().template clear_from<kWarpgroupThreads>(rows);
-    values().slot().template clear_from<kWarpgroupThreads>(rows);
-    fence_warpgroup_stores();
+    keys().slot().template clear_from<kBackwardConsumerThreads>(rows);
+    values().slot().template clear_from<kBackwardConsumerThreads>(rows);
+    fence_warpgroup_pair_stores();
   }
 
   template <bool kHasPrevious>

@@ -157,8 +157,8 @@ class QueryGradientConsumer {
     const int keys = uniform(tile.sequence.keys - tile.last_block * Layout::kKeys);
     if (keys >= Layout::kKeys) return;
     keys_.wait();
-    keys_.slot().template clear_from<kWarpgroupThreads>(keys);
-    fence_warpgroup_stores();
+    keys_.slot().template clear_from<kBackwardConsumerThreads>(keys);
+    fence_warpgroup_pair_stores();
   }
 
   __device__ __forceinline__ void step(const Tile& tile, int block, bool is_last) {

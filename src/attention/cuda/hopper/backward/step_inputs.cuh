@@ -25,13 +25,13 @@ class StepInputs {
     if (rows >= Layout::kQueries) return;
     queries().wait();
     gradients().wait();
-    queries().slot().template clear_from<kWarpgroupThreads>(rows);
-    gradients().slot().template clear_from<kWarpgroupThreads>(rows);
-    const int offset = static_cast<int>(threadIdx.x) % kWarpgroupThreads * kChunkBytes;
+    queries().slot().template clear_from<kBackwardConsumerThreads>(rows);
+    gradients().slot().template clear_from<kBackwardConsumerThreads>(rows);
+    const int offset = static_cast<int>(threadIdx.x) % kBackwardConsumerThreads * kChunkBytes;
     if (offset >= QueryScratch::slabs_in(rows) * static_cast<int>(sizeof(SlabStatistics)) &&
         offset < Layout::kStatisticsBytes)
       *shared_pointer<uint4>(Layout::statistics(queries().stage()) + offset) = {};
-    fence_warpgroup_stores();
+    fence_warpgroup_pair_stores();
   }
 
   [[nodiscard]] __device__ __forceinline__ const SlabStatistics* statistics() const {
