@@ -123,10 +123,9 @@ struct BackwardArguments {
     const IndexRange shared = next_key >= 0 && next_key < unit.sequence.keys
                                   ? steps_of(forward.mask.queries_that_see(unit.sequence, next_key))
                                   : IndexRange{};
-    tile.passing_steps = shared.is_empty()  ? 0
-                         : unit.is_reversed ? shared.end - steps.first
-                                            : steps.end - shared.first;
-    if (tile.passing_steps > tile.steps) tile.passing_steps = tile.steps;
+    const int passing = unit.is_reversed ? shared.end - steps.first : steps.end - shared.first;
+    const int most = shared.is_empty() ? 0 : tile.steps;
+    tile.passing_steps = passing < most ? passing : most;
     return true;
   }
 

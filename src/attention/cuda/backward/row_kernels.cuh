@@ -166,8 +166,11 @@ __global__ void __launch_bounds__(kRowKernelThreads)
     }
     T* to = column < forward.dim ? problem.d_k.row<T>(row) + column
                                  : problem.d_v.row<T>(row) + (column - forward.dim);
-    *reinterpret_cast<uint2*>(to) = {kernels::pack_pair<T>(sum.x, sum.y),
-                                     kernels::pack_pair<T>(sum.z, sum.w)};
+    struct alignas(8) Four {
+      T values[4];
+    };
+    *reinterpret_cast<Four*>(to) = {
+        {static_cast<T>(sum.x), static_cast<T>(sum.y), static_cast<T>(sum.z), static_cast<T>(sum.w)}};
   }
 }
 
