@@ -52,11 +52,8 @@ class Problem:
 
     def is_causal_at_the_end(self) -> bool:
         """FlashAttention's `causal`. It aligns every mask by each sequence's last query and last key."""
-        if self.queries != self.keys:
-            if self.causal == "top-left":
-                raise NotImplementedError("it aligns a causal mask only bottom-right")
-            if self.causal == "none" and self.has_window and self.lengths is not None:
-                raise NotImplementedError("it aligns a window with a sequence's last key, not the tensor's")
+        if self.queries != self.keys and self.causal == "top-left":
+            raise NotImplementedError("it aligns a causal mask only bottom-right")
         return self.causal != "none"
 
     def window_or_minus_one(self) -> tuple[int, int]:

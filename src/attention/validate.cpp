@@ -113,7 +113,15 @@ Mask mask_of(const AttentionOptions& options, const SequenceBounds& bounds, int 
   if (left.value_or(0) < 0 || right.value_or(0) < 0)
     throw_invalid("a side of the window is {}, but cannot be negative",
                   std::min(left.value_or(0), right.value_or(0)));
-  if (options.causal != Causal::none) right = 0;
+  if (options.causal != Causal::none) {
+    right = 0;
+  } else if ((left || right) && (options.query_lengths || options.key_lengths) && queries != keys) {
+    throw_invalid(
+        "a window over a padded batch of {} queries and {} keys has no clear position: it could end at each "
+        "sequence's last key or at the tensor's. Pass a causal alignment (bottom-right for a cache of keys), "
+        "or pack the sequences",
+        queries, keys);
+  }
 
   const int diagonal = bounds.aligns_ends || options.causal == Causal::top_left ? 0 : keys - queries;
   // No key lies as far as this from a query's position.
@@ -148,7 +156,7 @@ template <class Void>
 void check_gpu_layout(std::string_view name, const Operand<Void>& tensor) {
   const auto lacks = [&](std::string_view what) {
     return Unsupported(
-        fmt::format("flash on a GPU needs {}, and {} has not. Copy it into a packed tensor", what, name));
+        fmt::format("flash on a GPU needs {}, and {} has not. Copy it into a contiguous tensor", what, name));
   };
   if (tensor.column_stride != 1) throw lacks("a contiguous last axis");
   if (reinterpret_cast<std::uintptr_t>(tensor.data) % 16 != 0) throw lacks("an address aligned to 16 bytes");

@@ -77,7 +77,7 @@ std::vector<NamedCase> edge_cases() {
         .key_starts = {129, 0}}},
       {"AWindowInAPaddedBatchFollowsTheTensor",
        {.batch = 2,
-        .queries = 100,
+        .queries = 130,
         .keys = 130,
         .window = {9, 20},
         .query_lengths = {100, 63},

@@ -74,10 +74,10 @@ std::vector<FeatureCase> cases_with_features(int dim, int value_dim) {
        .query_offsets = {3, 4, 4, 133, 550},
        .key_offsets = {0, 70, 75, 140, 557}},
       {.batch = 2,
-       .queries = 200,
+       .queries = 400,
        .keys = 400,
        .window = {150, 30},
-       .query_lengths = {193, 17},
+       .query_lengths = {393, 217},
        .key_starts = {0, 129},
        .key_lengths = {385, 400}}};
   for (FeatureCase& shape : cases) {

@@ -79,6 +79,9 @@ Case any_case(std::minstd_rand& random) {
   if (up_to(2) == 1) shape.window.right = up_to(20) - 1;
   for (std::int64_t i = 0; shape.batching != Batching::dense && i < shape.batch; ++i)
     shape.lengths.push_back(up_to(shape.keys));
+  // Without a causal mask, such a window is refused.
+  if (shape.batching == Batching::padded && shape.has_window() && shape.causal == Causal::none)
+    shape.queries = shape.keys;
   if (shape.batching == Batching::packed) {
     shape.batch = 1;
     shape.keys = 0;
@@ -151,6 +154,22 @@ TEST(SampledCheck, AKernelThatMisreadsOneFeatureFails) {
       // It would lack a result.
       if (pass == Pass::backward && std::string_view(name) == "no sinks") continue;
       EXPECT_EQ(checked.of_kernel_that(mistake).status, "fail") << name << ", " << name_of(pass);
+    }
+  }
+}
+
+TEST(SampledCheck, AKernelThatIgnoresAnySoftCapFailsWithScoresNearIt) {
+  for (const Pass pass : {Pass::forward, Pass::backward}) {
+    for (const float cap : {1e-4F, 1.0F, 4.0F, 10.0F, 30.0F, 50.0F, 1e3F, 1e9F}) {
+      for (const DType dtype : {DType::bf16, DType::fp16}) {
+        Case shape = with_every_feature(pass);
+        shape.softcap = cap;
+        shape.dtype = dtype;
+        const CheckedCase checked(with_scores_near_the_cap(shape));
+        EXPECT_LT(checked.right().error_over_bound.value_or(1), 0.5) << describe(shape);
+        EXPECT_GT(checked.of_kernel_that([](Case& other) { other.softcap = 0; }).error_over_bound, 2)
+            << describe(shape);
+      }
     }
   }
 }

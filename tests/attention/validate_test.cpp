@@ -118,6 +118,26 @@ TEST(Validate, TheOutputHasTheHeadSizeOfTheValues) {
               HasSubstr("multiples of 8, not 12"));
 }
 
+TEST(Validate, AWindowOverPaddedSequencesOfTwoLengthsNeedsACausalMask) {
+  using Lengths = std::optional<ConstTensorView> AttentionOptions::*;
+  const auto mask_with = [](Lengths lengths, Causal causal, std::int64_t keys) {
+    Call c;
+    c.q.shape[2] = c.out.shape[2] = 1;
+    c.k.shape[2] = c.v.shape[2] = keys;
+    c.options.causal = causal;
+    c.options.window = {2, 0};
+    c.options.*lengths = unread_vector(c, DType::int32, c.q.shape[0]);
+    return c.problem().mask;
+  };
+  for (const Lengths lengths : {&AttentionOptions::query_lengths, &AttentionOptions::key_lengths}) {
+    EXPECT_THAT(message_of([&] { return mask_with(lengths, Causal::none, 3); }),
+                HasSubstr("Pass a causal alignment"));
+    EXPECT_EQ(mask_with(lengths, Causal::none, 1).highest, 0);
+    EXPECT_EQ(mask_with(lengths, Causal::bottom_right, 3).lowest, -2);
+  }
+  EXPECT_EQ(mask_with(&AttentionOptions::key_starts, Causal::none, 3).highest, 2);
+}
+
 TEST(Validate, AWrongWindowCapOrSinkIsNamed) {
   EXPECT_THAT(complaint([](Call& c) { c.options.window = {-1, 4}; }), HasSubstr("window is -1"));
   EXPECT_THAT(complaint([](Call& c) { c.options.window.right = -2; }), HasSubstr("window is -2"));

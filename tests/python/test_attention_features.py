@@ -26,7 +26,7 @@ def statuses(finished, kind):
 
 
 def test_the_backward_pass_is_timed_and_checked_and_math_has_none(measure, device):
-    finished = measure("--backward", "--seq", 200, device=device)
+    finished = measure("--backward", "--seq", 200, "--backends", "math,flash", device=device)
     assert finished.records()[0]["mode"] == "backward"
     math, flash = finished.records("measurement")
     assert (math["status"], math["reason"]) == ("unsupported", "math has no backward pass")
@@ -56,8 +56,8 @@ def test_every_feature_reaches_the_records_and_the_kernels(measure, device, back
     features = {"Dv": 16, "window_left": 20, "window_right": 0, "softcap": 2, "sinks": True}
     for record in finished.records("measurement") + finished.records("output_check"):
         assert record.items() >= (features | expected).items()
-    math = "skip" if backward or "packed" in batch else "ok"
-    assert statuses(finished, "output_check") == {"math": math, "flash": "ok"}
+    math = {} if backward or "packed" in batch else {"math": "ok"}
+    assert statuses(finished, "measurement") == statuses(finished, "output_check") == math | {"flash": "ok"}
 
 
 @pytest.mark.parametrize(
@@ -75,8 +75,8 @@ def test_a_window_that_reaches_to_the_right_is_not_causal(measure, window, mask,
 
 
 def test_only_chooses_among_a_suites_shapes(measure):
-    flags = ["--backends", "math", "--backward", "--only", "N=512 backward", "--only", "N=2048"]
-    assert [row["N"] for row in measure("--suite", "small", *flags).records("measurement")] == [512, 2048]
+    flags = ["--backward", "--only", "N=512 backward", "--only", "N=1024"]
+    assert [row["N"] for row in measure("--suite", "small", *flags).records("measurement")] == [512, 1024]
 
 
 def test_a_report_and_a_comparison_keep_passes_and_features_apart(run, measure, tmp_path):

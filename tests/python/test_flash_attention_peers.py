@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 SMALL = ["--heads", "4", "--kv-heads", "2", "--dim", "16", "--scale", "0.4"]
 MODULE = """
@@ -109,6 +111,18 @@ def test_a_wrong_peer_fails_the_run(measure, install):
     env = install({"flash_attn/cute.py": MODULE.format(4) + ignores_window})
     finished = measure("--backends", "flash,fa4", "--seq", 30, "--window", "28,0", env=env, status=1)
     assert outcomes(finished) == {"flash": "ok", "fa4": "fail"}
+
+
+@pytest.mark.parametrize("flags", ["--seq 200", "--seq 200 --backward", "--input qkv.safetensors"])
+def test_a_peer_that_ignores_a_cap_far_above_the_scores_fails_the_run(measure, install, tmp_path, flags):
+    save_file({name: torch.full((1, 2, 30, 16), 1e-3) for name in "qkv"}, tmp_path / "qkv.safetensors")
+    ignores_cap = "real = flash_attn_func\n"
+    ignores_cap += "flash_attn_func = lambda *qkv, softcap, **options: real(*qkv, **options)"
+    env = install(BOTH | {"flash_attn/cute.py": MODULE.format(4) + ignores_cap})
+    flags += " --backends flash,fa3,fa4 --softcap 50 --dtype bf16"
+    finished = measure(*flags.split(), env=env, status=1)
+    assert outcomes(finished) == {"flash": "ok", "fa3": "ok", "fa4": "fail"}
+    assert "scaled to reach a soft cap of 50" in finished.records("output_check")[-1]["reason"]
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("flash_attn_interface")), reason="it would be preferred")

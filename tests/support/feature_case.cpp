@@ -111,6 +111,10 @@ class CaseGenerator {
     const auto side = [&] { return one_in(5) ? 0 : length(); };
     if (!one_in(5)) shape_.window.left = side();
     if (!one_in(3)) shape_.window.right = side();
+    // Without a causal mask, such a window is refused.
+    const bool has_lengths = !shape_.query_lengths.empty() || !shape_.key_lengths.empty();
+    if (has_lengths && shape_.queries != shape_.keys && shape_.causal == Causal::none)
+      shape_.causal = Causal::bottom_right;
   }
 
   void draw_transform() {

@@ -25,7 +25,8 @@ enum class AttentionBackend : std::uint8_t {
 
 /// How many keys a query sees on each side of its own position. No value means no limit.
 /// A causal mask sets that position. Without one, the last query lies at the last key: of its sequence in a
-/// packed batch, and of the tensor otherwise.
+/// packed batch, and of the tensor otherwise. So with `query_lengths` or `key_lengths`, a window needs either
+/// a causal mask or as many queries as keys.
 struct AttentionWindow {
   std::optional<std::int64_t> left{};
   std::optional<std::int64_t> right{};

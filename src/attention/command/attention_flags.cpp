@@ -43,6 +43,10 @@ std::vector<Case> select_cases(const std::vector<Case>& all, const std::vector<s
   return selected;
 }
 
+bool math_takes(const Case& shape) {
+  return shape.pass == Pass::forward && shape.batching != Batching::packed;
+}
+
 void declare_shape(AttentionFlags& to, Flags& flags) {
   constexpr std::int64_t kMost = kLargestExtent;
   flags.group("Shape");
@@ -95,7 +99,7 @@ void declare_protocol(AttentionFlags& to, Flags& flags) {
 
 void AttentionFlags::declare(Flags& flags) {
   flags.list("--backends", fmt::format("{}", fmt::join(all_backend_names(), "|")),
-             "Those to time, with commas between them (default: math,flash)",
+             "Those to time, with commas between them (default: flash, and math where it can run)",
              [this](const std::string& text) { backends.push_back(parse_backend_name(text)); });
   flags.toggle(
       "--torch",
@@ -120,9 +124,7 @@ Sweep AttentionFlags::sweep() const {
   Sweep sweep{.options = {.threads = measure.threads.value_or(0),
                           .protocol = protocol,
                           .seed = seed.value_or(kDefaultSeed),
-                          .add_installed_peers = adds_peers()},
-              .backends = backend_names()};
-  sweep.options.rank = suite || std::ranges::any_of(sweep.backends, is_peer);
+                          .add_installed_peers = adds_peers()}};
   if (input) {
     Inputs& inputs = sweep.inputs.emplace(read_inputs(*input, dtype));
     sweep.cases = {with_mask(case_of(inputs, like()))};
@@ -130,6 +132,8 @@ Sweep AttentionFlags::sweep() const {
   } else {
     sweep.cases = cases();
   }
+  sweep.backends = backend_names(sweep.cases);
+  sweep.options.rank = suite || std::ranges::any_of(sweep.backends, is_peer);
   sweep.options.device = measure::choose_device(measure.device);
   return sweep;
 }
@@ -177,19 +181,32 @@ Case AttentionFlags::with_mask(Case shape) const {
   const bool is_open_to_the_right = sees_later_keys || (shape.window.left && !shape.window.right);
   shape.causal =
       causal.value_or(is_open_to_the_right ? Causal::none : default_mask(shape.queries, shape.keys));
+  if (shape.batching == Batching::padded && shape.queries != shape.keys && shape.has_window() &&
+      shape.causal == Causal::none) {
+    throw InvalidInput(
+        "--window has no clear position in a --padded batch whose queries and keys differ in length. Give it "
+        "a causal mask, or make --seq and --kv-seq equal");
+  }
   return shape;
 }
 
 bool AttentionFlags::adds_peers() const { return torch && std::ranges::none_of(backends, is_peer); }
 
-std::vector<std::string> AttentionFlags::backend_names() const {
+std::vector<std::string> AttentionFlags::backend_names(const std::vector<Case>& cases) const {
   std::vector<std::string> names;
   const auto add = [&](std::string_view name) {
     if (std::ranges::find(names, name) == names.end()) names.emplace_back(name);
   };
-  for (const std::string& name : backends.empty() ? std::vector<std::string>{"math", "flash"} : backends)
-    add(name);
+  const bool math_can_run = std::ranges::any_of(cases, math_takes);
+  if (backends.empty() && math_can_run) add("math");
+  if (backends.empty()) add("flash");
+  std::ranges::for_each(backends, add);
   if (adds_peers()) std::ranges::for_each(kPyTorchNames, add);
+  if (!math_can_run && names == std::vector<std::string>{"math"}) {
+    throw InvalidInput(
+        "math has no backward pass and no packed batches, so there is nothing to time. Add flash to "
+        "--backends");
+  }
   return names;
 }
 

@@ -46,7 +46,7 @@ struct AttentionFlags {
   /// Without --seq.
   [[nodiscard]] std::vector<std::int64_t> default_lengths() const;
   [[nodiscard]] bool adds_peers() const;
-  [[nodiscard]] std::vector<std::string> backend_names() const;
+  [[nodiscard]] std::vector<std::string> backend_names(const std::vector<Case>& cases) const;
 };
 
 }  // namespace fullwarp::attn

@@ -50,7 +50,7 @@ void run_math_in_slices(const CaseOnDevice& placed, const CaseSequence& sequence
       make_problem(rows_of_head(in.q.view(), sequence.batch, head, sequence.first_row, sequence.queries),
                    key_rows(in.k), key_rows(in.v), as_input_dtype, options);
   whole.out_dtype = DType::fp32;
-  // Options cannot give it: a padded sequence's window may lie by the tensor's last key, and not by its own.
+  // From the case, so that the reference does not share the kernels' way of aligning a mask.
   if (sequence.lowest) whole.mask.lowest = static_cast<int>(*sequence.lowest);
   if (sequence.highest) whole.mask.highest = static_cast<int>(*sequence.highest);
 

@@ -237,6 +237,13 @@ records::OutputCheck not_finite(Pass pass, std::size_t tensor) {
 
 }  // namespace
 
+Case with_scores_near_the_cap(Case shape) {
+  shape.softcap = std::min(shape.softcap, 64.0F);
+  const float score_deviation = std::max(1.0F, shape.softcap / 4);
+  shape.scale = score_deviation / std::sqrt(static_cast<float>(shape.dim));
+  return shape;
+}
+
 SampledCheck::SampledCheck(const CaseOnDevice& placed, const Inputs& on_host, std::uint64_t seed,
                            bool are_random)
     : placed_(placed) {

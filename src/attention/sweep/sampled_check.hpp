@@ -36,4 +36,9 @@ class SampledCheck {
   std::vector<Row> rows_;
 };
 
+/// Random scores lie far below a usual soft cap, where a back end that ignores the cap gives the same
+/// results. This is `shape` with a scale at which they reach its cap. A cap above 64 is also lowered, since
+/// the rounding of larger scores would hide its effect.
+[[nodiscard]] Case with_scores_near_the_cap(Case shape);
+
 }  // namespace fullwarp::attn

@@ -80,6 +80,34 @@ void time_all(std::vector<BackendRun>& runs, const CaseOnDevice& placed, const m
   }
 }
 
+/// A second check for a case with a soft cap, on random inputs whose scores reach the cap.
+class SoftCapCheck {
+ public:
+  SoftCapCheck(const Sweep& sweep, const CaseOnDevice& timed, const Inputs& on_host)
+      : shape_(with_scores_near_the_cap(timed.shape)),
+        drawn_(sweep.inputs ? random_inputs(shape_, sweep.options.seed) : Inputs{}),
+        drawn_on_device_(sweep.inputs ? place_inputs(drawn_, shape_, timed.active) : Inputs{}),
+        placed_{shape_, sweep.inputs ? drawn_on_device_ : timed.inputs, timed.active},
+        sample_(placed_, sweep.inputs ? drawn_ : on_host, sweep.options.seed, true) {}
+  SoftCapCheck(const SoftCapCheck&) = delete;
+  SoftCapCheck& operator=(const SoftCapCheck&) = delete;
+
+  [[nodiscard]] std::optional<records::OutputCheck> failure_of(Backend& backend) const {
+    records::OutputCheck check = sample_.check(backend.results(placed_));
+    if (check.status == status::kOk) return std::nullopt;
+    check.reason = fmt::format("with scores scaled to reach a soft cap of {}, {}", shape_.softcap,
+                               check.reason.value_or(""));
+    return check;
+  }
+
+ private:
+  Case shape_;
+  /// Empty unless the timed inputs are the user's, whose scores have no known size.
+  Inputs drawn_, drawn_on_device_;
+  CaseOnDevice placed_;
+  SampledCheck sample_;
+};
+
 /// Checks a plain case whole, against another back end, and any other case on a sample of rows.
 class OutputChecker {
  public:
@@ -117,7 +145,10 @@ class OutputChecker {
 
   records::OutputCheck check_sample(Backend& backend) {
     if (!sample_) sample_.emplace(placed_, on_host_, sweep_.options.seed, !sweep_.inputs);
-    return sample_->check(backend.results(placed_));
+    records::OutputCheck check = sample_->check(backend.results(placed_));
+    if (placed_.shape.softcap == 0 || check.status != status::kOk) return check;
+    if (!soft_cap_) soft_cap_.emplace(sweep_, placed_, on_host_);
+    return soft_cap_->failure_of(backend).value_or(check);
   }
 
   const Sweep& sweep_;
@@ -126,6 +157,7 @@ class OutputChecker {
   std::optional<double> bound_;
   std::map<std::string, OwnedTensor> exact_;
   std::optional<SampledCheck> sample_;
+  std::optional<SoftCapCheck> soft_cap_;
 };
 
 /// The time of a wrong result counts on neither side.
