@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import subprocess
 import time
 import urllib.error
@@ -9,7 +10,6 @@ import urllib.request
 
 import numpy as np
 import pytest
-from gguf_model import write_model
 from PIL import Image
 from servers.programs import find_peer, free_ports, python_server, running
 
@@ -58,6 +58,10 @@ def kserve(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
+    if "FULLWARP_REQUIRE_PEERS" not in os.environ:
+        pytest.importorskip("gguf")
+    from gguf_model import write_model
+
     folder, ports = tmp_path_factory.mktemp("llama"), free_ports(1)
     model = write_model(folder / "tiny.gguf", vocabulary=512, speaks=True)
     flags = (

@@ -44,6 +44,7 @@ def test_the_timeline_has_each_kernel_inside_its_job(run, tmp_path):
 
 
 @needs_mps
+@pytest.mark.alone
 def test_a_timeout_in_a_kernel_spares_the_neighbours(run, batch):
     jobs = batch(
         {"name": "endless", "command": f"{JOBS}/gaussian 12000", "timeout": "2.5s", "memory": "2GiB"},

@@ -185,6 +185,7 @@ def test_python_m_fullwarp_uses_that_python(tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_the_command_does_not_count_as_another_process_on_the_gpu(measure):
     (alone,) = measure("--backends", "flash", "--seq", 64, device="cuda").records("measurement")
     rows = measure("--backends", "flash,torch-flash", "--seq", 64, device="cuda").records("measurement")
