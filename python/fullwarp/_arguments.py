@@ -36,6 +36,23 @@ def flattened(name: str, indexes: Any, query: Any) -> Any:
     return indexes.reshape(-1)
 
 
+def check_first_offset(name: str, offsets: Any) -> None:
+    """For a vector on the CPU. Lengths in place of offsets would leave the first rows out, and give zeros."""
+    if name.startswith("cu_seqlens") and (first := offsets[:1].tolist()) not in ([], [0]):
+        raise ValueError(
+            f"{name} starts at {first[0]}, but must start at 0. It holds offsets, not lengths: "
+            "[0, 3, 8] for sequences of 3 and 5 tokens"
+        )
+
+
+def check_offset_counts(vectors: Vectors) -> None:
+    if len(vectors) == len(VECTORS) and len(vectors[-2]) != len(vectors[-1]):
+        raise ValueError(
+            f"cu_seqlens_q has {len(vectors[-2])} offsets, but cu_seqlens_k has {len(vectors[-1])}. "
+            "Each needs one more than there are sequences"
+        )
+
+
 def require_kind(kind: type, query: object, **others: object) -> None:
     for name, array in others.items():
         if not isinstance(array, kind):

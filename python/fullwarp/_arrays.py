@@ -11,6 +11,8 @@ from fullwarp._arguments import (
     Options,
     Resources,
     Vectors,
+    check_first_offset,
+    check_offset_counts,
     flattened,
     lse_shape,
     out_shape,
@@ -20,6 +22,7 @@ from fullwarp._arguments import (
 
 #: DLPack's name for the legacy default stream, since it does not allow 0.
 _LEGACY_STREAM = 1
+_DLPACK_CPU = 1
 _DLPACK_CUDA = 2
 _ALL_CORES = 0
 
@@ -44,6 +47,7 @@ def attend(query: Any, key: Any, value: Any, options: Options, vectors: Vectors,
                 None if given is None else _vector(name, given, query, kind)
                 for name, given in zip(VECTORS, vectors, strict=False)
             ]
+            check_offset_counts(vectors)
             shapes = out_shape(query, value), lse_shape(query, vectors) if return_lse else None
             out, lse = run(module, _Call(query, key, value, options, vectors, *shapes))
             return (out, lse) if return_lse else out
@@ -60,9 +64,17 @@ def _vector(name: str, given: Any, query: Any, kind: type) -> Any:
     if array.dtype.kind not in "iu" and array.size > 0:
         raise TypeError(f"{name} must hold integers, not {array.dtype}")
     array = flattened(name, array, query)
+    if _is_on_cpu(array):
+        check_first_offset(name, array)
     if array.dtype.itemsize > 4:
         array = array.astype("int64").clip(*INT32_RANGE)
     return array.astype("int32")
+
+
+def _is_on_cpu(array: Any) -> bool:
+    jax = sys.modules.get("jax")
+    is_traced = jax is not None and isinstance(array, jax.core.Tracer)
+    return not is_traced and array.__dlpack_device__()[0] == _DLPACK_CPU
 
 
 def _run(call: _Call, out: Any, lse: Any, share: Callable[[Any], Any], resources: Resources) -> None:

@@ -14,6 +14,8 @@ Array = TypeVar("Array")
 Alignment = Literal["top-left", "bottom-right"]
 Backend = Literal["flash", "flash-mma", "math"]
 Window = tuple[int | None, int | None]
+#: NumPy's, and that of PyTorch's tracers.
+_OTHER_BOOLS = ("bool", "bool_", "SymBool")
 
 
 class _Keywords(TypedDict, total=False):
@@ -25,6 +27,10 @@ class _Keywords(TypedDict, total=False):
     sinks: Any
     deterministic: bool
     backend: Backend
+
+
+class _PackedKeywords(_Keywords, total=False):
+    dropout_p: float
 
 
 class _PaddedKeywords(_Keywords, total=False):
@@ -95,7 +101,8 @@ def attention(
         causal: A causal mask with its alignment spelled out. "bottom-right" suits a cache of keys, and
             aligns each sequence's last query with its last key.
         window: How many keys a query sees to the left and right of its position; None or -1 is no limit.
-            The causal mask sets that position. Without one, the last query lies at the last key.
+            A causal mask sets that position, and hides the right side. Without one, the last query lies at
+            the last key, and a batch with query or key lengths must have as many queries as keys.
         softcap: Each scaled score s becomes softcap * tanh(s / softcap). None or 0 is no cap.
         sinks: For each head, one more score that joins every row's softmax and has no value.
         query_lengths: For each sequence of a padded batch, how many queries it has. Other rows give zeros.
@@ -134,7 +141,7 @@ def attention_varlen(
     is_causal: bool = False,
     *,
     return_lse: Literal[False] = False,
-    **keywords: "Unpack[_Keywords]",
+    **keywords: "Unpack[_PackedKeywords]",
 ) -> Array: ...
 
 
@@ -150,7 +157,7 @@ def attention_varlen(
     is_causal: bool = False,
     *,
     return_lse: Literal[True],
-    **keywords: "Unpack[_Keywords]",
+    **keywords: "Unpack[_PackedKeywords]",
 ) -> tuple[Array, Array]: ...
 
 
@@ -164,6 +171,7 @@ def attention_varlen(
     max_seqlen_k: int | None = None,
     is_causal: bool = False,
     *,
+    dropout_p: float = 0.0,
     scale: float | None = None,
     enable_gqa: bool = True,
     causal: Alignment | None = None,
@@ -178,14 +186,22 @@ def attention_varlen(
 
     Args:
         cu_seqlens_q: Offsets, one more than there are sequences: sequence i has the queries from
-            cu_seqlens_q[i] up to cu_seqlens_q[i + 1]. Rows outside every sequence give zeros.
+            cu_seqlens_q[i] up to cu_seqlens_q[i + 1]. The first is 0. Rows after the last give zeros.
         cu_seqlens_k: The same for keys and values.
         max_seqlen_q: Has no effect, and nor has `max_seqlen_k`: the kernels read the offsets.
         is_causal: Each sequence's last query sees its last key, as in FlashAttention.
+        dropout_p: Only 0.
         return_lse: Also return each row's log-sum-exp, shaped (heads, tokens).
     """
     if cu_seqlens_q is None or cu_seqlens_k is None:
         raise TypeError("attention_varlen needs both cu_seqlens_q and cu_seqlens_k")
+    if isinstance(is_causal, float):
+        raise TypeError(
+            f"is_causal must be True or False, not {is_causal}. It is the eighth argument, where "
+            "flash_attn_varlen_func has dropout_p. Pass dropout_p and all that follow as keywords"
+        )
+    if dropout_p != 0:
+        raise NotImplementedError(f"fullwarp.attention_varlen has no dropout, but dropout_p is {dropout_p}")
     mask = _mask_name(is_causal, causal, "bottom-right")
     options = _options(mask, scale, enable_gqa, backend, window, softcap)
     vectors = (sinks, None, None, None, cu_seqlens_q, cu_seqlens_k)
@@ -204,7 +220,14 @@ def _attend(query: Any, key: Any, value: Any, options: Options, vectors: Vectors
 def _mask_name(is_causal: bool, causal: Alignment | None, default: Alignment) -> str:
     if isinstance(is_causal, str):
         raise TypeError(f"is_causal is a flag. For an alignment, pass causal={is_causal!r}")
+    if not isinstance(is_causal, bool) and type(is_causal).__name__ not in _OTHER_BOOLS:
+        raise TypeError(f"is_causal must be True or False, not {is_causal!r}")
     if causal is not None and causal not in ("top-left", "bottom-right"):
+        if isinstance(causal, bool):
+            raise ValueError(
+                f"causal takes an alignment, not {causal}. The flag is is_causal={causal}, and "
+                "FlashAttention's causal mask is causal='bottom-right'"
+            )
         raise ValueError(f"causal must be 'top-left', 'bottom-right' or None, not {causal!r}")
     return causal or (default if is_causal else "none")
 
@@ -231,6 +254,8 @@ def _window_side(side: Any) -> int | None:
         if not hasattr(side, "__index__"):
             raise TypeError(f"a side of the window must be an integer or None, not {side!r}")
         side = operator.index(side)
+    if side is not None and side < -1:
+        raise ValueError(f"a side of the window is {side}, but must be 0 or more, or -1 or None for no limit")
     return None if side is None or side == -1 else side
 
 

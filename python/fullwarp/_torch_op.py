@@ -13,7 +13,16 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import fullwarp._torch_kernels as kernels
-from fullwarp._arguments import INT32_RANGE, VECTORS, Options, Vectors, flattened, require_kind
+from fullwarp._arguments import (
+    INT32_RANGE,
+    VECTORS,
+    Options,
+    Vectors,
+    check_first_offset,
+    check_offset_counts,
+    flattened,
+    require_kind,
+)
 
 _ARGUMENTS = (
     "Tensor query, Tensor key, Tensor value, str causal, float? scale, bool enable_gqa, str backend, "
@@ -99,7 +108,8 @@ class _AttentionBackward(torch.autograd.Function):
 
 def _record_with_lse(keys: Any, query: Tensor, key: Tensor, value: Tensor, *arguments: Any) -> Any:
     options, vectors = kernels.split(arguments)
-    if "math" in options:
+    _causal, _scale, _enable_gqa, backend, *_ = options
+    if backend == "math":
         raise NotImplementedError("math has no backward pass. Use flash, or call it under torch.no_grad()")
     if torch._C._are_functorch_transforms_active():
         raise NotImplementedError("fullwarp.attention has gradients under torch.autograd, but not torch.func")
@@ -137,6 +147,13 @@ def _sinks(given: Any, query: Tensor) -> Tensor:
     return sinks
 
 
+def _has_values(tensor: Tensor) -> bool:
+    """Under a compiler or `vmap`, a tensor only stands for values."""
+    if torch.compiler.is_compiling():
+        return False
+    return type(tensor) is Tensor and not torch._C._are_functorch_transforms_active()
+
+
 def _indexes(name: str, given: Any, query: Tensor) -> Tensor:
     """Lengths or offsets as the kernels take them, without a wait for the GPU."""
     tensor = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
@@ -144,6 +161,8 @@ def _indexes(name: str, given: Any, query: Tensor) -> Tensor:
     if (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool) and tensor.numel() > 0:
         raise TypeError(f"{name} must hold integers, not {dtype}")
     indexes: Tensor = flattened(name, tensor, query)
+    if indexes.is_cpu and _has_values(indexes):
+        check_first_offset(name, indexes)
     if dtype != torch.int32:
         indexes = indexes.long().clamp(*INT32_RANGE).int()
     if not indexes.is_cpu or query.is_cpu:
@@ -192,6 +211,7 @@ def attend(
         query, key, value = (t.to(dtype) if t.dtype in _AUTOCAST_DTYPES else t for t in (query, key, value))
     if vectors:
         vectors = [_vector(name, given, query) for name, given in zip(VECTORS, vectors, strict=False)]
+        check_offset_counts(vectors)
     elif not _is_observed() and _is_plain(query) and _is_plain(key) and _is_plain(value):
         # The dispatcher would take about as long as a small kernel.
         return (kernels.forward_with_lse if return_lse else kernels.forward)(query, key, value, *options)

@@ -9,9 +9,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from fullwarp._attention import attention, attention_varlen
 from fullwarp._transformers_arguments import check_arguments
-from fullwarp._transformers_layout import Layout, is_captured, offsets_of_sequences, read_layout
+from fullwarp._transformers_layout import Layout, is_captured, read_layout
 from fullwarp._transformers_mask import LazyMask
 from fullwarp._transformers_models import check_config, mask_ignores_positions
+from fullwarp._transformers_packing import checked_offsets, fits_tokens, offsets_from_positions
 
 #: For each tensor that was read and still lives: its version, the sizes that it was read for, and the result.
 _ALREADY_READ = WeakTensorKeyDictionary()
@@ -40,38 +41,33 @@ def _layout_of(mask: Tensor | None, query: Tensor, key: Tensor, is_causal: bool)
     return layout
 
 
-def _read_positions(position_ids: Tensor, batch: int) -> Tensor | None:
-    """A sequence starts wherever a position does not follow the one before it, as in transformers' masks."""
-    positions = position_ids.expand(batch, -1)
-    offsets = offsets_of_sequences((positions.diff(prepend=positions[:, :1]) != 1).cumsum(1))
-    return offsets if offsets is not None and len(offsets) - 1 > batch else None
+def _positions_beside_mask(
+    config: Any, mask: Tensor | None, layout: Layout, query: Tensor, key: Tensor, positions: Any
+) -> Tensor | None:
+    """`position_ids`, where they may show packing that other models put into their masks."""
+    if not mask_ignores_positions(type(config)) or getattr(config, "add_cross_attention", False):
+        return None
+    is_users_own = mask is not None and not isinstance(mask, LazyMask)
+    if is_users_own or layout.has_padding or layout.offsets is not None or query.shape[2] != key.shape[2]:
+        return None
+    return positions if fits_tokens(positions, query.shape[0], query.shape[2]) else None
 
 
-def _with_packing(layout: Layout, query: Tensor, key: Tensor, arguments: dict[str, Any]) -> Layout:
-    """Adds the packing that other models put into their masks."""
-    positions = arguments.get("position_ids")
-    if positions is None or arguments.get("use_cache") or query.shape[2] != key.shape[2]:
-        return layout
-    if layout.key_lengths is not None or layout.offsets is not None:
-        return layout
-    return layout._replace(offsets=_read_once(_read_positions, positions, query.shape[0]))
-
-
-def _given_offsets(
-    layout: Layout, query: Tensor, key: Tensor, query_offsets: Any, key_offsets: Any
-) -> tuple[Any, Any]:
-    if layout.key_lengths is not None:
-        raise NotImplementedError(
-            "fullwarp takes `cu_seq_lens_q` or a mask with padding, but not both. Leave attention_mask out"
-        )
-    key_offsets = query_offsets if key_offsets is None else key_offsets
-    # Models hand the offsets to every attention layer, even one that is for other tokens, such as an image's.
-    query_tokens, key_tokens = (tensor.shape[0] * tensor.shape[2] for tensor in (query, key))
-    torch._assert_async(
-        torch.as_tensor((query_offsets[-1] == query_tokens) & (key_offsets[-1] == key_tokens)),
-        "fullwarp: cu_seq_lens_q and cu_seq_lens_k must end at the count of tokens in the whole batch",
-    )
-    return query_offsets, key_offsets
+def _attend_padded(layout: Layout, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    if layout.keys is not None:
+        key, value = key[:, :, : layout.keys], value[:, :, : layout.keys]
+    starts, ends = layout.key_starts, layout.key_lengths
+    spare_keys = key.shape[2] - query.shape[2]
+    # A mask's window lies by the tensor's last key. With lengths, `attention` takes that only for a square.
+    needs_square = layout.causal is None and layout.window is not None and ends is not None
+    if needs_square and spare_keys > 0:
+        query = torch.nn.functional.pad(query, (0, 0, spare_keys, 0))
+    elif needs_square and spare_keys < 0 and starts is not None and ends is not None:
+        key, value = (torch.nn.functional.pad(tensor, (0, 0, -spare_keys, 0)) for tensor in (key, value))
+        starts, ends = starts - spare_keys, ends - spare_keys
+    options |= {"query_lengths": layout.query_lengths, "key_starts": starts, "key_lengths": ends}
+    out: Tensor = attention(query, key, value, enable_gqa=True, causal=layout.causal, **options)
+    return out[:, :, spare_keys:] if needs_square and spare_keys > 0 else out
 
 
 def attention_forward(
@@ -89,40 +85,37 @@ def attention_forward(
     cu_seq_lens_k: Any = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
-    config_class = type(getattr(module, "config", None))
-    check_config(config_class)
+    config = getattr(module, "config", None)
+    check_config(type(config))
+    is_causal = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
+    # Layers for images and sound split their input by `cu_seqlens` before they call us.
+    reads_text = is_causal or hasattr(config, "vocab_size")
+    if kwargs.pop("cu_seqlens", None) is not None and reads_text and cu_seq_lens_q is None:
+        raise NotImplementedError(
+            "fullwarp does not take `cu_seqlens`, and leaving it out would join packed sequences. "
+            "transformers calls these offsets cu_seq_lens_q and cu_seq_lens_k"
+        )
     check_arguments(kwargs, key.shape[2], attention_mask is not None)
     if dropout != 0:
         raise NotImplementedError(
             f"fullwarp's attention has no dropout, but the model asks for {dropout}. To train, set the "
             "config's attention dropout to 0; otherwise call model.eval()"
         )
-    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    layout = _layout_of(attention_mask, query, key, bool(is_causal))
-    if cu_seq_lens_q is None and mask_ignores_positions(config_class):
-        layout = _with_packing(layout, query, key, kwargs)
-    offsets = None if layout.offsets is None else (layout.offsets, layout.offsets)
-    if cu_seq_lens_q is not None and len(cu_seq_lens_q) > 2:
-        offsets = _given_offsets(layout, query, key, cu_seq_lens_q, cu_seq_lens_k)
-    elif cu_seq_lens_k is not None and len(cu_seq_lens_k) > 2:
-        raise NotImplementedError("fullwarp takes `cu_seq_lens_k` only with a `cu_seq_lens_q` of its length")
+    layout = _layout_of(attention_mask, query, key, is_causal)
+    positions = _positions_beside_mask(config, attention_mask, layout, query, key, kwargs.get("position_ids"))
+    if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
+        offsets = checked_offsets(layout, positions, query, key, cu_seq_lens_q, cu_seq_lens_k)
+    elif positions is not None:
+        offsets = (_read_once(offsets_from_positions, positions, query.shape[0]),) * 2
+    else:
+        offsets = layout.offsets, layout.offsets
 
     options: dict[str, Any] = {"scale": scaling, "window": layout.window, "softcap": softcap, "sinks": s_aux}
-    if offsets is not None:
-        q, k, v = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (query, key, value))
-        out = attention_varlen(q, k, v, *offsets, is_causal=layout.causal is not None, **options)
-        return out.unflatten(0, (query.shape[0], query.shape[2])).contiguous(), None
-    if layout.keys is not None:
-        key, value = key[:, :, : layout.keys], value[:, :, : layout.keys]
-    out = attention(
-        query,
-        key,
-        value,
-        enable_gqa=True,
-        causal=layout.causal,
-        query_lengths=layout.query_lengths,
-        key_starts=layout.key_starts,
-        key_lengths=layout.key_lengths,
-        **options,
-    )
-    return out.transpose(1, 2).contiguous(), None
+    if offsets[0] is None:
+        return _attend_padded(layout, query, key, value, **options).transpose(1, 2).contiguous(), None
+    q, k, v = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (query, key, value))
+    out = attention_varlen(q, k, v, *offsets, is_causal=layout.causal is not None, **options)
+    out = out.unflatten(0, (query.shape[0], query.shape[2]))
+    if layout.padded_queries is not None:
+        out = out.masked_fill(layout.padded_queries[:, :, None, None], 0)
+    return out.contiguous(), None

@@ -23,7 +23,7 @@ _WITHOUT_EFFECT = frozenset(
     length mm_token_type_ids modality offset_mapping overflow_to_sample_mapping prompt_length
     sentence_embedding special_tokens_mask token_type_ids
 
-    cross_attention_gate cross_attention_mask cu_seqlens deepstack_visual_embeds
+    cross_attention_gate cross_attention_mask deepstack_visual_embeds
     full_text_row_masked_out_mask grid_thw image_attention_mask image_grid_hw image_grid_thw image_sizes
     merge_sizes patch_attention_mask pixel_attention_mask pixel_mask pixel_values pixel_values_videos
     second_per_grid_ts spatial_shapes video_grid_thw visual_pos_masks

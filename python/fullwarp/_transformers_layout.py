@@ -12,6 +12,8 @@ _ELEMENTS_AT_ONCE = 1 << 26
 #: A CUDA graph has room for a fixed count of packed sequences, and each costs scratch in the backward pass.
 _TOKENS_PER_CAPTURED_SEQUENCE = 32
 _FEWEST_CAPTURED_SEQUENCES = 256
+#: The mildest additive mask in common use. A score that is lowered by this much has a weight of exactly 0.
+_HIDING_BIAS = -10_000.0
 
 
 class Layout(NamedTuple):
@@ -25,6 +27,12 @@ class Layout(NamedTuple):
     offsets: Tensor | None = None
     #: Only this many of the keys are passed on.
     keys: int | None = None
+    #: Beside offsets: for each row of the batch, the queries that see no key.
+    padded_queries: Tensor | None = None
+
+    @property
+    def has_padding(self) -> bool:
+        return self.key_starts is not None or self.key_lengths is not None or self.padded_queries is not None
 
 
 def true_ranges(mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -80,14 +88,22 @@ def read_layout(mask: Tensor, batch: int, queries: int, keys: int) -> Layout:
     parts = rows.split(max(1, _ELEMENTS_AT_ONCE // (len(rows) * keys)), dim=1)
     firsts, ends, are_whole = zip(*map(true_ranges, parts), strict=True)
     first, end = (torch.cat(side, dim=1).expand(batch, queries) for side in (firsts, ends))
-    layout = _fit(first, end, torch.stack(are_whole).all(), keys)
-    if layout is None:
+    is_whole = torch.stack(are_whole).all()
+    layout = _fit(first, end, is_whole, keys)
+    if layout is None and queries == keys and is_whole:
+        layout = _fit_blocks(first, end)
+    if layout is not None:
+        return layout
+    if not is_whole:
         raise NotImplementedError(
-            "fullwarp takes causal masks, sliding windows, packed sequences and padding at either end, but "
-            "this mask has gaps or another pattern, such as chunks or image tokens that see each other. To "
-            "generate, pad on the left; or use attn_implementation='sdpa'"
+            "fullwarp needs each query to see one run of keys, but this mask has gaps. To generate, pad on "
+            "the left; or use attn_implementation='sdpa'"
         )
-    return layout
+    raise NotImplementedError(
+        "fullwarp takes a mask that is one window or causal limit, with either padding at the ends or square "
+        "blocks on the diagonal. This one has another pattern, such as chunks after a cache, image tokens "
+        "that see each other, or padding that sees a packed sequence. Use attn_implementation='sdpa'"
+    )
 
 
 def _as_boolean(mask: Tensor) -> Tensor:
@@ -96,8 +112,12 @@ def _as_boolean(mask: Tensor) -> Tensor:
     if not mask.is_floating_point():
         raise NotImplementedError(f"fullwarp takes a boolean or an additive mask, not one of {mask.dtype}")
     visible = mask == 0
-    if mask.requires_grad or not bool((visible | (mask <= torch.finfo(mask.dtype).min)).all()):
-        raise NotImplementedError("fullwarp cannot add a bias to the scores. Use attn_implementation='sdpa'")
+    hidden = mask <= torch.tensor(_HIDING_BIAS, dtype=mask.dtype, device="cpu")
+    if mask.requires_grad or not bool((visible | hidden).all()):
+        raise NotImplementedError(
+            "fullwarp cannot add a bias to the scores. To hide keys, pass a boolean mask, or one of 0 and "
+            "-inf that needs no gradient. For a real bias, use attn_implementation='sdpa'"
+        )
     return visible
 
 
@@ -117,30 +137,56 @@ def _fit(first: Tensor, end: Tensor, is_whole: Tensor, keys: int) -> Layout | No
     lowest = (first - rows).where(sees_any, keys).amin()
     highest = (end - 1 - rows).where(sees_any, -queries).amax()
     band_first, band_end = rows + lowest, rows + highest + 1
-    starts_sequence = first == rows
-    sequence_first = rows.where(starts_sequence, 0).cummax(1).values
     facts = [
         matches(key_starts, key_lengths),
         matches(key_starts, key_lengths - queries + rows + 1),
         matches(band_first, band_end),
-        matches(sequence_first.maximum(band_first), rows + 1) & (end == rows + 1).all(),
         (key_lengths - key_starts < keys).any(),
+        key_lengths.amin(),
         lowest,
         highest,
-        starts_sequence.sum(),
     ]
-    is_unmasked, is_causal, is_band, is_packed, is_padded, low, high, count = torch.stack(facts).tolist()
+    is_unmasked, is_causal, is_band, is_padded, earliest_end, low, high = torch.stack(facts).tolist()
 
     padded = Layout(key_starts=key_starts[:, 0], key_lengths=key_lengths[:, 0]) if is_padded else Layout()
     if is_unmasked or is_causal:
         return padded._replace(causal=None if is_unmasked else "bottom-right")
-    if is_band:
-        # A window lies around the last key, so the keys that no row reaches are cut off.
-        used = min(keys, queries + high)
-        diagonal = used - queries
-        if low <= diagonal:
-            left = diagonal - low if low > 1 - queries else None
-            return padded._replace(window=(left, high - diagonal), keys=used)
-    if is_packed and queries == keys:
-        return Layout(window=(-low, 0), offsets=_packed_offsets(starts_sequence, count))
-    return None
+    # A window lies around the last key, so the keys that no row reaches are cut off.
+    used = min(keys, queries + high)
+    diagonal = used - queries
+    if not is_band or low > diagonal:
+        return None
+    if earliest_end == used:
+        padded = padded._replace(key_lengths=None)
+    left = diagonal - low if low > 1 - queries else None
+    return padded._replace(window=(left, high - diagonal), keys=used)
+
+
+def _fit_blocks(first: Tensor, end: Tensor) -> Layout | None:
+    """The same for packed sequences, which are square blocks on the diagonal with one window among them."""
+    tokens = first.shape[1]
+    rows = torch.arange(tokens, device=first.device)
+    is_padding = end <= first
+    first, end = first.where(~is_padding, rows), end.where(~is_padding, rows + 1)
+
+    def least_from_here_on(values: Tensor) -> Tensor:
+        return values.flip(1).cummin(1).values.flip(1)
+
+    # A block starts where no query sees across the boundary. A run of padding is one block.
+    is_seen_from_before = (end.cummax(1).values > rows + 1).roll(1, 1)
+    continues_padding = is_padding & is_padding.roll(1, 1) & (rows > 0)
+    starts_block = (least_from_here_on(first) >= rows) & ~is_seen_from_before & ~continues_padding
+    block_first = rows.where(starts_block, 0).cummax(1).values
+    block_end = least_from_here_on((rows + 1).where(starts_block.roll(-1, 1), tokens))
+
+    left, right = (rows - first).amax().clamp(min=0), (end - 1 - rows).amax().clamp(min=0)
+    is_right = (first == block_first.maximum(rows - left)) & (end == block_end.minimum(rows + right + 1))
+    facts = [(is_right | is_padding).all(), is_padding.any(), left, right, starts_block.sum()]
+    fits, has_padding, keys_before, keys_after, count = torch.stack(facts).tolist()
+    if not fits:
+        return None
+    return Layout(
+        window=(keys_before, keys_after),
+        offsets=_packed_offsets(starts_block, count),
+        padded_queries=is_padding if has_padding else None,
+    )

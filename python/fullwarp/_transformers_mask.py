@@ -164,16 +164,18 @@ def _padded_layout(rules: _Rules, padding: Tensor | None, sizes: _Sizes) -> Layo
     if not isinstance(diagonal, Tensor):
         if left is not None and left >= diagonal + sizes.queries - 1:
             left = None
-        if diagonal == spare_keys:
+        # Without a causal alignment, a window over a padded cache would cost as much as a square.
+        is_padded_cache = right == 0 and spare_keys > 0 and layout.has_padding
+        if diagonal == spare_keys and not is_padded_cache:
             return layout._replace(window=(left, right))
         if diagonal == 0 and right == 0:
             return layout._replace(causal="top-left", window=(left, None))
-        if not 0 < diagonal < spare_keys:
+        if not 0 < diagonal <= spare_keys:
             return None
-    return _static_cache_layout(layout, left, sizes) if right == 0 else None
+    return _cache_layout(layout, left, sizes) if right == 0 else None
 
 
-def _static_cache_layout(padded: Layout, left: int | None, sizes: _Sizes) -> Layout:
+def _cache_layout(padded: Layout, left: int | None, sizes: _Sizes) -> Layout:
     """The keys end with the last query's, wherever that lies in the cache."""
     ends = torch.full((sizes.batch,), sizes.queries, dtype=torch.int32, device=sizes.device)
     ends += sizes.diagonal
@@ -214,7 +216,7 @@ def _lazy_mask(arguments: dict[str, Any], may_skip: bool) -> Tensor | None:
 
     layout = _layout_from_rules(arguments, sizes)
     if layout is not None:
-        if may_skip and layout.key_lengths is None:
+        if may_skip and not layout.has_padding:
             return None
         # The known rules need no vmap, which cannot run inside `__torch_dispatch__`.
         build = partial(sdpa_mask, **arguments | {"use_vmap": False})

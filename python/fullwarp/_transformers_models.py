@@ -217,8 +217,15 @@ def check_config(config_class: type) -> None:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def mask_ignores_positions(config_class: type) -> bool:
-    if getattr(config_class, "model_type", None) not in _MASK_IGNORED_POSITIONS:
-        return False
+    """Whether the model hands the positions of its text to the attention function, but not to its masks."""
     import transformers
+    from transformers.models.auto import modeling_auto
 
-    return tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)
+    model_type = getattr(config_class, "model_type", None)
+    if model_type in _MASK_IGNORED_POSITIONS:
+        return tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)
+    # Text encoders, such as BERT. Elsewhere the positions may be an image's, or those of other tokens.
+    return (
+        model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        and model_type not in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    )

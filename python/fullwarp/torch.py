@@ -4,6 +4,7 @@ import fullwarp._torch_op  # noqa: F401
 from fullwarp._transformers import attention_forward
 from fullwarp._transformers_mask import make_mask
 from fullwarp._transformers_models import check_models_on_selection
+from fullwarp._transformers_packing import find_packing_despite_a_cache
 
 __all__ = ["register"]
 
@@ -18,6 +19,7 @@ def register(name: str = "fullwarp") -> None:
     if name == "eager" or any(word in name for word in ("flash", "flex_attention", "paged", "/")):
         raise ValueError(f"transformers gives the name {name!r} a meaning of its own. Choose another")
     check_models_on_selection(name)
+    find_packing_despite_a_cache(name)
     AttentionInterface.register(name, attention_forward)
     # Without a mask function, transformers would drop the padding and pass no mask at all.
     AttentionMaskInterface.register(name, make_mask)

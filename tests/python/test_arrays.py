@@ -153,7 +153,6 @@ Q, K, V = reference.normal(2, 4, 5, 8)
         ((Q, K[..., :4], V), {}, ValueError, "head size"),
         ((Q, K, V), {"window": 3}, TypeError, "pair"),
         ((Q, K, V), {"window": (1.5, 0)}, TypeError, "integer or None"),
-        ((Q, K, V), {"window": (-2, 0)}, ValueError, "negative"),
         ((Q, K, V), {"softcap": -1}, ValueError, "soft cap"),
         ((Q, K, V), {"sinks": np.zeros(3)}, ValueError, "sinks has the shape"),
         ((Q, K, V), {"sinks": np.zeros(4, int)}, TypeError, "sinks must hold floats"),
@@ -171,7 +170,11 @@ Q, K, V = reference.normal(2, 4, 5, 8)
         ((Q[0, 0, 0], K, V), {}, ValueError, "two axes"),
         ((Q[None], K[:, None], V[:, None]), {}, ValueError, "batch axes"),
         ((Q, K, V), {"is_causal": "bottom-right"}, TypeError, "pass causal="),
-        ((Q, K, V), {"causal": True}, ValueError, "top-left"),
+        ((Q, K, V), {"causal": True}, ValueError, "is_causal=True"),
+        ((Q, K, V), {"causal": "left"}, ValueError, "top-left"),
+        ((Q, K, V), {"is_causal": 0.1}, TypeError, "True or False"),
+        ((Q, K, V), {"window": (-2, 0)}, ValueError, "or -1 or None for no limit"),
+        ((Q[:, :, :1], K, V), {"window": (2, 0), "key_lengths": [3, 3]}, ValueError, "causal alignment"),
         ((Q, K, V), {"scale": float("nan")}, ValueError, "finite"),
         ((Q, K, V), {"backend": "cudnn"}, ValueError, "Choose from"),
         ((Q, K.tolist(), V), {}, TypeError, "key is a list"),
@@ -189,6 +192,31 @@ def test_packed_arrays_need_three_axes_and_both_offsets():
         fullwarp.attention_varlen(Q, K, V, [0, 5], [0, 5], 5, 5)
     with pytest.raises(TypeError, match="both"):
         fullwarp.attention_varlen(Q[0], K[0], V[0], None, None, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "cause"),
+    [
+        (([0, 4], [0, 4], 4, 4, 0.1), {}, TypeError, "has dropout_p"),
+        (([0, 4], [0, 4], 4, 4, 0.0), {}, TypeError, "has dropout_p"),
+        (([0, 4], [0, 4], 4, 4, 1), {}, TypeError, "True or False"),
+        (([0, 4], [0, 4]), {"dropout_p": 0.1}, NotImplementedError, "no dropout"),
+        (([0, 4], [0, 4]), {"causal": True}, ValueError, "is_causal=True"),
+        (([1, 3], [0, 4]), {}, ValueError, "cu_seqlens_q starts at 1"),
+        (([0, 4], np.int32([2, 4])), {}, ValueError, "cu_seqlens_k starts at 2"),
+        (([0, 4], [0, 1, 4]), {}, ValueError, "cu_seqlens_k has 3"),
+    ],
+)
+def test_a_mistake_in_a_packed_call_raises_with_the_cause(framework, arguments, options, error, cause):
+    arrays = map(framework.load, reference.normal(4, 2, 8))
+    with pytest.raises(error, match=cause):
+        fullwarp.attention_varlen(*arrays, *arguments, **options)
+
+
+def test_a_packed_call_takes_no_dropout_and_numpys_flag():
+    q, k, v = reference.normal(4, 2, 8)
+    out = fullwarp.attention_varlen(q, k, v, [0, 4], [0, 4], dropout_p=0.0, is_causal=np.True_)
+    np.testing.assert_array_equal(out[0], v[0])
 
 
 def test_jax_transformations_are_refused():

@@ -43,22 +43,31 @@ def batch_of(arguments, size, sequences, causal, window):
     return batch
 
 
-def packed_batch(rng, causal, window):
+def packed_batch(rng, causal, window, device):
     pairs = [(rng.choice(LENGTHS), rng.choice(LENGTHS)) for _ in range(rng.randint(0, 4))]
     pairs.insert(rng.randint(0, len(pairs)), (rng.choice(LONG), rng.choice(LONG)))
     if rng.random() < 0.5:
         pairs = [(queries, queries) for queries, _ in pairs]
-    cu_q, cu_k = (list(accumulate(side, initial=rng.choice([0, 0, 3]))) for side in zip(*pairs, strict=True))
+    # Only offsets on a GPU may start after 0.
+    firsts = [0, 0, 3 if device == "cuda" else 0]
+    cu_q, cu_k = (list(accumulate(side, initial=rng.choice(firsts))) for side in zip(*pairs, strict=True))
     sequences = [
         (0, rows, keys, 0 if causal == "top-left" else (keys[1] - keys[0]) - (rows[1] - rows[0]))
         for rows, keys in zip(pairwise(cu_q), pairwise(cu_k), strict=True)
     ]
     size = 1, cu_q[-1] + rng.choice([0, 5]), cu_k[-1] + rng.choice([0, 70])
-    return batch_of({"cu_seqlens_q": cu_q, "cu_seqlens_k": cu_k}, size, sequences, causal, window)
+    offsets = {"cu_seqlens_q": torch.tensor(cu_q, device=device), "cu_seqlens_k": cu_k}
+    if cu_k[0] != 0:
+        offsets["cu_seqlens_k"] = torch.tensor(cu_k, device=device)
+    return batch_of(offsets, size, sequences, causal, window)
 
 
 def padded_batch(rng, causal, window, names):
-    entries, queries, keys = size = rng.randint(1, 3), rng.choice(LONG), rng.choice(LONG)
+    entries, queries, keys = rng.randint(1, 3), rng.choice(LONG), rng.choice(LONG)
+    if causal is None and set(window) - {None, -1} and set(names) - {"key_starts"}:
+        # Otherwise such a window is refused.
+        keys = queries
+    size = entries, queries, keys
 
     def some(name, whole):
         """The first sequence stays long."""
@@ -76,9 +85,9 @@ def padded_batch(rng, causal, window, names):
     return batch_of({name: given[name] for name in names}, size, sequences, causal, window)
 
 
-def random_batch(rng, kind, causal, window):
+def random_batch(rng, kind, causal, window, device):
     if kind == "packed":
-        return packed_batch(rng, causal, window)
+        return packed_batch(rng, causal, window, device)
     names = rng.sample(["query_lengths", "key_starts", "key_lengths"], rng.randint(1, 3))
     return padded_batch(rng, causal, window, names if kind == "padded" else [])
 
@@ -105,7 +114,7 @@ def test_results_and_gradients_meet_flash_attentions_rule(device, kind, seed):
     scores = {"scale": rng.choice([None, None, 0.05]), "softcap": rng.choice([None, None, 1.5, 30.0])}
     heads, kv_heads = rng.choice([(2, 2), (4, 2), (3, 1)])
     dim, value_dim = rng.choice(HEAD_SIZES)
-    batch = random_batch(rng, kind, causal, window)
+    batch = random_batch(rng, kind, causal, window, device)
     entries, _, queries, keys = batch.mask.shape
     is_query, is_key = batch.is_query.to(device), batch.is_key.to(device)
 

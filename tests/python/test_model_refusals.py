@@ -135,7 +135,9 @@ def test_minimax_m3s_sparse_layers_are_refused():
         ({"new_kind_of_bias": torch.ones(1)}, "new_kind_of_bias"),
         ({"sliding_window": 4}, "sliding window"),
         ({"cu_seq_lens_q": torch.tensor([0, 5, 12]), "attention_mask": IDS > 6}, "not both"),
+        ({"cu_seq_lens_q": torch.tensor([0, 12]), "attention_mask": IDS > 6}, "not both"),
         ({"cu_seq_lens_k": torch.tensor([0, 5, 12])}, "only with"),
+        ({"cu_seqlens": torch.tensor([0, 5, 12])}, "calls these offsets cu_seq_lens_q"),
         ({"attention_mask": torch.randn(1, 1, 12, 12)}, "bias"),
         ({"attention_mask": torch.zeros(1, 1, 12, 12, requires_grad=True)}, "bias"),
         ({"attention_mask": torch.ones(1, 1, 12, 12, dtype=torch.long)}, "int64"),
@@ -161,14 +163,37 @@ def test_arguments_that_change_nothing_are_taken(llama):
     assert torch.equal(llama(IDS, **arguments).logits, llama(IDS).logits)
 
 
-def test_offsets_that_leave_tokens_out_are_refused(llama):
-    with pytest.raises(RuntimeError, match="count of tokens in the whole batch"):
-        llama(IDS.expand(2, -1), cu_seq_lens_q=torch.tensor([0, 5, 12]))
+@pytest.mark.parametrize("offsets", [[0, 5, 12], [0, 12], [4, 24], [4, 8, 24], [0]])
+def test_offsets_that_leave_tokens_out_are_refused(llama, offsets):
+    with pytest.raises(RuntimeError, match="start at 0, and end at the count of tokens in the whole batch"):
+        llama(IDS.expand(2, -1), cu_seq_lens_q=torch.tensor(offsets))
 
 
-def test_chunks_in_a_padded_batch_are_refused():
-    with pytest.raises(NotImplementedError, match="chunks"):
-        tiny("llama4_text", attention_chunk_size=4)(IDS, attention_mask=IDS > 6)
+@pytest.mark.parametrize("packed_by", ["position_ids", "attention_mask"])
+@pytest.mark.parametrize("model_type", ["llama", "bert"])
+def test_offsets_must_agree_with_any_other_packing(model_type, packed_by):
+    model, tokens = tiny(model_type), torch.arange(12)
+    blocks = (tokens[:, None] // 4 == tokens // 4)[None, None]
+    mask = blocks.tril() if model_type == "llama" else blocks
+    packing = {packed_by: tokens[None] % 4 if packed_by == "position_ids" else mask}
+    with_offsets = model(IDS, **packing, cu_seq_lens_q=torch.tensor([0, 4, 4, 8, 12])).logits
+    torch.testing.assert_close(with_offsets, model(IDS, **packing).logits)
+    for offsets in ([0, 8, 12], [0, 12], [0, 2, 4, 8, 12], [0, 3, 8, 12]):
+        with pytest.raises(RuntimeError, match="packs other sequences"):
+            model(IDS, **packing, cu_seq_lens_q=torch.tensor(offsets))
+
+
+def test_chunks_in_a_padded_batch_are_followed():
+    models = (tiny("llama4_text", name, attention_chunk_size=4) for name in ("fullwarp", "eager"))
+    ours, eager = (model(IDS, attention_mask=IDS > 6).logits[IDS > 6] for model in models)
+    torch.testing.assert_close(ours, eager, atol=1e-4, rtol=0)
+
+
+def test_padding_that_sees_a_packed_sequence_is_refused(llama):
+    tokens = torch.arange(12)
+    mask = (tokens[:, None] // 4 == tokens // 4).tril() & (tokens < 10)
+    with pytest.raises(NotImplementedError, match="padding that sees a packed sequence"):
+        llama(IDS, attention_mask=mask[None, None])
 
 
 def test_dropout_is_refused():

@@ -77,7 +77,6 @@ def batch_of(kind, device):
     if kind in ("cu_seq_lens", "both"):
         offsets = torch.tensor([0, *(length for row in PACKED_ROWS for length in row)]).cumsum(0).int()
         batch |= {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
-    # With a cache, transformers does not look for packing in `position_ids`.
     return {name: tensor.to(device) for name, tensor in batch.items()} | {"use_cache": kind == "cu_seq_lens"}
 
 
@@ -112,12 +111,33 @@ def assert_match(ours, expected):
 @pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens"])
 @pytest.mark.parametrize("model_type", CONFIGS)
 def test_outputs_and_gradients_match_eager_attention(device, model_type, kind):
-    if (model_type, kind) == ("bert", "position_ids"):
-        pytest.skip("BERT does not look for packing in position_ids")
     eager, batch = model_of(model_type, "eager", device), batch_of(kind, device)
     separately = one_sequence_at_a_time(eager) if "position_ids" in batch else None
     expected = states_and_gradients(eager, batch, separately)
     assert_match(states_and_gradients(our_model(model_type, device), batch), expected)
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+@pytest.mark.parametrize("model_type", ["llama", "gemma2", "gpt_oss", "bert"])
+def test_the_flattening_collators_sequences_stay_apart_with_a_cache(device, model_type, has_mask):
+    sequences = batch_of("plain", "cpu")["input_ids"][0].split(PACKED_ROWS[0])
+    batch = transformers.DataCollatorWithFlattening()([{"input_ids": ids.tolist()} for ids in sequences])
+    batch = {name: batch[name].to(device) for name in ("input_ids", "position_ids")}
+    if has_mask:
+        batch["attention_mask"] = torch.ones_like(batch["input_ids"])
+    eager = model_of(model_type, "eager", device)
+    expected = torch.cat([eager(ids[None].to(device))[0] for ids in sequences], 1)
+    assert_match({"states": our_model(model_type, device)(**batch, use_cache=True)[0]}, {"states": expected})
+
+
+@pytest.mark.parametrize(
+    "positions", [[0, 1, 2, 7, 8, 9], [0, 1, 2, 2, 2, 3], [0] * 6], ids=["skip", "repeat", "equal"]
+)
+@pytest.mark.parametrize("model_type", ["llama", "bert"])
+def test_positions_that_never_restart_are_one_sequence(model_type, positions):
+    batch = {"input_ids": torch.arange(1, 7)[None], "position_ids": torch.tensor([positions])}
+    ours, eager = (model_of(model_type, name, "cpu")(**batch)[0] for name in ("fullwarp", "eager"))
+    assert_match({"states": ours}, {"states": eager})
 
 
 def test_packed_sequences_stay_apart_in_a_model_whose_mask_ignores_positions(device, monkeypatch):
@@ -164,7 +184,7 @@ def test_a_layer_is_one_call_in_each_pass(kind):
     assert (names.count("fullwarp::attention"), names.count("fullwarp::attention_backward")) == (2, 2)
 
 
-@pytest.mark.parametrize("kind", ["padded", "position_ids"])
+@pytest.mark.parametrize("kind", ["padded", "position_ids", "cu_seq_lens"])
 def test_all_the_layers_compile_into_one_graph(kind):
     calls = []
 

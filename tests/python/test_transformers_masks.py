@@ -67,7 +67,7 @@ def random_arguments(rng, device):
             [[first <= i < end for i in range(tokens)] for first, end in ends], device=device
         )
         arguments["attention_mask"] = padding
-        if kind == "static cache":
+        if kind == "static cache" or past > dropped:
             is_meant = padding[:, None, past:, None]
     return arguments, is_meant
 
@@ -96,6 +96,37 @@ def test_any_mask_is_followed_or_refused():
         assert torch.equal(seen, mask)
         followed += 1
     assert 50 < followed < 350
+
+
+def test_blocks_on_the_diagonal_are_followed_with_any_window_and_padding(device):
+    rng = random.Random(0)
+    for _ in range(100):
+        ids = torch.tensor([[rng.random() < 0.3 for _ in range(12)] for _ in range(2)]).cumsum(1)
+        window = rng.choice([None, 0, 2]), rng.choice([None, 0, 1])
+        mask = (ids[:, :, None] == ids[:, None]) & reference.visible(12, 12, 0, False, window)
+        for rows in mask:
+            is_real = (torch.arange(12) >= rng.choice([0, 2])) & (torch.arange(12) < rng.choice([12, 9]))
+            rows &= is_real & is_real[:, None]
+        mask = mask[:, None].to(device)
+        assert torch.equal(seen_keys(mask, mask.shape, device), mask)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(4, 9), (9, 6)])
+def test_a_window_over_padded_keys_of_another_length_is_followed(device, queries, keys):
+    window = reference.visible(queries, keys, keys - queries, False, (2, 1))
+    mask = torch.stack([window, window & (torch.arange(keys) < keys - 2)])[:, None].to(device)
+    assert torch.equal(seen_keys(mask, mask.shape, device), mask)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bias"), [(torch.float32, -1e9), (torch.bfloat16, -1e4), (torch.float16, -torch.inf)]
+)
+def test_an_additive_mask_hides_keys_with_any_bias_that_leaves_them_no_weight(dtype, bias):
+    expected = reference.visible(6, 6, 0, causal=True)[None, None]
+    mask = torch.zeros(expected.shape, dtype=dtype)
+    assert torch.equal(seen_keys(mask.masked_fill(~expected, bias), mask.shape, "cpu"), expected)
+    with pytest.raises(NotImplementedError, match="boolean mask"):
+        seen_keys(mask.masked_fill(~expected, -30), mask.shape, "cpu")
 
 
 def test_a_mask_function_of_the_models_own_is_followed():

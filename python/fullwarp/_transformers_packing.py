@@ -1,0 +1,121 @@
+"""Packed sequences in a transformers model: those that `position_ids` show, and those that offsets give."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fullwarp._transformers_layout import Layout, is_captured, offsets_of_sequences
+
+_REGISTERED_NAMES: set[str] = set()
+
+
+def fits_tokens(positions: Any, batch: int, tokens: int) -> bool:
+    """Other shapes are coordinates, such as an image's rows and columns."""
+    return isinstance(positions, Tensor) and positions.shape in ((1, tokens), (batch, tokens)) and tokens > 1
+
+
+def _restarts(positions: Tensor, batch: int) -> Tensor:
+    """As for "flash_attention_2", a sequence starts at each lowest position, and a skip starts none."""
+    lowest, highest = positions.aminmax(dim=1, keepdim=True)
+    # Positions that are all equal only switch the embedding off.
+    restarts = (positions == lowest) & (highest > lowest)
+    restarts[:, 0] = False
+    return restarts.expand(batch, -1)
+
+
+def offsets_from_positions(positions: Tensor, batch: int) -> Tensor | None:
+    offsets = offsets_of_sequences(_restarts(positions, batch).cumsum(1))
+    return offsets if offsets is not None and len(offsets) - 1 > batch else None
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _sequence_ids(positions: Tensor, padding: Tensor | None, batch: int) -> Tensor | None:
+    """Each token's sequence in its row. None if the batch has padding, or each row is one sequence."""
+    restarts = _restarts(positions, batch)
+    is_packed = restarts.any() if padding is None else restarts.any() & padding.all().to(restarts.device)
+    if not is_captured(positions):
+        return restarts.cumsum(1) if is_packed else None
+    if padding is None:
+        return restarts.cumsum(1)
+    torch._assert_async(~is_packed, "fullwarp: in a CUDA graph, packed position_ids need attention_mask=None")
+    return None
+
+
+def find_packing_despite_a_cache(name: str) -> None:
+    """From now on, masks for this implementation keep packed sequences apart, as "flash_attention_2" does.
+
+    transformers looks for them only without a cache and an attention mask, and a mask function gets no
+    positions. An attention function does, but reading them there would split a compiled graph in each layer.
+    """
+    from transformers import masking_utils
+
+    prepare: Callable[..., Any] = masking_utils._preprocess_mask_arguments
+
+    @wraps(prepare)
+    def prepare_with_packing(*arguments: Any, **keywords: Any) -> Any:
+        prepared = prepare(*arguments, **keywords)
+        names = ("config", "inputs_embeds", "attention_mask", "cache", "position_ids", "layer_idx", "encoder")
+        given = dict(zip(names, arguments, strict=False)) | keywords
+        if given["config"]._attn_implementation != name:
+            return prepared
+        is_finished, padding, ids, queries, keys, past, first_key = prepared
+        if is_finished or ids is not None or isinstance(past, Tensor) or past != 0 or queries != keys:
+            return prepared
+        batch = given["inputs_embeds"].shape[0]
+        positions: Any = given.get("position_ids")
+        is_across = given.get("encoder", given.get("encoder_hidden_states")) is not None
+        if is_across or not fits_tokens(positions, batch, queries):
+            return prepared
+        if padding is None and given.get("cache", given.get("past_key_values")) is None:
+            # transformers has looked, and found none.
+            return prepared
+        ids = _sequence_ids(positions, padding, batch)
+        return prepared if ids is None else (False, None, ids, queries, keys, past, first_key)
+
+    if name not in _REGISTERED_NAMES:
+        _REGISTERED_NAMES.add(name)
+        masking_utils._preprocess_mask_arguments = prepare_with_packing
+
+
+def _marked(offsets: Any, tokens: int, device: torch.device) -> Tensor:
+    """For each token, whether a sequence starts there. Unlike offsets, this shows no empty sequences."""
+    indexes = torch.as_tensor(offsets).to(device, non_blocking=True).long().clamp(0, tokens)
+    return torch.zeros(tokens + 1, dtype=torch.bool, device=device).index_fill(0, indexes, True)[:tokens]
+
+
+def checked_offsets(
+    layout: Layout, positions: Tensor | None, query: Tensor, key: Tensor, query_offsets: Any, key_offsets: Any
+) -> tuple[Any, Any]:
+    """`cu_seq_lens_q` and `cu_seq_lens_k`, checked without a wait against the mask and any `positions`."""
+    if query_offsets is None:
+        raise NotImplementedError("fullwarp takes `cu_seq_lens_k` only with a `cu_seq_lens_q` of its length")
+    if layout.has_padding or layout.keys not in (None, key.shape[2]):
+        raise NotImplementedError(
+            "fullwarp takes `cu_seq_lens_q` or a mask with padding, but not both. Leave attention_mask out"
+        )
+    key_offsets = query_offsets if key_offsets is None else key_offsets
+    batch, tokens = query.shape[0], query.shape[0] * query.shape[2]
+    # Models hand the offsets to every attention layer, even one that is for other tokens, such as an image's.
+    for offsets, count in ((query_offsets, tokens), (key_offsets, batch * key.shape[2])):
+        torch._assert_async(
+            torch.as_tensor(len(offsets) > 0 and (offsets[0] == 0) & (offsets[-1] == count)),
+            "fullwarp: cu_seq_lens_q and cu_seq_lens_k must start at 0, and end at the count of tokens in "
+            "the whole batch",
+        )
+    if layout.offsets is not None:
+        starts = _marked(layout.offsets, tokens, query.device)
+    elif positions is not None:
+        is_first = torch.arange(query.shape[2], device=positions.device) == 0
+        starts = (_restarts(positions, batch) | is_first).flatten()
+    else:
+        return query_offsets, key_offsets
+    for offsets in (query_offsets,) if key_offsets is query_offsets else (query_offsets, key_offsets):
+        torch._assert_async(
+            (starts.sum() == batch) | (starts == _marked(offsets, tokens, starts.device)).all(),
+            "fullwarp: cu_seq_lens_q or cu_seq_lens_k packs other sequences than position_ids or "
+            "attention_mask does. Make them agree, or pass only one",
+        )
+    return query_offsets, key_offsets
