@@ -15,6 +15,8 @@ namespace {
 /// is at least nine true deviations.
 constexpr double kDeviations = 4;
 constexpr double kFp32Error = 0x1p-21;
+/// The CPU's kernel takes a smaller weight for 0.
+constexpr double kSmallestWeight = 0x1p-63;
 
 double dot(std::span<const float> a, std::span<const float> b) {
   // Separate sums, so that the compiler can use vectors.
@@ -110,8 +112,8 @@ double ExactRows::row_error(double log_sum_exp) const {
 
 ExactRows::Factor ExactRows::weight(double score, double log_sum_exp) const {
   const double value = std::exp(score - log_sum_exp);
-  return {value,
-          value * (2 * roundoff_ + row_error(log_sum_exp) + tanh_error_ * std::abs(score)) + smallest_step_};
+  return {value, value * (2 * roundoff_ + row_error(log_sum_exp) + tanh_error_ * std::abs(score)) +
+                     std::max(smallest_step_, kSmallestWeight)};
 }
 
 double ExactRows::delta_error(const ForwardRow& forward) const {
