@@ -48,6 +48,9 @@ def group_of(source: Path) -> str:
     if "foreach_target.h" in text or re.search(r'^(int main|extern "C")', text, re.MULTILINE):
         return str(source)
     parts = source.relative_to(ROOT).parts
+    # In one unit with the other tests, these two would keep a core busy long after the rest had ended.
+    if parts[:2] in (("tests", "attention"), ("tests", "gpu_simulator")):
+        return "/".join(parts[:2])
     return parts[1] if parts[0] == "src" else parts[0]
 
 

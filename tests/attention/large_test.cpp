@@ -75,7 +75,7 @@ TEST_P(GpuLarge, TheLastRowsAreRightInBothPasses) {
                           .window = {.left = kLargeWindow}};
   const FeatureInputs inputs = make_inputs(shape);
   const PlacedFeatures small = place(shape, inputs);
-  const Stream stream = active().stream();
+  Stream stream = active().stream();
   const LargeTensor q(small.q, 0.25F, stream);
   const LargeTensor k(small.k, 0.25F, stream);
   const LargeTensor v(small.v, 0.25F, stream);

@@ -183,7 +183,7 @@ class Parser {
     for (const Text line : tokens_of(before, "\n")) {
       const bool shared = line.find(".shared .") != kNowhere;
       if (line[0] != '.' ||
-          !(shared || line.find(".global .") != kNowhere || line.find(".const .") != kNowhere))
+          (!shared && line.find(".global .") == kNowhere && line.find(".const .") == kNowhere))
         continue;
       const Variable variable(line);
       if (symbols_.contains(variable.name) || body.find(variable.name) == kNowhere) continue;

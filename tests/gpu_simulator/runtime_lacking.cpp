@@ -5,6 +5,7 @@
 #define FULLWARP_LACKS(name) \
   cudaError_t name() { return cudaErrorNotSupported; }
 
+// NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 FULLWARP_LACKS(__cudaGetKernel)
 FULLWARP_LACKS(__cudaInitModule)
@@ -30,3 +31,4 @@ FULLWARP_LACKS(cudaStreamBeginCapture)
 FULLWARP_LACKS(cudaStreamEndCapture)
 FULLWARP_LACKS(cudaStreamWaitEvent)
 }
+// NOLINTEND(readability-identifier-naming)

@@ -126,8 +126,8 @@ class KeyStrip {
   }
 
   /// In place: scores become weights, and the gradients of the weights become those of the scores.
-  HWY_NOINLINE void differentiate_softmax(const QueryBlock& block, const QuerySums& sums, float* scores,
-                                          float* gradients) const {
+  HWY_NOINLINE void differentiate_softmax(const QueryBlock& block, const QuerySums& sums, float* weights,
+                                          float* d_scores) const {
     const Vector magnitude = hn::Set(kFloats, problem_.transform.magnitude);
     const Vector scale = hn::Set(kFloats, problem_.transform.scale());
     const Vector to_log2 = hn::Set(kFloats, std::numbers::log2e_v<float>);
@@ -141,13 +141,13 @@ class KeyStrip {
       const Vector log_sum_exp = hn::Set(kFloats, log_sum_exps[row * stride]);
       const Vector delta = hn::Set(kFloats, deltas[row]);
       for (Index at = row * kStripKeys; at < (row + 1) * kStripKeys; at += kLanes) {
-        const Vector score = load(scores + at);
+        const Vector score = load(weights + at);
         // Rounded before the subtraction, as the log-sum-exp was, so that a huge score still gets weight 1.
         const Vector scaled = hn::Min(log_sum_exp, hn::Mul(score, magnitude));
         const Vector weight = ops::exp2_of_nonpositive(hn::Mul(hn::Sub(scaled, log_sum_exp), to_log2));
         const Vector slope = is_capped ? hn::Mul(scale, hn::NegMulAdd(score, score, one)) : scale;
-        store(weight, scores + at);
-        store(hn::Mul(weight, hn::Mul(hn::Sub(load(gradients + at), delta), slope)), gradients + at);
+        store(weight, weights + at);
+        store(hn::Mul(weight, hn::Mul(hn::Sub(load(d_scores + at), delta), slope)), d_scores + at);
       }
     }
   }

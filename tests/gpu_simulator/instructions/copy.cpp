@@ -40,7 +40,7 @@ Action copy_async(Statement& statement) {
       pieces[lane] = {present > 0 ? global_memory().at(warp.value(from, lane), present) : nullptr,
                       static_cast<std::uint32_t>(warp.value(to, lane)), present};
     });
-    warp.copies.open.push_back(warp.timeline.start_awaited([&warp, pieces, bytes, lanes = warp.active] {
+    warp.copies.open.push_back(warp.timeline.start_awaited([pieces, &warp, bytes, lanes = warp.active] {
       for_each_lane(lanes, [&](int lane) {
         load_piece(warp.memory_to_write(Space::shared, pieces[lane].shared, bytes, lane), pieces[lane],
                    bytes);

@@ -226,7 +226,7 @@ Action set_predicate(Statement& statement) {
       static_cast<std::uint32_t>(std::ranges::find(names, statement.take_one_of(names)) - names.begin() + 1);
   const Type type = statement.take_type();
   require_form(accepted <= names.size() && statement.group(0).size() == 1 &&
-               !(type.is_float && type.bits == 64));
+               (!type.is_float || type.bits != 64));
   return [=, to = statement.operand(0), a = statement.operand(1), b = statement.operand(2)](Warp& warp) {
     Words out = compare(warp, a, b, type);
     for (std::uint32_t& relation : out) relation = (relation & accepted) != 0 ? 1 : 0;
