@@ -152,7 +152,6 @@ void tell(const records::Change& change, const WatchFlags& flags, Recorder& reco
   if (!flags.once) command::log(describe(change));
   // Over a year they would fill the memory.
   flags.once ? recorder.add(change) : recorder.stream(change);
-  if (flags.on_change) call_hook(*flags.on_change, change);
 }
 
 int run_watch(WatchFlags flags, const command::Invocation& invocation) {
@@ -179,12 +178,14 @@ int run_watch(WatchFlags flags, const command::Invocation& invocation) {
     history.machine.environment = measure::describe_host_without_driver(invocation.command_line());
     recorder.add(history.machine.environment);
     const auto on_change = [&](const records::Change& change) { tell(change, flags, recorder); };
-    Watcher watcher(std::move(history),
-                    {{invocation.executable},
-                     std::move(rules),
-                     flags.no_probes ? std::nullopt : std::optional(flags.every.value_or(kProbeInterval)),
-                     on_change,
-                     command::log});
+    Watcher watcher(
+        std::move(history),
+        {{invocation.executable},
+         std::move(rules),
+         flags.no_probes ? std::nullopt : std::optional(flags.every.value_or(kProbeInterval)),
+         on_change,
+         flags.on_change ? std::bind_front(call_hook, *flags.on_change) : decltype(WatchOptions::hook)(),
+         command::log});
     command::log(fmt::format("the history is in {}{}", path.native(),
                              endpoint ? ", and the metrics at " + endpoint->url() : ""));
     WatchLoop loop(flags, path, watcher, endpoint ? &*endpoint : nullptr);

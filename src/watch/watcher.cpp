@@ -223,7 +223,12 @@ void Watcher::tell(records::Change change) {
   options_.on_change(change);
 }
 
+void Watcher::call_hook() {
+  if (options_.hook) std::ranges::for_each(history_.take_untold_changes(), options_.hook);
+}
+
 bool Watcher::check(bool is_final) {
+  call_hook();
   const std::size_t known_cards = history_.baseline.gpus.size();
   take_sample();
   const bool has_probed = probe_due_cards(is_final);
@@ -244,6 +249,7 @@ bool Watcher::check(bool is_final) {
     if (can_read_log_) log_read_s_.reset();
   }
   for (const records::Change& change : changes) tell(change);
+  call_hook();
   return has_probed || !changes.empty() || history_.baseline.gpus.size() != known_cards;
 }
 

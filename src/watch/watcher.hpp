@@ -20,6 +20,8 @@ struct WatchOptions {
   /// Empty for no probes.
   std::optional<Seconds> probe_interval;
   std::function<void(const records::Change&)> on_change;
+  /// The user's command, if any. It is also told the changes that runs without one have found.
+  std::function<void(const records::Change&)> hook;
   Progress notice;
 };
 
@@ -47,6 +49,7 @@ class Watcher {
   void update_software();
   [[nodiscard]] verify::Findings judge() const;
   void tell(records::Change change);
+  void call_hook();
 
   History history_;
   WatchOptions options_;

@@ -113,6 +113,26 @@ def test_each_change_is_told_once_also_across_restarts(machine):
     )
 
 
+def test_a_run_by_hand_uses_up_no_alert(machine):
+    def told(status):
+        before = len(machine.changes())
+        machine.once("--on-change", "cat >> changes", status=status)
+        return [(change["id"], change["status"]) for change in machine.changes()[before:]]
+
+    machine.once()
+    for width in 8, 16, 4:
+        machine.set("0.GetCurrPcieLinkWidth", width)
+        machine.once(status=int(width < 16))
+    assert told(status=1) == [("baseline-pcie-width", "fail"), ("pcie-width", "warn")]
+    assert machine.changes()[0]["measured"] == 4
+    assert told(status=1) == []
+    machine.set("0.GetCurrPcieLinkWidth", 16)
+    machine.once()
+    machine.set("Count", 1)
+    assert told(status=1) == [("baseline-pcie-width", "pass"), ("pcie-width", "pass"), ("baseline-gpu", "fail")]
+    assert told(status=1) == []
+
+
 def test_a_running_watch_sees_an_xid_a_lost_card_and_an_accepted_change(machine):
     with machine.watched():
         machine.set("Xid.0", "1 48")

@@ -59,7 +59,7 @@ Section machine_section(const Run& run, Detail detail) {
       add("Measured on",
           listed({e.device.value_or("") + (gpus.size() > 1 ? fmt::format(" of {}", gpus.size()) : ""),
                   describe(*measured)}));
-    } else {
+    } else if (e.device || e.gpu || gpus.empty()) {
       add("Measured on", listed({e.device.value_or(e.gpu ? "" : "cpu"), e.gpu.value_or("")}));
     }
     for (const records::Gpu& gpu : detail == Detail::summary ? std::span<const records::Gpu>() : gpus)
