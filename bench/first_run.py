@@ -16,6 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 TRAIN = Path(__file__).resolve().parents[1] / "examples/jobs/train.py"
+# By default, PyTorch takes cuDNN's attention, whose gradients differ from run to run on a busy GPU.
+TRAINING = f"{sys.executable} {TRAIN} transformer --deterministic --batch 16 --rate 0.001"
 SWEEP = [(256, 1500), (384, 1500), (512, 1500), (768, 1200), (1024, 1000), (2048, 500)]
 GROWTH = """
 import sys, torch
@@ -101,10 +103,7 @@ def main() -> None:
     parser.add_argument("--ways", nargs="+", choices=list(ways), help="the first is the baseline")
     options = parser.parse_args()
     if options.what == "sweep":
-        lines = [
-            f"{sys.executable} {TRAIN} transformer --batch 16 --rate 0.001 --width {width} --steps {steps}"
-            for width, steps in SWEEP
-        ]
+        lines = [f"{TRAINING} --width {width} --steps {steps}" for width, steps in SWEEP]
     else:
         lines = [f"{sys.executable} -c {shlex.quote(f'exec({GROWTH!r})')} {seed}" for seed in range(6)]
     # So that the first way does not pay for reading PyTorch and its libraries from the disk.

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+import torch
 
 TRAIN = Path(__file__).resolve().parents[1] / "examples/jobs/train.py"
 
@@ -51,8 +52,12 @@ def at_rest(fullwarp: str, seconds: float) -> None:
         time.sleep(seconds)
         share = (cpu_seconds(watch) - before) / seconds
         memory = [process.memory_full_info() for process in with_children(watch)]
+        # With a context of our own, to show that the list has them.
+        torch.zeros(1, device="cuda")
         query = ["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]
         users = subprocess.run(query, check=True, capture_output=True, text=True).stdout.split()
+        if str(os.getpid()) not in users:
+            raise SystemExit("nvidia-smi does not show this machine's contexts")
         contexts = sum(str(process.pid) in users for process in with_children(watch))
     print(
         f"{share:.3%} of a core; {sum(part.rss for part in memory) / 2**20:.1f} MiB resident in "

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import math
+import os
 import time
 from pathlib import Path
 
@@ -53,11 +54,15 @@ def main() -> None:
     parser.add_argument("--until", type=Path, help="stop early, after step 50, once this file is there")
     parser.add_argument("--announce", type=Path, help="make this file after step 10")
     parser.add_argument("--rest", action="store_true", help="start no step in the clock's odd seconds")
+    parser.add_argument("--deterministic", action="store_true", help="use only deterministic kernels")
     options = parser.parse_args()
     batch, steps = {"cnn": (64, 7700), "mlp": (4096, 100), "transformer": (64, 300)}[options.model]
     batch = options.batch or batch
 
     torch.manual_seed(0)
+    if options.deterministic:
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        torch.use_deterministic_algorithms(True)
     with torch.device("cuda"):
         model = (
             Transformer(options.width)

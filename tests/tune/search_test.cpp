@@ -126,6 +126,17 @@ TEST(Tuner, AnUnconfirmedSettingThatLostToTheBaselineIsNotOffered) {
   EXPECT_GT(lost, 0);
 }
 
+TEST(Tuner, NeitherAColdFirstStartNorACrashEndsTheSearch) {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    const Landscape landscape = landscape_of({{100}, {.crashes = true}, {200}, {.crashes = true}, {200}});
+    SimulatedServer server(
+        landscape, seed, {.start = Seconds(1), .noise = 0.01, .start_noise = 0, .cold_start = Seconds(150)});
+    const records::Tuning tuning =
+        Tuner(landscape.space, server, {.max_time = Seconds(300), .seed = seed}).run().tuning;
+    EXPECT_EQ(tuning.result, outcome::kBetter) << seed;
+  }
+}
+
 TEST(Tuner, SaysNothingOfAValueThatItDidNotTry) {
   const Tuned tuned = tune(landscape_of({{100}, {100}, {100}, {100}, {100}}), Seconds(250));
   const records::TunedParameter& effect = tuned.result.parameters.at(0);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tune/search/tuner.hpp"
@@ -108,6 +109,8 @@ inline Landscape random_landscape(std::uint64_t seed) {
 struct SimulatedCosts {
   Seconds start{20}, run{10};
   double noise = 0.05, start_noise = 0.02;
+  /// What the first start takes on top, to fill the caches.
+  Seconds cold_start{};
 
   /// Every setting once, with its warm-up.
   [[nodiscard]] Seconds grid_time(const Landscape& landscape) const {
@@ -128,7 +131,7 @@ class SimulatedServer : public Testbed {
   void start(Setting setting, std::int64_t /*trial*/, Seconds deadline) override {
     deadline_ = deadline;
     running_ = landscape_->settings[setting];
-    spend(costs_.start);
+    spend(costs_.start + std::exchange(costs_.cold_start, Seconds()));
     if (running_.crashes) throw SettingFailure(records::status::kOutOfMemory, "out of memory");
     running_.throughput *= factor(costs_.start_noise);
     running_.slo_ratio *= factor(costs_.start_noise);

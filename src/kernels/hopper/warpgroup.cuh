@@ -46,11 +46,17 @@ __device__ __forceinline__ void fence_warpgroup_stores() {
                : "memory");
 }
 
-/// The same for two warpgroups, which then read what both have written.
+/// The same for two warpgroups, which then read what both have written. `kFromOneCall` promises that both
+/// come here from the same place in the code, as `bar.sync` demands.
+template <bool kFromOneCall = true>
 __device__ __forceinline__ void fence_warpgroup_pair_stores() {
   constexpr int kId = 15;
   fence_shared_stores();
-  asm volatile("bar.sync %0, %1;" ::"n"(kId), "n"(2 * kWarpgroupThreads) : "memory");
+  if constexpr (kFromOneCall) {
+    asm volatile("bar.sync %0, %1;" ::"n"(kId), "n"(2 * kWarpgroupThreads) : "memory");
+  } else {
+    asm volatile("barrier.sync %0, %1;" ::"n"(kId), "n"(2 * kWarpgroupThreads) : "memory");
+  }
 }
 
 /// True in one lane of the warp.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "fullwarp/core/error.hpp"
 #include "tune/results/results.hpp"
@@ -46,12 +47,24 @@ void Tuner::restore(const records::Trial& trial) {
   if (trial.status == records::trial_status::kHung) hung_earlier_.insert(static_cast<Setting>(trial.setting));
 }
 
+// The first start may download the model or compile kernels, which no later one does.
+double Tuner::warm_start_seconds(const records::Trial& trial) const {
+  const auto first =
+      std::ranges::find_if(trials_, [](const records::Trial& one) { return one.start_s.has_value(); });
+  if (first == trials_.end() || &*first != &trial) return trial.start_s.value_or(0);
+  double slowest_later = 0;
+  for (const records::Trial& later : std::span(first + 1, trials_.end()))
+    slowest_later = std::max(slowest_later, later.start_s.value_or(0));
+  return std::min(trial.start_s.value_or(0), slowest_later);
+}
+
 Seconds Tuner::usual_trial_time(std::optional<Setting> setting) const {
   std::vector<double> times;
   for (const records::Trial& trial : trials_) {
     if (trial.runs == 0 || (setting && trial.setting != static_cast<std::int64_t>(*setting))) continue;
     const auto asked = answer_times_.find(trial.trial);
-    times.push_back(trial.elapsed_s.value_or(0) - (asked == answer_times_.end() ? 0 : asked->second.count()));
+    times.push_back(trial.elapsed_s.value_or(0) - trial.start_s.value_or(0) + warm_start_seconds(trial) -
+                    (asked == answer_times_.end() ? 0 : asked->second.count()));
   }
   return Seconds(times.empty() ? 0 : measure::mean_of(times));
 }
@@ -73,7 +86,7 @@ int Tuner::most_runs() const {
   double run_s = 0;
   for (const records::Trial& trial : trials_) {
     if (trial.runs == 0) continue;
-    start_s += trial.start_s.value_or(0);
+    start_s += warm_start_seconds(trial);
     run_s +=
         (trial.elapsed_s.value_or(0) - trial.start_s.value_or(0)) / (static_cast<double>(trial.runs) + 0.25);
   }
@@ -160,7 +173,10 @@ void Tuner::search() {
   while (trials_.size() < kMostSearchTrials && !fails_whatever_the_setting()) {
     // Until there is something to confirm, and something to compare it with, the search may take all the
     // time.
-    const bool has_a_choice = search_.leader() && search_.settings_tried() > 1;
+    const bool has_a_choice =
+        search_.leader() && std::ranges::any_of(trials_, [](const records::Trial& trial) {
+          return trial.setting != 0 && trial.is_result();
+        });
     const Seconds end = deadline_ - (has_a_choice ? time_to_confirm() : Seconds());
     const Seconds left = end - testbed_->elapsed();
     const Seconds usual = usual_trial_time();

@@ -56,6 +56,7 @@ class Tuner {
   void collect_answers(Setting setting);
   void warn_of_failures(Setting winner, records::Tuning& tuning) const;
 
+  [[nodiscard]] double warm_start_seconds(const records::Trial& trial) const;
   [[nodiscard]] Seconds usual_trial_time(std::optional<Setting> setting = {}) const;
   [[nodiscard]] Seconds time_to_confirm() const;
   [[nodiscard]] int most_runs() const;

@@ -121,6 +121,9 @@ records::Probe probe_matrix_rate(int device, gpu::MatmulMode mode, bool on_zeros
   const measure::ActiveDevice active(Device::cuda(device));
   const CheckedProduct product(mode, product_size(mode, active), on_zeros, active);
   records::Probe probe = product.blank_probe();
+  // A card runs up to 10% faster until its power cap has taken hold.
+  constexpr Seconds kSettling{0.6};
+  for (Seconds loaded{}; loaded < kSettling;) loaded += product.time_of(8);
   time_rate(probe, product.teraflop(), [&] { product.run(); }, TimedBy::device, active, kProbeProtocol);
   product.check_unchanged(probe);
   product.check_elements(probe);

@@ -31,7 +31,8 @@ class StepInputs {
     if (offset >= QueryScratch::slabs_in(rows) * static_cast<int>(sizeof(SlabStatistics)) &&
         offset < Layout::kStatisticsBytes)
       *shared_pointer<uint4>(Layout::statistics(queries().stage()) + offset) = {};
-    fence_warpgroup_pair_stores();
+    // With wide heads, each warpgroup has a loop of its own.
+    fence_warpgroup_pair_stores<false>();
   }
 
   [[nodiscard]] __device__ __forceinline__ const SlabStatistics* statistics() const {
