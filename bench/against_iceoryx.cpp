@@ -2,11 +2,13 @@
 // Both poll, both have their memory beforehand, and neither keeps a holder's writes from the others.
 // Start iceoryx's daemon first: iox-roudi.
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <iceoryx_posh/popo/untyped_publisher.hpp>
@@ -71,6 +73,32 @@ class IceoryxEnd {
   iox::popo::UntypedSubscriber subscriber_;
 };
 
+/// The least that any library could do: a value in a buffer, and a count that says so.
+class BareEnd {
+ public:
+  struct Memory {
+    alignas(128) std::atomic<int> count;
+    alignas(128) int value;
+  };
+
+  BareEnd(Memory& out, Memory& in) : out_(&out), in_(&in) {}
+
+  void send(int value) {
+    out_->value = value;
+    out_->count.store(++sent_, std::memory_order_release);
+  }
+
+  int receive() {
+    for (++received_; in_->count.load(std::memory_order_acquire) != received_;) {
+    }
+    return in_->value;
+  }
+
+ private:
+  Memory *out_, *in_;
+  int sent_ = 0, received_ = 0;
+};
+
 /// Nanoseconds for one way.
 template <class End>
 double turn(End& end, bool serves) {
@@ -86,20 +114,25 @@ double turn(End& end, bool serves) {
 }  // namespace
 
 int main() {
+  auto* memory = static_cast<BareEnd::Memory*>(::mmap(
+      nullptr, 2 * sizeof(BareEnd::Memory), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   const bool serves = ::fork() == 0;
+  BareEnd bare(memory[serves ? 1 : 0], memory[serves ? 0 : 1]);
   const char* out = serves ? "pong" : "ping";
   const char* in = serves ? "ping" : "pong";
   iox::runtime::PoshRuntime::initRuntime({iox::cxx::TruncateToCapacity, out});
   IceoryxEnd theirs(out, in);
   LinkEnd ours(out, in);
-  std::array<std::vector<double>, 2> times;
+  std::array<std::vector<double>, 3> times;
   for (int i = 0; i < kTurns; ++i) {
     times[0].push_back(turn(ours, serves));
     times[1].push_back(turn(theirs, serves));
+    times[2].push_back(turn(bare, serves));
   }
   if (serves) return 0;
   ::wait(nullptr);
   for (std::vector<double>& side : times) std::ranges::sort(side);
-  fmt::print("one way: link {:.0f} ns, iceoryx {:.0f} ns: {:.2f}×\n", times[0][kTurns / 2],
-             times[1][kTurns / 2], times[1][kTurns / 2] / times[0][kTurns / 2]);
+  fmt::print("one way: link {:.0f} ns, iceoryx {:.0f} ns: {:.2f}×. Bare shared memory: {:.0f} ns\n",
+             times[0][kTurns / 2], times[1][kTurns / 2], times[1][kTurns / 2] / times[0][kTurns / 2],
+             times[2][kTurns / 2]);
 }

@@ -106,7 +106,8 @@ def probe_noise(fullwarp: str, history: Path, probes: int) -> None:
             middle = statistics.median(values)
             print(
                 f"{record['name']} {record['dtype'] or ''}: {middle:.4g} {record['unit']}, {len(values)} "
-                f"results, noise {statistics.stdev(values) / middle:.2%}, lowest {min(values) / middle - 1:+.2%}"
+                f"results, noise {statistics.stdev(values) / middle:.2%}, "
+                f"lowest {min(values) / middle - 1:+.2%}"
             )
 
 

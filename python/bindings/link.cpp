@@ -40,6 +40,7 @@ void bind_link(nb::module_& module) {
   bind_link_pool(module);
   bind_link_wire(module);
   bind_link_channel(module);
+  bind_link_weights(module);
 }
 
 }  // namespace fullwarp::python

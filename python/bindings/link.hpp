@@ -8,18 +8,22 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/gil.hpp"
-#include "fullwarp/link/frame.hpp"
+#include "fullwarp/link/channel.hpp"
 
-// What the bindings of the pool, the frames and the channel share.
+// What the bindings of the pool, the frames, the channel and the weights share.
 namespace fullwarp::python {
 
 void bind_link_tensor(nb::module_& module);
 void bind_link_pool(nb::module_& module);
 void bind_link_wire(nb::module_& module);
 void bind_link_channel(nb::module_& module);
+void bind_link_weights(nb::module_& module);
 
 /// From one of our tensors, or anything that nanobind takes as an array. It keeps the object alive.
 [[nodiscard]] link::Tensor tensor_from(nb::handle object);
+
+[[nodiscard]] std::vector<link::NamedTensor> tensors_from(const nb::dict& tensors);
+[[nodiscard]] nb::dict to_dict(std::vector<link::NamedTensor> tensors);
 
 [[nodiscard]] link::Timeout timeout_from(std::optional<double> seconds);
 

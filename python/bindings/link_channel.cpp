@@ -24,12 +24,7 @@ struct ReaderHandle {
 
 void publish(const PublisherHandle& self, const nb::dict& tensors, nb::handle data, std::uintptr_t stream,
              TimeoutSeconds timeout) {
-  std::vector<link::NamedTensor> named;
-  named.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors) {
-    if (!nb::isinstance<nb::str>(name)) throw nb::type_error("a tensor's name must be a str");
-    named.push_back({nb::cast<std::string>(name), tensor_from(tensor)});
-  }
+  const std::vector<link::NamedTensor> named = tensors_from(tensors);
   const HeldBytes held(data);
   const WithoutGil unlocked;
   self.publisher->publish(named, held.bytes(), stream_from(stream), timeout_from(timeout));
@@ -43,11 +38,7 @@ nb::object receive(const ReaderHandle& self, std::uintptr_t stream, TimeoutSecon
     message = self.reader->receive(stream_from(stream), timeout_from(timeout));
   }
   if (!message) return nb::none();
-  nb::dict tensors;
-  for (auto& [name, tensor] : message->tensors) {
-    const nb::object key = nb::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
-    tensors[key] = nb::cast(std::move(tensor));
-  }
+  const nb::dict tensors = to_dict(std::move(message->tensors));
   return nb::make_tuple(message->sequence, tensors, nb::bytes(message->bytes.data(), message->bytes.size()),
                         link::Tensor{.shape = {0}, .owner = message->owner});
 }

@@ -8,6 +8,7 @@
 #include "bindings/arrays.hpp"
 #include "bindings/link.hpp"
 #include "link/aligned_bytes.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/shape.hpp"
 
@@ -15,6 +16,9 @@ namespace fullwarp::python {
 namespace {
 
 using link::Tensor;
+
+/// PyTorch has 4-bit floats only in pairs along the last axis.
+constexpr nb::dlpack::dtype kFp4Pair{DType::fp4_e2m1.code, DType::fp4_e2m1.bits, 2};
 
 struct HeldArray final : link::Owner {
   explicit HeldArray(nb::ndarray<nb::ro> held) : array(std::move(held)) {}
@@ -34,12 +38,21 @@ int dlpack_device_type(const Tensor& tensor) {
 /// `Access` is `nb::ro`, or nothing.
 template <class... Access>
 nb::object as_array(const Tensor& tensor, nb::handle owner) {
+  TensorView view = tensor.view();
+  nb::dlpack::dtype dtype{tensor.type.code, tensor.type.bits, 1};
+  if (is_sub_byte(tensor.type)) {
+    if (tensor.type != DType::fp4_e2m1 || view.shape[view.shape.size() - 1] % 2 != 0)
+      throw Unsupported(fmt::format("no framework takes {} of the shape {}. Use its as_bytes()",
+                                    tensor.type.name(), to_text(tensor.shape)));
+    view.shape[view.shape.size() - 1] /= 2;
+    view.strides = packed_strides(view.shape);
+    dtype = kFp4Pair;
+  }
   std::array<std::size_t, Extents::kMaxRank> shape{};
-  std::ranges::copy(tensor.shape, shape.begin());
-  const Extents strides = tensor.view().strides;
-  const nb::ndarray<nb::array_api, Access...> array(tensor.data, tensor.shape.size(), shape.data(), owner,
-                                                    strides.begin(), {tensor.type.code, tensor.type.bits, 1},
-                                                    dlpack_device_type(tensor), tensor.device.index);
+  std::ranges::copy(view.shape, shape.begin());
+  const nb::ndarray<nb::array_api, Access...> array(tensor.data, view.shape.size(), shape.data(), owner,
+                                                    view.strides.begin(), dtype, dlpack_device_type(tensor),
+                                                    tensor.device.index);
   return nb::cast(array, nb::rv_policy::reference);
 }
 
@@ -104,14 +117,40 @@ link::Timeout timeout_from(std::optional<double> seconds) {
 Tensor tensor_from(nb::handle object) {
   if (nb::isinstance<Tensor>(object)) return nb::cast<const Tensor&>(object);
   nb::ndarray<nb::ro> array;
-  if (!nb::try_cast(object, array, false) || array.dtype().lanes != 1)
+  if (!nb::try_cast(object, array, false) || (array.dtype().lanes != 1 && array.dtype() != kFp4Pair))
     throw nb::type_error("it is not an array that DLPack can describe");
-  return {const_cast<void*>(array.data()),
-          {array.dtype().code, array.dtype().bits},
-          device_of(array.device_type(), array.device_id(), "the tensor"),
-          Extents({array.shape_ptr(), array.ndim()}),
-          Extents({array.stride_ptr(), array.ndim()}),
-          std::make_shared<HeldArray>(array)};
+  Tensor tensor{const_cast<void*>(array.data()),
+                {array.dtype().code, array.dtype().bits},
+                device_of(array.device_type(), array.device_id(), "the tensor"),
+                Extents({array.shape_ptr(), array.ndim()}),
+                Extents({array.stride_ptr(), array.ndim()}),
+                std::make_shared<HeldArray>(array)};
+  if (array.dtype() != kFp4Pair) return tensor;
+  if (array.ndim() == 0 ||
+      !is_row_major({tensor.data, DType::uint8, tensor.device, tensor.shape, tensor.strides}))
+    throw InvalidInput("a tensor of float4_e2m1fn_x2 must be contiguous, and have a dimension");
+  tensor.shape[array.ndim() - 1] *= 2;
+  tensor.strides = {};
+  return tensor;
+}
+
+std::vector<link::NamedTensor> tensors_from(const nb::dict& tensors) {
+  std::vector<link::NamedTensor> named;
+  named.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) {
+    if (!nb::isinstance<nb::str>(name)) throw nb::type_error("a tensor's name must be a str");
+    named.push_back({nb::cast<std::string>(name), tensor_from(tensor)});
+  }
+  return named;
+}
+
+nb::dict to_dict(std::vector<link::NamedTensor> tensors) {
+  nb::dict named;
+  for (auto& [name, tensor] : tensors) {
+    const nb::object key = nb::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
+    named[key] = nb::cast(std::move(tensor));
+  }
+  return named;
 }
 
 void bind_link_tensor(nb::module_& module) {
@@ -124,6 +163,14 @@ void bind_link_tensor(nb::module_& module) {
       .def_prop_ro("device", [](const Tensor& tensor) { return name_of(tensor.device); })
       .def_prop_ro("nbytes", &Tensor::bytes)
       .def("data_ptr", [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data); })
+      .def("as_bytes",
+           [](const Tensor& tensor) {
+             if (!is_row_major(tensor.view()))
+               throw InvalidInput("only a contiguous tensor can be seen as bytes");
+             return Tensor{
+                 tensor.data, DType::uint8, tensor.device, {static_cast<std::int64_t>(tensor.bytes())},
+                 {},          tensor.owner};
+           })
       .def("used_on",
            [](const Tensor& tensor, std::uintptr_t stream) {
              if (tensor.owner) tensor.owner->used_on(stream_from(stream));

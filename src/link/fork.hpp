@@ -39,15 +39,17 @@ void leak(std::unique_ptr<Value>& owner) {
   [[maybe_unused]] const Value* left = owner.release();
 }
 
-/// A socket that a forked child does not inherit, so that it ends with this process.
-class CloseOnForkSocket {
+/// A socket or file that a forked child does not inherit, so that it ends with this process.
+class CloseOnForkDescriptor {
  public:
-  CloseOnForkSocket() = default;
-  /// No fork can come between `open` and the registration of its socket. `errno` is kept.
-  explicit CloseOnForkSocket(const std::function<int()>& open);
-  CloseOnForkSocket(CloseOnForkSocket&&) noexcept = default;
-  CloseOnForkSocket& operator=(CloseOnForkSocket other) noexcept;
-  ~CloseOnForkSocket();
+  CloseOnForkDescriptor() = default;
+  /// No fork can come between `open` and the registration of its descriptor. `errno` is kept.
+  explicit CloseOnForkDescriptor(const std::function<int()>& open);
+  /// Throws `Error` if the process has no room for another file.
+  [[nodiscard]] static CloseOnForkDescriptor copy_of(const Descriptor& descriptor);
+  CloseOnForkDescriptor(CloseOnForkDescriptor&&) noexcept = default;
+  CloseOnForkDescriptor& operator=(CloseOnForkDescriptor other) noexcept;
+  ~CloseOnForkDescriptor();
 
   [[nodiscard]] int get() const { return descriptor_.get(); }
   [[nodiscard]] bool is_open() const { return descriptor_.is_open(); }

@@ -38,6 +38,9 @@ constexpr auto kDTypeNames = std::to_array<DTypeNames>({
     {{12, 8}, "float8_e5m2", "float8_e5m2", "F8_E5M2"},
     {{13, 8}, "float8_e5m2fnuz", "float8_e5m2fnuz", "F8_E5M2FNUZ"},
     {{14, 8}, "float8_e8m0fnu", "float8_e8m0fnu", "F8_E8M0"},
+    {{15, 6}, "float6_e2m3fn", "float6_e2m3fn", "F6_E2M3"},
+    {{16, 6}, "float6_e3m2fn", "float6_e3m2fn", "F6_E3M2"},
+    {DType::fp4_e2m1, "float4_e2m1fn", "float4_e2m1fn", "F4"},
 });
 
 /// The integers have no short forms, since "i8" is 8 bits to safetensors and 8 bytes to NumPy.
@@ -76,13 +79,15 @@ DType DType::named(std::string_view name) {
 std::string DType::name() const { return std::string(names_of(*this).pytorch); }
 
 bool is_known(DType dtype) {
-  // For each code, a bit for each width in bytes. A channel asks this several times for each message.
+  // For each code, a bit for each even width. A channel asks this several times for each message.
   static constexpr auto kWidths = [] {
-    std::array<std::uint32_t, 256> widths{};
-    for (const DTypeNames& row : kDTypeNames) widths[row.dtype.code] |= 1U << row.dtype.bytes();
+    std::array<std::uint64_t, 256> widths{};
+    for (const DTypeNames& row : kDTypeNames)
+      widths[row.dtype.code] |= std::uint64_t{1} << (row.dtype.bits / 2 - 1);
     return widths;
   }();
-  return dtype.bits % 8 == 0 && (kWidths[dtype.code] >> dtype.bytes() & 1U) != 0;
+  return dtype.bits % 2 == 0 && dtype.bits > 0 && dtype.bits <= 128 &&
+         (kWidths[dtype.code] >> (dtype.bits / 2 - 1) & 1U) != 0;
 }
 
 std::string name_of(DType dtype) {

@@ -16,6 +16,11 @@ namespace fullwarp {
 
 /// Whether the table of names has it.
 [[nodiscard]] bool is_known(DType dtype);
+/// Its elements are narrower than a byte, and packed.
+[[nodiscard]] constexpr bool is_sub_byte(DType dtype) { return dtype.bits < 8; }
+[[nodiscard]] constexpr std::size_t alignment_of(DType dtype) {
+  return is_sub_byte(dtype) ? 1 : dtype.bytes();
+}
 
 /// Our name, as records and messages spell it: "fp16", "int64".
 [[nodiscard]] std::string name_of(DType dtype);

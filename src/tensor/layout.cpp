@@ -33,6 +33,11 @@ std::int64_t bounded_product(std::int64_t first, std::int64_t second) {
   return product;
 }
 
+void require_whole_bytes(const ConstTensorView& tensor) {
+  if (is_sub_byte(tensor.dtype) && !is_row_major(tensor))
+    throw InvalidInput(fmt::format("a tensor of {} must be contiguous", name_of(tensor.dtype)));
+}
+
 void gather_on_gpu([[maybe_unused]] const ConstTensorView& from, [[maybe_unused]] void* to,
                    [[maybe_unused]] Stream stream) {
   if constexpr (gpu::kBuiltWithCuda) {
@@ -84,18 +89,28 @@ void copy_with_gpu(const ConstTensorView& from, [[maybe_unused]] void* to, Devic
 
 std::size_t packed_bytes(DType dtype, const Extents& shape) {
   if (!is_known(dtype)) throw InvalidInput(name_of(dtype) + " is not supported");
-  std::int64_t product = size_of(dtype);
+  std::int64_t product = is_sub_byte(dtype) ? dtype.bits : size_of(dtype);
   bool has_no_elements = false;
   for (const std::int64_t size : shape) {
     has_no_elements = has_no_elements || size == 0;
     if (size < 0) throw InvalidInput(fmt::format("the shape {} has a negative size", to_text(shape)));
     product = bounded_product(product, std::max<std::int64_t>(1, size));
   }
-  return has_no_elements ? 0 : static_cast<std::size_t>(product);
+  if (has_no_elements) return 0;
+  if (!is_sub_byte(dtype)) return static_cast<std::size_t>(product);
+  if (product % 8 != 0)
+    throw InvalidInput(
+        fmt::format("{} of the shape {} does not fill whole bytes", name_of(dtype), to_text(shape)));
+  return static_cast<std::size_t>(product / 8);
 }
 
 ByteRange byte_range(const ConstTensorView& tensor) {
-  if (packed_bytes(tensor.dtype, tensor.shape) == 0) return {};
+  const std::size_t bytes = packed_bytes(tensor.dtype, tensor.shape);
+  if (bytes == 0) return {};
+  if (is_sub_byte(tensor.dtype)) {
+    require_whole_bytes(tensor);
+    return {0, static_cast<std::int64_t>(bytes)};
+  }
   const std::int64_t element = size_of(tensor.dtype);
   ByteRange range{0, element};
   for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
@@ -109,6 +124,7 @@ ByteRange byte_range(const ConstTensorView& tensor) {
 
 bool is_dense(const ConstTensorView& tensor) {
   if (packed_bytes(tensor.dtype, tensor.shape) == 0) return true;
+  require_whole_bytes(tensor);
   // Each axis must step over exactly those that step less.
   std::int64_t covered = 1;
   for (auto left = std::ranges::count_if(tensor.shape, [](std::int64_t size) { return size > 1; }); left > 0;

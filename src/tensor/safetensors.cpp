@@ -10,7 +10,6 @@
 #include "base/arithmetic.hpp"
 #include "base/error_context.hpp"
 #include "base/json.hpp"
-#include "base/names.hpp"
 #include "base/text.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/layout.hpp"
@@ -22,17 +21,6 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 constexpr std::uint64_t kLengthBytes = 8;
 constexpr std::uint64_t kLargestHeader = 100'000'000;
-
-/// The format's types that are narrower than a byte, which `DType` lacks.
-constexpr auto kBitsOfNarrowTypes =
-    std::to_array<Named<std::uint64_t>>({{"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}});
-
-/// Zero for a type that is newer than our tables.
-std::uint64_t bits_of(std::string_view name) {
-  if (const std::optional<DType> dtype = from_safetensors_name(name)) return dtype->bits;
-  const auto* narrow = std::ranges::find(kBitsOfNarrowTypes, name, &Named<std::uint64_t>::name);
-  return narrow == kBitsOfNarrowTypes.end() ? 0 : narrow->value;
-}
 
 std::vector<std::int64_t> counts_in(const nlohmann::json& entry, const char* key) {
   const auto is_count = [](const nlohmann::json& value) {
@@ -48,8 +36,9 @@ std::vector<std::int64_t> counts_in(const nlohmann::json& entry, const char* key
 
 /// An unknown dtype passes: the tensor cannot be read, but the others in the file can.
 void check_size(const TensorEntry& entry) {
-  std::uint64_t bits = bits_of(entry.dtype);
-  if (bits == 0) return;
+  const std::optional<DType> dtype = from_safetensors_name(entry.dtype);
+  if (!dtype) return;
+  std::uint64_t bits = dtype->bits;
   for (const std::int64_t size : entry.shape) {
     if (__builtin_mul_overflow(bits, size, &bits)) throw InvalidInput("its size overflows");
   }
@@ -224,7 +213,11 @@ std::string Reader::read_bytes(const TensorEntry& entry) const {
 }
 
 void Reader::read_into(const TensorEntry& entry, void* to) const {
-  file_.read_at(data_start_ + entry.begin, to, entry.end - entry.begin);
+  read_part(entry, 0, entry.end - entry.begin, to);
+}
+
+void Reader::read_part(const TensorEntry& entry, std::size_t offset, std::size_t bytes, void* to) const {
+  file_.read_at(data_start_ + entry.begin + offset, to, bytes);
 }
 
 void write(const std::filesystem::path& path, const std::map<std::string, ConstTensorView>& tensors,

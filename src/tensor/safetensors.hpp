@@ -48,9 +48,10 @@ class Reader {
   [[nodiscard]] TensorView describe(const std::string& name) const;
   /// For a tensor of a compute type.
   [[nodiscard]] OwnedTensor read(const std::string& name) const;
-  /// These two take any dtype.
+  /// These take any dtype.
   [[nodiscard]] std::string read_bytes(const TensorEntry& entry) const;
   void read_into(const TensorEntry& entry, void* to) const;
+  void read_part(const TensorEntry& entry, std::size_t offset, std::size_t bytes, void* to) const;
 
  private:
   void read_header(std::uint64_t file_bytes);

@@ -129,7 +129,11 @@ def test_a_run_by_hand_uses_up_no_alert(machine):
     machine.set("0.GetCurrPcieLinkWidth", 16)
     machine.once()
     machine.set("Count", 1)
-    assert told(status=1) == [("baseline-pcie-width", "pass"), ("pcie-width", "pass"), ("baseline-gpu", "fail")]
+    assert told(status=1) == [
+        ("baseline-pcie-width", "pass"),
+        ("pcie-width", "pass"),
+        ("baseline-gpu", "fail"),
+    ]
     assert told(status=1) == []
 
 

@@ -1,8 +1,10 @@
-"""Memory pools, and tensors between processes through shared memory. See docs/link.md."""
+"""Weights, batches and tensors between processes, through shared memory. See docs/link.md."""
 
 from fullwarp._core import Cancelled, FrameError, PeerLost, Tensor
 from fullwarp.link._channel import Message, Publisher, Reader
+from fullwarp.link._loader import SharedLoader
 from fullwarp.link._pool import Allocation, Pool
+from fullwarp.link._weights import SharedWeights, attach, share
 from fullwarp.link._wire import (
     Batcher,
     Frame,
@@ -26,11 +28,15 @@ __all__ = [
     "Pool",
     "Publisher",
     "Reader",
+    "SharedLoader",
+    "SharedWeights",
     "Tensor",
+    "attach",
     "deserialize",
     "frame_size",
     "pack",
     "serialize",
+    "share",
     "unbatch",
     "unpack",
     "write_frame",

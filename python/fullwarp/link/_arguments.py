@@ -10,7 +10,7 @@ from fullwarp import _core
 Size = int | str
 Shape = int | Sequence[int]
 
-_DLPACK_CUDA = 2
+DLPACK_CUDA = 2
 #: DLPack's name for the legacy default stream, since it does not allow 0.
 _LEGACY_STREAM = 1
 
@@ -63,7 +63,7 @@ def stream_handle(stream: Any, gpu: int | None) -> int:
     return 0 if cupy is None else int(cupy.cuda.get_current_stream(gpu).ptr)
 
 
-def share(array: Any, stream: int = 0, gpu: int | None = None) -> Any:
+def to_core(array: Any, stream: int = 0, gpu: int | None = None) -> Any:
     """What `_core` takes. The array's framework orders `stream`, on `gpu`, after the work that makes it."""
     if type(array) is _core.Tensor:
         return array
@@ -80,7 +80,7 @@ def share(array: Any, stream: int = 0, gpu: int | None = None) -> Any:
     elif not hasattr(array, "__dlpack__"):
         raise TypeError(f"a {type(array).__name__} is not a tensor: it has no __dlpack__")
     device_type, index = array.__dlpack_device__()
-    if device_type != _DLPACK_CUDA:
+    if device_type != DLPACK_CUDA:
         return array
     if gpu in (None, index):
         return array.__dlpack__(stream=stream or _LEGACY_STREAM)

@@ -9,9 +9,9 @@ from fullwarp.link._arguments import (
     device_of,
     dtype_name,
     shape_of,
-    share,
     size_of,
     stream_handle,
+    to_core,
 )
 from fullwarp.link._wire import Buffer
 
@@ -72,7 +72,7 @@ class Publisher:
             raise TypeError("give the tensors by name, as publish({'x': tensor})")
         handle = stream_handle(stream, self._gpu)
         shared = (
-            {name: share(tensor, handle, self._gpu) for name, tensor in tensors.items()} if tensors else {}
+            {name: to_core(tensor, handle, self._gpu) for name, tensor in tensors.items()} if tensors else {}
         )
         self._publisher.publish(shared, data, handle, timeout)
 

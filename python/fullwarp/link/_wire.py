@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fullwarp import _core
-from fullwarp.link._arguments import Size, share, size_of
+from fullwarp.link._arguments import Size, size_of, to_core
 
 #: Anything with contiguous bytes, such as `bytes`, a `memoryview` or a NumPy array.
 Buffer = Any
@@ -45,7 +45,7 @@ def unpack(data: Buffer) -> Frame:
 
 def serialize(tensor: Any) -> bytes:
     """A tensor on the CPU, as one frame."""
-    return _core.serialize(share(tensor))
+    return _core.serialize(to_core(tensor))
 
 
 def deserialize(data: Buffer) -> _core.Tensor:

@@ -23,7 +23,7 @@ CUmemAllocationProp memory_on(int device, bool is_shareable) {
 
 }  // namespace
 
-VirtualRange::VirtualRange(int device, std::size_t bytes) : device_(device) {
+VirtualRange::VirtualRange(int device, std::size_t bytes, Access access) : device_(device), access_(access) {
   const ContextScope scope(device_);
   const CUmemAllocationProp properties = memory_on(device, false);
   check(FULLWARP_DRIVER(cuMemGetAllocationGranularity)(&granularity_, &properties,
@@ -49,7 +49,9 @@ std::byte* VirtualRange::base() const {
 }
 
 void VirtualRange::map(PhysicalMemory chunk) {
-  const CUmemAccessDesc access{memory_on(device_, false).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const CUmemAccessDesc access{memory_on(device_, false).location, access_ == Access::read_only
+                                                                       ? CU_MEM_ACCESS_FLAGS_PROT_READ
+                                                                       : CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   CUresult status = CUDA_ERROR_INVALID_VALUE;
   if (chunk.bytes <= size_ - mapped_)
     status = FULLWARP_DRIVER(cuMemMap)(base_ + mapped_, chunk.bytes, 0, chunk.handle, 0);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "base/descriptor.hpp"
@@ -10,8 +11,11 @@ namespace fullwarp::gpu {
 /// A range of addresses on one GPU, which is backed chunk by chunk from its start.
 class VirtualRange {
  public:
+  /// A kernel that writes to a `read_only` range has a fault.
+  enum class Access : std::uint8_t { read_write, read_only };
+
   /// Throws `Unsupported` where the GPU or its driver has no virtual memory management.
-  VirtualRange(int device, std::size_t bytes);
+  VirtualRange(int device, std::size_t bytes, Access access = Access::read_write);
   VirtualRange(const VirtualRange&) = delete;
   VirtualRange& operator=(const VirtualRange&) = delete;
   /// Waits for the device, since unmapping does not.
@@ -39,6 +43,7 @@ class VirtualRange {
   void map(PhysicalMemory chunk);
 
   int device_;
+  Access access_;
   std::size_t granularity_ = 0, size_ = 0, mapped_ = 0;
   unsigned long long base_ = 0;
   std::vector<PhysicalMemory> chunks_;

@@ -33,7 +33,7 @@ bool has_fully_exited(int pid) {
 
 }  // namespace
 
-ConnectionServer::ConnectionServer(ChannelState& channel, CloseOnForkSocket listener)
+ConnectionServer::ConnectionServer(ChannelState& channel, CloseOnForkDescriptor listener)
     : channel_(channel), listener_(std::move(listener)), stop_(::eventfd(0, EFD_CLOEXEC)) {
   if (!stop_.is_open()) throw Error(std::string("cannot open the channel: ") + std::strerror(errno));
   thread_ = std::thread([this] { serve(); });
@@ -62,8 +62,7 @@ void ConnectionServer::serve() {
     for (const pollfd& state : std::span(watched).subspan(2))
       next = service(*next, state.revents != 0) ? std::next(next) : connections_.erase(next);
     if (watched[1].revents == 0) continue;
-    CloseOnForkSocket socket(
-        [&] { return ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); });
+    CloseOnForkDescriptor socket = accept_from(listener_);
     is_out_of_files = !socket.is_open();
     if (const PeerCredentials peer = peer_of(socket); peer.is_same_user)
       connections_.push_back({std::move(socket), peer.pid});

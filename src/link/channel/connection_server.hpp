@@ -13,7 +13,7 @@ namespace fullwarp::link {
 /// ends a reader's leases when its socket closes, for whatever reason.
 class ConnectionServer {
  public:
-  ConnectionServer(ChannelState& channel, CloseOnForkSocket listener);
+  ConnectionServer(ChannelState& channel, CloseOnForkDescriptor listener);
   ConnectionServer(const ConnectionServer&) = delete;
   ConnectionServer& operator=(const ConnectionServer&) = delete;
   ~ConnectionServer();
@@ -23,7 +23,7 @@ class ConnectionServer {
 
  private:
   struct ReaderConnection {
-    CloseOnForkSocket socket;
+    CloseOnForkDescriptor socket;
     int pid = 0;
     std::optional<std::size_t> reader_id{};
     std::size_t chunks_sent = 0;
@@ -40,7 +40,7 @@ class ConnectionServer {
   void send_chunks(ReaderConnection& connection);
 
   ChannelState& channel_;
-  CloseOnForkSocket listener_;
+  CloseOnForkDescriptor listener_;
   Descriptor stop_;
   /// Guarded by the channel's mutex.
   std::list<ReaderConnection> connections_;

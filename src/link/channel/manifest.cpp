@@ -1,6 +1,12 @@
 #include "link/channel/manifest.hpp"
 
+#include <fmt/core.h>
+
+#include <set>
+
+#include "base/text.hpp"
 #include "link/wire/framing.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/layout.hpp"
 
 namespace fullwarp::link {
@@ -16,6 +22,15 @@ struct ManifestTensor {
 };
 
 }  // namespace
+
+void require_distinct_names(std::span<const NamedTensor> tensors) {
+  if (tensors.size() < 2) return;
+  std::set<std::string_view> names;
+  for (const NamedTensor& named : tensors) {
+    if (!names.insert(named.name).second)
+      throw InvalidInput(fmt::format("two tensors are named {}", quote(named.name)));
+  }
+}
 
 std::size_t manifest_size(std::span<const NamedTensor> tensors, Bytes bytes) {
   std::size_t size = sizeof(ManifestHeader) + bytes.size();
@@ -49,7 +64,7 @@ void read_manifest(Bytes manifest, const PoolView& pool, Message& message) {
     const auto offset = static_cast<std::int64_t>(place.offset);
     if (place.offset > pool.mapped_bytes || offset + range.low < 0 ||
         offset + range.high > static_cast<std::int64_t>(pool.mapped_bytes) ||
-        place.offset % tensor.type.bytes() != 0)
+        place.offset % alignment_of(tensor.type) != 0)
       refuse_malformed("a tensor of the message lies outside the channel's memory, or is not aligned");
     tensor.data = pool.base + offset;
     tensor.device = pool.device;

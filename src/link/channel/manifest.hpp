@@ -25,4 +25,7 @@ struct PoolView {
 /// the pool.
 void read_manifest(Bytes manifest, const PoolView& pool, Message& message);
 
+/// Throws `InvalidInput`.
+void require_distinct_names(std::span<const NamedTensor> tensors);
+
 }  // namespace fullwarp::link

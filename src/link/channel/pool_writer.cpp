@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "device/gpu/build_info.hpp"
 #include "device/gpu/ordering.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/layout.hpp"
 
 namespace fullwarp::link {
@@ -91,7 +92,7 @@ std::shared_ptr<BorrowedBuffer> PoolWriter::buffer_of(const Tensor& tensor) {
   const auto* data = static_cast<const std::byte*>(tensor.data);
   // PyTorch aborts on a negative stride.
   if (std::ranges::any_of(tensor.strides, [](std::int64_t stride) { return stride < 0; })) return nullptr;
-  if (tensor.device != device_ || reinterpret_cast<std::uintptr_t>(data) % tensor.type.bytes() != 0)
+  if (tensor.device != device_ || reinterpret_cast<std::uintptr_t>(data) % alignment_of(tensor.type) != 0)
     return nullptr;
   const std::scoped_lock lock(channel_.mutex);
   return channel_.borrowed.holding(data + range.low, data + range.high);

@@ -10,10 +10,11 @@
 
 #include "fullwarp/link/channel.hpp"
 #include "link/channel/control_block.hpp"
-#include "link/fork.hpp"
+#include "link/gpu_uuid.hpp"
+#include "link/local_socket.hpp"
 
-// How processes find a channel, and what they tell each other on its socket. The socket has an abstract
-// name, which ends with its process and leaves no file. A reader's leases end when its connection closes.
+// How processes find a channel, and what they tell each other on its socket. A reader's leases end when its
+// connection closes.
 namespace fullwarp::link {
 
 /// The version of the packets and of the shared memory's layout. Both ends must have the same.
@@ -24,8 +25,6 @@ struct ConnectRequest {
 
   std::uint64_t version = kChannelVersion, purpose = kAttach;
 };
-
-using GpuUuid = std::array<char, 48>;
 
 /// It carries the descriptors of the control block, the manifests and, on the CPU, the pool.
 struct AttachReply {
@@ -50,46 +49,11 @@ struct StatusReply {
   std::array<std::uint64_t, kMostReaders> pids{}, held{};
 };
 
-[[nodiscard]] GpuUuid to_field(const std::string& uuid);
-[[nodiscard]] std::string from_field(const GpuUuid& field);
 [[nodiscard]] StatusReply to_reply(const ChannelStatus& status);
 
-/// None of these sockets blocks. Each throws `InvalidInput` for a name that is not valid.
-[[nodiscard]] CloseOnForkSocket listen_as(std::string_view name);
+/// Each throws `InvalidInput` for a name that is not valid.
+[[nodiscard]] CloseOnForkDescriptor listen_as(std::string_view name);
 /// Not open if there is no such channel yet. Throws `Error` if another user has taken the name.
-[[nodiscard]] CloseOnForkSocket connect_to(std::string_view name);
-
-struct PeerCredentials {
-  int pid = 0;
-  bool is_same_user = false;
-};
-
-[[nodiscard]] PeerCredentials peer_of(const CloseOnForkSocket& socket);
-
-/// Returns 0, or `errno`.
-[[nodiscard]] int send_packet(const CloseOnForkSocket& socket, Bytes packet,
-                              std::span<const int> descriptors = {});
-
-struct ReceivedPacket {
-  enum class Kind : std::uint8_t { packet, nothing_yet, hung_up };
-
-  Kind kind = Kind::nothing_yet;
-  bool has_expected_size = false;
-  std::vector<Descriptor> descriptors{};
-};
-
-/// Waits for at most `wait`. Throws `Error` if this process has no room for the packet's descriptors.
-[[nodiscard]] ReceivedPacket receive_packet(const CloseOnForkSocket& socket, std::span<std::byte> packet,
-                                            std::chrono::milliseconds wait = {});
-
-template <class Packet>
-[[nodiscard]] Bytes bytes_of(const Packet& packet) {
-  return std::as_bytes(std::span(&packet, 1));
-}
-
-template <class Packet>
-[[nodiscard]] std::span<std::byte> writable_bytes_of(Packet& packet) {
-  return std::as_writable_bytes(std::span(&packet, 1));
-}
+[[nodiscard]] CloseOnForkDescriptor connect_to(std::string_view name);
 
 }  // namespace fullwarp::link

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <condition_variable>
-#include <set>
 
 #include "base/text.hpp"
 #include "device/gpu/build_info.hpp"
@@ -17,20 +16,11 @@ namespace {
 /// What readers get after the last message: the end, or `PeerLost`.
 enum class CloseReason : std::uint8_t { clean, aborted };
 
-void require_distinct_names(std::span<const NamedTensor> tensors) {
-  if (tensors.size() < 2) return;
-  std::set<std::string_view> names;
-  for (const NamedTensor& named : tensors) {
-    if (!names.insert(named.name).second)
-      throw InvalidInput(fmt::format("two tensors of the message are named {}", quote(named.name)));
-  }
-}
-
 }  // namespace
 
 class Publisher::State {
  public:
-  State(CloseOnForkSocket listener, std::string_view name, const ChannelOptions& options)
+  State(CloseOnForkDescriptor listener, std::string_view name, const ChannelOptions& options)
       : channel(name, options), writer(channel, options) {
     if (options.device.is_cuda()) stream_callbacks_.emplace(options.device.index);
     server_ = std::make_unique<ConnectionServer>(channel, std::move(listener));

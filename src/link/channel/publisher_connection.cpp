@@ -36,21 +36,10 @@ void check_reply(std::string_view name, const AttachReply& reply, const Received
 }
 
 /// The socket is not open if the channel has no publisher.
-CloseOnForkSocket request_attach(std::string_view name) {
-  CloseOnForkSocket socket = connect_to(name);
+CloseOnForkDescriptor request_attach(std::string_view name) {
+  CloseOnForkDescriptor socket = connect_to(name);
   if (socket.is_open() && send_packet(socket, bytes_of(ConnectRequest{})) != 0) return {};
   return socket;
-}
-
-/// Finds the GPU by its UUID, since processes number their GPUs differently.
-Device device_with(const std::string& uuid) {
-  const gpu::Inventory& inventory = gpu::inventory();
-  const auto found = std::ranges::find(inventory.devices, uuid, &gpu::Properties::uuid);
-  if (found != inventory.devices.end())
-    return Device::cuda(static_cast<int>(found - inventory.devices.begin()));
-  throw Unsupported(
-      fmt::format("the channel is on {}, which this process cannot see: {}", printable(uuid),
-                  inventory.devices.empty() ? inventory.why_empty : "add it to CUDA_VISIBLE_DEVICES"));
 }
 
 }  // namespace
@@ -58,7 +47,7 @@ Device device_with(const std::string& uuid) {
 std::unique_ptr<PublisherConnection> PublisherConnection::open(std::string_view name, Timeout timeout,
                                                                const OnWait& on_wait) {
   const Deadline deadline = deadline_after(timeout.value_or(wait_limits.first_peer));
-  CloseOnForkSocket socket;
+  CloseOnForkDescriptor socket;
   // Even with no time to wait, a publisher that is there gets the time to answer.
   Deadline answer_by;
   for (std::chrono::milliseconds delay = 1ms;; delay = std::min(2 * delay, 50ms)) {
@@ -84,7 +73,7 @@ std::unique_ptr<PublisherConnection> PublisherConnection::open(std::string_view 
   }
 }
 
-PublisherConnection::PublisherConnection(CloseOnForkSocket socket, const AttachReply& reply,
+PublisherConnection::PublisherConnection(CloseOnForkDescriptor socket, const AttachReply& reply,
                                          std::span<Descriptor> descriptors)
     : socket_(std::move(socket)),
       reply_(reply),
@@ -97,7 +86,7 @@ PublisherConnection::PublisherConnection(CloseOnForkSocket socket, const AttachR
     pool_file_ = std::make_shared<Descriptor>(std::move(descriptors[2]));
     return;
   }
-  pool_.device = device_with(uuid);
+  pool_.device = device_with(uuid, "the channel");
   if constexpr (gpu::kBuiltWithCuda) {
     gpu_pool_ = std::make_shared<gpu::VirtualRange>(pool_.device.index, reply.pool_bytes);
     pool_.base = gpu_pool_->base();

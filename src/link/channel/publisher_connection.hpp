@@ -21,7 +21,8 @@ class PublisherConnection {
   [[nodiscard]] static std::unique_ptr<PublisherConnection> open(std::string_view name, Timeout timeout,
                                                                  const OnWait& on_wait);
 
-  PublisherConnection(CloseOnForkSocket socket, const AttachReply& reply, std::span<Descriptor> descriptors);
+  PublisherConnection(CloseOnForkDescriptor socket, const AttachReply& reply,
+                      std::span<Descriptor> descriptors);
 
   [[nodiscard]] const AttachReply& reply() const { return reply_; }
   [[nodiscard]] const ControlBlock& control() const { return control_; }
@@ -37,7 +38,7 @@ class PublisherConnection {
   [[nodiscard]] bool has_hung_up() const { return has_hung_up_; }
 
  private:
-  CloseOnForkSocket socket_;
+  CloseOnForkDescriptor socket_;
   AttachReply reply_;
   SharedFile control_file_, manifests_;
   ControlBlock control_;

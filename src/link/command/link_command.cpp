@@ -5,8 +5,10 @@
 #include "base/device_name.hpp"
 #include "base/interrupt.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "command/console.hpp"
 #include "command/outputs.hpp"
+#include "fullwarp/link/weights.hpp"
 #include "link/channel/control_block.hpp"
 #include "link/command/feature.hpp"
 #include "link/command/records.hpp"
@@ -97,6 +99,42 @@ Action declare_link_recv(Flags flags) {
   };
 }
 
+Action declare_link_share(Flags flags) {
+  struct Options {
+    std::optional<std::string> name, model;
+    std::optional<Device> device;
+  };
+  const auto options = std::make_shared<Options>();
+  flags.operand("NAME", "The name that workers attach to", options->name);
+  flags.operand("MODEL", "A .safetensors file, or a folder of them", options->model);
+  declare_device(flags, options->device);
+  return [options](const Invocation&) {
+    if (!options->name || !options->model)
+      throw InvalidInput("give a name, and then the model's file or folder");
+    const std::string name = options->name.value_or("");
+    const Device device = measure::choose_device(options->device);
+    return run_transfer([&] {
+      show_progress("reading " + printable(options->model.value_or("")));
+      const SharedWeights weights =
+          SharedWeights::from_safetensors(name, options->model.value_or(""), device, stop_if_interrupted);
+      log(fmt::format("sharing {} on {} as {}, until Ctrl-C or a new version", format_bytes(weights.bytes()),
+                      name_of(device), name));
+      while (!weights.wait_until_ended(std::chrono::milliseconds(200))) stop_if_interrupted();
+      log(fmt::format("a new version of {} has taken its place", name));
+    });
+  };
+}
+
+records::Weights record_of(const WeightsStatus& status) {
+  records::Weights weights{.name = status.name,
+                           .shared = status.shared,
+                           .sharer_pid = status.sharer_pid,
+                           .device = status.gpu_uuid.empty() ? "cpu" : status.gpu_uuid,
+                           .size_mib = to_mib(status.bytes)};
+  for (const int pid : status.worker_pids) weights.workers.push_back({pid});
+  return weights;
+}
+
 records::Channel record_of(const ChannelStatus& status) {
   records::Channel channel{status.name, status.pid};
   if (status.pool.max_bytes == 0) return channel;
@@ -122,7 +160,9 @@ Action declare_link_status(Flags flags) {
       recorder.add(measure::describe_host(invocation.command_line()));
       const std::vector<ChannelStatus> channels = list_channels();
       for (const ChannelStatus& status : channels) recorder.add(record_of(status));
-      if (channels.empty()) log("you have no channel open");
+      const std::vector<WeightsStatus> models = list_weights();
+      for (const WeightsStatus& status : models) recorder.add(record_of(status));
+      if (channels.empty() && models.empty()) log("you have no channel open, and no shared weights");
     });
   };
 }
@@ -131,11 +171,13 @@ Action declare_link(Flags flags) {
   const auto chosen = std::make_shared<Action>();
   for (const Command& command :
        {kLinkBenchCommand,
+        Command{"share", "Keep one copy of a model's weights for any process to attach to",
+                "fullwarp link share llama ./Llama-3.1-8B", declare_link_share},
         Command{"send", "Send each file, and wait until the receivers have stored it",
                 "fullwarp link send weights a.safetensors b.safetensors", declare_link_send},
         Command{"recv", "Write each message to a file, until the sender has gone",
                 "fullwarp link recv weights --out got", declare_link_recv},
-        Command{"status", "Show your channels, their readers and their memory", "fullwarp link status",
+        Command{"status", "Show your shared weights and channels, and who holds them", "fullwarp link status",
                 declare_link_status}}) {
     const auto action = std::make_shared<Action>();
     *action = command.declare(flags.subcommand(command.name, command.description, command.example,
@@ -147,7 +189,7 @@ Action declare_link(Flags flags) {
 }  // namespace
 
 Feature feature() {
-  return {.commands = {{"link", "Pass tensors between processes through shared memory", "fullwarp link bench",
+  return {.commands = {{"link", "Share weights and pass tensors between processes", "fullwarp link bench",
                         declare_link},
                        kLinkReaderCommand},
           .results = results_provider()};

@@ -46,4 +46,31 @@ struct Channel {
   }
 };
 
+struct WeightsWorker {
+  std::int64_t pid = 0;
+
+  static void fields(auto& self, auto field) { field("pid", self.pid); }
+};
+
+/// One version of a model's shared weights.
+struct Weights {
+  static constexpr std::string_view kKind = "weights";
+
+  std::string name, shared;
+  /// Null once it has been replaced, or its sharer has gone.
+  Count sharer_pid;
+  std::string device;
+  Number size_mib;
+  std::vector<WeightsWorker> workers{};
+
+  static void fields(auto& self, auto field) {
+    field("name", self.name);
+    field("shared", self.shared);
+    field("sharer_pid", self.sharer_pid);
+    field("device", self.device);
+    field("size_MiB", self.size_mib);
+    field("workers", self.workers);
+  }
+};
+
 }  // namespace fullwarp::records

@@ -79,6 +79,26 @@ Section channels_section(const Run& run) {
   return section;
 }
 
+Section weights_section(const Run& run) {
+  Table table{.columns = {{"name", kLeft},
+                          {"shared (UTC)", kLeft},
+                          {"device", kLeft},
+                          {"size"},
+                          {"sharer's PID", kLeft},
+                          {"workers' PIDs", kLeft}}};
+  for (const records::Weights& weights : run.all<records::Weights>()) {
+    std::vector<std::string> workers;
+    for (const records::WeightsWorker& worker : weights.workers)
+      workers.push_back(std::to_string(worker.pid));
+    table.rows.push_back({weights.name, weights.shared, weights.device, memory_cell(weights.size_mib),
+                          weights.sharer_pid ? std::to_string(*weights.sharer_pid) : "no longer shared",
+                          workers.empty() ? "none" : join(workers, ", ")});
+  }
+  Section section{.title = "Shared weights"};
+  section.add_table(std::move(table));
+  return section;
+}
+
 std::vector<std::string> link_verdict(const Run& run) {
   std::size_t timed = 0;
   std::size_t faster = 0;

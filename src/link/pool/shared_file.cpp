@@ -44,24 +44,24 @@ void SharedFile::map(int descriptor) {
 
 SharedFile::~SharedFile() { ::munmap(base_, size_); }
 
-void SharedFile::back(std::size_t offset, std::size_t bytes) const {
+void back_pages(int file, std::size_t offset, std::size_t bytes) {
   cpu::require_room(bytes, cpu::Host().available_memory());
   // In pieces: a signal undoes the call that it interrupts, so a long one might never end.
   constexpr std::size_t kPiece = 8 * kMiB;
   for (std::size_t done = 0; done < bytes;) {
     const std::size_t piece = std::min(kPiece, bytes - done);
-    if (::fallocate(descriptor(), 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0) {
+    if (::fallocate(file, 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0) {
       done += piece;
     } else if (const int error = errno; error != EINTR) {
-      unback(offset, bytes);
+      unback_pages(file, offset, bytes);
       throw OutOfMemory(
           fmt::format("the host cannot back another {}: {}", format_bytes(bytes), std::strerror(error)));
     }
   }
 }
 
-void SharedFile::unback(std::size_t offset, std::size_t bytes) const {
-  ::fallocate(descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+void unback_pages(int file, std::size_t offset, std::size_t bytes) {
+  ::fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
               static_cast<off_t>(bytes));
 }
 

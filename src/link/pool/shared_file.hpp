@@ -6,6 +6,10 @@
 
 namespace fullwarp::link {
 
+/// Throws `OutOfMemory` now, in place of a SIGBUS or the OOM killer on first use.
+void back_pages(int file, std::size_t offset, std::size_t bytes);
+void unback_pages(int file, std::size_t offset, std::size_t bytes);
+
 /// Memory with no name, mapped whole, that another process can map by its descriptor. Its size is sealed,
 /// so no peer can truncate it while we use it.
 class SharedFile {
@@ -23,9 +27,8 @@ class SharedFile {
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] int descriptor() const { return descriptor_.get(); }
 
-  /// Throws `OutOfMemory` now, in place of a SIGBUS or the OOM killer on first use.
-  void back(std::size_t offset, std::size_t bytes) const;
-  void unback(std::size_t offset, std::size_t bytes) const;
+  void back(std::size_t offset, std::size_t bytes) const { back_pages(descriptor(), offset, bytes); }
+  void unback(std::size_t offset, std::size_t bytes) const { unback_pages(descriptor(), offset, bytes); }
 
  private:
   void map(int descriptor);

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.hpp"
 #include "link/wire/framing.hpp"
+#include "tensor/dtype.hpp"
 #include "tensor/layout.hpp"
 
 namespace fullwarp::link {
@@ -66,7 +67,7 @@ Tensor deserialize(Bytes bytes) {
   if (!is_dense(tensor.view()) || cursor.rest().size() != tensor.bytes())
     refuse_malformed("the tensor's shape and strides do not fit its data");
   tensor.data = const_cast<std::byte*>(cursor.rest().data());
-  if (reinterpret_cast<std::uintptr_t>(tensor.data) % tensor.type.bytes() != 0)
+  if (reinterpret_cast<std::uintptr_t>(tensor.data) % alignment_of(tensor.type) != 0)
     throw InvalidInput(
         "the frame is not aligned for the tensor's elements. Copy it to the start of a buffer");
   return tensor;

@@ -1,0 +1,227 @@
+"""The memory that the trainers of a sweep share: their positions, and a ring of decoded batches.
+
+No process owns it, so any may die at any moment. It is a file with no name, which ends with its last holder.
+Each change is one aligned store, or is made under a lock on one of the file's bytes, which the kernel frees
+when its holder dies.
+"""
+
+import contextlib
+import fcntl
+import logging
+import mmap
+import os
+import socket
+import struct
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from fullwarp import _core
+
+Result = TypeVar("Result")
+
+MOST_TRAINERS = 64
+SLOTS = 256
+#: One more slot holds the order of the newest epoch.
+ORDER_SLOT = SLOTS
+#: Only the pages in use take memory.
+_SLOT_BYTES = 1 << 36
+_HEADER_BYTES = 1 << 16
+_NAME = "fullwarp-loader-1 "
+_LOCK = struct.Struct("hhqqi4x")
+_SLOT_LOCKS, _CLAIM_LOCKS = 1 << 10, 1 << 20
+
+
+class BatchRing:
+    """One process's view. Batches are numbered from 1, through all the epochs."""
+
+    def __init__(self, path: str, label: str) -> None:
+        """Raises `FileNotFoundError` if the path's process has ended, or has used that descriptor again."""
+        found = os.open(path, os.O_PATH)
+        try:
+            path = f"/proc/self/fd/{found}"
+            if not os.readlink(path).startswith(f"/memfd:{_NAME}{label} "):
+                raise FileNotFoundError(path)
+            # A lock belongs to one opening of the file, and a mapping keeps its opening in a forked child.
+            with open(path, "r+b", buffering=0) as file:
+                self._memory = mmap.mmap(file.fileno(), _HEADER_BYTES)
+            self._file = open(path, "r+b", buffering=0)  # noqa: SIM115
+        finally:
+            os.close(found)
+        self._close = weakref.finalize(self, self._file.close)
+        _open_rings.add(self)
+        self.address = f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label
+        words = memoryview(self._memory).cast("q")
+        columns = [words[at : at + 512] for at in range(0, 8 * 512, 512)]
+        #: For each slot. The size is zero unless its bytes are whole. The extent covers all pages in use.
+        self.numbers, self.sizes, self.extents = columns[0][:SLOTS], columns[1], columns[7]
+        #: For each trainer: the batch that it needs next, or zero; when it was last seen; the first batch of
+        #: the newest epoch that it knows of; and a number that changes when its workers' tasks are void.
+        self.positions, self.seen_ns, self.epochs, self.tokens = (
+            column[:MOST_TRAINERS] for column in columns[2:6]
+        )
+        #: The first batch of the newest epoch, and the last.
+        self.newest_epoch = columns[6]
+
+    def _lock(self, command: int, kind: int, byte: int) -> int:
+        answer = fcntl.fcntl(self._file, command, _LOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+        return int(_LOCK.unpack(answer)[0])
+
+    def _try_lock(self, byte: int, kind: int = fcntl.F_WRLCK) -> bool:
+        try:
+            self._lock(fcntl.F_OFD_SETLK, kind, byte)
+        except BlockingIOError:
+            return False
+        return True
+
+    def _is_locked(self, byte: int) -> bool:
+        return self._lock(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
+
+    @contextlib.contextmanager
+    def _locked(self, byte: int, kind: int, seconds: float) -> Iterator[bool]:
+        """No wait is endless, since the holder may be stopped."""
+        end = time.monotonic() + seconds
+        try:
+            while not (is_held := self._try_lock(byte, kind)) and time.monotonic() < end:
+                time.sleep(0.0005)
+            yield is_held
+        finally:
+            self._lock(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+
+    def add_trainer(self) -> int:
+        for trainer in range(MOST_TRAINERS):
+            if self._try_lock(trainer):
+                self.positions[trainer] = self.epochs[trainer] = 0
+                self.tokens[trainer] += 1
+                return trainer
+        raise RuntimeError(f"a shared loader has at most {MOST_TRAINERS} trainers")
+
+    def is_alive(self, trainer: int) -> bool:
+        """For any trainer but the one that this view added."""
+        return self._is_locked(trainer)
+
+    def claim(self, number: int) -> contextlib.AbstractContextManager[bool]:
+        """While it is held, the others leave that batch to this process."""
+        return self._locked(_CLAIM_LOCKS + number, fcntl.F_WRLCK, 0)
+
+    def is_claimed(self, number: int) -> bool:
+        return self._is_locked(_CLAIM_LOCKS + number)
+
+    def lock_slot(self, slot: int, seconds: float) -> contextlib.AbstractContextManager[bool]:
+        return self._locked(_SLOT_LOCKS + slot, fcntl.F_WRLCK, seconds)
+
+    def has(self, number: int) -> bool:
+        return self.numbers[number % SLOTS] == number and self.sizes[number % SLOTS] > 0
+
+    def clear_slot(self, slot: int) -> None:
+        """The caller has locked the slot, here and in `write_slot` and `read_slot`."""
+        self.sizes[slot] = 0
+        extent = self.extents[slot]
+        if extent > 0:
+            with mmap.mmap(self._file.fileno(), extent, offset=(slot + 1) * _SLOT_BYTES) as pages:
+                pages.madvise(mmap.MADV_REMOVE)
+            self.extents[slot] = 0
+
+    def write_slot(self, slot: int, parts: Sequence[Any]) -> None:
+        views = [memoryview(part).cast("B") for part in parts if len(part) > 0]
+        size = sum(map(len, views))
+        if size > _SLOT_BYTES:
+            raise MemoryError("a batch may have at most 64 GiB")
+        self.extents[slot], at = size, (slot + 1) * _SLOT_BYTES
+        for view in views:
+            done = 0
+            while done < len(view):
+                done += os.pwrite(self._file.fileno(), view[done:], at + done)
+            at += done
+        self.sizes[slot] = size
+
+    def read_slot(self, slot: int) -> Callable[[Any], None]:
+        """Gives a function that fills a buffer with the slot's next bytes."""
+        at = (slot + 1) * _SLOT_BYTES
+
+        def fill(buffer: Any) -> None:
+            nonlocal at
+            view = memoryview(buffer).cast("B")
+            while view:
+                count = os.preadv(self._file.fileno(), [view], at)
+                view, at = view[count:], at + count
+
+        return fill
+
+    def store(self, number: int, parts: Sequence[Any]) -> bool:
+        """False if a later batch has its slot, or a stopped process holds that."""
+        slot = number % SLOTS
+        with self.lock_slot(slot, 1) as is_held:
+            if not is_held or self.numbers[slot] > number:
+                return False
+            self.clear_slot(slot)
+            self.numbers[slot] = number
+            self.write_slot(slot, parts)
+            return True
+
+    def load(self, number: int, read: Callable[[Callable[[Any], None]], Result]) -> list[Result]:
+        """Empty unless the ring has that batch."""
+        if not self.has(number):
+            return []
+        with self._locked(_SLOT_LOCKS + number % SLOTS, fcntl.F_RDLCK, 1) as is_held:
+            return [read(self.read_slot(number % SLOTS))] if is_held and self.has(number) else []
+
+    def evict_before(self, number: int) -> None:
+        for slot in [
+            slot for slot, stored in enumerate(self.numbers) if stored < number and self.extents[slot]
+        ]:
+            with self.lock_slot(slot, 0) as is_held:
+                if is_held and self.numbers[slot] < number:
+                    self.clear_slot(slot)
+
+    def close(self) -> None:
+        self._close()
+
+
+_open_rings: weakref.WeakSet[BatchRing] = weakref.WeakSet()
+
+
+def _close_inherited_rings() -> None:
+    """A child must not keep its dead parent's locks."""
+    for ring in _open_rings:
+        ring.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited_rings)
+
+
+@contextlib.contextmanager
+def _take_turn(fingerprint: str) -> Iterator[None]:
+    """So that two trainers which start together do not each make a ring."""
+    with socket.socket(socket.AF_UNIX) as lock:
+        for _ in range(2000):
+            try:
+                lock.bind(f"\0fullwarp-loader/{os.geteuid()}/{fingerprint}")
+                break
+            except OSError:
+                time.sleep(0.005)
+        yield
+
+
+def open_ring(name: str, fingerprint: str) -> BatchRing:
+    """The ring of another trainer with that name and fingerprint, or a new one."""
+    label = f"{fingerprint} {name}"
+    with _take_turn(fingerprint):
+        files = _core.find_memory_files(_NAME)
+        for path in [path for path, other in files if other == label]:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                return BatchRing(path, label)
+        descriptor = os.memfd_create(_NAME + label)
+        try:
+            os.ftruncate(descriptor, (ORDER_SLOT + 2) * _SLOT_BYTES)
+            ring = BatchRing(f"/proc/self/fd/{descriptor}", label)
+        finally:
+            os.close(descriptor)
+    if any(other != label and other.partition(" ")[2] == name for _, other in files):
+        logging.getLogger("fullwarp").warning(
+            "fullwarp: another loader named %r has other data or settings, so they share no batches. "
+            "If the difference does not change the batches, give both the same key=",
+            name,
+        )
+    return ring

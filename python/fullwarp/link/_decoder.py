@@ -1,0 +1,136 @@
+"""What a trainer's DataLoader workers do: decode the batches that no other process has taken."""
+
+import contextlib
+import os
+import random
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from fullwarp.link import _batch_bytes
+from fullwarp.link._batch_ring import SLOTS, BatchRing
+
+
+class Task(NamedTuple):
+    number: int
+    indices: Any
+    seed: int
+    token: int
+    #: The trainer could not get it from the ring, so it goes to the trainer alone.
+    is_private: bool = False
+
+
+@dataclass
+class Window:
+    """How far one trainer may decode ahead of the slowest."""
+
+    trainer: int
+    max_bytes: int
+    patience: float
+
+    def others(self, ring: BatchRing) -> list[int]:
+        """The trainers that are waited for."""
+        now = time.monotonic_ns()
+        return [
+            other
+            for other, position in enumerate(ring.positions)
+            if position
+            and other != self.trainer
+            and now - ring.seen_ns[other] < 1e9 * self.patience
+            and ring.is_alive(other)
+        ]
+
+    def start(self, ring: BatchRing) -> int:
+        return min(ring.positions[trainer] for trainer in (self.trainer, *self.others(ring)))
+
+    def length(self, ring: BatchRing) -> int:
+        return max(2, min(SLOTS, self.max_bytes // max(1, *ring.sizes[:SLOTS])))
+
+    def has(self, ring: BatchRing, number: int) -> bool:
+        return number < self.start(ring) + self.length(ring)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """A batch is then the same whoever decodes it, and the trainer's own random numbers do not change."""
+    numpy = sys.modules.get("numpy")
+    states = random.getstate(), torch.get_rng_state(), numpy and numpy.random.get_state()
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if numpy:
+        numpy.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        torch.set_rng_state(states[1])
+        if numpy:
+            numpy.random.set_state(states[2])
+
+
+def _exit_with_trainer(ring_path: str) -> None:
+    """PyTorch's worker lives for ever if its parent died while it started, and would keep the ring."""
+    while os.path.exists(ring_path):
+        time.sleep(0.5)
+    os._exit(0)
+
+
+class Decoder(torch.utils.data.Dataset[list[Any]]):
+    """Each item is a list with the batch, or an empty one if the batch is to be found in the ring."""
+
+    def __init__(
+        self, loader: torch.utils.data.DataLoader[Any], address: tuple[str, str], window: Window
+    ) -> None:
+        self._dataset, self._collate, self._init_worker = (
+            loader.dataset,
+            loader.collate_fn,
+            loader.worker_init_fn,
+        )
+        self._has_batches = loader.batch_sampler is not None
+        self._address, self._window = address, window
+        self._ring: BatchRing | None = None
+
+    def start_worker(self, worker: int) -> None:
+        # Programs reach their own data set through this.
+        object.__setattr__(torch.utils.data.get_worker_info(), "dataset", self._dataset)
+        threading.Thread(target=_exit_with_trainer, args=self._address[:1], daemon=True).start()
+        try:
+            self._ring = BatchRing(*self._address)
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
+            return  # The trainer has died, or has closed the loader.
+        if self._init_worker is not None:
+            self._init_worker(worker)
+
+    def _decode(self, task: Task) -> Any:
+        dataset = self._dataset
+        with _seeded(task.seed):
+            if not self._has_batches:
+                return self._collate(dataset[task.indices])
+            if fetch_all := getattr(dataset, "__getitems__", None):
+                return self._collate(fetch_all(task.indices))
+            return self._collate([dataset[index] for index in task.indices])
+
+    def decode_unless_taken(self, ring: BatchRing, task: Task) -> list[Any]:
+        if task.is_private:
+            return [self._decode(task)]
+        with ring.claim(task.number) as is_ours:
+            if not is_ours or ring.has(task.number):
+                return []
+            batch = self._decode(task)
+            # Batches that all have read stay while there is room, for a trainer that is just starting.
+            newest = max(task.number, *ring.numbers)
+            ring.evict_before(min(self._window.start(ring), newest + 1 - self._window.length(ring)))
+            return [] if ring.store(task.number, _batch_bytes.to_parts(batch)) else [batch]
+
+    def __getitem__(self, task: Task) -> list[Any]:
+        ring, trainer = self._ring, self._window.trainer
+        while ring is not None and ring.tokens[trainer] == task.token and ring.is_alive(trainer):
+            if task.is_private or self._window.has(ring, task.number):
+                return self.decode_unless_taken(ring, task)
+            time.sleep(0.005)
+        return []

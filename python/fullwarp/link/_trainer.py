@@ -1,0 +1,224 @@
+"""One process's way through the epochs of a shared loader."""
+
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import DataLoader
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from fullwarp.link import _batch_bytes
+from fullwarp.link._batch_ring import ORDER_SLOT, BatchRing
+from fullwarp.link._decoder import Decoder, Task, Window
+
+#: Workers skip what others have taken, so each trainer's must see far enough to find a batch that is left.
+_TASKS_AHEAD = 64
+#: Others wait for a new trainer to catch up, if they have read no more of the epoch than this.
+_SHARE_TO_CATCH_UP = 0.1
+
+_log = logging.getLogger("fullwarp")
+
+
+class Epoch(NamedTuple):
+    first: int
+    seed: int
+    order: list[Any]
+
+
+class Tasks:
+    """The sampler of the inner DataLoader, which persistent workers keep from one epoch to the next."""
+
+    def __init__(self) -> None:
+        self.next: Iterator[Task] = iter(())
+
+    def __iter__(self) -> Iterator[Task]:
+        return self.next
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+class Trainer:
+    def __init__(self, loader: DataLoader[Any], ring: BatchRing, max_bytes: int, patience: float) -> None:
+        self._loader, self._ring, self._id = loader, ring, ring.add_trainer()
+        self._window = Window(self._id, max_bytes, patience)
+        self._decoder, self._tasks = Decoder(loader, ring.address, self._window), Tasks()
+        self._pins = loader.pin_memory and torch.cuda.is_available()
+        self._epochs_begun = 0
+        #: Before this batch, another process's claim is not waited for, since it may be stopped.
+        self._distrust_until = 0
+        self._workers: DataLoader[Any] | None = None
+        if loader.num_workers > 0:
+            self._workers = DataLoader(
+                self._decoder,
+                batch_size=None,
+                sampler=self._tasks,
+                collate_fn=_unchanged,
+                num_workers=loader.num_workers,
+                prefetch_factor=max(loader.prefetch_factor or 2, _TASKS_AHEAD // loader.num_workers),
+                worker_init_fn=self._decoder.start_worker,
+                multiprocessing_context=loader.multiprocessing_context,
+                persistent_workers=loader.persistent_workers,
+                timeout=loader.timeout,
+                generator=torch.Generator(),
+            )
+
+    def _move_to(self, number: int) -> None:
+        self._ring.seen_ns[self._id] = time.monotonic_ns()
+        self._ring.positions[self._id] = number
+
+    def _wait_until(self, is_done: Callable[[], object], seconds: float = float("inf")) -> bool:
+        end, pause = time.monotonic() + seconds, 0.0001
+        while not is_done():
+            if time.monotonic() > end:
+                return False
+            time.sleep(pause := min(2 * pause, 0.003))
+            self._ring.seen_ns[self._id] = time.monotonic_ns()
+        return True
+
+    def wait_for_trainers(self, count: int) -> None:
+        ring = self._ring
+        self._move_to(max(1, ring.newest_epoch[0]))
+        if not self._wait_until(
+            lambda: ring.newest_epoch[0] or len(self._window.others(ring)) + 1 >= count, self._window.patience
+        ):
+            _log.warning(
+                "fullwarp: fewer than %d trainers came in %g s. Starting without the rest",
+                count,
+                self._window.patience,
+            )
+
+    def _try_to_agree(self, seed: int, order: list[Any]) -> Epoch | None:
+        """Joins the newest epoch, or begins one with that order once all the others know of the newest."""
+        ring = self._ring
+        first, last = ring.newest_epoch[:2]
+        if first > ring.epochs[self._id]:
+            ahead = max(ring.positions[other] - first for other in (self._id, *self._window.others(ring)))
+            is_early = ahead <= max(self._window.length(ring), _SHARE_TO_CATCH_UP * len(order))
+            ring.epochs[self._id] = first
+            if is_early and ring.sizes[ORDER_SLOT] > 0:
+                return Epoch(first, *_batch_bytes.read(ring.read_slot(ORDER_SLOT)))
+            self._move_to(last + 1)
+            if ahead < len(order):
+                _log.warning(
+                    "fullwarp: the other trainers are at batch %d of %d. Joining them at their next epoch",
+                    ahead,
+                    len(order),
+                )
+        if any(ring.epochs[other] < first for other in self._window.others(ring)):
+            return None
+        # In this sequence, a death leaves no order under the wrong numbers, and no number is used twice.
+        ring.clear_slot(ORDER_SLOT)
+        ring.newest_epoch[1] = last + len(order)
+        ring.newest_epoch[0] = ring.epochs[self._id] = last + 1
+        ring.write_slot(ORDER_SLOT, _batch_bytes.to_parts((seed, order)))
+        return Epoch(last + 1, seed, order)
+
+    def _agree_on_epoch(self, seed: int, order: list[Any]) -> Epoch | None:
+        """None if a stopped process holds the order."""
+        while True:
+            with self._ring.lock_slot(ORDER_SLOT, self._window.patience) as is_held:
+                if not is_held:
+                    return None
+                if epoch := self._try_to_agree(seed, order):
+                    return epoch
+            self._wait_until(lambda: False, 0.002)
+
+    def begin_epoch(self) -> Iterator[Any]:
+        loader = self._loader
+        self._epochs_begun += 1
+        self._ring.tokens[self._id] += 1
+        # Every trainer draws these as its DataLoader would, so that its own random numbers stay the same.
+        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=loader.generator)) >> 1
+        order = [*(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)]
+        return self._batches(seed, order, self._epochs_begun)
+
+    def _start(self, epoch: Epoch, index: int, private: int) -> Generator[list[Any], None, None]:
+        """The decoder's result for each batch from `index`. So many as `private` do not use the ring."""
+        self._ring.tokens[self._id] += 1
+        token = self._ring.tokens[self._id]
+        self._tasks.next = tasks = (
+            Task(epoch.first + i, epoch.order[i], epoch.seed + i, token, i < index + private)
+            for i in range(index, len(epoch.order))
+        )
+        if self._workers is None:
+            yield from (self._decoder.decode_unless_taken(self._ring, task) for task in tasks)
+            return
+        results = iter(self._workers)
+        try:
+            yield from results
+        finally:
+            # The workers must stop waiting for room before they are joined.
+            if self._ring.tokens[self._id] == token:
+                self._ring.tokens[self._id] += 1
+
+    def _decode_ahead(self, epoch: Epoch, number: int) -> None:
+        """A trainer with no workers does this while another decodes its batch."""
+        ring = self._ring
+        for later in range(number + 1, min(number + _TASKS_AHEAD, epoch.first + len(epoch.order))):
+            if not ring.has(later) and not ring.is_claimed(later):
+                index = later - epoch.first
+                # An error belongs to that batch's turn.
+                with contextlib.suppress(Exception):
+                    if self._window.has(ring, later):
+                        self._decoder.decode_unless_taken(
+                            ring, Task(later, epoch.order[index], epoch.seed + index, 0)
+                        )
+                return
+
+    def _from_ring(self, epoch: Epoch, number: int) -> list[Any]:
+        """Empty if the batch has been evicted, or its decoder has died or stopped."""
+        ring = self._ring
+
+        def is_settled() -> bool:
+            if ring.has(number) or not ring.is_claimed(number):
+                return True
+            if self._workers is None:
+                self._decode_ahead(epoch, number)
+            return False
+
+        if number >= self._distrust_until and not self._wait_until(is_settled, self._window.patience):
+            self._distrust_until = number + _TASKS_AHEAD
+        return ring.load(number, functools.partial(_batch_bytes.read, pin_memory=self._pins))
+
+    def _batches(self, seed: int, order: list[Any], count: int) -> Iterator[Any]:
+        if not order:
+            return
+        self._require_current(count)
+        shared = self._agree_on_epoch(seed, order)
+        epoch = shared or Epoch(1, seed, order)
+        self._move_to(epoch.first if shared else 0)
+        results = self._start(epoch, 0, 0 if shared else len(order))
+        try:
+            for index, number in enumerate(range(epoch.first, epoch.first + len(epoch.order))):
+                self._require_current(count)
+                if shared:
+                    self._wait_until(functools.partial(self._window.has, self._ring, number))
+                batch = next(results) or self._from_ring(epoch, number)
+                if not batch:
+                    results.close()
+                    results = self._start(epoch, index, 1)
+                    batch = next(results)
+                self._move_to(number + 1 if shared else 0)
+                yield pin_memory(batch.pop()) if self._pins else batch.pop()
+        finally:
+            results.close()
+            if shared and count == self._epochs_begun:
+                self._move_to(epoch.first + len(epoch.order))
+
+    def _require_current(self, count: int) -> None:
+        if count != self._epochs_begun:
+            raise RuntimeError(
+                "this iterator has ended, since its SharedLoader was closed or began another epoch"
+            )
+
+    def close(self) -> None:
+        self._epochs_begun += 1
+        self._ring.tokens[self._id] += 1
+        self._workers = None
+        self._ring.close()

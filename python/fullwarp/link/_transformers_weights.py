@@ -1,0 +1,90 @@
+"""What transformers' `from_pretrained` does beyond loading tensors by name."""
+
+import re
+import sys
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+#: Checkpoints of BERT's time have these.
+_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+
+def is_a(value: Any, class_name: str) -> bool:
+    transformers = sys.modules.get("transformers")
+    # Asking transformers for the class would import much of it.
+    return transformers is not None and any(
+        kind.__name__.lower() == class_name.lower() and kind.__module__.startswith("transformers.")
+        for kind in type(value).__mro__
+    )
+
+
+def build(config: Any, shared_class: str) -> Any:
+    """The model on the meta device, of the sharer's class or else of the config's."""
+    for name in (shared_class, *(config.architectures or ())):
+        if kind := getattr(sys.modules["transformers"], name, None):
+            with torch.device("meta"):
+                return kind._from_config(config)
+    raise ValueError(
+        "the config names no model class of transformers. Build the model under torch.device('meta')"
+    )
+
+
+def tie(model: Any) -> None:
+    """accelerate's `init_empty_weights` leaves them apart."""
+    if all(parameter.is_meta for parameter in model.parameters()):
+        model.tie_weights()
+
+
+def renamed(model: Any, names: Collection[str], shared: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The tensors by the model's names, without those that it expects to leave out."""
+    prefix = model.base_model_prefix + "."
+    has_prefix = any(name.startswith(prefix) for name in shared)
+    is_base_model = not any(name.startswith(prefix) for name in names)
+    unused = [
+        r"(^|\.)position_ids$",
+        r"rotary_emb\.inv_freq$",
+        *(model._keys_to_ignore_on_load_unexpected or ()),
+    ]
+    tensors = {}
+    for name, tensor in shared.items():
+        new = re.sub(r"LayerNorm\.(gamma|beta)$", lambda match: _OLD_NAMES[match[0]], name)
+        spellings = [name, new, new.removeprefix(prefix) if has_prefix else prefix + new]
+        if found := next((spelling for spelling in spellings if spelling in names), None):
+            tensors[found] = tensor
+            continue
+        is_of_a_head = is_base_model and has_prefix and not name.startswith(prefix)
+        if not is_of_a_head and not any(re.search(pattern, name) for pattern in unused):
+            tensors[name] = tensor
+    return tensors
+
+
+def _initialize(model: Any, name: str, fill: int) -> torch.Tensor:
+    path, _, attribute = name.rpartition(".")
+    owner = maker = model
+    for step in filter(None, path.split(".")):
+        owner = getattr(owner, step)
+        maker = owner if is_a(owner, "PreTrainedModel") else maker
+    # The owner's other tensors are hidden, since they may be read-only, or slow to initialise.
+    kept = dict(owner._parameters), dict(owner._buffers)
+    try:
+        for tensors, originals in zip((owner._parameters, owner._buffers), kept, strict=True):
+            tensors.update(
+                {key: value.detach().to("meta") for key, value in originals.items() if value is not None}
+            )
+        owner._buffers[attribute] = torch.full_like(kept[1][attribute], fill, device="cpu")
+        with torch.no_grad(), torch.device("cpu"):
+            maker._init_weights(owner)
+        made: torch.Tensor = owner._buffers[attribute]
+        return made
+    finally:
+        owner._parameters.update(kept[0])
+        owner._buffers.update(kept[1])
+
+
+def compute_buffers(model: Any, names: list[str]) -> dict[str, torch.Tensor]:
+    """Those that the model can compute, such as a rotary embedding's frequencies."""
+    # One that it leaves alone keeps what it was filled with.
+    pairs = {name: (_initialize(model, name, 0), _initialize(model, name, 1)) for name in names}
+    return {name: first for name, (first, second) in pairs.items() if torch.equal(first, second)}

@@ -1,0 +1,273 @@
+"""Trainers that share a loader each see every batch once and in order, and decode it once between them."""
+
+import collections
+import dataclasses
+import itertools
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from fullwarp import link
+from fullwarp.link._fingerprint import fingerprint
+from link_processes import ENVIRONMENT
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset, TensorDataset
+
+TRAIN = """
+import argparse, json, os, random, time, torch
+from fullwarp import link
+
+parser = argparse.ArgumentParser()
+for flag, default in dict(seed=0, workers=0, trainers=1, epochs=2, scale=1, kill=-1, signal=9).items():
+    parser.add_argument(f"--{flag}", type=int, default=default)
+parser.add_argument("--start", default="fork")
+args = parser.parse_args()
+
+class Samples(torch.utils.data.Dataset):
+    def __init__(self):
+        self.folder, self.tags = os.getcwd(), {"a", "b", "c"}
+    def __len__(self):
+        return 60
+    def __getitem__(self, index):
+        with open("decoded", "a") as log:
+            print(index, file=log)
+        time.sleep(0.003)
+        return {"index": index * args.scale, "noise": torch.rand(()) + random.random()}
+
+if __name__ == "__main__":
+    torch.manual_seed(args.seed)
+    loader = torch.utils.data.DataLoader(
+        Samples(), batch_size=4, shuffle=True, num_workers=args.workers,
+        multiprocessing_context=args.start if args.workers else None)
+    loader = link.SharedLoader(loader, "samples", trainers=args.trainers, patience=3 if args.signal != 9 else 60)
+    epochs = []
+    for epoch in range(args.epochs):
+        epochs.append([])
+        for step, batch in enumerate(loader):
+            epochs[-1] += zip(batch["index"].tolist(), batch["noise"].tolist())
+            batch["index"].zero_()
+            if step == args.kill and epoch == 0:
+                os.killpg(0, args.signal)
+    print(json.dumps(epochs))
+"""
+
+
+@pytest.fixture
+def name():
+    return f"test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
+    (tmp_path / "train.py").write_text(TRAIN)
+    processes = []
+
+    def start(*flags):
+        command = [sys.executable, "train.py", *flags]
+        processes.append(
+            subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True)
+        )
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        process.stdout.close()
+
+
+def epochs_of(process, scale=1):
+    epochs = json.loads(process.communicate(timeout=100)[0])
+    assert all(sorted(index for index, _ in epoch) == [*range(0, 60 * scale, scale)] for epoch in epochs)
+    return epochs
+
+
+def decoded(folder):
+    return len((folder / "decoded").read_text().split())
+
+
+def test_trials_with_other_seeds_and_workers_decode_each_batch_once(train, tmp_path):
+    ways = [["--workers=0"], ["--workers=2"], ["--workers=1", "--start=spawn"]]
+    trials = [train("--trainers=3", f"--seed={seed}", *way) for seed, way in enumerate(ways)]
+    first, *others = map(epochs_of, trials)
+    assert others == [first, first]
+    assert first[0] != first[1]
+    assert decoded(tmp_path) == 2 * 60
+
+
+def test_a_trial_with_other_data_gets_its_own(train):
+    plain, scaled = train(), train("--scale=2")
+    assert len(epochs_of(plain)) == len(epochs_of(scaled, 2)) == 2
+
+
+def test_the_others_go_on_when_one_is_killed(train):
+    killed, other = train("--trainers=2", "--workers=2", "--kill=1"), train("--trainers=2", "--workers=1")
+    assert len(epochs_of(other)) == 2
+    assert killed.wait() == -signal.SIGKILL
+
+
+def test_the_others_go_on_without_a_stopped_one_and_it_loses_no_batch(train):
+    flags = ["--trainers=2", "--workers=2", "--epochs=3", f"--signal={signal.SIGSTOP.value}"]
+    stopped, other = train(*flags, "--kill=1"), train(*flags)
+    assert len(epochs_of(other)) == 3
+    os.waitpid(stopped.pid, os.WUNTRACED)
+    os.killpg(stopped.pid, signal.SIGCONT)
+    assert len(epochs_of(stopped)) == 3
+
+
+@pytest.mark.parametrize("command", ["run", "queue"])
+def test_it_shares_between_the_jobs_of_a_sweep(train, run, queue, tmp_path, command):
+    line = [sys.executable, "train.py", "--trainers=2", "--workers=1"]
+    if command == "run":
+        (tmp_path / "jobs.txt").write_text("".join(f"{' '.join(line)} --seed={seed}\n" for seed in (1, 2)))
+        run("run", "jobs.txt", "--slots=2")
+    else:
+        queue("slots", "2")
+        queue("add", "--vary", "seed=1,2", "--", *line, "--seed={seed}")
+        queue("wait")
+    assert decoded(tmp_path) == 2 * 60
+
+
+def numbers(count=40, **options):
+    return DataLoader(TensorDataset(torch.arange(count)), **{"batch_size": 2} | options)
+
+
+def flat(batches):
+    return [value for (batch,) in batches for value in batch.flatten().tolist()]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shuffle": True},
+        {"batch_size": 3, "drop_last": True, "shuffle": True, "num_workers": 2},
+        {"batch_size": None},
+        {"num_workers": 1, "persistent_workers": True},
+        {"batch_size": 1, "batch_sampler": []},
+    ],
+)
+def test_alone_it_gives_what_its_dataloader_would(name, options):
+    def epochs(loader):
+        torch.manual_seed(3)
+        return len(loader), next(iter(loader), None) is None, flat(loader), flat(loader)
+
+    with link.SharedLoader(numbers(**options), name, max_size=1) as shared:
+        assert epochs(shared) == epochs(numbers(**options))
+        assert len(shared.dataset) == 40
+
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass
+class Box:
+    images: torch.Tensor
+
+
+def nested(_):
+    images = torch.arange(48.0).reshape(2, 3, 4, 2).bfloat16().to(memory_format=torch.channels_last)
+    return {
+        "pair": Pair(torch.tensor(True), [torch.empty(0, 2), torch.arange(9)[::2], torch.ones(1).expand(3)]),
+        "box": Box(images),
+        "other": ("text", None, np.arange(3)),
+    }
+
+
+def test_nested_batches_keep_their_types_and_layouts(name, device):
+    with link.SharedLoader(numbers(2, collate_fn=nested, pin_memory=device != "cpu"), name) as loader:
+        (batch,) = loader
+    assert repr(batch["pair"].right) == repr(nested(0)["pair"].right)
+    assert repr(batch["box"]) == repr(nested(0)["box"])
+    assert batch["box"].images.is_contiguous(memory_format=torch.channels_last)
+    assert batch["box"].images.is_pinned() == (device != "cpu")
+    assert batch["other"][2].flags.writeable
+
+
+@pytest.mark.parametrize(("read", "is_same_epoch"), [(1, True), (8, True), (60, False)])
+def test_a_late_trainer_catches_up_or_takes_the_next_epoch(name, read, is_same_epoch):
+    early, late = (link.SharedLoader(numbers(200, shuffle=True), name, max_size=1) for _ in range(2))
+    with early, late, ThreadPoolExecutor() as threads:
+        batches = iter(early)
+        first = flat(itertools.islice(batches, read))
+        joined = threads.submit(flat, late)
+        time.sleep(0.3)
+        first += flat(batches)
+        second = first if is_same_epoch else flat(early)
+        assert joined.result() == second
+    assert sorted(first) == sorted(second) == [*range(200)]
+
+
+def test_memory_stays_within_its_size(name):
+    loader = DataLoader(range(50), collate_fn=lambda _: torch.ones(1 << 18))
+    with link.SharedLoader(loader, name, max_size="8MiB") as shared:
+        assert sum(1 for _ in shared) == 50
+        assert 4 << 20 < 512 * os.stat(shared._trainer._ring.address[0]).st_blocks < 9 << 20
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_datasets_error_comes_at_its_batch(name, workers):
+    loader = DataLoader(range(5, -5, -1), collate_fn=lambda values: 1 / values[0], num_workers=workers)
+    seen = []
+    with link.SharedLoader(loader, name) as shared, pytest.raises(ZeroDivisionError):
+        seen.extend(shared)
+    assert len(seen) == 5
+
+
+def test_a_dataset_that_changes_between_epochs_takes_no_old_batches(name):
+    first, second = (link.SharedLoader(numbers(), name, patience=0.1) for _ in range(2))
+    with first, second:
+        assert flat(first) == flat(second) == flat(first)
+        second.dataset.tensors[0].neg_()
+        assert flat(second) == [*range(0, -40, -1)]
+
+
+def test_other_folds_ranks_and_batch_sizes_share_nothing(name):
+    data = TensorDataset(torch.arange(8))
+    loaders = [DataLoader(Subset(data, fold)) for fold in ([0, 1], [0, 2])]
+    loaders += [DataLoader(data, sampler=DistributedSampler(data, 2, rank)) for rank in range(2)]
+    loaders += [DataLoader(data, batch_size=size) for size in (4, 5)]
+    shared = [link.SharedLoader(loader, name, patience=0.1) for loader in loaders]
+    assert [repr([*loader]) for loader in shared] == [repr([*loader]) for loader in loaders]
+
+
+def test_a_fingerprint_sees_what_changes_the_data_and_nothing_else(tmp_path):
+    def scaled(by):
+        return lambda x: x * by
+
+    def mapped(file):
+        return np.memmap(tmp_path / file, mode="w+", shape=(4,))
+
+    assert fingerprint([scaled(2), random.Random(1), torch.ones(3)]) == fingerprint(
+        [scaled(2), random.Random(2), torch.ones(3)]
+    )
+    for one, other in [
+        (scaled(2), scaled(3)),
+        (lambda x: x + 1, lambda x: x - 1),
+        (np.zeros(3), np.ones(3)),
+        (mapped("a"), mapped("b")),
+        (torch.nn.Dropout(0.1), torch.nn.Dropout(0.2)),
+        (collections.OrderedDict(a=1), collections.OrderedDict(a=2)),
+        ([1].index, [2].index),
+    ]:
+        assert fingerprint(one) != fingerprint(other)
+
+
+def test_what_cannot_be_shared_is_refused(name):
+    with pytest.raises(TypeError, match="IterableDataset"):
+        link.SharedLoader(DataLoader(IterableDataset()), name)
+    with link.SharedLoader(numbers(), name) as loader:
+        earlier = iter(loader)
+        next(earlier)
+        assert len(flat(loader)) == 40
+        with pytest.raises(RuntimeError, match="another epoch"):
+            next(earlier)
