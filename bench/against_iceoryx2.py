@@ -1,7 +1,7 @@
 """A buffer of 4 MB is borrowed, sent to another process and answered, through link and iceoryx2 in turns.
 
-Both poll, both have their memory beforehand, and neither keeps a holder's writes from the others. In `pointer`,
-each end writes and reads the buffer's first bytes through its address. In `bare`, neither touches the buffer.
+Both poll, both have their memory beforehand, and neither keeps a holder's writes from the others.
+In `pointer`, each end writes and reads the buffer's first bytes. In `bare`, neither touches the buffer.
 """
 
 import ctypes
@@ -40,7 +40,9 @@ def iceoryx_end(out: str, into: str) -> End:
     iox2.set_log_level(iox2.LogLevel.Error)
     node = iox2.NodeBuilder.new().create(iox2.ServiceType.Ipc)
     services = [
-        node.service_builder(iox2.ServiceName.new(name)).publish_subscribe(iox2.Slice[ctypes.c_uint8]).open_or_create()
+        node.service_builder(iox2.ServiceName.new(name))
+        .publish_subscribe(iox2.Slice[ctypes.c_uint8])
+        .open_or_create()
         for name in (out, into)
     ]
     publisher = services[0].publisher_builder().initial_max_slice_len(BYTES).create()

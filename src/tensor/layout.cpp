@@ -104,18 +104,17 @@ std::size_t packed_bytes(DType dtype, const Extents& shape) {
   return static_cast<std::size_t>(product / 8);
 }
 
-ByteRange byte_range(const ConstTensorView& tensor) {
-  const std::size_t bytes = packed_bytes(tensor.dtype, tensor.shape);
+ByteRange byte_range(DType dtype, const Extents& shape, const Extents& strides) {
+  const std::size_t bytes = packed_bytes(dtype, shape);
   if (bytes == 0) return {};
-  if (is_sub_byte(tensor.dtype)) {
-    require_whole_bytes(tensor);
+  if (is_sub_byte(dtype)) {
+    require_whole_bytes({nullptr, dtype, {}, shape, strides});
     return {0, static_cast<std::int64_t>(bytes)};
   }
-  const std::int64_t element = size_of(tensor.dtype);
+  const std::int64_t element = size_of(dtype);
   ByteRange range{0, element};
-  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-    const std::int64_t span =
-        bounded_product(bounded_product(tensor.strides[axis], tensor.shape[axis] - 1), element);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t span = bounded_product(bounded_product(strides[axis], shape[axis] - 1), element);
     std::int64_t& end = span < 0 ? range.low : range.high;
     end = bounded_product(end + span, 1);
   }

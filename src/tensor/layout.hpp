@@ -18,7 +18,10 @@ struct ByteRange {
   std::int64_t low = 0, high = 0;
 };
 
-[[nodiscard]] ByteRange byte_range(const ConstTensorView& tensor);
+[[nodiscard]] ByteRange byte_range(DType dtype, const Extents& shape, const Extents& strides);
+[[nodiscard]] inline ByteRange byte_range(const ConstTensorView& tensor) {
+  return byte_range(tensor.dtype, tensor.shape, tensor.strides);
+}
 
 /// Whether the elements fill `packed_bytes` from `data`, in any order of the axes.
 [[nodiscard]] bool is_dense(const ConstTensorView& tensor);

@@ -230,7 +230,8 @@ TEST(LeaseTable, AReaderCannotReleaseWhatAnotherHolds) {
   LeaseTable leases(control, Delivery::broadcast);
   ASSERT_EQ(leases.add_reader(1), 0);
   ASSERT_EQ(leases.add_reader(2), 1);
-  const std::size_t slot = leases.reserve_slot({manifests.allocate(1)});
+  const std::size_t slot = leases.reserve_slot();
+  leases.resources_of(slot).manifest = manifests.allocate(1);
   leases.announce(slot, nullptr);
   for (std::uint64_t count = 0; const std::size_t claimed : {slot, slot, slot + 1, std::size_t{60'000}}) {
     control.release_word(1, count) = ControlBlock::released(count, claimed);

@@ -47,7 +47,8 @@ if __name__ == "__main__":
     loader = torch.utils.data.DataLoader(
         Samples(), batch_size=4, shuffle=True, num_workers=args.workers,
         multiprocessing_context=args.start if args.workers else None)
-    loader = link.SharedLoader(loader, "samples", trainers=args.trainers, patience=3 if args.signal != 9 else 60)
+    patience = 60 if args.signal == 9 else 3
+    loader = link.SharedLoader(loader, "samples", trainers=args.trainers, patience=patience)
     epochs = []
     for epoch in range(args.epochs):
         epochs.append([])

@@ -1,7 +1,7 @@
 """Weights, batches and tensors between processes, through shared memory. See docs/link.md."""
 
-from fullwarp._core import Cancelled, FrameError, PeerLost, Tensor
-from fullwarp.link._channel import Message, Publisher, Reader
+from fullwarp._core import Cancelled, FrameError, Message, PeerLost, Tensor
+from fullwarp.link._channel import Publisher, Reader
 from fullwarp.link._loader import SharedLoader
 from fullwarp.link._pool import Allocation, Pool
 from fullwarp.link._weights import SharedWeights, attach, share

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fullwarp import _core
@@ -88,3 +88,9 @@ def to_core(array: Any, stream: int = 0, gpu: int | None = None) -> Any:
     capsule = array.__dlpack__(stream=_LEGACY_STREAM)
     _core.synchronize(index, 0)
     return capsule
+
+
+def all_to_core(tensors: Any, stream: int, gpu: int | None) -> dict[str, Any]:
+    if tensors is not None and not isinstance(tensors, Mapping):
+        raise TypeError("give the tensors by name, as publish({'x': tensor})")
+    return {name: to_core(tensor, stream, gpu) for name, tensor in (tensors or {}).items()}

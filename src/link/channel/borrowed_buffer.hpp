@@ -41,6 +41,7 @@ class BorrowedBuffer final : public Owner {
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return block_->block().size(); }
+  [[nodiscard]] const std::shared_ptr<BlockOwner>& block() const { return block_; }
   [[nodiscard]] std::thread::id borrower() const { return borrower_; }
   [[nodiscard]] bool has_been_placed();
 

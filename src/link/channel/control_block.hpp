@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -13,8 +14,8 @@ namespace fullwarp::link {
 inline constexpr std::size_t kMostReaders = 64;
 inline constexpr std::size_t kMostDepth = 65536;
 
-/// A channel's state in shared memory, which starts as zeros. It has no lock: each change is one atomic
-/// store, so a process may die between any two.
+/// A channel's state in shared memory, which starts as zeros. It has no lock: each change takes effect with
+/// one atomic store, so a process may die between any two.
 ///
 /// A message has a slot until all readers have released it, in any order. The ring of entries announces
 /// messages in order. It is as long as there are slots, so it cannot overrun one that is unread.
@@ -28,12 +29,21 @@ class ControlBlock {
     alignas(128) Word is_closed;
   };
 
-  struct alignas(64) RingEntry {
+  /// Most manifests fit, which spares the reader a wait for another core's cache.
+  using InlineManifest = std::array<std::byte, 224>;
+
+  struct Announcement {
+    std::uint32_t slot, manifest_offset, manifest_bytes;
+    std::uint8_t is_inline;
+    /// The message's one reader is the only holder of its tensors' memory, and may write to it in place.
+    std::uint8_t has_sole_holder;
+  };
+
+  struct alignas(128) RingEntry {
     /// The message's sequence number plus one. It is written last.
     Word stamp;
-    Word slot, manifest_offset, manifest_bytes;
-    /// The message's one reader is the only holder of its tensors' memory, and may write to it in place.
-    Word has_sole_holder;
+    Announcement announcement;
+    InlineManifest manifest;
   };
 
   struct ReaderState {
@@ -69,7 +79,7 @@ class ControlBlock {
     return at<ReaderState>(sizeof(Signals) + index * sizeof(ReaderState));
   }
   [[nodiscard]] RingEntry& entry(std::uint64_t sequence) const {
-    return at<RingEntry>(kEntriesAt + sequence % depth_ * sizeof(RingEntry));
+    return at<RingEntry>(kEntriesAt + place_of(sequence) * sizeof(RingEntry));
   }
 
   /// In a work queue: the stamp of the slot's message, until a reader swaps in `claimed_by(id)`.
@@ -80,7 +90,7 @@ class ControlBlock {
 
   /// Each reader has a ring of the slots that it has released. A word is `released(count, slot)`.
   [[nodiscard]] Word& release_word(std::size_t reader, std::uint64_t count) const {
-    return at<Word>(releases_at(reader) + count % depth_ * sizeof(Word));
+    return at<Word>(releases_at(reader) + place_of(count) * sizeof(Word));
   }
   [[nodiscard]] static constexpr std::uint64_t released(std::uint64_t count, std::size_t slot) {
     return (count + 1) * kMostDepth + slot;
@@ -89,6 +99,10 @@ class ControlBlock {
  private:
   static constexpr std::size_t kEntriesAt = sizeof(Signals) + kMostReaders * sizeof(ReaderState);
 
+  /// A division is slow, and most depths are powers of two.
+  [[nodiscard]] std::size_t place_of(std::uint64_t count) const {
+    return (depth_ & (depth_ - 1)) == 0 ? count & (depth_ - 1) : count % depth_;
+  }
   [[nodiscard]] std::size_t words_bytes() const { return (depth_ * sizeof(Word) + 63) / 64 * 64; }
   [[nodiscard]] std::size_t claims_at() const { return kEntriesAt + depth_ * sizeof(RingEntry); }
   [[nodiscard]] std::size_t releases_at(std::size_t reader) const {

@@ -25,7 +25,10 @@ class FutexEvent {
     if (is_ready()) return true;
     const Deadline start = Clock::now();
     for (const Deadline end = std::min(deadline, start + kSpin); Clock::now() < end;) {
-      if (is_ready()) return true;
+      // Reading the clock takes longer than a check.
+      for (int check = 0; check < kChecksInRow; ++check) {
+        if (is_ready()) return true;
+      }
     }
     for (Deadline pause = start + kPause;;) {
       const Deadline now = Clock::now();
@@ -43,6 +46,7 @@ class FutexEvent {
 
  private:
   static constexpr std::uint32_t kHasSleepers = 1;
+  static constexpr int kChecksInRow = 16;
   /// Long enough for a peer in Python to respond. A peer on the same core is delayed by as much.
   static constexpr std::chrono::microseconds kSpin{50};
   static constexpr std::chrono::milliseconds kPause{50};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 namespace fullwarp::link {
@@ -68,7 +69,7 @@ std::uint64_t LeaseTable::holders_of(std::size_t slot) const {
 bool LeaseTable::is_all_received() const {
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     const MessageSlot& message = slots_[slot];
-    if (message.resources.manifest.data() == nullptr) continue;
+    if (!message.is_reserved) continue;
     if (!message.is_announced || is_unclaimed(slot)) return false;
     for (std::uint64_t readers = message.holders; readers != 0; readers &= readers - 1) {
       if (has_yet_to_receive(static_cast<std::size_t>(std::countr_zero(readers)), slot)) return false;
@@ -79,7 +80,7 @@ bool LeaseTable::is_all_received() const {
 
 bool LeaseTable::is_all_finished() const {
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
-    if (slots_[slot].resources.manifest.data() == nullptr) continue;
+    if (!slots_[slot].is_reserved) continue;
     if (!slots_[slot].is_announced || is_unclaimed(slot)) return false;
     for (std::uint64_t readers = holders_of(slot); readers != 0; readers &= readers - 1) {
       if (!has_finished(static_cast<std::size_t>(std::countr_zero(readers)), slot)) return false;
@@ -116,7 +117,7 @@ LeaseTable::BlockedReaders LeaseTable::blocked_readers() const {
 
 bool LeaseTable::is_all_held_by(const BlockedReaders& blocked) const {
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
-    if (slots_[slot].resources.manifest.data() == nullptr) continue;
+    if (!slots_[slot].is_reserved) continue;
     const bool is_held = is_unclaimed(slot)
                              ? (receiving_ & ~blocked.on_this_thread) == 0
                              : (holders_of(slot) & (blocked.waiting | blocked.on_this_thread)) != 0;
@@ -141,8 +142,14 @@ void LeaseTable::release(std::size_t reader, std::size_t slot) {
 }
 
 void LeaseTable::free_slot(std::size_t slot) {
-  if (slots_[slot].is_abandoned) ++abandoned_;
-  slots_[slot] = {};
+  MessageSlot& message = slots_[slot];
+  if (message.is_abandoned) ++abandoned_;
+  // Field by field, so that the list of owners keeps its room.
+  message.resources.manifest.reset();
+  message.resources.owners.clear();
+  message.resources.is_aliased = message.is_reserved = message.is_announced = message.is_abandoned =
+      message.is_missed = false;
+  message.holders = 0;
   free_slots_.push_back(slot);
 }
 
@@ -192,10 +199,10 @@ void LeaseTable::remove_reader(std::size_t reader) {
   attached_ &= ~bit(reader);
 }
 
-std::size_t LeaseTable::reserve_slot(MessageResources resources) {
+std::size_t LeaseTable::reserve_slot() {
   const std::size_t slot = free_slots_.back();
   free_slots_.pop_back();
-  slots_[slot].resources = std::move(resources);
+  slots_[slot].is_reserved = true;
   return slot;
 }
 
@@ -206,17 +213,18 @@ void LeaseTable::announce(std::size_t slot, const std::byte* manifests_base) {
   message.holders = is_queue_ ? 0 : receiving_;
   steady_ = message.sequence == 0 ? receiving_ : steady_ & receiving_;
   receipt_.steady_readers = static_cast<std::size_t>(std::popcount(steady_));
-  constexpr auto kRelaxed = std::memory_order_relaxed;
-  ControlBlock::RingEntry& entry = control_.entry(message.sequence);
-  entry.slot.store(slot, kRelaxed);
-  entry.manifest_offset.store(
-      static_cast<std::uint64_t>(static_cast<const std::byte*>(message.resources.manifest.data()) -
-                                 manifests_base),
-      kRelaxed);
-  entry.manifest_bytes.store(message.resources.manifest.size(), kRelaxed);
+  const MessageResources& resources = message.resources;
+  const auto* manifest = static_cast<const std::byte*>(resources.manifest.data());
   const bool has_one_reader = is_queue_ || std::has_single_bit(message.holders);
-  entry.has_sole_holder.store(has_one_reader && !message.resources.is_aliased ? 1 : 0, kRelaxed);
-  if (is_queue_) control_.claim(slot).store(published_, kRelaxed);
+  ControlBlock::RingEntry& entry = control_.entry(message.sequence);
+  if (is_queue_) control_.claim(slot).store(published_, std::memory_order_relaxed);
+  if (manifest == nullptr)
+    std::memcpy(entry.manifest.data(), resources.inline_manifest.data(), resources.manifest_bytes);
+  entry.announcement = {static_cast<std::uint32_t>(slot),
+                        static_cast<std::uint32_t>(manifest == nullptr ? 0 : manifest - manifests_base),
+                        static_cast<std::uint32_t>(resources.manifest_bytes),
+                        static_cast<std::uint8_t>(manifest == nullptr),
+                        static_cast<std::uint8_t>(has_one_reader && !resources.is_aliased)};
   entry.stamp = published_;
   control_.signals().to_readers.notify();
   // The last reader may have gone while the GPU was writing the message.

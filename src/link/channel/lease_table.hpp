@@ -18,7 +18,10 @@ class LeaseTable {
  public:
   /// The memory that a message keeps in use.
   struct MessageResources {
+    /// The manifest is in one of these two.
     Block manifest;
+    ControlBlock::InlineManifest inline_manifest{};
+    std::size_t manifest_bytes = 0;
     std::vector<std::shared_ptr<Owner>> owners{};
     /// Some other tensor shows the same memory.
     bool is_aliased = false;
@@ -67,7 +70,9 @@ class LeaseTable {
   /// Whether some message needs one of these readers to receive it.
   [[nodiscard]] bool is_any_unread_by(std::uint64_t readers) const;
 
-  [[nodiscard]] std::size_t reserve_slot(MessageResources resources);
+  /// Its resources are empty, and the caller fills them in.
+  [[nodiscard]] std::size_t reserve_slot();
+  [[nodiscard]] MessageResources& resources_of(std::size_t slot) { return slots_[slot].resources; }
   void announce(std::size_t slot, const std::byte* manifests_base);
   void free_slot(std::size_t slot);
 
@@ -77,7 +82,7 @@ class LeaseTable {
  private:
   struct MessageSlot {
     MessageResources resources{};
-    bool is_announced = false, is_abandoned = false, is_missed = false;
+    bool is_reserved = false, is_announced = false, is_abandoned = false, is_missed = false;
     std::uint64_t sequence = 0;
     /// In a broadcast, a bit for each reader that has yet to release it.
     std::uint64_t holders = 0;

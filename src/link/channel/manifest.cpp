@@ -47,7 +47,7 @@ void write_manifest(std::span<const NamedTensor> tensors, Bytes bytes, const std
   for (const auto& [name, tensor] : tensors) {
     cursor.write(ManifestTensor{
         static_cast<std::uint64_t>(static_cast<const std::byte*>(tensor.data) - pool_base), name.size()});
-    write_description(tensor.view(), cursor);
+    write_description(tensor, cursor);
     cursor.put(std::as_bytes(std::span(name)));
   }
 }
@@ -59,8 +59,10 @@ void read_manifest(Bytes manifest, const PoolView& pool, Message& message) {
   message.tensors.clear();
   for (std::uint64_t i = 0; i < header.tensors; ++i) {
     const auto place = cursor.read<ManifestTensor>();
-    Tensor tensor = read_description(cursor);
-    const ByteRange range = byte_range(tensor.view());
+    if (place.offset < pool.mapped_bytes && !pool.device.is_cuda())
+      __builtin_prefetch(pool.base + place.offset);
+    auto& [name, tensor] = message.tensors.emplace_back();
+    const ByteRange range = read_description(cursor, tensor);
     const auto offset = static_cast<std::int64_t>(place.offset);
     if (place.offset > pool.mapped_bytes || offset + range.low < 0 ||
         offset + range.high > static_cast<std::int64_t>(pool.mapped_bytes) ||
@@ -68,8 +70,8 @@ void read_manifest(Bytes manifest, const PoolView& pool, Message& message) {
       refuse_malformed("a tensor of the message lies outside the channel's memory, or is not aligned");
     tensor.data = pool.base + offset;
     tensor.device = pool.device;
-    const Bytes name = cursor.take(place.name_bytes);
-    message.tensors.push_back({{reinterpret_cast<const char*>(name.data()), name.size()}, std::move(tensor)});
+    const Bytes text = cursor.take(place.name_bytes);
+    name.assign(reinterpret_cast<const char*>(text.data()), text.size());
   }
 }
 

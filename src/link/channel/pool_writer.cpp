@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "device/gpu/build_info.hpp"
 #include "device/gpu/ordering.hpp"
+#include "link/prefetch.hpp"
 #include "tensor/dtype.hpp"
 #include "tensor/layout.hpp"
 
@@ -17,6 +18,14 @@ namespace {
 
 bool have_all_ended(std::span<const std::weak_ptr<Owner>> holds) {
   return std::ranges::all_of(holds, &std::weak_ptr<Owner>::expired);
+}
+
+bool is_packed(const Tensor& tensor) {
+  std::int64_t stride = 1;
+  for (std::size_t axis = tensor.shape.size(); axis-- > 0; stride *= tensor.shape[axis]) {
+    if (tensor.strides[axis] != stride) return false;
+  }
+  return true;
 }
 
 /// Work that comes later on `later` waits for the work that is now on `earlier`.
@@ -45,7 +54,7 @@ PoolWriter::PoolWriter(ChannelState& channel, const ChannelOptions& options)
 
 Tensor PoolWriter::borrow(DType type, const Extents& shape, Stream stream, const CallDeadline& deadline) {
   const std::size_t bytes = packed_bytes(type, shape);
-  const std::shared_ptr<BorrowedBuffer> buffer = allocate(bytes, stream, deadline);
+  std::shared_ptr<BorrowedBuffer> buffer = allocate(bytes, stream, deadline);
   if (gpu_staging_) {
     buffer->stage_on_gpu(
         std::make_shared<BlockOwner>(gpu_staging_->allocate(bytes, stream), device_, stream));
@@ -53,9 +62,11 @@ Tensor PoolWriter::borrow(DType type, const Extents& shape, Stream stream, const
     bytes < kLeastMappedBytes ? buffer->stage_on_host()
                               : buffer->map_block(pool_file_, channel_.pool->base());
   }
-  const std::scoped_lock lock(channel_.mutex);
-  channel_.borrowed.add(buffer);
-  return {buffer->data(), type, device_, shape, packed_strides(shape), buffer};
+  {
+    const std::scoped_lock lock(channel_.mutex);
+    channel_.borrowed.add(buffer);
+  }
+  return {buffer->data(), type, device_, shape, packed_strides(shape), std::move(buffer)};
 }
 
 // A reader's `for` loop holds one message while it waits for the next, and so does a publisher's loop. With
@@ -81,6 +92,7 @@ std::shared_ptr<BorrowedBuffer> PoolWriter::allocate(std::size_t bytes, Stream s
   std::shared_ptr<BlockOwner> owner;
   wait_until(channel_, {Awaited::pool_room, deadline, bytes}, [&](Effort effort) {
     std::optional<Block> block = channel_.pool->try_allocate(bytes, stream, effort);
+    if (block && !device_.is_cuda()) prefetch_for_writing(block->data());
     if (block) owner = std::make_shared<BlockOwner>(std::move(*block), device_, stream);
     return block.has_value() || (!blocking_holds.empty() && have_all_ended(blocking_holds));
   });
@@ -96,6 +108,15 @@ std::shared_ptr<BorrowedBuffer> PoolWriter::buffer_of(const Tensor& tensor) {
     return nullptr;
   const std::scoped_lock lock(channel_.mutex);
   return channel_.borrowed.holding(data + range.low, data + range.high);
+}
+
+bool PoolWriter::is_in_place(const Tensor& tensor) const {
+  const auto* buffer =
+      channel_.shared_writes ? dynamic_cast<const BorrowedBuffer*>(tensor.owner.get()) : nullptr;
+  if (buffer == nullptr || tensor.data != buffer->data() || tensor.device != device_) return false;
+  const auto offset = static_cast<std::size_t>(buffer->data() - channel_.pool->base());
+  return offset < channel_.pool_capacity && tensor.bytes() <= buffer->size() &&
+         (tensor.strides.size() == 0 || is_packed(tensor));
 }
 
 std::size_t PoolWriter::place_borrowed(OutgoingMessage& message, Stream stream) {

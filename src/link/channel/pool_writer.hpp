@@ -28,6 +28,10 @@ class PoolWriter {
 
   [[nodiscard]] Tensor borrow(DType type, const Extents& shape, Stream stream, const CallDeadline& deadline);
 
+  /// Whether this channel lent the tensor with shared writes, and it is packed. Its owner is then a
+  /// `BorrowedBuffer`.
+  [[nodiscard]] bool is_in_place(const Tensor& tensor) const;
+
   /// Points the message's tensors at their values in the pool. Returns false if it had to wait for the room
   /// of a borrowed tensor; the caller then starts again with a new `message`.
   [[nodiscard]] bool try_place(OutgoingMessage& message, Stream stream, const CallDeadline& deadline);

@@ -18,7 +18,7 @@
 namespace fullwarp::link {
 
 /// The version of the packets and of the shared memory's layout. Both ends must have the same.
-inline constexpr std::uint64_t kChannelVersion = 2;
+inline constexpr std::uint64_t kChannelVersion = 3;
 
 struct ConnectRequest {
   enum Purpose : std::uint8_t { kAttach, kStatus };

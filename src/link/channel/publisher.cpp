@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <condition_variable>
 
 #include "base/text.hpp"
@@ -32,6 +33,7 @@ class Publisher::State {
       if (stream_callbacks_ && gpu::is_capturing(stream))
         throw Unsupported("a message cannot be published on a stream that is being captured");
     }
+    if (try_to_publish_in_place(tensors, bytes)) return;
     OutgoingMessage message;
     do {
       message = {{tensors.begin(), tensors.end()}};
@@ -39,14 +41,12 @@ class Publisher::State {
 
     std::size_t slot = 0;
     wait_until(channel, {Awaited::reader_and_slot, deadline}, [&](Effort effort) {
-      if (channel.leases.receiving_readers() == 0 || !channel.leases.has_free_slot()) return false;
-      std::optional<Block> manifest =
-          channel.manifests->try_allocate(manifest_size(message.tensors, bytes), nullptr, effort);
-      if (!manifest) return false;
       if (stream_callbacks_) server_->share_new_chunks();
-      write_manifest(message.tensors, bytes, channel.pool->base(), static_cast<std::byte*>(manifest->data()));
-      slot = channel.leases.reserve_slot(
-          {std::move(*manifest), std::move(message.placement.owners), message.placement.is_aliased});
+      const std::optional<std::size_t> reserved = try_to_reserve(message.tensors, bytes, effort);
+      if (!reserved) return false;
+      slot = *reserved;
+      channel.leases.resources_of(slot).owners = std::move(message.placement.owners);
+      channel.leases.resources_of(slot).is_aliased = message.placement.is_aliased;
       if (stream_callbacks_) {
         ++unannounced_;
       } else {
@@ -84,6 +84,44 @@ class Publisher::State {
   const int exceptions_at_construction = std::uncaught_exceptions();
 
  private:
+  /// A slot with the message's manifest, if there is a reader and room. The caller holds the mutex.
+  std::optional<std::size_t> try_to_reserve(std::span<const NamedTensor> tensors, Bytes bytes,
+                                            Effort effort) {
+    if (channel.leases.receiving_readers() == 0 || !channel.leases.has_free_slot()) return std::nullopt;
+    const std::size_t size = manifest_size(tensors, bytes);
+    // A reader keeps a view of the bytes, for longer than an entry of the ring lasts.
+    const bool is_inline = bytes.empty() && size <= sizeof(ControlBlock::InlineManifest);
+    std::optional<Block> block =
+        is_inline ? std::nullopt : channel.manifests->try_allocate(size, nullptr, effort);
+    if (!is_inline && !block) return std::nullopt;
+    const std::size_t slot = channel.leases.reserve_slot();
+    LeaseTable::MessageResources& resources = channel.leases.resources_of(slot);
+    write_manifest(tensors, bytes, channel.pool->base(),
+                   block ? static_cast<std::byte*>(block->data()) : resources.inline_manifest.data());
+    resources.manifest_bytes = size;
+    if (block) resources.manifest = std::move(*block);
+    return slot;
+  }
+
+  /// For a message that needs no copy, no mapping and no wait.
+  bool try_to_publish_in_place(std::span<const NamedTensor> tensors, Bytes bytes) {
+    if (!std::ranges::all_of(tensors,
+                             [&](const NamedTensor& named) { return writer.is_in_place(named.tensor); }) ||
+        stream_callbacks_)
+      return false;
+    const std::scoped_lock lock(channel.mutex);
+    if (channel.is_closed) return false;
+    channel.leases.notice_stops();
+    const std::optional<std::size_t> slot = try_to_reserve(tensors, bytes, Effort::fast_path);
+    if (!slot) return false;
+    for (const NamedTensor& named : tensors)
+      channel.leases.resources_of(*slot).owners.push_back(
+          static_cast<BorrowedBuffer&>(*named.tensor.owner).block());
+    channel.leases.announce(*slot, channel.manifests->base());
+    channel.leases.collect();
+    return true;
+  }
+
   /// Called once the GPU has written the message, or has failed.
   void announce(std::size_t slot, const std::exception_ptr& error) {
     const std::scoped_lock lock(channel.mutex);

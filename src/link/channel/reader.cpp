@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 #include <mutex>
 
 #include "base/text.hpp"
@@ -8,6 +9,7 @@
 #include "link/channel/stream_callbacks.hpp"
 #include "link/channel/wait_limits.hpp"
 #include "link/channel/write_isolation.hpp"
+#include "link/prefetch.hpp"
 #include "link/spin_lock.hpp"
 #include "link/wire/cursor.hpp"
 
@@ -54,7 +56,7 @@ class Reader::State : public std::enable_shared_from_this<State> {
       if (is_closed_) return true;
       if (std::exchange(is_first_check, false)) {
         shared.thread.store(ControlBlock::this_thread(), std::memory_order_relaxed);
-        if (!claimed_) shared.finished_before.store(next_, std::memory_order_release);
+        if (!has_claimed_) shared.finished_before.store(next_, std::memory_order_release);
       }
       // This is read first, so that every message published before the close is seen below.
       const bool has_ended = control_.signals().is_closed != 0;
@@ -89,9 +91,9 @@ class Reader::State : public std::enable_shared_from_this<State> {
     if (!fork_guard_.is_same_process()) return;
     const std::scoped_lock lock(mutex_);
     if (std::exchange(is_closed_, true)) return;
-    if (claimed_) {
+    if (has_claimed_) {
       control_.reader(id_).has_aborted = 1;
-      release_slot(claimed_->slot);
+      release_slot(claimed_.announcement.slot);
     }
     control_.reader(id_).stop_stamp = next_ + 1;
     control_.signals().to_publisher.notify();
@@ -105,8 +107,9 @@ class Reader::State : public std::enable_shared_from_this<State> {
 
   /// A message that this reader has claimed, and that has yet to be handed to the caller.
   struct ClaimedMessage {
-    std::uint64_t sequence, slot, manifest_offset, manifest_bytes;
-    bool has_sole_holder;
+    std::uint64_t sequence = 0;
+    ControlBlock::Announcement announcement{};
+    ControlBlock::InlineManifest manifest{};
   };
 
   class Lease final : public Owner {
@@ -162,12 +165,14 @@ class Reader::State : public std::enable_shared_from_this<State> {
     return holder_limit(count_threads(), connection_->is_publisher_in_this_process());
   }
 
-  std::optional<ClaimedMessage> claim_next() {
+  bool claim_next() {
     const bool is_queue = connection_->reply().is_queue != 0;
     for (;; ++next_) {
       const ControlBlock::RingEntry& entry = control_.entry(next_);
       std::uint64_t stamp = entry.stamp;
-      if (stamp <= next_) return std::nullopt;
+      // Most manifests reach into the next cache line.
+      __builtin_prefetch(&entry.manifest[64]);
+      if (stamp <= next_) return false;
       if (stamp != next_ + 1) {
         if (!is_queue || (stamp - 1 - next_) % control_.depth() != 0)
           refuse_malformed("the channel's ring is damaged");
@@ -175,8 +180,11 @@ class Reader::State : public std::enable_shared_from_this<State> {
         next_ = stamp - 1 - control_.depth();
         continue;
       }
-      const ClaimedMessage claimed{next_, entry.slot, entry.manifest_offset, entry.manifest_bytes,
-                                   entry.has_sole_holder != 0};
+      claimed_.sequence = next_;
+      const ControlBlock::Announcement& claimed = claimed_.announcement = entry.announcement;
+      if (claimed.is_inline != 0)
+        std::memcpy(claimed_.manifest.data(), entry.manifest.data(),
+                    std::min<std::size_t>(claimed.manifest_bytes, sizeof entry.manifest));
       if (claimed.slot >= control_.depth()) refuse_malformed("the channel's ring is damaged");
       // If the claim holds, the entry cannot have been written over while we read it.
       if (is_queue &&
@@ -184,21 +192,26 @@ class Reader::State : public std::enable_shared_from_this<State> {
         continue;
       // The publisher polls this, so it is not notified.
       control_.reader(id_).next_sequence.store(++next_, std::memory_order_release);
-      return claimed;
+      return true;
     }
   }
 
   /// If it throws, the message is kept for the next call.
   bool take_next(Stream stream, std::optional<Message>& message) {
-    if (!claimed_) claimed_ = claim_next();
-    if (!claimed_) return false;
-    const ClaimedMessage claimed = *claimed_;
-    Message& next = message.emplace(Message{.sequence = claimed.sequence});
-    read_contents(connection_->manifest_at(claimed.manifest_offset, claimed.manifest_bytes), next);
+    has_claimed_ = has_claimed_ || claim_next();
+    if (!has_claimed_) return false;
+    const ControlBlock::Announcement& claimed = claimed_.announcement;
+    prefetch_for_writing(&control_.release_word(id_, releases_));
+    Message& next = message.emplace();
+    next.sequence = claimed_.sequence;
+    read_contents(claimed.is_inline != 0
+                      ? ReadCursor(claimed_.manifest).take(claimed.manifest_bytes)
+                      : connection_->manifest_at(claimed.manifest_offset, claimed.manifest_bytes),
+                  next);
     MessageMemory memory =
-        isolation_ ? isolation_->isolate(next, claimed.has_sole_holder, stream) : MessageMemory();
+        isolation_ ? isolation_->isolate(next, claimed.has_sole_holder != 0, stream) : MessageMemory();
     next.owner = std::make_shared<Lease>(shared_from_this(), claimed.slot, std::move(memory));
-    claimed_.reset();
+    has_claimed_ = false;
     for (NamedTensor& named : next.tensors) named.tensor.owner = next.owner;
     next.owner->used_on(stream);
     return true;
@@ -217,8 +230,9 @@ class Reader::State : public std::enable_shared_from_this<State> {
   void release_slot(std::size_t slot) {
     {
       const std::scoped_lock lock(release_mutex_);
-      control_.release_word(id_, releases_) = ControlBlock::released(releases_, slot);
-      ++releases_;
+      const std::uint64_t count = releases_;
+      control_.release_word(id_, count) = ControlBlock::released(count, slot);
+      releases_.store(count + 1, std::memory_order_relaxed);
     }
     control_.signals().to_publisher.notify();
   }
@@ -238,11 +252,11 @@ class Reader::State : public std::enable_shared_from_this<State> {
   /// A message has been used or released on another thread than the one that receives.
   std::atomic<bool> has_worker_threads_ = false;
 
-  std::mutex mutex_;
-  SpinLock release_mutex_;
-  std::uint64_t next_, releases_ = 0;
-  std::optional<ClaimedMessage> claimed_;
-  bool is_closed_ = false;
+  SpinLock mutex_, release_mutex_;
+  std::uint64_t next_;
+  std::atomic<std::uint64_t> releases_ = 0;
+  ClaimedMessage claimed_;
+  bool has_claimed_ = false, is_closed_ = false;
 };
 
 Reader::Reader(std::string_view name, Timeout timeout, OnWait on_wait)

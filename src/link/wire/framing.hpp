@@ -5,6 +5,7 @@
 #include <span>
 
 #include "link/wire/cursor.hpp"
+#include "tensor/layout.hpp"
 
 // What frames, batches and a channel's messages share.
 namespace fullwarp::link {
@@ -17,8 +18,8 @@ void require_space(std::size_t needed, std::span<std::byte> out);
 
 /// A tensor's type, shape and strides.
 [[nodiscard]] constexpr std::size_t description_size(std::size_t rank) { return 8 + 16 * rank; }
-void write_description(const ConstTensorView& tensor, WriteCursor& out);
+void write_description(const Tensor& tensor, WriteCursor& out);
 /// The tensor has no data yet. Its size and its byte range are known not to overflow.
-[[nodiscard]] Tensor read_description(ReadCursor& in);
+ByteRange read_description(ReadCursor& in, Tensor& tensor);
 
 }  // namespace fullwarp::link

@@ -16,29 +16,31 @@ std::size_t data_offset(std::size_t rank) {
 
 }  // namespace
 
-void write_description(const ConstTensorView& tensor, WriteCursor& out) {
-  out.write(std::array<std::uint8_t, 8>{tensor.dtype.code, tensor.dtype.bits,
+void write_description(const Tensor& tensor, WriteCursor& out) {
+  out.write(std::array<std::uint8_t, 8>{tensor.type.code, tensor.type.bits,
                                         static_cast<std::uint8_t>(tensor.shape.size())});
-  for (const Extents* extents : {&tensor.shape, &tensor.strides})
-    out.put(std::as_bytes(std::span(extents->begin(), extents->size())));
+  const auto write = [&](const Extents& extents) {
+    for (const std::int64_t value : extents) out.write(value);
+  };
+  write(tensor.shape);
+  tensor.strides.size() == 0 ? write(packed_strides(tensor.shape)) : write(tensor.strides);
 }
 
-Tensor read_description(ReadCursor& in) {
+ByteRange read_description(ReadCursor& in, Tensor& tensor) {
   const auto start = in.read<std::array<std::uint8_t, 8>>();
   const std::size_t rank = start[2];
   if (rank > Extents::kMaxRank) refuse_malformed("a tensor in it has more than 8 dimensions");
-  Tensor tensor{.type = {start[0], start[1]}};
+  tensor.type = {start[0], start[1]};
   for (Extents* extents : {&tensor.shape, &tensor.strides}) {
-    std::array<std::int64_t, Extents::kMaxRank> values{};
-    for (std::size_t axis = 0; axis < rank; ++axis) values[axis] = in.read<std::int64_t>();
-    *extents = Extents(std::span(values).first(rank));
+    constexpr std::array<std::int64_t, Extents::kMaxRank> kZeros{};
+    *extents = Extents(std::span(kZeros).first(rank));
+    for (std::int64_t& value : *extents) value = in.read<std::int64_t>();
   }
   try {
-    static_cast<void>(byte_range(tensor.view()));
+    return byte_range(tensor.type, tensor.shape, tensor.strides);
   } catch (const InvalidInput& error) {
     refuse_malformed(error.what());
   }
-  return tensor;
 }
 
 std::size_t serialized_size(const Tensor& tensor) {
@@ -61,7 +63,8 @@ std::size_t serialize(const Tensor& tensor, std::span<std::byte> out) {
 
 Tensor deserialize(Bytes bytes) {
   ReadCursor cursor(payload_of(bytes, kTensorFrame, "a tensor"));
-  Tensor tensor = read_description(cursor);
+  Tensor tensor;
+  read_description(cursor, tensor);
   static_cast<void>(cursor.take(data_offset(tensor.shape.size()) - kFrameHeaderBytes -
                                 description_size(tensor.shape.size())));
   if (!is_dense(tensor.view()) || cursor.rest().size() != tensor.bytes())
