@@ -1,6 +1,6 @@
 """Four trainings whose JPEG decoding is the limit, with a DataLoader each and with a `SharedLoader`.
 
-Each has a quarter of the cores as workers. They are timed from their first epoch's start until all have ended.
+Each has a quarter of the cores as workers. The time is from the first epoch's start to the last's end.
 """
 
 import argparse
@@ -93,7 +93,7 @@ def sweep(is_shared: bool, images: Images, options: argparse.Namespace) -> float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=1024 * len(os.sched_getaffinity(0)))
-    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -103,7 +103,8 @@ def main() -> None:
         size = statistics.mean(file.stat().st_size for file in Path(folder).iterdir())
     plain, shared = map(statistics.median, zip(*turns, strict=True))
     print(
-        f"{options.images} JPEGs of {size / 1e3:.0f} kB: {shared:.2f} s shared, against {plain:.2f} s: {plain / shared:.2f}×"
+        f"{options.images} JPEGs of {size / 1e3:.0f} kB: {shared:.2f} s shared, against {plain:.2f} s: "
+        f"{plain / shared:.2f}×"
     )
 
 

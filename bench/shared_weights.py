@@ -101,8 +101,10 @@ def main() -> None:
     names, times = [*WAYS], [statistics.median(turn[way][0] for turn in turns) for way in range(len(WAYS))]
     for peer in (0, 2):
         print(
-            f"{names[peer + 1]} takes {1e3 * times[peer + 1]:.1f} ms, {names[peer]} {1e3 * times[peer]:.0f} ms: "
-            f"{times[peer] / times[peer + 1]:.1f}×; the same answer: {turns[0][peer][1] == turns[0][peer + 1][1]}"
+            f"{names[peer + 1]} takes {1e3 * times[peer + 1]:.1f} ms, "
+            f"{names[peer]} {1e3 * times[peer]:.0f} ms: "
+            f"{times[peer] / times[peer + 1]:.1f}×; "
+            f"the same answer: {turns[0][peer][1] == turns[0][peer + 1][1]}"
         )
 
 

@@ -194,6 +194,21 @@ def test_nested_batches_keep_their_types_and_layouts(name, device):
     assert batch["other"][2].flags.writeable
 
 
+def test_the_default_collation_gives_pytorchs_batches(name):
+    large = torch.randn(4, 3, 400, 500)
+    samples = [
+        {
+            "large": large[i],
+            "gaps": large[i, :, :2, :2],
+            "pair": Pair(np.full(2, i), torch.tensor(i)),
+            "mixed": torch.ones(1).to([torch.int, torch.float][i % 2]),
+        }
+        for i in range(4)
+    ]
+    with link.SharedLoader(DataLoader(samples, batch_size=2), name) as loader:
+        torch.testing.assert_close([*loader], [*loader.loader], rtol=0, atol=0, check_stride=True)
+
+
 @pytest.mark.parametrize(("read", "is_same_epoch"), [(1, True), (8, True), (60, False)])
 def test_a_late_trainer_catches_up_or_takes_the_next_epoch(name, read, is_same_epoch):
     early, late = (link.SharedLoader(numbers(200, shuffle=True), name, max_size=1) for _ in range(2))

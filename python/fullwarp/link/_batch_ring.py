@@ -54,7 +54,7 @@ class BatchRing:
         self.address = f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label
         words = memoryview(self._memory).cast("q")
         columns = [words[at : at + 512] for at in range(0, 8 * 512, 512)]
-        #: For each slot. The size is zero unless its bytes are whole. The extent covers all pages in use.
+        #: For each slot. The first two are zero unless its bytes are whole. The extent covers its pages.
         self.numbers, self.sizes, self.extents = columns[0][:SLOTS], columns[1], columns[7]
         #: For each trainer: the batch that it needs next, or zero; when it was last seen; the first batch of
         #: the newest epoch that it knows of; and a number that changes when its workers' tasks are void.
@@ -112,23 +112,24 @@ class BatchRing:
         return self._locked(_SLOT_LOCKS + slot, fcntl.F_WRLCK, seconds)
 
     def has(self, number: int) -> bool:
-        return self.numbers[number % SLOTS] == number and self.sizes[number % SLOTS] > 0
+        return number in self.numbers
 
-    def clear_slot(self, slot: int) -> None:
+    def clear_slot(self, slot: int, kept_bytes: int = 0) -> None:
         """The caller has locked the slot, here and in `write_slot` and `read_slot`."""
         self.sizes[slot] = 0
-        extent = self.extents[slot]
-        if extent > 0:
-            with mmap.mmap(self._file.fileno(), extent, offset=(slot + 1) * _SLOT_BYTES) as pages:
+        kept = -(-kept_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        if (extra := self.extents[slot] - kept) > 0:
+            with mmap.mmap(self._file.fileno(), extra, offset=(slot + 1) * _SLOT_BYTES + kept) as pages:
                 pages.madvise(mmap.MADV_REMOVE)
-            self.extents[slot] = 0
+        self.extents[slot] = kept
 
     def write_slot(self, slot: int, parts: Sequence[Any]) -> None:
         views = [memoryview(part).cast("B") for part in parts if len(part) > 0]
         size = sum(map(len, views))
         if size > _SLOT_BYTES:
             raise MemoryError("a batch may have at most 64 GiB")
-        self.extents[slot], at = size, (slot + 1) * _SLOT_BYTES
+        self.clear_slot(slot, size)
+        at = (slot + 1) * _SLOT_BYTES
         for view in views:
             done = 0
             while done < len(view):
@@ -149,31 +150,32 @@ class BatchRing:
 
         return fill
 
-    def store(self, number: int, parts: Sequence[Any]) -> bool:
-        """False if a later batch has its slot, or a stopped process holds that."""
-        slot = number % SLOTS
-        with self.lock_slot(slot, 1) as is_held:
-            if not is_held or self.numbers[slot] > number:
-                return False
-            self.clear_slot(slot)
-            self.numbers[slot] = number
-            self.write_slot(slot, parts)
-            return True
+    def store(self, number: int, parts: Sequence[Any], keep_from: int) -> bool:
+        """Evicts the batches before `keep_from`. False if that leaves no slot."""
+        is_stored = False
+        # Writing over pages is several times as fast as getting new ones.
+        for slot in sorted(range(SLOTS), key=self.extents.__getitem__, reverse=True):
+            if self.numbers[slot] >= max(keep_from, 1) or (is_stored and self.extents[slot] == 0):
+                continue
+            with self.lock_slot(slot, 0) as is_held:
+                if not is_held or self.numbers[slot] >= max(keep_from, 1):
+                    continue
+                self.numbers[slot] = 0
+                if is_stored:
+                    self.clear_slot(slot)
+                else:
+                    self.write_slot(slot, parts)
+                    self.numbers[slot], is_stored = number, True
+        return is_stored
 
     def load(self, number: int, read: Callable[[Callable[[Any], None]], Result]) -> list[Result]:
         """Empty unless the ring has that batch."""
-        if not self.has(number):
+        numbers = self.numbers.tolist()
+        if number not in numbers:
             return []
-        with self._locked(_SLOT_LOCKS + number % SLOTS, fcntl.F_RDLCK, 1) as is_held:
-            return [read(self.read_slot(number % SLOTS))] if is_held and self.has(number) else []
-
-    def evict_before(self, number: int) -> None:
-        for slot in [
-            slot for slot, stored in enumerate(self.numbers) if stored < number and self.extents[slot]
-        ]:
-            with self.lock_slot(slot, 0) as is_held:
-                if is_held and self.numbers[slot] < number:
-                    self.clear_slot(slot)
+        slot = numbers.index(number)
+        with self._locked(_SLOT_LOCKS + slot, fcntl.F_RDLCK, 1) as is_held:
+            return [read(self.read_slot(slot))] if is_held and self.numbers[slot] == number else []
 
     def close(self) -> None:
         self._close()

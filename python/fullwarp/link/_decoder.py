@@ -1,12 +1,13 @@
 """What a trainer's DataLoader workers do: decode the batches that no other process has taken."""
 
 import contextlib
+import io
 import os
 import random
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -106,26 +107,31 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
         if self._init_worker is not None:
             self._init_worker(worker)
 
-    def _decode(self, task: Task) -> Any:
+    def _decode(self, task: Task, collate: Callable[[Any], Any]) -> Any:
         dataset = self._dataset
         with _seeded(task.seed):
             if not self._has_batches:
-                return self._collate(dataset[task.indices])
+                return collate(dataset[task.indices])
             if fetch_all := getattr(dataset, "__getitems__", None):
-                return self._collate(fetch_all(task.indices))
-            return self._collate([dataset[index] for index in task.indices])
+                return collate(fetch_all(task.indices))
+            return collate([dataset[index] for index in task.indices])
 
     def decode_unless_taken(self, ring: BatchRing, task: Task) -> list[Any]:
         if task.is_private:
-            return [self._decode(task)]
+            return [self._decode(task, self._collate)]
         with ring.claim(task.number) as is_ours:
             if not is_ours or ring.has(task.number):
                 return []
-            batch = self._decode(task)
+            is_default = self._collate is torch.utils.data.default_collate
+            parts = _batch_bytes.to_parts(
+                self._decode(task, _batch_bytes.collate_without_copy if is_default else self._collate)
+            )
             # Batches that all have read stay while there is room, for a trainer that is just starting.
             newest = max(task.number, *ring.numbers)
-            ring.evict_before(min(self._window.start(ring), newest + 1 - self._window.length(ring)))
-            return [] if ring.store(task.number, _batch_bytes.to_parts(batch)) else [batch]
+            keep_from = min(self._window.start(ring), newest + 1 - self._window.length(ring))
+            if ring.store(task.number, parts, keep_from):
+                return []
+        return [_batch_bytes.read(io.BytesIO(b"".join(parts)).readinto)]
 
     def __getitem__(self, task: Task) -> list[Any]:
         ring, trainer = self._ring, self._window.trainer
