@@ -45,12 +45,20 @@ class Consumer {
         ping_pong_.signal_next();
         const bool skips_maxima = can_skip_maxima(tile, block);
         await<1>(scores_);
+        // The warps of a group may differ in this, but must wait for their product at the same instruction.
+        WeightSums sums{};
+        Rescale rescale{};
         if (skips_maxima) {
-          step_without_maxima();
+          sums = softmax_.weigh(scores_, arguments_.scale);
+          fence_registers(scores_);
+        } else {
+          rescale = softmax_step(tile, block);
+        }
+        finish_output();
+        if (skips_maxima) {
+          finish_step_without_maxima(sums);
           continue;
         }
-        const Rescale rescale = softmax_step(tile, block);
-        finish_output();
         rescale.apply(output_);
         narrow(weights_, scores_);
       }
@@ -131,11 +139,8 @@ class Consumer {
     return __any_sync(kWholeWarp, is_modified || !softmax_.can_skip_maxima(arguments_.scale)) == 0;
   }
 
-  __device__ __forceinline__ void step_without_maxima() {
+  __device__ __forceinline__ void finish_step_without_maxima(const WeightSums& sums) {
     const SoftmaxScale& scale = arguments_.scale;
-    const WeightSums sums = softmax_.weigh(scores_, scale);
-    fence_registers(scores_);
-    finish_output();
     narrow(weights_, scores_);
     if (!sums.exceed(scale.largest_sum)) {
       softmax_.add(sums);
