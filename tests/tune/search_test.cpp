@@ -146,6 +146,18 @@ TEST(Tuner, SaysNothingOfAValueThatItDidNotTry) {
   EXPECT_THAT(effect.untried, testing::Not(testing::Contains(effect.worst.value_or(""))));
 }
 
+TEST(SettingSearch, BlamesNoValueForOneFailureOfSeveral) {
+  const Space space = space_of({2, 2});
+  SettingSearch search(space, 0);
+  search.add({.setting = 0, .status = records::status::kOk, .value = 100, .meets_slo = true, .runs = 1});
+  search.add({.setting = 3, .status = records::status::kOutOfMemory});
+  search.update();
+  for (const records::TunedParameter& effect : search.parameter_effects(0)) {
+    EXPECT_THAT(effect.unusable, testing::IsEmpty());
+    EXPECT_THAT(effect.untried, testing::ElementsAre("b"));
+  }
+}
+
 TEST(LevelSearch, TriesEachListedLevel) {
   const auto peaked = [](double level) { return Step{.value = level == 12 ? 2.0 : 1.0, .meets = true}; };
   const Levels listed = Levels::listed(Levels::Kind::concurrency, {8, 12, 16});

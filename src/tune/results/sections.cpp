@@ -109,7 +109,7 @@ report::Section parameters_section(const std::vector<records::TunedParameter>& p
                        {"worst", kLeft},
                        {"its loss"},
                        {"likely to fail or miss", kLeft},
-                       {"not tried", kLeft}},
+                       {"unknown", kLeft}},
                       {}};
   report::Chart chart{
       .title = "Throughput lost with each parameter's worst value", .unit = "%", .series = {{"loss", {}}}};

@@ -260,7 +260,9 @@ records::TunedParameter SettingSearch::effect_of(std::size_t place, Setting winn
     };
     const auto has_figure = [&](const records::Trial& trial) { return has_value(trial) && trial.value > 0; };
     if (i == best) continue;
-    if (std::ranges::none_of(trials_, has_value)) {
+    // One failure may be due to any of its trial's values.
+    if (std::ranges::none_of(trials_, has_figure) && std::ranges::count_if(trials_, has_value) < 2 &&
+        !is_ruled_out(settings[i])) {
       effect.untried.push_back(label);
     } else if (is_ruled_out(settings[i]) || candidates[i].chance < 0.3 ||
                std::ranges::none_of(trials_, has_figure)) {

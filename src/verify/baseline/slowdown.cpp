@@ -46,7 +46,8 @@ double usual_speed(std::span<const double> past, double allowed) {
 /// The loss, as a logarithm, that each of `count` new points must pass.
 double allowed_loss(const records::ProbeHistory& history, std::span<const double> past, std::size_t count) {
   // The host sets these, and its speed changes from day to day.
-  if (is_a_time(history) || history.name.ends_with("pageable")) return std::log(measure::between_runs::kHost);
+  if (is_a_time(history) || history.name.ends_with("pageable") || history.name.ends_with("pinned"))
+    return std::log(measure::between_runs::kHost);
   const double least = history.name == records::Probe::kMemoryBandwidth ? 0.04 : 0.06;
   constexpr std::size_t kFewestForNoise = 4;
   if (past.size() < kFewestForNoise) return least + 0.02;

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/units.hpp"
@@ -121,10 +122,15 @@ records::Probe probe_matrix_rate(int device, gpu::MatmulMode mode, bool on_zeros
   const measure::ActiveDevice active(Device::cuda(device));
   const CheckedProduct product(mode, product_size(mode, active), on_zeros, active);
   records::Probe probe = product.blank_probe();
-  // A card runs up to 10% faster until its power cap has taken hold.
-  constexpr Seconds kSettling{0.6};
-  for (Seconds loaded{}; loaded < kSettling;) loaded += product.time_of(8);
-  time_rate(probe, product.teraflop(), [&] { product.run(); }, TimedBy::device, active, kProbeProtocol);
+  // In its first second, a card runs up to 10% too fast, and then too slow while its power cap takes hold.
+  // The median of a longer time leaves out both.
+  constexpr Seconds kInterval = Milliseconds(20);
+  const measure::Protocol protocol{
+      .warmup = 1,
+      .repeats = static_cast<int>(std::min(1 + kInterval / (product.time_of(4) / 4), 64.0)),
+      .intervals = 60,
+      .max_time = Seconds(3)};
+  time_rate(probe, product.teraflop(), [&] { product.run(); }, TimedBy::device, active, protocol);
   product.check_unchanged(probe);
   product.check_elements(probe);
   return probe;
