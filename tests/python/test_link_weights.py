@@ -252,10 +252,12 @@ def test_a_base_model_takes_its_part_of_a_checkpoint_and_a_new_head_is_kept_on_r
     model, tokens = transformers.BertForPreTraining(config).eval(), torch.arange(9)[None]
     with link.share(model, name):
         base = link.attach(name, on_meta(lambda: transformers.BertModel(config)))
+        masked = link.attach(name, on_meta(lambda: transformers.BertForMaskedLM(config)))
         classifier = transformers.BertForSequenceClassification(config)
         with pytest.raises(ValueError, match=r"not shared: classifier\.weight"):
             link.attach(name, classifier)
         link.attach(name, classifier, strict=False)
+    assert torch.equal(masked(tokens)[0], model(tokens)[0])
     assert torch.equal(base(tokens)[0], model.bert(tokens)[0])
     assert torch.equal(classifier.bert(tokens)[0], model.bert(tokens)[0])
     assert [key for key, one in classifier.named_parameters() if one.requires_grad] == [

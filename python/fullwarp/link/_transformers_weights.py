@@ -41,7 +41,7 @@ def renamed(model: Any, names: Collection[str], shared: dict[str, torch.Tensor])
     """The tensors by the model's names, without those that it expects to leave out."""
     prefix = model.base_model_prefix + "."
     has_prefix = any(name.startswith(prefix) for name in shared)
-    is_base_model = not any(name.startswith(prefix) for name in names)
+    parts = {name.removeprefix(prefix).partition(".")[0] for name in names}
     unused = [
         r"(^|\.)position_ids$",
         r"rotary_emb\.inv_freq$",
@@ -54,7 +54,12 @@ def renamed(model: Any, names: Collection[str], shared: dict[str, torch.Tensor])
         if found := next((spelling for spelling in spellings if spelling in names), None):
             tensors[found] = tensor
             continue
-        is_of_a_head = is_base_model and has_prefix and not name.startswith(prefix)
+        # A checkpoint may have the output layers of other tasks.
+        part = name.removeprefix(prefix).partition(".")[0]
+        is_outside = has_prefix and not name.startswith(prefix)
+        is_of_a_head = name.startswith("cls.seq_relationship.") or (
+            part not in parts and (is_outside or part == "pooler")
+        )
         if not is_of_a_head and not any(re.search(pattern, name) for pattern in unused):
             tensors[name] = tensor
     return tensors
