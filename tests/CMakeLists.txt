@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 set(link_tests link/batcher_test.cpp link/channel_test.cpp link/frame_test.cpp link/isolation_test.cpp
-  link/pool_test.cpp link/stall_test.cpp)
+  link/pool_test.cpp link/stall_test.cpp link/weights_test.cpp)
 # They need only the library, so that the `tsan` preset builds little.
 add_executable(fullwarp_link_tests EXCLUDE_FROM_ALL)
 target_include_directories(fullwarp_link_tests PRIVATE .)

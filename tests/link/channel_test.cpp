@@ -50,6 +50,22 @@ TEST(Channel, WithSharedWritesABorrowedTensorIsSharedAndAnyOtherIsCopied) {
   EXPECT_EQ(message.at("none").shape, Extents({0, 5}));
 }
 
+TEST(Channel, AManifestOfAnySizeArrivesWholeAndAnotherChannelsTensorIsCopied) {
+  for (const Delivery delivery : {Delivery::broadcast, Delivery::queue}) {
+    const std::string name = fresh_name();
+    Publisher publisher(name, {.delivery = delivery, .depth = 3, .shared_writes = true});
+    Publisher other(fresh_name(), {.shared_writes = true});
+    Reader reader(name, kAmple);
+    for (int length = 1; length < 400; ++length) {
+      const std::string key(static_cast<std::size_t>(length), 'k');
+      const Tensor tensor = (length % 5 == 0 ? other : publisher).borrow(kInt32, {length});
+      std::ranges::fill(ints_of(tensor), length);
+      publisher.publish(std::array{NamedTensor{key, tensor}}, {}, nullptr, kAmple);
+      EXPECT_EQ(std::ranges::count(ints_of(next_of(reader).at(key)), length), length);
+    }
+  }
+}
+
 TEST(Channel, ABroadcastReachesEveryReaderInOrderThroughASmallPool) {
   const std::string name = fresh_name();
   std::array readers{read_all(name), read_all(name), read_all(name)};

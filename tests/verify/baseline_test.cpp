@@ -65,6 +65,15 @@ TEST_F(Past, AHistoryIsBoundedAndStillShowsASlowDecline) {
   EXPECT_EQ(judge_history(history, {}).status, "fail");
 }
 
+TEST(History, ABusyHostIsNoLossButHalfTheLanesAre) {
+  // From a healthy H200 in a shared server.
+  records::ProbeHistory history{.name = "device-to-host-pinned",
+                                .points = {{.value = 51.5}, {.value = 37.6}, {.value = 39.1}}};
+  EXPECT_EQ(judge_history(history, {}).status, "pass");
+  history.points = {{.value = 51.5}, {.value = 26}, {.value = 26}};
+  EXPECT_EQ(judge_history(history, {}).status, "fail");
+}
+
 TEST(History, ALossInItsFirstWeekLasts) {
   records::ProbeHistory history{.name = "matrix-rate",
                                 .points = {{.value = 100}, {.value = 100}, {.value = 80}}};
