@@ -2,9 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <utility>
-
 #include "base/files.hpp"
 #include "base/output_path.hpp"
 #include "base/secrets.hpp"
@@ -12,7 +9,6 @@
 #include "fullwarp/core/error.hpp"
 #include "report/results_file.hpp"
 #include "verify/gather/stored.hpp"
-#include "watch/change_tracker.hpp"
 
 namespace fullwarp::watch {
 
@@ -54,20 +50,6 @@ void History::add_change(const records::Change& change) {
   constexpr std::size_t kMostChanges = 1000;
   if (changes.size() >= kMostChanges) changes.erase(changes.begin());
   changes.push_back(change);
-  if (state.untold_changes) ++*state.untold_changes;
-}
-
-std::vector<records::Change> History::take_untold_changes() {
-  if (const std::optional<std::int64_t> count = std::exchange(state.untold_changes, 0))
-    return {changes.end() - std::clamp<std::int64_t>(*count, 0, std::ssize(changes)), changes.end()};
-  std::vector<records::Change> lasting;
-  for (const records::Finding& finding : findings) {
-    const auto last = std::find_if(changes.rbegin(), changes.rend(), [&](const records::Change& change) {
-      return change.finding.id == finding.id && change.finding.devices == finding.devices;
-    });
-    if (is_problem(finding) && last != changes.rend()) lasting.push_back(*last);
-  }
-  return lasting;
 }
 
 }  // namespace fullwarp::watch

@@ -27,9 +27,6 @@ struct History {
 
   /// It drops the oldest, beyond a bound.
   void add_change(const records::Change& change);
-  /// Gives the changes that no hook has been told, and counts them as told. The first hook of all gets only
-  /// the problems that still last.
-  [[nodiscard]] std::vector<records::Change> take_untold_changes();
 };
 
 [[nodiscard]] report::Provider results_provider();

@@ -51,8 +51,9 @@ struct WatchState {
   /// The ages of the `xid` records count from `saved_s`.
   double saved_s = 0, accepted_s = 0;
   std::vector<Probed> probed;
-  /// How many of the last changes were found by runs without `--on-change`. Null until a run has had it.
-  std::optional<std::int64_t> untold_changes;
+  /// The problems as `--on-change` was last told them, and when. Runs without that flag leave these alone.
+  std::optional<std::vector<Finding>> told;
+  Number told_s;
 
   static void fields(auto& self, auto field) {
     field("version", self.version);
@@ -60,7 +61,8 @@ struct WatchState {
     field("saved_s", self.saved_s);
     field("accepted_s", self.accepted_s);
     field("probed", self.probed);
-    field("untold_changes", self.untold_changes);
+    field("told", self.told);
+    field("told_s", self.told_s);
   }
 };
 

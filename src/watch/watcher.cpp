@@ -47,6 +47,7 @@ Watcher::Watcher(History history, WatchOptions options)
       options_(std::move(options)),
       sampler_(options_.program),
       tracker_(history_.findings),
+      hook_tracker_(history_.state.told.value_or(verify::Findings())),
       probe_gaps_(history_.machine.gaps) {
   std::erase_if(probe_gaps_, [](const records::Finding& gap) {
     return gap.id == "gpu" || gap.status != records::status::kError;
@@ -211,7 +212,7 @@ verify::Findings Watcher::judge() const {
   return findings;
 }
 
-void Watcher::tell(records::Change change) {
+records::Change Watcher::described(records::Change change) const {
   change.time = utc_now();
   change.host = history_.machine.environment.host;
   for (const records::BaselineGpu& past : history_.baseline.gpus) {
@@ -219,16 +220,20 @@ void Watcher::tell(records::Change change) {
     change.gpu = past.gpu.name;
     change.pci_bus_id = past.gpu.pci_bus_id;
   }
-  history_.add_change(change);
-  options_.on_change(change);
+  return change;
 }
 
-void Watcher::call_hook() {
-  if (options_.hook) std::ranges::for_each(history_.take_untold_changes(), options_.hook);
+bool Watcher::call_hook(const verify::Findings& findings, bool is_final) {
+  if (!options_.hook) return false;
+  records::WatchState& state = history_.state;
+  if (state.accepted_s > std::exchange(state.told_s, unix_seconds()).value_or(0)) hook_tracker_.accept();
+  const std::vector<records::Change> changes = hook_tracker_.update(findings, is_final);
+  state.told = hook_tracker_.settled({});
+  for (const records::Change& change : changes) options_.hook(described(change));
+  return !changes.empty();
 }
 
 bool Watcher::check(bool is_final) {
-  call_hook();
   const std::size_t known_cards = history_.baseline.gpus.size();
   take_sample();
   const bool has_probed = probe_due_cards(is_final);
@@ -248,9 +253,12 @@ bool Watcher::check(bool is_final) {
     sampler_.release();
     if (can_read_log_) log_read_s_.reset();
   }
-  for (const records::Change& change : changes) tell(change);
-  call_hook();
-  return has_probed || !changes.empty() || history_.baseline.gpus.size() != known_cards;
+  for (const records::Change& change : changes) {
+    history_.add_change(described(change));
+    options_.on_change(history_.changes.back());
+  }
+  return call_hook(findings, is_final) || has_probed || !changes.empty() ||
+         history_.baseline.gpus.size() != known_cards;
 }
 
 }  // namespace fullwarp::watch

@@ -20,7 +20,7 @@ struct WatchOptions {
   /// Empty for no probes.
   std::optional<Seconds> probe_interval;
   std::function<void(const records::Change&)> on_change;
-  /// The user's command, if any. It is also told the changes that runs without one have found.
+  /// The user's command, if any. It hears how the machine differs from what it was last told.
   std::function<void(const records::Change&)> hook;
   Progress notice;
 };
@@ -39,7 +39,9 @@ class Watcher {
   [[nodiscard]] bool accept();
 
   [[nodiscard]] const History& history() const { return history_; }
-  [[nodiscard]] bool wants_another_sample() const { return tracker_.has_unconfirmed(); }
+  [[nodiscard]] bool wants_another_sample() const {
+    return tracker_.has_unconfirmed() || hook_tracker_.has_unconfirmed();
+  }
 
  private:
   void take_sample();
@@ -48,13 +50,13 @@ class Watcher {
   bool probe_due_cards(bool is_final);
   void update_software();
   [[nodiscard]] verify::Findings judge() const;
-  void tell(records::Change change);
-  void call_hook();
+  [[nodiscard]] records::Change described(records::Change change) const;
+  bool call_hook(const verify::Findings& findings, bool is_final);
 
   History history_;
   WatchOptions options_;
   Sampler sampler_;
-  ChangeTracker tracker_;
+  ChangeTracker tracker_, hook_tracker_;
   /// Of the latest probes, and of the latest sample.
   verify::Findings probe_gaps_, sample_gaps_;
   Variables probe_environment_;

@@ -110,7 +110,7 @@ def nested(path, value):
         ("processes/process_info/type", "C", "other-processes", "warn"),
         ("processes/process_info/type", "G", "other-processes", "pass"),
         ("processes", "Not Supported", "other-processes", "skip"),
-        ("mig_mode/current_mig", "Enabled", "mig", "fail"),
+        ("mig_mode/current_mig", "Enabled", "mig", "warn"),
     ],
 )
 def test_each_spelling_of_a_fault(verify, path, value, check, status):
@@ -228,7 +228,6 @@ def test_a_card_that_cuda_cannot_use_is_still_judged(run, verify, fake_gpus, too
         "trial-compile": "fail",
         "pcie-width": "warn",
         "ecc-errors": "fail",
-        "retired-memory": "warn",
     }
     assert statuses(finished)["probes"] == ("skip" if "without CUDA" in run("--version").out else "error")
     assert "sinpi clashes" in finished.out

@@ -126,6 +126,44 @@ def test_a_card_that_is_passed_through_needs_no_licence(live):
     assert findings_of(finished)["vgpu-license"][0] == "skip"
 
 
+HOT = {
+    "temperature/gpu_temp": "94 C",
+    "temperature/gpu_temp_max_gpu_threshold": "93 C",
+    "clocks_event_reasons/clocks_event_reason_sw_thermal_slowdown": "Active",
+    "clocks_event_reasons_counters/clocks_event_reasons_counters_sw_therm_slowdown": "900000000 us",
+}
+HEALED = {"ecc_errors/aggregate/dram_uncorrectable": "2", "remapped_rows/remapped_row_unc": "2"}
+
+
+@pytest.mark.parametrize(("changes", "check"), [(HOT, "throttling"), (HEALED, "retired-memory")])
+def test_one_cause_gives_one_warning(judge, changes, check):
+    found = judge(report_with(changes), 0).records("finding")
+    assert [one["id"] for one in found if one["status"] == "warn"] == [check]
+    assert any(f"See `{check}`" in one["message"] for one in found)
+
+
+def test_a_rule_may_name_a_card_by_its_number(run, tmp_path):
+    (tmp_path / "r.toml").write_text(
+        '[[rule]]\nid="mine"\nwhen={gpu="3090"}\nstatus="fail"\nmessage="No."\nremedy="Sell it."\n'
+    )
+    for name, status in ("NVIDIA GeForce RTX 3090", 1), ("NVIDIA GeForce RTX 4090", 0):
+        run(
+            "verify",
+            "--from",
+            "-",
+            "--rules=r.toml",
+            input=report_with({"product_name": name}),
+            status=status,
+        )
+
+
+def test_mig_without_instances_fails_unless_the_report_ends_before_them(judge):
+    cut = b"Driver Version : 580.95.05\nGPU 00000000:01:00.0\n    MIG Mode\n        Current : Enabled\n"
+    assert findings_of(judge(cut, 0), ["mig"])["mig"][0] == "warn"
+    whole = cut + b"    FB Memory Usage\n        Total : 81920 MiB\n"
+    assert findings_of(judge(whole, 1), ["mig"])["mig"][0] == "fail"
+
+
 def test_the_tables_word_for_an_error_counts_as_one(judge):
     found = findings_of(judge(report_with({"temperature/gpu_temp": "ERR!"}), 1))
     assert found["driver-queries"] == ("fail", 'The driver answers "Unknown Error" for: temperature.')

@@ -126,13 +126,17 @@ def test_a_run_by_hand_uses_up_no_alert(machine):
     assert told(status=1) == [("baseline-pcie-width", "fail"), ("pcie-width", "warn")]
     assert machine.changes()[0]["measured"] == 4
     assert told(status=1) == []
+    rule = '[[rule]]\nid="site"\nwhen={gpu="V100"}\nstatus="warn"\nmessage="Old."\nremedy="Replace it."\n'
+    (machine.folder / "site.toml").write_text(rule)
+    assert ("site", "warn") in machine.once("--rules=site.toml", status=1)
+    assert told(status=1) == []
     machine.set("0.GetCurrPcieLinkWidth", 16)
     machine.once()
     machine.set("Count", 1)
-    assert told(status=1) == [
+    assert sorted(told(status=1)) == [
+        ("baseline-gpu", "fail"),
         ("baseline-pcie-width", "pass"),
         ("pcie-width", "pass"),
-        ("baseline-gpu", "fail"),
     ]
     assert told(status=1) == []
 

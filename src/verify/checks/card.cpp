@@ -130,9 +130,11 @@ std::optional<Finding> check_repairs(const Health& card) {
   if (card.tpc_repair_pending == true)
     return failed("The repair of a cluster of multiprocessors (TPC) is waiting for a reset.", kResetIt);
   if (card.recovery_action && card.recovery_action != gpu::kNoRecoveryAction)
-    return failed(
-        fmt::format("The driver asks for the recovery action \"{}\".", *card.recovery_action),
-        "Stop its work, and take that action: `nvidia-smi -r` as root resets a GPU. `dmesg` has the cause.");
+    return failed(fmt::format("The driver asks for the recovery action \"{}\".", *card.recovery_action),
+                  card.recovery_action->ends_with("Reboot")
+                      ? "Stop its work, and reboot. `dmesg` has the cause."
+                      : "Stop its work, and take that action: `nvidia-smi -r` as root resets a GPU. `dmesg` "
+                        "has the cause.");
   if (card.repair_pending == true) return failed("A repair is waiting for a reset.", kResetIt);
   return std::nullopt;
 }
@@ -188,7 +190,7 @@ Finding check_mig(const records::Gpu& gpu) {
         warned(fmt::format("MIG is {}, and will be {} after a reset.", on_or_off(is_on), on_or_off(!is_on)),
                "Reset the GPU, or undo the change with `nvidia-smi -mig`.");
   if (is_on && !layout.empty()) {
-    finding = warned(fmt::format("MIG is on, so a job gets only one of these {} instances: {}.",
+    finding = warned(fmt::format("MIG is on, so a job gets only one of its instances. It has {}: {}.",
                                  layout.size(), join(layout, "; ")),
                      "Unless that is meant, remove them, and run `nvidia-smi -mig 0` as root.");
   } else if (is_on && gpu.mig_instances) {

@@ -44,9 +44,9 @@ std::vector<ClockReading> readings_of(const Machine& machine, const records::Gpu
 
 /// A healthy card meets its power cap in a large matrix product, well below its highest clock.
 double lowest_healthy_share(const records::Gpu& gpu, const Design& design, bool is_capped) {
-  constexpr double kUsualCappedShare = 0.4;
+  constexpr double kUsualCappedShare = 0.4, kLowestOfAnyModel = 0.2;
   constexpr double kUncappedOverCapped = 1.75;
-  const double capped = design.capped_clock.value_or(kUsualCappedShare);
+  const double capped = design.capped_clock.value_or(gpu.name ? kUsualCappedShare : kLowestOfAnyModel);
   if (!is_capped) return std::min(1.0, kUncappedOverCapped * capped);
   // A lowered power limit has a finding of its own.
   const double normal = gpu.health.default_power_limit_w.value_or(0);
@@ -70,8 +70,9 @@ bool has_real_slowdown(const std::vector<ClockReading>& readings, double healthy
 
 Finding judge_held_clock(const std::string& message, double share, double healthy_share, bool is_hot) {
   const std::string remedy =
-      is_hot ? "The card is too hot: check its fans, the airflow and the dust."
-             : "Check the power limit. As root, `nvidia-smi -rgc` and `-rac` undo locked clocks.";
+      is_hot ? "The card or its memory is too hot: check its fans, the airflow and the dust."
+             : "Check the power limit. As root, `nvidia-smi -rgc` and `-rac` undo locked clocks. If it "
+               "stays, check the supply and its cables, and power the machine off and on.";
   if (share < healthy_share / 2) return failed(message, remedy);
   return is_hot || share < healthy_share ? warned(message, remedy) : passed(message);
 }
@@ -94,8 +95,10 @@ Finding check_throttling(const records::Gpu& gpu, const Design& design,
 
   const std::string listed =
       reasons.empty() ? "nothing" : join(std::vector(reasons.begin(), reasons.end()), ", ");
-  std::string message =
-      reasons.empty() ? "The driver reports no throttling." : "The clock is held down by " + listed + ".";
+  const char* no_reason = share.value_or(1) < healthy_share
+                              ? "The clock is low, and the driver gives no reason."
+                              : "The driver reports no throttling.";
+  std::string message = reasons.empty() ? no_reason : "The clock is held down by " + listed + ".";
   if (share)
     message +=
         fmt::format(" While the GPU was busy, its clock was as low as {:.0f}% of the maximum.", 100 * *share);

@@ -113,8 +113,10 @@ Finding check_temperature(const Health& card) {
     const std::string message = fmt::format(
         "The card has reached its highest operating temperature: the margin is {:.0f} °C.", *margin);
     const bool is_slowed = card.slowdown_margin_c < 0 && margin <= card.slowdown_margin_c;
-    return with_values(is_slowed ? failed(message, kRemedy) : warned(message, kRemedy), *margin, "above 0",
-                       "°C");
+    return with_values(is_slowed
+                           ? failed(message + " That is past its limit for a hardware slowdown.", kRemedy)
+                           : warned(message, kRemedy),
+                       *margin, "above 0", "°C");
   }
   if (reaches(card.temperature_c, card.max_temperature_c))
     return too_hot(warned, "The GPU", card.temperature_c, card.max_temperature_c,

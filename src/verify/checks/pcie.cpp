@@ -90,8 +90,10 @@ Finding check_pcie_generation(const Machine& machine, const records::Gpu& gpu, c
   // A card is often one generation newer than its board.
   const std::string message = runs + ", the most that its slot offers.";
   if (*now + 1 == best) return with_counts(passed(message), *now, slot, "generation");
-  return with_counts(warned(message, "Copies to and from the host would be faster in a newer slot."), *now,
-                     best, "generation");
+  return with_counts(warned(message,
+                            "Check the slot's speed in the firmware's settings, and the riser. Otherwise it "
+                            "takes a newer slot."),
+                     *now, best, "generation");
 }
 
 records::Number pcie_peak(const Machine& machine, const records::Gpu& gpu, const records::Probe& probe) {

@@ -69,9 +69,10 @@ Condition::Condition(std::string text) : text_(std::move(text)) {
 }
 
 bool Condition::holds_for(std::string_view fact) const {
-  if (bounds_.empty())
-    return ::fnmatch(("*" + as_words(text_) + "*").c_str(), as_words(fact).c_str(), FNM_CASEFOLD) == 0;
   const std::vector<long> all_parts = version_parts(fact);
+  // "3090" is a word of a card's name.
+  if (bounds_.empty() || (all_parts.empty() && is_only_a_version(trim(text_))))
+    return ::fnmatch(("*" + as_words(text_) + "*").c_str(), as_words(fact).c_str(), FNM_CASEFOLD) == 0;
   return !all_parts.empty() && std::ranges::all_of(bounds_, [&](const Bound& bound) {
     std::vector<long> parts = all_parts;
     parts.resize(bound.parts.size());
