@@ -139,6 +139,10 @@ void bind_message(nb::module_& module) {
       .def_prop_ro("tensors", &MessageHandle::tensors_by_name)
       .def_ro("data", &MessageHandle::data)
       .def("__getitem__", &MessageHandle::at)
+      .def("__contains__",
+           [](MessageHandle& self, nb::handle name) {
+             return nb::borrow<nb::dict>(self.tensors_by_name()).contains(name);
+           })
       .def("release", &MessageHandle::release,
            "Lets go of its tensors. Views that were taken of them stay valid, and hold it until they go.")
       .def("__enter__", [](nb::object self) { return self; })

@@ -34,13 +34,18 @@ std::vector<fs::path> files_ending_in(const fs::path& folder, std::string_view e
 
 /// Without an index, only names such as "model-00001-of-00004" show that a download is not complete.
 void require_every_shard(const std::vector<fs::path>& files) {
-  const std::string first = files.front().stem();
-  const std::size_t at = first.rfind("-of-");
-  std::size_t total = 0;
-  if (at != std::string::npos) std::from_chars(first.data() + at + 4, first.data() + first.size(), total);
-  if (files.size() < total)
-    throw InvalidInput(fmt::format("the folder {} has only {} of its {} shards",
-                                   quote(files.front().parent_path().native()), files.size(), total));
+  for (const fs::path& file : files) {
+    const std::string name = file.stem();
+    const std::size_t at = name.rfind("-of-");
+    if (at == std::string::npos) continue;
+    std::ptrdiff_t total = 0;
+    std::from_chars(name.data() + at + 4, name.data() + name.size(), total);
+    const auto count = std::ranges::count_if(
+        files, [&](const fs::path& other) { return other.stem().native().ends_with(name.substr(at)); });
+    if (count < total)
+      throw InvalidInput(fmt::format("the folder {} has only {} of its {} shards",
+                                     quote(file.parent_path().native()), count, total));
+  }
 }
 
 }  // namespace

@@ -1,12 +1,16 @@
 """Trainers that share a loader each see every batch once and in order, and decode it once between them."""
 
+import argparse
 import collections
 import dataclasses
+import functools
+import gc
 import itertools
 import json
 import os
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -16,10 +20,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from fullwarp import link
+from fullwarp import _core, link
 from fullwarp.link._fingerprint import fingerprint
 from link_processes import ENVIRONMENT
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset, TensorDataset
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+)
 
 TRAIN = """
 import argparse, json, os, random, time, torch
@@ -278,7 +289,113 @@ def test_a_fingerprint_sees_what_changes_the_data_and_nothing_else(tmp_path):
         assert fingerprint(one) != fingerprint(other)
 
 
+def script_digest(code, **arguments):
+    scope = {"__name__": "__main__", "args": argparse.Namespace(**arguments), "functools": functools}
+    exec(code, scope)
+    return fingerprint(scope["get"])
+
+
+@pytest.mark.parametrize(
+    ("code", "sees_rate"),
+    [
+        ("def get(): return args.scale", False),
+        ("@functools.lru_cache\ndef get(): return args.scale", False),
+        ("def scale(options): return options.scale\ndef get(): return scale(args)", True),
+    ],
+)
+def test_a_fingerprint_follows_a_scripts_arguments(code, sees_rate):
+    first = script_digest(code, scale=1, rate=1)
+    assert script_digest(code, scale=2, rate=1) != first
+    assert (script_digest(code, scale=1, rate=2) != first) == sees_rate
+
+
+def test_equal_keys_are_equal_and_a_class_attribute_counts(monkeypatch):
+    assert fingerprint(("none", "none")) == fingerprint(("none", "".join(["no", "ne"])))
+    before = fingerprint(Noise())
+    monkeypatch.setattr(Noise, "scale", 2)
+    assert fingerprint(Noise()) != before
+
+
+class Noise:
+    scale = 1
+
+    def __init__(self, caches=False):
+        self.generator, self.cache = np.random.default_rng(0), {} if caches else None
+
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        if self.cache is not None:
+            self.cache[index] = True
+        return (self.scale * self.generator.random(),)
+
+
+@pytest.mark.parametrize("caches", [False, True])
+def test_a_datasets_own_generator_repeats_nothing_and_its_cache_is_no_change(name, caches):
+    first, second = (link.SharedLoader(DataLoader(Noise(caches)), name) for _ in range(2))
+    with first, second:
+        for _ in range(2):
+            one, other = iter(first), iter(second)
+            pairs = [flat([next(one), next(other)] if i % 2 else [next(other), next(one)]) for i in range(20)]
+            assert [*one, *other] == []
+            assert all(left == right for left, right in pairs)
+            assert len({left for left, _ in pairs}) == 20
+
+
+def test_a_change_to_the_sampler_or_inside_the_loop_takes_no_old_batches(name):
+    first, second = (link.SharedLoader(numbers(sampler=[0, 1]), name) for _ in range(2))
+    with first, second:
+        assert flat(first) == flat(second) == flat(first) == [0, 1]
+        second.sampler[:] = [2, 3]
+        assert flat(second) == [2, 3]
+        first.sampler[:] = [2, 3]
+        for _ in first:
+            first.dataset.tensors[0].neg_()
+        assert (flat(second), flat(first)) == ([2, 3], [-2, -3])
+
+
+def test_ranks_stay_apart_under_a_key(name):
+    data = TensorDataset(torch.arange(8))
+    samplers = [BatchSampler(DistributedSampler(data, 2, rank), 2, False) for rank in range(2)]
+    ranks = [link.SharedLoader(DataLoader(data, batch_sampler=one), name, key=1) for one in samplers]
+    assert sorted(flat(ranks[0]) + flat(ranks[1])) == [*range(8)]
+
+
+def test_trials_that_validate_at_other_times_do_not_wait_for_each_other(name):
+    def trial(every):
+        options = {"max_size": 1, "patience": 600}
+        with (
+            link.SharedLoader(numbers(), name, trainers=2, **options) as training,
+            link.SharedLoader(numbers(20), name + "-test", **options) as test,
+        ):
+            return [
+                len(flat(training)) + (len(flat(test)) if epoch % every == 0 else 0) for epoch in range(4)
+            ]
+
+    with ThreadPoolExecutor() as threads:
+        assert [*threads.map(trial, (1, 3))] == [[60] * 4, [60, 40, 40, 60]]
+
+
+def test_closing_frees_the_memory_without_a_garbage_collection(name):
+    gc.disable()
+    try:
+        with link.SharedLoader(numbers(), name) as loader:
+            next(batches := iter(loader))
+            assert any(label.endswith(name) for _, label in _core.find_memory_files("fullwarp-loader"))
+        assert not any(label.endswith(name) for _, label in _core.find_memory_files("fullwarp-loader"))
+        batches.close()
+    finally:
+        gc.enable()
+
+
 def test_what_cannot_be_shared_is_refused(name):
+    holder = numbers()
+    holder.dataset.database = sqlite3.connect(":memory:")
+    with pytest.raises(TypeError, match=r"sqlite3\.Connection.*Give key="):
+        iter(link.SharedLoader(holder, name))
+    assert len(flat(link.SharedLoader(holder, name, key="a"))) == 40
+    holder.dataset.database.close()
     with pytest.raises(TypeError, match="IterableDataset"):
         link.SharedLoader(DataLoader(IterableDataset()), name)
     with link.SharedLoader(numbers(), name) as loader:

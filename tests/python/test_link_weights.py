@@ -271,7 +271,7 @@ def test_a_base_model_takes_its_part_of_a_checkpoint_and_a_new_head_is_kept_on_r
     [
         (lambda: nn.Linear(4, 3), r"weight is \[2, 4\] and not \[3, 4\]"),
         (lambda: nn.Linear(4, 2, bias=False), "no place for these shared tensors: bias"),
-        (lambda: nn.Sequential(nn.Linear(4, 2)), r"not shared: 0\.weight, 0\.bias"),
+        (lambda: nn.Sequential(nn.Linear(5, 2)), r"not shared: 0\.weight, 0\.bias"),
     ],
 )
 def test_a_module_that_does_not_fit_is_refused_and_left_as_it_was(name, make, message):
@@ -280,6 +280,47 @@ def test_a_module_that_does_not_fit_is_refused_and_left_as_it_was(name, make, me
     with link.share(nn.Linear(4, 2), name), pytest.raises(ValueError, match=message):
         link.attach(name, module)
     assert all(one is other for one, other in zip(before, module.parameters(), strict=True))
+
+
+def test_a_tensor_that_would_stay_random_or_on_the_meta_device_is_refused(name):
+    class Plain(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.tables = {"positions": torch.arange(2)}
+
+    with link.share(Plain(), name), pytest.raises(ValueError, match="not shared: tables"):
+        link.attach(name, on_meta(Plain))
+    renamed = {"bias": torch.ones(2), "kernel": torch.ones(2, 2)}
+    with link.share(renamed, name), pytest.raises(ValueError, match="weight may be kernel"):
+        link.attach(name, nn.Linear(2, 2), strict=False)
+
+
+def test_a_new_version_reaches_an_adapted_layer_and_an_earlier_optimiser(name):
+    worker = nn.ModuleDict({"layer": nn.ModuleDict({"base_layer": nn.Linear(4, 4), "lora": nn.Linear(4, 1)})})
+    before = [*worker.parameters()]
+    model = nn.ModuleDict({"layer": nn.Linear(4, 4)}).bfloat16()
+    with link.share(model, name):
+        link.attach(name, worker, strict=False)
+    assert torch.equal(worker.layer.base_layer.weight, model.layer.weight)
+    assert worker.layer.lora.weight.dtype == torch.bfloat16
+    assert all(one is other for one, other in zip(before, worker.parameters(), strict=True))
+
+
+def test_a_workers_config_sets_its_rope_and_its_generation(name, tmp_path):
+    class Mine(transformers.LlamaForCausalLM):
+        pass
+
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL))
+    model.generation_config.repetition_penalty = 1.5
+    model.save_pretrained(tmp_path)
+    config = transformers.AutoConfig.from_pretrained(tmp_path)
+    config.rope_parameters |= {"rope_type": "linear", "factor": 4.0}
+    with link.share(model, name):
+        worker = link.attach(name, config)
+    assert torch.equal(4 * worker.model.rotary_emb.inv_freq, model.model.rotary_emb.inv_freq)
+    assert worker.generation_config.repetition_penalty == 1.5
+    with link.share(Mine(config), name), pytest.raises(ValueError, match="Mine"):
+        link.attach(name, config)
 
 
 def test_what_a_worker_would_not_get_is_refused(name):
@@ -315,7 +356,7 @@ def test_what_a_worker_would_not_get_is_refused(name):
             "no tensor",
         ),
         ({"a.safetensors": None, "model.safetensors.index.json": "{}"}, "no `weight_map`"),
-        ({"model-00001-of-00002.safetensors": None}, "1 of its 2 shards"),
+        ({"adapter.safetensors": None, "model-00001-of-00002.safetensors": None}, "1 of its 2 shards"),
     ],
 )
 def test_a_bad_folder_is_refused(name, run, tmp_path, files, message):

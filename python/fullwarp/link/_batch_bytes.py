@@ -56,25 +56,27 @@ def collate_without_copy(samples: Any) -> Any:
     return collate(samples, collate_fn_map={**default_collate_fn_map, torch.Tensor: _stack_later})
 
 
+class _Pickler(pickle.Pickler):
+    tensors: list[torch.Tensor]
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is _Stack:
+            self.tensors.extend(value.tensors)
+            whole = torch.empty((len(value.tensors), *value.tensors[0].shape), device="meta")
+            return tuple(whole.shape), whole.stride(), value.tensors[0].dtype
+        if not is_plain_tensor(value):
+            return None
+        # A dense tensor keeps its layout, such as channels last.
+        strides = torch.empty_like(value, device="meta").stride()
+        self.tensors.append(value if strides == value.stride() else value.clone())
+        return tuple(value.shape), self.tensors[-1].stride(), value.dtype
+
+
 def to_parts(batch: Any) -> list[Any]:
-    tensors: list[torch.Tensor] = []
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> Any:
-            if type(value) is _Stack:
-                tensors.extend(value.tensors)
-                whole = torch.empty((len(value.tensors), *value.tensors[0].shape), device="meta")
-                return tuple(whole.shape), whole.stride(), value.tensors[0].dtype
-            if not is_plain_tensor(value):
-                return None
-            # A dense tensor keeps its layout, such as channels last.
-            strides = torch.empty_like(value, device="meta").stride()
-            tensors.append(value if strides == value.stride() else value.clone())
-            return tuple(value.shape), tensors[-1].stride(), value.dtype
-
-    text = io.BytesIO()
-    Pickler(text, pickle.HIGHEST_PROTOCOL).dump(batch)
-    return [text.tell().to_bytes(8, "little"), text.getvalue(), *map(memory_of, tensors)]
+    pickler = _Pickler(text := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    pickler.tensors = []
+    pickler.dump(batch)
+    return [text.tell().to_bytes(8, "little"), text.getvalue(), *map(memory_of, pickler.tensors)]
 
 
 def _allocate(shape: Any, strides: Any, dtype: torch.dtype, pin_memory: bool) -> torch.Tensor:
@@ -88,17 +90,21 @@ def _allocate(shape: Any, strides: Any, dtype: torch.dtype, pin_memory: bool) ->
     return torch.frombuffer(memory, dtype=dtype).as_strided(shape, strides).detach()
 
 
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, text: bytearray, fill: Callable[[Any], object], pin_memory: bool) -> None:
+        super().__init__(io.BytesIO(text))
+        self._fill, self._pin_memory = fill, pin_memory
+
+    def persistent_load(self, description: Any) -> torch.Tensor:
+        shape, strides, dtype = description
+        tensor = _allocate(shape, strides, dtype, self._pin_memory)
+        if tensor.nbytes > 0:
+            self._fill(memory_of(tensor))
+        return tensor
+
+
 def read(fill: Callable[[Any], object], pin_memory: bool = False) -> Any:
     """`fill` puts the next bytes into a buffer."""
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, description: Any) -> torch.Tensor:
-            shape, strides, dtype = description
-            tensor = _allocate(shape, strides, dtype, pin_memory)
-            if tensor.nbytes > 0:
-                fill(memory_of(tensor))
-            return tensor
-
     fill(size := bytearray(8))
     fill(text := bytearray(int.from_bytes(size, "little")))
-    return Unpickler(io.BytesIO(text)).load()
+    return _Unpickler(text, fill, pin_memory).load()

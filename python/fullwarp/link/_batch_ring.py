@@ -179,6 +179,23 @@ class BatchRing:
 
     def close(self) -> None:
         self._close()
+        # An iterator may still refer to this, and a mapping would keep all the batches.
+        for column in (
+            self.numbers,
+            self.sizes,
+            self.extents,
+            self.positions,
+            self.seen_ns,
+            self.epochs,
+            self.tokens,
+            self.newest_epoch,
+        ):
+            column.release()
+        self._memory.close()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._memory.closed
 
 
 _open_rings: weakref.WeakSet[BatchRing] = weakref.WeakSet()
@@ -187,7 +204,9 @@ _open_rings: weakref.WeakSet[BatchRing] = weakref.WeakSet()
 def _close_inherited_rings() -> None:
     """A child must not keep its dead parent's locks."""
     for ring in _open_rings:
-        ring.close()
+        # One of the parent's other threads may have been reading it.
+        with contextlib.suppress(BufferError):
+            ring.close()
 
 
 os.register_at_fork(after_in_child=_close_inherited_rings)
@@ -206,7 +225,7 @@ def _take_turn(fingerprint: str) -> Iterator[None]:
         yield
 
 
-def open_ring(name: str, fingerprint: str) -> BatchRing:
+def open_ring(name: str, fingerprint: str, warns: bool) -> BatchRing:
     """The ring of another trainer with that name and fingerprint, or a new one."""
     label = f"{fingerprint} {name}"
     with _take_turn(fingerprint):
@@ -220,7 +239,7 @@ def open_ring(name: str, fingerprint: str) -> BatchRing:
             ring = BatchRing(f"/proc/self/fd/{descriptor}", label)
         finally:
             os.close(descriptor)
-    if any(other != label and other.partition(" ")[2] == name for _, other in files):
+    if warns and any(other != label and other.partition(" ")[2] == name for _, other in files):
         logging.getLogger("fullwarp").warning(
             "fullwarp: another loader named %r has other data or settings, so they share no batches. "
             "If the difference does not change the batches, give both the same key=",

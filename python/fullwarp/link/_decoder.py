@@ -1,6 +1,7 @@
 """What a trainer's DataLoader workers do: decode the batches that no other process has taken."""
 
 import contextlib
+import functools
 import io
 import os
 import random
@@ -56,22 +57,29 @@ class Window:
         return number < self.start(ring) + self.length(ring)
 
 
+def _seed(generator: Any, seed: int) -> Callable[[], object]:
+    """Gives the function that undoes it. Each library has its own names for this."""
+    if hasattr(generator, "integers"):
+        bits = generator.bit_generator
+        state, bits.state = bits.state, type(bits)(seed).state
+        return functools.partial(setattr, bits, "state", state)
+    if hasattr(generator, "getstate"):
+        undo = functools.partial(generator.setstate, generator.getstate())
+    else:
+        undo = functools.partial(generator.set_state, generator.get_state())
+    generator.manual_seed(seed) if hasattr(generator, "manual_seed") else generator.seed(seed % 2**32)
+    return undo
+
+
 @contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def _seeded(seed: int, generators: list[Any]) -> Iterator[None]:
     """A batch is then the same whoever decodes it, and the trainer's own random numbers do not change."""
-    numpy = sys.modules.get("numpy")
-    states = random.getstate(), torch.get_rng_state(), numpy and numpy.random.get_state()
-    random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if numpy:
-        numpy.random.seed(seed % 2**32)
-    try:
+    seeds = random.Random(seed)
+    with contextlib.ExitStack() as stack:
+        for generator in (random, torch.default_generator, *generators, sys.modules.get("numpy.random")):
+            if generator is not None and not isinstance(generator, random.SystemRandom):
+                stack.callback(_seed(generator, seeds.getrandbits(62)))
         yield
-    finally:
-        random.setstate(states[0])
-        torch.set_rng_state(states[1])
-        if numpy:
-            numpy.random.set_state(states[2])
 
 
 def _exit_with_trainer(ring_path: str) -> None:
@@ -85,7 +93,11 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
     """Each item is a list with the batch, or an empty one if the batch is to be found in the ring."""
 
     def __init__(
-        self, loader: torch.utils.data.DataLoader[Any], address: tuple[str, str], window: Window
+        self,
+        loader: torch.utils.data.DataLoader[Any],
+        address: tuple[str, str],
+        window: Window,
+        generators: list[Any],
     ) -> None:
         self._dataset, self._collate, self._init_worker = (
             loader.dataset,
@@ -94,7 +106,10 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
         )
         self._has_batches = loader.batch_sampler is not None
         self._address, self._window = address, window
+        self._generators = generators
         self._ring: BatchRing | None = None
+        #: It is put around the next decoding in this process.
+        self.around_next: contextlib.AbstractContextManager[None] | None = None
 
     def start_worker(self, worker: int) -> None:
         # Programs reach their own data set through this.
@@ -108,8 +123,9 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
             self._init_worker(worker)
 
     def _decode(self, task: Task, collate: Callable[[Any], Any]) -> Any:
-        dataset = self._dataset
-        with _seeded(task.seed):
+        dataset, around = self._dataset, self.around_next or contextlib.nullcontext()
+        self.around_next = None
+        with around, _seeded(task.seed, self._generators):
             if not self._has_batches:
                 return collate(dataset[task.indices])
             if fetch_all := getattr(dataset, "__getitems__", None):

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import logging
+import threading
 import time
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
@@ -20,6 +22,9 @@ _TASKS_AHEAD = 64
 #: Others wait for a new trainer to catch up, if they have read no more of the epoch than this.
 _SHARE_TO_CATCH_UP = 0.1
 
+_LONG_WAIT_SECONDS = 0.1
+
+_trainers: "weakref.WeakSet[Trainer]" = weakref.WeakSet()
 _log = logging.getLogger("fullwarp")
 
 
@@ -44,24 +49,27 @@ def _unchanged(item: Any) -> Any:
 
 
 class Trainer:
-    def __init__(self, loader: DataLoader[Any], ring: BatchRing, max_bytes: int, patience: float) -> None:
+    def __init__(
+        self, loader: DataLoader[Any], ring: BatchRing, max_bytes: int, patience: float, generators: list[Any]
+    ) -> None:
         self._loader, self._ring, self._id = loader, ring, ring.add_trainer()
         self._window = Window(self._id, max_bytes, patience)
-        self._decoder, self._tasks = Decoder(loader, ring.address, self._window), Tasks()
+        self.decoder, self._tasks = Decoder(loader, ring.address, self._window, generators), Tasks()
         self._pins = loader.pin_memory and torch.cuda.is_available()
-        self._epochs_begun = 0
+        self._epochs_begun, self._thread = 0, threading.get_ident()
+        _trainers.add(self)
         #: Before this batch, another process's claim is not waited for, since it may be stopped.
         self._distrust_until = 0
         self._workers: DataLoader[Any] | None = None
         if loader.num_workers > 0:
             self._workers = DataLoader(
-                self._decoder,
+                self.decoder,
                 batch_size=None,
                 sampler=self._tasks,
                 collate_fn=_unchanged,
                 num_workers=loader.num_workers,
                 prefetch_factor=max(loader.prefetch_factor or 2, _TASKS_AHEAD // loader.num_workers),
-                worker_init_fn=self._decoder.start_worker,
+                worker_init_fn=self.decoder.start_worker,
                 multiprocessing_context=loader.multiprocessing_context,
                 persistent_workers=loader.persistent_workers,
                 timeout=loader.timeout,
@@ -70,13 +78,21 @@ class Trainer:
 
     def _move_to(self, number: int) -> None:
         self._ring.seen_ns[self._id] = time.monotonic_ns()
-        self._ring.positions[self._id] = number
+        self._ring.positions[self._id], self._thread = number, threading.get_ident()
+
+    def _leave_other_loaders(self) -> None:
+        """The trainer that this one waits for may be waiting for it there, as in a validation loader."""
+        for other in [*_trainers]:
+            if other is not self and other._thread == threading.get_ident() and not other._ring.is_closed:
+                other._ring.seen_ns[other._id] = -(1 << 62)
 
     def _wait_until(self, is_done: Callable[[], object], seconds: float = float("inf")) -> bool:
-        end, pause = time.monotonic() + seconds, 0.0001
+        start, pause = time.monotonic(), 0.0001
         while not is_done():
-            if time.monotonic() > end:
+            if time.monotonic() - start > seconds:
                 return False
+            if time.monotonic() - start > _LONG_WAIT_SECONDS:
+                self._leave_other_loaders()
             time.sleep(pause := min(2 * pause, 0.003))
             self._ring.seen_ns[self._id] = time.monotonic_ns()
         return True
@@ -121,13 +137,15 @@ class Trainer:
 
     def _agree_on_epoch(self, seed: int, order: list[Any]) -> Epoch | None:
         """None if a stopped process holds the order."""
-        while True:
+        found: list[Epoch | None] = []
+
+        def is_settled() -> bool:
             with self._ring.lock_slot(ORDER_SLOT, self._window.patience) as is_held:
-                if not is_held:
-                    return None
-                if epoch := self._try_to_agree(seed, order):
-                    return epoch
-            self._wait_until(lambda: False, 0.002)
+                found[:] = [self._try_to_agree(seed, order) if is_held else None]
+                return not is_held or found[0] is not None
+
+        self._wait_until(is_settled)
+        return found[0]
 
     def begin_epoch(self) -> Iterator[Any]:
         loader = self._loader
@@ -147,14 +165,14 @@ class Trainer:
             for i in range(index, len(epoch.order))
         )
         if self._workers is None:
-            yield from (self._decoder.decode_unless_taken(self._ring, task) for task in tasks)
+            yield from (self.decoder.decode_unless_taken(self._ring, task) for task in tasks)
             return
         results = iter(self._workers)
         try:
             yield from results
         finally:
             # The workers must stop waiting for room before they are joined.
-            if self._ring.tokens[self._id] == token:
+            if not self._ring.is_closed and self._ring.tokens[self._id] == token:
                 self._ring.tokens[self._id] += 1
 
     def _decode_ahead(self, epoch: Epoch, number: int) -> None:
@@ -166,7 +184,7 @@ class Trainer:
                 # An error belongs to that batch's turn.
                 with contextlib.suppress(Exception):
                     if self._window.has(ring, later):
-                        self._decoder.decode_unless_taken(
+                        self.decoder.decode_unless_taken(
                             ring, Task(later, epoch.order[index], epoch.seed + index, 0)
                         )
                 return
@@ -208,7 +226,7 @@ class Trainer:
                 yield pin_memory(batch.pop()) if self._pins else batch.pop()
         finally:
             results.close()
-            if shared and count == self._epochs_begun:
+            if shared and count == self._epochs_begun and not self._ring.is_closed:
                 self._move_to(epoch.first + len(epoch.order))
 
     def _require_current(self, count: int) -> None:
@@ -219,6 +237,7 @@ class Trainer:
 
     def close(self) -> None:
         self._epochs_begun += 1
-        self._ring.tokens[self._id] += 1
+        if not self._ring.is_closed:
+            self._ring.tokens[self._id] += 1
         self._workers = None
         self._ring.close()

@@ -1,5 +1,6 @@
 """What transformers' `from_pretrained` does beyond loading tensors by name."""
 
+import contextlib
 import re
 import sys
 from collections.abc import Collection
@@ -22,19 +23,27 @@ def is_a(value: Any, class_name: str) -> bool:
 
 def build(config: Any, shared_class: str) -> Any:
     """The model on the meta device, of the sharer's class or else of the config's."""
-    for name in (shared_class, *(config.architectures or ())):
-        if kind := getattr(sys.modules["transformers"], name, None):
-            with torch.device("meta"):
-                return kind._from_config(config)
-    raise ValueError(
-        "the config names no model class of transformers. Build the model under torch.device('meta')"
-    )
+    transformers = sys.modules["transformers"]
+    names = [shared_class] if shared_class else config.architectures or ["unknown"]
+    place, _, name = names[0].rpartition(".")
+    kind = getattr(transformers, name, None)
+    if kind is None or (place and place != kind.__module__):
+        raise ValueError(
+            f"the model's class is {names[0]}, which transformers lacks. Build it on the meta device"
+        )
+    with torch.device("meta"):
+        return kind._from_config(config)
 
 
-def tie(model: Any) -> None:
-    """accelerate's `init_empty_weights` leaves them apart."""
-    if all(parameter.is_meta for parameter in model.parameters()):
-        model.tie_weights()
+def prepare(model: Any) -> None:
+    if not all(parameter.is_meta for parameter in model.parameters()):
+        return
+    # accelerate's `init_empty_weights` leaves them apart.
+    model.tie_weights()
+    if model.can_generate() and model.config.name_or_path:
+        # Not every model has such a file.
+        with contextlib.suppress(OSError):
+            model.generation_config = type(model.generation_config).from_pretrained(model.config.name_or_path)
 
 
 def renamed(model: Any, names: Collection[str], shared: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

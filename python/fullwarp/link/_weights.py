@@ -59,7 +59,8 @@ def _share_tensors(model: Any, name: str, device: Any) -> tuple[str, _core.Share
     if torch is not None and isinstance(model, torch.nn.Module):
         from fullwarp.link import _modules
 
-        tensors, class_name = _modules.tensors_of(model), type(_modules.unwrap(model)).__name__
+        kind = type(_modules.unwrap(model))
+        tensors, class_name = _modules.tensors_of(model), f"{kind.__module__}.{kind.__name__}"
     if not isinstance(tensors, Mapping):
         raise TypeError(f"share takes a module, a state dict or a path, and not a {type(model).__name__}")
     for key, tensor in tensors.items():

@@ -88,6 +88,7 @@ Section weights_section(const Run& run) {
                           {"workers' PIDs", kLeft}}};
   for (const records::Weights& weights : run.all<records::Weights>()) {
     std::vector<std::string> workers;
+    workers.reserve(weights.workers.size());
     for (const records::WeightsWorker& worker : weights.workers)
       workers.push_back(std::to_string(worker.pid));
     table.rows.push_back({weights.name, weights.shared, weights.device, memory_cell(weights.size_mib),
