@@ -81,7 +81,7 @@ link::Tensor borrow(const PublisherHandle& self, nb::handle shape, nb::handle dt
       nb::isinstance<nb::str>(dtype) ? nb::borrow(dtype) : normalized("dtype_name", dtype);
   const DType type = DType::named(nb::cast<std::string_view>(name));
   const Extents extents = extents_of(shape);
-  const Stream handle = stream_of(stream, self.device);
+  Stream handle = stream_of(stream, self.device);
   const WithoutGil unlocked;
   return self.publisher->borrow(type, extents, handle, timeout_from(timeout));
 }
@@ -97,7 +97,7 @@ bool has_only_our_tensors(nb::handle tensors) {
 
 void publish(const PublisherHandle& self, nb::handle tensors, nb::handle data, nb::handle stream,
              TimeoutSeconds timeout) {
-  const Stream handle = stream_of(stream, self.device);
+  Stream handle = stream_of(stream, self.device);
   const nb::object arrays =
       has_only_our_tensors(tensors)
           ? nb::borrow(tensors)
@@ -114,7 +114,7 @@ nb::object receive(const ReaderHandle& self, nb::handle stream, TimeoutSeconds t
   // Another thread may close it meanwhile.
   const std::shared_ptr<link::Reader> reader = self.reader;
   if (!reader) return nb::none();
-  const Stream handle = stream_of(stream, self.device);
+  Stream handle = stream_of(stream, self.device);
   std::optional<link::Message> message;
   {
     const WithoutGil unlocked;

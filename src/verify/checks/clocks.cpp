@@ -44,7 +44,8 @@ std::vector<ClockReading> readings_of(const Machine& machine, const records::Gpu
 
 /// A healthy card meets its power cap in a large matrix product, well below its highest clock.
 double lowest_healthy_share(const records::Gpu& gpu, const Design& design, bool is_capped) {
-  constexpr double kUsualCappedShare = 0.4, kLowestOfAnyModel = 0.2;
+  constexpr double kUsualCappedShare = 0.4;
+  constexpr double kLowestOfAnyModel = 0.2;
   constexpr double kUncappedOverCapped = 1.75;
   const double capped = design.capped_clock.value_or(gpu.name ? kUsualCappedShare : kLowestOfAnyModel);
   if (!is_capped) return std::min(1.0, kUncappedOverCapped * capped);
