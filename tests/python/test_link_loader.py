@@ -13,7 +13,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +22,7 @@ import torch
 from fullwarp import _core, link
 from fullwarp.link._fingerprint import fingerprint
 from link_processes import ENVIRONMENT
+from share_machine import wait_until
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
@@ -178,6 +178,20 @@ def test_alone_it_gives_what_its_dataloader_would(name, options):
         assert len(shared.dataset) == 40
 
 
+def test_a_batch_sampler_may_reuse_its_list(name):
+    class Reusing:
+        def __len__(self):
+            return 3
+
+        def __iter__(self):
+            batch = [0]
+            for batch[0] in range(3):
+                yield batch
+
+    with link.SharedLoader(numbers(batch_size=1, batch_sampler=Reusing()), name) as loader:
+        assert flat(loader) == [0, 1, 2]
+
+
 Pair = collections.namedtuple("Pair", "left right")
 
 
@@ -227,7 +241,7 @@ def test_a_late_trainer_catches_up_or_takes_the_next_epoch(name, read, is_same_e
         batches = iter(early)
         first = flat(itertools.islice(batches, read))
         joined = threads.submit(flat, late)
-        time.sleep(0.3)
+        wait_until(lambda: early._trainer._ring.epochs[1] > 0)
         first += flat(batches)
         second = first if is_same_epoch else flat(early)
         assert joined.result() == second

@@ -132,6 +132,7 @@ def test_a_stopped_sharer_is_named_and_goes_on_afterwards(name, tmp_path):
     with sharer(name, tmp_path) as process:
         try:
             process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
             with pytest.raises(TimeoutError, match=f"process {process.pid} shares"):
                 link.attach(name, timeout=0)
             process.send_signal(signal.SIGCONT)

@@ -1,6 +1,7 @@
 """One process's way through the epochs of a shared loader."""
 
 import contextlib
+import copy
 import functools
 import logging
 import threading
@@ -153,7 +154,8 @@ class Trainer:
         self._ring.tokens[self._id] += 1
         # Every trainer draws these as its DataLoader would, so that its own random numbers stay the same.
         seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=loader.generator)) >> 1
-        order = [*(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)]
+        # A batch sampler may fill one list again and again.
+        order = [*(loader.sampler if loader.batch_sampler is None else map(copy.copy, loader.batch_sampler))]
         return self._batches(seed, order, self._epochs_begun)
 
     def _start(self, epoch: Epoch, index: int, private: int) -> Generator[list[Any], None, None]:
