@@ -168,7 +168,7 @@ SHELLS = {
     ("line", "offers"),
     [
         ("r", ["report", "run"]),
-        ("link s", ["send", "status"]),
+        ("link s", ["send", "share", "status"]),
         ("run j --pol", ["--policy"]),
         ("run --policy ti", ["timeslice"]),
         ("verify --playbook v", ["v100"]),

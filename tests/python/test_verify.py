@@ -110,7 +110,7 @@ def nested(path, value):
         ("processes/process_info/type", "C", "other-processes", "warn"),
         ("processes/process_info/type", "G", "other-processes", "pass"),
         ("processes", "Not Supported", "other-processes", "skip"),
-        ("mig_mode/current_mig", "Enabled", "mig", "warn"),
+        ("mig_mode/current_mig", "Enabled", "mig", "fail"),
     ],
 )
 def test_each_spelling_of_a_fault(verify, path, value, check, status):

@@ -160,7 +160,7 @@ def test_a_rule_may_name_a_card_by_its_number(run, tmp_path):
 def test_mig_without_instances_fails_unless_the_report_ends_before_them(judge):
     cut = b"Driver Version : 580.95.05\nGPU 00000000:01:00.0\n    MIG Mode\n        Current : Enabled\n"
     assert findings_of(judge(cut, 0), ["mig"])["mig"][0] == "warn"
-    whole = cut + b"    FB Memory Usage\n        Total : 81920 MiB\n"
+    whole = cut + b"    Accounting Mode : Disabled\n"
     assert findings_of(judge(whole, 1), ["mig"])["mig"][0] == "fail"
 
 

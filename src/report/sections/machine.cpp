@@ -53,13 +53,16 @@ Section machine_section(const Run& run, Detail detail) {
     if (!value.empty()) section.facts.emplace_back(name, value);
   };
   const auto gpus = run.all<records::Gpu>();
+  // Such a run is about all of its cards.
+  const bool names_cards_by_uuid =
+      !gpus.empty() && gpus.front().uuid && gpus.front().device == gpus.front().uuid;
   for (const records::Environment& e : run.all<records::Environment>()) {
     const auto measured = std::ranges::find(gpus, e.device, &records::Gpu::device);
     if (detail == Detail::summary && measured != gpus.end()) {
       add("Measured on",
           listed({e.device.value_or("") + (gpus.size() > 1 ? fmt::format(" of {}", gpus.size()) : ""),
                   describe(*measured)}));
-    } else if (e.device || e.gpu || gpus.empty()) {
+    } else if (e.device || e.gpu || !names_cards_by_uuid) {
       add("Measured on", listed({e.device.value_or(e.gpu ? "" : "cpu"), e.gpu.value_or("")}));
     }
     for (const records::Gpu& gpu : detail == Detail::summary ? std::span<const records::Gpu>() : gpus)

@@ -166,10 +166,6 @@ class SmiReader {
   [[nodiscard]] std::optional<std::vector<records::MigInstance>> mig_instances(XmlNode node) const {
     // Such as "Insufficient Permissions".
     if (smi_text(node, {"mig_devices"}).value_or("None") != "None") return std::nullopt;
-    // A report that is cut short may end before them.
-    if (flag(node, {"mig_mode/current_mig"}) == true && node.child("mig_devices").empty() &&
-        node.child("fb_memory_usage").empty())
-      return std::nullopt;
     std::vector<records::MigInstance> instances;
     for (const XmlNode instance : node.child("mig_devices").children("mig_device")) {
       instances.push_back(
