@@ -40,6 +40,17 @@ std::string installed(const Run& run) {
   return join(parts, ", ");
 }
 
+std::string measured_on(const records::Environment& e, const std::vector<records::Gpu>& gpus, Detail detail) {
+  const auto measured = std::ranges::find(gpus, e.device, &records::Gpu::device);
+  if (detail == Detail::summary && measured != gpus.end())
+    return listed({e.device.value_or("") + (gpus.size() > 1 ? fmt::format(" of {}", gpus.size()) : ""),
+                   describe(*measured)});
+  // A run that names its cards by UUID is about all of them.
+  const bool is_of_gpus =
+      e.gpu || (!gpus.empty() && gpus.front().uuid && gpus.front().device == gpus.front().uuid);
+  return listed({e.device.value_or(is_of_gpus ? "" : "cpu"), e.gpu.value_or("")});
+}
+
 }  // namespace
 
 std::string titled_with_host(const std::string& title, const Run& run) {
@@ -53,18 +64,8 @@ Section machine_section(const Run& run, Detail detail) {
     if (!value.empty()) section.facts.emplace_back(name, value);
   };
   const auto gpus = run.all<records::Gpu>();
-  // Such a run is about all of its cards.
-  const bool names_cards_by_uuid =
-      !gpus.empty() && gpus.front().uuid && gpus.front().device == gpus.front().uuid;
   for (const records::Environment& e : run.all<records::Environment>()) {
-    const auto measured = std::ranges::find(gpus, e.device, &records::Gpu::device);
-    if (detail == Detail::summary && measured != gpus.end()) {
-      add("Measured on",
-          listed({e.device.value_or("") + (gpus.size() > 1 ? fmt::format(" of {}", gpus.size()) : ""),
-                  describe(*measured)}));
-    } else if (e.device || e.gpu || !names_cards_by_uuid) {
-      add("Measured on", listed({e.device.value_or(e.gpu ? "" : "cpu"), e.gpu.value_or("")}));
-    }
+    add("Measured on", measured_on(e, gpus, detail));
     for (const records::Gpu& gpu : detail == Detail::summary ? std::span<const records::Gpu>() : gpus)
       add(gpu.device.value_or(fmt::format("GPU {}", &gpu - gpus.data())), describe(gpu));
     add("CPU", listed({e.cpu.value_or(""),
