@@ -5,6 +5,7 @@
 #include "bindings/link.hpp"
 #include "fullwarp/link/weights.hpp"
 #include "link/memory_files.hpp"
+#include "link/wire/checksum.hpp"
 
 namespace fullwarp::python {
 namespace {
@@ -59,6 +60,7 @@ void bind_link_weights(nb::module_& module) {
       .def("close", &SharedWeights::close, unlocked);
   module.def("attach", &attach, nb::arg("name"), nb::arg("timeout").none());
   module.def("find_memory_files", &find_memory_files);
+  module.def("checksum", [](nb::handle buffer) { return link::checksum(HeldBytes(buffer).bytes()); });
 }
 
 }  // namespace fullwarp::python

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -206,6 +207,12 @@ def tiny_model(tmp_path_factory):
     from gguf_model import write_model
 
     return write_model(tmp_path_factory.mktemp("model") / "tiny.gguf")
+
+
+@pytest.fixture
+def name():
+    """For a channel, weights or a loader that no other test uses."""
+    return f"test-{uuid.uuid4().hex}"
 
 
 def pytest_collection_finish():

@@ -5,7 +5,6 @@ import random
 import signal
 import sys
 import time
-import uuid
 
 import numpy as np
 import pytest
@@ -17,11 +16,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 QUICKLY = "--rounds=1", "--pool-size=8MiB", "--packs=5", "--serializations=1", "--handoff-sizes=4kB"
-
-
-@pytest.fixture
-def name():
-    return f"test-{uuid.uuid4().hex}"
 
 
 def test_with_shared_writes_a_view_is_shared_and_a_stranger_is_copied(name, device):

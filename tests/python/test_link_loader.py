@@ -1,35 +1,27 @@
 """Trainers that share a loader each see every batch once and in order, and decode it once between them."""
 
-import argparse
 import collections
 import dataclasses
-import functools
 import gc
 import itertools
 import json
 import os
-import random
 import signal
 import sqlite3
 import subprocess
 import sys
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from fullwarp import _core, link
-from fullwarp.link._fingerprint import fingerprint
+from link_loaders import flat, numbers
 from link_processes import ENVIRONMENT
 from share_machine import wait_until
 from torch.utils.data import (
-    BatchSampler,
     DataLoader,
-    DistributedSampler,
     IterableDataset,
-    Subset,
-    TensorDataset,
 )
 
 TRAIN = """
@@ -73,11 +65,6 @@ if __name__ == "__main__":
 
 
 @pytest.fixture
-def name():
-    return f"test-{uuid.uuid4().hex}"
-
-
-@pytest.fixture
 def train(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
     (tmp_path / "train.py").write_text(TRAIN)
@@ -114,7 +101,8 @@ def test_trials_with_other_seeds_and_workers_decode_each_batch_once(train, tmp_p
     first, *others = map(epochs_of, trials)
     assert others == [first, first]
     assert first[0] != first[1]
-    assert decoded(tmp_path) == 2 * 60
+    # Each decodes an epoch's first batch, to compare it.
+    assert decoded(tmp_path) == 2 * (60 + 2 * 4)
 
 
 def test_a_trial_with_other_data_gets_its_own(train):
@@ -147,15 +135,7 @@ def test_it_shares_between_the_jobs_of_a_sweep(train, run, queue, tmp_path, comm
         queue("slots", "2")
         queue("add", "--vary", "seed=1,2", "--", *line, "--seed={seed}")
         queue("wait")
-    assert decoded(tmp_path) == 2 * 60
-
-
-def numbers(count=40, **options):
-    return DataLoader(TensorDataset(torch.arange(count)), **{"batch_size": 2} | options)
-
-
-def flat(batches):
-    return [value for (batch,) in batches for value in batch.flatten().tolist()]
+    assert decoded(tmp_path) == 2 * (60 + 4)
 
 
 @pytest.mark.parametrize(
@@ -262,118 +242,6 @@ def test_a_datasets_error_comes_at_its_batch(name, workers):
     with link.SharedLoader(loader, name) as shared, pytest.raises(ZeroDivisionError):
         seen.extend(shared)
     assert len(seen) == 5
-
-
-def test_a_dataset_that_changes_between_epochs_takes_no_old_batches(name):
-    first, second = (link.SharedLoader(numbers(), name, patience=0.1) for _ in range(2))
-    with first, second:
-        assert flat(first) == flat(second) == flat(first)
-        second.dataset.tensors[0].neg_()
-        assert flat(second) == [*range(0, -40, -1)]
-
-
-def test_other_folds_ranks_and_batch_sizes_share_nothing(name):
-    data = TensorDataset(torch.arange(8))
-    loaders = [DataLoader(Subset(data, fold)) for fold in ([0, 1], [0, 2])]
-    loaders += [DataLoader(data, sampler=DistributedSampler(data, 2, rank)) for rank in range(2)]
-    loaders += [DataLoader(data, batch_size=size) for size in (4, 5)]
-    shared = [link.SharedLoader(loader, name, patience=0.1) for loader in loaders]
-    assert [repr([*loader]) for loader in shared] == [repr([*loader]) for loader in loaders]
-
-
-def test_a_fingerprint_sees_what_changes_the_data_and_nothing_else(tmp_path):
-    def scaled(by):
-        return lambda x: x * by
-
-    def mapped(file):
-        return np.memmap(tmp_path / file, mode="w+", shape=(4,))
-
-    assert fingerprint([scaled(2), random.Random(1), torch.ones(3)]) == fingerprint(
-        [scaled(2), random.Random(2), torch.ones(3)]
-    )
-    for one, other in [
-        (scaled(2), scaled(3)),
-        (lambda x: x + 1, lambda x: x - 1),
-        (np.zeros(3), np.ones(3)),
-        (mapped("a"), mapped("b")),
-        (torch.nn.Dropout(0.1), torch.nn.Dropout(0.2)),
-        (collections.OrderedDict(a=1), collections.OrderedDict(a=2)),
-        ([1].index, [2].index),
-    ]:
-        assert fingerprint(one) != fingerprint(other)
-
-
-def script_digest(code, **arguments):
-    scope = {"__name__": "__main__", "args": argparse.Namespace(**arguments), "functools": functools}
-    exec(code, scope)
-    return fingerprint(scope["get"])
-
-
-@pytest.mark.parametrize(
-    ("code", "sees_rate"),
-    [
-        ("def get(): return args.scale", False),
-        ("@functools.lru_cache\ndef get(): return args.scale", False),
-        ("def scale(options): return options.scale\ndef get(): return scale(args)", True),
-    ],
-)
-def test_a_fingerprint_follows_a_scripts_arguments(code, sees_rate):
-    first = script_digest(code, scale=1, rate=1)
-    assert script_digest(code, scale=2, rate=1) != first
-    assert (script_digest(code, scale=1, rate=2) != first) == sees_rate
-
-
-def test_equal_keys_are_equal_and_a_class_attribute_counts(monkeypatch):
-    assert fingerprint(("none", "none")) == fingerprint(("none", "".join(["no", "ne"])))
-    before = fingerprint(Noise())
-    monkeypatch.setattr(Noise, "scale", 2)
-    assert fingerprint(Noise()) != before
-
-
-class Noise:
-    scale = 1
-
-    def __init__(self, caches=False):
-        self.generator, self.cache = np.random.default_rng(0), {} if caches else None
-
-    def __len__(self):
-        return 20
-
-    def __getitem__(self, index):
-        if self.cache is not None:
-            self.cache[index] = True
-        return (self.scale * self.generator.random(),)
-
-
-@pytest.mark.parametrize("caches", [False, True])
-def test_a_datasets_own_generator_repeats_nothing_and_its_cache_is_no_change(name, caches):
-    first, second = (link.SharedLoader(DataLoader(Noise(caches)), name) for _ in range(2))
-    with first, second:
-        for _ in range(2):
-            one, other = iter(first), iter(second)
-            pairs = [flat([next(one), next(other)] if i % 2 else [next(other), next(one)]) for i in range(20)]
-            assert [*one, *other] == []
-            assert all(left == right for left, right in pairs)
-            assert len({left for left, _ in pairs}) == 20
-
-
-def test_a_change_to_the_sampler_or_inside_the_loop_takes_no_old_batches(name):
-    first, second = (link.SharedLoader(numbers(sampler=[0, 1]), name) for _ in range(2))
-    with first, second:
-        assert flat(first) == flat(second) == flat(first) == [0, 1]
-        second.sampler[:] = [2, 3]
-        assert flat(second) == [2, 3]
-        first.sampler[:] = [2, 3]
-        for _ in first:
-            first.dataset.tensors[0].neg_()
-        assert (flat(second), flat(first)) == ([2, 3], [-2, -3])
-
-
-def test_ranks_stay_apart_under_a_key(name):
-    data = TensorDataset(torch.arange(8))
-    samplers = [BatchSampler(DistributedSampler(data, 2, rank), 2, False) for rank in range(2)]
-    ranks = [link.SharedLoader(DataLoader(data, batch_sampler=one), name, key=1) for one in samplers]
-    assert sorted(flat(ranks[0]) + flat(ranks[1])) == [*range(8)]
 
 
 def test_trials_that_validate_at_other_times_do_not_wait_for_each_other(name):

@@ -3,7 +3,6 @@
 import os
 import resource
 import signal
-import uuid
 
 import numpy as np
 import pytest
@@ -15,11 +14,6 @@ from safetensors.numpy import load_file, save_file
 
 #: Counts of elements that are copied, and that are mapped.
 COUNTS = [100, 300_000]
-
-
-@pytest.fixture
-def name():
-    return f"test-{uuid.uuid4().hex}"
 
 
 def values(tensor):

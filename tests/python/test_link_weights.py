@@ -8,7 +8,6 @@ import signal
 import struct
 import subprocess
 import sys
-import uuid
 
 import pytest
 import torch
@@ -18,11 +17,6 @@ from fullwarp import link
 from link_processes import ENVIRONMENT
 from safetensors.torch import load_file, save_file
 from torch import nn
-
-
-@pytest.fixture
-def name():
-    return f"test-{uuid.uuid4().hex}"
 
 
 class Net(nn.Module):

@@ -30,7 +30,7 @@ _SLOT_BYTES = 1 << 36
 _HEADER_BYTES = 1 << 16
 _NAME = "fullwarp-loader-1 "
 _LOCK = struct.Struct("hhqqi4x")
-_SLOT_LOCKS, _CLAIM_LOCKS = 1 << 10, 1 << 20
+_DIGEST_LOCK, _SLOT_LOCKS, _CLAIM_LOCKS = 1 << 9, 1 << 10, 1 << 20
 
 
 class BatchRing:
@@ -53,7 +53,7 @@ class BatchRing:
         _open_rings.add(self)
         self.address = f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label
         words = memoryview(self._memory).cast("q")
-        columns = [words[at : at + 512] for at in range(0, 8 * 512, 512)]
+        columns = [words[at : at + 512] for at in range(0, 11 * 512, 512)]
         #: For each slot. The first two are zero unless its bytes are whole. The extent covers its pages.
         self.numbers, self.sizes, self.extents = columns[0][:SLOTS], columns[1], columns[7]
         #: For each trainer: the batch that it needs next, or zero; when it was last seen; the first batch of
@@ -63,6 +63,10 @@ class BatchRing:
         )
         #: The first batch of the newest epoch, and the last.
         self.newest_epoch = columns[6]
+        #: For each trainer, the token of the last epoch in which its first batch matched the others'.
+        self.matched = columns[8]
+        #: For the newest epochs, the first batch's number and its digest.
+        self._first_numbers, self._first_digests = columns[9:11]
 
     def _lock(self, command: int, kind: int, byte: int) -> int:
         answer = fcntl.fcntl(self._file, command, _LOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
@@ -110,6 +114,19 @@ class BatchRing:
 
     def lock_slot(self, slot: int, seconds: float) -> contextlib.AbstractContextManager[bool]:
         return self._locked(_SLOT_LOCKS + slot, fcntl.F_WRLCK, seconds)
+
+    def match_first_batch(self, number: int, digest: int, seconds: float) -> bool:
+        """The first trainer to give an epoch's digest sets it. False also if that is no longer known."""
+        with self._locked(_DIGEST_LOCK, fcntl.F_WRLCK, seconds) as is_held:
+            numbers = self._first_numbers.tolist()
+            if not is_held or number < min(numbers):
+                return False
+            if number in numbers:
+                return self._first_digests[numbers.index(number)] == digest
+            oldest = numbers.index(min(numbers))
+            self._first_digests[oldest] = digest
+            self._first_numbers[oldest] = number
+            return True
 
     def has(self, number: int) -> bool:
         return number in self.numbers
@@ -189,6 +206,9 @@ class BatchRing:
             self.epochs,
             self.tokens,
             self.newest_epoch,
+            self.matched,
+            self._first_numbers,
+            self._first_digests,
         ):
             column.release()
         self._memory.close()

@@ -16,14 +16,17 @@ import torch
 
 from fullwarp.link import _batch_bytes
 from fullwarp.link._batch_ring import SLOTS, BatchRing
+from fullwarp.link._fingerprint import is_random_generator
+from fullwarp.link._snapshot import Snapshot, is_shared_setting, reachable_from
 
 
 class Task(NamedTuple):
     number: int
     indices: Any
     seed: int
-    token: int
-    #: The trainer could not get it from the ring, so it goes to the trainer alone.
+    token: int = 0
+    epoch_token: int = 0
+    #: It goes to the trainer alone, and not into the ring.
     is_private: bool = False
 
 
@@ -76,7 +79,8 @@ def _seeded(seed: int, generators: list[Any]) -> Iterator[None]:
     """A batch is then the same whoever decodes it, and the trainer's own random numbers do not change."""
     seeds = random.Random(seed)
     with contextlib.ExitStack() as stack:
-        for generator in (random, torch.default_generator, *generators, sys.modules.get("numpy.random")):
+        numpy = getattr(sys.modules.get("numpy"), "random", None)
+        for generator in (random, torch.default_generator, numpy, *generators):
             if generator is not None and not isinstance(generator, random.SystemRandom):
                 stack.callback(_seed(generator, seeds.getrandbits(62)))
         yield
@@ -97,7 +101,7 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
         loader: torch.utils.data.DataLoader[Any],
         address: tuple[str, str],
         window: Window,
-        generators: list[Any],
+        compares: bool,
     ) -> None:
         self._dataset, self._collate, self._init_worker = (
             loader.dataset,
@@ -105,11 +109,13 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
             loader.worker_init_fn,
         )
         self._has_batches = loader.batch_sampler is not None
-        self._address, self._window = address, window
-        self._generators = generators
+        self._address, self._window, self._compares = address, window, compares
+        self._generators: list[Any] = []
+        self._settings = Snapshot(())
         self._ring: BatchRing | None = None
-        #: It is put around the next decoding in this process.
-        self.around_next: contextlib.AbstractContextManager[None] | None = None
+
+    def find_generators(self) -> None:
+        self._generators = [*filter(is_random_generator, reachable_from(self._dataset, self._collate))]
 
     def start_worker(self, worker: int) -> None:
         # Programs reach their own data set through this.
@@ -121,16 +127,29 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
             return  # The trainer has died, or has closed the loader.
         if self._init_worker is not None:
             self._init_worker(worker)
+        self.find_generators()
+        if self._compares:
+            self._settings = Snapshot(filter(is_shared_setting, reachable_from(self._dataset, self._collate)))
 
     def _decode(self, task: Task, collate: Callable[[Any], Any]) -> Any:
-        dataset, around = self._dataset, self.around_next or contextlib.nullcontext()
-        self.around_next = None
-        with around, _seeded(task.seed, self._generators):
+        dataset = self._dataset
+        with _seeded(task.seed, self._generators):
             if not self._has_batches:
                 return collate(dataset[task.indices])
             if fetch_all := getattr(dataset, "__getitems__", None):
                 return collate(fetch_all(task.indices))
             return collate([dataset[index] for index in task.indices])
+
+    def _is_current(self, ring: BatchRing, task: Task) -> bool:
+        return ring.tokens[self._window.trainer] == task.token and ring.is_alive(self._window.trainer)
+
+    def _may_share(self, ring: BatchRing, task: Task) -> bool:
+        """A worker waits here until its trainer has compared the epoch's first batch."""
+        while self._ring is not None and ring.matched[self._window.trainer] != task.epoch_token:
+            if not self._is_current(ring, task):
+                return False
+            time.sleep(0.001)
+        return not self._settings.has_changed()
 
     def decode_unless_taken(self, ring: BatchRing, task: Task) -> list[Any]:
         if task.is_private:
@@ -142,16 +161,17 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
             parts = _batch_bytes.to_parts(
                 self._decode(task, _batch_bytes.collate_without_copy if is_default else self._collate)
             )
-            # Batches that all have read stay while there is room, for a trainer that is just starting.
-            newest = max(task.number, *ring.numbers)
-            keep_from = min(self._window.start(ring), newest + 1 - self._window.length(ring))
-            if ring.store(task.number, parts, keep_from):
-                return []
+            if self._may_share(ring, task):
+                # Batches that all have read stay while there is room, for a trainer that is just starting.
+                newest = max(task.number, *ring.numbers)
+                keep_from = min(self._window.start(ring), newest + 1 - self._window.length(ring))
+                if ring.store(task.number, parts, keep_from):
+                    return []
         return [_batch_bytes.read(io.BytesIO(b"".join(parts)).readinto)]
 
     def __getitem__(self, task: Task) -> list[Any]:
-        ring, trainer = self._ring, self._window.trainer
-        while ring is not None and ring.tokens[trainer] == task.token and ring.is_alive(trainer):
+        ring = self._ring
+        while ring is not None and self._is_current(ring, task):
             if task.is_private or self._window.has(ring, task.number):
                 return self.decode_unless_taken(ring, task)
             time.sleep(0.005)

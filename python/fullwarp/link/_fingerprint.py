@@ -1,186 +1,168 @@
 """A digest of what an object holds, which is the same in each process that made it in the same way."""
 
-import argparse
 import copyreg
-import dataclasses
-import dis
 import functools
 import hashlib
 import io
-import itertools
+import logging
 import mmap
 import os
 import pickle
 import random
 import sys
 import types
-from collections.abc import Iterator
+import weakref
 from typing import Any
 
 import torch
 
+from fullwarp import _core
 from fullwarp.link._batch_bytes import memory_of
+from fullwarp.link._user_code import inputs_of, is_in_a_library, members_of
 
-_SCRIPTS = ("__main__", "__mp_main__")
-_CLASS_RECORDS = (
-    "__slotnames__",
-    "_abc_impl",
-    "__dataclass_fields__",
-    "__dataclass_params__",
-    "__annotations__",
-    "__module__",
+#: Their classes are locks, queues and caches.
+_MODULES_WITHOUT_DATA = (
+    "_thread",
+    "threading",
+    "multiprocessing.synchronize",
+    "multiprocessing.queues",
+    "queue",
+    "_queue",
+    "_weakrefset",
 )
-_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
-_MODULES_OF_LOCKS = ("_thread", "threading", "multiprocessing.synchronize", "multiprocessing.queues", "queue")
-_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_KINDS_WITHOUT_DATA = (
+    types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+    logging.Logger,
+    logging.LoggerAdapter,
+    weakref.WeakKeyDictionary,
+)
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
-
-
-def _is_in_a_library(definition: Any) -> bool:
-    """Its name then says what it does."""
-    return definition.__module__ not in _SCRIPTS and "<" not in definition.__qualname__
-
-
-def _used_part(name: str, value: Any, steps: list[dis.Instruction]) -> Any:
-    """Each trial has other arguments, so of those only the ones that the code reads count."""
-    if not (isinstance(value, argparse.Namespace | types.SimpleNamespace) or dataclasses.is_dataclass(value)):
-        return value
-    fields = getattr(value, "__dict__", {})
-    uses = [
-        after for step, after in itertools.pairwise(steps) if step.opname in _LOADS and step.argval == name
-    ]
-    if all(
-        use.opname == "LOAD_ATTR" and use.argval in fields and not isinstance(value, type) for use in uses
-    ):
-        return [fields[use.argval] for use in uses]
-    return value
-
-
-def _parts_of_function(function: types.FunctionType) -> list[Any]:
-    code = function.__code__
-    steps = [step for step in _instructions(code) if step.opname != "EXTENDED_ARG"]
-    variables = {
-        name: cell.cell_contents
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
-    }
-    if function.__module__ in _SCRIPTS:
-        variables |= {
-            step.argval: function.__globals__.get(step.argval)
-            for step in steps
-            if step.opname == "LOAD_GLOBAL"
-        }
-    return [
-        code,
-        function.__defaults__,
-        function.__kwdefaults__,
-        [_used_part(*item, steps) for item in variables.items()],
-    ]
-
-
-def _parts_of_class(kind: type) -> list[Any]:
-    if not _is_in_a_library(kind):
-        return [
-            kind.__qualname__,
-            kind.__bases__,
-            [item for item in vars(kind).items() if item[0] not in _CLASS_RECORDS],
-        ]
-    # A program may have set one of these.
-    settings = [
-        (name, value)
-        for base in kind.__mro__
-        for name, value in vars(base).items()
-        if isinstance(value, int | float | str) and not name.startswith("_")
-    ]
-    return [kind.__module__, kind.__qualname__, repr(settings)]
-
-
-def _is_random_state(value: Any) -> bool:
+def is_random_generator(value: Any) -> bool:
     kind = type(value)
     return isinstance(value, random.Random | torch.Generator) or (
-        kind.__module__.startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState")
+        str(kind.__module__).startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState")
     )
 
 
-def _parts_of(value: Any) -> Any:
-    """What stands for a value that pickle would refuse, or write differently in each process. Else None."""
-    numpy = sys.modules.get("numpy")
+def holds_no_data(value: Any) -> bool:
+    """Random generators do not count, since trials differ in their seeds."""
+    return (
+        type(value).__module__ in _MODULES_WITHOUT_DATA
+        or isinstance(value, _KINDS_WITHOUT_DATA)
+        or is_random_generator(value)
+    )
+
+
+def function_inside(value: Any) -> Any:
+    """For a wrapper that only caches or compiles it. Else None."""
+    is_wrapper = isinstance(value, functools._lru_cache_wrapper) or type(value).__name__ == "CPUDispatcher"
+    return value.__wrapped__ if is_wrapper else None
+
+
+def _parts_of_code(value: types.FunctionType | types.ModuleType | type) -> list[Any]:
+    is_own = not is_in_a_library(value)
+    if isinstance(value, types.ModuleType):
+        return [value.__name__, is_own and members_of(value)]
     if isinstance(value, types.FunctionType):
-        return (
-            [value.__module__, value.__qualname__] if _is_in_a_library(value) else _parts_of_function(value)
-        )
-    if isinstance(value, type):
-        return _parts_of_class(value)
-    if isinstance(value, functools._lru_cache_wrapper):
-        return [value.__wrapped__]
+        return [value.__code__, inputs_of(value)] if is_own else [value.__module__, value.__qualname__]
+    if is_own:
+        return [value.__qualname__, value.__bases__, members_of(value)]
+    # A program may have set one of these.
+    settings = [
+        (name, setting)
+        for base in value.__mro__
+        for name, setting in vars(base).items()
+        if isinstance(setting, int | float | str) and not name.startswith("_")
+    ]
+    return [value.__module__, value.__qualname__, repr(settings)]
+
+
+def _parts_of_array(value: Any) -> list[Any] | None:
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
+        return [str(value.dtype), tuple(value.shape), _core.checksum(memory_of(value.cpu().contiguous()))]
+    numpy = sys.modules.get("numpy")
+    if numpy is None or type(value) not in (numpy.ndarray, numpy.memmap):
+        return None
+    if type(value) is numpy.memmap and isinstance(value.base, mmap.mmap):
+        return [os.fspath(value.filename), value.offset, value.shape, value.strides, value.dtype]
+    items = value.tolist() if value.dtype.hasobject else _core.checksum(value.ravel().view("u1"))
+    return [str(value.dtype), value.shape, items]
+
+
+def _parts_of(value: Any) -> list[Any] | None:
+    """What stands for a value that pickle would refuse, or write differently in each process. Else None."""
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
-    if isinstance(value, types.ModuleType):
-        return [value.__name__]
     if isinstance(value, staticmethod | classmethod | property | functools.cached_property):
         return [getattr(value, name, None) for name in ("__func__", "fget", "func")]
+    if isinstance(value, types.MappingProxyType):
+        return [*value.items()]
+    if (function := function_inside(value)) is not None:
+        return [function]
     if isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", None), str):
         return [os.path.abspath(name)]
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
-        memory = memory_of(value.detach().cpu().contiguous())
-        return [str(value.dtype), tuple(value.shape), hashlib.sha256(memory).digest()]
-    if numpy is not None and isinstance(value, numpy.memmap) and isinstance(value.base, mmap.mmap):
-        return [os.fspath(value.filename), value.offset, value.shape, value.strides, value.dtype]
-    if type(value).__module__ == "multiprocessing.sharedctypes" and hasattr(value, "get_obj"):
-        return [bytes(value.get_obj())]
-    is_no_data = (
-        type(value).__module__ in _MODULES_OF_LOCKS
-        or isinstance(value, _DESCRIPTORS)
-        or _is_random_state(value)
-    )
-    return [type(value).__name__] if is_no_data else None
+    if type(value).__module__ == "multiprocessing.sharedctypes":
+        return [bytes(value.get_obj() if hasattr(value, "get_obj") else value)]
+    return [type(value).__name__] if holds_no_data(value) else _parts_of_array(value)
 
 
 class CannotCompare(TypeError):
-    pass
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"the loader's data or code uses {what}, which cannot be compared. "
+            "Give key=, with all that sets this data apart, such as its file's name"
+        )
 
 
 class _Digest(pickle.Pickler):
-    def __init__(self, without: Any, generators: list[Any]) -> None:
-        self.hash, self.without, self.generators = hashlib.sha256(), without, generators
-        super().__init__(types.SimpleNamespace(write=self.hash.update), 5)
+    def __init__(self, without: list[Any], follows_code: bool) -> None:
+        self._without, self._follows_code = without, follows_code
+        self._hash = digest = hashlib.sha256()
+        super().__init__(types.SimpleNamespace(write=digest.update), 5)
+
+    def of(self, value: Any) -> str:
+        self.dump(value)
+        return self._hash.hexdigest()[:32]
 
     def persistent_id(self, value: Any) -> Any:
         # Pickle writes one string twice otherwise than two equal ones, and a set's order differs by process.
         if type(value) is str:
             return b"text " + value.encode(errors="surrogatepass")
-        if type(value) in (set, frozenset):
-            return sorted(map(fingerprint, value))
-        return 0 if value is self.without and value is not None else None
+        if id(value) in self._without:
+            return 0
+        if type(value) not in (set, frozenset):
+            return None
+        # A member's code may read the set.
+        without = [*self._without, id(value)]
+        return sorted(
+            repr(item) if type(item) in (str, int) else _Digest(without, self._follows_code).of(item)
+            for item in value
+        )
 
     def reducer_override(self, value: Any) -> Any:
         if value is list:
             return NotImplemented
-        if _is_random_state(value):
-            self.generators.append(value)
         # As a state, the parts may refer back to the value.
+        if isinstance(value, types.FunctionType | types.ModuleType | type):
+            return list, (), _parts_of_code(value) if self._follows_code else [value.__name__]
         if (parts := _parts_of(value)) is not None:
             return list, (), parts
         try:
             reduced = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(5))(value)
+        except RecursionError:
+            raise
         except Exception as error:
-            kind = type(value)
-            raise CannotCompare(
-                f"the loader holds a {kind.__module__}.{kind.__name__}, which cannot be compared. "
-                "Give key=, with all that sets this data apart, such as its file's name"
-            ) from error
+            raise CannotCompare(f"a {type(value).__module__}.{type(value).__name__}") from error
         if isinstance(reduced, str):
             return list, (), [reduced]
         return list, (), [*reduced[:3], *(items and [*items] for items in reduced[3:5])]
 
 
-def fingerprint(value: Any, without: Any = None, generators: list[Any] | None = None) -> str:
-    """Random generators do not count, since trials differ in their seeds. They are added to `generators`."""
-    digest = _Digest(without, [] if generators is None else generators)
-    digest.dump(value)
-    return digest.hash.hexdigest()[:32]
+def fingerprint(value: Any, *, without: Any = None, follows_code: bool = True) -> str:
+    """If it follows code, it includes the user's functions and classes, and the variables that they read."""
+    try:
+        return _Digest([] if without is None else [id(without)], follows_code).of(value)
+    except RecursionError:
+        raise CannotCompare("a very long chain of objects") from None

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 from fullwarp.link._arguments import Size, size_of
 
 if TYPE_CHECKING:
+    from fullwarp.link._snapshot import Snapshot
     from fullwarp.link._trainer import Trainer
+
+_log = logging.getLogger("fullwarp")
 
 
 class SharedLoader:
@@ -55,8 +58,10 @@ class SharedLoader:
         )
         self._trainer: Trainer | None = None
         self._fingerprint, self._changes_itself, self._unique = "", False, uuid.uuid4().hex
+        #: How many groups with this fingerprint have turned out to decode other batches.
+        self._group = 0
 
-    def _describe(self, generators: list[Any] | None = None) -> str:
+    def _describe(self) -> str:
         import torch
 
         from fullwarp.link._fingerprint import CannotCompare, fingerprint
@@ -80,50 +85,87 @@ class SharedLoader:
                     loader.dataset,
                     loader.collate_fn,
                     loader.worker_init_fn,
-                    fingerprint(sampler, loader.dataset),
+                    fingerprint(sampler, without=loader.dataset),
+                    # Relative paths lead to other files from another folder.
+                    os.getcwd(),
                 ]
             )
-            return fingerprint((data, loader.batch_size, len(loader), rank, shard), generators=generators)
+            return fingerprint((data, loader.batch_size, len(loader), rank, shard))
         except CannotCompare as error:
             if self._trainer is None:
                 raise
             # A training that has begun must go on.
             if not self._changes_itself:
-                logging.getLogger("fullwarp").warning("fullwarp: %s. Until then it shares nothing", error)
+                _log.warning("fullwarp: %s. Until then it shares nothing", error)
             return self._unique
 
-    @contextlib.contextmanager
-    def _notice_caching(self) -> Iterator[None]:
-        """Decoding in this process may fill a cache in the data set, or open its file. That is no change."""
-        self._changes_itself = True
-        before = self._describe()
-        yield
-        self._changes_itself = self._describe() != before
-
-    def __iter__(self) -> Iterator[Any]:
+    def _join(self, fingerprint: str, group: int) -> "Trainer":
         from fullwarp.link._batch_ring import open_ring
         from fullwarp.link._trainer import Trainer
 
-        # A program may change its data set between epochs, as to a larger image size.
-        generators: list[Any] = []
-        fingerprint = self._describe(generators)
-        if self._trainer is None or fingerprint != self._fingerprint:
-            is_first = not self._fingerprint
-            self.close()
-            ring = open_ring(self.name, fingerprint, warns=is_first)
-            self._trainer = Trainer(self.loader, ring, self._max_bytes, self._patience, generators)
-            self._trainer.wait_for_trainers(self._trainers if is_first else 1)
-            self._fingerprint = fingerprint
-        return self._epoch(self._trainer, self._trainer.begin_epoch())
+        is_first = not self._fingerprint
+        self.close()
+        ring = open_ring(self.name, f"{fingerprint}-{group}", warns=is_first)
+        self._trainer = Trainer(
+            self.loader, ring, self._max_bytes, self._patience, compares=self._key is None
+        )
+        self._trainer.wait_for_trainers(self._trainers if is_first else 1)
+        self._fingerprint, self._group = fingerprint, group
+        return self._trainer
 
-    def _epoch(self, trainer: "Trainer", batches: Iterator[Any]) -> Iterator[Any]:
-        if self.loader.num_workers == 0 and not self._changes_itself:
-            trainer.decoder.around_next = self._notice_caching()
+    def _snapshot(self, of_settings: bool) -> "Snapshot":
+        from fullwarp.link._snapshot import Snapshot, is_shared_setting, reachable_from
+
+        objects = reachable_from(self.loader.dataset, self.loader.collate_fn) if self._key is None else []
+        return Snapshot(filter(is_shared_setting, objects) if of_settings else objects)
+
+    def __iter__(self) -> Iterator[Any]:
+        from fullwarp.link._trainer import draw_epoch
+
+        # A program may change its data set between epochs, as to a larger image size.
+        fingerprint, trainer = self._describe(), self._trainer
+        if trainer is None or trainer.has_other_data or fingerprint != self._fingerprint:
+            trainer = self._join(fingerprint, 0)
+        seed, order = draw_epoch(self.loader)
+        batches = self._find_group(trainer.begin_epoch(seed, order), seed, order)
+        return self._watch(batches, self._snapshot(of_settings=False))
+
+    def _find_group(self, batches: Iterator[Any], seed: int, order: list[Any]) -> Iterator[Any]:
+        from fullwarp.link._trainer import OtherBatches
+
+        while True:
+            with contextlib.suppress(OtherBatches):
+                yield from batches
+                return
+            if self._group == 0:
+                _log.warning(
+                    "fullwarp: another loader named %r decodes the same samples to another batch, so they "
+                    "share none. If only random numbers differ, give both the same key=",
+                    self.name,
+                )
+            batches = self._join(self._fingerprint, self._group + 1).begin_epoch(seed, order)
+
+    def _notice_change(self, snapshot: "Snapshot") -> None:
+        if self._trainer is not None and not self._trainer.has_other_data and snapshot.has_changed():
+            self._trainer.has_other_data = True
+            _log.warning(
+                "fullwarp: the data of %r has changed, so the rest of this epoch is not shared", self.name
+            )
+
+    def _watch(self, batches: Iterator[Any], snapshot: "Snapshot") -> Iterator[Any]:
+        """Tells what the training loop changes from what decoding does, such as filling a cache."""
+        self._notice_change(snapshot)
+        # Workers have their own copy of the data set, but for what is in shared memory.
+        if has_workers := self.loader.num_workers > 0:
+            snapshot = self._snapshot(of_settings=True)
         try:
-            yield from batches
+            for batch in batches:
+                if not has_workers and snapshot.has_changed():
+                    self._changes_itself, snapshot = True, self._snapshot(of_settings=False)
+                yield batch
+                self._notice_change(snapshot)
         finally:
-            trainer.decoder.around_next = None
-            if self._changes_itself and trainer is self._trainer:
+            if self._changes_itself and self._trainer is not None and not snapshot.has_changed():
                 self._fingerprint = self._describe()
 
     def __len__(self) -> int:
