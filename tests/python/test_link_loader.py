@@ -10,6 +10,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,6 +22,7 @@ from link_processes import ENVIRONMENT
 from share_machine import wait_until
 from torch.utils.data import (
     DataLoader,
+    DistributedSampler,
     IterableDataset,
 )
 
@@ -236,12 +238,65 @@ def test_memory_stays_within_its_size(name):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_datasets_error_comes_at_its_batch(name, workers):
-    loader = DataLoader(range(5, -5, -1), collate_fn=lambda values: 1 / values[0], num_workers=workers)
-    seen = []
-    with link.SharedLoader(loader, name) as shared, pytest.raises(ZeroDivisionError):
-        seen.extend(shared)
-    assert len(seen) == 5
+@pytest.mark.parametrize("bad", [0, 5])
+def test_a_datasets_error_comes_at_its_batch_and_the_rest_follow(name, workers, bad):
+    loader = DataLoader(range(10), collate_fn=lambda values: 1 / (values[0] - bad), num_workers=workers)
+    with link.SharedLoader(loader, name) as shared:
+        batches = iter(shared)
+        assert len(batches) == 10
+        assert len([*itertools.islice(batches, bad)]) == bad
+        with pytest.raises(ZeroDivisionError):
+            next(batches)
+        assert [*batches] == [1 / n for n in range(1, 10 - bad)]
+
+
+def test_an_epoch_whose_worker_died_does_not_seem_complete(name):
+    loader = DataLoader(
+        range(9), collate_fn=lambda values: values[0] < 4 or os._exit(0), num_workers=1, timeout=1
+    )
+    with link.SharedLoader(loader, name) as shared:
+        batches = iter(shared)
+        with pytest.raises(RuntimeError, match="DataLoader"):
+            list(batches)
+        with pytest.raises(RuntimeError, match="earlier error"):
+            next(batches)
+
+
+def test_a_late_trial_with_the_same_seed_repeats_no_epoch(name):
+    early, late = (
+        link.SharedLoader(numbers(shuffle=True, generator=torch.Generator().manual_seed(1)), name)
+        for _ in range(2)
+    )
+    with early, late:
+        orders = [tuple(flat(early)) for _ in range(3)]
+        assert tuple(flat(late)) == orders[-1]
+        for _ in range(3):
+            orders.append(tuple(flat(late)))
+            assert tuple(flat(early)) == orders[-1]
+    assert len(set(orders)) == 6
+
+
+def test_a_program_that_sets_its_seed_again_repeats_its_epoch(name):
+    with link.SharedLoader(numbers(shuffle=True), name) as loader:
+        first, second = (torch.manual_seed(1) and flat(loader) for _ in range(2))
+    assert first == second
+
+
+def test_trials_keep_pace_and_share_when_each_epoch_changes_the_sampler(name):
+    def trial(pause):
+        plain = numbers(sampler=DistributedSampler(range(40), 1, 0))
+        with link.SharedLoader(plain, name, trainers=2, max_size=1, key=1) as loader:
+            for epoch in range(3):
+                loader.sampler.set_epoch(epoch)
+                for step, _ in enumerate(loader):
+                    steps.append(20 * epoch + step)
+                    time.sleep(pause)
+
+    steps = []
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(trial, (0, 0.005)))
+    assert len(steps) == 120
+    assert max(earlier - later for earlier, later in itertools.pairwise(steps)) <= 3
 
 
 def test_trials_that_validate_at_other_times_do_not_wait_for_each_other(name):
@@ -266,7 +321,7 @@ def test_closing_frees_the_memory_without_a_garbage_collection(name):
             next(batches := iter(loader))
             assert any(label.endswith(name) for _, label in _core.find_memory_files("fullwarp-loader"))
         assert not any(label.endswith(name) for _, label in _core.find_memory_files("fullwarp-loader"))
-        batches.close()
+        del batches
     finally:
         gc.enable()
 
@@ -280,6 +335,12 @@ def test_what_cannot_be_shared_is_refused(name):
     holder.dataset.database.close()
     with pytest.raises(TypeError, match="IterableDataset"):
         link.SharedLoader(DataLoader(IterableDataset()), name)
+    scaling = type("Scaling", (DataLoader,), {"__iter__": lambda self: iter(())})
+    with pytest.raises(TypeError, match="Scaling has its own way to iterate"):
+        link.SharedLoader(scaling(range(3)), name)
+    endless = type("Endless", (), {"__iter__": lambda self: itertools.repeat(0), "__len__": lambda self: 4})
+    with pytest.raises(TypeError, match="the sampler must end"):
+        iter(link.SharedLoader(numbers(sampler=endless()), name))
     with link.SharedLoader(numbers(), name) as loader:
         earlier = iter(loader)
         next(earlier)

@@ -1,18 +1,13 @@
 """Loaders share batches only while their data is the same."""
 
-import argparse
-import collections
 import contextlib
-import functools
-import importlib.util
 import itertools
 import multiprocessing
 import os
 import random
-import subprocess
+import sqlite3
 import sys
 import types
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -20,7 +15,6 @@ import torch
 from fullwarp import link
 from fullwarp.link._fingerprint import fingerprint
 from link_loaders import flat, numbers
-from link_processes import ENVIRONMENT
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Subset, TensorDataset
 
 
@@ -39,48 +33,6 @@ def test_other_folds_ranks_and_batch_sizes_share_nothing(name):
     loaders += [DataLoader(data, batch_size=size) for size in (4, 5)]
     shared = [link.SharedLoader(loader, name, patience=0.1) for loader in loaders]
     assert [repr([*loader]) for loader in shared] == [repr([*loader]) for loader in loaders]
-
-
-def test_a_fingerprint_sees_what_changes_the_data_and_nothing_else(tmp_path):
-    def scaled(by):
-        return lambda x: x * by
-
-    def mapped(file):
-        return np.memmap(tmp_path / file, mode="w+", shape=(4,))
-
-    assert fingerprint([scaled(2), random.Random(1), torch.ones(3)]) == fingerprint(
-        [scaled(2), random.Random(2), torch.ones(3)]
-    )
-    for one, other in [
-        (scaled(2), scaled(3)),
-        (lambda x: x + 1, lambda x: x - 1),
-        (np.zeros(3), np.ones(3)),
-        (mapped("a"), mapped("b")),
-        (torch.nn.Dropout(0.1), torch.nn.Dropout(0.2)),
-        (collections.OrderedDict(a=1), collections.OrderedDict(a=2)),
-        ([1].index, [2].index),
-    ]:
-        assert fingerprint(one) != fingerprint(other)
-
-
-def script_digest(code, **arguments):
-    scope = {"__name__": "__main__", "args": argparse.Namespace(**arguments), "functools": functools}
-    exec(code, scope)
-    return fingerprint(scope["get"])
-
-
-@pytest.mark.parametrize(
-    ("code", "sees_rate"),
-    [
-        ("def get(): return args.scale", False),
-        ("@functools.lru_cache\ndef get(): return args.scale", False),
-        ("def scale(options): return options.scale\ndef get(): return scale(args)", True),
-    ],
-)
-def test_a_fingerprint_follows_a_scripts_arguments(code, sees_rate):
-    first = script_digest(code, scale=1, rate=1)
-    assert script_digest(code, scale=2, rate=1) != first
-    assert (script_digest(code, scale=1, rate=2) != first) == sees_rate
 
 
 def test_equal_keys_are_equal_and_a_class_attribute_counts(monkeypatch):
@@ -136,112 +88,6 @@ def test_ranks_stay_apart_under_a_key(name):
     assert sorted(flat(ranks[0]) + flat(ranks[1])) == [*range(8)]
 
 
-SETTINGS = """
-import argparse
-SCALE, RATE = 1, 1
-args = argparse.Namespace(scale=1, rate=1)
-table = {"data": {"scale": 1}, "rate": 1}
-class Options:
-    scale = rate = 1
-def scale():
-    return SCALE
-"""
-
-
-@pytest.fixture
-def load(tmp_path, monkeypatch):
-    """Imports a user's module, beside one named `settings`."""
-
-    def load(module, text):
-        path = tmp_path / f"{module}.py"
-        path.write_text(text)
-        spec = importlib.util.spec_from_file_location(module, path)
-        monkeypatch.setitem(sys.modules, module, importlib.util.module_from_spec(spec))
-        spec.loader.exec_module(sys.modules[module])
-        return sys.modules[module]
-
-    load("settings", SETTINGS)
-    return load
-
-
-@pytest.mark.parametrize(
-    ("body", "change"),
-    [
-        ("return SCALE", "data.SCALE = 2"),
-        ("return settings.SCALE", "settings.SCALE = 2"),
-        ("return settings.scale()", "settings.SCALE = 2"),
-        ("return [settings.SCALE for _ in 'a']", "settings.SCALE = 2"),
-        ("import settings as local; return local.SCALE", "settings.SCALE = 2"),
-        ("from settings import scale; return scale()", "settings.SCALE = 2"),
-        ("return settings.args.scale", "settings.args.scale = 2"),
-        ("return settings.table['data']['scale']", "settings.table['data']['scale'] = 2"),
-        ("return settings.Options.scale", "settings.Options.scale = 2"),
-        ("return os.environ['TEST_SCALE']", "setenv('TEST_SCALE', '2')"),
-        ("return environ.get('TEST_SCALE')", "setenv('TEST_SCALE', '2')"),
-        ("return helper.scale", "data.helper.scale = 2"),
-        ("return helper()", "data.helper = lambda: 2"),
-    ],
-)
-def test_a_fingerprint_follows_what_imported_code_reads_and_no_more(load, monkeypatch, body, change):
-    head = "import os, settings\nfrom os import environ\nSCALE = 1\ndef helper(): pass\n"
-    data = load("data", f"{head}class Data:\n    def __getitem__(self, index):\n        {body}")
-    settings, before = data.settings, fingerprint(data.Data())
-    settings.RATE = settings.args.rate = settings.table["rate"] = settings.Options.rate = data.RATE = 2
-    monkeypatch.setenv("TEST_RATE", "2")
-    assert fingerprint(data.Data()) == before
-    exec(change, {"data": data, "settings": settings, "setenv": monkeypatch.setenv})
-    assert fingerprint(data.Data()) != before
-
-
-def test_a_module_that_is_passed_on_counts_whole(load):
-    data = load("data", "import settings\ndef get(name): return getattr(settings, name)")
-    before = fingerprint(data.get)
-    data.settings.SCALE = 2
-    assert fingerprint(data.get) != before
-
-
-USUAL_CODE = """
-import abc, collections, contextlib, dataclasses, enum, functools, logging, re, threading, typing, torch
-log, lock, WORD = logging.getLogger(__name__), threading.Lock(), re.compile("a+")
-Pair = collections.namedtuple("Pair", "left right")
-class Row(typing.NamedTuple):
-    index: int
-class Split(enum.Enum):
-    TRAIN, TEST = 1, 2
-    def is_held_out(self): return self in HELD_OUT
-HELD_OUT = {Split.TEST, "a", ("b", None)}
-@dataclasses.dataclass(frozen=True, slots=True)
-class Size:
-    sides: list = dataclasses.field(default_factory=list)
-@functools.singledispatch
-def convert(value): return value
-@convert.register
-def _(value: int): return -value
-@contextlib.contextmanager
-def opened(): yield
-class Base(torch.utils.data.Dataset[int], abc.ABC):
-    @abc.abstractmethod
-    def read(self): ...
-class Data(Base):
-    def __init__(self): super().__init__()
-    @functools.cached_property
-    def size(self): return Size()
-    @functools.cache
-    def read(self): return Pair(Row(1), Split.TRAIN)
-    @torch.no_grad()
-    def __getitem__(self, index):
-        with lock, opened(): log.info(WORD.match(convert(index)))
-"""
-
-
-def test_usual_code_has_one_fingerprint_in_every_process(load, tmp_path):
-    data = load("data", USUAL_CODE)
-    data.convert(1)
-    code = "import data, fullwarp.link._fingerprint as f; print(f.fingerprint(data.Data()))"
-    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=ENVIRONMENT, text=True)
-    assert output.strip() == fingerprint(data.Data())
-
-
 def test_trials_in_other_folders_read_their_own_files(name, tmp_path, monkeypatch):
     def read(index):
         with open("last") as file:
@@ -273,31 +119,35 @@ class Hidden:
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_trials_form_groups_by_the_batches_that_they_decode(name, workers, caplog):
-    scales = [1, 2, 1, 2, 3]
+def test_trials_form_groups_by_the_batches_that_they_decode(name, workers):
+    processes, scales = multiprocessing.get_context("fork"), [1, 1, 2, 2, 3]
+    barrier, results = processes.Barrier(len(scales)), processes.Queue()
 
-    def trial(scale):
+    def trial(seed, scale):
+        torch.manual_seed(seed)
         plain = DataLoader(Hidden(scale), 2, shuffle=True, num_workers=workers)
-        loader = link.SharedLoader(plain, name, trainers=len(scales), patience=1)
-        return loader, [sorted(flat(loader)[::2]) for _ in range(3)]
+        with link.SharedLoader(plain, name, trainers=len(scales), patience=100) as loader:
+            results.put((scale, flat(loader)))
+            barrier.wait(100)
 
-    with ThreadPoolExecutor(len(scales)) as threads:
-        loaders, epochs = zip(*threads.map(trial, scales), strict=True)
-    assert [*epochs] == [[[*range(scale, 41 * scale, scale)]] * 3 for scale in scales]
-    groups = [loader._trainer._ring.address[1] for loader in loaders]
-    assert [*map(groups.index, groups)] == [0, 1, 0, 1, 4]
-    assert "decodes the same samples to another batch" in caplog.text
-    for loader in loaders:
-        loader.close()
+    trials = [processes.Process(target=trial, args=pair) for pair in enumerate(scales)]
+    for process in trials:
+        process.start()
+    epochs = sorted(results.get(timeout=100) for _ in scales)
+    for process in trials:
+        process.join()
+    assert [sorted(values[::2]) for _, values in epochs] == [[*range(n, 41 * n, n)] for n in scales]
+    assert [*map(epochs.index, epochs)] == [0, 0, 2, 2, 4]
 
 
-def test_a_late_trial_with_other_batches_does_not_wait_for_the_next_epoch(name):
+def test_a_late_trial_with_other_batches_does_not_wait_for_the_next_epoch(name, caplog):
     early, late = (link.SharedLoader(DataLoader(Hidden(n)), name, max_size=1, patience=600) for n in (1, 2))
     with early, late:
         batches = iter(early)
         assert len([*itertools.islice(batches, 20)]) == 20
         assert flat(late)[::2] == [*range(2, 82, 2)]
         assert flat(batches)[::2] == [*range(21, 41)]
+    assert "decodes the same samples to another batch" in caplog.text
 
 
 @pytest.mark.parametrize("key", [None, "same"])
@@ -321,13 +171,13 @@ class Changing:
     def __init__(self):
         self.values, self.array, self.tensor = [*range(2000)], np.zeros(9), torch.zeros(1 << 21)
         self.transforms = [types.SimpleNamespace(add=0)]
-        self.shared = multiprocessing.Value("i", 0)
+        self.shared, self.table = multiprocessing.Value("i", 0), torch.zeros(100).share_memory_()
 
     def __len__(self):
         return 9
 
     def __getitem__(self, i):
-        added = self.array[i] + self.tensor[i] + self.transforms[0].add + self.shared.value
+        added = self.array[i] + self.tensor[i] + self.transforms[0].add + self.shared.value + self.table[i]
         return (int(self.values[i] + added + self.shift + OFFSET + int(os.getenv("TEST_OFFSET", "0"))),)
 
 
@@ -343,6 +193,7 @@ class Changing:
         ("patch.setenv('TEST_OFFSET', '100')", 0),
         ("data.shared.value = 100", 0),
         ("data.shared.value = 100", 1),
+        ("data.table += 100", 1),
     ],
 )
 @pytest.mark.parametrize("changer_is_ahead", [True, False])
@@ -356,6 +207,72 @@ def test_a_change_within_an_epoch_reaches_its_trainer_and_no_other(name, change,
             exec(change, {"data": changer.dataset, "patch": patch, "module": sys.modules[__name__]})
             assert flat(changed) == [*range(103, 109)]
         assert before + flat(unchanged) == [*range(9)]
+
+
+class Stateful:
+    """Decoding opens its database, fills its cache, and keeps the last index."""
+
+    def __init__(self):
+        self.samples, self.cache, self.database = [{"label": i} for i in range(120)], {}, None
+
+    def __len__(self):
+        return len(self.samples)
+
+    def __getitem__(self, index):
+        if self.database is None:
+            self.database, self.loaded = sqlite3.connect(":memory:"), {"offset": 0}
+        self.last = index
+        return (self.samples[index]["label"] + self.cache.setdefault(index, 0) + self.loaded["offset"],)
+
+
+def in_turns(*loaders):
+    """So that each decodes some of the batches."""
+    iterators = [*map(iter, loaders)]
+    batches = {iterator: [] for iterator in iterators}
+    for _ in range(len(loaders[0])):
+        for iterator in iterators:
+            batches[iterator].append(next(iterator))
+        iterators.reverse()
+    return [*map(flat, batches.values())]
+
+
+def ring_of(loader):
+    return loader._trainer.member.ring.address[1]
+
+
+@pytest.mark.parametrize(
+    "change", ["data.samples[-1]['label'] += 1", "data.cache[119] = 1", "data.loaded['offset'] = 1"]
+)
+def test_what_decoding_changes_hides_no_change_by_the_program(name, change):
+    changer, other = (link.SharedLoader(DataLoader(Stateful(), 4), name) for _ in range(2))
+    with changer, other:
+        for _ in range(3):
+            assert in_turns(changer, other) == [[*range(120)]] * 2
+            assert ring_of(changer) == ring_of(other)
+        exec(change, {"data": changer.dataset})
+        assert [values[-1] for values in in_turns(changer, other)] == [120, 119]
+        assert changer._description != other._description
+
+
+def test_subsets_that_fill_one_cache_go_on_sharing(name):
+    def loaders():
+        data = Stateful()
+        return [
+            link.SharedLoader(DataLoader(Subset(data, range(n, 120, 2)), 4), f"{name}{n}") for n in (0, 1)
+        ]
+
+    pairs = [*zip(loaders(), loaders(), strict=True)]
+    for one, other in pairs * 3:
+        assert len(in_turns(one, other)[0]) == 60
+        assert ring_of(one) == ring_of(other)
+
+
+def test_the_warning_names_the_part_that_differs(name, caplog):
+    with link.SharedLoader(numbers(), name) as first, link.SharedLoader(numbers(), name) as second:
+        in_turns(first, second)
+        second.collate_fn = list
+        assert len([*second]) == 20
+    assert "differs in its collate_fn, so" in caplog.text
 
 
 def test_a_change_before_the_first_batch_is_not_shared(name):

@@ -7,7 +7,6 @@ when its holder dies.
 
 import contextlib
 import fcntl
-import logging
 import mmap
 import os
 import socket
@@ -53,7 +52,7 @@ class BatchRing:
         _open_rings.add(self)
         self.address = f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label
         words = memoryview(self._memory).cast("q")
-        columns = [words[at : at + 512] for at in range(0, 11 * 512, 512)]
+        columns = [words[at : at + 512] for at in range(0, 12 * 512, 512)]
         #: For each slot. The first two are zero unless its bytes are whole. The extent covers its pages.
         self.numbers, self.sizes, self.extents = columns[0][:SLOTS], columns[1], columns[7]
         #: For each trainer: the batch that it needs next, or zero; when it was last seen; the first batch of
@@ -61,12 +60,14 @@ class BatchRing:
         self.positions, self.seen_ns, self.epochs, self.tokens = (
             column[:MOST_TRAINERS] for column in columns[2:6]
         )
-        #: The first batch of the newest epoch, and the last.
+        #: The first batch of the newest epoch, the last, and the count of epochs.
         self.newest_epoch = columns[6]
         #: For each trainer, the token of the last epoch in which its first batch matched the others'.
         self.matched = columns[8]
         #: For the newest epochs, the first batch's number and its digest.
         self._first_numbers, self._first_digests = columns[9:11]
+        #: Of the newest epochs.
+        self.seeds = columns[11]
 
     def _lock(self, command: int, kind: int, byte: int) -> int:
         answer = fcntl.fcntl(self._file, command, _LOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
@@ -207,6 +208,7 @@ class BatchRing:
             self.tokens,
             self.newest_epoch,
             self.matched,
+            self.seeds,
             self._first_numbers,
             self._first_digests,
         ):
@@ -233,22 +235,28 @@ os.register_at_fork(after_in_child=_close_inherited_rings)
 
 
 @contextlib.contextmanager
-def _take_turn(fingerprint: str) -> Iterator[None]:
+def _take_turn(label: str) -> Iterator[None]:
     """So that two trainers which start together do not each make a ring."""
     with socket.socket(socket.AF_UNIX) as lock:
         for _ in range(2000):
             try:
-                lock.bind(f"\0fullwarp-loader/{os.geteuid()}/{fingerprint}")
+                lock.bind(f"\0fullwarp-loader/{os.geteuid()}/{_core.checksum(label.encode())}")
                 break
             except OSError:
                 time.sleep(0.005)
         yield
 
 
-def open_ring(name: str, fingerprint: str, warns: bool) -> BatchRing:
-    """The ring of another trainer with that name and fingerprint, or a new one."""
-    label = f"{fingerprint} {name}"
-    with _take_turn(fingerprint):
+def descriptions_of(name: str) -> set[str]:
+    """Of all the rings with that name."""
+    labels = (label.partition(" ") for _, label in _core.find_memory_files(_NAME))
+    return {description for description, _, other in labels if other == name}
+
+
+def open_ring(name: str, description: str) -> BatchRing:
+    """The ring of another trainer with that name and description, or a new one."""
+    label = f"{description} {name}"
+    with _take_turn(label):
         files = _core.find_memory_files(_NAME)
         for path in [path for path, other in files if other == label]:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
@@ -256,13 +264,6 @@ def open_ring(name: str, fingerprint: str, warns: bool) -> BatchRing:
         descriptor = os.memfd_create(_NAME + label)
         try:
             os.ftruncate(descriptor, (ORDER_SLOT + 2) * _SLOT_BYTES)
-            ring = BatchRing(f"/proc/self/fd/{descriptor}", label)
+            return BatchRing(f"/proc/self/fd/{descriptor}", label)
         finally:
             os.close(descriptor)
-    if warns and any(other != label and other.partition(" ")[2] == name for _, other in files):
-        logging.getLogger("fullwarp").warning(
-            "fullwarp: another loader named %r has other data or settings, so they share no batches. "
-            "If the difference does not change the batches, give both the same key=",
-            name,
-        )
-    return ring

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from torch._utils import ExceptionWrapper
 
 from fullwarp.link import _batch_bytes
 from fullwarp.link._batch_ring import SLOTS, BatchRing
 from fullwarp.link._fingerprint import is_random_generator
-from fullwarp.link._snapshot import Snapshot, is_shared_setting, reachable_from
+from fullwarp.link._snapshot import Snapshot, is_in_shared_memory, reachable_from
 
 
 class Task(NamedTuple):
@@ -28,6 +29,18 @@ class Task(NamedTuple):
     epoch_token: int = 0
     #: It goes to the trainer alone, and not into the ring.
     is_private: bool = False
+
+
+@dataclass
+class Failure:
+    """It takes a batch's place, since a program may catch the error and go on with the next."""
+
+    error: Exception | ExceptionWrapper
+
+    def throw(self) -> None:
+        if isinstance(self.error, Exception):
+            raise self.error
+        self.error.reraise()
 
 
 @dataclass
@@ -129,7 +142,9 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
             self._init_worker(worker)
         self.find_generators()
         if self._compares:
-            self._settings = Snapshot(filter(is_shared_setting, reachable_from(self._dataset, self._collate)))
+            self._settings = Snapshot(
+                filter(is_in_shared_memory, reachable_from(self._dataset, self._collate))
+            )
 
     def _decode(self, task: Task, collate: Callable[[Any], Any]) -> Any:
         dataset = self._dataset
@@ -152,6 +167,13 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
         return not self._settings.has_changed()
 
     def decode_unless_taken(self, ring: BatchRing, task: Task) -> list[Any]:
+        try:
+            return self._try_to_decode(ring, task)
+        except Exception as error:
+            is_worker = self._ring is not None
+            return [Failure(ExceptionWrapper(where="in a DataLoader's worker") if is_worker else error)]
+
+    def _try_to_decode(self, ring: BatchRing, task: Task) -> list[Any]:
         if task.is_private:
             return [self._decode(task, self._collate)]
         with ring.claim(task.number) as is_ours:

@@ -1,6 +1,7 @@
 """A digest of what an object holds, which is the same in each process that made it in the same way."""
 
 import copyreg
+import ctypes
 import functools
 import hashlib
 import io
@@ -9,16 +10,25 @@ import mmap
 import os
 import pickle
 import random
+import struct
 import sys
+import threading
 import types
 import weakref
+from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
 import torch
 
 from fullwarp import _core
 from fullwarp.link._batch_bytes import memory_of
-from fullwarp.link._user_code import inputs_of, is_in_a_library, members_of
+from fullwarp.link._user_code import (
+    cached_result,
+    function_inside,
+    is_in_a_library,
+    is_omegaconf,
+    variables_of,
+)
 
 #: Their classes are locks, queues and caches.
 _MODULES_WITHOUT_DATA = (
@@ -37,6 +47,8 @@ _KINDS_WITHOUT_DATA = (
     logging.LoggerAdapter,
     weakref.WeakKeyDictionary,
 )
+#: Its seed, the last call's random parameters, and a table whose order differs by process.
+_ALBUMENTATIONS_RECORDS = ("seed", "_base_seed", "params", "applied_config", "_key2func")
 
 
 def is_random_generator(value: Any) -> bool:
@@ -48,27 +60,29 @@ def is_random_generator(value: Any) -> bool:
 
 def holds_no_data(value: Any) -> bool:
     """Random generators do not count, since trials differ in their seeds."""
-    return (
+    return not isinstance(value, threading.local) and (
         type(value).__module__ in _MODULES_WITHOUT_DATA
         or isinstance(value, _KINDS_WITHOUT_DATA)
         or is_random_generator(value)
     )
 
 
-def function_inside(value: Any) -> Any:
-    """For a wrapper that only caches or compiles it. Else None."""
-    is_wrapper = isinstance(value, functools._lru_cache_wrapper) or type(value).__name__ == "CPUDispatcher"
-    return value.__wrapped__ if is_wrapper else None
+def settings_among(value: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+    if "random_generator" not in attributes or "albumentations" not in str(type(value).__mro__):
+        return attributes
+    return {name: setting for name, setting in attributes.items() if name not in _ALBUMENTATIONS_RECORDS}
 
 
-def _parts_of_code(value: types.FunctionType | types.ModuleType | type) -> list[Any]:
-    is_own = not is_in_a_library(value)
+def _parts_of_code(
+    value: types.FunctionType | types.ModuleType | type, stand_ins: dict[Any, str]
+) -> list[Any]:
+    variables = None if is_in_a_library(value) else variables_of(value) | stand_ins
     if isinstance(value, types.ModuleType):
-        return [value.__name__, is_own and members_of(value)]
+        return [value.__name__, variables]
     if isinstance(value, types.FunctionType):
-        return [value.__code__, inputs_of(value)] if is_own else [value.__module__, value.__qualname__]
-    if is_own:
-        return [value.__qualname__, value.__bases__, members_of(value)]
+        return [value.__module__, value.__qualname__] if variables is None else [value.__code__, variables]
+    if variables is not None:
+        return [value.__qualname__, value.__bases__, variables]
     # A program may have set one of these.
     settings = [
         (name, setting)
@@ -80,15 +94,38 @@ def _parts_of_code(value: types.FunctionType | types.ModuleType | type) -> list[
 
 
 def _parts_of_array(value: Any) -> list[Any] | None:
+    if isinstance(value, torch.Tensor) and value.is_nested:
+        return [*value.unbind()]
     if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
         return [str(value.dtype), tuple(value.shape), _core.checksum(memory_of(value.cpu().contiguous()))]
     numpy = sys.modules.get("numpy")
     if numpy is None or type(value) not in (numpy.ndarray, numpy.memmap):
         return None
-    if type(value) is numpy.memmap and isinstance(value.base, mmap.mmap):
-        return [os.fspath(value.filename), value.offset, value.shape, value.strides, value.dtype]
+    whole = value
+    while isinstance(whole.base, numpy.ndarray):
+        whole = whole.base
+    if isinstance(whole, numpy.memmap) and isinstance(whole.base, mmap.mmap) and whole.mode != "c":
+        start = whole.offset + value.ctypes.data - whole.ctypes.data
+        return [os.fspath(whole.filename), start, value.shape, value.strides, str(value.dtype)]
     items = value.tolist() if value.dtype.hasobject else _core.checksum(value.ravel().view("u1"))
     return [str(value.dtype), value.shape, items]
+
+
+def _parts_of_holder(value: Any) -> list[Any] | None:
+    if isinstance(value, types.MappingProxyType):
+        return [*value.items()]
+    if isinstance(value, KeysView | ValuesView | ItemsView):
+        return [*value]
+    if is_omegaconf(value):
+        # It also refers to all the settings around it.
+        return [sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True)]
+    if isinstance(value, threading.local):
+        return [vars(value)]
+    if type(value).__module__ in _MODULES_WITHOUT_DATA and hasattr(value, "is_set"):
+        return [value.is_set()]
+    if type(value).__module__ == "multiprocessing.sharedctypes":
+        return [value.get_obj()]
+    return [type(value).__name__] if holds_no_data(value) else _parts_of_array(value)
 
 
 def _parts_of(value: Any) -> list[Any] | None:
@@ -97,15 +134,15 @@ def _parts_of(value: Any) -> list[Any] | None:
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, staticmethod | classmethod | property | functools.cached_property):
         return [getattr(value, name, None) for name in ("__func__", "fget", "func")]
-    if isinstance(value, types.MappingProxyType):
-        return [*value.items()]
     if (function := function_inside(value)) is not None:
-        return [function]
+        return cached_result(value) or [function]
     if isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", None), str):
         return [os.path.abspath(name)]
-    if type(value).__module__ == "multiprocessing.sharedctypes":
-        return [bytes(value.get_obj() if hasattr(value, "get_obj") else value)]
-    return [type(value).__name__] if holds_no_data(value) else _parts_of_array(value)
+    if isinstance(value, os.DirEntry | struct.Struct):
+        return [value.path if isinstance(value, os.DirEntry) else value.format]
+    if isinstance(value, ctypes._SimpleCData | ctypes.Array | ctypes.Structure):
+        return [bytes(value)]
+    return _parts_of_holder(value)
 
 
 class CannotCompare(TypeError):
@@ -117,39 +154,47 @@ class CannotCompare(TypeError):
 
 
 class _Digest(pickle.Pickler):
-    def __init__(self, without: list[Any], follows_code: bool) -> None:
-        self._without, self._follows_code = without, follows_code
+    def __init__(self, stand_ins: dict[int, dict[Any, str]], environment: dict[str, str] | None) -> None:
+        """Without an environment it follows no code."""
+        self._stand_ins, self._environment = stand_ins, environment
         self._hash = digest = hashlib.sha256()
         super().__init__(types.SimpleNamespace(write=digest.update), 5)
 
     def of(self, value: Any) -> str:
         self.dump(value)
-        return self._hash.hexdigest()[:32]
+        return self._hash.hexdigest()[:20]
 
     def persistent_id(self, value: Any) -> Any:
         # Pickle writes one string twice otherwise than two equal ones, and a set's order differs by process.
         if type(value) is str:
+            if self._environment and value in self._environment:
+                value += "=" + self._environment[value]
             return b"text " + value.encode(errors="surrogatepass")
-        if id(value) in self._without:
-            return 0
+        if id(value) in self._stand_ins and None in (stand_ins := self._stand_ins[id(value)]):
+            return stand_ins[None].encode()
         if type(value) not in (set, frozenset):
             return None
         # A member's code may read the set.
-        without = [*self._without, id(value)]
+        inside = self._stand_ins | {id(value): {None: "the set"}}
         return sorted(
-            repr(item) if type(item) in (str, int) else _Digest(without, self._follows_code).of(item)
+            repr(item) if type(item) in (str, int) else _Digest(inside, self._environment).of(item)
             for item in value
         )
 
     def reducer_override(self, value: Any) -> Any:
         if value is list:
             return NotImplemented
+        stand_ins = self._stand_ins.get(id(value), {})
         # As a state, the parts may refer back to the value.
         if isinstance(value, types.FunctionType | types.ModuleType | type):
-            return list, (), _parts_of_code(value) if self._follows_code else [value.__name__]
-        if (parts := _parts_of(value)) is not None:
-            return list, (), parts
+            return (
+                list,
+                (),
+                [value.__name__] if self._environment is None else _parts_of_code(value, stand_ins),
+            )
         try:
+            if (parts := _parts_of(value)) is not None:
+                return list, (), parts
             reduced = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(5))(value)
         except RecursionError:
             raise
@@ -157,12 +202,24 @@ class _Digest(pickle.Pickler):
             raise CannotCompare(f"a {type(value).__module__}.{type(value).__name__}") from error
         if isinstance(reduced, str):
             return list, (), [reduced]
-        return list, (), [*reduced[:3], *(items and [*items] for items in reduced[3:5])]
+        state = next(iter(reduced[2:]), None)
+        if type(state) is dict:
+            state = dict(
+                sorted(settings_among(value, state | stand_ins).items(), key=lambda item: str(item[0]))
+            )
+        return list, (), [*reduced[:2], state, *(items and [*items] for items in reduced[3:5])]
 
 
-def fingerprint(value: Any, *, without: Any = None, follows_code: bool = True) -> str:
-    """If it follows code, it includes the user's functions and classes, and the variables that they read."""
+def fingerprint(
+    value: Any, stand_ins: dict[int, dict[Any, str]] | None = None, follows_code: bool = True
+) -> str:
+    """If it follows code, it includes the user's functions and classes, and the variables that they read.
+
+    `stand_ins` has, by an object's id, texts to take the place of its attributes, or under None of all of it.
+    """
+    # Any text may be used as a variable's name. The lower-case ones are words more often.
+    environment = {name: text for name, text in os.environ.items() if name.isupper()}
     try:
-        return _Digest([] if without is None else [id(without)], follows_code).of(value)
+        return _Digest(stand_ins or {}, environment if follows_code else None).of(value)
     except RecursionError:
         raise CannotCompare("a very long chain of objects") from None

@@ -1,6 +1,5 @@
 import contextlib
 import logging
-import os
 import uuid
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -8,10 +7,37 @@ from typing import TYPE_CHECKING, Any
 from fullwarp.link._arguments import Size, size_of
 
 if TYPE_CHECKING:
-    from fullwarp.link._snapshot import Snapshot
+    from fullwarp.link._comparison import EpochWatch
     from fullwarp.link._trainer import Trainer
 
 _log = logging.getLogger("fullwarp")
+
+
+class _Batches:
+    """As with PyTorch's iterator, a program may catch a batch's error and go on."""
+
+    def __init__(self, results: Iterator[Any], length: int) -> None:
+        self._results, self._length, self._is_broken = results, length, False
+
+    def __iter__(self) -> "_Batches":
+        return self
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __next__(self) -> Any:
+        from fullwarp.link._decoder import Failure
+
+        if self._is_broken:
+            raise RuntimeError("this epoch cannot go on after its earlier error")
+        try:
+            batch = next(self._results)
+        except BaseException as error:
+            self._is_broken = not isinstance(error, StopIteration)
+            raise
+        if isinstance(batch, Failure):
+            batch.throw()
+        return batch
 
 
 class SharedLoader:
@@ -34,10 +60,20 @@ class SharedLoader:
         import torch
 
         from fullwarp.link._batch_ring import MOST_TRAINERS
+        from fullwarp.link._epochs import Draw
 
-        if not isinstance(loader, torch.utils.data.DataLoader):
+        plain = torch.utils.data.DataLoader
+        if not isinstance(loader, plain):
             raise TypeError(
                 f"SharedLoader takes a DataLoader and then a name, and not a {type(loader).__name__}"
+            )
+        if any(
+            getattr(type(loader), own, None) is not getattr(plain, own)
+            for own in ("__iter__", "_get_iterator")
+        ):
+            raise TypeError(
+                f"a {type(loader).__name__} has its own way to iterate, which sharing would leave out. "
+                "Share a plain DataLoader, and do that work on the batches"
             )
         if isinstance(loader.dataset, torch.utils.data.IterableDataset):
             raise TypeError(
@@ -57,116 +93,109 @@ class SharedLoader:
             key,
         )
         self._trainer: Trainer | None = None
-        self._fingerprint, self._changes_itself, self._unique = "", False, uuid.uuid4().hex
-        #: How many groups with this fingerprint have turned out to decode other batches.
+        self._draw, self._description, self._unique = Draw(loader), "", uuid.uuid4().hex
+        #: How many groups with this description have turned out to decode other batches.
         self._group = 0
+        #: It also keeps the record of what decoding has changed, until the next epoch's has it.
+        self._watch: EpochWatch | None = None
+        self._warnings: set[str] = set()
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            _log.warning("fullwarp: %s", text)
 
     def _describe(self) -> str:
-        import torch
+        from fullwarp.link._comparison import describe
+        from fullwarp.link._fingerprint import CannotCompare
 
-        from fullwarp.link._fingerprint import CannotCompare, fingerprint
-
-        loader = self.loader
-        sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-        # The ranks of one training must get other samples, and the shards of one epoch.
-        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        rank = str(torch.distributed.get_rank()) if is_distributed else os.environ.get("RANK", "0")
-        inner = getattr(sampler, "sampler", sampler)
-        shard = [
-            getattr(inner, name, None)
-            for name in ("rank", "num_replicas", "seed", "epoch")
-            if hasattr(inner, "rank")
-        ]
         try:
-            data = (
-                [self._key]
-                if self._key is not None
-                else [
-                    loader.dataset,
-                    loader.collate_fn,
-                    loader.worker_init_fn,
-                    fingerprint(sampler, without=loader.dataset),
-                    # Relative paths lead to other files from another folder.
-                    os.getcwd(),
-                ]
-            )
-            return fingerprint((data, loader.batch_size, len(loader), rank, shard))
+            return describe(self.loader, self._key)
         except CannotCompare as error:
-            if self._trainer is None:
+            if not self._description:
                 raise
             # A training that has begun must go on.
-            if not self._changes_itself:
-                _log.warning("fullwarp: %s. Until then it shares nothing", error)
+            self._warn_once(f"{error}. Until then it shares nothing")
             return self._unique
 
-    def _join(self, fingerprint: str, group: int) -> "Trainer":
+    def _warn_of_other_data(self) -> None:
+        from fullwarp.link._batch_ring import descriptions_of
+        from fullwarp.link._comparison import PARTS
+
+        own = self._description.split(".")
+        differences = [
+            [part for part, one, other in zip(PARTS, own, parts, strict=False) if one != other]
+            for parts in (description.split(".") for description in descriptions_of(self.name))
+        ]
+        if len(own) == len(PARTS) and (nearest := min(filter(None, differences), key=len, default=None)):
+            what = "key" if "key" in nearest else " and ".join(nearest)
+            self._warn_once(
+                f"another loader named {self.name!r} differs in its {what}, so they share no batches. "
+                "If the difference does not change the batches, give both the same key="
+            )
+
+    def _join(self, description: str, group: int) -> "Trainer":
         from fullwarp.link._batch_ring import open_ring
+        from fullwarp.link._epochs import Member
         from fullwarp.link._trainer import Trainer
 
-        is_first = not self._fingerprint
+        is_first, is_changed = not self._description, description != self._description
+        member = Member(open_ring(self.name, f"{description}.{group}"), self._max_bytes, self._patience)
+        if self._trainer is not None and is_changed:
+            member.wait_for_others_from(self._trainer.member)
         self.close()
-        ring = open_ring(self.name, f"{fingerprint}-{group}", warns=is_first)
-        self._trainer = Trainer(
-            self.loader, ring, self._max_bytes, self._patience, compares=self._key is None
-        )
-        self._trainer.wait_for_trainers(self._trainers if is_first else 1)
-        self._fingerprint, self._group = fingerprint, group
+        self._trainer = Trainer(self.loader, member, compares=self._key is None)
+        self._description, self._group = description, group
+        if is_changed and not member.others():
+            self._warn_of_other_data()
+        member.wait_for_trainers(self._trainers if is_first else 1)
         return self._trainer
 
-    def _snapshot(self, of_settings: bool) -> "Snapshot":
-        from fullwarp.link._snapshot import Snapshot, is_shared_setting, reachable_from
-
-        objects = reachable_from(self.loader.dataset, self.loader.collate_fn) if self._key is None else []
-        return Snapshot(filter(is_shared_setting, objects) if of_settings else objects)
-
     def __iter__(self) -> Iterator[Any]:
-        from fullwarp.link._trainer import draw_epoch
+        from fullwarp.link._comparison import EpochWatch
 
         # A program may change its data set between epochs, as to a larger image size.
-        fingerprint, trainer = self._describe(), self._trainer
-        if trainer is None or trainer.has_other_data or fingerprint != self._fingerprint:
-            trainer = self._join(fingerprint, 0)
-        seed, order = draw_epoch(self.loader)
-        batches = self._find_group(trainer.begin_epoch(seed, order), seed, order)
-        return self._watch(batches, self._snapshot(of_settings=False))
+        description, trainer = self._describe(), self._trainer
+        # If it has just changed, it may do so again, and a wait for the others' next epoch would be in vain.
+        waits = self._description in ("", description)
+        if trainer is None or trainer.has_other_data or description != self._description:
+            trainer = self._join(description, 0)
+        self._draw.renew()
+        results = self._find_group(trainer.begin_epoch(self._draw, waits), waits)
+        if self._key is None:
+            self._watch = EpochWatch(self.loader, description)
+            results = self._watched(results, self._watch)
+        return _Batches(results, len(self))
 
-    def _find_group(self, batches: Iterator[Any], seed: int, order: list[Any]) -> Iterator[Any]:
+    def _find_group(self, results: Iterator[Any], waits: bool) -> Iterator[Any]:
         from fullwarp.link._trainer import OtherBatches
 
         while True:
             with contextlib.suppress(OtherBatches):
-                yield from batches
+                yield from results
                 return
-            if self._group == 0:
-                _log.warning(
-                    "fullwarp: another loader named %r decodes the same samples to another batch, so they "
-                    "share none. If only random numbers differ, give both the same key=",
-                    self.name,
-                )
-            batches = self._join(self._fingerprint, self._group + 1).begin_epoch(seed, order)
-
-    def _notice_change(self, snapshot: "Snapshot") -> None:
-        if self._trainer is not None and not self._trainer.has_other_data and snapshot.has_changed():
-            self._trainer.has_other_data = True
-            _log.warning(
-                "fullwarp: the data of %r has changed, so the rest of this epoch is not shared", self.name
+            self._warn_once(
+                f"another loader named {self.name!r} decodes the same samples to another batch, so they "
+                "share none. If only random numbers differ, give both the same key="
             )
+            results = self._join(self._description, self._group + 1).begin_epoch(self._draw, waits)
 
-    def _watch(self, batches: Iterator[Any], snapshot: "Snapshot") -> Iterator[Any]:
-        """Tells what the training loop changes from what decoding does, such as filling a cache."""
-        self._notice_change(snapshot)
-        # Workers have their own copy of the data set, but for what is in shared memory.
-        if has_workers := self.loader.num_workers > 0:
-            snapshot = self._snapshot(of_settings=True)
-        try:
-            for batch in batches:
-                if not has_workers and snapshot.has_changed():
-                    self._changes_itself, snapshot = True, self._snapshot(of_settings=False)
-                yield batch
-                self._notice_change(snapshot)
-        finally:
-            if self._changes_itself and self._trainer is not None and not snapshot.has_changed():
-                self._fingerprint = self._describe()
+    def _notice_change(self, watch: "EpochWatch") -> bool:
+        if self._trainer is None or watch is not self._watch or not watch.has_changed():
+            return False
+        self._trainer.has_other_data = True
+        self._warn_once(f"the data of {self.name!r} has changed within an epoch, so the rest is not shared")
+        return True
+
+    def _watched(self, results: Iterator[Any], watch: "EpochWatch") -> Iterator[Any]:
+        if not self._notice_change(watch):
+            watch.note_start()
+            for result in results:
+                watch.note_decoding()
+                yield result
+                if self._notice_change(watch):
+                    break
+        yield from results
 
     def __len__(self) -> int:
         return len(self.loader)

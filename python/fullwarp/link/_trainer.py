@@ -1,52 +1,28 @@
 """One process's way through the epochs of a shared loader."""
 
 import contextlib
-import copy
 import functools
 import logging
-import threading
-import time
-import weakref
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from fullwarp.link import _batch_bytes
-from fullwarp.link._batch_ring import ORDER_SLOT, BatchRing
-from fullwarp.link._decoder import Decoder, Task, Window
+from fullwarp.link._decoder import Decoder, Failure, Task
+from fullwarp.link._epochs import Draw, Epoch, Member
 from fullwarp.link._fingerprint import fingerprint
 
 #: Workers skip what others have taken, so each trainer's must see far enough to find a batch that is left.
 _TASKS_AHEAD = 64
-#: Others wait for a new trainer to catch up, if they have read no more of the epoch than this.
-_SHARE_TO_CATCH_UP = 0.1
 
-_LONG_WAIT_SECONDS = 0.1
-
-_trainers: "weakref.WeakSet[Trainer]" = weakref.WeakSet()
 _log = logging.getLogger("fullwarp")
 
 
 class OtherBatches(Exception):
     """This trainer's first batch differs from the others'. It has neither given nor taken one."""
-
-
-class Epoch(NamedTuple):
-    first: int
-    seed: int
-    order: list[Any]
-    #: How many batches the others have read, if this trainer is too late to join them.
-    missed: int = 0
-
-
-def draw_epoch(loader: DataLoader[Any]) -> tuple[int, list[Any]]:
-    """Each trainer draws a seed and an order as its DataLoader would, to keep its own random numbers."""
-    seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=loader.generator)) >> 1
-    # A batch sampler may fill one list again and again.
-    return seed, [*(loader.sampler if loader.batch_sampler is None else map(copy.copy, loader.batch_sampler))]
 
 
 class Tasks:
@@ -64,18 +40,15 @@ def _unchanged(item: Any) -> Any:
 
 
 class Trainer:
-    def __init__(
-        self, loader: DataLoader[Any], ring: BatchRing, max_bytes: int, patience: float, compares: bool
-    ) -> None:
-        self._loader, self._ring, self._id = loader, ring, ring.add_trainer()
-        self._window = Window(self._id, max_bytes, patience)
-        self._decoder, self._tasks = Decoder(loader, ring.address, self._window, compares), Tasks()
+    def __init__(self, loader: DataLoader[Any], member: Member, compares: bool) -> None:
+        self._loader, self.member = loader, member
+        self._ring, self._id, self._window = member.ring, member.id, member.window
+        self._decoder, self._tasks = Decoder(loader, self._ring.address, self._window, compares), Tasks()
         self._compares, self._epoch_token = compares, 0
         #: Once it is set, this trainer decodes the rest of the epoch by itself.
         self.has_other_data = False
         self._pins = loader.pin_memory and torch.cuda.is_available()
-        self._epochs_begun, self._thread = 0, threading.get_ident()
-        _trainers.add(self)
+        self._epochs_begun = 0
         #: Before this batch, another process's claim is not waited for, since it may be stopped.
         self._distrust_until = 0
         self._workers: DataLoader[Any] | None = None
@@ -105,102 +78,37 @@ class Trainer:
         if not self._loader.persistent_workers:
             self._workers = None
 
-    def _move_to(self, number: int) -> None:
-        self._ring.seen_ns[self._id] = time.monotonic_ns()
-        self._ring.positions[self._id], self._thread = number, threading.get_ident()
-
-    def _leave_other_loaders(self) -> None:
-        """The trainer that this one waits for may be waiting for it there, as in a validation loader."""
-        for other in [*_trainers]:
-            if other is not self and other._thread == threading.get_ident() and not other._ring.is_closed:
-                other._ring.seen_ns[other._id] = -(1 << 62)
-
-    def _wait_until(self, is_done: Callable[[], object], seconds: float = float("inf")) -> bool:
-        start, pause = time.monotonic(), 0.0001
-        while not is_done():
-            if time.monotonic() - start > seconds:
-                return False
-            if time.monotonic() - start > _LONG_WAIT_SECONDS:
-                self._leave_other_loaders()
-            time.sleep(pause := min(2 * pause, 0.003))
-            self._ring.seen_ns[self._id] = time.monotonic_ns()
-        return True
-
-    def wait_for_trainers(self, count: int) -> None:
-        ring = self._ring
-        self._move_to(max(1, ring.newest_epoch[0]))
-        if not self._wait_until(
-            lambda: ring.newest_epoch[0] or len(self._window.others(ring)) + 1 >= count, self._window.patience
-        ):
-            _log.warning(
-                "fullwarp: fewer than %d trainers came in %g s. Starting without the rest",
-                count,
-                self._window.patience,
-            )
-
-    def _try_to_agree(self, seed: int, order: list[Any]) -> Epoch | None:
-        """Joins the newest epoch, or begins one with that order once all the others know of the newest."""
-        ring = self._ring
-        first, last = ring.newest_epoch[:2]
-        if first > ring.epochs[self._id]:
-            ahead = max(ring.positions[other] - first for other in (self._id, *self._window.others(ring)))
-            is_early = ahead <= max(self._window.length(ring), _SHARE_TO_CATCH_UP * len(order))
-            ring.epochs[self._id] = first
-            if not is_early or ring.sizes[ORDER_SLOT] == 0:
-                self._move_to(last + 1)
-            if ring.sizes[ORDER_SLOT] > 0:
-                seed, order = _batch_bytes.read(ring.read_slot(ORDER_SLOT))
-                return Epoch(first, seed, order, missed=0 if is_early else ahead)
-        if any(ring.epochs[other] < first for other in self._window.others(ring)):
-            return None
-        # In this sequence, a death leaves no order under the wrong numbers, and no number is used twice.
-        ring.clear_slot(ORDER_SLOT)
-        ring.newest_epoch[1] = last + len(order)
-        ring.newest_epoch[0] = ring.epochs[self._id] = last + 1
-        ring.write_slot(ORDER_SLOT, _batch_bytes.to_parts((seed, order)))
-        return Epoch(last + 1, seed, order)
-
-    def _agree_on_epoch(self, seed: int, order: list[Any]) -> Epoch | None:
-        """None if a stopped process holds the order."""
-        found: list[Epoch | None] = []
-
-        def is_settled() -> bool:
-            with self._ring.lock_slot(ORDER_SLOT, self._window.patience) as is_held:
-                found[:] = [self._try_to_agree(seed, order) if is_held else None]
-                return not is_held or found[0] is not None
-
-        self._wait_until(is_settled)
-        return found[0]
-
     def _compare_first_batch(self, epoch: Epoch, batch: Any) -> None:
         """This finds what comparing the data sets cannot see, such as a setting inside a library."""
         digest = int(fingerprint(batch, follows_code=False)[:15], 16)
         if not self._ring.match_first_batch(epoch.first, digest, self._window.patience):
             raise OtherBatches
 
-    def _enter_epoch(self, seed: int, order: list[Any]) -> Epoch | None:
-        while (epoch := self._agree_on_epoch(seed, order)) and epoch.missed:
+    def _enter_epoch(self, draw: Draw, waits: bool) -> Epoch | None:
+        while (epoch := self.member.agree_on_epoch(draw)) and epoch.missed:
+            if not waits:
+                return None
             # An epoch may take hours, and the wait would be in vain for a trainer with other data.
             if self._compares:
-                self._compare_first_batch(
-                    epoch, *next(self._start(epoch._replace(order=epoch.order[:1]), 0, 1))
-                )
+                (batch,) = next(self._start(epoch._replace(order=epoch.order[:1]), 0, 1))
                 self._end_workers()
-            if epoch.missed < len(order):
+                if not isinstance(batch, Failure):
+                    self._compare_first_batch(epoch, batch)
+            if epoch.missed < len(epoch.order):
                 _log.warning(
                     "fullwarp: the other trainers are at batch %d of %d. Joining them at their next epoch",
                     epoch.missed,
-                    len(order),
+                    len(epoch.order),
                 )
         return epoch
 
-    def begin_epoch(self, seed: int, order: list[Any]) -> Iterator[Any]:
-        """Its first batch may raise `OtherBatches`."""
+    def begin_epoch(self, draw: Draw, waits: bool) -> Iterator[Any]:
+        """Unless it `waits`, a late trainer decodes alone. The first batch may raise `OtherBatches`."""
         self._epochs_begun += 1
         self._ring.tokens[self._id] += 1
         self._epoch_token = self._ring.tokens[self._id]
         self._end_workers()
-        return self._batches(seed, order, self._epochs_begun)
+        return self._batches(draw, waits, self._epochs_begun)
 
     def _start(self, epoch: Epoch, index: int, private: int) -> Generator[list[Any], None, None]:
         """The decoder's result for each batch from `index`. So many as `private` do not use the ring."""
@@ -233,12 +141,11 @@ class Trainer:
         for later in range(number + 1, min(number + _TASKS_AHEAD, epoch.first + len(epoch.order))):
             if not ring.has(later) and not ring.is_claimed(later):
                 index = later - epoch.first
-                # An error belongs to that batch's turn.
-                with contextlib.suppress(Exception):
-                    if self._window.has(ring, later):
-                        self._decoder.decode_unless_taken(
-                            ring, Task(later, epoch.order[index], epoch.seed + index)
-                        )
+                # A failure is dropped, since it belongs to that batch's turn.
+                if self._window.has(ring, later):
+                    self._decoder.decode_unless_taken(
+                        ring, Task(later, epoch.order[index], epoch.seed + index)
+                    )
                 return
 
     def _from_ring(self, epoch: Epoch, number: int) -> list[Any]:
@@ -252,42 +159,44 @@ class Trainer:
                 self._decode_ahead(epoch, number)
             return False
 
-        if number >= self._distrust_until and not self._wait_until(is_settled, self._window.patience):
+        if number >= self._distrust_until and not self.member.wait_until(is_settled, self._window.patience):
             self._distrust_until = number + _TASKS_AHEAD
         return ring.load(number, functools.partial(_batch_bytes.read, pin_memory=self._pins))
 
     def _shared_batches(self, epoch: Epoch) -> Generator[Any, None, None]:
-        self._move_to(epoch.first)
+        self.member.move_to(epoch.first)
         if not self._compares:
             self._ring.matched[self._id] = self._epoch_token
         results = self._start(epoch, 0, 1 if self._compares else 0)
         try:
             for index, number in enumerate(range(epoch.first, epoch.first + len(epoch.order))):
-                self._wait_until(functools.partial(self._window.has, self._ring, number))
+                self.member.wait_until(functools.partial(self._window.has, self._ring, number))
                 batch = next(results) or self._from_ring(epoch, number)
                 if not batch:
                     results.close()
                     results = self._start(epoch, index, 1)
                     batch = next(results)
-                if index == 0 and self._compares:
+                if index == 0 and self._compares and isinstance(batch[0], Failure):
+                    self.has_other_data = True
+                elif index == 0 and self._compares:
                     self._compare_first_batch(epoch, batch[0])
                     self._ring.matched[self._id] = self._epoch_token
-                self._move_to(number + 1)
+                self.member.move_to(number + 1)
                 yield batch.pop()
         finally:
             results.close()
 
     def _own_batches(self, epoch: Epoch, index: int) -> Generator[Any, None, None]:
-        self._move_to(0)
+        self.member.move_to(0)
         with contextlib.closing(self._start(epoch, index, len(epoch.order))) as results:
             yield from map(list.pop, results)
 
-    def _batches(self, seed: int, order: list[Any], count: int) -> Iterator[Any]:
-        if not order:
-            return
+    def _batches(self, draw: Draw, waits: bool, count: int) -> Iterator[Any]:
         self._require_current(count)
-        shared = None if self.has_other_data else self._enter_epoch(seed, order)
-        epoch = shared or Epoch(1, seed, order)
+        if not draw.order:
+            return
+        shared = None if self.has_other_data else self._enter_epoch(draw, waits)
+        epoch = shared or Epoch(1, draw.seed, draw.order)
         batches = self._shared_batches(epoch) if shared else self._own_batches(epoch, 0)
         try:
             for index in range(len(epoch.order)):
@@ -299,7 +208,7 @@ class Trainer:
         finally:
             batches.close()
             if count == self._epochs_begun and not self._ring.is_closed:
-                self._move_to(epoch.first + len(epoch.order) if shared else 0)
+                self.member.move_to(epoch.first + len(epoch.order) if shared else 0)
                 self._end_workers()
 
     def _require_current(self, count: int) -> None:

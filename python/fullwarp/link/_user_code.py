@@ -1,10 +1,9 @@
 """Which code is the user's own, and which variables it reads. A library's code is known by its name alone."""
 
-import argparse
 import contextlib
-import dataclasses
 import dis
 import functools
+import inspect
 import os
 import sys
 import sysconfig
@@ -15,6 +14,8 @@ from typing import Any, NamedTuple
 _SCRIPTS = ("__main__", "__mp_main__")
 #: They may have been built from source, anywhere.
 _LIBRARIES = ("torch", "numpy")
+_ANY_PARAMETERS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_FILLERS = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")
 
 
 @functools.cache
@@ -47,7 +48,7 @@ def is_in_a_library(definition: types.ModuleType | types.FunctionType | type) ->
     return isinstance(definition, type) and types.FunctionType not in map(type, vars(definition).values())
 
 
-def members_of(owner: types.ModuleType | type) -> dict[str, Any]:
+def _members_of(owner: types.ModuleType | type) -> dict[str, Any]:
     """Without the records that Python keeps there, and the modules that a module imports."""
     return {
         name: value
@@ -57,30 +58,62 @@ def members_of(owner: types.ModuleType | type) -> dict[str, Any]:
     }
 
 
+def function_inside(value: Any) -> Any:
+    """For a wrapper that only caches or compiles it. Else None."""
+    is_wrapper = isinstance(value, functools._lru_cache_wrapper) or type(value).__name__ == "CPUDispatcher"
+    return value.__wrapped__ if is_wrapper else None
+
+
+def cached_result(value: Any) -> list[Any]:
+    """Of a cached function with no parameters, such as one that reads the settings. Else empty."""
+    code = getattr(function_inside(value), "__code__", None)
+    if code is None or not hasattr(value, "cache_info") or value.cache_info().currsize != 1:
+        return []
+    has_parameters = code.co_argcount or code.co_kwonlyargcount or code.co_flags & _ANY_PARAMETERS
+    return [] if has_parameters else [value()]
+
+
+def is_omegaconf(value: Any) -> bool:
+    return type(value).__module__ in ("omegaconf.dictconfig", "omegaconf.listconfig")
+
+
+#: `a.b["c"]()` reads `a` by the steps `(".", "b")`, `("[", "c")` and `("(", None)`.
+_Step = tuple[str, Any]
+
+
 class _Reads(NamedTuple):
-    #: The instruction, the variable, and the attributes or keys that follow it.
-    paths: list[tuple[str, str, list[str]]]
+    #: The instruction, the variable, and the steps that follow it.
+    paths: list[tuple[str, str, list[_Step]]]
     imports: list[tuple[str, int]]
     names: list[str]
     texts: list[str]
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    yield from (step for step in dis.get_instructions(code) if step.opname not in _FILLERS)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _instructions(constant)
 
 
-def _path_from(steps: list[dis.Instruction], at: int) -> list[str]:
-    """`a.b["c"]` gives `.b` and `[c`."""
-    step = steps[at]
+def _path_from(steps: list[dis.Instruction], at: int) -> list[_Step]:
+    step, after = steps[at], steps[at + 1 : at + 4]
     if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        return [f".{step.argval}", *_path_from(steps, at + 1)]
-    is_text = step.opname == "LOAD_CONST" and isinstance(step.argval, str)
-    if is_text and (steps[at + 1].opname == "BINARY_SUBSCR" or steps[at + 1].argrepr == "[]"):
-        return [f"[{step.argval}", *_path_from(steps, at + 2)]
+        if step.argval == "get" and after[0].opname == "LOAD_CONST" and _ends_call(after[1:]):
+            return [("get", after[0].argval)]
+        return [(".", step.argval), *_path_from(steps, at + 1)]
+    if step.opname in ("CALL", "CALL_FUNCTION", "CALL_METHOD") and step.arg == 0:
+        return [("(", None), *_path_from(steps, at + 1)]
+    if step.opname == "LOAD_CONST" and (after[0].opname == "BINARY_SUBSCR" or after[0].argrepr == "[]"):
+        return [("[", step.argval), *_path_from(steps, at + 2)]
+    if step.opname == "LOAD_CONST" and steps[at - 2].argval == "getattr" and _ends_call(after):
+        return [(".", step.argval)]
     return []
+
+
+def _ends_call(steps: list[dis.Instruction]) -> bool:
+    """Perhaps after a default. Before anything else, a constant may be just a part of a name."""
+    return steps[1 if steps[0].opname == "LOAD_CONST" else 0].opname.startswith("CALL")
 
 
 @functools.lru_cache(1 << 14)
@@ -99,31 +132,39 @@ def _reads_of(code: types.CodeType) -> _Reads:
     return reads
 
 
-def _fields_of(value: Any, access: str) -> Mapping[str, Any]:
-    """Empty unless the value is a plain holder of settings."""
-    if access == "[":
-        return value if type(value) is dict else {}
-    if isinstance(value, types.ModuleType):
-        return vars(value)
-    if isinstance(value, type):
-        return {name: field for name, field in vars(value).items() if not hasattr(type(field), "__get__")}
-    is_plain = isinstance(value, argparse.Namespace | types.SimpleNamespace) or dataclasses.is_dataclass(
-        value
-    )
-    return getattr(value, "__dict__", {}) if is_plain else {}
+def _take_step(value: Any, kind: str, key: Any) -> list[Any]:
+    """Empty if it would have to run the program's code."""
+    if kind == "(":
+        return cached_result(value)
+    # A key that is missing is the code's own error, and the whole value then counts.
+    with contextlib.suppress(Exception):
+        if is_omegaconf(value):
+            return [value[key]] if key in value or isinstance(key, int) else []
+        if kind == "get":
+            return [value.get(key, NotImplemented)] if type(value).get is dict.get else []
+        if kind == "[":
+            is_plain = type(value) in (list, tuple) or (
+                type(value).__getitem__ is dict.__getitem__ and key in value
+            )
+            return [value[key]] if is_plain else []
+        found = inspect.getattr_static(value, key)
+        is_field = isinstance(found, types.MemberDescriptorType) or type(found).__name__ == "_tuplegetter"
+        if is_field or isinstance(value, types.ModuleType) or not hasattr(type(found), "__get__"):
+            return [getattr(value, key)]
+    return []
 
 
-def _used_part(value: Any, path: list[str]) -> Any:
+def _used_part(value: Any, path: list[_Step]) -> Any:
     """Each trial has other arguments, so of a set of them only those that the code reads count."""
     is_of_library = False
     for step in path:
         is_of_library |= isinstance(value, types.ModuleType) and is_in_a_library(value)
-        if step[1:] not in (fields := _fields_of(value, step[0])):
+        if not (found := _take_step(value, *step)):
             break
-        value = fields[step[1:]]
+        value = found[0]
     # A program may have set a library's option.
-    is_no_option = (is_of_library and not isinstance(value, int | float | str)) or value is os.environ
-    return None if is_no_option else value
+    is_option = isinstance(value, int | float | str) or value is sys.argv
+    return None if (is_of_library and not is_option) or value is os.environ else value
 
 
 def _named_members(module: types.ModuleType | None, names: list[str]) -> Iterator[Any]:
@@ -137,7 +178,7 @@ def _named_members(module: types.ModuleType | None, names: list[str]) -> Iterato
                 modules.append(member)
 
 
-def inputs_of(function: types.FunctionType) -> list[Any]:
+def _inputs_of(function: types.FunctionType) -> list[Any]:
     """The present values of the outer variables that it reads, and of the environment's that it names."""
     reads, cells = _reads_of(function.__code__), {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -151,7 +192,12 @@ def inputs_of(function: types.FunctionType) -> list[Any]:
     ]
     if is_own:
         inputs += map(os.environ.get, reads.texts)
+        inputs.append(any(name in ("parse_args", "parse_known_args") for name in reads.names) and sys.argv)
         for name, level in reads.imports:
             package = [(names.get("__package__") or "").rsplit(".", level - 1)[0]] if level else []
             inputs += _named_members(sys.modules.get(".".join([*package, name]).rstrip(".")), reads.names)
     return inputs
+
+
+def variables_of(code: types.FunctionType | types.ModuleType | type) -> dict[Any, Any]:
+    return dict(enumerate(_inputs_of(code))) if isinstance(code, types.FunctionType) else _members_of(code)
