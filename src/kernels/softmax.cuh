@@ -56,32 +56,49 @@ struct RowTotals {
 /// maximum by at most the headroom, so most blocks need neither shuffles nor a rescale.
 class OnlineSoftmax {
  public:
+  /// What to subtract from a block's scaled scores.
+  struct Offsets {
+    float of_half[2];
+  };
+
   /// Turns a block of scores into weights.
   template <int kColumns>
   __device__ __forceinline__ Rescale update(Accumulator<kColumns>& scores, const SoftmaxScale& scale) {
+    Offsets subtracted = offsets(scale);
+    const Rescale rescale = follow_maxima(scores, subtracted, scale);
+    exponentiate(scores, subtracted, sum_, scale);
+    return rescale;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Offsets offsets(const SoftmaxScale& scale) const {
+    return {reference_[0] * scale.log2, reference_[1] * scale.log2};
+  }
+
+  /// Raises the references and the offsets, if these scores need it.
+  template <int kColumns>
+  __device__ __forceinline__ Rescale follow_maxima(Accumulator<kColumns>& scores, Offsets& offsets,
+                                                   const SoftmaxScale& scale) {
     float top[2];
     lane_maxima(top, scores);
     const bool moved = top[0] > reference_[0] + scale.headroom || top[1] > reference_[1] + scale.headroom;
     Rescale rescale{__any_sync(kWholeWarp, moved || largest_reference() > scale.fused_limit) != 0, {1, 1}};
-    float offset[2] = {reference_[0] * scale.log2, reference_[1] * scale.log2};
 
     if (rescale.needed) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         rescale.factors[half] = raise(half, fmaxf(reference_[half], quad_max(top[half])), scale);
-        offset[half] = reference_[half] * scale.log2;
+        offsets.of_half[half] = reference_[half] * scale.log2;
       }
       if (__any_sync(kWholeWarp, largest_reference() > scale.fused_limit)) {
 #pragma unroll
         for (int i = 0; i < scores.kSize; ++i) scores.values[i] -= reference_[scores.half_of(i)];
-        offset[0] = offset[1] = 0;
+        offsets = {};
       }
     }
-    exponentiate(scores, offset, sum_, scale);
     return rescale;
   }
 
-  /// Whether `weigh` is likely to do. Huge scores would often overflow, and so would a row's first.
+  /// Whether `weigh` alone is likely to do. Huge scores would often overflow, and so would a row's first.
   [[nodiscard]] __device__ __forceinline__ bool can_skip_maxima(const SoftmaxScale& scale) const {
     constexpr float kHugeLog2 = 192;
     return largest_reference() * scale.log2 <= kHugeLog2;
@@ -90,11 +107,11 @@ class OnlineSoftmax {
   /// Turns scores into weights without their maxima, which are a fifth of the work. The sums show afterwards
   /// whether the weights grew too far; `add` takes them once that is settled.
   template <int kColumns>
-  __device__ __forceinline__ WeightSums weigh(Accumulator<kColumns>& scores,
-                                              const SoftmaxScale& scale) const {
+  static __device__ __forceinline__ WeightSums weigh(Accumulator<kColumns>& scores, const Offsets& offsets,
+                                                     const SoftmaxScale& scale) {
     // Adding to -0 changes nothing, so the compiler drops that addition.
     WeightSums sums{-0.0F, -0.0F};
-    exponentiate(scores, {reference_[0] * scale.log2, reference_[1] * scale.log2}, sums.of_half, scale);
+    exponentiate(scores, offsets, sums.of_half, scale);
     return sums;
   }
 
@@ -143,11 +160,12 @@ class OnlineSoftmax {
   }
 
   template <int kColumns>
-  static __device__ __forceinline__ void exponentiate(Accumulator<kColumns>& scores, const float (&offset)[2],
+  static __device__ __forceinline__ void exponentiate(Accumulator<kColumns>& scores, const Offsets& offsets,
                                                       float (&sums)[2], const SoftmaxScale& scale) {
 #pragma unroll
     for (int i = 0; i < scores.kSize; ++i) {
-      scores.values[i] = exp2_approximate(fmaf(scores.values[i], scale.log2, -offset[scores.half_of(i)]));
+      scores.values[i] =
+          exp2_approximate(fmaf(scores.values[i], scale.log2, -offsets.of_half[scores.half_of(i)]));
       sums[scores.half_of(i)] += scores.values[i];
     }
   }

@@ -150,6 +150,7 @@ struct Warp {
   /// wgmma instructions take effect in order.
   std::list<Operation> queued_products;
   std::size_t finished_products = 0;
+  std::size_t product_waits = 0;
 };
 
 /// One of the 16 that bar.sync and bar.arrive name.
@@ -176,6 +177,8 @@ struct Block {
   int live_warps = 0;
   int loads_in_flight = 0;
   std::array<NamedBarrier, 16> barriers;
+  /// For each warpgroup, each wgmma.wait_group that its first warp to come there ran.
+  std::array<std::vector<const Instruction*>, 8> product_waits;
 };
 
 void release_if_complete(NamedBarrier& barrier, const Block& block);

@@ -126,6 +126,13 @@ TEST_F(Simulator, AWaitThatNothingEndsIsADeadlock) {
   EXPECT_THAT(fault_of("bar.sync 3, 64;"), AllOf(HasSubstr("deadlock"), HasSubstr("barrier 0x3")));
 }
 
+TEST_F(Simulator, EachPhaseOfAnMbarrierNeedsAWait) {
+  const std::string arrive = "mbarrier.arrive.shared.b64 _, [bar];";
+  const std::string first_phase = "mbarrier.init.shared.b64 [bar], 1;" + arrive;
+  EXPECT_EQ(run(first_phase + kAwaitMbarrier + arrive, {.threads = 1})[1], 1);
+  EXPECT_THAT(fault_of(first_phase + arrive, {.threads = 1}), HasSubstr("before any wait"));
+}
+
 TEST_F(Simulator, ABlockCanWaitForALaterOneOnlyIfBothAreResident) {
   const std::string body = R"(@!%early st.release.gpu.global.u32 [%data], 9;
       again: ld.acquire.gpu.global.u32 %r0, [%data]; setp.ne.u32 %p0, %r0, 9; @%p0 bra again;)";
@@ -167,6 +174,14 @@ TEST_F(Simulator, AMissingWaitForAProductShows) {
       wgmma.commit_group.sync.aligned; bar.sync 0;)";
   expect_needed(product, "wgmma.wait_group.sync.aligned 0;",
                 "cvt.rzi.u32.f32 %r4, %r0; @%first st.global.u32 [%data], %r4;", 16, {.threads = 128});
+}
+
+TEST_F(Simulator, AWarpgroupWaitsForItsProductsAtOneInstruction) {
+  const std::string two_waits =
+      "@%p0 bra other; wgmma.wait_group.sync.aligned 0; ret; other: wgmma.wait_group.sync.aligned 0;";
+  EXPECT_EQ(run("setp.lt.u32 %p0, %tid.x, 128;" + two_waits, {.threads = 256})[1], 1);
+  EXPECT_THAT(fault_of("setp.lt.u32 %p0, %tid.x, 32;" + two_waits, {.threads = 128}),
+              HasSubstr("at different instructions"));
 }
 
 TEST_F(Simulator, AStoreThatABulkCopyReadsNeedsAProxyFence) {

@@ -42,6 +42,12 @@ struct Barrier {
     poll_or_abort([&] { return try_wait(parity); });
   }
 
+  /// Completes a phase of one arrival that nobody needs. PTX demands a wait for every phase even so.
+  __device__ __forceinline__ void skip_phase(std::uint32_t parity) const {
+    arrive();
+    wait(parity);
+  }
+
  private:
   [[nodiscard]] __device__ __forceinline__ bool try_wait(std::uint32_t parity) const {
     std::uint32_t complete;

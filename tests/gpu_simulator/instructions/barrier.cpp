@@ -63,8 +63,10 @@ Action named_barrier(Statement& statement) {
 struct Mbarrier {
   std::int32_t pending_bytes;
   std::uint16_t pending_arrivals;
-  std::uint16_t arrivals : 15;
+  std::uint16_t arrivals : 14;
   std::uint16_t parity : 1;
+  /// No wait has yet seen that the last phase is complete.
+  std::uint16_t is_unseen : 1;
 };
 static_assert(sizeof(Mbarrier) == 8);
 
@@ -81,14 +83,25 @@ void update_mbarrier(std::byte* place, int arrivals, int bytes) {
   Mbarrier barrier = read_mbarrier(place);
   if (arrivals > barrier.pending_arrivals)
     throw Fault("the mbarrier gets more arrivals than its phase expects");
+  if (arrivals > 0 && barrier.is_unseen != 0)
+    throw Fault("the mbarrier gets an arrival before any wait has seen its last phase complete");
   barrier.pending_arrivals -= arrivals;
   barrier.pending_bytes += bytes;
   if (std::abs(barrier.pending_bytes) > kMostBytes) throw Fault("the mbarrier's count of bytes overflows");
   if (barrier.pending_arrivals == 0 && barrier.pending_bytes == 0) {
     barrier.parity ^= 1;
+    barrier.is_unseen = 1;
     barrier.pending_arrivals = barrier.arrivals;
   }
   std::memcpy(place, &barrier, sizeof barrier);
+}
+
+bool is_phase_complete(std::byte* place, std::uint32_t parity) {
+  Mbarrier barrier = read_mbarrier(place);
+  if (barrier.parity == parity % 2) return false;
+  barrier.is_unseen = 0;
+  std::memcpy(place, &barrier, sizeof barrier);
+  return true;
 }
 
 struct MbarrierOperand {
@@ -142,7 +155,7 @@ Action test_mbarrier(Statement& statement) {
     for_each_lane(warp.active, [&](int lane) {
       const std::pair asked(warp.value(place.address, lane), warp.words(parity)[lane]);
       if (std::exchange(question, asked) != asked)
-        answer = read_mbarrier(place.of(warp, lane)).parity != asked.second % 2;
+        answer = is_phase_complete(place.of(warp, lane), asked.second);
       complete |= static_cast<LaneMask>(answer) << lane;
     });
     warp.set_predicate(to, complete);

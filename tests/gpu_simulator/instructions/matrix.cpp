@@ -274,7 +274,13 @@ Action commit_products(Statement& statement) {
 
 Action wait_products(Statement& statement) {
   statement.needs_whole_warp();
-  return [pending = statement.operand(0).value](Warp& warp) { warp.products.wait(warp.timeline, pending); };
+  return [pending = statement.operand(0).value](Warp& warp) {
+    std::vector<const Instruction*>& waits = warp.block.product_waits[warp.index / 4];
+    if (warp.product_waits == waits.size()) waits.push_back(warp.timeline.site.instruction);
+    if (waits[warp.product_waits++] != warp.timeline.site.instruction)
+      throw Fault("the warps of a warpgroup wait for their products at different instructions");
+    warp.products.wait(warp.timeline, pending);
+  };
 }
 
 Action fence_products(Statement& statement) {

@@ -43,24 +43,15 @@ class Consumer {
         start_scores();
         start_output();
         ping_pong_.signal_next();
-        const bool skips_maxima = can_skip_maxima(tile, block);
-        await<1>(scores_);
-        // The warps of a group may differ in this, but must wait for their product at the same instruction.
-        WeightSums sums{};
-        Rescale rescale{};
-        if (skips_maxima) {
-          sums = softmax_.weigh(scores_, arguments_.scale);
-          fence_registers(scores_);
+        if constexpr (Layout::kSkipsMaxima) {
+          step_with_optional_maxima(tile, block);
         } else {
-          rescale = softmax_step(tile, block);
+          await<1>(scores_);
+          const Rescale rescale = softmax_step(tile, block);
+          finish_output();
+          rescale.apply(output_);
+          narrow(weights_, scores_);
         }
-        finish_output();
-        if (skips_maxima) {
-          finish_step_without_maxima(sums);
-          continue;
-        }
-        rescale.apply(output_);
-        narrow(weights_, scores_);
       }
       if constexpr (Layout::kSkipsMaxima) queries_.release_as_warp();
 
@@ -133,20 +124,46 @@ class Consumer {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool can_skip_maxima(const Current& tile, int block) const {
-    if (!Layout::kSkipsMaxima) return false;
     const bool is_modified = modifier_.changes(tile.key_block(block), Layout::kKeys) ||
                              (Layout::kGeneral && arguments_.problem.transform.is_capped);
     return __any_sync(kWholeWarp, is_modified || !softmax_.can_skip_maxima(arguments_.scale)) == 0;
   }
 
-  __device__ __forceinline__ void finish_step_without_maxima(const WeightSums& sums) {
+  /// The warps of a group may differ in skipping, but must wait for their products at the same instruction.
+  __device__ __forceinline__ void step_with_optional_maxima(const Current& tile, int block) {
     const SoftmaxScale& scale = arguments_.scale;
+    const bool skips_maxima = can_skip_maxima(tile, block);
+    await<1>(scores_);
+    OnlineSoftmax::Offsets offsets = softmax_.offsets(scale);
+    Rescale rescale{};
+    if (!skips_maxima) {
+      modifier_.apply(scores_, arguments_.problem, tile.whole().sequence, tile.key_block(block));
+      rescale = softmax_.follow_maxima(scores_, offsets, scale);
+    }
+    // With narrow values the product is short. Mixing the narrowing in with the exponentials then gains more
+    // than overlapping them with it.
+    constexpr bool kWaitsFirst = Layout::kValueDim <= 64;
+    if constexpr (kWaitsFirst) finish_output();
+    const WeightSums sums = OnlineSoftmax::weigh(scores_, offsets, scale);
+    if constexpr (!kWaitsFirst) {
+      fence_registers(scores_);
+      finish_output();
+    }
     narrow(weights_, scores_);
-    if (!sums.exceed(scale.largest_sum)) {
+    if (!sums.exceed(scale.largest_sum) && !rescale.needed) {
       softmax_.add(sums);
       keys_.release();
-      return;
+    } else if (!skips_maxima) {
+      softmax_.add(sums);
+      rescale.apply(output_);
+      keys_.release();
+    } else {
+      scale_down_weights(sums);
     }
+  }
+
+  __device__ __forceinline__ void scale_down_weights(const WeightSums& sums) {
+    const SoftmaxScale& scale = arguments_.scale;
     if (sums.exceed(WeightSums::kOverflow)) {
       // The scores are lost. Perhaps only this warp needs them again, and wgmma would take all four.
       multiply_compactly(scores_, queries_.slot(), row_in_tile_ % kWarpgroupRows, keys_.slot());

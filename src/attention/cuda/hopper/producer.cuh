@@ -34,7 +34,7 @@ __device__ __forceinline__ void load_blocks(const KernelArguments& arguments, co
           if (rows_to_keep<Layout>(arguments, tile, block) < Layout::kKeys) {
             arrival = Layout::raw_values(ring.stage());
           } else {
-            Layout::raw_values(ring.stage()).arrive();
+            Layout::raw_values(ring.stage()).skip_phase(ring.parity());
           }
         }
         arrival.arrive_expecting(slot.kBytes);

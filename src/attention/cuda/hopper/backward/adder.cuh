@@ -25,7 +25,7 @@ class Addition {
   __device__ __forceinline__ void pass_on(std::uint32_t parity) const {
     wait_for_turn();
     for_each_half(parity, [&](const Staging& staging, float* sums) {
-      staging.fetched.arrive();
+      staging.fetched.skip_phase(parity);
       staging.used.wait_or_abort(parity);
       fence_shared_stores();
       if (bytes_ > 0 && turn_ == 0) store_async(sums, staging.buffer, bytes_);
