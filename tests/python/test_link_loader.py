@@ -17,7 +17,8 @@ import numpy as np
 import pytest
 import torch
 from fullwarp import _core, link
-from link_loaders import flat, numbers
+from fullwarp.link._batch_ring import BatchRing
+from link_loaders import as_processes, flat, numbers  # noqa: F401
 from link_processes import ENVIRONMENT
 from share_machine import wait_until
 from torch.utils.data import (
@@ -217,6 +218,7 @@ def test_the_default_collation_gives_pytorchs_batches(name):
 
 
 @pytest.mark.parametrize(("read", "is_same_epoch"), [(1, True), (8, True), (60, False)])
+@pytest.mark.usefixtures("as_processes")
 def test_a_late_trainer_catches_up_or_takes_the_next_epoch(name, read, is_same_epoch):
     early, late = (link.SharedLoader(numbers(200, shuffle=True), name, max_size=1) for _ in range(2))
     with early, late, ThreadPoolExecutor() as threads:
@@ -262,6 +264,7 @@ def test_an_epoch_whose_worker_died_does_not_seem_complete(name):
             next(batches)
 
 
+@pytest.mark.usefixtures("as_processes")
 def test_a_late_trial_with_the_same_seed_repeats_no_epoch(name):
     early, late = (
         link.SharedLoader(numbers(shuffle=True, generator=torch.Generator().manual_seed(1)), name)
@@ -276,12 +279,64 @@ def test_a_late_trial_with_the_same_seed_repeats_no_epoch(name):
     assert len(set(orders)) == 6
 
 
+@pytest.mark.usefixtures("as_processes")
+def test_a_late_trial_that_is_left_alone_repeats_no_epoch(name):
+    early, late = (
+        link.SharedLoader(numbers(shuffle=True, generator=torch.Generator().manual_seed(1)), name)
+        for _ in range(2)
+    )
+    with early, late:
+        assert flat(early) != flat(early) == (borrowed := flat(late))
+    with late:
+        assert flat(late) != borrowed
+
+
+@pytest.mark.parametrize("way", ["new", "close", "break"])
+def test_a_trainer_that_joins_again_gets_a_new_epoch(name, way):
+    loaders, starts = [link.SharedLoader(numbers(shuffle=True), name)], set()
+    for _ in range(4):
+        starts.add(tuple(flat(itertools.islice(loaders[-1], 9 if way == "break" else None))))
+        # As another trainer would, this keeps the ring.
+        loaders.insert(0, BatchRing(*loaders[-1]._trainer.member.ring.address))
+        loaders[-1].close() if way == "close" else loaders.append(
+            link.SharedLoader(numbers(shuffle=True), name)
+        )
+    assert len(starts) == 4
+
+
+@pytest.mark.usefixtures("as_processes")
+def test_the_others_wait_again_once_a_wait_in_another_loader_is_over(name):
+    mine, other, test = (link.SharedLoader(numbers(), name + end) for end in ("", "", "-test"))
+    with mine, other, test:
+        for loader in (mine, other, test):
+            iter(loader)
+        peers = other._trainer.member.others
+        assert test._trainer.member.wait_until(lambda: not peers(), 60)
+        assert len(peers()) == 1
+
+
+def test_a_trainer_that_decodes_alone_prefetches_as_its_dataloader_would(name, tmp_path):
+    def collate(values):
+        (tmp_path / str(values[0])).touch()
+        return values[0]
+
+    with link.SharedLoader(DataLoader(range(99), collate_fn=collate, num_workers=1), name) as loader:
+        batches = iter(loader)
+        loader._trainer.has_other_data = True
+        assert next(batches) == 0
+        wait_until((tmp_path / "2").exists)
+        time.sleep(0.2)
+        assert len([*tmp_path.iterdir()]) == 3
+        assert [*batches] == [*range(1, 99)]
+
+
 def test_a_program_that_sets_its_seed_again_repeats_its_epoch(name):
     with link.SharedLoader(numbers(shuffle=True), name) as loader:
         first, second = (torch.manual_seed(1) and flat(loader) for _ in range(2))
     assert first == second
 
 
+@pytest.mark.usefixtures("as_processes")
 def test_trials_keep_pace_and_share_when_each_epoch_changes_the_sampler(name):
     def trial(pause):
         plain = numbers(sampler=DistributedSampler(range(40), 1, 0))
@@ -299,6 +354,7 @@ def test_trials_keep_pace_and_share_when_each_epoch_changes_the_sampler(name):
     assert max(earlier - later for earlier, later in itertools.pairwise(steps)) <= 3
 
 
+@pytest.mark.usefixtures("as_processes")
 def test_trials_that_validate_at_other_times_do_not_wait_for_each_other(name):
     def trial(every):
         options = {"max_size": 1, "patience": 600}
@@ -329,7 +385,7 @@ def test_closing_frees_the_memory_without_a_garbage_collection(name):
 def test_what_cannot_be_shared_is_refused(name):
     holder = numbers()
     holder.dataset.database = sqlite3.connect(":memory:")
-    with pytest.raises(TypeError, match=r"sqlite3\.Connection.*Give key="):
+    with pytest.raises(TypeError, match=r"data set uses a sqlite3\.Connection.*Give key="):
         iter(link.SharedLoader(holder, name))
     assert len(flat(link.SharedLoader(holder, name, key="a"))) == 40
     holder.dataset.database.close()

@@ -14,8 +14,10 @@ import pytest
 import torch
 from fullwarp import link
 from fullwarp.link._fingerprint import fingerprint
-from link_loaders import flat, numbers
+from link_loaders import as_processes, flat, numbers  # noqa: F401
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Subset, TensorDataset
+
+pytestmark = pytest.mark.usefixtures("as_processes")
 
 
 def test_a_dataset_that_changes_between_epochs_takes_no_old_batches(name):
@@ -79,6 +81,15 @@ def test_a_change_to_the_sampler_or_inside_the_loop_takes_no_old_batches(name):
         for _ in first:
             first.dataset.tensors[0].neg_()
         assert (flat(second), flat(first)) == ([2, 3], [-2, -3])
+
+
+def test_a_framework_that_would_have_divided_the_samples_gets_an_error(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightning", types.ModuleType("lightning"))
+    for function, value in {"is_initialized": True, "get_rank": 0, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, function, lambda value=value: value)
+    with pytest.raises(ValueError, match="Give its DataLoader a DistributedSampler"):
+        iter(link.SharedLoader(numbers(), name))
+    assert len(flat(link.SharedLoader(numbers(sampler=DistributedSampler(range(40))), name))) == 20
 
 
 def test_ranks_stay_apart_under_a_key(name):

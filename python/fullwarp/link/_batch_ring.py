@@ -51,8 +51,10 @@ class BatchRing:
         self._close = weakref.finalize(self, self._file.close)
         _open_rings.add(self)
         self.address = f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label
+        #: A later ring may have the same label.
+        self.inode = os.fstat(self._file.fileno()).st_ino
         words = memoryview(self._memory).cast("q")
-        columns = [words[at : at + 512] for at in range(0, 12 * 512, 512)]
+        columns = [words[at : at + 512] for at in range(0, 13 * 512, 512)]
         #: For each slot. The first two are zero unless its bytes are whole. The extent covers its pages.
         self.numbers, self.sizes, self.extents = columns[0][:SLOTS], columns[1], columns[7]
         #: For each trainer: the batch that it needs next, or zero; when it was last seen; the first batch of
@@ -68,6 +70,8 @@ class BatchRing:
         self._first_numbers, self._first_digests = columns[9:11]
         #: Of the newest epochs.
         self.seeds = columns[11]
+        #: For each trainer, the batch that it needs next from its own workers.
+        self.private_positions = columns[12]
 
     def _lock(self, command: int, kind: int, byte: int) -> int:
         answer = fcntl.fcntl(self._file, command, _LOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
@@ -209,6 +213,7 @@ class BatchRing:
             self.newest_epoch,
             self.matched,
             self.seeds,
+            self.private_positions,
             self._first_numbers,
             self._first_digests,
         ):
@@ -217,7 +222,8 @@ class BatchRing:
 
     @property
     def is_closed(self) -> bool:
-        return self._memory.closed
+        # At exit only the file is closed.
+        return self._file.closed
 
 
 _open_rings: weakref.WeakSet[BatchRing] = weakref.WeakSet()

@@ -1,13 +1,15 @@
 """What a loader's data is before an epoch, and whether the program changes it within one."""
 
+import inspect
 import os
+import sys
 import weakref
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from fullwarp.link._fingerprint import fingerprint
+from fullwarp.link._fingerprint import CannotCompare, fingerprint
 from fullwarp.link._snapshot import (
     Snapshot,
     attributes_of,
@@ -17,7 +19,7 @@ from fullwarp.link._snapshot import (
     reachable_from,
 )
 
-PARTS = ("data set", "collate_fn", "sampler", "working folder", "key", "batch size, length or rank")
+PARTS = ("data set", "collate_fn", "sampler", "working folder", "key", "batch size or length", "rank")
 
 
 class _SideEffect:
@@ -56,23 +58,54 @@ def _stand_ins() -> dict[int, dict[Any, str]]:
     return stand_ins
 
 
+def _rank_and_shard(sampler: Any) -> tuple[str, list[Any]]:
+    """The ranks of one training must get other samples, and the shards of one epoch."""
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    rank = str(torch.distributed.get_rank()) if is_distributed else os.environ.get("RANK", "0")
+    inner = sampler if hasattr(sampler, "rank") else getattr(sampler, "sampler", sampler)
+    if hasattr(inner, "rank"):
+        return rank, [getattr(inner, name, None) for name in ("rank", "num_replicas", "seed", "epoch")]
+    accelerate = getattr(sys.modules.get("accelerate.state"), "PartialState", None)
+    expects_sharding = getattr(accelerate, "_shared_state", None) or {"lightning", "pytorch_lightning"} & {
+        *sys.modules
+    }
+    if is_distributed and torch.distributed.get_world_size() > 1 and expects_sharding:
+        raise ValueError(
+            "every rank would get every sample, since Lightning and Accelerate cannot divide a SharedLoader "
+            "between ranks. Give its DataLoader a DistributedSampler"
+        )
+    return rank, []
+
+
+def _fingerprint_of(part: str, value: Any, stand_ins: dict[int, dict[Any, str]]) -> str:
+    try:
+        return fingerprint(value, stand_ins)
+    except CannotCompare as error:
+        owner = f" (a method of a {type(value.__self__).__name__})" if inspect.ismethod(value) else ""
+        raise CannotCompare(
+            f"the loader's {part}{owner} uses {error}, which cannot be compared. "
+            "Give key=, with all that sets this data apart, such as its file's name"
+        ) from error.__cause__
+
+
 def describe(loader: DataLoader[Any], key: Any) -> str:
     """A digest for each of `PARTS`, with dots between them. It may raise `CannotCompare`."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-    # The ranks of one training must get other samples, and the shards of one epoch.
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    rank = str(torch.distributed.get_rank()) if is_distributed else os.environ.get("RANK", "0")
-    inner = getattr(sampler, "sampler", sampler)
-    names = ("rank", "num_replicas", "seed", "epoch") if hasattr(inner, "rank") else ()
-    sizes = (loader.batch_size, len(loader), rank, [getattr(inner, name, None) for name in names])
-    if key is not None:
-        return f"....{fingerprint(key)}.{fingerprint(sizes)}"
-    stand_ins = _stand_ins()
-    digests = [fingerprint([loader.dataset, loader.worker_init_fn], stand_ins)]
-    stand_ins[id(loader.dataset)] = {None: "the data set"}
+    rank, shard = _rank_and_shard(sampler)
     # Relative paths lead to other files from another folder.
-    digests += [fingerprint(part, stand_ins) for part in (loader.collate_fn, sampler, os.getcwd())]
-    return ".".join([*digests, "", fingerprint(sizes)])
+    data = [[loader.dataset, loader.worker_init_fn], loader.collate_fn, [sampler, shard], os.getcwd()]
+    values = [
+        *(data if key is None else [None, None, shard, None]),
+        key,
+        (loader.batch_size, len(loader)),
+        rank,
+    ]
+    stand_ins, digests = _stand_ins() if key is None else {}, []
+    for part, value in zip(PARTS, values, strict=True):
+        digests.append(_fingerprint_of(part, value, stand_ins))
+        if key is None:
+            stand_ins[id(loader.dataset)] = {None: "the data set"}
+    return ".".join(digests)
 
 
 class EpochWatch:

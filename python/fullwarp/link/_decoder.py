@@ -123,6 +123,7 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
         )
         self._has_batches = loader.batch_sampler is not None
         self._address, self._window, self._compares = address, window, compares
+        self._prefetched = (loader.prefetch_factor or 0) * loader.num_workers
         self._generators: list[Any] = []
         self._settings = Snapshot(())
         self._ring: BatchRing | None = None
@@ -194,7 +195,8 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
     def __getitem__(self, task: Task) -> list[Any]:
         ring = self._ring
         while ring is not None and self._is_current(ring, task):
-            if task.is_private or self._window.has(ring, task.number):
+            is_near = task.number < ring.private_positions[self._window.trainer] + self._prefetched
+            if is_near if task.is_private else self._window.has(ring, task.number):
                 return self.decode_unless_taken(ring, task)
             time.sleep(0.005)
         return []

@@ -1,12 +1,15 @@
 """How the trainers of a shared loader agree on each epoch, and wait for one another."""
 
+import contextlib
 import copy
 import itertools
 import logging
+import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +24,14 @@ _SHARE_TO_CATCH_UP = 0.1
 _LONG_WAIT_SECONDS = 0.1
 
 _members: "weakref.WeakSet[Member]" = weakref.WeakSet()
+# These are the process's, since a program may make a new loader for each epoch.
+#: By a ring's inode, the first batch of the last epoch that was read there.
+_epochs_read: defaultdict[int, int] = defaultdict(int)
+#: By a loader's name.
+_seeds_drawn: defaultdict[str, set[int]] = defaultdict(set)
+_seeds_read: defaultdict[str, set[int]] = defaultdict(set)
+for _record in (_epochs_read, _seeds_drawn, _seeds_read):
+    os.register_at_fork(after_in_child=_record.clear)
 _log = logging.getLogger("fullwarp")
 
 
@@ -35,9 +46,9 @@ class Epoch(NamedTuple):
 class Draw:
     """Each trainer draws a seed and an order as its DataLoader would, to keep its own random numbers."""
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
+    def __init__(self, loader: DataLoader[Any], name: str) -> None:
         self._loader = loader
-        self._earlier_seeds: set[int] = set()
+        self._earlier_seeds, self.seeds_read = _seeds_drawn[name], _seeds_read[name]
         self.seed = 0
         self.order: list[Any] = []
         #: The program itself has gone back to an earlier seed.
@@ -68,6 +79,7 @@ class Member:
         self.ring, self.id = ring, ring.add_trainer()
         self.window = Window(self.id, max_bytes, patience)
         self.move_to(max(1, ring.newest_epoch[0]))
+        self._skip_epochs_read()
         _members.add(self)
 
     def others(self) -> list[int]:
@@ -78,22 +90,53 @@ class Member:
         self.ring.seen_ns[self.id] = time.monotonic_ns()
         self.ring.positions[self.id], self._thread = number, threading.get_ident()
 
-    def _leave_other_loaders(self) -> None:
-        """The trainer that this one waits for may be waiting for it there, as in a validation loader."""
-        for other in [*_members]:
-            if other is not self and other._thread == threading.get_ident() and not other.ring.is_closed:
-                other.ring.seen_ns[other.id] = -(1 << 62)
+    def note_end_of_epoch(self) -> None:
+        ring = self.ring
+        _epochs_read[ring.inode] = max(_epochs_read[ring.inode], ring.epochs[self.id])
 
-    def wait_until(self, is_done: Callable[[], object], seconds: float = float("inf")) -> bool:
+    def _skip_epochs_read(self) -> None:
+        ring = self.ring
+        if (read := _epochs_read[ring.inode]) > ring.epochs[self.id]:
+            ring.epochs[self.id] = read
+            first, last = ring.newest_epoch[:2]
+            self.move_to(last + 1 if first == read else first)
+            for earlier in self._of_this_thread():
+                if earlier.ring.inode == ring.inode:
+                    earlier.move_to(0)
+
+    def _of_this_thread(self) -> list["Member"]:
+        thread = threading.get_ident()
+        return [
+            one for one in [*_members] if one is not self and one._thread == thread and not one.ring.is_closed
+        ]
+
+    @contextlib.contextmanager
+    def _absent_from_other_loaders(self) -> Iterator[None]:
+        """The trainer that this one waits for may be waiting for it there, as in a validation loader."""
+        start, seen = time.monotonic_ns(), {one: one.ring.seen_ns[one.id] for one in self._of_this_thread()}
+        for one in seen:
+            one.ring.seen_ns[one.id] = -(1 << 62)
+        try:
+            yield
+        finally:
+            for one, before in seen.items():
+                if not one.ring.is_closed:
+                    one.ring.seen_ns[one.id] = before + time.monotonic_ns() - start
+
+    def _poll(self, is_done: Callable[[], object], seconds: float) -> bool:
         start, pause = time.monotonic(), 0.0001
         while not is_done():
             if time.monotonic() - start > seconds:
                 return False
-            if time.monotonic() - start > _LONG_WAIT_SECONDS:
-                self._leave_other_loaders()
             time.sleep(pause := min(2 * pause, 0.003))
             self.ring.seen_ns[self.id] = time.monotonic_ns()
         return True
+
+    def wait_until(self, is_done: Callable[[], object], seconds: float = float("inf")) -> bool:
+        if self._poll(is_done, min(seconds, _LONG_WAIT_SECONDS)):
+            return True
+        with self._absent_from_other_loaders():
+            return self._poll(is_done, seconds - _LONG_WAIT_SECONDS)
 
     def wait_for_trainers(self, count: int) -> None:
         patience = self.window.patience
@@ -114,7 +157,7 @@ class Member:
 
     def _would_repeat(self, draw: Draw) -> bool:
         """A late trial with the others' seed draws the epochs that they have already had."""
-        return draw.seed in self.ring.seeds and not draw.is_meant_to_repeat
+        return (draw.seed in self.ring.seeds or draw.seed in draw.seeds_read) and not draw.is_meant_to_repeat
 
     def _try_to_agree(self, draw: Draw) -> Epoch | None:
         """Joins the newest epoch, or begins the drawn one once all the others know of the newest."""
@@ -143,6 +186,7 @@ class Member:
         """None if a stopped process holds the order."""
         ring = self.ring
         found: list[Epoch | None] = []
+        self._skip_epochs_read()
 
         def is_settled() -> bool:
             while self._would_repeat(draw) and ring.newest_epoch[0] <= ring.epochs[self.id]:

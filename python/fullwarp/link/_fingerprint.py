@@ -146,11 +146,7 @@ def _parts_of(value: Any) -> list[Any] | None:
 
 
 class CannotCompare(TypeError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"the loader's data or code uses {what}, which cannot be compared. "
-            "Give key=, with all that sets this data apart, such as its file's name"
-        )
+    pass
 
 
 class _Digest(pickle.Pickler):

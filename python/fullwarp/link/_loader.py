@@ -93,7 +93,7 @@ class SharedLoader:
             key,
         )
         self._trainer: Trainer | None = None
-        self._draw, self._description, self._unique = Draw(loader), "", uuid.uuid4().hex
+        self._draw, self._description, self._unique = Draw(loader, name), "", uuid.uuid4().hex
         #: How many groups with this description have turned out to decode other batches.
         self._group = 0
         #: It also keeps the record of what decoding has changed, until the next epoch's has it.
@@ -118,7 +118,7 @@ class SharedLoader:
             self._warn_once(f"{error}. Until then it shares nothing")
             return self._unique
 
-    def _warn_of_other_data(self) -> None:
+    def _warn_of_other_data(self, is_first: bool) -> None:
         from fullwarp.link._batch_ring import descriptions_of
         from fullwarp.link._comparison import PARTS
 
@@ -127,11 +127,13 @@ class SharedLoader:
             [part for part, one, other in zip(PARTS, own, parts, strict=False) if one != other]
             for parts in (description.split(".") for description in descriptions_of(self.name))
         ]
-        if len(own) == len(PARTS) and (nearest := min(filter(None, differences), key=len, default=None)):
+        unexpected = [parts for parts in differences if parts and "rank" not in parts]
+        if len(own) == len(PARTS) and (nearest := min(unexpected, key=len, default=None)):
             what = "key" if "key" in nearest else " and ".join(nearest)
+            # A key would hide a change between epochs.
+            advice = ". If the difference does not change the batches, give both the same key=" * is_first
             self._warn_once(
-                f"another loader named {self.name!r} differs in its {what}, so they share no batches. "
-                "If the difference does not change the batches, give both the same key="
+                f"another loader named {self.name!r} differs in its {what}, so they share no batches{advice}"
             )
 
     def _join(self, description: str, group: int) -> "Trainer":
@@ -147,7 +149,7 @@ class SharedLoader:
         self._trainer = Trainer(self.loader, member, compares=self._key is None)
         self._description, self._group = description, group
         if is_changed and not member.others():
-            self._warn_of_other_data()
+            self._warn_of_other_data(is_first)
         member.wait_for_trainers(self._trainers if is_first else 1)
         return self._trainer
 

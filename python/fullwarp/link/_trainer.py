@@ -74,8 +74,10 @@ class Trainer:
         iter(workers)
         return workers
 
-    def _end_workers(self) -> None:
-        if not self._loader.persistent_workers:
+    def _end_workers(self, even_persistent: bool = False) -> None:
+        if self._workers is not None and (even_persistent or not self._loader.persistent_workers):
+            # A traceback may keep the iterator, which a later worker would then try to end.
+            self._workers._iterator._shutdown_workers()  # type: ignore[union-attr]
             self._workers = None
 
     def _compare_first_batch(self, epoch: Epoch, batch: Any) -> None:
@@ -114,6 +116,7 @@ class Trainer:
         """The decoder's result for each batch from `index`. So many as `private` do not use the ring."""
         self._ring.tokens[self._id] += 1
         token = self._ring.tokens[self._id]
+        self._ring.private_positions[self._id] = epoch.first + index
         tasks = (
             Task(
                 epoch.first + i, epoch.order[i], epoch.seed + i, token, self._epoch_token, i < index + private
@@ -189,7 +192,9 @@ class Trainer:
     def _own_batches(self, epoch: Epoch, index: int) -> Generator[Any, None, None]:
         self.member.move_to(0)
         with contextlib.closing(self._start(epoch, index, len(epoch.order))) as results:
-            yield from map(list.pop, results)
+            for result in results:
+                self._ring.private_positions[self._id] += 1
+                yield result.pop()
 
     def _batches(self, draw: Draw, waits: bool, count: int) -> Iterator[Any]:
         self._require_current(count)
@@ -204,10 +209,13 @@ class Trainer:
                 if shared and self.has_other_data:
                     batches.close()
                     shared, batches = None, self._own_batches(epoch, index)
-                yield pin_memory(next(batches)) if self._pins else next(batches)
+                batch = [next(batches)]
+                draw.seeds_read.add(epoch.seed)
+                yield pin_memory(batch.pop()) if self._pins else batch.pop()
         finally:
             batches.close()
             if count == self._epochs_begun and not self._ring.is_closed:
+                self.member.note_end_of_epoch()
                 self.member.move_to(epoch.first + len(epoch.order) if shared else 0)
                 self._end_workers()
 
@@ -221,5 +229,6 @@ class Trainer:
         self._epochs_begun += 1
         if not self._ring.is_closed:
             self._ring.tokens[self._id] += 1
-        self._workers = None
+            self.member.note_end_of_epoch()
+        self._end_workers(even_persistent=True)
         self._ring.close()
