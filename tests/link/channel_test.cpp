@@ -50,6 +50,23 @@ TEST(Channel, WithSharedWritesABorrowedTensorIsSharedAndAnyOtherIsCopied) {
   EXPECT_EQ(message.at("none").shape, Extents({0, 5}));
 }
 
+TEST(Channel, TheBufferThatIsPreparedForTheNextBorrowTakesNoRoomFromAnother) {
+  const std::string name = fresh_name();
+  Publisher publisher(name, {.initial_bytes = 8 * kKiB, .max_bytes = 8 * kKiB, .shared_writes = true});
+  Reader reader(name, kAmple);
+  const auto pass = [&](int count) {
+    const Tensor tensor = publisher.borrow(kInt32, {count}, nullptr, kAmple);
+    std::ranges::fill(ints_of(tensor), count);
+    publisher.publish(std::array{NamedTensor{"x", tensor}}, {}, nullptr, kAmple);
+    EXPECT_EQ(std::ranges::count(ints_of(next_of(reader).at("x")), count), count);
+  };
+  for (const int count : {512, 512, 512, 2048, 512, 512}) pass(count);
+  EXPECT_EQ(publisher.status().pool.used_bytes, 0);
+  pass(512);
+  publisher.close();
+  EXPECT_THROW(std::ignore = publisher.borrow(kInt32, {512}), InvalidInput);
+}
+
 TEST(Channel, AManifestOfAnySizeArrivesWholeAndAnotherChannelsTensorIsCopied) {
   for (const Delivery delivery : {Delivery::broadcast, Delivery::queue}) {
     const std::string name = fresh_name();

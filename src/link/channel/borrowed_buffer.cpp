@@ -118,7 +118,7 @@ BorrowedBuffers::Borrowers BorrowedBuffers::borrowers() const {
   Borrowers found = Borrowers::none;
   for (const auto& [start, weak] : by_start_) {
     const std::shared_ptr<BorrowedBuffer> buffer = weak.lock();
-    if (!buffer) continue;
+    if (!buffer || buffer->borrower() == std::thread::id()) continue;
     if (buffer->borrower() != std::this_thread::get_id()) return Borrowers::other_threads;
     found = Borrowers::this_thread;
   }

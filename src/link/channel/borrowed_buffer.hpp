@@ -43,6 +43,8 @@ class BorrowedBuffer final : public Owner {
   [[nodiscard]] std::size_t size() const { return block_->block().size(); }
   [[nodiscard]] const std::shared_ptr<BlockOwner>& block() const { return block_; }
   [[nodiscard]] std::thread::id borrower() const { return borrower_; }
+  /// `std::thread::id()` stands for none. The caller holds the channel's mutex.
+  void set_borrower(std::thread::id thread) { borrower_ = thread; }
   [[nodiscard]] bool has_been_placed();
 
   void used_on(Stream stream) override { written().used_on(stream); }

@@ -38,6 +38,7 @@ ChannelState::ChannelState(std::string_view channel_name, const ChannelOptions& 
 }
 
 ChannelStatus ChannelState::status() {
+  next_buffer.reset();
   leases.collect();
   ChannelStatus status{.name = name,
                        .pid = ::getpid(),

@@ -39,6 +39,8 @@ struct ChannelState {
   std::mutex mutex;
   LeaseTable leases;
   BorrowedBuffers borrowed;
+  /// What the next `borrow` is likely to ask for. It is dropped before any other allocation.
+  std::shared_ptr<BorrowedBuffer> next_buffer;
   bool is_closed = false;
   /// Once the GPU has failed, every call throws this.
   std::exception_ptr gpu_error;

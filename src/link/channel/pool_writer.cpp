@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <typeinfo>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
@@ -54,7 +55,9 @@ PoolWriter::PoolWriter(ChannelState& channel, const ChannelOptions& options)
 
 Tensor PoolWriter::borrow(DType type, const Extents& shape, Stream stream, const CallDeadline& deadline) {
   const std::size_t bytes = packed_bytes(type, shape);
-  std::shared_ptr<BorrowedBuffer> buffer = allocate(bytes, stream, deadline);
+  std::shared_ptr<BorrowedBuffer> buffer = channel_.shared_writes ? take_next_buffer(bytes) : nullptr;
+  if (buffer) return {buffer->data(), type, device_, shape, packed_strides(shape), std::move(buffer)};
+  buffer = allocate(bytes, stream, deadline);
   if (gpu_staging_) {
     buffer->stage_on_gpu(
         std::make_shared<BlockOwner>(gpu_staging_->allocate(bytes, stream), device_, stream));
@@ -67,6 +70,26 @@ Tensor PoolWriter::borrow(DType type, const Extents& shape, Stream stream, const
     channel_.borrowed.add(buffer);
   }
   return {buffer->data(), type, device_, shape, packed_strides(shape), std::move(buffer)};
+}
+
+void PoolWriter::prepare_next_buffer(std::size_t bytes) {
+  if (channel_.next_buffer) return;
+  std::optional<Block> block = channel_.pool->try_allocate(bytes, nullptr, Effort::fast_path);
+  if (!block) return;
+  auto buffer =
+      std::make_shared<BorrowedBuffer>(std::make_shared<BlockOwner>(std::move(*block), device_, nullptr));
+  buffer->set_borrower({});
+  channel_.borrowed.add(buffer);
+  prefetch_for_writing(buffer->data());
+  channel_.next_buffer = std::move(buffer);
+}
+
+std::shared_ptr<BorrowedBuffer> PoolWriter::take_next_buffer(std::size_t bytes) {
+  channel_.fork_guard.require_same_process("a publisher");
+  const std::scoped_lock lock(channel_.mutex);
+  if (!channel_.next_buffer || channel_.next_buffer->size() != bytes || channel_.is_closed) return nullptr;
+  channel_.next_buffer->set_borrower(std::this_thread::get_id());
+  return std::move(channel_.next_buffer);
 }
 
 // A reader's `for` loop holds one message while it waits for the next, and so does a publisher's loop. With
@@ -91,6 +114,7 @@ std::shared_ptr<BorrowedBuffer> PoolWriter::allocate(std::size_t bytes, Stream s
   raise_default_limit(bytes);
   std::shared_ptr<BlockOwner> owner;
   wait_until(channel_, {Awaited::pool_room, deadline, bytes}, [&](Effort effort) {
+    channel_.next_buffer.reset();
     std::optional<Block> block = channel_.pool->try_allocate(bytes, stream, effort);
     if (block && !device_.is_cuda()) prefetch_for_writing(block->data());
     if (block) owner = std::make_shared<BlockOwner>(std::move(*block), device_, stream);
@@ -111,9 +135,10 @@ std::shared_ptr<BorrowedBuffer> PoolWriter::buffer_of(const Tensor& tensor) {
 }
 
 bool PoolWriter::is_in_place(const Tensor& tensor) const {
-  const auto* buffer =
-      channel_.shared_writes ? dynamic_cast<const BorrowedBuffer*>(tensor.owner.get()) : nullptr;
-  if (buffer == nullptr || tensor.data != buffer->data() || tensor.device != device_) return false;
+  const Owner* owner = tensor.owner.get();
+  if (!channel_.shared_writes || owner == nullptr || typeid(*owner) != typeid(BorrowedBuffer)) return false;
+  const auto* buffer = static_cast<const BorrowedBuffer*>(owner);
+  if (tensor.data != buffer->data() || tensor.device != device_) return false;
   const auto offset = static_cast<std::size_t>(buffer->data() - channel_.pool->base());
   return offset < channel_.pool_capacity && tensor.bytes() <= buffer->size() &&
          (tensor.strides.size() == 0 || is_packed(tensor));

@@ -32,11 +32,17 @@ class PoolWriter {
   /// `BorrowedBuffer`.
   [[nodiscard]] bool is_in_place(const Tensor& tensor) const;
 
+  /// Takes most of the next `borrow` of that size out of the time to answer a message. It uses only room that
+  /// is free. For tensors that are in place; the caller holds the channel's mutex.
+  void prepare_next_buffer(std::size_t bytes);
+
   /// Points the message's tensors at their values in the pool. Returns false if it had to wait for the room
   /// of a borrowed tensor; the caller then starts again with a new `message`.
   [[nodiscard]] bool try_place(OutgoingMessage& message, Stream stream, const CallDeadline& deadline);
 
  private:
+  /// Null unless one of that size is prepared.
+  [[nodiscard]] std::shared_ptr<BorrowedBuffer> take_next_buffer(std::size_t bytes);
   void raise_default_limit(std::size_t message_bytes);
   /// Null if `blocking_holds`, which made new room necessary, all end first.
   [[nodiscard]] std::shared_ptr<BorrowedBuffer> allocate(

@@ -119,6 +119,8 @@ class Publisher::State {
           static_cast<BorrowedBuffer&>(*named.tensor.owner).block());
     channel.leases.announce(*slot, channel.manifests->base());
     channel.leases.collect();
+    if (!tensors.empty())
+      writer.prepare_next_buffer(static_cast<BorrowedBuffer&>(*tensors[0].tensor.owner).size());
     return true;
   }
 

@@ -49,7 +49,10 @@ class Reader::State : public std::enable_shared_from_this<State> {
   std::optional<Message> receive(Stream stream, Deadline deadline) {
     fork_guard_.require_same_process("a reader");
     ControlBlock::ReaderState& shared = control_.reader(id_);
-    std::optional<Message> message;
+    // These are allocated before the message comes, since that is idle time.
+    Message message;
+    message.tensors.reserve(1);
+    auto lease = std::make_shared<Lease>(shared_from_this());
     bool is_first_check = true;
     const auto is_ready = [&] {
       const std::scoped_lock lock(mutex_);
@@ -60,7 +63,7 @@ class Reader::State : public std::enable_shared_from_this<State> {
       }
       // This is read first, so that every message published before the close is seen below.
       const bool has_ended = control_.signals().is_closed != 0;
-      if (take_next(stream, message) || has_ended) return true;
+      if (take_next(stream, lease, message) || has_ended) return true;
       if (connection_->has_hung_up())
         throw PeerLost(fmt::format("the publisher of {} ended without closing it", quote(name_)));
       return false;
@@ -79,6 +82,7 @@ class Reader::State : public std::enable_shared_from_this<State> {
     };
     if (!control_.signals().to_readers.wait(deadline, is_ready, on_pause))
       throw TimedOut(fmt::format("no message came on the channel {}", quote(name_)));
+    if (!message.owner) return std::nullopt;
     return message;
   }
 
@@ -114,14 +118,13 @@ class Reader::State : public std::enable_shared_from_this<State> {
 
   class Lease final : public Owner {
    public:
-    Lease(std::shared_ptr<State> state, std::size_t slot, MessageMemory memory)
-        : state_(std::move(state)), slot_(slot), memory_(std::move(memory)) {}
+    explicit Lease(std::shared_ptr<State> state) : state_(std::move(state)) {}
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
 
     // NOLINTNEXTLINE(bugprone-exception-escape): only without memory, when no release could be queued.
     ~Lease() override {
-      if (!state_->fork_guard_.is_same_process()) return;
+      if (!is_held_ || !state_->fork_guard_.is_same_process()) return;
       state_->notice_thread();
       if (is_process_failing) state_->control_.reader(state_->id_).has_aborted = 1;
       if (!state_->stream_callbacks_) {
@@ -138,6 +141,12 @@ class Reader::State : public std::enable_shared_from_this<State> {
           });
     }
 
+    void hold(std::size_t slot, MessageMemory memory) {
+      slot_ = slot;
+      memory_ = std::move(memory);
+      is_held_ = true;
+    }
+
     void used_on(Stream stream) override {
       state_->notice_thread();
       if (!state_->stream_callbacks_) return;
@@ -147,7 +156,8 @@ class Reader::State : public std::enable_shared_from_this<State> {
 
    private:
     std::shared_ptr<State> state_;
-    std::size_t slot_;
+    bool is_held_ = false;
+    std::size_t slot_ = 0;
     MessageMemory memory_;
     std::mutex mutex_;
     std::vector<Stream> streams_;
@@ -197,12 +207,11 @@ class Reader::State : public std::enable_shared_from_this<State> {
   }
 
   /// If it throws, the message is kept for the next call.
-  bool take_next(Stream stream, std::optional<Message>& message) {
+  bool take_next(Stream stream, std::shared_ptr<Lease>& lease, Message& next) {
     has_claimed_ = has_claimed_ || claim_next();
     if (!has_claimed_) return false;
     const ControlBlock::Announcement& claimed = claimed_.announcement;
     prefetch_for_writing(&control_.release_word(id_, releases_));
-    Message& next = message.emplace();
     next.sequence = claimed_.sequence;
     read_contents(claimed.is_inline != 0
                       ? ReadCursor(claimed_.manifest).take(claimed.manifest_bytes)
@@ -210,7 +219,8 @@ class Reader::State : public std::enable_shared_from_this<State> {
                   next);
     MessageMemory memory =
         isolation_ ? isolation_->isolate(next, claimed.has_sole_holder != 0, stream) : MessageMemory();
-    next.owner = std::make_shared<Lease>(shared_from_this(), claimed.slot, std::move(memory));
+    lease->hold(claimed.slot, std::move(memory));
+    next.owner = std::move(lease);
     has_claimed_ = false;
     for (NamedTensor& named : next.tensors) named.tensor.owner = next.owner;
     next.owner->used_on(stream);
