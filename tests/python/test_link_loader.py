@@ -192,14 +192,22 @@ def nested(_):
     }
 
 
-def test_nested_batches_keep_their_types_and_layouts(name, device):
-    with link.SharedLoader(numbers(2, collate_fn=nested, pin_memory=device != "cpu"), name) as loader:
-        (batch,) = loader
+@pytest.mark.parametrize("index", [0, 1])
+def test_nested_batches_keep_their_types_and_layouts(name, device, index):
+    with link.SharedLoader(numbers(4, collate_fn=nested, pin_memory=device != "cpu"), name) as loader:
+        batch = [*loader][index]
     assert repr(batch["pair"].right) == repr(nested(0)["pair"].right)
     assert repr(batch["box"]) == repr(nested(0)["box"])
     assert batch["box"].images.is_contiguous(memory_format=torch.channels_last)
     assert batch["box"].images.is_pinned() == (device != "cpu")
     assert batch["other"][2].flags.writeable
+
+
+def test_changing_a_batch_in_place_leaves_the_data_set_alone(name):
+    with link.SharedLoader(numbers(4, batch_size=None), name) as loader:
+        for (batch,) in loader:
+            batch.fill_(9)
+        assert flat(loader) == [0, 1, 2, 3]
 
 
 def test_the_default_collation_gives_pytorchs_batches(name):

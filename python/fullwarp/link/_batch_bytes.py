@@ -108,3 +108,7 @@ def read(fill: Callable[[Any], object], pin_memory: bool = False) -> Any:
     fill(size := bytearray(8))
     fill(text := bytearray(int.from_bytes(size, "little")))
     return _Unpickler(text, fill, pin_memory).load()
+
+
+def from_parts(parts: list[Any], pin_memory: bool = False) -> Any:
+    return read(io.BytesIO(b"".join(parts)).readinto, pin_memory)

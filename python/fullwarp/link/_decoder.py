@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import os
 import random
 import sys
@@ -190,7 +189,7 @@ class Decoder(torch.utils.data.Dataset[list[Any]]):
                 keep_from = min(self._window.start(ring), newest + 1 - self._window.length(ring))
                 if ring.store(task.number, parts, keep_from):
                     return []
-        return [_batch_bytes.read(io.BytesIO(b"".join(parts)).readinto)]
+        return [_batch_bytes.from_parts(parts)]
 
     def __getitem__(self, task: Task) -> list[Any]:
         ring = self._ring

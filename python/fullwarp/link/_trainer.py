@@ -166,6 +166,12 @@ class Trainer:
             self._distrust_until = number + _TASKS_AHEAD
         return ring.load(number, functools.partial(_batch_bytes.read, pin_memory=self._pins))
 
+    def _like_a_shared_one(self, batch: Any) -> Any:
+        """Those are pinned throughout, and have no memory in common with the data set."""
+        if isinstance(batch, Failure) or not (self._pins or self._loader.num_workers == 0):
+            return batch
+        return _batch_bytes.from_parts(_batch_bytes.to_parts(batch), self._pins)
+
     def _shared_batches(self, epoch: Epoch) -> Generator[Any, None, None]:
         self.member.move_to(epoch.first)
         if not self._compares:
@@ -174,7 +180,11 @@ class Trainer:
         try:
             for index, number in enumerate(range(epoch.first, epoch.first + len(epoch.order))):
                 self.member.wait_until(functools.partial(self._window.has, self._ring, number))
-                batch = next(results) or self._from_ring(epoch, number)
+                batch = next(results)
+                if not batch and (batch := self._from_ring(epoch, number)):
+                    self.member.move_to(number + 1)
+                    yield batch.pop()
+                    continue
                 if not batch:
                     results.close()
                     results = self._start(epoch, index, 1)
@@ -185,7 +195,7 @@ class Trainer:
                     self._compare_first_batch(epoch, batch[0])
                     self._ring.matched[self._id] = self._epoch_token
                 self.member.move_to(number + 1)
-                yield batch.pop()
+                yield self._like_a_shared_one(batch.pop())
         finally:
             results.close()
 
@@ -194,7 +204,7 @@ class Trainer:
         with contextlib.closing(self._start(epoch, index, len(epoch.order))) as results:
             for result in results:
                 self._ring.private_positions[self._id] += 1
-                yield result.pop()
+                yield self._like_a_shared_one(result.pop())
 
     def _batches(self, draw: Draw, waits: bool, count: int) -> Iterator[Any]:
         self._require_current(count)
