@@ -41,6 +41,7 @@ void bind_link(nb::module_& module) {
   bind_link_wire(module);
   bind_link_channel(module);
   bind_link_weights(module);
+  bind_link_loader(module);
 }
 
 }  // namespace fullwarp::python

@@ -18,6 +18,7 @@ void bind_link_pool(nb::module_& module);
 void bind_link_wire(nb::module_& module);
 void bind_link_channel(nb::module_& module);
 void bind_link_weights(nb::module_& module);
+void bind_link_loader(nb::module_& module);
 
 /// From one of our tensors, or anything that nanobind takes as an array. It keeps the object alive.
 [[nodiscard]] link::Tensor tensor_from(nb::handle object);

@@ -4,8 +4,6 @@
 #include "base/device_name.hpp"
 #include "bindings/link.hpp"
 #include "fullwarp/link/weights.hpp"
-#include "link/memory_files.hpp"
-#include "link/wire/checksum.hpp"
 
 namespace fullwarp::python {
 namespace {
@@ -36,13 +34,6 @@ nb::tuple attach(const std::string& name, std::optional<double> timeout) {
                         nb::bytes(weights.bytes.data(), weights.bytes.size()));
 }
 
-nb::list find_memory_files(const std::string& prefix) {
-  nb::list files;
-  for (const link::OpenMemoryFile& file : link::find_memory_files(prefix))
-    files.append(nb::make_tuple(file.path, file.label));
-  return files;
-}
-
 }  // namespace
 
 void bind_link_weights(nb::module_& module) {
@@ -59,8 +50,6 @@ void bind_link_weights(nb::module_& module) {
           unlocked)
       .def("close", &SharedWeights::close, unlocked);
   module.def("attach", &attach, nb::arg("name"), nb::arg("timeout").none());
-  module.def("find_memory_files", &find_memory_files);
-  module.def("checksum", [](nb::handle buffer) { return link::checksum(HeldBytes(buffer).bytes()); });
 }
 
 }  // namespace fullwarp::python

@@ -6,6 +6,7 @@ import gc
 import itertools
 import json
 import os
+import random
 import signal
 import sqlite3
 import subprocess
@@ -238,6 +239,14 @@ def test_a_late_trainer_catches_up_or_takes_the_next_epoch(name, read, is_same_e
         second = first if is_same_epoch else flat(early)
         assert joined.result() == second
     assert sorted(first) == sorted(second) == [*range(200)]
+
+
+def test_batches_that_grow_and_shrink_arrive_whole(name):
+    def collate(values):
+        return torch.arange(random.Random(values[0]).randrange(50_000)) + values[0]
+
+    with link.SharedLoader(DataLoader(range(60), collate_fn=collate), name, max_size=1) as loader:
+        torch.testing.assert_close([*loader], [*loader.loader], rtol=0, atol=0)
 
 
 def test_memory_stays_within_its_size(name):

@@ -50,6 +50,8 @@ class BatchRing:
             os.close(found)
         self._close = weakref.finalize(self, self._file.close)
         _open_rings.add(self)
+        #: By slot. Copying from one that is kept is over twice as fast as reading the file.
+        self._mappings: dict[int, _core.ReadMapping] = {}
         self.address = f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label
         #: A later ring may have the same label.
         self.inode = os.fstat(self._file.fileno()).st_ino
@@ -161,14 +163,16 @@ class BatchRing:
 
     def read_slot(self, slot: int) -> Callable[[Any], None]:
         """Gives a function that fills a buffer with the slot's next bytes."""
-        at = (slot + 1) * _SLOT_BYTES
+        if slot not in self._mappings or self._mappings[slot].size < self.sizes[slot]:
+            with open(f"/proc/self/fd/{self._file.fileno()}", "rb", buffering=0) as without_locks:
+                self._mappings[slot] = _core.ReadMapping(
+                    without_locks.fileno(), (slot + 1) * _SLOT_BYTES, self.sizes[slot]
+                )
+        at = 0
 
         def fill(buffer: Any) -> None:
             nonlocal at
-            view = memoryview(buffer).cast("B")
-            while view:
-                count = os.preadv(self._file.fileno(), [view], at)
-                view, at = view[count:], at + count
+            at += self._mappings[slot].fill(buffer, at)
 
         return fill
 
@@ -201,6 +205,7 @@ class BatchRing:
 
     def close(self) -> None:
         self._close()
+        self._mappings.clear()
         # An iterator may still refer to this, and a mapping would keep all the batches.
         for column in (
             self.numbers,
