@@ -42,10 +42,11 @@ struct Barrier {
     poll_or_abort([&] { return try_wait(parity); });
   }
 
-  /// Completes a phase of one arrival that nobody needs. PTX demands a wait for every phase even so.
+  /// Completes a phase of one arrival that nobody needs. PTX demands a wait for every phase even so, and
+  /// this one succeeds at its first try.
   __device__ __forceinline__ void skip_phase(std::uint32_t parity) const {
     arrive();
-    wait(parity);
+    static_cast<void>(try_wait(parity));
   }
 
  private:

@@ -122,6 +122,7 @@ struct MbarrierOperand {
 Action initialise_mbarrier(Statement& statement) {
   return [place = MbarrierOperand(statement, 0), count = statement.operand(1)](Warp& warp) {
     for_each_lane(warp.active, [&](int lane) {
+      if (warp.words(count)[lane] >= 1U << 14) throw Fault("the simulator cannot count so many arrivals");
       Mbarrier barrier{.pending_arrivals = static_cast<std::uint16_t>(warp.words(count)[lane])};
       barrier.arrivals = barrier.pending_arrivals;
       std::memcpy(place.of(warp, lane), &barrier, sizeof barrier);
