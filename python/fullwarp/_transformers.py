@@ -1,6 +1,7 @@
 """An attention function for Hugging Face transformers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,12 @@ from fullwarp._transformers_batching import BATCHING_ARGUMENTS, attend_in_batch
 from fullwarp._transformers_layout import Layout, is_captured, read_layout
 from fullwarp._transformers_mask import LazyMask
 from fullwarp._transformers_models import check_config, mask_ignores_positions
-from fullwarp._transformers_packing import checked_offsets, fits_tokens, offsets_from_positions
+from fullwarp._transformers_packing import (
+    checked_offsets,
+    fits_tokens,
+    offsets_beside_padding,
+    offsets_from_positions,
+)
 
 #: For each tensor that was read and still lives: its version, the sizes that it was read for, and the result.
 _ALREADY_READ = WeakTensorKeyDictionary()
@@ -47,11 +53,20 @@ def _positions_beside_mask(
 ) -> Tensor | None:
     """`position_ids`, where they may show packing that other models put into their masks."""
     is_users_own = mask is not None and not isinstance(mask, LazyMask)
-    if is_users_own or layout.has_padding or layout.offsets is not None or query.shape[2] != key.shape[2]:
+    if is_users_own or layout.offsets is not None or query.shape[2] != key.shape[2]:
         return None
     if not mask_ignores_positions(type(config)) or getattr(config, "add_cross_attention", False):
         return None
     return positions if fits_tokens(positions, query.shape[0], query.shape[2]) else None
+
+
+def _offsets_of(positions: Tensor, layout: Layout, batch: int) -> Any:
+    if not layout.has_padding:
+        return _read_once(offsets_from_positions, positions, batch)
+    if layout.key_starts is None or layout.key_lengths is None:
+        return None
+    # The layers of one forward pass share these lengths.
+    return _read_once(partial(offsets_beside_padding, positions, layout.key_starts), layout.key_lengths)
 
 
 def _attend_padded(layout: Layout, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
@@ -115,7 +130,7 @@ def attention_forward(
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
         offsets = checked_offsets(layout, positions, query, key, cu_seq_lens_q, cu_seq_lens_k)
     elif positions is not None:
-        offsets = (_read_once(offsets_from_positions, positions, query.shape[0]),) * 2
+        offsets = (_offsets_of(positions, layout, query.shape[0]),) * 2
     else:
         offsets = layout.offsets, layout.offsets
 

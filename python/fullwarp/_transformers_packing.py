@@ -32,17 +32,37 @@ def offsets_from_positions(positions: Tensor, batch: int) -> Tensor | None:
     return offsets if offsets is not None and len(offsets) - 1 > batch else None
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _sequence_ids(positions: Tensor, padding: Tensor | None, batch: int) -> Tensor | None:
-    """Each token's sequence in its row. None if the batch has padding, or each row is one sequence."""
-    restarts = _restarts(positions, batch)
-    is_packed = restarts.any() if padding is None else restarts.any() & padding.all().to(restarts.device)
+def _padded_sequence_ids(positions: Tensor, is_token: Tensor) -> Tensor | None:
+    """Each run of padding becomes a sequence of its own, whatever its positions are."""
+    is_token = is_token.to(positions.device)
+    limit = positions.abs().max()
+    lowest = positions.where(is_token, limit).amin(1, keepdim=True)
+    highest = positions.where(is_token, -limit).amax(1, keepdim=True)
+    is_later = is_token & (is_token.cumsum(1) > 1)
+    restarts = is_later & (positions == lowest) & (highest > lowest)
+    edges = is_token.diff(prepend=is_token[:, :1])
+    # Padding inside a sequence is a gap, which the mask function refuses.
+    is_packed = restarts.any() & ~(edges & is_later & ~restarts).any()
     if not is_captured(positions):
-        return restarts.cumsum(1) if is_packed else None
-    if padding is None:
-        return restarts.cumsum(1)
+        return (restarts | edges).cumsum(1) if is_packed else None
     torch._assert_async(~is_packed, "fullwarp: in a CUDA graph, packed position_ids need attention_mask=None")
     return None
+
+
+def offsets_beside_padding(positions: Tensor, starts: Tensor, ends: Tensor) -> Tensor | None:
+    tokens = torch.arange(positions.shape[1], device=starts.device)
+    ids = _padded_sequence_ids(positions, (starts[:, None] <= tokens) & (tokens < ends[:, None]))
+    return None if ids is None else offsets_of_sequences(ids)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _sequence_ids(positions: Tensor, padding: Tensor | None, batch: int) -> Tensor | None:
+    """Each token's sequence in its row. None if each row is one sequence."""
+    if padding is not None:
+        fits = padding.shape == (batch, positions.shape[1])
+        return _padded_sequence_ids(positions, padding.bool()) if fits else None
+    restarts = _restarts(positions, batch)
+    return restarts.cumsum(1) if is_captured(positions) or restarts.any() else None
 
 
 def find_packing_despite_a_cache(name: str) -> None:

@@ -117,6 +117,36 @@ def test_the_flattening_collators_sequences_stay_apart_with_a_cache(device, mode
     assert_match({"states": our_model(model_type, device)(**batch, use_cache=True)[0]}, {"states": expected})
 
 
+@pytest.mark.parametrize("pad_position", [0, 1, 20])
+@pytest.mark.parametrize("model_type", ["llama", "gemma2", "gpt_oss", "bert"])
+def test_packed_sequences_stay_apart_beside_padding(device, model_type, pad_position):
+    batch = batch_of("plain", device)
+    mask = batch["attention_mask"] = torch.zeros_like(batch["input_ids"])
+    positions = batch["position_ids"] = torch.full_like(mask, pad_position)
+    spans = [(0, 0, 7), (0, 7, 24), (1, 3, 9), (1, 9, 10), (1, 10, 21), (2, 5, 24)]
+    for row, start, end in spans:
+        mask[row, start:end], positions[row, start:end] = 1, torch.arange(end - start)
+    eager = model_of(model_type, "eager", device)
+
+    def separately(input_ids, **_):
+        states = torch.zeros(*input_ids.shape, eager.config.hidden_size, device=device)
+        for row, start, end in spans:
+            states[row, start:end] = eager(input_ids[None, row, start:end], use_cache=False)[0][0]
+        return [states]
+
+    expected = states_and_gradients(eager, batch, separately)
+    assert_match(states_and_gradients(our_model(model_type, device), batch), expected)
+
+
+def test_padding_may_lie_between_packed_sequences_but_not_inside_one():
+    model, ids = our_model("llama", "cpu"), torch.arange(1, 8)[None]
+    positions, mask = torch.tensor([[0, 1, 2, 0, 0, 1, 2]]), torch.tensor([[1, 1, 1, 0, 1, 1, 1]])
+    states = model(ids, position_ids=positions, attention_mask=mask)[0]
+    assert_match({"states": states[:, 4:]}, {"states": model(ids[:, 4:])[0]})
+    with pytest.raises(NotImplementedError, match="fullwarp"):
+        model(ids, position_ids=positions, attention_mask=mask.roll(2, 1))
+
+
 @pytest.mark.parametrize(
     "positions", [[0, 1, 2, 7, 8, 9], [0, 1, 2, 2, 2, 3], [0] * 6], ids=["skip", "repeat", "equal"]
 )
