@@ -1,7 +1,6 @@
 """An attention function for Hugging Face transformers."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -21,20 +20,23 @@ from fullwarp._transformers_packing import (
     offsets_from_positions,
 )
 
-#: For each tensor that was read and still lives: its version, the sizes that it was read for, and the result.
+#: For each living tensor that was read: the state of all the arguments, the other arguments, and the result.
 _ALREADY_READ = WeakTensorKeyDictionary()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _read_once(read: Callable[..., Any], tensor: Tensor, *sizes: int) -> Any:
-    """Reading waits for the device, so it is done once for all the layers that share the tensor."""
+def _read_once(read: Callable[..., Any], tensor: Tensor, *others: Tensor | int) -> Any:
+    """Reading waits for the device, so it is done once for all the layers that share the arguments."""
+    arguments = (tensor, *others)
     # An inference tensor has no version, and a graph's replay would not notice a new one.
-    if tensor.is_inference() or is_captured(tensor):
-        return read(tensor, *sizes)
-    state, known = (tensor._version, sizes), _ALREADY_READ.get(tensor)
+    if any(isinstance(item, Tensor) and (item.is_inference() or is_captured(item)) for item in arguments):
+        return read(*arguments)
+    state = [(id(item), item._version) if isinstance(item, Tensor) else item for item in arguments]
+    known = _ALREADY_READ.get(tensor)
     if known is None or known[0] != state:
-        known = _ALREADY_READ[tensor] = (state, read(tensor, *sizes))
-    return known[1]
+        # The other tensors are kept, so that no new one gets the id of one of them.
+        known = _ALREADY_READ[tensor] = (state, others, read(*arguments))
+    return known[2]
 
 
 def _layout_of(mask: Tensor | None, query: Tensor, key: Tensor, is_causal: bool) -> Layout:
@@ -65,8 +67,8 @@ def _offsets_of(positions: Tensor, layout: Layout, batch: int) -> Any:
         return _read_once(offsets_from_positions, positions, batch)
     if layout.key_starts is None or layout.key_lengths is None:
         return None
-    # The layers of one forward pass share these lengths.
-    return _read_once(partial(offsets_beside_padding, positions, layout.key_starts), layout.key_lengths)
+    # The result is kept with the mask's lengths, since layers may take turns with two masks.
+    return _read_once(offsets_beside_padding, layout.key_lengths, layout.key_starts, positions)
 
 
 def _attend_padded(layout: Layout, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:

@@ -49,7 +49,7 @@ def _padded_sequence_ids(positions: Tensor, is_token: Tensor) -> Tensor | None:
     return None
 
 
-def offsets_beside_padding(positions: Tensor, starts: Tensor, ends: Tensor) -> Tensor | None:
+def offsets_beside_padding(ends: Tensor, starts: Tensor, positions: Tensor) -> Tensor | None:
     tokens = torch.arange(positions.shape[1], device=starts.device)
     ids = _padded_sequence_ids(positions, (starts[:, None] <= tokens) & (tokens < ends[:, None]))
     return None if ids is None else offsets_of_sequences(ids)

@@ -1,7 +1,9 @@
 """Models of transformers train on fullwarp's attention as they do on its own."""
 
 import copy
+import random
 from functools import cache
+from itertools import pairwise
 
 import fullwarp
 import pytest
@@ -13,6 +15,8 @@ from model_configs import CONFIGS, GROUPED, SIZES
 LENGTH = 24
 #: The lengths of the sequences in each row of a packed batch.
 PACKED_ROWS = [[7, 1, 16], [24], [13, 11]]
+#: The row, start and end of each sequence of a batch that is both padded and packed.
+SPANS = [(0, 0, 7), (0, 7, 24), (1, 3, 9), (1, 9, 10), (1, 10, 21), (2, 5, 24)]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -43,12 +47,22 @@ def our_model(model_type, device):
     return model_of(model_type, "fullwarp", device, torch.float16 if device == "cuda" else torch.float32)
 
 
+def mask_and_positions(spans, pad_position=0, device="cpu"):
+    mask = torch.zeros(3, LENGTH, dtype=torch.long)
+    positions = torch.full_like(mask, pad_position)
+    for row, start, end in spans:
+        mask[row, start:end], positions[row, start:end] = 1, torch.arange(end - start)
+    return {"attention_mask": mask.to(device), "position_ids": positions.to(device)}
+
+
 def batch_of(kind, device):
     ids = torch.randint(1, 99, (3, LENGTH), generator=torch.Generator().manual_seed(0))
     batch = {"input_ids": ids}
     if kind == "padded":
         mask = batch["attention_mask"] = torch.ones_like(ids)
         mask[0, :9] = mask[1, 15:] = mask[2, :2] = mask[2, 20:] = 0
+    if kind == "padded_and_packed":
+        batch |= mask_and_positions(SPANS)
     if kind in ("position_ids", "cu_seq_lens", "both"):
         rows = [torch.cat([torch.arange(length) for length in row]) for row in PACKED_ROWS]
         batch["position_ids"] = torch.stack(rows)
@@ -63,6 +77,16 @@ def one_sequence_at_a_time(model):
         rows = zip(input_ids, PACKED_ROWS, strict=True)
         states = [model(ids[None], use_cache=False)[0][0] for row, sizes in rows for ids in row.split(sizes)]
         return [torch.cat(states).view(*input_ids.shape, -1)]
+
+    return forward
+
+
+def one_span_at_a_time(model, spans):
+    def forward(input_ids, **_):
+        states = torch.zeros(*input_ids.shape, model.config.hidden_size, device=input_ids.device)
+        for row, start, end in spans:
+            states[row, start:end] = model(input_ids[None, row, start:end], use_cache=False)[0][0]
+        return [states]
 
     return forward
 
@@ -120,22 +144,45 @@ def test_the_flattening_collators_sequences_stay_apart_with_a_cache(device, mode
 @pytest.mark.parametrize("pad_position", [0, 1, 20])
 @pytest.mark.parametrize("model_type", ["llama", "gemma2", "gpt_oss", "bert"])
 def test_packed_sequences_stay_apart_beside_padding(device, model_type, pad_position):
-    batch = batch_of("plain", device)
-    mask = batch["attention_mask"] = torch.zeros_like(batch["input_ids"])
-    positions = batch["position_ids"] = torch.full_like(mask, pad_position)
-    spans = [(0, 0, 7), (0, 7, 24), (1, 3, 9), (1, 9, 10), (1, 10, 21), (2, 5, 24)]
-    for row, start, end in spans:
-        mask[row, start:end], positions[row, start:end] = 1, torch.arange(end - start)
+    batch = batch_of("plain", device) | mask_and_positions(SPANS, pad_position, device)
     eager = model_of(model_type, "eager", device)
-
-    def separately(input_ids, **_):
-        states = torch.zeros(*input_ids.shape, eager.config.hidden_size, device=device)
-        for row, start, end in spans:
-            states[row, start:end] = eager(input_ids[None, row, start:end], use_cache=False)[0][0]
-        return [states]
-
-    expected = states_and_gradients(eager, batch, separately)
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, SPANS))
     assert_match(states_and_gradients(our_model(model_type, device), batch), expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("model_type", ["mistral", "bert"])
+def test_any_packing_stays_apart_beside_padding(model_type, seed):
+    generator, spans = random.Random(seed), []
+    for row in range(3):
+        cuts = sorted(generator.sample(range(LENGTH), generator.randint(2, 4)))
+        # The last sequence has two tokens or more, since equal positions pack nothing.
+        cuts[-1] += 1
+        spans += [(row, start, end) for start, end in pairwise(cuts)]
+    batch = batch_of("plain", "cpu") | mask_and_positions(spans, generator.randrange(LENGTH))
+    eager = model_of(model_type, "eager", "cpu")
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
+    assert_match(states_and_gradients(our_model(model_type, "cpu"), batch), expected)
+
+
+@pytest.mark.parametrize("is_changed_in_place", [False, True])
+def test_a_mask_that_is_used_again_follows_new_positions(device, is_changed_in_place):
+    model, eager = our_model("bert", device), model_of("bert", "eager", device)
+    batch = batch_of("padded_and_packed", device)
+    embeddings = model.embeddings(batch["input_ids"])
+    mask = transformers.masking_utils.create_bidirectional_mask(
+        model.config, embeddings, batch["attention_mask"]
+    )
+
+    def with_made_mask(**given):
+        return model(**given | {"attention_mask": mask})
+
+    with_made_mask(**batch)
+    spans = [(0, 0, 15), (0, 15, 24), (1, 3, 21), (2, 5, 11), (2, 11, 24)]
+    positions = mask_and_positions(spans, device=device)["position_ids"]
+    batch["position_ids"] = batch["position_ids"].copy_(positions) if is_changed_in_place else positions
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
+    assert_match(states_and_gradients(model, batch, with_made_mask), expected)
 
 
 def test_padding_may_lie_between_packed_sequences_but_not_inside_one():
@@ -182,7 +229,9 @@ def no_mask_is_read(monkeypatch):
 
 @pytest.mark.usefixtures("no_mask_is_read")
 @pytest.mark.parametrize("use_reentrant", [False, True])
-@pytest.mark.parametrize(("model_type", "kind"), [("gpt_oss", "both"), ("bert", "padded")])
+@pytest.mark.parametrize(
+    ("model_type", "kind"), [("gpt_oss", "both"), ("bert", "padded"), ("bert", "padded_and_packed")]
+)
 def test_gradient_checkpointing_changes_nothing(device, model_type, kind, use_reentrant):
     batch, model = batch_of(kind, device), our_model(model_type, device)
     model.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
@@ -192,7 +241,7 @@ def test_gradient_checkpointing_changes_nothing(device, model_type, kind, use_re
 
 
 @pytest.mark.usefixtures("no_mask_is_read")
-@pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens"])
+@pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens", "padded_and_packed"])
 def test_a_layer_is_one_call_in_each_pass(kind):
     model, batch = our_model("gemma2", "cpu"), batch_of(kind, "cpu")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
@@ -201,7 +250,7 @@ def test_a_layer_is_one_call_in_each_pass(kind):
     assert (names.count("fullwarp::attention"), names.count("fullwarp::attention_backward")) == (2, 2)
 
 
-@pytest.mark.parametrize("kind", ["padded", "position_ids", "cu_seq_lens"])
+@pytest.mark.parametrize("kind", ["padded", "position_ids", "cu_seq_lens", "padded_and_packed"])
 def test_all_the_layers_compile_into_one_graph(kind):
     calls = []
 
@@ -217,7 +266,7 @@ def test_all_the_layers_compile_into_one_graph(kind):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens"])
+@pytest.mark.parametrize("kind", ["plain", "padded", "position_ids", "cu_seq_lens", "padded_and_packed"])
 def test_no_layer_waits_for_the_gpu(kind):
     model, batch = our_model("gemma2", "cuda"), batch_of(kind, "cuda")
     model.layers[0].register_forward_pre_hook(lambda *_: torch.cuda.set_sync_debug_mode("error"))
