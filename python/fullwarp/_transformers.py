@@ -54,8 +54,8 @@ def _positions_beside_mask(
     config: Any, mask: Tensor | None, layout: Layout, query: Tensor, key: Tensor, positions: Any
 ) -> Tensor | None:
     """`position_ids`, where they may show packing that other models put into their masks."""
-    is_users_own = mask is not None and not isinstance(mask, LazyMask)
-    if is_users_own or layout.offsets is not None or query.shape[2] != key.shape[2]:
+    mask_decides = mask.contents.follows_positions if isinstance(mask, LazyMask) else mask is not None
+    if mask_decides or layout.offsets is not None or query.shape[2] != key.shape[2]:
         return None
     if not mask_ignores_positions(type(config)) or getattr(config, "add_cross_attention", False):
         return None

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from fullwarp._transformers_layout import Layout, offsets_of_sequences, read_layout
 from fullwarp._transformers_models import check_config
-from fullwarp._transformers_padding import key_ranges
+from fullwarp._transformers_padding import carried_padding, key_ranges
 
 #: These drop queries in their last layers, and allow for a missing causal mask only under the name "sdpa".
 _NEEDS_CAUSAL_MASK = ("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text")
@@ -35,6 +35,8 @@ class _MaskContents:
     #: None once the elements exist, since they may then be changed.
     layout: Layout | None
     build: Callable[[], Tensor]
+    #: Then no layer needs to look for packing in `position_ids`.
+    follows_positions: bool
     elements: Tensor | None = None
 
 
@@ -128,7 +130,7 @@ def _find_rules(mask_function: Any) -> _Rules | None:
     return _Rules(min(lefts, default=None), min(rights, default=None), ids[0] if ids else None)
 
 
-def _packed_layout(rules: _Rules, ids: Tensor, sizes: _Sizes) -> Layout | None:
+def _packed_layout(rules: _Rules, ids: Tensor, padding: Tensor | None, sizes: _Sizes) -> Layout | None:
     if isinstance(sizes.diagonal, Tensor) or sizes.diagonal != 0:
         return None
     if not ids.shape == (sizes.batch, sizes.queries) == (sizes.batch, sizes.keys):
@@ -136,8 +138,10 @@ def _packed_layout(rules: _Rules, ids: Tensor, sizes: _Sizes) -> Layout | None:
     offsets = offsets_of_sequences(ids)
     if offsets is None:
         return None
-    is_packed = len(offsets) - 1 > sizes.batch
-    return Layout(window=(rules.left, rules.right), offsets=offsets if is_packed else None)
+    layout = Layout(window=(rules.left, rules.right))
+    if len(offsets) - 1 == sizes.batch:
+        return layout
+    return layout._replace(offsets=offsets, padded_queries=None if padding is None else ~padding)
 
 
 def _padded_layout(rules: _Rules, layout: Layout, sizes: _Sizes) -> Layout | None:
@@ -172,14 +176,15 @@ def _cache_layout(padded: Layout, left: int | None, sizes: _Sizes) -> Layout:
     return Layout("bottom-right", (left, None), query_lengths, key_starts, key_lengths)
 
 
-def _layout_from_rules(arguments: dict[str, Any], sizes: _Sizes) -> Layout | None:
+def _layout_from_rules(arguments: dict[str, Any], sizes: _Sizes, follows_positions: bool) -> Layout | None:
     rules = _find_rules(arguments["mask_function"])
     padding, first_key = arguments["attention_mask"], arguments["kv_offset"]
     if rules is None or 0 in sizes[:3]:
         return None
     if rules.sequence_ids is not None:
-        is_alone = padding is None and first_key == 0
-        return _packed_layout(rules, rules.sequence_ids, sizes) if is_alone else None
+        # Our own ids make each run of padding a sequence.
+        is_alone = (padding is None or follows_positions) and first_key == 0
+        return _packed_layout(rules, rules.sequence_ids, padding, sizes) if is_alone else None
     layout = Layout() if padding is None else key_ranges(padding, *sizes[:3], first_key)
     return None if layout is None else _padded_layout(rules, layout, sizes)
 
@@ -194,21 +199,25 @@ def _lazy_mask(arguments: dict[str, Any], may_skip: bool) -> Tensor | None:
         arguments["q_offset"] = arguments["q_offset"].clone()
     sizes = _Sizes(batch, queries, keys, arguments["q_offset"] - arguments["kv_offset"], arguments["device"])
     arguments |= {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    padding = carried_padding(arguments["attention_mask"])
+    follows_positions = padding is not None
+    if follows_positions:
+        arguments["attention_mask"] = padding
 
-    layout = _layout_from_rules(arguments, sizes)
+    layout = _layout_from_rules(arguments, sizes, follows_positions)
     if layout is not None:
         if may_skip and not layout.has_padding:
             return None
         # The known rules need no vmap, which cannot run inside `__torch_dispatch__`.
         build = partial(sdpa_mask, **arguments | {"use_vmap": False})
-        return LazyMask.of(_MaskContents((batch, queries, keys), layout, build), sizes.device)
+        return LazyMask.of(_MaskContents(sizes[:3], layout, build, follows_positions), sizes.device)
     mask: Tensor = sdpa_mask(**arguments)
     try:
         layout = read_layout(mask, batch, queries, keys)
     except NotImplementedError:
         # The model may never use this mask. If it does, the attention function refuses it.
         return mask
-    return LazyMask.of(_MaskContents((batch, queries, keys), layout, lambda: mask), sizes.device)
+    return LazyMask.of(_MaskContents(sizes[:3], layout, lambda: mask, follows_positions), sizes.device)
 
 
 def make_mask(

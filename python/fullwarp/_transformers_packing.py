@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fullwarp._transformers_layout import Layout, is_captured, offsets_of_sequences
-from fullwarp._transformers_padding import with_history
+from fullwarp._transformers_padding import with_history, with_positions_read
 
 _REGISTERED_NAMES: set[str] = set()
 
@@ -21,8 +21,8 @@ def fits_tokens(positions: Any, batch: int, tokens: int) -> bool:
 def _restarts(positions: Tensor, batch: int) -> Tensor:
     """As for "flash_attention_2", a sequence starts at each lowest position, and a skip starts none."""
     lowest, highest = positions.aminmax(dim=1, keepdim=True)
-    # Positions that are all equal only switch the embedding off.
-    restarts = (positions == lowest) & (highest > lowest)
+    # Positions that are equal throughout the batch only switch the embedding off.
+    restarts = (positions == lowest) & (highest > lowest).any()
     restarts[:, 0] = False
     return restarts.expand(batch, -1)
 
@@ -39,7 +39,7 @@ def _padded_sequence_ids(positions: Tensor, is_token: Tensor) -> Tensor | None:
     lowest = positions.where(is_token, limit).amin(1, keepdim=True)
     highest = positions.where(is_token, -limit).amax(1, keepdim=True)
     is_later = is_token & (is_token.cumsum(1) > 1)
-    restarts = is_later & (positions == lowest) & (highest > lowest)
+    restarts = is_later & (positions == lowest) & (highest > lowest).any()
     edges = is_token.diff(prepend=is_token[:, :1])
     # Padding inside a sequence is a gap, which the mask function refuses.
     is_packed = restarts.any() & ~(edges & is_later & ~restarts).any()
@@ -56,13 +56,21 @@ def offsets_beside_padding(ends: Tensor, starts: Tensor, positions: Tensor) -> T
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _sequence_ids(positions: Tensor, padding: Tensor | None, batch: int) -> Tensor | None:
-    """Each token's sequence in its row. None if each row is one sequence."""
-    if padding is not None:
-        fits = padding.shape == (batch, positions.shape[1])
-        return _padded_sequence_ids(positions, padding.bool()) if fits else None
-    restarts = _restarts(positions, batch)
-    return restarts.cumsum(1) if is_captured(positions) or restarts.any() else None
+def _padding_and_ids(
+    positions: Tensor, padding: Tensor | None, batch: int
+) -> tuple[Tensor | None, Tensor | None]:
+    """The mask to pass on, and each token's sequence in its row, unless each row is one sequence."""
+    if padding is None:
+        restarts = _restarts(positions, batch)
+        return None, restarts.cumsum(1) if is_captured(positions) or restarts.any() else None
+    if padding.ndim != 2 or len(padding) != batch:
+        return padding, None
+    # transformers cuts a longer mask short, and takes the keys beyond a shorter one for padding.
+    is_token = torch.nn.functional.pad(padding.bool(), (0, positions.shape[1] - padding.shape[1]))
+    ids = _padded_sequence_ids(positions, is_token)
+    if ids is None:
+        return with_positions_read(padding, is_packed=False), None
+    return None if is_token.all() else with_positions_read(is_token, is_packed=True), ids
 
 
 def find_packing_despite_a_cache(name: str) -> None:
@@ -88,7 +96,10 @@ def find_packing_despite_a_cache(name: str) -> None:
         is_across = given.get("encoder", given.get("encoder_hidden_states")) is not None
         if not (is_finished or is_across) and padding is not None and cache is not None:
             prepared = (False, with_history(padding, cache), *prepared[2:])
-        if is_finished or ids is not None or isinstance(past, Tensor) or past != 0 or queries != keys:
+        if is_finished or ids is not None or isinstance(past, Tensor) or past != 0:
+            return prepared
+        # Without a cache, the count of keys is only the mask's length.
+        if cache is not None and queries != keys:
             return prepared
         batch = given["inputs_embeds"].shape[0]
         positions: Any = given.get("position_ids")
@@ -97,8 +108,8 @@ def find_packing_despite_a_cache(name: str) -> None:
         if padding is None and cache is None:
             # transformers has looked, and found none.
             return prepared
-        ids = _sequence_ids(positions, padding, batch)
-        return prepared if ids is None else (False, None, ids, queries, keys, past, first_key)
+        padding, ids = _padding_and_ids(positions, prepared[1], batch)
+        return False, padding, ids, queries, keys if ids is None else queries, past, first_key
 
     if name not in _REGISTERED_NAMES:
         _REGISTERED_NAMES.add(name)

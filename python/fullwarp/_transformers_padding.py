@@ -31,6 +31,18 @@ def with_history(padding: Tensor, cache: Any) -> Tensor:
     return alias
 
 
+def with_positions_read(padding: Tensor, is_packed: bool) -> Tensor:
+    """A tensor that carries the padding to a mask function, and shows that packing has been looked for."""
+    # transformers would shift a packed row's chunks by its left padding, though positions already place them.
+    carrier = torch.ones_like(padding) if is_packed else padding.detach()
+    carrier.fullwarp_padding = padding  # type: ignore[attr-defined]
+    return carrier
+
+
+def carried_padding(attention_mask: Tensor | None) -> Tensor | None:
+    return getattr(attention_mask, "fullwarp_padding", None)
+
+
 def key_ranges(given: Tensor, batch: int, queries: int, keys: int, first_key: int) -> Layout | None:
     """The layout of the keys from `first_key` on. None if the mask has gaps, or is not one for each key."""
     if given.ndim != 2 or given.shape[0] != batch or given.dtype != torch.bool:

@@ -58,7 +58,9 @@ def mask_and_positions(spans, pad_position=0, device="cpu"):
 def batch_of(kind, device):
     ids = torch.randint(1, 99, (3, LENGTH), generator=torch.Generator().manual_seed(0))
     batch = {"input_ids": ids}
-    if kind == "padded":
+    if kind == "padded_with_positions":
+        batch["position_ids"] = torch.arange(LENGTH)[None]
+    if kind in ("padded", "padded_with_positions"):
         mask = batch["attention_mask"] = torch.ones_like(ids)
         mask[0, :9] = mask[1, 15:] = mask[2, :2] = mask[2, 20:] = 0
     if kind == "padded_and_packed":
@@ -155,14 +157,49 @@ def test_packed_sequences_stay_apart_beside_padding(device, model_type, pad_posi
 def test_any_packing_stays_apart_beside_padding(model_type, seed):
     generator, spans = random.Random(seed), []
     for row in range(3):
-        cuts = sorted(generator.sample(range(LENGTH), generator.randint(2, 4)))
-        # The last sequence has two tokens or more, since equal positions pack nothing.
-        cuts[-1] += 1
+        cuts = sorted(generator.sample(range(LENGTH + 1), generator.randint(2, 4)))
         spans += [(row, start, end) for start, end in pairwise(cuts)]
     batch = batch_of("plain", "cpu") | mask_and_positions(spans, generator.randrange(LENGTH))
     eager = model_of(model_type, "eager", "cpu")
     expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
     assert_match(states_and_gradients(our_model(model_type, "cpu"), batch), expected)
+
+
+@pytest.mark.parametrize("pad_position", [0, 1, 20])
+def test_chunks_start_with_each_packed_sequence_beside_padding(pad_position):
+    sizes = GROUPED | {"attention_chunk_size": 4, "moe_layers": [], "intermediate_size_mlp": 32}
+    config = transformers.Llama4TextConfig(**sizes)
+    ours, eager = (
+        tiny_models.make(transformers.Llama4TextModel, config, name) for name in ("fullwarp", "eager")
+    )
+    batch = batch_of("plain", "cpu") | mask_and_positions(SPANS, pad_position)
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, SPANS))
+    assert_match(states_and_gradients(ours, batch), expected)
+
+
+@pytest.mark.parametrize("last_end", [20, LENGTH])
+@pytest.mark.parametrize("model_type", ["llama", "bert"])
+def test_a_row_of_single_tokens_stays_apart_among_other_rows(model_type, last_end):
+    spans = [(0, 0, 24), (1, 0, 24), *((2, start, start + 1) for start in range(last_end))]
+    batch = batch_of("plain", "cpu") | mask_and_positions(spans)
+    eager = model_of(model_type, "eager", "cpu")
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
+    assert_match(states_and_gradients(our_model(model_type, "cpu"), batch), expected)
+
+
+@pytest.mark.parametrize("use_cache", [False, True])
+def test_a_mask_that_is_longer_than_the_tokens_keeps_the_packing(use_cache):
+    model, batch = our_model("llama", "cpu"), batch_of("padded_and_packed", "cpu") | {"use_cache": use_cache}
+    longer = batch | {"attention_mask": torch.nn.functional.pad(batch["attention_mask"], (0, 5))}
+    assert torch.equal(model(**longer)[0], model(**batch)[0])
+
+
+@pytest.mark.parametrize("model_type", ["llama", "bert"])
+def test_offsets_beside_a_padded_and_packed_batch_are_refused(model_type):
+    offsets = torch.tensor([0, *(end - start for _, start, end in SPANS)]).cumsum(0).int()
+    batch = batch_of("padded_and_packed", "cpu") | {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+    with pytest.raises(NotImplementedError, match="or a mask with padding, but not both"):
+        our_model(model_type, "cpu")(**batch)
 
 
 @pytest.mark.parametrize("is_changed_in_place", [False, True])
@@ -250,8 +287,14 @@ def test_a_layer_is_one_call_in_each_pass(kind):
     assert (names.count("fullwarp::attention"), names.count("fullwarp::attention_backward")) == (2, 2)
 
 
-@pytest.mark.parametrize("kind", ["padded", "position_ids", "cu_seq_lens", "padded_and_packed"])
-def test_all_the_layers_compile_into_one_graph(kind):
+@pytest.mark.parametrize(
+    ("model_type", "kind"),
+    [
+        *(("mistral", kind) for kind in ("padded", "position_ids", "cu_seq_lens", "padded_and_packed")),
+        ("bert", "padded_with_positions"),
+    ],
+)
+def test_all_the_layers_compile_into_one_graph(model_type, kind):
     calls = []
 
     def backend(graph, _):
@@ -259,9 +302,9 @@ def test_all_the_layers_compile_into_one_graph(kind):
         return graph
 
     torch.compiler.reset()
-    model, batch = our_model("mistral", "cpu"), batch_of(kind, "cpu")
+    model, batch = our_model(model_type, "cpu"), batch_of(kind, "cpu")
     ours = states_and_gradients(model, batch, torch.compile(model, backend=backend))
-    assert_match(ours, states_and_gradients(our_model("mistral", "cpu"), batch))
+    assert_match(ours, states_and_gradients(our_model(model_type, "cpu"), batch))
     assert [count for count in calls if count] == [2]
 
 
