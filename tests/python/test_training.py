@@ -10,6 +10,7 @@ import pytest
 import tiny_models
 import torch
 import transformers
+import transformers.masking_utils
 from model_configs import CONFIGS, GROUPED, SIZES
 
 LENGTH = 24
@@ -17,6 +18,10 @@ LENGTH = 24
 PACKED_ROWS = [[7, 1, 16], [24], [13, 11]]
 #: The row, start and end of each sequence of a batch that is both padded and packed.
 SPANS = [(0, 0, 7), (0, 7, 24), (1, 3, 9), (1, 9, 10), (1, 10, 21), (2, 5, 24)]
+needs_masks_that_use_positions = pytest.mark.skipif(
+    not hasattr(transformers.masking_utils, "remap_positions_for_packed_sequence"),
+    reason="in transformers 5.17, BERT's masks and Llama 4's chunks ignore position_ids",
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -165,6 +170,7 @@ def test_any_packing_stays_apart_beside_padding(model_type, seed):
     assert_match(states_and_gradients(our_model(model_type, "cpu"), batch), expected)
 
 
+@needs_masks_that_use_positions
 @pytest.mark.parametrize("pad_position", [0, 1, 20])
 def test_chunks_start_with_each_packed_sequence_beside_padding(pad_position):
     sizes = GROUPED | {"attention_chunk_size": 4, "moe_layers": [], "intermediate_size_mlp": 32}
@@ -291,7 +297,7 @@ def test_a_layer_is_one_call_in_each_pass(kind):
     ("model_type", "kind"),
     [
         *(("mistral", kind) for kind in ("padded", "position_ids", "cu_seq_lens", "padded_and_packed")),
-        ("bert", "padded_with_positions"),
+        pytest.param("bert", "padded_with_positions", marks=needs_masks_that_use_positions),
     ],
 )
 def test_all_the_layers_compile_into_one_graph(model_type, kind):
