@@ -1,0 +1,158 @@
+"""Sequences that `position_ids` pack into one row stay apart in models of transformers."""
+
+import random
+from itertools import pairwise
+
+import pytest
+import tiny_models
+import torch
+import transformers
+import transformers.masking_utils
+from model_configs import GROUPED
+from training_batches import (
+    LENGTH,
+    PACKED_ROWS,
+    SPANS,
+    assert_match,
+    batch_of,
+    mask_and_positions,
+    model_of,
+    needs_masks_that_use_positions,
+    one_sequence_at_a_time,
+    one_span_at_a_time,
+    our_model,
+    registered_on_one_thread,
+    states_and_gradients,
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _registered():
+    with registered_on_one_thread():
+        yield
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+@pytest.mark.parametrize("model_type", ["llama", "gemma2", "gpt_oss", "bert"])
+def test_the_flattening_collators_sequences_stay_apart_with_a_cache(device, model_type, has_mask):
+    sequences = batch_of("plain", "cpu")["input_ids"][0].split(PACKED_ROWS[0])
+    batch = transformers.DataCollatorWithFlattening()([{"input_ids": ids.tolist()} for ids in sequences])
+    batch = {name: batch[name].to(device) for name in ("input_ids", "position_ids")}
+    if has_mask:
+        batch["attention_mask"] = torch.ones_like(batch["input_ids"])
+    eager = model_of(model_type, "eager", device)
+    expected = torch.cat([eager(ids[None].to(device))[0] for ids in sequences], 1)
+    assert_match({"states": our_model(model_type, device)(**batch, use_cache=True)[0]}, {"states": expected})
+
+
+@pytest.mark.parametrize("pad_position", [0, 1, 20])
+@pytest.mark.parametrize("model_type", ["llama", "gemma2", "gpt_oss", "bert"])
+def test_packed_sequences_stay_apart_beside_padding(device, model_type, pad_position):
+    batch = batch_of("plain", device) | mask_and_positions(SPANS, pad_position, device)
+    eager = model_of(model_type, "eager", device)
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, SPANS))
+    assert_match(states_and_gradients(our_model(model_type, device), batch), expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("model_type", ["mistral", "bert"])
+def test_any_packing_stays_apart_beside_padding(model_type, seed):
+    generator, spans = random.Random(seed), []
+    for row in range(3):
+        cuts = sorted(generator.sample(range(LENGTH + 1), generator.randint(2, 4)))
+        spans += [(row, start, end) for start, end in pairwise(cuts)]
+    batch = batch_of("plain", "cpu") | mask_and_positions(spans, generator.randrange(LENGTH))
+    eager = model_of(model_type, "eager", "cpu")
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
+    assert_match(states_and_gradients(our_model(model_type, "cpu"), batch), expected)
+
+
+@needs_masks_that_use_positions
+@pytest.mark.parametrize("pad_position", [0, 1, 20])
+def test_chunks_start_with_each_packed_sequence_beside_padding(pad_position):
+    sizes = GROUPED | {"attention_chunk_size": 4, "moe_layers": [], "intermediate_size_mlp": 32}
+    config = transformers.Llama4TextConfig(**sizes)
+    ours, eager = (
+        tiny_models.make(transformers.Llama4TextModel, config, name) for name in ("fullwarp", "eager")
+    )
+    batch = batch_of("plain", "cpu") | mask_and_positions(SPANS, pad_position)
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, SPANS))
+    assert_match(states_and_gradients(ours, batch), expected)
+
+
+@pytest.mark.parametrize("last_end", [20, LENGTH])
+@pytest.mark.parametrize("model_type", ["llama", "bert"])
+def test_a_row_of_single_tokens_stays_apart_among_other_rows(model_type, last_end):
+    spans = [(0, 0, 24), (1, 0, 24), *((2, start, start + 1) for start in range(last_end))]
+    batch = batch_of("plain", "cpu") | mask_and_positions(spans)
+    eager = model_of(model_type, "eager", "cpu")
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
+    assert_match(states_and_gradients(our_model(model_type, "cpu"), batch), expected)
+
+
+@pytest.mark.parametrize("use_cache", [False, True])
+def test_a_mask_that_is_longer_than_the_tokens_keeps_the_packing(use_cache):
+    model, batch = our_model("llama", "cpu"), batch_of("padded_and_packed", "cpu") | {"use_cache": use_cache}
+    longer = batch | {"attention_mask": torch.nn.functional.pad(batch["attention_mask"], (0, 5))}
+    assert torch.equal(model(**longer)[0], model(**batch)[0])
+
+
+@pytest.mark.parametrize("model_type", ["llama", "bert"])
+def test_offsets_beside_a_padded_and_packed_batch_are_refused(model_type):
+    offsets = torch.tensor([0, *(end - start for _, start, end in SPANS)]).cumsum(0).int()
+    batch = batch_of("padded_and_packed", "cpu") | {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+    with pytest.raises(NotImplementedError, match="or a mask with padding, but not both"):
+        our_model(model_type, "cpu")(**batch)
+
+
+@pytest.mark.parametrize("is_changed_in_place", [False, True])
+def test_a_mask_that_is_used_again_follows_new_positions(device, is_changed_in_place):
+    model, eager = our_model("bert", device), model_of("bert", "eager", device)
+    batch = batch_of("padded_and_packed", device)
+    embeddings = model.embeddings(batch["input_ids"])
+    mask = transformers.masking_utils.create_bidirectional_mask(
+        model.config, embeddings, batch["attention_mask"]
+    )
+
+    def with_made_mask(**given):
+        return model(**given | {"attention_mask": mask})
+
+    with_made_mask(**batch)
+    spans = [(0, 0, 15), (0, 15, 24), (1, 3, 21), (2, 5, 11), (2, 11, 24)]
+    positions = mask_and_positions(spans, device=device)["position_ids"]
+    batch["position_ids"] = batch["position_ids"].copy_(positions) if is_changed_in_place else positions
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
+    assert_match(states_and_gradients(model, batch, with_made_mask), expected)
+
+
+def test_padding_may_lie_between_packed_sequences_but_not_inside_one():
+    model, ids = our_model("llama", "cpu"), torch.arange(1, 8)[None]
+    positions, mask = torch.tensor([[0, 1, 2, 0, 0, 1, 2]]), torch.tensor([[1, 1, 1, 0, 1, 1, 1]])
+    states = model(ids, position_ids=positions, attention_mask=mask)[0]
+    assert_match({"states": states[:, 4:]}, {"states": model(ids[:, 4:])[0]})
+    with pytest.raises(NotImplementedError, match="fullwarp"):
+        model(ids, position_ids=positions, attention_mask=mask.roll(2, 1))
+
+
+@pytest.mark.parametrize(
+    "positions", [[0, 1, 2, 7, 8, 9], [0, 1, 2, 2, 2, 3], [0] * 6], ids=["skip", "repeat", "equal"]
+)
+@pytest.mark.parametrize("model_type", ["llama", "bert"])
+def test_positions_that_never_restart_are_one_sequence(model_type, positions):
+    batch = {"input_ids": torch.arange(1, 7)[None], "position_ids": torch.tensor([positions])}
+    ours, eager = (model_of(model_type, name, "cpu")(**batch)[0] for name in ("fullwarp", "eager"))
+    assert_match({"states": ours}, {"states": eager})
+
+
+def test_packed_sequences_stay_apart_in_a_model_whose_mask_ignores_positions(device, monkeypatch):
+    """As gpt-oss's does in transformers 5.17."""
+    monkeypatch.setattr("transformers.masking_utils.find_packed_sequence_indices", lambda _: None)
+    monkeypatch.setattr("fullwarp._transformers.mask_ignores_positions", lambda _: True)
+    eager, batch = model_of("gpt_oss", "eager", device), batch_of("position_ids", device)
+    positions = batch["position_ids"].clone()
+    batch["position_ids"][:] = torch.arange(LENGTH)
+    for forward in (None, one_sequence_at_a_time(eager)):
+        eager.zero_grad()
+        expected = states_and_gradients(eager, batch, forward)
+        assert_match(states_and_gradients(our_model("gpt_oss", device), batch), expected)
+        batch["position_ids"].copy_(positions)
