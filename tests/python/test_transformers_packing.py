@@ -156,3 +156,40 @@ def test_packed_sequences_stay_apart_in_a_model_whose_mask_ignores_positions(dev
         expected = states_and_gradients(eager, batch, forward)
         assert_match(states_and_gradients(our_model("gpt_oss", device), batch), expected)
         batch["position_ids"].copy_(positions)
+
+
+def with_static_cache(model, batch):
+    return batch | {"use_cache": True, "past_key_values": transformers.StaticCache(model.config, 2 * LENGTH)}
+
+
+def with_earlier_tokens(model, batch):
+    cache = model(batch["input_ids"], use_cache=True).past_key_values
+    return batch | {"use_cache": True, "past_key_values": cache}
+
+
+def with_own_mask(_, batch):
+    return batch | {"attention_mask": torch.full((3, 1, LENGTH, LENGTH), -1e9).triu(1)}
+
+
+def with_numbered_mask(_, batch):
+    return {"input_ids": batch["input_ids"], "attention_mask": (batch["position_ids"] == 0).cumsum(1)}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "change"),
+    [
+        *(
+            ("llama", change)
+            for change in (with_static_cache, with_earlier_tokens, with_own_mask, with_numbered_mask)
+        ),
+        *((model_type, None) for model_type in ("distilbert", "modernbert", "jamba")),
+    ],
+)
+def test_where_the_manual_says_that_sequences_see_each_other_the_result_is_eagers(model_type, change):
+    model_class, config, _ = tiny_models.build(model_type, ["plain"])
+    batch = batch_of("position_ids", "cpu")
+    batch["input_ids"].clamp_(5, 89)
+    models = (tiny_models.make(model_class, config, name) for name in ("fullwarp", "eager"))
+    with torch.no_grad():
+        ours, eager = (model(**change(model, batch) if change else batch)[0] for model in models)
+    assert_match({"states": ours}, {"states": eager})
