@@ -79,9 +79,11 @@ __device__ __forceinline__ void await_warp_loads() {
   __syncwarp();
 }
 
+__device__ __forceinline__ void await_own_loads() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 /// Waits for the copies of every thread in the block.
 __device__ __forceinline__ void await_loads() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  await_own_loads();
   __syncthreads();
 }
 

@@ -98,47 +98,96 @@ __device__ __forceinline__ void multiply_compactly(Accumulator<kColumns>& result
   }
 }
 
-/// result += left right^T
-template <class T, int kColumns, int kDepth>
-__device__ __forceinline__ void add_product(Accumulator<kColumns>& result, const LeftOperand<T, kDepth>& left,
-                                            SharedTile<T, kColumns, kDepth> right) {
+/// result += left right^T, for 16 rows of `right`.
+template <class T, int kFragments, int kRows, int kDepth>
+__device__ __forceinline__ void add_product(Accumulator<16> (&result)[kFragments],
+                                            const LeftOperand<T, kDepth> (&left)[kFragments],
+                                            SharedTile<T, kRows, kDepth> right, int first_row) {
   const int lane = lane_index();
+  const SharedAddress first = right.chunk(lane % 8 + (lane / 16) * 8, (lane / 8) % 2);
+  // It takes four independent sums to keep a tensor core busy.
+  Accumulator<16> odd_steps;
+  odd_steps.clear();
 #pragma unroll
-  for (int step = 0; step < left.kSteps; ++step) {
+  for (int step = 0; step < left[0].kSteps; ++step) {
+    std::uint32_t b[4];
+    load_matrices(b, right.further(first, first_row, 2 * step));
 #pragma unroll
-    for (int column = 0; column < kColumns; column += 16) {
-      std::uint32_t b[4];
-      load_matrices(
-          b, right.chunk(lane % 8 + (lane / 16) * 8, 2 * step + (lane / 8) % 2) + column * kPanelRowBytes);
-      multiply_add<T>(result, column, left.steps[step], b[0], b[1]);
-      multiply_add<T>(result, column + 8, left.steps[step], b[2], b[3]);
+    for (int f = 0; f < kFragments; ++f) {
+      Accumulator<16>& sum = kFragments == 1 && step % 2 == 1 ? odd_steps : result[f];
+      multiply_add<T>(sum, 0, left[f].steps[step], b[0], b[1]);
+      multiply_add<T>(sum, 8, left[f].steps[step], b[2], b[3]);
     }
   }
+  if (kFragments == 1) result[0].add(odd_steps);
 }
 
-/// result = left^T right, for 16 columns of `left` and `kColumns` of `right`, each from a multiple of its
-/// count.
-template <class T, int kColumns, int kDepth, int kLeftColumns, int kRightColumns>
-__device__ __forceinline__ void multiply_transposed(Accumulator<kColumns>& result,
+/// Some columns of a tile, from a multiple of their count, as the right operand of a product.
+template <class T, int kDepth, int kTileColumns>
+class SharedColumns {
+ public:
+  using Tile = SharedTile<T, kDepth, kTileColumns>;
+
+  __device__ __forceinline__ SharedColumns(Tile tile, int first_column)
+      : first_(tile.chunk(lane_index() % 16, first_column / Tile::kChunkColumns + lane_index() / 16)) {}
+
+  /// One step of 16 columns.
+  __device__ __forceinline__ void get(std::uint32_t (&to)[4], int step, int column) const {
+    load_matrices_transposed(to, Tile::further(first_, step * kStepDepth<T>, column / Tile::kChunkColumns));
+  }
+
+ private:
+  SharedAddress first_;
+};
+
+/// The same in registers.
+template <class T, int kDepth, int kColumns>
+class RightOperand {
+ public:
+  template <int kTileColumns>
+  __device__ __forceinline__ void load(SharedTile<T, kDepth, kTileColumns> tile, int first_column) {
+    const SharedColumns<T, kDepth, kTileColumns> from(tile, first_column);
+#pragma unroll
+    for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
+#pragma unroll
+      for (int column = 0; column < kColumns; column += 16) from.get(words_[step][column / 16], step, column);
+    }
+  }
+
+  __device__ __forceinline__ void get(std::uint32_t (&to)[4], int step, int column) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) to[i] = words_[step][column / 16][i];
+  }
+
+ private:
+  std::uint32_t words_[kDepth / kStepDepth<T>][kColumns / 16][4];
+};
+
+/// result = left^T right, for 16 columns of `left` in each fragment, from a multiple of their count.
+template <class T, int kFragments, int kColumns, int kDepth, int kLeftColumns, class Right>
+__device__ __forceinline__ void multiply_transposed(Accumulator<kColumns> (&result)[kFragments],
                                                     SharedTile<T, kDepth, kLeftColumns> left, int left_column,
-                                                    SharedTile<T, kDepth, kRightColumns> right,
-                                                    int right_column) {
+                                                    const Right& right) {
   const int lane = lane_index();
-  result.clear();
+  const SharedAddress first =
+      left.chunk(lane % 8 + (lane / 16) * 8, left_column / left.kChunkColumns + (lane / 8) % 2);
+#pragma unroll
+  for (auto& fragment : result) fragment.clear();
 #pragma unroll
   for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
-    const int offset = step * kStepDepth<T> * kPanelRowBytes;
-    std::uint32_t a[4];
-    load_matrices_transposed(
-        a,
-        left.chunk(lane % 8 + (lane / 16) * 8, left_column / left.kChunkColumns + (lane / 8) % 2) + offset);
+    std::uint32_t a[kFragments][4];
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f)
+      load_matrices_transposed(a[f], left.further(first, step * kStepDepth<T>, 2 * f));
 #pragma unroll
     for (int column = 0; column < kColumns; column += 16) {
       std::uint32_t b[4];
-      load_matrices_transposed(
-          b, right.chunk(lane % 16, (right_column + column) / right.kChunkColumns + lane / 16) + offset);
-      multiply_add<T>(result, column, a, b[0], b[1]);
-      multiply_add<T>(result, column + 8, a, b[2], b[3]);
+      right.get(b, step, column);
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        multiply_add<T>(result[f], column, a[f], b[0], b[1]);
+        multiply_add<T>(result[f], column + 8, a[f], b[2], b[3]);
+      }
     }
   }
 }
@@ -148,12 +197,13 @@ template <class T, int kColumns>
 __device__ __forceinline__ void load_rows(LeftOperand<T, kColumns>& to, const T* first,
                                           std::int64_t row_stride, int rows, int columns) {
 #pragma unroll
-  for (int i = 0; i < 4 * to.kSteps; ++i) {
-    const int row = lane_row(i % 2);
-    const int column = i / 2 * 8;
-    const auto* word =
-        reinterpret_cast<const std::uint32_t*>(first + row * row_stride + column + first_lane_column());
-    to.steps[i / 4][i % 4] = row < rows && column < columns ? __ldg(word) : 0;
+  for (int half = 0; half < 2; ++half) {
+    const auto* words =
+        reinterpret_cast<const std::uint32_t*>(first + lane_row(half) * row_stride + first_lane_column());
+    const int present = lane_row(half) < rows ? columns : 0;
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 8)
+      to.steps[column / 16][column / 8 % 2 * 2 + half] = column < present ? __ldg(words + column / 2) : 0;
   }
 }
 

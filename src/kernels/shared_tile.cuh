@@ -53,6 +53,14 @@ struct SharedTile {
            ((column ^ row) % kPanelRowChunks) * kChunkBytes;
   }
 
+  /// The chunk so many rows and chunks past another, in fewer instructions than `chunk` takes. `rows` is a
+  /// multiple of eight. Within a panel, `chunks` and the other's index must have no bit in common.
+  [[nodiscard]] static __device__ __forceinline__ SharedAddress further(SharedAddress from, int rows,
+                                                                        int chunks) {
+    return (from ^ (chunks % kPanelRowChunks * kChunkBytes)) + chunks / kPanelRowChunks * kPanelBytes +
+           rows * kPanelRowBytes;
+  }
+
   /// Part number `index`, when the columns are cut into parts of `kPart`.
   template <int kPart>
   [[nodiscard]] __device__ __forceinline__ SharedTile<T, kRows, kPart> columns(int index) const {

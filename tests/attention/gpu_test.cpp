@@ -176,7 +176,14 @@ TEST_P(GpuBackwardShape, MatchesFloat64WithTheSameBitsOnAnyCountOfMultiprocessor
   const BackwardShape& entry = kBackwardTable.at(GetParam());
   if (!runs_here(entry.family)) GTEST_SKIP() << "this GPU lacks the kernel's instructions";
   const measure::ActiveDevice active(Device::cuda());
-  for (const FeatureCase& shape : cases_with_features(entry.dim, entry.value_dim)) {
+  std::vector<FeatureCase> cases = cases_with_features(entry.dim, entry.value_dim);
+  // Three blocks of keys, each with more steps than the mma kernel works out at once.
+  cases.push_back({.heads = 18,
+                   .queries = entry.queries + 5,
+                   .keys = 2 * entry.keys + 9,
+                   .dim = entry.dim,
+                   .value_dim = entry.value_dim});
+  for (const FeatureCase& shape : cases) {
     const FeatureInputs inputs = make_inputs(shape);
     const FeatureReference reference = reference_attention(shape, inputs);
     const PlacedFeatures placed(shape, inputs, active);
