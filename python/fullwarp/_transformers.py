@@ -10,6 +10,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from fullwarp._attention import attention, attention_varlen
 from fullwarp._transformers_arguments import check_arguments
 from fullwarp._transformers_batching import BATCHING_ARGUMENTS, attend_in_batch
+from fullwarp._transformers_encoders import POSITIONS_KEYWORD
 from fullwarp._transformers_layout import Layout, is_captured, read_layout
 from fullwarp._transformers_mask import LazyMask
 from fullwarp._transformers_models import check_config, mask_ignores_positions
@@ -113,6 +114,7 @@ def attention_forward(
             "fullwarp does not take `cu_seqlens`, and leaving it out would join packed sequences. "
             "transformers calls these offsets cu_seq_lens_q and cu_seq_lens_k"
         )
+    positions = kwargs.pop(POSITIONS_KEYWORD, kwargs.get("position_ids"))
     batching = None
     if "write_index" in kwargs and cu_seq_lens_q is not None and attention_mask is None:
         batching = {name: kwargs.pop(name) for name in BATCHING_ARGUMENTS if name in kwargs}
@@ -128,7 +130,7 @@ def attention_forward(
             module, query, key, value, batching, scale=scaling, softcap=softcap, sinks=s_aux
         ), None
     layout = _layout_of(attention_mask, query, key, is_causal)
-    positions = _positions_beside_mask(config, attention_mask, layout, query, key, kwargs.get("position_ids"))
+    positions = _positions_beside_mask(config, attention_mask, layout, query, key, positions)
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
         offsets = checked_offsets(layout, positions, query, key, cu_seq_lens_q, cu_seq_lens_k)
     elif positions is not None:

@@ -127,6 +127,12 @@ def _attention_use(model_class: type) -> _AttentionUse:
     return use
 
 
+def makes_masks_for_interface(model_class: type) -> bool:
+    """True for a model's stack of layers, and not for a head around it."""
+    use = _attention_use(model_class)
+    return bool(use.makes_mask and use.calls_interface)
+
+
 def _has_unchecked(modules: set[str]) -> bool:
     # In some versions of transformers, a checked model still has attention of its own.
     return any(
@@ -190,11 +196,11 @@ def check_models_on_selection(name: str) -> None:
         PreTrainedModel.get_correct_attn_implementation = choose_and_check
 
 
-def _subclasses(cls: type) -> Iterator[Any]:
-    subclasses: list[type] = cls.__subclasses__()
-    for subclass in subclasses:
+def subclasses(cls: type) -> Iterator[Any]:
+    direct: list[type] = cls.__subclasses__()
+    for subclass in direct:
         yield subclass
-        yield from _subclasses(subclass)
+        yield from subclasses(subclass)
 
 
 @cache
@@ -202,7 +208,7 @@ def _refusal_for_config(config_class: type) -> str | None:
     from transformers import PreTrainedModel
 
     package = config_class.__module__.rpartition(".")[0]
-    for model_class in _subclasses(PreTrainedModel):
+    for model_class in subclasses(PreTrainedModel):
         if model_class.config_class is config_class and model_class.__module__.rpartition(".")[0] == package:
             reason = _why_unsupported(model_class)
             if reason is not None:
@@ -220,7 +226,7 @@ def check_config(config_class: type) -> None:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def mask_ignores_positions(config_class: type) -> bool:
-    """Whether the model hands the positions of its text to the attention function, but not to its masks."""
+    """Whether the positions of the model's text come to the attention function, but not to its masks."""
     return _mask_ignores_positions(config_class)
 
 

@@ -158,6 +158,40 @@ def test_packed_sequences_stay_apart_in_a_model_whose_mask_ignores_positions(dev
         batch["position_ids"].copy_(positions)
 
 
+@pytest.mark.parametrize("has_padding", [False, True])
+@pytest.mark.parametrize("model_type", ["distilbert", "modernbert"])
+def test_sequences_stay_apart_in_an_encoder_that_uses_positions_only_for_embeddings(model_type, has_padding):
+    config = tiny_models.build(model_type, ["plain"])[1]
+    model_class = transformers.MODEL_MAPPING[type(config)]
+    ours, eager = (tiny_models.make(model_class, config, name) for name in ("fullwarp", "eager"))
+    spans = SPANS if has_padding else [(row, *ends) for row in range(3) for ends in ((0, 9), (9, LENGTH))]
+    batch = batch_of("plain", "cpu") | mask_and_positions(spans)
+    batch["input_ids"].clamp_(5, 89)
+    expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
+    assert_match(states_and_gradients(ours, batch), expected)
+
+
+@pytest.mark.parametrize("call", ["positional", "checkpointed", "compiled", "subclass"])
+def test_modernbert_keeps_sequences_apart_however_it_is_called(call):
+    class OwnModel(transformers.ModernBertModel):
+        pass
+
+    model_class, config = transformers.ModernBertModel, tiny_models.build("modernbert", ["plain"])[1]
+    eager = tiny_models.make(model_class, config, "eager")
+    model = tiny_models.make(OwnModel if call == "subclass" else model_class, config, "fullwarp")
+    model.load_state_dict(eager.state_dict())
+    if call == "checkpointed":
+        model.train().gradient_checkpointing_enable()
+    forwards = {
+        "positional": lambda **given: model.forward(given["input_ids"], None, given["position_ids"]),
+        "compiled": torch.compile(model, backend="aot_eager"),
+    }
+    batch = batch_of("position_ids", "cpu")
+    batch["input_ids"].clamp_(5, 89)
+    expected = states_and_gradients(eager, batch, one_sequence_at_a_time(eager))
+    assert_match(states_and_gradients(model, batch, forwards.get(call)), expected)
+
+
 def with_static_cache(model, batch):
     return batch | {"use_cache": True, "past_key_values": transformers.StaticCache(model.config, 2 * LENGTH)}
 
@@ -182,7 +216,8 @@ def with_numbered_mask(_, batch):
             ("llama", change)
             for change in (with_static_cache, with_earlier_tokens, with_own_mask, with_numbered_mask)
         ),
-        *((model_type, None) for model_type in ("distilbert", "modernbert", "jamba")),
+        ("layoutlm", None),
+        ("jamba", None),
     ],
 )
 def test_where_the_manual_says_that_sequences_see_each_other_the_result_is_eagers(model_type, change):
