@@ -1,6 +1,7 @@
 """Continuous batching in transformers: one step's queries are packed, and its cache is paged."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -128,6 +129,27 @@ def _keep_our_name(switch: Callable[..., None], has_paged_names: bool) -> Callab
     return switch_unless_ours
 
 
+def _no_graphs_on_the_cpu(initialise: Callable[..., None]) -> Callable[..., None]:
+    """For an implementation without masks, transformers chooses CUDA graphs if the machine has any GPU."""
+
+    @wraps(initialise)
+    def initialise_for_device(
+        manager: Any,
+        model: Any,
+        generation_config: Any,
+        continuous_batching_config: Any,
+        *rest: Any,
+        **more: Any,
+    ) -> None:
+        batching = continuous_batching_config
+        if _is_ours(model.config) and model.device.type == "cpu" and batching.use_cuda_graph is None:
+            batching = copy(batching)
+            batching.use_cuda_graph = False
+        initialise(manager, model, generation_config, batching, *rest, **more)
+
+    return initialise_for_device
+
+
 def _count_as_flash(is_flash: Callable[..., bool]) -> Callable[..., bool]:
     """That is how transformers asks whether a step needs no mask, and so may be a CUDA graph."""
 
@@ -185,6 +207,7 @@ def allow_continuous_batching(name: str) -> None:
             "switch_to_cb_friendly_attn",
             lambda switch: _keep_our_name(switch, has_paged_names),
         ),
+        (continuous_api.ContinuousBatchingManager, "__init__", _no_graphs_on_the_cpu),
         *((module, "is_flash_attention_requested", _count_as_flash) for module in (initialization, cache)),
         *(
             (initialization, check, lambda ensure: _keep_block_table(ensure, initialization))

@@ -128,7 +128,7 @@ def _attention_use(model_class: type) -> _AttentionUse:
 
 
 def makes_masks_for_interface(model_class: type) -> bool:
-    """True for a model's stack of layers, and not for a head around it."""
+    """Whether its own code makes masks and calls attention functions. A model inside it does not count."""
     use = _attention_use(model_class)
     return bool(use.makes_mask and use.calls_interface)
 

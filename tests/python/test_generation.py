@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from functools import cache
+from types import SimpleNamespace
 
 import fullwarp
 import pytest
@@ -180,6 +181,12 @@ def test_continuous_batching_pads_its_steps_without_harm(model_type, monkeypatch
     monkeypatch.setattr(runner, property(lambda _: True, lambda *_: None), raising=False)
     tokens = generate_batch(model_of(model_type), q_padding_interval_size=16, kv_padding_interval_size=64)
     assert_like_eager(model_type, "cpu", tokens)
+
+
+def test_continuous_batching_of_a_model_on_the_cpu_ignores_the_machines_gpu(monkeypatch):
+    machine = SimpleNamespace(**vars(torch) | {"cuda": SimpleNamespace(is_available=lambda: True)})
+    monkeypatch.setattr("transformers.generation.continuous_batching.initialization.torch", machine)
+    assert_like_eager("llama", "cpu", generate_batch(model_of("llama")))
 
 
 def test_continuous_batching_takes_pages_of_any_size(device, launches):

@@ -1,6 +1,9 @@
 """Sequences that `position_ids` pack into one row stay apart in models of transformers."""
 
+import os
 import random
+import subprocess
+import sys
 from itertools import pairwise
 
 import pytest
@@ -190,6 +193,50 @@ def test_modernbert_keeps_sequences_apart_however_it_is_called(call):
     batch["input_ids"].clamp_(5, 89)
     expected = states_and_gradients(eager, batch, one_sequence_at_a_time(eager))
     assert_match(states_and_gradients(model, batch, forwards.get(call)), expected)
+
+
+PACKED_BATCH = """
+ids, positions = torch.arange(5, 13)[None], torch.tensor([0, 1, 2, 0, 1, 2, 3, 4])
+alone = torch.cat([model(part)[0] for part in ids.split([3, 5], 1)], 1)
+torch.testing.assert_close(model(ids, position_ids=positions)[0], alone, atol=1e-4, rtol=1e-4)
+"""
+NEW_PROCESSES = {
+    "unpickled": "fullwarp.torch.register(); model = torch.load('model.pt', weights_only=False)",
+    "forward_kept_before_register": """
+model = torch.load('model.pt', weights_only=False)
+model.forward = functools.partial(model.forward)
+fullwarp.torch.register()
+model.set_attn_implementation('fullwarp')
+""",
+}
+
+
+@pytest.mark.parametrize("making", NEW_PROCESSES)
+def test_an_encoder_keeps_sequences_apart_however_it_was_made(making, tmp_path):
+    config = tiny_models.build("distilbert", ["plain"])[1]
+    torch.save(tiny_models.make(transformers.DistilBertModel, config, "fullwarp"), tmp_path / "model.pt")
+    script = f"import functools, torch, fullwarp.torch\n{NEW_PROCESSES[making]}\n{PACKED_BATCH}"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_no_layer_reads_the_positions_that_an_encoder_makes_itself(monkeypatch):
+    reads = []
+    monkeypatch.setattr("fullwarp._transformers._offsets_of", lambda *given: reads.append(given))
+    model_class, config, _ = tiny_models.build("eurobert", ["plain"])
+    model, ids = tiny_models.make(model_class, config, "fullwarp"), torch.arange(5, 13)[None]
+    model(ids)
+    assert not reads
+    model(ids, position_ids=ids)
+    assert reads
 
 
 def with_static_cache(model, batch):
