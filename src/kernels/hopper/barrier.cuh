@@ -43,10 +43,10 @@ struct Barrier {
   }
 
   /// Completes a phase of one arrival that nobody needs. PTX demands a wait for every phase even so, and
-  /// this one succeeds at its first try.
+  /// compute-sanitizer does not count a `try_wait` whose result is dropped.
   __device__ __forceinline__ void skip_phase(std::uint32_t parity) const {
     arrive();
-    static_cast<void>(try_wait(parity));
+    wait_or_abort(parity);
   }
 
  private:
