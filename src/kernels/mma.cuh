@@ -122,13 +122,14 @@ __device__ __forceinline__ void add_product(Accumulator<16> (&result)[kFragments
   if (kFragments == 1) result[0].add(odd_steps);
 }
 
-/// Some columns of a tile, from a multiple of their count, as the right operand of a product.
+/// Some columns of a tile, from a multiple of their count, as the right operand of a product. Unlike a
+/// tile, it keeps only one address in a register.
 template <class T, int kDepth, int kTileColumns>
 class SharedColumns {
  public:
   using Tile = SharedTile<T, kDepth, kTileColumns>;
 
-  __device__ __forceinline__ SharedColumns(Tile tile, int first_column)
+  __device__ __forceinline__ SharedColumns(SharedTile<T, kDepth, kTileColumns> tile, int first_column)
       : first_(tile.chunk(lane_index() % 16, first_column / Tile::kChunkColumns + lane_index() / 16)) {}
 
   /// One step of 16 columns.
@@ -207,31 +208,33 @@ __device__ __forceinline__ void load_rows(LeftOperand<T, kColumns>& to, const T*
   }
 }
 
-/// Writes a warp's 16 rows into a tile.
+/// Writes a warp's 16 rows into a tile, from a multiple of their columns.
 template <class T, int kRows, int kTileColumns, int kColumns>
 __device__ __forceinline__ void store_words(SharedTile<T, kRows, kTileColumns> tile, int first_row,
                                             int first_column, const LeftOperand<T, kColumns>& rows) {
+  const SharedAddress first = tile.chunk(first_row + lane_row(0), first_column / tile.kChunkColumns) +
+                              first_lane_column() * sizeof(T);
 #pragma unroll
-  for (int i = 0; i < 4 * rows.kSteps; ++i) {
-    const SharedAddress chunk =
-        tile.chunk(first_row + lane_row(i % 2), first_column / tile.kChunkColumns + i / 2);
-    *shared_pointer<std::uint32_t>(chunk + first_lane_column() * sizeof(T)) = rows.steps[i / 4][i % 4];
-  }
+  for (int i = 0; i < 4 * rows.kSteps; ++i)
+    *shared_pointer<std::uint32_t>(tile.further(first, i % 2 * 8, i / 2)) = rows.steps[i / 4][i % 4];
 }
 
-/// sum += left right
-template <class T, int kFragments, int kDepth, int kColumns>
+/// sum += left right, where `right` is a tile or some of its columns.
+template <class T, int kFragments, int kDepth, int kColumns, class Right>
 __device__ __forceinline__ void accumulate(Accumulator<kColumns> (&sum)[kFragments],
-                                           const LeftOperand<T, kDepth> (&left)[kFragments],
-                                           SharedTile<T, kDepth, kColumns> right) {
+                                           const LeftOperand<T, kDepth> (&left)[kFragments], Right right) {
   const int lane = lane_index();
 #pragma unroll
   for (int step = 0; step < kDepth / kStepDepth<T>; ++step) {
 #pragma unroll
     for (int column = 0; column < kColumns; column += 16) {
       std::uint32_t b[4];
-      load_matrices_transposed(b, right.chunk(lane % 16, column / right.kChunkColumns + lane / 16) +
-                                      step * kStepDepth<T> * kPanelRowBytes);
+      if constexpr (std::is_same_v<Right, SharedTile<T, kDepth, kColumns>>) {
+        load_matrices_transposed(b, right.chunk(lane % 16, column / right.kChunkColumns + lane / 16) +
+                                        step * kStepDepth<T> * kPanelRowBytes);
+      } else {
+        right.get(b, step, column);
+      }
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
         multiply_add<T>(sum[f], column, left[f].steps[step], b[0], b[1]);

@@ -21,20 +21,20 @@ __device__ __forceinline__ void store_rows(T* first, std::int64_t row_stride, in
 /// Writes a warp's part of dK or dV. `first_key` is counted from the tile's.
 template <class T, bool kIsValue, int kColumns>
 __device__ __forceinline__ void store_key_gradient(const BackwardArguments& arguments, const KeyTile& tile,
-                                                   int first_key, int first_column,
+                                                   int first_key,
                                                    const kernels::Accumulator<kColumns>& gradient) {
   const BackwardProblem& problem = arguments.problem;
   RowIndex row = tile.sequence.key_row(tile.kv_head, tile.first_key + first_key);
   const int rows = tile.sequence.keys - tile.first_key - first_key;
-  const int columns = (kIsValue ? problem.forward.value_dim : problem.forward.dim) - first_column;
+  const int columns = kIsValue ? problem.forward.value_dim : problem.forward.dim;
   const float factor = kIsValue ? 1 : problem.forward.transform.scale();
   if (arguments.splits == 1) {
     const OutputOperand& to = kIsValue ? problem.d_v : problem.d_k;
-    store_rows(to.row<T>(row) + first_column, to.row_stride, rows, columns, gradient, factor);
+    store_rows(to.row<T>(row), to.row_stride, rows, columns, gradient, factor);
   } else {
     const OutputOperand& to = kIsValue ? arguments.partial_v : arguments.partial_k;
     row.batch += tile.split * problem.forward.batch;
-    store_rows(to.row<float>(row) + first_column, to.row_stride, rows, columns, gradient, factor);
+    store_rows(to.row<float>(row), to.row_stride, rows, columns, gradient, factor);
   }
 }
 

@@ -27,7 +27,7 @@ class FusedConsumer {
         values().release();
       }
       // The stores fill the waits for the other warpgroup's dS, and for the staging buffer.
-      store_key_gradient<T, true>(arguments_, tile, first_key(), 0, d_values_);
+      store_key_gradient<T, true>(arguments_, tile, first_key(), d_values_);
       QueryGradient d_queries;
       d_queries.clear();
       if (steps > 0) {
@@ -36,7 +36,7 @@ class FusedConsumer {
         keys().release();
         ++tiles_;
       }
-      store_key_gradient<T, false>(arguments_, tile, first_key(), 0, d_keys_);
+      store_key_gradient<T, false>(arguments_, tile, first_key(), d_keys_);
       if (steps > 0) deliver(d_queries, steps <= passing_steps);
     });
   }

@@ -45,7 +45,7 @@ __device__ __forceinline__ void compute_value_gradients(const BackwardArguments&
       inputs.gradients().release();
       inputs.end_step();
     }
-    store_key_gradient<T, true>(arguments, tile, warp * kFragmentRows, 0, d_values);
+    store_key_gradient<T, true>(arguments, tile, warp * kFragmentRows, d_values);
   });
 }
 
@@ -88,7 +88,7 @@ __device__ __forceinline__ void compute_key_gradients(const BackwardArguments& a
       inputs.queries().release_as_warp();
       inputs.end_step();
     }
-    store_key_gradient<T, false>(arguments, tile, warp * kFragmentRows, 0, d_keys);
+    store_key_gradient<T, false>(arguments, tile, warp * kFragmentRows, d_keys);
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "attention/cuda/backward/arguments.hpp"
 #include "kernels/mma.cuh"
+#include "kernels/warp_signal.cuh"
 
 namespace fullwarp::attn::mma {
 
@@ -58,7 +59,8 @@ struct MmaBackwardLayout {
   static constexpr int kTile = kStatistics + 2 * kStatisticsBytes;
   static constexpr int kPlaces = kTile + SharedValue<KeyTile>::kBytes;
   static constexpr int kPlaceCount = 32;
-  static constexpr int kSharedBytes = kPlaces + kPlaceCount * sizeof(StepPlace);
+  static constexpr int kSignals = kPlaces + kPlaceCount * sizeof(StepPlace);
+  static constexpr int kSharedBytes = kSignals + kPairs * WarpSignal::kBytes;
   static_assert(kSharedBytes <= 99 * 1024, "capabilities 8.6, 8.9 and 12.0 give a block no more");
 
   static __device__ __forceinline__ SharedAddress at(int offset) { return dynamic_shared_memory() + offset; }
@@ -68,7 +70,7 @@ struct MmaBackwardLayout {
   static __device__ __forceinline__ Rows rows(int step, bool is_gradient) {
     return {at(kRows + ((step & 1) * 2 + (is_gradient ? 1 : 0)) * Rows::kBytes)};
   }
-  /// Where a value warp passes on its weights, in fp32.
+  /// Where a value warp passes on its weights in fp32, times the slope of any soft cap.
   static __device__ __forceinline__ float4* weights(int pair, int fragment, int slab) {
     return shared_pointer<float4>(
         at(kWeights + ((pair * kFragments + fragment) * kSlabs + slab) * Accumulator<kSlabRows>::kBytes));
@@ -86,11 +88,9 @@ struct MmaBackwardLayout {
 
   /// The two kinds of warp come from different places in the code, which `__syncthreads` forbids.
   static __device__ __forceinline__ void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
-  static __device__ __forceinline__ void announce_weights(int pair) {
-    asm volatile("barrier.arrive %0, %1;" ::"r"(1 + pair), "n"(2 * kWarpThreads) : "memory");
-  }
-  static __device__ __forceinline__ void await_weights(int pair) {
-    asm volatile("barrier.sync %0, %1;" ::"r"(1 + pair), "n"(2 * kWarpThreads) : "memory");
+  /// A named barrier would do, but racecheck reports hazards unless all warps wait at equally many of those.
+  static __device__ __forceinline__ WarpSignal weights_stored(int pair) {
+    return {at(kSignals + pair * WarpSignal::kBytes)};
   }
 };
 

@@ -11,6 +11,7 @@ template <class Layout>
 __global__ void __launch_bounds__(Layout::kThreads, 1)
     backward_kernel(const __grid_constant__ BackwardArguments arguments) {
   if (threadIdx.x == 0) {
+    for (int pair = 0; pair < Layout::kPairs; ++pair) Layout::weights_stored(pair).initialise();
     const int number = atomicAdd(&arguments.work.totals->claimed, 1);
     if (!arguments.locate(number, Layout::kKeys, Layout::kQueries, Layout::tile())) Layout::tile().steps = -1;
   }

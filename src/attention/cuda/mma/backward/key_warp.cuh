@@ -1,7 +1,7 @@
 #pragma once
 
-#include "attention/cuda/mma/backward/pair_keys.cuh"
 #include "attention/cuda/mma/backward/steps.cuh"
+#include "attention/cuda/mma/backward/warp_rows.cuh"
 
 namespace fullwarp::attn::mma {
 
@@ -11,51 +11,51 @@ template <class Layout>
 class KeyWarp {
  public:
   __device__ __forceinline__ KeyWarp(const BackwardArguments& arguments, int pair)
-      : arguments_(arguments), pair_(pair), keys_(arguments, pair) {}
+      : arguments_(arguments), pair_(pair), rows_(arguments, pair) {}
 
   __device__ __forceinline__ void run() {
     if (steps_ > 0) load_step<Layout>(arguments_, 0);
-    if (steps_ > 0 && pair_ == kStatisticsPair) load_statistics<Layout>(arguments_, 0);
+    if (steps_ > 0 && pair_ == kStatisticsWarp) load_statistics<Layout>(arguments_, 0);
     // The value warps read the keys between this barrier and the next.
-    if constexpr (Layout::kHoldsKeyColumns) Layout::sync_block();
+    if (Layout::kHoldsKeyColumns && steps_ > 0) Layout::sync_block();
     for (int done = 0; done < steps_; ++done) {
       await_own_loads();
       Layout::sync_block();
       if (done == next_task_) run_task(done);
       if (done + 1 < steps_) load_step<Layout>(arguments_, done + 1);
       compute_step(done);
-      // The task is still due only if it looked for this step's turn in vain.
+      // Every task moves `next_task_` on, except a look that did not find this step's turn.
       if (done == next_task_) await_turn(done);
     }
     // Before each of these barriers, the value warps add one more step's dQ.
     Layout::sync_block();
-    if (pair_ == kFinishingPair && steps_ >= 2) finish_turn<Layout>(arguments_, steps_ - 2);
+    if (pair_ == kFinishingWarp && steps_ >= 2) finish_turn<Layout>(arguments_, steps_ - 2);
     Layout::sync_block();
-    if (pair_ == kFinishingPair && steps_ >= 1) finish_turn<Layout>(arguments_, steps_ - 1);
-    keys_.store_gradient();
+    if (pair_ == kFinishingWarp && steps_ >= 1) finish_turn<Layout>(arguments_, steps_ - 1);
+    rows_.store_gradient();
   }
 
  private:
   using T = typename Layout::T;
   static constexpr int kFragments = Layout::kFragments;
-  /// Each of these tasks stalls its warp, so each has its own.
-  static constexpr int kFinishingPair = 0;
-  static constexpr int kLookingPair = 1;
-  static constexpr int kPlacingPair = 2;
-  static constexpr int kStatisticsPair = 3;
+  /// A task stalls the warp that runs it, so each key warp has a different one.
+  static constexpr int kFinishingWarp = 0;
+  static constexpr int kLookingWarp = 1;
+  static constexpr int kPlacingWarp = 2;
+  static constexpr int kStatisticsWarp = 3;
 
   [[nodiscard]] __device__ __forceinline__ int first_task() const {
-    if (pair_ == kFinishingPair) return 2;
-    return pair_ == kPlacingPair ? kNearSteps<Layout> - 1 : 0;
+    if (pair_ == kFinishingWarp) return 2;
+    return pair_ == kPlacingWarp ? kNearSteps<Layout> - 1 : 0;
   }
 
   __device__ __forceinline__ void run_task(int done) {
-    if (pair_ == kFinishingPair) {
+    if (pair_ == kFinishingWarp) {
       finish_turn<Layout>(arguments_, done - 2);
       ++next_task_;
-    } else if (pair_ == kLookingPair) {
+    } else if (pair_ == kLookingWarp) {
       next_task_ = first_step_without_turn<Layout>(arguments_, done, steps_);
-    } else if (pair_ == kStatisticsPair) {
+    } else if (pair_ == kStatisticsWarp) {
       if (done + 1 < steps_) load_statistics<Layout>(arguments_, done + 1);
       ++next_task_;
     } else {
@@ -79,11 +79,11 @@ class KeyWarp {
     for (int slab = 0; slab < Layout::kSlabs; ++slab) {
 #pragma unroll
       for (auto& fragment : d_weights[slab]) fragment.clear();
-      keys_.multiply(d_weights[slab], done, slab);
+      rows_.multiply(d_weights[slab], done, slab);
     }
 
-    Layout::await_weights(pair_);
-    typename PairKeys<Layout, false>::Factors d_scores;
+    Layout::weights_stored(pair_).wait_or_abort(done & 1);
+    typename WarpRows<Layout, false>::Factors d_scores;
 #pragma unroll
     for (int slab = 0; slab < Layout::kSlabs; ++slab) {
       Accumulator<kSlabRows> minus_delta;
@@ -96,11 +96,11 @@ class KeyWarp {
         score_gradient<T>(d_scores[f].steps[slab], slopes.values, d_weights[slab][f].values);
       }
     }
-    if (is_masked) keys_.mask(d_scores, done);
-    keys_.add_to_gradient(d_scores, done);
+    if (is_masked) rows_.mask(d_scores, done);
+    rows_.add_to_gradient(d_scores, done);
 #pragma unroll
     for (int f = 0; f < kFragments; ++f)
-      store_words(Layout::scores(), keys_.first_key(f), (done & 1) * Layout::kQueries, d_scores[f]);
+      store_words(Layout::scores(), rows_.first_key(f), (done & 1) * Layout::kQueries, d_scores[f]);
   }
 
   const BackwardArguments& arguments_;
@@ -108,7 +108,7 @@ class KeyWarp {
   int steps_ = uniform(Layout::tile().steps);
   /// The step in which this warp's task is next due.
   int next_task_ = first_task();
-  PairKeys<Layout, false> keys_;
+  WarpRows<Layout, false> rows_;
 };
 
 }  // namespace fullwarp::attn::mma

@@ -39,6 +39,7 @@ __device__ __forceinline__ void load_step(const BackwardArguments& arguments, in
   using T = typename Layout::T;
   using Rows = typename Layout::Rows;
   constexpr int kPassRows = Layout::kRoleThreads / kPanelRowChunks;
+  static_assert(Layout::kQueries % kPassRows == 0);
   const Problem& problem = arguments.problem.forward;
   const StepPlace& step = Layout::place(done);
   // Read anew, so that no address stays in a register from one step to the next.
@@ -69,6 +70,7 @@ __device__ __forceinline__ void load_step(const BackwardArguments& arguments, in
 
 template <class Layout>
 __device__ __forceinline__ void load_statistics(const BackwardArguments& arguments, int done) {
+  static_assert(Layout::kStatisticsBytes <= kWarpThreads * kChunkBytes);
   const StepPlace& step = Layout::place(done);
   const int offset = lane_index() * kChunkBytes;
   if (offset < Layout::kStatisticsBytes) {

@@ -6,16 +6,15 @@
 
 namespace fullwarp::attn::mma {
 
-/// What either warp of a pair keeps in registers: the value warp the keys and dV, and the key warp the values
-/// and dK.
+/// The rows that a warp keeps in registers. A value warp has K and dV, and a key warp V and dK.
 template <class Layout, bool kIsValueWarp>
-class PairKeys {
+class WarpRows {
  public:
   using T = typename Layout::T;
   /// The weights or dS of a step, transposed.
   using Factors = LeftOperand<T, Layout::kQueries>[Layout::kFragments];
 
-  __device__ __forceinline__ PairKeys(const BackwardArguments& arguments, int pair)
+  __device__ __forceinline__ WarpRows(const BackwardArguments& arguments, int pair)
       : arguments_(arguments), pair_(pair) {
     const Problem& problem = arguments.problem.forward;
     const KeyTile& tile = Layout::tile();
@@ -51,13 +50,13 @@ class PairKeys {
   }
 
   __device__ __forceinline__ void add_to_gradient(const Factors& factors, int step) {
-    accumulate(gradients_, factors, Layout::rows(step, kIsValueWarp));
+    accumulate(gradients_, factors, SharedColumns(Layout::rows(step, kIsValueWarp), 0));
   }
 
   __device__ __forceinline__ void store_gradient() const {
 #pragma unroll
     for (int f = 0; f < Layout::kFragments; ++f)
-      store_key_gradient<T, kIsValueWarp>(arguments_, Layout::tile(), first_key(f), 0, gradients_[f]);
+      store_key_gradient<T, kIsValueWarp>(arguments_, Layout::tile(), first_key(f), gradients_[f]);
   }
 
  private:
