@@ -10,7 +10,6 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from fullwarp._attention import attention, attention_varlen
 from fullwarp._transformers_arguments import check_arguments
 from fullwarp._transformers_batching import BATCHING_ARGUMENTS, attend_in_batch
-from fullwarp._transformers_encoders import POSITIONS_KEYWORD
 from fullwarp._transformers_layout import Layout, is_captured, read_layout
 from fullwarp._transformers_mask import LazyMask
 from fullwarp._transformers_models import check_config, mask_ignores_positions
@@ -20,6 +19,7 @@ from fullwarp._transformers_packing import (
     offsets_beside_padding,
     offsets_from_positions,
 )
+from fullwarp._transformers_positions import POSITIONS_KEYWORD
 
 #: For each living tensor that was read: the state of all the arguments, the other arguments, and the result.
 _ALREADY_READ = WeakTensorKeyDictionary()

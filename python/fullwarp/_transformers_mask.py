@@ -11,11 +11,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from fullwarp._transformers_layout import Layout, offsets_of_sequences, read_layout
-from fullwarp._transformers_models import check_config
+from fullwarp._transformers_models import check_config, needs_causal_mask
 from fullwarp._transformers_padding import carried_padding, key_ranges
 
-#: These drop queries in their last layers, and allow for a missing causal mask only under the name "sdpa".
-_NEEDS_CAUSAL_MASK = ("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text")
 #: The functions in `masking_utils` whose meaning we know, and what the function that each returns captures.
 _KNOWN_RULES = {
     "causal_mask_function": (),
@@ -240,7 +238,7 @@ def make_mask(
     may_skip = allow_is_bidirectional_skip and function is bidirectional_mask_function
     if allow_is_causal_skip and function is causal_mask_function:
         may_skip = (
-            getattr(config, "model_type", None) not in _NEEDS_CAUSAL_MASK
+            not needs_causal_mask(type(config))
             and not isinstance(arguments["q_offset"], Tensor)
             and arguments["q_offset"] - arguments["kv_offset"] == keys - queries
             and (queries == 1 or queries == keys)

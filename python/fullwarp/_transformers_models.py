@@ -45,9 +45,21 @@ _MASK_MAKERS = frozenset(
         "create_sliding_window_causal_mask",
     )
 )
+#: These drop queries in their last layers, and allow for a missing causal mask only under the name "sdpa".
+_NEEDS_CAUSAL_MASK = ("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text")
 #: In transformers 5.17 these make their masks without `position_ids`, so only the implementations that read
 #: the positions themselves keep packed sequences apart. In 5.27 their masks do.
 _MASK_IGNORED_POSITIONS = ("afmoe", "gpt_oss")
+#: Beside the masked language models, these make their masks without two-dimensional `position_ids`.
+_MASK_IGNORES_POSITIONS = frozenset(
+    (
+        *("embedding_gemma2_text", "evolla", "openai_privacy_filter"),
+        # They read packing only from an extra row in front of an image's coordinates.
+        *("cosmos3_edge_text", "ernie4_5_vl_moe_text", "glm4v_moe_text", "glm4v_text", "glm_image_text"),
+        *("glm_ocr_text", "hunyuan_vl_text", "paddleocr_vl_text", "qwen2_5_omni_text", "qwen2_5_vl_text"),
+        "qwen2_vl_text",
+    )
+)
 _REGISTERED_NAMES: set[str] = set()
 
 
@@ -224,22 +236,31 @@ def check_config(config_class: type) -> None:
         raise NotImplementedError(refusal)
 
 
+def _model_types(config_class: type) -> set[str]:
+    """A user's config may give a model of transformers a `model_type` of its own."""
+    return {getattr(base, "model_type", "") for base in config_class.__mro__}
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def needs_causal_mask(config_class: type) -> bool:
+    return not _model_types(config_class).isdisjoint(_NEEDS_CAUSAL_MASK)
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def mask_ignores_positions(config_class: type) -> bool:
     """Whether the positions of the model's text come to the attention function, but not to its masks."""
-    return _mask_ignores_positions(config_class)
+    return any(map(_mask_ignores_positions, _model_types(config_class)))
 
 
 @cache
-def _mask_ignores_positions(config_class: type) -> bool:
+def _mask_ignores_positions(model_type: str) -> bool:
     import transformers
     from transformers.models.auto import modeling_auto
 
-    model_type = getattr(config_class, "model_type", None)
     if model_type in _MASK_IGNORED_POSITIONS:
         return tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)
     # Text encoders, such as BERT. Elsewhere the positions may be an image's, or those of other tokens.
-    return (
+    return model_type in _MASK_IGNORES_POSITIONS or (
         model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
         and model_type not in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
     )

@@ -67,8 +67,8 @@ def test_a_model_is_right_or_refused(model_type):
         return tiny_models.run_all(model, calls)
 
     must_run = set(MUST_RUN.get(model_type, ()))
-    if mask_ignores_positions(type(config)):
-        # Eager attention joins the sequences. test_training.py compares ours with one sequence at a time.
+    if mask_ignores_positions(type(config.get_text_config())):
+        # Eager attention joins the sequences. test_transformers_packing.py runs each one alone.
         expected.pop("packed", None)
         must_run.discard("packed")
     ours = outputs("fullwarp", expected)
@@ -81,3 +81,10 @@ def test_a_model_is_right_or_refused(model_type):
                 verdicts[call] = tiny_models.judge(ours[call], theirs)
     assert {call: verdict for call, verdict in verdicts.items() if verdict not in ("right", "refused")} == {}
     assert {call for call, verdict in verdicts.items() if verdict == "right"} >= must_run
+
+
+def test_gemma_4_is_right_under_a_config_with_a_type_of_its_own():
+    model_class, config, expected = tiny_models.build("gemma4_text", ["last logits"])
+    config.__class__ = type("OwnConfig", (type(config),), {"model_type": "own"})
+    ours = tiny_models.run_all(tiny_models.make(model_class, config, "fullwarp"), expected)
+    assert tiny_models.judge(ours["last logits"], expected["last logits"]) == "right"

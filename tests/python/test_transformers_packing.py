@@ -162,8 +162,20 @@ def test_packed_sequences_stay_apart_in_a_model_whose_mask_ignores_positions(dev
 
 
 @pytest.mark.parametrize("has_padding", [False, True])
-@pytest.mark.parametrize("model_type", ["distilbert", "modernbert"])
-def test_sequences_stay_apart_in_an_encoder_that_uses_positions_only_for_embeddings(model_type, has_padding):
+@pytest.mark.parametrize(
+    "model_type",
+    [
+        "distilbert",
+        "modernbert",
+        "embedding_gemma2_text",
+        "openai_privacy_filter",
+        "qwen2_vl_text",
+        "glm4v_text",
+    ],
+)
+def test_sequences_stay_apart_in_a_model_that_uses_positions_only_for_embeddings(model_type, has_padding):
+    if model_type not in transformers.CONFIG_MAPPING:
+        pytest.skip("this version of transformers has no such model")
     config = tiny_models.build(model_type, ["plain"])[1]
     model_class = transformers.MODEL_MAPPING[type(config)]
     ours, eager = (tiny_models.make(model_class, config, name) for name in ("fullwarp", "eager"))
@@ -172,6 +184,18 @@ def test_sequences_stay_apart_in_an_encoder_that_uses_positions_only_for_embeddi
     batch["input_ids"].clamp_(5, 89)
     expected = states_and_gradients(eager, batch, one_span_at_a_time(eager, spans))
     assert_match(states_and_gradients(ours, batch), expected)
+
+
+@pytest.mark.parametrize("model_type", ["modernbert", "qwen2_vl_text"])
+def test_sequences_stay_apart_under_a_config_with_a_type_of_its_own(model_type):
+    config = tiny_models.build(model_type, ["plain"])[1]
+    model_class = transformers.MODEL_MAPPING[type(config)]
+    eager = tiny_models.make(model_class, config, "eager")
+    config.__class__ = type("OwnConfig", (type(config),), {"model_type": "own"})
+    batch = batch_of("position_ids", "cpu")
+    batch["input_ids"].clamp_(5, 89)
+    expected = states_and_gradients(eager, batch, one_sequence_at_a_time(eager))
+    assert_match(states_and_gradients(tiny_models.make(model_class, config, "fullwarp"), batch), expected)
 
 
 @pytest.mark.parametrize("call", ["positional", "checkpointed", "compiled", "subclass"])

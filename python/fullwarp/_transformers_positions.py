@@ -1,7 +1,7 @@
-"""Brings the `position_ids` that a text encoder is called with to our attention function.
+"""Brings the `position_ids` that a model is called with to our attention function, if its masks ignore them.
 
-There they may show packing. Some encoders, such as ModernBERT, use them only for their embeddings, but hand
-unknown keywords to each layer. Others hand on positions of their own, and reading those would only cost time.
+There they may show packing. Some models, such as ModernBERT and Qwen2-VL, use them only for embeddings, but
+hand unknown keywords to each layer. Others hand on positions of their own, which are not worth reading.
 """
 
 import inspect
@@ -36,7 +36,7 @@ def _wrap_forward(model_class: Any) -> None:
         return
     if not model_class.__module__.startswith("transformers.models."):
         return
-    # A head passes the positions on to the encoder inside it, which makes the masks.
+    # A head passes the positions on to the model inside it, which makes the masks.
     if not (mask_ignores_positions(model_class.config_class) and makes_masks_for_interface(model_class)):
         return
     parameters = list(inspect.signature(forward).parameters)
@@ -77,8 +77,8 @@ def _run_after(owner: type, method_name: str, action: Callable[[Any], None]) -> 
     setattr(owner, method_name, method_and_action)
 
 
-def pass_on_encoder_positions(name: str) -> None:
-    """From now on, encoders with this implementation give their positions to each attention layer."""
+def pass_on_positions(name: str) -> None:
+    """From now on, such models with this implementation give their positions to each attention layer."""
     from transformers import PreTrainedModel
 
     if not _REGISTERED_NAMES:
