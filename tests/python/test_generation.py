@@ -12,6 +12,7 @@ import torch
 import transformers
 from model_configs import CONFIGS
 from torch.overrides import TorchFunctionMode
+from training_batches import registered_on_one_thread
 
 DECODERS = [name for name in CONFIGS if name != "bert"]
 PROMPTS = [[3 + (7 * i + 11 * length) % 90 for i in range(length)] for length in (37, 2, 15, 9, 20)]
@@ -22,11 +23,8 @@ HAS_PAGE_SIZE = hasattr(transformers.ContinuousBatchingConfig, "page_size")
 
 @pytest.fixture(scope="module", autouse=True)
 def _registered():
-    fullwarp.torch.register()
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+    with registered_on_one_thread():
+        yield
 
 
 def model_of(model_type, implementation="fullwarp", device="cpu"):
