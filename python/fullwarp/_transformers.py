@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from fullwarp._attention import attention, attention_varlen
-from fullwarp._transformers_arguments import check_arguments
+from fullwarp._transformers_arguments import check_arguments, check_packing_by_positions
 from fullwarp._transformers_batching import BATCHING_ARGUMENTS, attend_in_batch
 from fullwarp._transformers_layout import Layout, is_captured, read_layout
 from fullwarp._transformers_mask import LazyMask
@@ -137,6 +137,9 @@ def attention_forward(
         offsets = (_offsets_of(positions, layout, query.shape[0]),) * 2
     else:
         offsets = layout.offsets, layout.offsets
+        # In a CUDA graph, a batch has offsets whether or not it is packed.
+        if layout.offsets is not None and not is_captured(query):
+            check_packing_by_positions(config, kwargs)
 
     options: dict[str, Any] = {"scale": scaling, "window": layout.window, "softcap": softcap, "sinks": s_aux}
     if offsets[0] is None:

@@ -34,6 +34,7 @@ _WITHOUT_EFFECT = frozenset(
     always_partition deterministic do_pooling
     """.split()  # noqa: SIM905
 )
+_RECURRENT_LAYERS = frozenset(("conv", "hybrid", "hybrid_sliding", "linear_attention", "mamba"))
 
 
 def _refusal(name: str, value: Any, keys: int, has_mask: bool) -> str | None:
@@ -55,6 +56,16 @@ def _refusal(name: str, value: Any, keys: int, has_mask: bool) -> str | None:
         f"fullwarp's attention does not take `{name}`, and leaving it out could change the output. If it is "
         "your own argument and the model does not need it, drop it; otherwise leave attn_implementation out"
     )
+
+
+def check_packing_by_positions(config: Any, arguments: Mapping[str, Any]) -> None:
+    """A recurrent layer learns where a sequence starts only from offsets or `seq_idx`."""
+    layer_types = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ()
+    if arguments.get("seq_idx") is None and any(kind in _RECURRENT_LAYERS for kind in layer_types):
+        raise NotImplementedError(
+            "fullwarp found packed sequences, but this model's recurrent layers would carry their state from "
+            "one into the next. Put each sequence into a row of its own, and pad the rows"
+        )
 
 
 def check_arguments(arguments: Mapping[str, Any], keys: int, has_mask: bool) -> None:

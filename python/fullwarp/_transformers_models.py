@@ -50,16 +50,18 @@ _NEEDS_CAUSAL_MASK = ("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified
 #: In transformers 5.17 these make their masks without `position_ids`, so only the implementations that read
 #: the positions themselves keep packed sequences apart. In 5.27 their masks do.
 _MASK_IGNORED_POSITIONS = ("afmoe", "gpt_oss")
-#: Beside the masked language models, these make their masks without two-dimensional `position_ids`.
-_MASK_IGNORES_POSITIONS = frozenset(
-    (
-        *("embedding_gemma2_text", "evolla", "openai_privacy_filter"),
-        # They read packing only from an extra row in front of an image's coordinates.
-        *("cosmos3_edge_text", "ernie4_5_vl_moe_text", "glm4v_moe_text", "glm4v_text", "glm_image_text"),
-        *("glm_ocr_text", "hunyuan_vl_text", "paddleocr_vl_text", "qwen2_5_omni_text", "qwen2_5_vl_text"),
-        "qwen2_vl_text",
-    )
+#: Their `position_ids` may be an image's coordinates, which count on from the text before it.
+_TAKES_COORDINATES = (
+    *("cosmos3_edge_text", "ernie4_5_vl_moe_text", "glm4v_moe_text", "glm4v_text", "glm_ocr_text"),
+    *("paddleocr_vl_text", "qwen2_5_omni_text", "qwen2_5_vl_text", "qwen2_vl_text"),
 )
+#: Beside the masked language models, these make their masks without `position_ids`.
+_MASK_IGNORES_POSITIONS = (
+    *("embedding_gemma2_text", "evolla", "glm_image_text", "hunyuan_vl_text", "openai_privacy_filter"),
+    *_TAKES_COORDINATES,
+)
+#: They pool the row, make masks of their own, or mix neighbouring tokens in their embeddings.
+_CANNOT_PACK = ("dpr", "layoutlm", "markuplm", "mobilebert")
 _REGISTERED_NAMES: set[str] = set()
 
 
@@ -137,6 +139,10 @@ def _attention_use(model_class: type) -> _AttentionUse:
                 use.picks_class_by_name |= reads_name and named is not None
                 parts += [p for p in named or [item] if is_part(p) and _is_model_code(p) and p not in parts]
     return use
+
+
+def calls_interface(model_class: type) -> bool:
+    return bool(_attention_use(model_class).calls_interface)
 
 
 def makes_masks_for_interface(model_class: type) -> bool:
@@ -239,6 +245,23 @@ def check_config(config_class: type) -> None:
 def _model_types(config_class: type) -> set[str]:
     """A user's config may give a model of transformers a `model_type` of its own."""
     return {getattr(base, "model_type", "") for base in config_class.__mro__}
+
+
+def has_rotary_positions(config_class: type) -> bool:
+    """Then only the distances between tokens count."""
+    return hasattr(config_class, "rope_parameters")
+
+
+def takes_coordinates(config_class: type) -> bool:
+    return not _model_types(config_class).isdisjoint(_TAKES_COORDINATES)
+
+
+def cannot_pack(config_class: type) -> bool:
+    """Whether packed sequences would affect each other, whatever the attention function does."""
+    types = _model_types(config_class)
+    # The text encoders of CLIP and its like. The decoders that are named so have rotary positions.
+    pools_row = any(name.endswith("_text_model") for name in types) and not has_rotary_positions(config_class)
+    return pools_row or not types.isdisjoint(_CANNOT_PACK)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

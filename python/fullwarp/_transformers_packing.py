@@ -49,6 +49,20 @@ def _padded_sequence_ids(positions: Tensor, is_token: Tensor) -> Tensor | None:
     return None
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def shows_packing(positions: Tensor, padding: Any) -> bool:
+    has_padding = isinstance(padding, Tensor) and padding.ndim == 2 and padding.shape[1] == positions.shape[1]
+    is_token = padding.bool() if has_padding else torch.ones_like(positions, dtype=torch.bool)
+    return _padded_sequence_ids(positions, is_token) is not None
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def packed_positions_of_coordinates(coordinates: Tensor) -> Tensor | None:
+    """Only a sequence's first token is lowest on every axis. None spares each layer a search."""
+    positions = coordinates.amax(0)
+    return positions if is_captured(positions) or _restarts(positions, len(positions)).any() else None
+
+
 def offsets_beside_padding(ends: Tensor, starts: Tensor, positions: Tensor) -> Tensor | None:
     tokens = torch.arange(positions.shape[1], device=starts.device)
     ids = _padded_sequence_ids(positions, (starts[:, None] <= tokens) & (tokens < ends[:, None]))

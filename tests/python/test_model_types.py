@@ -5,11 +5,10 @@ FULLWARP_MODEL_TYPES=all tries every type that can be made tiny, and a list with
 
 import os
 
-import fullwarp
 import pytest
 import tiny_models
-import torch
 from fullwarp._transformers_models import mask_ignores_positions
+from training_batches import registered_on_one_thread
 from transformers.models.falcon import modeling_falcon
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -27,6 +26,8 @@ MUST_RUN = {
     **dict.fromkeys(
         ("clip", "markuplm", "patchtsmixer", "time_series_transformer", "vit"), frozenset({"plain"})
     ),
+    # Its images' coordinates start from 0 again, which is not packing.
+    "hunyuan_vl": {"plain", "image"},
     "whisper": {"plain", "generated"},
 }
 # In transformers 5.17, Falcon still has attention of its own.
@@ -43,12 +44,8 @@ def chosen_types():
 
 @pytest.fixture(scope="module", autouse=True)
 def _registered():
-    fullwarp.torch.register()
-    threads = torch.get_num_threads()
-    # Tiny products are slower on several threads.
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+    with registered_on_one_thread():
+        yield
 
 
 @pytest.mark.parametrize("model_type", chosen_types())

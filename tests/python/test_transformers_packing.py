@@ -263,6 +263,54 @@ def test_no_layer_reads_the_positions_that_an_encoder_makes_itself(monkeypatch):
     assert reads
 
 
+@pytest.mark.parametrize("has_mask", [False, True])
+@pytest.mark.parametrize("sequences", [1, 2])
+def test_coordinates_that_restart_keep_sequences_with_images_apart(sequences, has_mask):
+    config = tiny_models.build("qwen2_vl_text", ["plain"])[1]
+    ours, eager = (tiny_models.make(transformers.Qwen2VLTextModel, config, n) for n in ("fullwarp", "eager"))
+    # One token of text, an image of two by two, and text again.
+    axes = torch.tensor([[0, 1, 1, 1, 1, 3], [0, 1, 1, 2, 2, 3], [0, 1, 2, 1, 2, 3]])[:, None]
+    ids = torch.arange(5, 5 + 6 * sequences)[None]
+    expected = torch.cat([eager(part, position_ids=axes)[0] for part in ids.split(6, 1)], 1)
+    mask = torch.ones_like(ids) if has_mask else None
+    states = ours(ids, attention_mask=mask, position_ids=axes.repeat(1, 1, sequences))[0]
+    assert_match({"states": states}, {"states": expected})
+
+
+@pytest.mark.parametrize("model_type", ["bart", "clip", "dpr", "layoutlm", "mobilebert", "siglip"])
+def test_a_model_that_cannot_keep_sequences_apart_takes_padding_but_refuses_packing(model_type):
+    model_class, config, _ = tiny_models.build(model_type, ["plain"])
+    models = (tiny_models.make(model_class, config, name) for name in ("fullwarp", "eager"))
+    ours, eager = (getattr(model, "text_model", model) for model in models)
+    ids, positions = torch.arange(5, 11)[None], torch.tensor([[0, 1, 2, 3, 0, 0]])
+    padded = {"position_ids": positions, "attention_mask": torch.tensor([[1, 1, 1, 1, 0, 0]])}
+    assert_match(*({"states": model(ids, **padded)[0][:, :4]} for model in (ours, eager)))
+    for packing in ({"position_ids": positions}, {"cu_seq_lens_q": torch.tensor([0, 4, 6])}):
+        with pytest.raises(NotImplementedError, match="pad the rows"):
+            ours(ids, **packing)
+
+
+@pytest.mark.parametrize("model_type", ["bamba", "jamba", "qwen3_next"])
+def test_a_model_with_recurrent_layers_refuses_packing_by_positions(model_type):
+    model_class, config, _ = tiny_models.build(model_type, ["plain"])
+    ours, eager = (tiny_models.make(model_class, config, name) for name in ("fullwarp", "eager"))
+    ids = torch.arange(5, 11)[None]
+    assert_match(*({"states": model(ids, position_ids=ids - 5)[0]} for model in (ours, eager)))
+    with pytest.raises(NotImplementedError, match="recurrent layers"):
+        ours(ids, position_ids=torch.tensor([[0, 1, 2, 3, 0, 1]]))
+
+
+@pytest.mark.parametrize("model_type", ["bert", "gpt2"])
+def test_offsets_need_positions_where_those_are_absolute(model_type):
+    model_class, config, _ = tiny_models.build(model_type, ["plain"])
+    model, ids = tiny_models.make(model_class, config, "fullwarp"), torch.arange(5, 11)[None]
+    offsets = torch.tensor([0, 4, 6])
+    with pytest.raises(NotImplementedError, match="needs `position_ids` beside"):
+        model(ids, cu_seq_lens_q=offsets)
+    states = model(ids, cu_seq_lens_q=offsets, position_ids=torch.tensor([[0, 1, 2, 3, 0, 1]]))[0]
+    assert_match({"states": states[:, 4:]}, {"states": model(ids[:, 4:])[0]})
+
+
 def with_static_cache(model, batch):
     return batch | {"use_cache": True, "past_key_values": transformers.StaticCache(model.config, 2 * LENGTH)}
 
@@ -281,21 +329,13 @@ def with_numbered_mask(_, batch):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "change"),
-    [
-        *(
-            ("llama", change)
-            for change in (with_static_cache, with_earlier_tokens, with_own_mask, with_numbered_mask)
-        ),
-        ("layoutlm", None),
-        ("jamba", None),
-    ],
+    "change", [with_static_cache, with_earlier_tokens, with_own_mask, with_numbered_mask]
 )
-def test_where_the_manual_says_that_sequences_see_each_other_the_result_is_eagers(model_type, change):
-    model_class, config, _ = tiny_models.build(model_type, ["plain"])
+def test_where_the_manual_says_that_sequences_see_each_other_the_result_is_eagers(change):
+    model_class, config, _ = tiny_models.build("llama", ["plain"])
     batch = batch_of("position_ids", "cpu")
     batch["input_ids"].clamp_(5, 89)
     models = (tiny_models.make(model_class, config, name) for name in ("fullwarp", "eager"))
     with torch.no_grad():
-        ours, eager = (model(**change(model, batch) if change else batch)[0] for model in models)
+        ours, eager = (model(**change(model, batch))[0] for model in models)
     assert_match({"states": ours}, {"states": eager})
